@@ -1,0 +1,13 @@
+"""Why a request was not taken. Each transport turns these into its own status codes."""
+
+
+class Malformed(ValueError):
+    """Sending it again cannot help."""
+
+
+class Unavailable(Exception):
+    """The steps could not be stored just now, and the sender should try again."""
+
+
+class Overloaded(Unavailable):
+    """There is more work than capacity, and the sender should slow down."""

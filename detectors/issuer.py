@@ -1,0 +1,76 @@
+"""Makes the commands that one step draws, under the policy's mode."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from xxhash import xxh3_128_hexdigest
+
+from tripcoil.detectors.command import MARKER, Action, Command, Scope
+from tripcoil.detectors.policy import Rules
+from tripcoil.detectors.step import Kind, Step
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def command_id(*parts: object) -> str:
+    return xxh3_128_hexdigest("\x1f".join(map(str, parts)).encode(errors="replace"))[:24]
+
+
+class Issuer:
+    __slots__ = ("commands", "rules", "step")
+
+    def __init__(self, step: Step, rules: Rules, commands: list[Command]) -> None:
+        self.step = step
+        self.rules = rules
+        self.commands = commands
+
+    def issue(
+        self,
+        action: Action,
+        scope: Scope,
+        rule: str,
+        *,
+        ttl: float,
+        reason: str,
+        message: str = "",
+        evidence: dict[str, Any] | None = None,
+        releases: str | None = None,
+        one_agent: bool = True,
+        **targets: Any,
+    ) -> Command:
+        """`targets` replace the fields that are otherwise taken from the step, such as `tool` and `call`."""
+        step, rules = self.step, self.rules
+        mode = rules.mode_of(rule)
+        fields: dict[str, Any] = {
+            "session": step.session,
+            "workflow": step.workflow or None,
+            "tenant": step.tenant or None,
+            "user": step.user or None,
+            "agent": (step.agent_name or None) if one_agent else None,
+            "tool": step.name if step.kind is Kind.TOOL else None,
+            "call": (step.tool.call or None) if step.tool else None,
+            "call_id": step.call_id or None,
+            "trace_id": step.trace_id or None,
+            "span_id": step.span_id or None,
+            **targets,
+        }
+        command = Command(
+            id=command_id(step.session, step.trace_id, step.span_id, step.call_id, rule, action, releases, targets),
+            action=action,
+            scope=scope,
+            rule=rule,
+            shadow=mode == "shadow" or (mode == "soft" and action.halts),
+            policy=rules.version,
+            step_time=moment(step.end),
+            expires_at=moment(step.received + ttl),
+            releases=releases,
+            fallback=rules.fallback.action if action is Action.STOP else None,
+            reason=reason,
+            message=f"{MARKER} {message}" if message else "",
+            evidence=evidence or {},
+            **fields,
+        )
+        self.commands.append(command)
+        return command

@@ -1,0 +1,70 @@
+"""Looks names up in a policy, where any name may be a glob."""
+
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import TypeVar
+
+from tripcoil.detectors.policy.schema import Mode, Policy, Tool, Workflow
+
+T = TypeVar("T")
+_ANY_TOOL = Tool()
+_NAMES_CACHED = 1024
+
+
+def best_match(by_pattern: Mapping[str, T], name: str) -> T | None:
+    """The entry of that very name, else of the longest glob that matches it."""
+    if name in by_pattern:
+        return by_pattern[name]
+    patterns = [pattern for pattern in by_pattern if fnmatchcase(name, pattern)]
+    return by_pattern[max(patterns, key=len)] if patterns else None
+
+
+def matches_any(patterns: Iterable[str], name: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+class Rules:
+    """The policy as it applies to one workflow."""
+
+    def __init__(self, policy: Policy, workflow: Workflow) -> None:
+        self.policy = policy
+        self.workflow = workflow
+        self.version = policy.version
+        self.loops = workflow.loops or policy.loops
+        self.fallback = workflow.fallback
+        self.tool = lru_cache(_NAMES_CACHED)(self._tool)
+        self.service_of = lru_cache(_NAMES_CACHED)(self._service_of)
+
+    def mode_of(self, rule: str) -> Mode:
+        """The most specific setting wins: the workflow's rule, the workflow, the rule, the policy."""
+        policy, workflow = self.policy, self.workflow
+        return best_match(workflow.rules, rule) or workflow.mode or best_match(policy.rules, rule) or policy.mode
+
+    def risk_of(self, tool: str, declared: int | None) -> int | None:
+        risk = self.tool(tool).risk
+        return int(risk[1]) if risk else declared
+
+    def _tool(self, name: str) -> Tool:
+        return best_match(self.workflow.tools, name) or _ANY_TOOL
+
+    def _service_of(self, tool: str) -> str | None:
+        return next((name for name, service in self.policy.services.items() if matches_any(service.tools, tool)), None)
+
+
+class Rulebook:
+    """The policy in force. Holders keep the book, so that a reload reaches them all."""
+
+    def __init__(self, policy: Policy | None = None) -> None:
+        self.replace(policy or Policy())
+
+    def replace(self, policy: Policy) -> None:
+        by_pattern = {pattern: Rules(policy, workflow) for pattern, workflow in policy.workflows.items()}
+        default = Rules(policy, Workflow())
+
+        @lru_cache(_NAMES_CACHED)
+        def rules_for(workflow: str) -> Rules:
+            return best_match(by_pattern, workflow) or default
+
+        self.policy = policy
+        self.rules_for = rules_for

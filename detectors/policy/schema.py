@@ -1,0 +1,157 @@
+"""The policy file's keys, types and defaults."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from tripcoil.detectors.loops.settings import LoopSettings
+from tripcoil.detectors.units import Duration, Section
+
+FORMAT = 1
+
+Mode = Literal["shadow", "soft", "enforce"]
+Risk = Literal["R0", "R1", "R2", "R3", "R4"]
+Per = Literal["step", "turn", "session"]
+FallbackAction = Literal["best_effort", "simplify", "escalate", "stage", "retry_later"]
+Amount = Annotated[float, Meta(ge=0, le=1e15)]
+Count = Annotated[int, Meta(ge=0, le=10**15)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+
+
+class Limit(Section):
+    """Past `soft` the agent is degraded, and at `hard` it is halted. A bare number is a hard limit."""
+
+    soft: Amount | None = None
+    hard: Amount | None = None
+    per: Per | None = None
+    action: Literal["block", "stop"] | None = None
+
+
+class TimeLimit(Section):
+    """A limit whose bounds are durations. A bare duration is a hard limit."""
+
+    soft: Duration | None = None
+    hard: Duration | None = None
+    per: Per | None = None
+    action: Literal["block", "stop"] | None = None
+
+
+class Budgets(Section):
+    steps: Limit | None = None
+    model_calls: Limit | None = None
+    tokens: Limit | None = None
+    cost_usd: Limit | None = None
+    writes: Limit | None = None
+    wall_clock: TimeLimit | None = None
+    no_progress: TimeLimit | None = None
+    queueing: TimeLimit | None = None
+    depth: Limit | None = None
+    fan_out: Limit | None = None
+
+
+class Shaping(Section):
+    """`write_weight` is how many steps a write counts as. Past `late_after` of `steps`, `late_patience` idle steps end a turn."""
+
+    write_weight: Annotated[float, Meta(ge=1, le=1e6)] = 1.0
+    late_after: Share | None = None
+    late_patience: Annotated[int, Meta(ge=1)] = 2
+
+
+class ToolFallback(Section):
+    """What answers in place of a refused call: its last result if no older than `cached`, else a fixed `result`."""
+
+    cached: Duration | None = None
+    result: str | None = None
+
+
+class Tool(Section):
+    risk: Risk | None = None
+    max_calls: Limit | None = None
+    timeout: Duration | None = None
+    cost_usd: Amount = 0.0
+    cost_usd_per_second: Amount = 0.0
+    budget_usd: Limit | None = None
+    approval: Literal["required", "none"] = "none"
+    approval_ttl: Duration = Duration(3600)
+    duplicate_window: Duration = Duration(3600)
+    target: list[str] = []
+    loops: bool = True
+    fallback: ToolFallback | None = None
+
+
+class Fallback(Section):
+    """How a stopped run ends. A bare name is the action."""
+
+    action: FallbackAction = "best_effort"
+    model: str | None = None
+    after: Duration = Duration(300)
+
+
+class Degrade(Section):
+    """What a degraded agent changes to."""
+
+    model: str | None = None
+    drop_tools: list[str] = []
+
+
+class Agent(Section):
+    budgets: Budgets = field(default_factory=Budgets)
+
+
+class Workflow(Section):
+    mode: Mode | None = None
+    rules: dict[str, Mode] = {}
+    loops: LoopSettings | None = None
+    budgets: Budgets = field(default_factory=Budgets)
+    shaping: Shaping = field(default_factory=Shaping)
+    agents: dict[str, Agent] = {}
+    tools: dict[str, Tool] = {}
+    allowed_tools: list[str] | None = None
+    max_r4_actions: Count = 1
+    degrade: Degrade = field(default_factory=Degrade)
+    fallback: Fallback = field(default_factory=Fallback)
+
+
+class DailyCaps(Section):
+    daily_cost_usd: Limit | None = None
+    daily_tokens: Limit | None = None
+
+
+class Service(Section):
+    tools: list[str]
+    failures: Annotated[int, Meta(ge=1, le=1000)] = 5
+    failure_share: Share = 0.5
+    window: Duration = Duration(60)
+    cooldown: Duration = Duration(30)
+
+
+class Price(Section):
+    """Dollars per million tokens."""
+
+    input: Amount
+    output: Amount
+    cached_input: Amount | None = None
+
+
+class Attributes(Section):
+    """Your own span or resource attributes, tried before the standard ones."""
+
+    session: list[str] = []
+    workflow: list[str] = []
+    tenant: list[str] = []
+    user: list[str] = []
+
+
+class Policy(Section):
+    format: int = FORMAT
+    version: str = "default"
+    mode: Mode = "enforce"
+    rules: dict[str, Mode] = {}
+    loops: LoopSettings = field(default_factory=LoopSettings)
+    workflows: dict[str, Workflow] = {}
+    tenants: dict[str, DailyCaps] = {}
+    users: dict[str, DailyCaps] = {}
+    services: dict[str, Service] = {}
+    prices: dict[str, Price] = {}
+    attributes: Attributes = field(default_factory=Attributes)
+    excerpts: bool = True

@@ -1,0 +1,53 @@
+"""The one record that the core reads. Whole prompts and results never get this far."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from tripcoil.detectors.content import TextContent, ToolContent
+
+
+class Kind(IntEnum):
+    MODEL = 1
+    TOOL = 2
+    USER = 3  # a person spoke, where the source says so outright
+    END = 4  # an agent's span ended, or with no parent the whole run
+    LINK = 5  # only tells the linker something, and never reaches a session
+    MOVED = 6  # this session's steps turned out to belong to the session in `name`
+
+
+class Step(Struct, array_like=True, gc=False, tag="step"):
+    """Stored by position: add fields at the end, with a default. Times are Unix seconds."""
+
+    kind: Kind
+    trace_id: str
+    span_id: str
+    start: float
+    end: float
+    received: float  # the collector's clock; in replay, the span's end
+    session: str = ""  # the conversation id, else the trace id
+    link: str = ""  # set while the linker must still see this step, to the key that it goes by
+    parent_id: str = ""
+    workflow: str = ""
+    tenant: str = ""
+    user: str = ""
+    agent: str = ""  # the agent instance: siblings of one name differ here
+    agent_name: str = ""
+    name: str = ""  # of the tool or the model
+    call_id: str = ""  # the tool call's id, or the model response's
+    source: str = ""  # who reported it; two sources with one `call_id` report one call
+    failed: bool = False
+    refused: bool = False  # tripcoil refused it, so it never ran
+    input_tokens: int = 0  # including cached ones
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None  # None for a model with no known price
+    tool: ToolContent | None = None  # on every tool step
+    said: TextContent | None = None  # the model's text
+    prompt: TextContent | None = None  # the user message that this model call is the first to answer
+    asked: tuple[str, ...] | None = None  # the tools that the model asked for; None if unknown
+    risk: int | None = None  # as the tool declares it; the policy has the last word
+    queued: float = 0.0  # seconds spent waiting before the work began
+    template: str = ""  # the prompt template's version
+    outcome: str = ""  # the task's, as the application reports it
+    relinked: bool = False  # already judged once under its trace

@@ -1,0 +1,27 @@
+"""What the collector and control roles need from a host."""
+
+from typing import Protocol
+
+from tripcoil.detectors.decisions import Decision, Ruling
+from tripcoil.streams.stage import Outbox
+
+
+class Host(Protocol):
+    """`publish` and `decide` raise `collector.errors.Unavailable` or `Overloaded` within 2 s rather than wait."""
+
+    async def start(self) -> None: ...
+
+    async def stop(self) -> None:
+        """Finishes what was accepted."""
+
+    async def failure(self) -> None:
+        """Raises when a background task has died, so that the process can exit; otherwise never returns."""
+
+    def ready(self) -> bool:
+        """Whether this process's roles would do their work now."""
+
+    async def publish(self, out: Outbox) -> None:
+        """Returns once nothing in the outbox can be lost."""
+
+    async def decide(self, decision: Decision) -> Ruling:
+        """Appends to the one ordered log of decisions, and answers once the view has applied it."""

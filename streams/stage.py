@@ -1,0 +1,48 @@
+"""The contract between the logic and its hosts: a stage is a pure reducer over records of one key."""
+
+from typing import Any, Generic, Protocol, TypeVar
+
+from tripcoil.detectors.command import Command
+from tripcoil.detectors.step import Step
+from tripcoil.streams.history import Entry
+
+State = TypeVar("State")
+
+LINKER, SESSIONS, FLEET = "linker", "sessions", "fleet"
+
+
+class Outbox:
+    """What some work gave rise to. A host delivers it before it stores state, and stores state before it commits."""
+
+    __slots__ = ("commands", "forwards", "history")
+
+    def __init__(self) -> None:
+        self.forwards: list[tuple[str, str, Any]] = []  # stage, key, record; in order
+        self.commands: list[Command] = []
+        self.history: list[Entry] = []
+
+    def send_steps(self, steps: list[Step]) -> None:
+        self.forwards += [(LINKER, step.link, step) if step.link else (SESSIONS, step.session, step) for step in steps]
+
+
+class Stage(Protocol, Generic[State]):
+    """States and records are msgspec types. A state of None is a key with nothing to remember."""
+
+    name: str
+    state_type: type[State]
+    record_type: Any
+
+    def apply(self, key: str, state: State | None, record: Any, out: Outbox) -> State | None:
+        """Takes one record. A record that comes twice changes nothing."""
+
+    def finish(self, key: str, state: State | None, out: Outbox) -> None:
+        """Called once for each key that a run of `apply` or `wake` calls touched, before the outbox is delivered."""
+
+    def due(self, state: State) -> float:
+        """When `wake` should next be called, for a timer or to expire the key."""
+
+    def wake(self, key: str, state: State, now: float, out: Outbox) -> State | None:
+        """Called at or after `due`, and only when no backlog could still hold records for the key."""
+
+    def after_gap(self, state: State, now: float) -> None:
+        """Called on each state that was restored after downtime, during which spans may have been lost."""

@@ -1,0 +1,1 @@
+"""An OpenTelemetry-native monitor and circuit breaker for LLM agents."""

@@ -1,0 +1,3 @@
+from tripcoil.cli import main
+
+main()
