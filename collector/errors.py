@@ -11,3 +11,11 @@ class Unavailable(Exception):
 
 class Overloaded(Unavailable):
     """There is more work than capacity, and the sender should slow down."""
+
+
+class TooLarge(Malformed):
+    """The request is over a limit of size."""
+
+
+class Unauthorized(Exception):
+    """The sender's token is missing, unknown or revoked."""

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 # Values are str, bool, int, float, bytes, list or dict. They may be decoded on access, so read only what you need.
+# An empty or unreadable value is None. Keys come in no particular order.
 Attributes = Mapping[str, Any]
 
 
@@ -49,3 +50,7 @@ class Batch(Struct):
     logs: list[LogRecord] = []
     rejected: int = 0  # records that could not be read; those beside them are kept
     complaint: str = ""  # what was wrong with the first of them
+
+    def reject(self, complaint: str) -> None:
+        self.rejected += 1
+        self.complaint = self.complaint or complaint

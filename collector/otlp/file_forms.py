@@ -1,0 +1,144 @@
+"""The export requests in one stream of bytes, in whichever form they were saved."""
+
+import codecs
+import itertools
+import logging
+import re
+from collections.abc import Callable, Iterator
+from io import BufferedReader
+
+import msgspec
+
+from tripcoil.collector.errors import Malformed, TooLarge
+from tripcoil.collector.otlp import from_json, from_protobuf
+from tripcoil.collector.otlp.from_json import NotOtlp
+from tripcoil.collector.records import Batch
+
+MAX_PIECE = 1 << 30  # bytes in one line, document or protobuf message, each of which is read whole
+
+log = logging.getLogger(__name__)
+
+_JSON = re.compile(rb'\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$)|$)')
+_LENGTH_THEN_PROTOBUF = re.compile(rb"[\x00-\x08]...\n|\x00{4}", re.DOTALL)
+_ONE_PROTOBUF = re.compile(rb"\n[\x80-\xff]*[\x00-\x7f][\n\x12]")  # a resource group, its length, its first field
+_OTHER_FORMS = {
+    rb"(?s)(....)?\x28\xb5\x2f\xfd": "it is compressed with zstd; only gzip is read",
+    rb"\xfd7zXZ|BZh|PK\x03\x04": "it is compressed with xz, bzip2 or zip; only gzip is read",
+    rb"\xff\xfe|\xfe\xff": "it is UTF-16 text; save it as UTF-8",
+}
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[][{}]')
+_CLOSERS = {b"{": b"}", b"[": b"]"}
+_BRACKETS_AROUND_A_RECORD = 6
+_VALUES = msgspec.json.Decoder(msgspec.Raw)
+_ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
+
+
+def batches(stream: BufferedReader, name: str) -> Iterator[Batch]:
+    """Raises NotOtlp for some other kind of file, and Malformed for a damaged one."""
+    if stream.peek().startswith(codecs.BOM_UTF8):
+        stream.read(len(codecs.BOM_UTF8))
+    head = stream.peek()[:4096]
+    if _JSON.match(head):
+        return _json_lines(stream, name)
+    if _LENGTH_THEN_PROTOBUF.match(head):
+        return _protobuf_messages(stream, name)
+    if _ONE_PROTOBUF.match(head):
+        return iter([_decoded(from_protobuf.any_signal, _whole(stream.read, name), name)])
+    for signature, cause in _OTHER_FORMS.items():
+        if re.match(signature, head):
+            raise Malformed(f"{name}: {cause}")
+    line = head[: len(head) - len(head.lstrip())].count(b"\n") + 1
+    start = head.lstrip()[:40].decode(errors="replace")
+    raise NotOtlp(f"{name}, line {line}: not OTLP in JSON or protobuf; it starts with {start!r}")
+
+
+def _protobuf_messages(stream: BufferedReader, name: str) -> Iterator[Batch]:
+    """The Collector's file exporter writes each message after its length, in four big-endian bytes."""
+    for number in itertools.count(1):
+        if not (prefix := stream.read(4)):
+            return
+        place, size = f"{name}, message {number}", int.from_bytes(prefix)
+        if size > MAX_PIECE:
+            raise TooLarge(f"{place}: its length is given as {size:,} bytes, so the file is damaged")
+        if len(body := stream.read(size)) < size or len(prefix) < 4:
+            log.warning("%s: the file is cut off here; the messages before it were read", place)
+            return
+        yield _decoded(from_protobuf.any_signal, body, place)
+
+
+def _json_lines(stream: BufferedReader, name: str) -> Iterator[Batch]:
+    first = True
+    for number in itertools.count(1):
+        place = f"{name}, line {number}"
+        if not (line := _whole(stream.readline, place)):
+            return
+        if not (line := line.removeprefix(codecs.BOM_UTF8)) or line.isspace():  # joined files keep their marks
+            continue
+        try:
+            yield _decoded(from_json.any_signal, line, place)
+        except NotOtlp as error:
+            raise (error if first else Malformed(error)) from None
+        except Malformed:
+            # An array, the start of an indented document, or a cut-off last line. Or else it is damaged.
+            rest = _whole(stream.read, place) if first else stream.peek()
+            if not first and rest.strip() and not line.lstrip().startswith(b"["):
+                raise
+            yield from _json_documents(line + rest if first else line, name, number)
+        first = False
+
+
+def _json_documents(text: bytes, name: str, first_line: int) -> Iterator[Batch]:
+    """Requests, or arrays of them, with any white space inside and between."""
+    text = from_json.mended(text).rstrip()
+    line, position = first_line, 0
+    for document in _split(text, name, first_line):
+        for request in _ARRAY.decode(document) if memoryview(document)[0] == ord("[") else [document]:
+            body = bytes(request)
+            start = text.find(body[:200], position)
+            line += text.count(b"\n", position, start)
+            yield _decoded(from_json.any_signal, body, f"{name}, line {line}")
+            line, position = line + body.count(b"\n"), start + len(body)
+
+
+def _split(text: bytes, name: str, first_line: int) -> list[msgspec.Raw]:
+    try:
+        return _VALUES.decode_lines(text)
+    except RecursionError:
+        raise Malformed(f"{name}, line {first_line}: JSON is nested too deeply") from None
+    except msgspec.DecodeError as error:
+        cause, _, offset = str(error).partition(" (byte ")
+    line = first_line + text.count(b"\n", 0, int(offset[:-1]) if offset else len(text))
+    if offset and int(offset[:-1]) < len(text):
+        raise Malformed(f"{name}, line {line}: {cause}")
+    log.warning("%s, line %d: the file is cut off here; the whole records before the cut were read", name, line)
+    return _split(_closed_after_last_record(text), name, first_line)
+
+
+def _closed_after_last_record(text: bytes) -> bytes:
+    """Cut-off JSON, up to its last whole span or log record, with the brackets that are still open there closed."""
+    unclosed: list[bytes] = []
+    end, ending = 0, b""
+    for token in _STRING_OR_BRACKET.finditer(text):
+        if token[0] in _CLOSERS:
+            unclosed.append(_CLOSERS[token[0]])
+        elif unclosed and token[0] == unclosed[-1]:
+            unclosed.pop()
+            if len(unclosed) <= _BRACKETS_AROUND_A_RECORD + (unclosed[:1] == [b"]"]):
+                end, ending = token.end(), b"".join(reversed(unclosed))
+    return text[:end] + ending
+
+
+def _whole(read: Callable[[int], bytes], place: str) -> bytes:
+    if len(piece := read(MAX_PIECE + 1)) > MAX_PIECE:
+        raise TooLarge(f"{place}: over {MAX_PIECE >> 20:,} MiB in one piece; save it with one request on each line")
+    return piece
+
+
+def _decoded(decode: Callable[[bytes], Batch], body: bytes, place: str) -> Batch:
+    try:
+        batch = decode(body)
+    except Malformed as error:
+        raise type(error)(f"{place}: {error}") from None
+    if batch.complaint:
+        batch.complaint = f"{place}: {batch.complaint}"
+    return batch

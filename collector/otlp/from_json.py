@@ -1,0 +1,161 @@
+"""OTLP/JSON to a Batch."""
+
+import binascii
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw
+from msgspec.json import Decoder
+
+from tripcoil.collector.errors import Malformed
+from tripcoil.collector.otlp import json_schema as schema
+from tripcoil.collector.otlp.validity import MAX_DEPTH, admit, believable, check_count, optional_id
+from tripcoil.collector.records import Attributes, Batch, Event, LogRecord, Span
+
+Record = TypeVar("Record", schema.Span, schema.Log)
+
+# Not strict, because 64-bit numbers may be written as strings.
+_WHOLE = Decoder(schema.Request[schema.Span, schema.Log], strict=False)
+_ENVELOPE = Decoder(schema.Request[Raw, Raw], strict=False)
+_KEYS = Decoder(dict[str, Raw])
+_SPAN = Decoder(schema.Span, strict=False)
+_LOG = Decoder(schema.Log, strict=False)
+
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_STATUS_ERROR = (2, "2", "STATUS_CODE_ERROR")
+# An escaped backslash or a whole surrogate pair, which stay, or else half a pair.
+_SURROGATES = re.compile(rb"(\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
+
+
+class NotOtlp(Malformed):
+    """Well-formed, but some other kind of data."""
+
+
+def any_signal(body: bytes) -> Batch:
+    """The spans and log records of one request. Metrics give an empty batch."""
+    request = _request(body)
+    if request.resource_spans is None and request.resource_logs is None and request.resource_metrics is None:
+        _require_empty(body)
+    batch = Batch()
+    spans = [(g.resource, [(s.scope, s.spans) for s in g.scope_spans or ()]) for g in request.resource_spans or ()]
+    for resource, scope, span in _records(spans, _SPAN.decode, batch):
+        admit(batch, _span(span, resource, scope))
+    logs = [(g.resource, [(s.scope, s.log_records) for s in g.scope_logs or ()]) for g in request.resource_logs or ()]
+    for resource, scope, record in _records(logs, _LOG.decode, batch):
+        batch.logs.append(_log(record, resource, scope))
+    return batch
+
+
+def mended(body: bytes) -> bytes:
+    """Without the broken characters that an SDK leaves when it cuts a long value in the middle of one."""
+    return _SURROGATES.sub(lambda found: found[1] or rb"\ufffd", body.decode(errors="replace").encode())
+
+
+def _request(body: bytes) -> schema.Request[Any, Any]:
+    try:
+        return _WHOLE.decode(body)
+    except _UNREADABLE:
+        pass
+    try:
+        return _ENVELOPE.decode(mended(body))
+    except RecursionError:
+        raise Malformed("JSON is nested too deeply") from None
+    except msgspec.ValidationError as error:
+        raise Malformed(f"not an OTLP export request: {error}") from None
+    except msgspec.DecodeError as error:
+        raise Malformed(str(error)) from None
+
+
+def _require_empty(body: bytes) -> None:
+    keys = [key for key in _KEYS.decode(mended(body)) if key not in schema.Request.__struct_encode_fields__]
+    if keys:
+        found = ", ".join(repr(key[:40]) for key in keys[:5])
+        raise NotOtlp(f"not an OTLP export request: expected the key 'resourceSpans' or 'resourceLogs', found {found}")
+
+
+def _records(
+    groups: list[Any], decode: Callable[[Raw], Record], batch: Batch
+) -> Iterator[tuple[Attributes, str, Record]]:
+    count = 0
+    for resource, scopes in groups:
+        attributes = _pairs(resource and resource.attributes)
+        for scope, records in scopes:
+            name = (scope and scope.name) or ""
+            check_count(count := count + len(records or ()))
+            for record in records or ():
+                try:
+                    yield attributes, name, decode(record) if type(record) is Raw else record
+                except _UNREADABLE as error:
+                    batch.reject(f"a record could not be read: {str(error)[:200]}")
+
+
+def _span(span: schema.Span, resource: Attributes, scope: str) -> Span:
+    status = span.status
+    return Span(
+        _id(span.trace_id),
+        _id(span.span_id),
+        _id(span.parent_span_id),
+        span.name or "",
+        (span.start_time_unix_nano or 0) / 1e9,
+        (span.end_time_unix_nano or 0) / 1e9,
+        _pairs(span.attributes),
+        resource,
+        scope,
+        status is not None and status.code in _STATUS_ERROR,
+        (status.message or "") if status else "",
+        [Event(event.name or "", _pairs(event.attributes)) for event in span.events] if span.events else (),
+        (span.dropped_attributes_count or 0) & 0xFFFFFFFF,
+        span.trace_state or "",
+    )
+
+
+def _log(record: schema.Log, resource: Attributes, scope: str) -> LogRecord:
+    attributes = _pairs(record.attributes)
+    return LogRecord(
+        believable((record.time_unix_nano or 0) / 1e9, (record.observed_time_unix_nano or 0) / 1e9),
+        record.event_name or str(attributes.get("event.name") or ""),
+        _value(record.body, 0),
+        attributes,
+        resource,
+        scope,
+        optional_id(_id(record.trace_id), 32),
+        optional_id(_id(record.span_id), 16),
+    )
+
+
+def _id(text: str | None) -> str:
+    """Hex as OTLP requires, or base64 as protobuf's own JSON printers write it: only that ends in padding."""
+    if not text:
+        return ""
+    try:
+        if text[-1] == "=":
+            return binascii.a2b_base64(text.replace("-", "+").replace("_", "/")).hex()
+        return binascii.a2b_hex(text).hex()
+    except ValueError:
+        return ""
+
+
+def _pairs(pairs: list[schema.Pair] | None, depth: int = 0) -> dict[str, Any]:
+    if not pairs:
+        return {}
+    return {pair.key: ((value := pair.value) and value.string_value) or _value(value, depth) for pair in pairs}
+
+
+def _value(value: schema.Value | None, depth: int) -> Any:
+    if value is None:
+        return None
+    if value.string_value is not None:
+        return value.string_value
+    if value.int_value is not None:
+        return value.int_value if -(2**63) <= value.int_value < 2**63 else None
+    if value.double_value is not None:
+        return value.double_value
+    if value.bool_value is not None:
+        return value.bool_value
+    if value.array_value is not None and depth < MAX_DEPTH:
+        return [_value(item, depth + 1) for item in value.array_value.values or ()]
+    if value.kvlist_value is not None and depth < MAX_DEPTH:
+        return _pairs(value.kvlist_value.values, depth + 1)
+    return value.bytes_value

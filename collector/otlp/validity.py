@@ -1,0 +1,40 @@
+"""What makes a record usable, whichever encoding it came in."""
+
+from tripcoil.collector.errors import TooLarge
+from tripcoil.collector.records import Batch, Span
+
+MAX_RECORDS = 1_000_000  # in one request
+MAX_DEPTH = 32  # lists and maps inside one value; what lies deeper reads as None
+
+_LATEST = 7_258_118_400.0  # the year 2200; a negative time that was sent as unsigned lands beyond it
+_NO_TRACE = "0" * 32
+_NO_SPAN = "0" * 16
+
+
+def check_count(records: int) -> None:
+    if records > MAX_RECORDS:
+        raise TooLarge(f"one request may hold {MAX_RECORDS:,} records at most; send smaller batches")
+
+
+def admit(batch: Batch, span: Span) -> None:
+    """Add the span to the batch, or count it as rejected."""
+    if len(span.trace_id) != 32 or span.trace_id == _NO_TRACE:
+        return batch.reject(f"span {span.name[:80]!r} needs a trace id of 16 bytes, not all zero")
+    if len(span.span_id) != 16 or span.span_id == _NO_SPAN:
+        return batch.reject(f"span {span.name[:80]!r} needs a span id of 8 bytes, not all zero")
+    if not 0 < span.start <= span.end < _LATEST:
+        # One believable time is enough to place a span, which then has no duration.
+        span.start = span.end = believable(span.end, span.start)
+        if not span.end:
+            return batch.reject(f"span {span.name[:80]!r} needs a time between the years 1970 and 2200")
+    span.parent_id = optional_id(span.parent_id, 16)
+    return batch.spans.append(span)
+
+
+def believable(time: float, otherwise: float) -> float:
+    """The first of two times that could be true, or 0."""
+    return time if 0 < time < _LATEST else otherwise if 0 < otherwise < _LATEST else 0.0
+
+
+def optional_id(digits: str, length: int) -> str:
+    return digits if len(digits) == length and digits.strip("0") else ""
