@@ -37,6 +37,7 @@ class Scope(StrEnum):
     SESSION = "session"
     WORKFLOW = "workflow"
     TENANT = "tenant"
+    USER = "user"
     SERVICE = "service"
     ALL = "all"
 
@@ -55,7 +56,8 @@ class Command(Struct, kw_only=True):
     user: str | None = None
     service: str | None = None
     agent: str | None = None  # its name; None means every agent of the session
-    tool: str | None = None
+    tool: str | None = None  # with scope `tool`, None means every tool
+    risk: int | None = None  # with scope `tool`: only tools of this class or above
     call: str | None = None
     call_id: str | None = None  # of the step that drew it, which tells siblings of one name apart
     trace_id: str | None = None

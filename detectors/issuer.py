@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
+from msgspec import structs
 from xxhash import xxh3_128_hexdigest
 
 from tripcoil.detectors.command import MARKER, Action, Command, Scope
@@ -16,6 +17,22 @@ def moment(seconds: float) -> datetime:
 
 def command_id(*parts: object) -> str:
     return xxh3_128_hexdigest("\x1f".join(map(str, parts)).encode(errors="replace"))[:24]
+
+
+def release(command: Command, now: float, reason: str, rule: str | None = None) -> Command:
+    """It keeps the command's targets and end, so it reaches everyone whom the command could."""
+    return structs.replace(
+        command,
+        id=command_id(command.id, Action.RELEASE),
+        action=Action.RELEASE,
+        rule=rule or command.rule,
+        step_time=moment(now),
+        releases=command.id,
+        fallback=None,
+        reason=reason,
+        message="",
+        evidence={},
+    )
 
 
 class Issuer:

@@ -51,3 +51,5 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
     template: str = ""  # the prompt template's version
     outcome: str = ""  # the task's, as the application reports it
     relinked: bool = False  # already judged once under its trace
+    supplement: bool = False  # only adds to the ledger: a second report's tokens, or a relinked session's older totals
+    carried: tuple[int, int] = (0, 0)  # the model and tool calls that a supplement stands for

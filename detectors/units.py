@@ -15,9 +15,15 @@ class Section(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
 class Duration(float):
     """Seconds, written as a number or as `500ms`, `12s`, `15m`, `2h` or `1d`."""
 
+    PATTERN = r"^(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d)?$"
+    LONGEST = 3650 * 86400
+
     @classmethod
     def parse(cls, written: object) -> Self:
-        found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d)?", str(written).strip().lower())
+        found = re.match(cls.PATTERN, str(written).strip().lower())
         if not found:
             raise ValueError(f"Expected a duration such as 30s, 15m or 2h, got {written!r}")
-        return cls(float(found[1]) * _SECONDS_IN[found[2] or "s"])
+        seconds = float(found[1]) * _SECONDS_IN[found[2] or "s"]
+        if seconds > cls.LONGEST:
+            raise ValueError(f"Expected a duration of at most ten years, got {written!r}")
+        return cls(seconds)

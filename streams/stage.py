@@ -4,7 +4,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.step import Step
-from tripcoil.streams.history import Entry
+from tripcoil.streams.history import Entry, Issued
 
 State = TypeVar("State")
 
@@ -20,6 +20,11 @@ class Outbox:
         self.forwards: list[tuple[str, str, Any]] = []  # stage, key, record; in order
         self.commands: list[Command] = []
         self.history: list[Entry] = []
+
+    def issue(self, commands: list[Command]) -> None:
+        """Agents get a command only while it is in force, so history keeps it too."""
+        self.commands += commands
+        self.history += map(Issued, commands)
 
     def send_steps(self, steps: list[Step]) -> None:
         self.forwards += [(LINKER, step.link, step) if step.link else (SESSIONS, step.session, step) for step in steps]
@@ -44,5 +49,5 @@ class Stage(Protocol, Generic[State]):
     def wake(self, key: str, state: State, now: float, out: Outbox) -> State | None:
         """Called at or after `due`, and only when no backlog could still hold records for the key."""
 
-    def after_gap(self, state: State, now: float) -> None:
-        """Called on each state that was restored after downtime, during which spans may have been lost."""
+    def after_gap(self, state: State, ended: float) -> None:
+        """Tells a state of downtime in which spans may have been lost. It may be told of one gap many times."""

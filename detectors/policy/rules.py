@@ -5,7 +5,9 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import TypeVar
 
+from tripcoil.detectors.policy.gauges import Gauge, agent_gauges, tool_gauges, workflow_gauges
 from tripcoil.detectors.policy.schema import Mode, Policy, Tool, Workflow
+from tripcoil.detectors.step import Kind, Step
 
 T = TypeVar("T")
 _ANY_TOOL = Tool()
@@ -34,6 +36,8 @@ class Rules:
         self.loops = workflow.loops or policy.loops
         self.fallback = workflow.fallback
         self.tool = lru_cache(_NAMES_CACHED)(self._tool)
+        self._cached_gauges = lru_cache(_NAMES_CACHED)(self._gauges)
+        self.timed = [gauge for gauge in workflow_gauges(workflow.budgets) if gauge.runs_in_silence]
         self.service_of = lru_cache(_NAMES_CACHED)(self._service_of)
 
     def mode_of(self, rule: str) -> Mode:
@@ -45,8 +49,18 @@ class Rules:
         risk = self.tool(tool).risk
         return int(risk[1]) if risk else declared
 
+    def gauges_for(self, call: Step) -> list[Gauge]:
+        """Every limit on a model or tool call: its workflow's, its agent's and its tool's."""
+        return self._cached_gauges(call.agent_name, call.name if call.kind is Kind.TOOL else None)
+
     def _tool(self, name: str) -> Tool:
         return best_match(self.workflow.tools, name) or _ANY_TOOL
+
+    def _gauges(self, agent: str, tool: str | None) -> list[Gauge]:
+        gauges = workflow_gauges(self.workflow.budgets)
+        if own := best_match(self.workflow.agents, agent):
+            gauges += agent_gauges(agent, own.budgets)
+        return gauges if tool is None else gauges + tool_gauges(tool, self.tool(tool))
 
     def _service_of(self, tool: str) -> str | None:
         return next((name for name, service in self.policy.services.items() if matches_any(service.tools, tool)), None)
@@ -67,4 +81,5 @@ class Rulebook:
             return best_match(by_pattern, workflow) or default
 
         self.policy = policy
+        self.fleet_rules = default  # for what spans workflows
         self.rules_for = rules_for

@@ -18,6 +18,11 @@ Count = Annotated[int, Meta(ge=0, le=10**15)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
+def _check_order(soft: float | None, hard: float | None) -> None:
+    if soft is not None and hard is not None and soft > hard:
+        raise ValueError(f"soft ({soft:g}) is above hard ({hard:g})")
+
+
 class Limit(Section):
     """Past `soft` the agent is degraded, and at `hard` it is halted. A bare number is a hard limit."""
 
@@ -25,6 +30,9 @@ class Limit(Section):
     hard: Amount | None = None
     per: Per | None = None
     action: Literal["block", "stop"] | None = None
+
+    def __post_init__(self) -> None:
+        _check_order(self.soft, self.hard)
 
 
 class TimeLimit(Section):
@@ -34,6 +42,9 @@ class TimeLimit(Section):
     hard: Duration | None = None
     per: Per | None = None
     action: Literal["block", "stop"] | None = None
+
+    def __post_init__(self) -> None:
+        _check_order(self.soft, self.hard)
 
 
 class Budgets(Section):
@@ -50,7 +61,7 @@ class Budgets(Section):
 
 
 class Shaping(Section):
-    """`write_weight` is how many steps a write counts as. Past `late_after` of `steps`, `late_patience` idle steps end a turn."""
+    """A write counts as `write_weight` steps. Past `late_after` of `steps`, `late_patience` idle calls end a turn."""
 
     write_weight: Annotated[float, Meta(ge=1, le=1e6)] = 1.0
     late_after: Share | None = None
@@ -142,6 +153,11 @@ class Attributes(Section):
     user: list[str] = []
 
 
+class Retention(Section):
+    idle_sessions: Duration = Duration(24 * 3600)
+    history: Duration = Duration(14 * 24 * 3600)
+
+
 class Policy(Section):
     format: int = FORMAT
     version: str = "default"
@@ -155,3 +171,4 @@ class Policy(Section):
     prices: dict[str, Price] = {}
     attributes: Attributes = field(default_factory=Attributes)
     excerpts: bool = True
+    retention: Retention = field(default_factory=Retention)

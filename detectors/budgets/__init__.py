@@ -1,0 +1,1 @@
+"""What a session has spent, and the limits on it."""

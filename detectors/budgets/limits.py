@@ -1,0 +1,133 @@
+"""Holds a step, or the estimate of one, against the limits of its workflow, agent and tool."""
+
+from typing import Any
+
+from tripcoil.detectors.budgets.ledger import Ledger, Totals
+from tripcoil.detectors.command import Action, Scope
+from tripcoil.detectors.issuer import Issuer
+from tripcoil.detectors.policy import matches_any
+from tripcoil.detectors.policy.gauges import Gauge
+from tripcoil.detectors.step import Kind
+
+TURN_TTL = 3600.0
+SESSION_TTL = 24 * 3600.0
+_ROUNDING = 1e-9  # sums of dollars are not exact, and a limit that is just met is not passed
+_WORDING = {
+    "steps": ("steps", "{:,.6g}"),
+    "tool_calls": ("calls", "{:,.0f}"),
+    "model_calls": ("model calls", "{:,.0f}"),
+    "tokens": ("tokens", "{:,.0f}"),
+    "cost_usd": ("spend", "${:,.4f}"),
+    "writes": ("writes", "{:,.0f}"),
+    "wall_clock": ("time", "{:,.1f} s"),
+    "no_progress": ("time without progress", "{:,.1f} s"),
+    "queueing": ("time spent queueing", "{:,.1f} s"),
+    "depth": ("delegation depth", "{:,.0f}"),
+    "fan_out": ("agents", "{:,.0f}"),
+}
+
+
+def check_limits(ledger: Ledger, amounts: Totals, gauges: list[Gauge], issuer: Issuer, ahead: bool = False) -> None:
+    """`amounts` are not yet in the ledger. `ahead` is for a call that has not run, and might fit another time."""
+    for gauge in gauges:
+        if amount := getattr(amounts, gauge.measure):
+            total = ledger.used(gauge) + amount
+            extra = ledger.extra(gauge.name, issuer.step.received) if ledger.raised else 0.0
+            if gauge.hard is not None and total > gauge.hard + extra + _ROUNDING:
+                _issue(issuer, gauge, Action.BLOCK if gauge.blocks else Action.STOP, total, gauge.hard + extra, ahead)
+            elif gauge.soft is not None and total > gauge.soft + extra + _ROUNDING:
+                _issue(issuer, gauge, Action.DEGRADE, total, gauge.soft + extra, ahead)
+
+
+def check_allowed(issuer: Issuer) -> None:
+    step, allowed = issuer.step, issuer.rules.workflow.allowed_tools
+    if step.kind is Kind.TOOL and allowed is not None and not matches_any(allowed, step.name):
+        issuer.issue(
+            Action.BLOCK,
+            Scope.TOOL,
+            "budget.allowed_tools",
+            ttl=TURN_TTL,
+            one_agent=False,
+            call=None,
+            reason=f"{step.name} is not among this workflow's allowed tools",
+            message="That tool is not allowed in this workflow. Go on without it.",
+        )
+
+
+def check_timeout(issuer: Issuer) -> None:
+    """By now the call has ended, so only a Guard can cut it short."""
+    step = issuer.step
+    timeout, took = issuer.rules.tool(step.name).timeout, step.end - step.start
+    if timeout is not None and took > timeout:
+        issuer.issue(
+            Action.NUDGE,
+            Scope.TOOL,
+            "budget.timeout",
+            ttl=TURN_TTL,
+            call=None,
+            reason=f"{step.name} took {took:.1f} s, past its timeout of {timeout:g} s",
+            message="That call took longer than this tool is allowed. Ask it for less, or go on without it.",
+            evidence={"used": took, "limit": float(timeout)},
+        )
+
+
+def check_lateness(ledger: Ledger, gauges: list[Gauge], issuer: Issuer) -> None:
+    shaping = issuer.rules.workflow.shaping
+    if shaping.late_after is None or ledger.idle_calls < shaping.late_patience:
+        return
+    for gauge in gauges:
+        if gauge.name == "steps" and gauge.hard is not None:
+            used, limit = ledger.used(gauge), gauge.hard + ledger.extra("steps", issuer.step.received)
+            if used > limit * shaping.late_after:
+                issuer.issue(
+                    Action.STOP,
+                    Scope.TURN,
+                    "budget.late_steps",
+                    ttl=TURN_TTL,
+                    one_agent=gauge.agent is not None,
+                    reason=f"{ledger.idle_calls} calls brought nothing new, with {used:g} of {limit:g} steps used",
+                    message="The step budget is nearly used and the last calls brought nothing new. Answer now.",
+                    evidence={"used": used, "limit": limit, "idle_calls": ledger.idle_calls},
+                )
+
+
+def _issue(issuer: Issuer, gauge: Gauge, action: Action, total: float, limit: float, ahead: bool) -> None:
+    what, number = _WORDING[gauge.measure]
+    owner = gauge.tool or gauge.agent
+    what = f"{what} of {owner}" if owner else what
+    lasting = gauge.per == "session" and not ahead
+    scope, targets = _reach(issuer, gauge, action, lasting)
+    evidence: dict[str, Any] = {"used": total, "limit": limit, "per": gauge.per}
+    if action is Action.DEGRADE:
+        degrade = issuer.rules.workflow.degrade
+        evidence |= {"model": degrade.model, "drop_tools": degrade.drop_tools}
+    advice = {
+        Action.DEGRADE: "is running low. Finish with as few further steps as you can.",
+        Action.BLOCK: "does not allow that call. Go on without it.",
+        Action.STOP: "is used up. Answer with what you have, and say what is left undone.",
+    }
+    kind = "soft limit" if action is Action.DEGRADE else "backstop" if gauge.rule.startswith("cap.") else "limit"
+    issuer.issue(
+        action,
+        scope,
+        gauge.rule,
+        ttl=SESSION_TTL if lasting else TURN_TTL,
+        one_agent=gauge.agent is not None or gauge.measure == "depth",
+        reason=f"{what} {'would reach' if ahead else 'reached'} {number.format(total)}, "
+        f"past the {kind} of {number.format(limit)} per {gauge.per}",
+        message=f"The budget for {what} {advice[action]}",
+        evidence=evidence,
+        **targets,
+    )
+
+
+def _reach(issuer: Issuer, gauge: Gauge, action: Action, lasting: bool) -> tuple[Scope, dict[str, Any]]:
+    """A block covers no more than what the limit counts."""
+    if action is Action.BLOCK:
+        if gauge.per == "step":
+            return Scope.CALL, {}
+        if gauge.tool is not None or gauge.measure == "writes":
+            return Scope.TOOL, {"call": None}
+        if gauge.measure == "steps":
+            return Scope.TOOL, {"tool": None, "call": None}
+    return Scope.SESSION if lasting else Scope.TURN, {}

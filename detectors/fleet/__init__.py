@@ -1,0 +1,1 @@
+"""What no single session can know: daily spend across sessions, and the health of shared services."""

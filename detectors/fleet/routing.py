@@ -1,0 +1,70 @@
+"""What a session tells the fleet, and under which key."""
+
+from typing import Literal
+
+from xxhash import xxh3_64_intdigest
+
+from tripcoil.detectors.command import Command
+from tripcoil.detectors.fleet.daily import DAY, DailySpend, Usage, add_usage, waive
+from tripcoil.detectors.fleet.services import ServiceCall, ServiceHealth, add_call, reset
+from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.session import Session
+from tripcoil.detectors.session.judge import Judgement
+from tripcoil.detectors.step import Kind, Step
+
+FleetState = DailySpend | ServiceHealth
+FleetRecord = Usage | ServiceCall
+_PAYERS: tuple[Literal["tenant", "user"], ...] = ("tenant", "user")
+
+
+def fleet_key(kind: Literal["tenant", "user", "service"], name: str) -> str:
+    return f"{kind}:{name}"
+
+
+def records_for(session: Session, judgement: Judgement, book: Rulebook) -> list[tuple[str, FleetRecord]]:
+    step = judgement.step
+    records: list[tuple[str, FleetRecord]] = []
+    if step.refused:
+        return records
+    ran_now = step.kind is Kind.TOOL and not step.relinked and not step.supplement
+    if ran_now and (service := book.fleet_rules.service_of(step.name)):
+        records.append((fleet_key("service", service), ServiceCall(service, step)))
+    day = int(step.received // DAY)
+    if day > session.day:
+        session.day, session.today, session.told = day, (0.0, 0.0), {}
+    session.today = session.today[0] + step.input_tokens + step.output_tokens, session.today[1] + judgement.cost_usd
+    return records + _usage(session, step) if session.tenant or session.user else records
+
+
+def retraction(session: Session, step: Step) -> list[tuple[str, FleetRecord]]:
+    """For a session whose steps have moved to another, which will report them again."""
+    session.identify(step)
+    session.today = 0.0, 0.0
+    return _usage(session, step)
+
+
+def apply(state: FleetState | None, record: FleetRecord, book: Rulebook) -> tuple[FleetState, list[Command]]:
+    if isinstance(record, Usage):
+        spend = state if isinstance(state, DailySpend) else DailySpend()
+        return spend, add_usage(spend, record, book)
+    health = state if isinstance(state, ServiceHealth) else ServiceHealth()
+    return health, add_call(health, record, book)
+
+
+def obey(state: FleetState, order: Command) -> None:
+    """An operator reset the service, or waived the payer's daily caps until the order ends."""
+    if isinstance(state, DailySpend):
+        waive(state, order.expires_at.timestamp())
+    else:
+        reset(state, order.step_time.timestamp())
+
+
+def _usage(session: Session, step: Step) -> list[tuple[str, FleetRecord]]:
+    records: list[tuple[str, FleetRecord]] = []
+    for payer in _PAYERS:
+        previous = session.told.get(payer, (0.0, 0.0))
+        if (name := getattr(session, payer)) and session.today != previous:
+            identity = xxh3_64_intdigest(f"{session.id} {session.opened}".encode())
+            records.append((fleet_key(payer, name), Usage(payer, identity, session.day, session.today, previous, step)))
+            session.told[payer] = session.today
+    return records

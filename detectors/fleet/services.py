@@ -1,0 +1,114 @@
+"""One breaker for each declared service, across every session that calls it."""
+
+from msgspec import Struct, field
+from xxhash import xxh3_64_intdigest
+
+from tripcoil.detectors.breaker import Breaker, Event, Phase
+from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.content import ErrorClass
+from tripcoil.detectors.issuer import Issuer, release
+from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy.schema import Service
+from tripcoil.detectors.step import Step
+
+RULE = "service.breaker"
+MAX_CALLS = 2048
+OPEN_WITHOUT_PROBE = 3600.0  # after this the command lapses, and the next call is the probe
+_OUTAGE = {ErrorClass.TIMEOUT, ErrorClass.UNAVAILABLE, ErrorClass.OTHER}
+
+
+class ServiceCall(Struct, array_like=True, tag="call"):
+    service: str
+    step: Step
+    probe: bool = False  # its caller held the claim to probe
+
+
+class Incident(Struct):
+    """One outage, however many probes and sessions it spans."""
+
+    id: str
+    since: float
+    failures: int
+    error_class: str = ""
+    last_error: str = ""
+
+
+class ServiceHealth(Struct, tag="service"):
+    breaker: Breaker = field(default_factory=Breaker)
+    calls: dict[int, tuple[float, bool]] = {}  # by a hash of its id: when it ended, and whether it failed
+    incident: Incident | None = None
+    pause: Command | None = None
+    received: float = 0.0
+
+
+def add_call(health: ServiceHealth, call: ServiceCall, book: Rulebook) -> list[Command]:
+    step, breaker, service = call.step, health.breaker, book.policy.services.get(call.service)
+    identity = xxh3_64_intdigest(f"{step.session} {step.span_id} {step.call_id}".encode())
+    if service is None or step.tool is None or identity in health.calls:
+        return []
+    if step.tool.error_class is ErrorClass.RATE_LIMIT and not call.probe:
+        return []
+    # The caller's own mistakes show that the service is answering.
+    failed = step.failed and (step.tool.error_class or ErrorClass.OTHER) in _OUTAGE
+    health.received = step.received
+    health.calls[identity] = step.end, failed and step.start >= breaker.since
+    if len(health.calls) > MAX_CALLS:
+        del health.calls[next(iter(health.calls))]
+
+    if breaker.phase is Phase.CLOSED:
+        if not failed or not (failures := _failures_if_down(health, service, step.end)):
+            return []
+        health.incident = Incident(f"{identity:016x}", step.received, failures - 1)
+        breaker.on(Event.TRIP, step.end, service.cooldown)
+    if health.incident and failed:
+        health.incident.failures += 1
+        health.incident.error_class, health.incident.last_error = step.tool.error_class, step.tool.result_excerpt
+    if health.pause is None:
+        return [_pause(health, call, service, book)]
+    if not call.probe and step.start < breaker.until:
+        return []
+    breaker.on(Event.COOLED, step.start)
+    breaker.on(Event.FAILURE if failed else Event.SUCCESS, step.end, service.cooldown)
+    if failed:
+        lifted = release(health.pause, step.received, "the probe failed, and a longer pause follows")
+        return [_pause(health, call, service, book), lifted]
+    lifted = release(health.pause, step.received, f"{call.service} answers again")
+    health.incident = health.pause = None
+    return [lifted]
+
+
+def reset(health: ServiceHealth, now: float) -> None:
+    health.breaker.on(Event.RESET, now)
+    health.incident = health.pause = None
+
+
+def _failures_if_down(health: ServiceHealth, service: Service, now: float) -> int:
+    since = max(now - service.window, health.breaker.since)
+    recent = [failed for end, failed in health.calls.values() if since <= end <= now + service.window]
+    failures = sum(recent)
+    return failures if failures >= max(service.failures, service.failure_share * len(recent)) else 0
+
+
+def _pause(health: ServiceHealth, call: ServiceCall, service: Service, book: Rulebook) -> Command:
+    incident, cooldown = health.incident, health.breaker.until - health.breaker.since
+    assert incident is not None
+    health.pause = Issuer(call.step, book.fleet_rules, []).issue(
+        Action.PAUSE,
+        Scope.SERVICE,
+        RULE,
+        ttl=cooldown + OPEN_WITHOUT_PROBE,
+        one_agent=False,
+        service=call.service,
+        reason=f"{call.service} is down: {incident.failures} calls failed ({incident.error_class})",
+        message="A service that this tool needs is down. The call was not made; do not retry it now.",
+        evidence={
+            "incident": incident.id,
+            "tools": service.tools,
+            "failures": incident.failures,
+            "error_class": incident.error_class,
+            "last_error": incident.last_error,
+            "cooldown": cooldown,
+            "probe_at": call.step.received + cooldown,
+        },
+    )
+    return health.pause

@@ -1,0 +1,123 @@
+"""The commands in force, and which of them cover a call."""
+
+import heapq
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from msgspec import Struct
+
+from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.policy import matches_any
+
+_OF_ONE_SESSION = (Scope.CALL, Scope.TOOL, Scope.TURN, Scope.SESSION)
+
+
+class Call(Struct, gc=False):
+    """A call that is about to run. With no tool, it is a model call."""
+
+    session: str
+    workflow: str = ""
+    tenant: str = ""
+    user: str = ""
+    agent: str = ""  # its name; if unknown, a command for any one agent covers it
+    tool: str | None = None
+    signatures: tuple[str, ...] = ()  # every way in which traces may spell its arguments
+    risk: int | None = None
+
+
+class Gate:
+    """Commands may come twice, and a release before the command that it lifts."""
+
+    def __init__(self) -> None:
+        self._by_target: dict[tuple[str, str | None], dict[str, Command]] = {}
+        self._known: dict[str, tuple[str, str | None] | None] = {}  # by id: where it is held; None once lifted
+        self._expiries: list[tuple[float, str]] = []
+
+    def add(self, command: Command) -> bool:
+        """Whether it was news."""
+        if command.id in self._known:
+            return False
+        expires = command.expires_at.timestamp()
+        if command.releases:
+            self._drop(command.releases)
+            self._remember(command.releases, None, expires)
+        if command.shadow or command.releases:
+            self._remember(command.id, None, expires)
+        else:
+            target = _target(command)
+            self._by_target.setdefault(target, {})[command.id] = command
+            self._remember(command.id, target, expires)
+        return True
+
+    def expire(self, now: float) -> None:
+        """Frees memory. What has expired is ignored whether or not this is called."""
+        while self._expiries and self._expiries[0][0] <= now:
+            _, command_id = heapq.heappop(self._expiries)
+            self._drop(command_id)
+            del self._known[command_id]
+
+    def in_force(self, now: float) -> Iterator[Command]:
+        """With the resets and raised budgets that still hold, which are releases of no one command."""
+        for commands in self._by_target.values():
+            yield from (command for command in commands.values() if command.expires_at.timestamp() > now)
+
+    def of_session(self, session: str, now: float) -> list[Command]:
+        commands = self._by_target.get(("session", session), {})
+        return [command for command in commands.values() if command.expires_at.timestamp() > now]
+
+    def covering(self, call: Call, now: float) -> list[Command]:
+        """The highest rung first."""
+        by_target = self._by_target
+        if not by_target:
+            return []
+        found = [
+            command
+            for target in (("session", call.session), ("tenant", call.tenant), ("user", call.user), ("all", None))
+            if target in by_target
+            for command in by_target[target].values()
+            if covers(command, call) and command.expires_at.timestamp() > now
+        ]
+        return sorted(found, key=lambda command: -command.action.rung) if len(found) > 1 else found
+
+    def _remember(self, command_id: str, target: tuple[str, str | None] | None, expires: float) -> None:
+        if command_id not in self._known:
+            heapq.heappush(self._expiries, (expires, command_id))
+        self._known[command_id] = target
+
+    def _drop(self, command_id: str) -> None:
+        if target := self._known.get(command_id):
+            del self._by_target[target][command_id]
+            if not self._by_target[target]:
+                del self._by_target[target]
+
+
+def covers(command: Command, call: Call) -> bool:
+    """For a command whose session, tenant or user is already known to be the call's."""
+    scope = command.scope
+    if command.action is Action.RELEASE or (command.agent and call.agent and command.agent != call.agent):
+        return False
+    if scope is Scope.WORKFLOW:
+        return fnmatchcase(call.workflow, command.workflow or "")
+    if scope not in (Scope.CALL, Scope.TOOL, Scope.SERVICE):
+        return True
+    if call.tool is None:
+        return not command.action.halts  # advice about a tool is for the model
+    if scope is Scope.SERVICE:
+        return matches_any(command.evidence.get("tools", ()), call.tool)
+    if command.rule.startswith("override."):  # only an operator's names are globs
+        names = [(call.tool, command.tool), (call.workflow, command.workflow), (call.tenant, command.tenant)]
+        risky = command.risk is None or (call.risk is not None and call.risk >= command.risk)
+        return risky and all(glob is None or fnmatchcase(name, glob) for name, glob in names)
+    if command.tool is not None and command.tool != call.tool:
+        return False
+    return scope is Scope.TOOL or command.call is None or command.call in call.signatures
+
+
+def _target(command: Command) -> tuple[str, str | None]:
+    if command.scope in _OF_ONE_SESSION and command.session is not None:
+        return "session", command.session
+    if command.scope is Scope.TENANT:
+        return "tenant", command.tenant
+    if command.scope is Scope.USER:
+        return "user", command.user
+    return "all", None

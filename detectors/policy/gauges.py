@@ -1,0 +1,56 @@
+"""Flattens a policy's limits into one form, with their defaults."""
+
+from msgspec import Struct, structs
+
+from tripcoil.detectors.policy.schema import Budgets, Limit, Per, TimeLimit, Tool
+
+# Per turn, where a workflow sets no limit of its own. They are far beyond healthy work, and only end a runaway.
+BACKSTOPS = {"steps": 2000, "model_calls": 4000, "cost_usd": 250, "depth": 10, "fan_out": 500}
+_PER_SESSION = {"tokens", "cost_usd"}
+
+
+class Gauge(Struct, frozen=True):
+    name: str  # the policy's key, by which an override raises it
+    measure: str  # a field of the ledger's Totals
+    per: Per
+    account: str  # whose totals it reads
+    rule: str
+    soft: float | None
+    hard: float | None
+    blocks: bool  # at the hard limit the call is refused, and the run goes on
+    agent: str | None = None
+    tool: str | None = None
+
+    @property
+    def runs_in_silence(self) -> bool:
+        return self.measure in ("wall_clock", "no_progress") and self.per != "step"
+
+
+def workflow_gauges(budgets: Budgets) -> list[Gauge]:
+    gauges = _gauges(budgets, None)
+    capped = {gauge.name for gauge in gauges if gauge.hard is not None and gauge.per != "step"}
+    return gauges + [
+        Gauge(name, name, "turn", "turn", f"cap.{name}", None, hard, blocks=False)
+        for name, hard in BACKSTOPS.items()
+        if name not in capped
+    ]
+
+
+def agent_gauges(agent: str, budgets: Budgets) -> list[Gauge]:
+    return _gauges(budgets, agent)
+
+
+def tool_gauges(name: str, tool: Tool) -> list[Gauge]:
+    limits = [("max_calls", "tool_calls", tool.max_calls), ("budget_usd", "cost_usd", tool.budget_usd)]
+    return [_gauge(key, measure, limit, tool=name) for key, measure, limit in limits if limit]
+
+
+def _gauges(budgets: Budgets, agent: str | None) -> list[Gauge]:
+    return [_gauge(name, name, limit, agent=agent) for name, limit in structs.asdict(budgets).items() if limit]
+
+
+def _gauge(name: str, measure: str, limit: Limit | TimeLimit, agent: str | None = None, tool: str | None = None) -> Gauge:
+    per = limit.per or ("session" if measure in _PER_SESSION else "turn")
+    owner = f"/tool:{tool}" if tool is not None else f"/agent:{agent}" if agent is not None else ""
+    blocks = limit.action == "block" if limit.action else tool is not None or measure == "writes"
+    return Gauge(name, measure, per, per + owner, f"budget.{name}", limit.soft, limit.hard, blocks, agent, tool)

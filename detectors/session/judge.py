@@ -1,0 +1,130 @@
+"""Takes a session's steps in order, and says which commands each one draws."""
+
+from msgspec import Struct
+
+from tripcoil.detectors.budgets.backoff import back_off
+from tripcoil.detectors.budgets.effects import note_effect
+from tripcoil.detectors.budgets.ledger import Ledger, Totals
+from tripcoil.detectors.budgets.limits import check_allowed, check_lateness, check_limits, check_timeout
+from tripcoil.detectors.command import Command
+from tripcoil.detectors.issuer import Issuer
+from tripcoil.detectors.loops.watch import Encoder, Observation, observe
+from tripcoil.detectors.policy import Rulebook, Rules
+from tripcoil.detectors.session.state import Session
+from tripcoil.detectors.step import Kind, Step
+
+LATE_SPANS = 600.0  # how long after a reset earlier work may still arrive; past it, an early start is a wrong clock
+
+
+class Judgement(Struct, gc=False):
+    step: Step  # as it was counted
+    observation: Observation
+    cost_usd: float  # with a paid tool's price
+    commands: list[Command]
+
+
+def judge(
+    session: Session, step: Step, book: Rulebook, encoder: Encoder | None = None, explain: bool = False
+) -> Judgement | None:
+    """None for a step that was already counted."""
+    admitted = session.seen.admit(step)
+    if admitted is None:
+        return None
+    step = admitted
+    session.identify(step)
+    session.steps += 1
+    session.received = max(session.received, step.received)
+    issuer = Issuer(step, book.rules_for(session.workflow), [])
+    # Work that began before an operator's reset is counted, but must not trip the session again.
+    ledger_only = step.supplement or step.start < session.reset_at <= step.received < session.reset_at + LATE_SPANS
+    waiting = step.refused and _is_waiting(session, step, issuer.rules)
+
+    observation = Observation(progress=False)
+    if not (ledger_only or waiting):
+        observation = observe(session.loops, step, issuer, encoder, explain)
+    if observation.new_turn:
+        session.ledger.start_turn()
+        session.standing.end_turn(issuer)
+    if waiting:
+        session.ledger.paused = True
+        session.blocked_since = session.blocked_since or step.received
+
+    cost_usd = 0.0
+    if ledger_only and not step.supplement:
+        cost_usd = _count_only(session, issuer)
+    elif step.supplement or step.kind <= Kind.TOOL:
+        cost_usd = _account(session, observation, issuer)
+    _follow_turn(session, step)
+    commands = session.standing.admit(issuer.commands, step.received) if issuer.commands else issuer.commands
+    return Judgement(step, observation, cost_usd, commands)
+
+
+def foresee(ledger: Ledger, call: Step, rules: Rules) -> list[Command]:
+    """What the limits say of a call that has not run. It counts nothing.
+
+    The call's tokens and cost are its estimate; a model call without one is expected to cost what the last did.
+    """
+    issuer = Issuer(call, rules, [])
+    amounts = ledger.amounts(call, rules)
+    amounts.no_progress = amounts.no_progress if ledger.clock else 0.0
+    if call.kind is Kind.MODEL:
+        amounts.tokens = amounts.tokens or ledger.last_model_call[0]
+        amounts.cost_usd = amounts.cost_usd or ledger.last_model_call[1]
+    check_allowed(issuer)
+    check_limits(ledger, amounts, rules.gauges_for(call), issuer, ahead=True)
+    return issuer.commands
+
+
+def _account(session: Session, observation: Observation, issuer: Issuer) -> float:
+    step, rules, ledger = issuer.step, issuer.rules, session.ledger
+    gauges = rules.gauges_for(step)
+    amounts = ledger.amounts(step, rules)
+    amounts.depth, amounts.fan_out = observation.depth, observation.fan_out
+    if observation.progress:
+        amounts.no_progress = 0.0
+    check_limits(ledger, amounts, gauges, issuer, ahead=step.refused)
+    if not step.supplement:
+        ledger.advance(step, amounts, observation.progress)
+    if step.refused:
+        session.counts.refused_calls += 1
+        amounts = Totals(wall_clock=amounts.wall_clock)
+    else:
+        session.counts.add(step, amounts.cost_usd)
+    ledger.post(amounts, gauges)
+    if step.kind is Kind.TOOL and not step.supplement:
+        check_allowed(issuer)
+        check_lateness(ledger, gauges, issuer)
+        note_effect(session.effects, ledger, issuer)
+        if not step.refused:
+            session.blocked_since = None
+            check_timeout(issuer)
+            if service := rules.service_of(step.name):
+                back_off(session.rate_limits, service, issuer)
+    return amounts.cost_usd
+
+
+def _count_only(session: Session, issuer: Issuer) -> float:
+    step = issuer.step
+    if step.kind > Kind.TOOL or step.refused:
+        return 0.0
+    cost_usd = session.ledger.amounts(step, issuer.rules).cost_usd
+    session.counts.add(step, cost_usd)
+    return cost_usd
+
+
+def _is_waiting(session: Session, step: Step, rules: Rules) -> bool:
+    """A call refused for an outage or an approval is blocked, not looping, unless a loop rule has halted the agent."""
+    if step.kind is not Kind.TOOL or not (rules.service_of(step.name) or rules.tool(step.name).approval == "required"):
+        return False
+    return not any(notice.is_loop and notice.action.halts for notice in session.standing.obeyed(step.received))
+
+
+def _follow_turn(session: Session, step: Step) -> None:
+    if step.supplement:
+        return
+    if step.kind is Kind.END:
+        session.working = session.working and bool(step.parent_id)
+    elif step.end >= session.latest[2]:
+        session.working = step.kind is not Kind.MODEL or step.asked != ()
+        if step.kind is not Kind.USER:
+            session.latest = step.trace_id, step.span_id, step.end

@@ -1,0 +1,27 @@
+"""What a command from elsewhere (an operator, a service breaker, an approval) changes in a session's own state."""
+
+from tripcoil.detectors.budgets.ledger import Ledger
+from tripcoil.detectors.command import Action, Command
+from tripcoil.detectors.loops.watch import LoopState
+from tripcoil.detectors.session.state import Session
+
+
+def obey(session: Session, command: Command) -> None:
+    at, ledger = command.step_time.timestamp(), session.ledger
+    if command.releases:
+        session.standing.notices = [notice for notice in session.standing.notices if notice.id != command.releases]
+    if command.rule == "override.reset" and not command.releases:
+        if at > max(session.reset_at, session.opened):
+            session.reset_at = at
+            session.loops = LoopState()
+            session.ledger = Ledger(raised=ledger.raised)
+            session.standing.notices.clear()
+            session.blocked_since = None
+    elif command.rule == "override.raise_budget" and not command.releases:
+        for name, amount in command.evidence["budgets"].items():
+            ledger.raised[name] = amount, command.expires_at.timestamp()
+    elif command.rule == "override.approve":
+        session.effects.approved += 1
+    elif command.action is Action.PAUSE and not command.shadow:
+        ledger.paused = True
+        session.blocked_since = session.blocked_since or max(at, session.received)

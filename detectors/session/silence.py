@@ -1,0 +1,57 @@
+"""Time limits must fire when no further span comes, as when a call hangs."""
+
+from tripcoil.detectors.budgets.ledger import Totals
+from tripcoil.detectors.budgets.limits import check_limits
+from tripcoil.detectors.command import Command
+from tripcoil.detectors.issuer import Issuer
+from tripcoil.detectors.loops.watch import LoopState
+from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy.gauges import Gauge
+from tripcoil.detectors.session.state import Session
+from tripcoil.detectors.step import Kind, Step
+
+EXPORT_DELAY = 6.0  # a final answer may sit this long in an exporter's batch
+
+
+def deadline(session: Session, book: Rulebook) -> float | None:
+    """When, by the clock of receipt, silence would next pass a limit."""
+    ledger = session.ledger
+    if not session.working or ledger.paused:
+        return None
+    times = []
+    for gauge in book.rules_for(session.workflow).timed:
+        used = ledger.idle_seconds if gauge.measure == "no_progress" else ledger.used(gauge)
+        for limit in (gauge.soft, gauge.hard):
+            if limit is not None and (left := limit + ledger.extra(gauge.name, session.received) - used) >= 0:
+                times.append(session.received + left + _grace(gauge) + 0.001)
+    return min((time for time in times if time > session.timed_until), default=None)
+
+
+def judge_silence(session: Session, book: Rulebook, now: float) -> list[Command]:
+    due = deadline(session, book)
+    if due is None or now < due:
+        return []
+    session.timed_until = now
+    silent = now - session.received
+    trace_id, span_id, end = session.latest
+    last = Step(Kind.MODEL, trace_id, span_id, end, end + silent, now, session.id)
+    session.identify(last)
+    issuer = Issuer(last, book.rules_for(session.workflow), [])
+    for gauge in issuer.rules.timed:
+        surely = max(silent - _grace(gauge), 0.0)
+        amounts = Totals(wall_clock=surely, no_progress=session.ledger.idle_seconds + surely)
+        check_limits(session.ledger, amounts, [gauge], issuer)
+    return session.standing.admit(issuer.commands, now)
+
+
+def after_gap(session: Session, ended: float) -> None:
+    """Spans lost in an outage can make a retest look like a repeat, and a finished run look hung."""
+    if max(session.received, session.gap_ended) < ended:
+        session.gap_ended = ended
+        session.loops = LoopState()
+        session.working = False
+        session.ledger.idle_seconds, session.ledger.idle_calls = 0.0, 0
+
+
+def _grace(gauge: Gauge) -> float:
+    return min(gauge.hard or gauge.soft or 0.0, EXPORT_DELAY)

@@ -1,0 +1,69 @@
+"""All that is remembered of a session. Every part is bounded, however long the run."""
+
+from msgspec import Struct, field
+
+from tripcoil.detectors.budgets.effects import Effects
+from tripcoil.detectors.budgets.ledger import Ledger
+from tripcoil.detectors.loops.watch import LoopState
+from tripcoil.detectors.seen import Seen
+from tripcoil.detectors.session.standing import Standing
+from tripcoil.detectors.step import Kind, Step
+
+
+class Counts(Struct, gc=False):
+    """What really ran. Unlike the ledger, no override changes it."""
+
+    model_calls: int = 0
+    tool_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float = 0.0
+    unpriced_calls: int = 0
+    refused_calls: int = 0
+
+    def add(self, step: Step, cost_usd: float) -> None:
+        if step.supplement:
+            self.model_calls += step.carried[0]
+            self.tool_calls += step.carried[1]
+        elif step.kind is Kind.MODEL:
+            self.model_calls += 1
+            self.unpriced_calls += step.cost_usd is None
+        else:
+            self.tool_calls += 1
+        self.input_tokens += step.input_tokens
+        self.output_tokens += step.output_tokens
+        self.cost_usd += cost_usd
+
+
+class Session(Struct):
+    id: str
+    opened: float  # when its first step was received
+    received: float = 0.0  # when its latest was
+    workflow: str = ""
+    tenant: str = ""
+    user: str = ""
+    outcome: str = ""
+    steps: int = 0  # of every kind
+    latest: tuple[str, str, float] = ("", "", 0.0)  # the trace id, span id and end of its latest call
+    working: bool = False  # no final answer or root span has ended the turn
+    blocked_since: float | None = None
+    reset_at: float = 0.0
+    gap_ended: float = 0.0
+    timed_until: float = 0.0  # silence has been judged up to here
+    day: int = 0
+    today: tuple[float, float] = (0.0, 0.0)  # tokens and dollars
+    told: dict[str, tuple[float, float]] = {}  # what its tenant and its user last heard of `today`
+    counts: Counts = field(default_factory=Counts)
+    seen: Seen = field(default_factory=Seen)
+    loops: LoopState = field(default_factory=LoopState)
+    ledger: Ledger = field(default_factory=Ledger)
+    effects: Effects = field(default_factory=Effects)
+    rate_limits: dict[str, int] = {}
+    standing: Standing = field(default_factory=Standing)
+
+    def identify(self, step: Step) -> None:
+        """The first name given holds, so that a sub-agent in another service stays under the session's policy."""
+        step.workflow = self.workflow = self.workflow or step.workflow
+        step.tenant = self.tenant = self.tenant or step.tenant
+        step.user = self.user = self.user or step.user
+        self.outcome = step.outcome or self.outcome
