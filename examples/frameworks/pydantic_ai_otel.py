@@ -1,0 +1,18 @@
+from billing import TASK, TOOLS
+from exporter import export_traces
+from pydantic_ai import Agent, ModelRetry
+from pydantic_ai.capabilities import AbstractCapability
+
+
+class ShowErrorsToModel(AbstractCapability):
+    async def on_tool_execute_error(self, ctx, *, error, **call):
+        raise ModelRetry(str(error))
+
+
+agent = Agent("openai:gpt-4o-mini", name="billing", tools=TOOLS, retries=20, capabilities=[ShowErrorsToModel()])
+
+export_traces()
+Agent.instrument_all()
+result = agent.run_sync(TASK, conversation_id="ticket-42")
+
+print(result.output)
