@@ -9,17 +9,20 @@ function from a `Request` to a reply. Leaving the block fails the test if any re
 """
 
 import json
+import re
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 from uuid import uuid4
 
-from tests.frameworks.providers import openai_chat, openai_responses
+from tests.frameworks.providers import anthropic, gemini, openai_chat, openai_responses
 from tests.frameworks.transcript import Call, Message, Rejected, Request, Usage, call, check_transcript
 
 __all__ = ["ScriptedModel", "call"]
 
-PROVIDERS = {"/v1/chat/completions": openai_chat, "/v1/responses": openai_responses}
+PROVIDERS = {"/v1/chat/completions": openai_chat, "/v1/responses": openai_responses, "/v1/messages": anthropic}
+GEMINI_PATH = re.compile(r"/v1beta/models/(?P<model>[^:]+):(generateContent|(?P<stream>streamGenerateContent))")
 CHARACTERS_PER_TOKEN = 4
 CACHE_BLOCK = 128
 
@@ -31,8 +34,13 @@ class ScriptedModel:
         self.rejections = []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.model = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
-        self.env = {"OPENAI_BASE_URL": self.url, "OPENAI_API_BASE": self.url, "OPENAI_API_KEY": "scripted"}
+        origin = f"http://127.0.0.1:{self._server.server_port}"
+        self.url = f"{origin}/v1"
+        self.env = {
+            **dict.fromkeys(["OPENAI_BASE_URL", "OPENAI_API_BASE"], self.url),
+            **dict.fromkeys(["ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"], origin),
+            **dict.fromkeys(["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"], "scripted"),
+        }
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
@@ -87,8 +95,12 @@ def _message(reply):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
+        path, body = urlsplit(self.path).path, self.rfile.read(int(self.headers["Content-Length"]))
+        if path not in PROVIDERS and not GEMINI_PATH.fullmatch(path):
+            self._send(404, "application/json", "{}")
+            return
         try:
-            provider, request = self._read()
+            provider, request = self._read(path, json.loads(body))
             self.server.model.reply_to(request)
         except Exception as error:  # 400 is never retried, so a fault in the script ends the run too
             self.server.model.rejections.append(f"{self.path}: {error!r}")
@@ -100,12 +112,13 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self._send(200, "application/json", json.dumps(provider.answer(request)))
 
-    def _read(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        provider = PROVIDERS[self.path]
+    def _read(self, path, body):
+        # Gemini puts in the path what the others put in the body.
+        in_path = GEMINI_PATH.fullmatch(path)
+        provider, asked = (gemini, in_path.groupdict()) if in_path else (PROVIDERS[path], body)
         tools, messages = provider.read(body)
         headers = {name.lower(): value for name, value in self.headers.items()}
-        return provider, Request(self.path, headers, body, body["model"], tools, messages, bool(body.get("stream")))
+        return provider, Request(path, headers, body, asked["model"], tools, messages, bool(asked.get("stream")))
 
     def _send(self, status, content_type, text):
         self.send_response(status)
