@@ -17,5 +17,13 @@ class TooLarge(Malformed):
     """The request is over a limit of size."""
 
 
+class TooSlow(Exception):
+    """The sender took too long to deliver its request."""
+
+
 class Unauthorized(Exception):
     """The sender's token is missing, unknown or revoked."""
+
+
+class CannotListen(Exception):
+    """A listener could not start: its address is taken, or its TLS files are unusable."""

@@ -1,0 +1,121 @@
+"""OTLP over gRPC."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+import grpc
+from google.rpc.error_details_pb2 import RetryInfo
+from google.rpc.status_pb2 import Status
+
+from tripcoil.collector.errors import Malformed, Overloaded
+from tripcoil.collector.otlp.body import inflated
+from tripcoil.collector.otlp.intake import AnySignal, Export, Intake
+from tripcoil.collector.otlp.refusals import RETRY_AFTER_SECONDS, Refused
+
+_SERVICES: dict[AnySignal, str] = {
+    "traces": "opentelemetry.proto.collector.trace.v1.TraceService",
+    "logs": "opentelemetry.proto.collector.logs.v1.LogsService",
+    "metrics": "opentelemetry.proto.collector.metrics.v1.MetricsService",
+}
+_CODES = {code.value[0]: code for code in grpc.StatusCode}
+_GZIP_OR_ZLIB = (b"\x1f\x8b", b"\x78")  # no export request starts like either
+
+# gRPC tells a message's size only once all of it is in memory, so only so many may be arriving at once.
+_MESSAGES_ARRIVING = 16
+_SECONDS_A_TURN = 0.5  # and longer while nobody waits
+_SECONDS_IN_LINE = 1.5
+
+
+@asynccontextmanager
+async def serve(intake: Intake[Any], host: str, port: int, tls: grpc.ServerCredentials | None) -> AsyncIterator[int]:
+    """Gives the bound port."""
+    server = grpc.aio.server(
+        options=[
+            ("grpc.so_reuseport", 0),  # or a second server would silently get half of the spans
+            ("grpc.max_receive_message_length", intake.limits.request_bytes),
+            ("grpc.per_message_decompression", 0),  # gRPC would inflate a bomb whole before measuring it
+        ]
+    )
+    receiver = _Receiver(intake)
+    for signal, service in _SERVICES.items():
+        # Declared as a stream, the same on the wire, so that we check token and room before the message is read.
+        export: Any = grpc.stream_unary_rpc_method_handler(partial(receiver.export, signal))
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, {"Export": export})])
+    # gRPC does not say why it cannot bind, and a plain socket does.
+    socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    bound = server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
+    await server.start()
+    try:
+        yield bound
+    finally:
+        await server.stop(grace=1)
+
+
+class _Receiver:
+    def __init__(self, intake: Intake[Any]) -> None:
+        self._intake = intake
+        self._turns = asyncio.Semaphore(_MESSAGES_ARRIVING)
+        self._in_line = 0
+
+    async def export(self, signal: AnySignal, _: object, context: Any) -> bytes:
+        authorization = next((value for key, value in context.invocation_metadata() if key == "authorization"), None)
+        export = Export("grpc", signal, "protobuf", authorization, self._body(context))
+        answer = await asyncio.shield(self._intake.take(export))
+        if isinstance(answer, Refused):
+            await context.abort(_CODES[answer.reason.grpc_code], answer.message, _retry_trailers(answer))
+        return bytes(answer.SerializeToString())
+
+    async def _body(self, context: Any) -> AsyncIterator[bytes]:
+        message = await self._message(context)
+        if not message.startswith(_GZIP_OR_ZLIB):
+            yield message
+            return
+        async for piece in inflated(_once(message), self._intake.limits):
+            yield piece
+
+    async def _message(self, context: Any) -> bytes:
+        await self._take_turn()
+        reading = asyncio.ensure_future(context.read())
+        try:
+            while not (await asyncio.wait([reading], timeout=_SECONDS_A_TURN))[0]:
+                if self._in_line:
+                    raise Overloaded("the request was slow to arrive, and others were waiting")
+        finally:
+            reading.cancel()
+            self._turns.release()
+        if reading.cancelled() or reading.exception() or not isinstance(message := reading.result(), bytes):
+            limit = self._intake.limits.request_bytes
+            raise Malformed(f"no message arrived: it was cancelled, or had over {limit:,} bytes")
+        return message
+
+    async def _take_turn(self) -> None:
+        self._in_line += 1
+        try:
+            async with asyncio.timeout(_SECONDS_IN_LINE):
+                await self._turns.acquire()
+        except TimeoutError:
+            raise Overloaded("too many requests are arriving at once") from None
+        finally:
+            self._in_line -= 1
+
+
+async def _once(message: bytes) -> AsyncIterator[bytes]:
+    yield message
+
+
+def _retry_trailers(refused: Refused) -> tuple[tuple[str, bytes], ...]:
+    if not refused.reason.worth_retrying:
+        return ()
+    retry = RetryInfo(retry_delay={"seconds": RETRY_AFTER_SECONDS})
+    status = Status(code=refused.reason.grpc_code, message=refused.message)
+    status.details.add().Pack(retry)
+    # The first is the standard place. The Python exporter looks only in the second.
+    return (
+        ("grpc-status-details-bin", status.SerializeToString()),
+        ("google.rpc.retryinfo-bin", retry.SerializeToString()),
+    )

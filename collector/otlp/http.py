@@ -1,0 +1,146 @@
+"""OTLP over HTTP."""
+
+import asyncio
+import logging
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import msgspec
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from google.protobuf import json_format
+from google.rpc.status_pb2 import Status
+
+from tripcoil.collector.errors import Malformed
+from tripcoil.collector.otlp.body import check_size, inflated
+from tripcoil.collector.otlp.decode import Encoding
+from tripcoil.collector.otlp.intake import AnySignal, Export, Intake
+from tripcoil.collector.otlp.refusals import RETRY_AFTER_SECONDS, Refusal, Refused
+
+_SIGNALS: dict[str, AnySignal] = {"/v1/traces": "traces", "/v1/logs": "logs", "/v1/metrics": "metrics"}
+_ENCODINGS: dict[str, Encoding] = {
+    "application/x-protobuf": "protobuf",
+    "application/protobuf": "protobuf",
+    "application/json": "json",
+}
+_COMPRESSED = {"": False, "identity": False, "none": False, "gzip": True, "x-gzip": True, "deflate": True, "zlib": True}
+_HEADERS = {
+    Refusal.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
+    Refusal.WRONG_METHOD: {"Allow": "POST"},
+    Refusal.OVERLOADED: {"Retry-After": str(RETRY_AFTER_SECONDS)},
+    Refusal.UNAVAILABLE: {"Retry-After": str(RETRY_AFTER_SECONDS)},
+}
+_IDLE_SECONDS = 120  # longer than the 90 s after which Go's client closes, so that we do not close under a request
+
+
+@asynccontextmanager
+async def serve(intake: Intake[Any], host: str, port: int, tls: ssl.SSLContext | None) -> AsyncIterator[int]:
+    """Gives the bound port."""
+    loop = asyncio.get_running_loop()
+    awaiting_headers: dict[object, asyncio.TimerHandle] = {}
+
+    async def handle(request: web.Request) -> web.Response:
+        if timer := awaiting_headers.pop(request.protocol, None):
+            timer.cancel()
+        return _reply(request, _turned_away(intake, request) or await intake.take(_export(intake, request)))
+
+    def connect() -> web.RequestHandler:
+        # aiohttp would wait for ever for a connection's first request.
+        assert runner.server
+        connection = runner.server()
+        awaiting_headers[connection] = loop.call_later(intake.limits.read_seconds, hang_up, connection)
+        return connection
+
+    def hang_up(connection: web.RequestHandler) -> None:
+        del awaiting_headers[connection]
+        connection.force_close()
+
+    app = web.Application()
+    app.router.add_route("*", "/{path:.*}", handle)
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        logger=_protocol_log(intake),
+        auto_decompress=False,
+        keepalive_timeout=_IDLE_SECONDS,
+        shutdown_timeout=1,
+    )
+    await runner.setup()
+    try:
+        listener = await loop.create_server(connect, host, port, ssl=tls, backlog=1024)
+        try:
+            yield listener.sockets[0].getsockname()[1]
+        finally:
+            listener.close()
+    finally:
+        await runner.cleanup()
+        for timer in awaiting_headers.values():
+            timer.cancel()
+
+
+def _protocol_log(intake: Intake[Any]) -> logging.Logger:
+    """Counts what is not HTTP at all, for which aiohttp would log a traceback that quotes the request's headers."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError):
+            intake.refuse("http", Refusal.MALFORMED, "not HTTP/1.1; is the exporter set to gRPC, or to TLS?")
+            return False
+        return True
+
+    logger = logging.Logger(__name__, logging.WARNING)
+    logger.parent = logging.getLogger(__name__)
+    logger.addFilter(keep)
+    return logger
+
+
+def _turned_away(intake: Intake[Any], request: web.Request) -> Refused | None:
+    # Browsers name an origin on every POST, also after DNS rebinding, and exporters never do.
+    if "Origin" in request.headers:
+        return intake.refuse("http", Refusal.BROWSER, "requests from web pages are not accepted")
+    if request.path not in _SIGNALS:
+        return intake.refuse("http", Refusal.WRONG_PATH, f"send to {', '.join(_SIGNALS)}, not {request.path[:80]}")
+    if request.method != "POST":
+        return intake.refuse("http", Refusal.WRONG_METHOD, "the method must be POST")
+    if _content_type(request) not in _ENCODINGS:
+        message = "Content-Type must be application/x-protobuf or application/json"
+        return intake.refuse("http", Refusal.WRONG_TYPE, message)
+    if _compression(request) not in _COMPRESSED:
+        return intake.refuse("http", Refusal.WRONG_TYPE, "Content-Encoding must be gzip, deflate or absent")
+    return None
+
+
+def _content_type(request: web.Request) -> str:
+    return request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+
+
+def _compression(request: web.Request) -> str:
+    return request.headers.get("Content-Encoding", "").lower()
+
+
+def _export(intake: Intake[Any], request: web.Request) -> Export:
+    async def pieces() -> AsyncIterator[bytes]:
+        check_size(request.content_length or 0, intake.limits)
+        try:
+            while piece := await request.content.readany():
+                yield piece
+        except (OSError, HttpProcessingError, web.RequestPayloadError):
+            raise Malformed("the body is cut off or badly chunked") from None
+
+    body = inflated(pieces(), intake.limits) if _COMPRESSED[_compression(request)] else pieces()
+    encoding = _ENCODINGS[_content_type(request)]
+    return Export("http", _SIGNALS[request.path], encoding, request.headers.get("Authorization"), body)
+
+
+def _reply(request: web.Request, answer: Any) -> web.Response:
+    status, headers = 200, None
+    if isinstance(answer, Refused):
+        status, headers = answer.reason.http_status, _HEADERS.get(answer.reason)
+        answer = Status(code=answer.reason.grpc_code, message=answer.message)
+    content_type = _content_type(request)
+    if _ENCODINGS.get(content_type) == "protobuf":
+        body = answer.SerializeToString()
+    else:
+        body, content_type = msgspec.json.encode(json_format.MessageToDict(answer)), "application/json"
+    return web.Response(status=status, headers=headers, body=body, content_type=content_type)

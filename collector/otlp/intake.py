@@ -1,0 +1,137 @@
+"""What happens to an export request, whichever transport brought it: token, limits, decoding, hand-over."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, Generic, Literal, TypeVar
+
+from msgspec import Struct
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from tripcoil.collector.errors import Overloaded, Unavailable
+from tripcoil.collector.otlp.body import Body, InFlight, Limits
+from tripcoil.collector.otlp.decode import Encoding, Signal, decode
+from tripcoil.collector.otlp.refusals import FOR_ERROR, Refusal, Refused
+from tripcoil.collector.records import Batch
+
+log = logging.getLogger(__name__)
+
+Grant = TypeVar("Grant")
+AnySignal = Signal | Literal["metrics"]
+
+
+class Export(Struct):
+    """A request whose body is still to be read."""
+
+    transport: Literal["http", "grpc"]
+    signal: AnySignal
+    encoding: Encoding
+    authorization: str | None  # the header
+    body: AsyncIterator[bytes]
+
+
+class Counts(Struct):
+    """Totals since the start."""
+
+    requests: Counter[tuple[str, str]]  # by transport and signal; those that were accepted
+    refusals: Counter[tuple[str, str]]  # by transport and reason
+    records: Counter[str]  # spans and log records handed over, by signal
+    rejected: Counter[str]  # those named in a partial success, by signal
+    bytes: int = 0  # of accepted requests, decompressed
+
+
+class Intake(Generic[Grant]):
+    """The sender hears success only once `accept` has returned, and `accept` is not cancelled if the sender leaves."""
+
+    def __init__(
+        self,
+        accept: Callable[[Batch, Grant], Awaitable[None]],
+        authorize: Callable[[str | None], Grant],
+        limits: Limits | None = None,
+    ) -> None:
+        self.limits = limits or Limits()
+        self.counts = Counts(Counter(), Counter(), Counter(), Counter())
+        self.in_flight = InFlight()
+        self._accept, self._authorize = accept, authorize
+        self._drained: asyncio.Event | None = None
+
+    async def take(self, export: Export) -> Any:
+        """The protobuf message that answers the request, or a Refused."""
+        try:
+            grant = self._authorize(_bearer_token(export.authorization))
+            self._check_room()
+            return await self._process(export, grant)
+        except tuple(FOR_ERROR) as error:
+            reason = next(reason for kind, reason in FOR_ERROR.items() if isinstance(error, kind))
+            return self.refuse(export.transport, reason, str(error) or reason.name.lower())
+        except Exception:
+            log.exception("failed on an export of %s", export.signal)
+            return self.refuse(export.transport, Refusal.INTERNAL, "internal error; the server's log has the cause")
+
+    def refuse(self, transport: str, reason: Refusal, message: str) -> Refused:
+        key = transport, reason.name.lower()
+        # A broken exporter repeats itself, so only the first of each kind is logged.
+        if not self.counts.refusals[key]:
+            log.warning("refused an OTLP request over %s: %r; more like it are only counted", transport, message)
+        self.counts.refusals[key] += 1
+        return Refused(reason, message)
+
+    async def drain(self) -> None:
+        """Turn new requests away, and wait for those under way."""
+        self._drained = asyncio.Event()
+        if self.in_flight.requests:
+            try:
+                await asyncio.wait_for(self._drained.wait(), self.limits.drain_seconds)
+            except TimeoutError:
+                log.warning("%d unfinished export(s) are left to their senders to retry", self.in_flight.requests)
+
+    def _check_room(self) -> None:
+        if self._drained:
+            raise Unavailable("the server is shutting down")
+        if self.in_flight.requests >= self.limits.requests_in_flight:
+            raise Overloaded("too many requests are in flight")
+
+    async def _process(self, export: Export, grant: Grant) -> Any:
+        body = Body(self.limits, self.in_flight)
+        self.in_flight.requests += 1
+        try:
+            await body.read(export.body)
+            if export.signal == "metrics":
+                batch = Batch()
+            else:
+                batch = decode(body.release(), export.signal, export.encoding)
+                records = len(batch.spans) + len(batch.logs)
+                if records:
+                    await self._accept(batch, grant)
+                self.counts.records[export.signal] += records
+                self.counts.rejected[export.signal] += batch.rejected
+        finally:
+            self.in_flight.bytes -= body.size
+            self.in_flight.requests -= 1
+            if self._drained and not self.in_flight.requests:
+                self._drained.set()
+        self.counts.requests[export.transport, export.signal] += 1
+        self.counts.bytes += body.size
+        return _response(export.signal, batch)
+
+
+def _bearer_token(header: str | None) -> str | None:
+    # Some SDKs pass OTEL_EXPORTER_OTLP_HEADERS on without undoing its URL encoding.
+    scheme, _, token = (header or "").replace("%20", " ", 1).strip().partition(" ")
+    return (token.strip() or None) if scheme.lower() == "bearer" else None
+
+
+def _response(signal: AnySignal, batch: Batch) -> Any:
+    if not (batch.rejected or batch.complaint):
+        return ExportTraceServiceResponse()  # empty, as full success is for every signal
+    response: Any
+    if signal == "logs":
+        response = ExportLogsServiceResponse()
+        response.partial_success.rejected_log_records = batch.rejected
+    else:
+        response = ExportTraceServiceResponse()
+        response.partial_success.rejected_spans = batch.rejected
+    response.partial_success.error_message = batch.complaint or "some records were rejected"
+    return response
