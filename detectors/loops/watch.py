@@ -1,21 +1,24 @@
 """The one entry to loop detection."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+import logging
+from typing import Any
 
 from msgspec import Struct
 
+from tripcoil.detectors.content import Intent, TextContent, ToolContent
 from tripcoil.detectors.issuer import Issuer
+from tripcoil.detectors.loops import ladder
+from tripcoil.detectors.loops.agents import agent_of, follow
+from tripcoil.detectors.loops.detector import Encoder, Finding, Scene
+from tripcoil.detectors.loops.progress import weigh
+from tripcoil.detectors.loops.registry import BUILT_IN, plugin
+from tripcoil.detectors.loops.remarks import weigh_remark
+from tripcoil.detectors.loops.state import LoopState, Why
+from tripcoil.detectors.loops.turns import begin_turn, begins_turn
 from tripcoil.detectors.step import Kind, Step
 
-
-class Encoder(Protocol):
-    def encode(self, text: str) -> Sequence[float] | None:
-        """A unit vector, or None while no model is loaded."""
-
-
-class LoopState(Struct):
-    """One session's evidence. Bounded, and stored as MessagePack. A new one has none."""
+__all__ = ["Encoder", "LoopState", "Observation", "observe"]
+_log = logging.getLogger(__name__)
 
 
 class Observation(Struct, gc=False):
@@ -29,6 +32,110 @@ class Observation(Struct, gc=False):
     notes: dict[str, Any] | None = None  # when explaining: what was new, and each detector's evidence so far
 
 
-def observe(state: LoopState, step: Step, issuer: Issuer, encoder: Encoder | None, explain: bool = False) -> Observation:
+def observe(
+    state: LoopState, step: Step, issuer: Issuer, encoder: Encoder | None, explain: bool = False
+) -> Observation:
     """Takes each MODEL, TOOL, USER and END step of a session once, and issues the loop commands that it draws."""
-    return Observation(new_turn=step.kind is Kind.USER)
+    if step.kind is Kind.END:
+        return _end(state, step)
+    new_turn = begins_turn(state, step)
+    if new_turn:
+        for each in state.agents.values():
+            ladder.release(each, issuer, "a new turn began")
+        begin_turn(state, step)
+    seen = Observation(new_turn)
+    if step.kind is not Kind.USER:
+        settings = issuer.rules.loops
+        agent = agent_of(state, step)
+        scene = Scene(step, None, agent, state, settings, encoder if settings.embeddings else None)
+        scene.delegation = follow(state, agent, step)
+        _judge(scene, issuer, seen, explain)
+        seen.depth, seen.fan_out = agent.depth, state.fan_out
+        agent.latest = max(agent.latest, step.end)
+    if step.end >= state.latest:
+        state.latest, state.trace = step.end, step.trace_id
+    return seen
+
+
+def _end(state: LoopState, step: Step) -> Observation:
+    agent = state.agents.get(step.agent)
+    if agent is not None:
+        agent.ended = True
+    if not step.parent_id and step.trace_id == state.trace:
+        state.finished = True
+    return Observation(progress=False, depth=agent.depth if agent else 0, fan_out=state.fan_out or 1)
+
+
+def _judge(scene: Scene, issuer: Issuer, seen: Observation, explain: bool) -> None:
+    step, agent, settings = scene.step, scene.agent, scene.settings
+    is_tool = step.kind is Kind.TOOL
+    watched = settings.enabled and (not is_tool or issuer.rules.tool(step.name).loops)
+    if step.refused:
+        seen.progress = False
+        seen.notes = {"why": "refused", "strikes": agent.strikes} if explain else None
+        if watched and is_tool:
+            ladder.climb_on_refusal(scene, issuer)
+        return
+    suspect = _weigh_call(scene, issuer, seen) if is_tool else _weigh_message(scene, seen)
+    findings = _inspect(scene, suspect) if watched and (suspect or settings.plugins) else {}
+    worst = max(findings, key=lambda rule: min(findings[rule].pressure, ladder.HALT), default=None)
+    if worst is not None and findings[worst].pressure >= settings.nudge_at:
+        seen.progress = False
+        ladder.climb(scene, worst, findings[worst], issuer)
+    elif seen.progress and (agent.held or agent.strikes or agent.refused):
+        ladder.descend(agent, issuer)
+    if explain:
+        seen.notes = _notes(scene, findings)
+
+
+def _weigh_call(scene: Scene, issuer: Issuer, seen: Observation) -> bool:
+    """Whether any built-in detector could have something to say."""
+    step, state, agent = scene.step, scene.state, scene.agent
+    content = step.tool or ToolContent()
+    scene.mark = mark = weigh(state, agent, step, content, exempt=not issuer.rules.tool(step.name).loops)
+    scene.risk = issuer.rules.risk_of(step.name, step.risk)
+    seen.progress = mark.why.is_progress
+    seen.retries = mark.attempts - 1 if mark.why in (Why.REPEATED, Why.WAITED) else 0
+    if state.remarks:
+        state.remarks = [] if seen.progress else [each for each in state.remarks if each.agent != agent.number]
+    may_write = content.intent is Intent.EFFECT or bool(scene.risk) or (content.wordy and content.receipt != 0)
+    return not seen.progress or may_write or scene.delegation is not None
+
+
+def _weigh_message(scene: Scene, seen: Observation) -> bool:
+    step, agent = scene.step, scene.agent
+    seen.progress = False
+    if step.asked == () and not step.failed and step.end >= agent.latest:
+        # With no text, a message is known to be empty only if its prompt was recorded.
+        said = step.said or (TextContent() if step.prompt else None)
+        scene.remark = said and weigh_remark(scene, said)
+        acting = any(each.tool for each in agent.held)  # talk does not undo a loop of calls
+        seen.progress = not acting and not (scene.remark and scene.remark.idle)
+    return scene.remark is not None or scene.delegation is not None
+
+
+def _inspect(scene: Scene, suspect: bool) -> dict[str, Finding]:
+    findings = {each.rule: found for each in BUILT_IN if suspect and (found := each.inspect(scene))}
+    for detector in filter(None, map(plugin, scene.settings.plugins)):
+        try:
+            if found := detector.inspect(scene):
+                findings[detector.rule] = found
+        except Exception:  # another's code must not take the other detectors down with it
+            _log.exception("The detector %r failed", detector.rule)
+    for found in findings.values():
+        found.pressure /= scene.settings.patience
+    return findings
+
+
+def _notes(scene: Scene, findings: dict[str, Finding]) -> dict[str, Any]:
+    mark, remark = scene.mark, scene.remark
+    return {
+        "why": mark.why.name.lower() if mark else "asked" if remark is None else "idle" if remark.idle else "said",
+        "waste": mark.waste if mark else 0,
+        "drift": round(scene.agent.drift, 2),
+        "strikes": scene.agent.strikes,
+        "findings": {
+            rule: {"pressure": round(found.pressure, 3), "reason": found.reason, "evidence": found.evidence}
+            for rule, found in findings.items()
+        },
+    }

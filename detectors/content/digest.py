@@ -1,0 +1,70 @@
+"""The two entries: one for a tool call, one for a message."""
+
+import re
+from zlib import crc32
+
+import msgspec
+
+from tripcoil.detectors.content.arguments import digest_arguments, numbered
+from tripcoil.detectors.content.masking import excerpt
+from tripcoil.detectors.content.records import Bulk, TextContent, Tone, ToolContent
+from tripcoil.detectors.content.results import digest_result
+from tripcoil.detectors.content.signature import plain
+from tripcoil.detectors.content.words import DIGITS, sketch, split
+
+MAX_WORDS = 192
+_READ_UP_TO = 1500  # characters at each end of a long message
+_RANGE = re.compile(rb"(\d{1,9})(?:\s?(?:-|\.\.|\xe2\x80\x93|~)\s?|\s[^\d\s]{1,8}\s)([A-Za-z]*)[-#]?(\d{1,9})")
+_LONGEST_RANGE = 128
+_encode = msgspec.json.Encoder(enc_hook=plain).encode
+
+
+def tool_content(
+    tool: str, arguments: object | None, result: object | None, error: str | None, *, excerpts: bool = True
+) -> ToolContent:
+    """`arguments` is decoded JSON and `result` text or decoded JSON; None is unknown.
+
+    `error` is None for a success, else whatever is known of the failure's type and message, perhaps "".
+    """
+    content = ToolContent()
+    echoes = digest_arguments(content, tool, arguments, excerpts)
+    text = _as_bytes(result)
+    if error is not None:
+        told = error.encode(errors="replace")
+        text = told if text is None else text if told in text or told == b"_OTHER" else text + b"\n" + told
+    if text is not None:
+        digest_result(content, text, echoes, error is not None)
+        if excerpts and (content.bulk is not Bulk.LONG or content.tone is Tone.FAILURE):
+            content.result_excerpt = excerpt(text[:1000].decode(errors="ignore"))
+    return content
+
+
+def text_content(text: str, *, excerpts: bool = True) -> TextContent:
+    ends = text if len(text) <= 2 * _READ_UP_TO else f"{text[:_READ_UP_TO]} {text[-_READ_UP_TO:]}"
+    raw = ends.encode(errors="replace")
+    words = set(split(raw))
+    unnumbered = raw.translate(None, DIGITS)
+    if len(unnumbered) < len(raw):
+        words.update(numbered(raw), _ranges(raw))
+    gist = crc32(unnumbered if ends is text else text.encode(errors="replace"))
+    return TextContent(excerpt(text) if excerpts else "", gist, sketch(words, MAX_WORDS))
+
+
+def _ranges(text: bytes) -> list[bytes]:
+    """ "Invoices 4100 to 4139" names every number between."""
+    for first, prefix, last in _RANGE.findall(text):
+        if 2 < int(last) - int(first) <= _LONGEST_RANGE:
+            numbers = [b"%0*d" % (len(first), number) for number in range(int(first), int(last) + 1)]
+            return numbers + [prefix.lower() + number for number in numbers if prefix]
+    return []
+
+
+def _as_bytes(result: object | None) -> bytes | None:
+    if isinstance(result, str):
+        return result.encode(errors="replace")
+    if result is None or isinstance(result, bytes):
+        return result
+    try:
+        return _encode(result)
+    except Exception:  # too deep, a lone surrogate, or an object that raises when it is read
+        return None

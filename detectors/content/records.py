@@ -1,0 +1,75 @@
+"""What is kept of a call and of a message. Fingerprints are 32-bit hashes; a sketch is a row of 16-bit ones."""
+
+from enum import IntEnum, StrEnum
+
+from msgspec import Struct
+
+
+class ErrorClass(StrEnum):
+    NONE = ""
+    RATE_LIMIT = "rate_limit"
+    TIMEOUT = "timeout"
+    UNAVAILABLE = "unavailable"  # 5xx, or no connection
+    DENIED = "denied"
+    INVALID = "invalid"  # the caller's arguments
+    NOT_FOUND = "not_found"
+    OTHER = "other"
+
+
+class Intent(IntEnum):
+    """What a call seems to be for. Only a hint: every rule also works on UNKNOWN."""
+
+    UNKNOWN = 0
+    READ = 1
+    EDIT = 2
+    EFFECT = 3  # reaches outside: a message, a payment, a ticket
+    NOTE = 4  # the agent writes to itself
+    WAIT = 5
+
+
+class Bulk(IntEnum):
+    UNKNOWN = 0  # the result was not recorded
+    BLANK = 1
+    BRIEF = 2  # an acknowledgement, or one fact
+    SHORT = 3
+    LONG = 4  # compared piece by piece
+
+
+class Tone(IntEnum):
+    PLAIN = 0
+    FAILURE = 1  # flagged as one, or worded as one
+    EMPTY = 2  # "no results", []
+    PENDING = 3  # "not yet"
+
+
+class ToolContent(Struct, array_like=True, gc=False):
+    call: str = ""  # empty when the arguments are unknown
+    arguments_excerpt: str = ""
+    result_excerpt: str = ""
+    error_class: ErrorClass = ErrorClass.NONE  # also set for a result that only reads as a failure
+    retry_after: float | None = None
+
+    subject: int = 0  # the call, without spacing and remarks
+    template: int = 0  # the subject, without its numbers
+    target: int = 0  # the tool and those arguments that are not prose
+    terms: bytes = b""  # the words of the arguments
+    wordy: bool = False  # an argument is a sentence or more
+    intent: Intent = Intent.UNKNOWN
+    sleep: float = 0.0  # seconds that the arguments ask to sleep
+
+    bulk: Bulk = Bulk.UNKNOWN
+    tone: Tone = Tone.PLAIN
+    outcome: int = 0  # the result, without clocks, durations and request ids
+    fact: int = 0  # the outcome, without echoes of the arguments
+    gist: int = 0  # the fact, without numbers and ids
+    receipt: int = 0  # the ids in a short result
+    stamp: float = 0.0  # a time that the result states, in seconds
+    lines: bytes = b""  # a sample of a long result's pieces
+    prose: bytes = b""  # the same, without digits
+    offers: bytes = b""  # the result's words, from which later calls may take their subjects
+
+
+class TextContent(Struct, array_like=True, gc=False):
+    excerpt: str = ""
+    gist: int = 0  # the text, without its numbers
+    words: bytes = b""

@@ -1,0 +1,84 @@
+"""Digests a result at three strengths (outcome, fact, gist), so that "the same answer" can be told cheaply."""
+
+from zlib import crc32
+
+from xxhash import xxh32_intdigest
+
+from tripcoil.detectors.content import tone, volatile
+from tripcoil.detectors.content.records import Bulk, Tone, ToolContent
+from tripcoil.detectors.content.words import DIGITS, sketch, split, unescape
+
+LONG_FROM = 400  # bytes
+MAX_OFFERS = 128
+_BRIEF_UP_TO = 12  # words
+_EDGE = 16  # words at each end of a long result, where its clocks and durations are
+_WINDOW, _WINDOWS = 1000, 5  # how much of a very long result is read
+_LISTS_END_BY = 3000  # bytes
+_TO_PIECES = bytes.maketrans(b"{}\r\t", b"\n\n\n ")
+
+
+def digest_result(content: ToolContent, text: bytes, echoes: set[bytes], failed: bool) -> None:
+    """Fills in the result's half of `content`."""
+    told = (
+        _digest_short(content, text, echoes, failed) if len(text) < LONG_FROM else _digest_long(content, text, failed)
+    )
+    if failed or content.tone is Tone.FAILURE:
+        content.error_class = tone.error_class(told)
+        content.retry_after = tone.retry_after(told)
+
+
+def _digest_short(content: ToolContent, text: bytes, echoes: set[bytes], failed: bool) -> bytes:
+    text = unescape(text).lower()
+    in_order = split(text)
+    words = set(in_order)
+    said = words - echoes
+    content.tone = tone.tone_of(text, said, failed)
+    content.bulk = Bulk.BLANK if not text.strip() else Bulk.BRIEF if len(said) <= _BRIEF_UP_TO else Bulk.SHORT
+    content.offers = sketch(said, MAX_OFFERS)
+    steady, content.stamp = volatile.steady(text, words, failed or content.tone is Tone.FAILURE)
+    if len(steady) < len(text):
+        in_order = split(steady)
+    own = [word for word in in_order if word not in echoes]
+    content.outcome = crc32(b" ".join(steady.split()))
+    content.fact = crc32(b" ".join(own), 1)
+    wording = [word for word in own if word.isalpha() or not word.isascii()]
+    content.gist = crc32(b" ".join(wording), 2)
+    if len(wording) < len(own) and content.tone is not Tone.FAILURE:
+        content.receipt = crc32(b" ".join(volatile.ids(steady)))
+    return text
+
+
+def _digest_long(content: ToolContent, text: bytes, failed: bool) -> bytes:
+    content.bulk = Bulk.LONG
+    head, middle, tail = _edges(text)
+    edges = (head + b" \n" + tail).lower()
+    edge_words = split(edges)
+    failed = failed or tone.opens_with_failure(edge_words)
+    content.tone = Tone.FAILURE if failed else Tone.PLAIN
+    steady, content.stamp = volatile.steady(edges, set(edge_words), failed)
+    content.outcome = content.fact = crc32(steady, xxh32_intdigest(middle))
+
+    sample = unescape(_windows(text))
+    pieces = sample.translate(_TO_PIECES).replace(b". ", b"\n")
+    wording = pieces.translate(None, DIGITS + b" ")
+    content.gist = crc32(wording)
+    content.lines = sketch(set(pieces.split(b"\n")), 6)
+    content.prose = sketch({piece for piece in wording.split(b"\n") if len(piece) > 5}, 12)
+    content.offers = sketch(set(split(sample[:_LISTS_END_BY])), MAX_OFFERS)
+    return (text[:200] + b"\n" + text[-200:]).lower() if failed else b""
+
+
+def _edges(text: bytes) -> tuple[bytes, bytes, bytes]:
+    """Cut by words and not by bytes, so that a longer duration does not shift the middle."""
+    separator = b" " if text.count(b" ", 0, LONG_FROM) > _EDGE else b'"'
+    start = sum(map(len, first := text[:LONG_FROM].split(separator, _EDGE)[:-1])) + len(first)
+    rest = text[max(start, len(text) - LONG_FROM) :]
+    end = len(text) - len(rest) + len(rest.rsplit(separator, _EDGE)[0])
+    return text[:start], text[start:end], text[end:]
+
+
+def _windows(text: bytes) -> bytes:
+    if len(text) <= _WINDOW * _WINDOWS:
+        return text
+    stride = (len(text) - _WINDOW) // (_WINDOWS - 1)
+    return b"\n".join(text[at * stride : at * stride + _WINDOW] for at in range(_WINDOWS))

@@ -1,0 +1,51 @@
+"""Splits text of any language into words, and packs them into sketches."""
+
+import re
+from array import array
+from collections.abc import Iterable
+from zlib import crc32
+
+DIGITS = b"0123456789"
+_TO_WORDS = bytes(ord(chr(byte).lower()) if chr(byte).isalnum() else 32 for byte in range(128)) + bytes(range(128, 256))
+# Scripts written without spaces (Thai, Lao, Myanmar, Khmer, kana, Han) are read as overlapping pairs of characters.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_WORD = rf"([{_UNSPACED}]+)|([^\x00-/:-@\[-`{{-\xbf\u2000-\u2bff\u3000-\u303f\uff00-\uff20{_UNSPACED}]+)"
+_ESCAPE = re.compile(rb"\\u([0-9a-fA-F]{4})")
+
+
+def split(text: bytes) -> list[bytes]:
+    """Lower-case words and numbers, in order."""
+    if text.isascii():
+        return text.translate(_TO_WORDS).split()
+    found: list[str] = []
+    for unspaced, word in re.findall(_WORD, text.decode(errors="ignore").lower()):
+        found += [word] if word else [unspaced[at : at + 2] for at in range(len(unspaced) - 1 or 1)]
+    return " ".join(found).encode().split()
+
+
+def unescape(text: bytes) -> bytes:
+    """Undoes the escapes of JSON that would glue words together or turn letters into digits."""
+    if b"\\" not in text:
+        return text
+    text = text.replace(b"\\n", b"\n").replace(b"\\t", b" ")
+    return _ESCAPE.sub(lambda found: chr(int(found[1], 16)).encode(errors="backslashreplace"), text)
+
+
+def sketch(parts: Iterable[bytes], size: int) -> bytes:
+    """16-bit hashes of distinct parts. Of too many, those with the least hashes, so that like texts keep like parts."""
+    hashes = sorted(map(crc32, parts))[:size]
+    return memoryview(array("I", hashes)).cast("B").cast("H")[::2].tobytes()
+
+
+def members(packed: bytes) -> set[int]:
+    return set(memoryview(packed).cast("H"))
+
+
+def overlap(one: bytes, other: bytes) -> float:
+    """The Dice similarity of two sketches, from 0 to 1."""
+    return 4 * len(members(one) & members(other)) / (len(one) + len(other)) if one and other else 0.0
+
+
+def missing(packed: bytes, memory: bytes) -> list[bytes]:
+    """The members of a sketch that are nowhere in a row of sketches. A few in a hundred are found by chance."""
+    return [member for at in range(0, len(packed), 2) if (member := packed[at : at + 2]) not in memory]

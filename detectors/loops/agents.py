@@ -1,0 +1,131 @@
+"""Follows agent instances. A parent's span ends last, so who started whom is inferred from who asked for an agent."""
+
+import re
+from functools import lru_cache
+
+from tripcoil.detectors.content.words import members, overlap
+from tripcoil.detectors.loops.state import BRIEF, MAX_AGENTS, MEMORY, Agent, LoopState, remember
+from tripcoil.detectors.step import Kind, Step
+
+_FULL_MEMORIES = 2  # agents; with more, the quiet ones remember less
+_MAX_AWAITED = 32
+_MAX_DELEGATING = 8
+_REWORDED_FROM = 3  # new words; fewer name a narrower subject
+_SAME_BRIEF = 0.5
+_STARTS_AGENTS = re.compile(r"agent|delegat|spawn|dispatch|subtask|^task$", re.IGNORECASE)
+_HANDS_OFF = re.compile(r"transfer.?to|hand.?(?:off|over)", re.IGNORECASE)
+
+
+def agent_of(state: LoopState, step: Step) -> Agent:
+    agent = state.agents.get(step.agent)
+    if agent is None:
+        agent = _newcomer(state, step)
+        state.agents[step.agent] = agent
+    state.unanswered = False
+    if step.agent != state.current:
+        state.current = step.agent
+        _make_room(state)
+    return agent
+
+
+def follow(state: LoopState, agent: Agent, step: Step) -> str | None:
+    """Notes what the agent asked for or got back. Returns the tool, if the step asks for a sub-agent."""
+    if step.kind is Kind.MODEL:
+        agent.batch += 1
+        agent.modelled, agent.answered = True, step.asked == ()
+        agent.awaiting = [name[:64] for name in step.asked[:_MAX_AWAITED]] if step.asked else []
+        asked = [name for name in agent.awaiting if _delegates(state, name)]
+        agent.delegated += len(asked)
+        return asked[0] if asked else None
+    name = step.name[:64]
+    agent.answered = False
+    foretold = name in agent.awaiting
+    if foretold:
+        agent.awaiting.remove(name)
+    elif step.start >= agent.latest or step.end == step.start:
+        agent.batch += 1
+    agent.ended = _kind_of(name) is _HANDS_OFF
+    agent.last_brief_tool = ""
+    if step.tool is not None and step.tool.wordy and not step.failed:
+        agent.last_brief_tool = name
+        if _delegates(state, name) or not state.delegating:
+            agent.handed, agent.handed_text = step.tool.terms, step.tool.arguments_excerpt
+    if not _delegates(state, name):
+        return None
+    agent.delegated += not foretold
+    return name
+
+
+def same_brief(one: bytes, other: bytes) -> bool:
+    """Whether `one` says nothing that `other` did not, or says it in other words. A narrower brief does neither."""
+    added = len(members(one) - members(other))
+    return not 0 < added < _REWORDED_FROM and overlap(one, other) >= _SAME_BRIEF
+
+
+@lru_cache(1024)
+def _kind_of(tool: str) -> re.Pattern[str] | None:
+    return next((kind for kind in (_HANDS_OFF, _STARTS_AGENTS) if kind.search(tool)), None)
+
+
+def _delegates(state: LoopState, tool: str) -> bool:
+    return tool in state.delegating or _kind_of(tool) is _STARTS_AGENTS
+
+
+def _newcomer(state: LoopState, step: Step) -> Agent:
+    last = state.agents[state.current]
+    if state.unanswered:  # a user step does not know who will answer it
+        last.name = step.agent_name
+        return state.agents.pop(state.current)
+    parent = _parent(state, step, last)
+    if parent is None and step.agent_name != last.name:
+        for key, earlier in state.agents.items():
+            if earlier.ended and earlier.name == step.agent_name:  # the work has come back to it
+                earlier.ended = False
+                return state.agents.pop(key)
+    agent = Agent(step.agent_name, state.fan_out, progressed=step.start)
+    state.fan_out += 1
+    if step.prompt is not None:
+        agent.brief, agent.brief_text = step.prompt.words[:BRIEF], step.prompt.excerpt
+        state.offered = remember(state.offered, step.prompt.words, MEMORY)
+    if parent is None:
+        agent.depth = last.depth
+        return agent
+    parent.delegated -= 1
+    agent.depth = parent.depth + 1
+    if step.prompt is None:
+        agent.brief, agent.brief_text = parent.handed, parent.handed_text
+        state.offered = remember(state.offered, agent.brief, MEMORY)
+    if same_brief(agent.brief, parent.brief):
+        agent.chain = parent.chain + 1
+        state.passed_on += parent.depth > 0
+    return agent
+
+
+def _parent(state: LoopState, step: Step, last: Agent) -> Agent | None:
+    """The first to have asked for an agent. If one agent alone was at work, its call is learned to be such a request."""
+    at_work = [each for each in state.agents.values() if not each.ended]
+    for each in at_work:
+        if each.delegated > 0:
+            return each
+    tools = last.awaiting or [last.last_brief_tool]
+    if last.ended or len(at_work) > last.depth + 1 or step.start < last.latest - 0.001 or not tools[0]:
+        return None
+    tool = step.agent_name if step.agent_name in tools else tools[-1]
+    if _kind_of(tool) is _HANDS_OFF:
+        return None
+    state.delegating = [*state.delegating[1 - _MAX_DELEGATING :], tool]
+    last.delegated = max(tools.count(tool), sum(each.batch == last.batch for each in last.trail))
+    return last
+
+
+def _make_room(state: LoopState) -> None:
+    """Shares a fixed amount of memory among the agents."""
+    agents = state.agents
+    if len(agents) > MAX_AGENTS:
+        quiet = (key for key in agents if key != state.current)
+        del agents[min(quiet, key=lambda key: (not agents[key].ended, agents[key].latest))]
+    share = min(1.0, _FULL_MEMORIES / len(agents))
+    if share < state.share:
+        for each in agents.values():
+            each.forget(share)
+    state.share = share

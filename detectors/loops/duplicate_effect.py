@@ -1,0 +1,61 @@
+"""The same write to the same target. Each fresh receipt looks like progress, and is a second effect."""
+
+from tripcoil.detectors.content import Intent, Tone
+from tripcoil.detectors.content.words import members, overlap
+from tripcoil.detectors.loops.detector import Finding, Scene
+from tripcoil.detectors.loops.state import DETAILED, Mark, Why
+
+_WRITES_FROM = 2  # the least risk that declares a write
+
+
+class DuplicateEffect:
+    rule = "duplicate_effect"
+
+    def inspect(self, scene: Scene) -> Finding | None:
+        mark = scene.mark
+        if mark is None or mark.tone is Tone.FAILURE or not mark.terms or mark.why is Why.WAITED:
+            return None
+        known = mark.intent is Intent.EFFECT if scene.risk is None else scene.risk >= _WRITES_FROM
+        if not known and not (mark.receipt and mark.intent is Intent.UNKNOWN and scene.content.wordy):
+            return None
+        earlier = _earlier_effects(scene, mark)
+        copies = [each for each in earlier if each.subject == mark.subject]
+        scores = [1.0] * len(copies)
+        if len(copies) < len(earlier) and known and len(earlier) + 1 >= scene.settings.same_effects:
+            scores = [
+                score for each in earlier if (score := _similarity(scene, mark, each)) >= scene.settings.similarity
+            ]
+        if not scores:
+            return None
+        count = len(scores) + 1
+        certain = known and len(copies) == len(scores) and len({each.receipt for each in [mark, *copies]}) == count
+        return Finding(
+            count / (scene.settings.same_effects + (not certain)),
+            f"{scene.call} took effect {count} times on one target",
+            f"This action has already succeeded, and you have now done it {count} times. Do not do it again.",
+            {"attempts": count, "similarity": round(min(scores), 2), "result": scene.content.result_excerpt},
+        )
+
+
+def _earlier_effects(scene: Scene, mark: Mark) -> list[Mark]:
+    """Those on the same target and answered alike, since the agent last did any other work."""
+    found = []
+    for each in reversed(scene.agent.trail[-DETAILED * 2 : -1]):
+        if each.target == mark.target and each.gist == mark.gist:
+            if each.outcome != mark.outcome and each.receipt == mark.receipt:
+                break  # a number moved that is no id, so the answer describes the work
+            found.append(each)
+        elif each.why.is_progress and (each.why is not Why.LEARNED or each.attempts == 1):
+            break
+    return found
+
+
+def _similarity(scene: Scene, one: Mark, other: Mark) -> float:
+    """0 for one form filled in with something else, such as the same notice about another order."""
+    if one.subject == other.subject:
+        return 1.0
+    this, that = members(one.terms), members(other.terms)
+    if not that or one.template == other.template or 0 < len(this - that) <= 2 >= len(that - this) > 0:
+        return 0.0
+    shared = overlap(one.terms, other.terms)
+    return shared if shared >= scene.settings.similarity else max(shared, scene.likeness(one.text, other.text) - 0.2)

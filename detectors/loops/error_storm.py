@@ -1,0 +1,39 @@
+"""One failure, or one emptiness, under changing arguments or tools."""
+
+from tripcoil.detectors.content import ErrorClass, Tone
+from tripcoil.detectors.loops.detector import Finding, Scene
+from tripcoil.detectors.loops.progress import NEGATIVE
+from tripcoil.detectors.loops.state import Why
+
+
+class ErrorStorm:
+    rule = "error_storm"
+
+    def inspect(self, scene: Scene) -> Finding | None:
+        mark = scene.mark
+        if mark is None or not mark.why.is_stale or mark.tone is not Tone.FAILURE:
+            return None
+        blind = not scene.content.call
+        calls, weight, subjects = 1, 1.0, set()
+        for each in reversed(scene.agent.trail):
+            alike = (each.gist == mark.gist or each.outcome == mark.outcome) and (each.tool == mark.tool or not blind)
+            if alike and each.why.is_stale:
+                calls, weight = calls + 1, weight + each.waste
+                subjects.add(each.subject)
+            elif each.why.is_progress and each.tone not in NEGATIVE:
+                break
+        if mark.why is Why.REPEATED and len(subjects) < 2:
+            return None
+        kind = scene.content.error_class
+        limited = kind is ErrorClass.RATE_LIMIT
+        return Finding(
+            weight / (scene.settings.paced_failures if limited else scene.settings.storm_errors),
+            f"{scene.step.name} failed {calls} times in a row"
+            if blind
+            else f"{calls} calls failed the same way under changing arguments, the last {scene.call}",
+            "You are being rate limited. Wait before the next call."
+            if limited
+            else f"{calls} calls have failed the same way. Read the error: small changes to the call will not clear it.",
+            {"attempts": calls, "error_class": kind.value, "result": scene.content.result_excerpt},
+            waiting=limited,
+        )

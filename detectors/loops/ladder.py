@@ -1,0 +1,106 @@
+"""Turns findings into commands: up the ladder while a loop goes on, and back down with progress."""
+
+from tripcoil.detectors.breaker import Breaker, Event
+from tripcoil.detectors.command import Action, Scope
+from tripcoil.detectors.issuer import Issuer
+from tripcoil.detectors.loops.detector import Finding, Scene
+from tripcoil.detectors.loops.state import Agent, Held
+
+LIFETIMES = {Action.NUDGE: 300.0, Action.DEGRADE: 900.0, Action.BLOCK: 120.0, Action.PAUSE: 900.0, Action.STOP: 3600.0}
+HALT = 0.999  # pressure; just under 1, since shares of it are summed
+_BEYOND_DOUBT = 2.5  # pressure that ends a turn whatever the strikes
+_FORGIVEN_AFTER = 4  # steps of progress
+_MAX_HELD = 6
+
+
+def climb(scene: Scene, rule: str, finding: Finding, issuer: Issuer) -> None:
+    agent, settings = scene.agent, scene.settings
+    if finding.pressure >= HALT:
+        _strike(agent)
+        blockable = scene.mark is not None or scene.delegation is not None
+        if blockable and agent.strikes <= settings.strikes and finding.pressure < _BEYOND_DOUBT:
+            _say(scene, Action.BLOCK, rule, finding, issuer)
+        else:
+            _say(scene, Action.PAUSE if finding.waiting else Action.STOP, rule, finding, issuer)
+        if issuer.rules.mode_of(rule) != "soft":
+            return
+    elif finding.pressure < settings.nudge_at:
+        return
+    warned = any(each.action is Action.NUDGE for each in agent.held) and agent.warned != agent.batch
+    _say(scene, Action.DEGRADE if warned and not finding.waiting else Action.NUDGE, rule, finding, issuer)
+    agent.warned = agent.batch
+
+
+def climb_on_refusal(scene: Scene, issuer: Issuer) -> None:
+    """Asking again for what was refused is the loop going on."""
+    agent, step = scene.agent, scene.step
+    call = scene.content.call or step.name[:64]
+    blocks = [each for each in agent.held if each.action is Action.BLOCK]
+    insists, agent.refused = bool(blocks) or call == agent.refused, call
+    if not insists:
+        return
+    _strike(agent)
+    if agent.strikes > scene.settings.strikes:
+        finding = Finding(
+            1,
+            f"{scene.call} was asked for again and again after it was refused",
+            "You kept asking for a call that is refused. Say what you have found and what blocks you.",
+            {"strikes": agent.strikes},
+        )
+        _say(scene, Action.STOP, blocks[-1].rule if blocks else "repeat", finding, issuer)
+
+
+def descend(agent: Agent, issuer: Issuer) -> None:
+    agent.calm += 1
+    agent.refused = ""
+    if agent.calm >= _FORGIVEN_AFTER:
+        agent.strikes = 0
+    release(agent, issuer, "the agent is making progress again")
+
+
+def release(agent: Agent, issuer: Issuer, reason: str) -> None:
+    for held in agent.held:
+        if (left := held.breaker.until - issuer.step.end) > 0:
+            targets = {"agent": held.agent, "tool": held.tool, "call": held.call}
+            issuer.issue(Action.RELEASE, held.scope, held.rule, ttl=left, reason=reason, releases=held.id, **targets)
+    agent.held.clear()
+
+
+def _strike(agent: Agent) -> None:
+    """Calls asked for together are one strike, since the model saw no refusal between them."""
+    agent.strikes += agent.struck != agent.batch
+    agent.struck, agent.calm = agent.batch, 0
+
+
+def _say(scene: Scene, action: Action, rule: str, finding: Finding, issuer: Issuer) -> None:
+    """Issues a command, unless it is in force. One that lapsed and is needed again lasts twice as long."""
+    agent, step = scene.agent, scene.step
+    tool = step.name if scene.mark or step.refused else scene.delegation
+    call = scene.content.call or None
+    scope = Scope.TURN if action is not Action.BLOCK else Scope.CALL if call else Scope.TOOL
+    held = next(
+        (
+            each
+            for each in agent.held
+            if each.action is action and (scope is Scope.TURN or (each.tool, each.call) == (tool, call))
+        ),
+        None,
+    )
+    breaker = held.breaker if held else Breaker()
+    if held and step.start < breaker.until:
+        return
+    for event in (Event.COOLED, Event.FAILURE) if held else (Event.TRIP,):
+        breaker.on(event, step.end, LIFETIMES[action])
+    command = issuer.issue(
+        action,
+        scope,
+        rule,
+        ttl=breaker.until - step.end,
+        reason=finding.reason,
+        message=finding.advice,
+        evidence=finding.evidence,
+        one_agent=not (finding.everyone and action.rung > Action.BLOCK.rung),
+        tool=tool,
+    )
+    kept = [each for each in agent.held if each is not held][1 - _MAX_HELD :]
+    agent.held = [*kept, Held(command.id, action, scope, rule, command.agent, tool, call, breaker)]

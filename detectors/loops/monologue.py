@@ -1,0 +1,22 @@
+"""Messages that add nothing, with no action between: promises, deliberation, courtesies."""
+
+from tripcoil.detectors.loops.detector import Finding, Scene
+
+
+class Monologue:
+    rule = "monologue"
+
+    def inspect(self, scene: Scene) -> Finding | None:
+        remark = scene.remark
+        if remark is None or not remark.idle:
+            return None
+        messages = remark.streak + 1
+        speakers = {each.agent for each in scene.state.remarks if each.idle}
+        return Finding(
+            messages / scene.settings.idle_messages,
+            f"{messages} messages said nothing new, with no action between"
+            + (f': "{remark.text}"' if remark.text else ""),
+            "Your last messages say the same thing and take no action. Act now, or give your final answer.",
+            {"messages": messages, "speakers": len(speakers), "last": remark.text},
+            everyone=len(speakers) > 1,
+        )

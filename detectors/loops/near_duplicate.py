@@ -1,0 +1,44 @@
+"""One request in other words, bringing what it brought before."""
+
+from tripcoil.detectors.content import Tone
+from tripcoil.detectors.content.words import overlap
+from tripcoil.detectors.loops.detector import Finding, Scene
+from tripcoil.detectors.loops.state import DETAILED, Mark, Why
+
+_WORTH_A_NUDGE = 3  # calls
+
+
+class NearDuplicate:
+    rule = "near_duplicate"
+
+    def inspect(self, scene: Scene) -> Finding | None:
+        mark, settings = scene.mark, scene.settings
+        if mark is None or mark.why not in (Why.RETOLD, Why.WALL) or mark.tone is Tone.FAILURE:
+            return None
+        if mark.waste < 0.5 or not scene.content.wordy:
+            return None
+        run: list[Mark] = []
+        for each in reversed(scene.agent.trail[-DETAILED:-1]):
+            if each.tool == mark.tool and each.template != mark.template:
+                run.append(each)
+            if each.why.is_progress:
+                break
+        if len(run) + 1 < _WORTH_A_NUDGE:
+            return None
+        scores = [_similarity(scene, mark, each) for each in run]
+        alike = [score for score in scores if score >= settings.similarity]
+        calls = len(alike) + 1
+        if calls < _WORTH_A_NUDGE:
+            return None
+        return Finding(
+            max(calls / settings.near_duplicates, settings.nudge_at),
+            f"{calls} wordings of one request brought the same results, the last {scene.call}",
+            f"You have made this request {calls} times in different words, with the same results. Use them, or look "
+            "somewhere else.",
+            {"attempts": calls, "similarity": round(sum(alike) / len(alike), 2), "calls": [each.text for each in run]},
+        )
+
+
+def _similarity(scene: Scene, one: Mark, other: Mark) -> float:
+    shared = overlap(one.terms, other.terms)
+    return shared if shared >= scene.settings.similarity else max(shared, scene.likeness(one.text, other.text))

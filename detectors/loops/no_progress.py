@@ -1,0 +1,33 @@
+"""A stretch with nothing new, whatever its pattern, by steps and by time."""
+
+from tripcoil.detectors.loops.detector import Finding, Scene
+from tripcoil.detectors.loops.state import Why
+
+_LEAST_STEPS = 5  # before time alone counts
+
+
+class NoProgress:
+    rule = "no_progress"
+
+    def inspect(self, scene: Scene) -> Finding | None:
+        mark, agent = scene.mark, scene.agent
+        if mark is None or mark.why.is_progress:
+            return None
+        idle = next((at for at, each in enumerate(reversed(agent.trail)) if each.why.is_progress), len(agent.trail))
+        seconds = mark.end - agent.progressed
+        by_steps = agent.drift / scene.settings.stale_steps if mark.waste else 0.0
+        by_time = seconds / scene.settings.longest_wait if idle >= _LEAST_STEPS else 0.0
+        if not by_steps and not by_time:
+            return None
+        recent = agent.trail[-max(12, idle) :]
+        stale = sum(each.waste > 0 for each in recent)
+        return Finding(
+            max(by_steps, by_time),
+            f"nothing new for {seconds / 60:.0f} minutes and {idle} calls, the last {scene.call}"
+            if by_time > by_steps
+            else f"{stale} of the last {len(recent)} calls brought nothing new, the last {scene.call}",
+            "Your recent calls have brought nothing new. Use what you have, try a different approach, or say what "
+            "blocks you.",
+            {"stale": stale, "window": len(recent), "seconds": round(seconds, 1), "drift": round(agent.drift, 2)},
+            waiting=by_time > by_steps and mark.why in (Why.WAITED, Why.ASIDE),
+        )

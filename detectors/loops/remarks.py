@@ -1,0 +1,48 @@
+"""Weighs a model message that came with no action: does it add anything to the messages before it?"""
+
+from tripcoil.detectors.content import TextContent
+from tripcoil.detectors.content.words import members, missing, overlap
+from tripcoil.detectors.loops.detector import Scene
+from tripcoil.detectors.loops.state import Remark
+
+_KEPT = 12
+_WORDS = 128  # bytes of a sketch
+_A_SENTENCE, _A_PARAGRAPH = 24, 48  # distinct words
+_NEW_IN_A_SENTENCE, _NEW_IN_A_PARAGRAPH = 0.45, 0.3  # shares of new words that make a new point
+_SAME_ESSAY = 0.65  # long texts on one topic share most of their words, so they are compared in pairs
+_CLOSER_THAN_CALLS = 0.1  # how much more alike in meaning than two calls two messages must be
+_SUSPECT_FROM = 3  # earlier remarks by one agent
+
+
+def weigh_remark(scene: Scene, said: TextContent) -> Remark:
+    state, number = scene.state, scene.agent.number
+    own = [each for each in state.remarks if each.agent == number]
+    words = said.words[:_WORDS]
+    idle = bool(own) and _adds_nothing(scene, words, said.excerpt, own)
+    streak = own[-1].streak if own else 0
+    remark = Remark(number, words, said.excerpt, idle, streak + 1 if idle else max(0, streak - 1))
+    state.remarks = [*state.remarks[1 - _KEPT :], remark]
+    return remark
+
+
+def _adds_nothing(scene: Scene, words: bytes, text: str, own: list[Remark]) -> bool:
+    state, count = scene.state, len(words) // 2
+    fresh = missing(words, b"".join([each.words for each in state.remarks]))
+    if not fresh:
+        return True
+    if len(own) > 1 and _fills_a_form(words, own) and not missing(b"".join(fresh), state.given + state.offered):
+        return False
+    if count >= _A_PARAGRAPH:
+        return any(overlap(words, each.words) >= _SAME_ESSAY for each in own)
+    if len(fresh) / count < (_NEW_IN_A_SENTENCE if count <= _A_SENTENCE else _NEW_IN_A_PARAGRAPH):
+        return True
+    if len(own) < _SUSPECT_FROM or count > _A_SENTENCE or _fills_a_form(words, own):
+        return False
+    least = scene.settings.similarity + _CLOSER_THAN_CALLS
+    return any(scene.likeness(text, each.text) >= least for each in own[-_SUSPECT_FROM:])
+
+
+def _fills_a_form(words: bytes, own: list[Remark]) -> bool:
+    """As one letter to many people does."""
+    this, last, before = members(words), members(own[-1].words), members(own[-2].words)
+    return this & last == last & before and 2 * len(this & last) >= len(this)

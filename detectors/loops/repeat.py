@@ -1,0 +1,94 @@
+"""The same call with the same outcome."""
+
+from tripcoil.detectors.content import Bulk, ErrorClass, Tone
+from tripcoil.detectors.loops.detector import Finding, Scene
+from tripcoil.detectors.loops.progress import A_LONG_GAP, TRANSIENT
+from tripcoil.detectors.loops.state import Mark, Why
+
+
+class Repeat:
+    rule = "repeat"
+
+    def inspect(self, scene: Scene) -> Finding | None:
+        mark = scene.mark
+        if mark is None or mark.attempts < 2:
+            return None
+        evidence = {"attempts": mark.attempts, "seconds": round(mark.lasted, 1), "result": scene.content.result_excerpt}
+        if mark.why is Why.WAITED and _is_a_poll(scene, mark):
+            return Finding(
+                mark.lasted / scene.settings.longest_wait,
+                f"{scene.call} has given the same answer for {mark.lasted / 60:.0f} minutes, {mark.attempts} times",
+                "What you are waiting for has not moved for a long time. Report that, rather than wait on.",
+                evidence,
+                waiting=True,
+            )
+        if mark.tone is Tone.FAILURE:
+            return Finding(
+                _failure_pressure(scene, mark),
+                f"{scene.call} failed the same way {mark.attempts} times",
+                f"This call has failed the same way {mark.attempts} times. Change it, try another way, or say what "
+                "blocks you.",
+                evidence | {"error_class": scene.content.error_class.value},
+                waiting=scene.content.error_class is ErrorClass.RATE_LIMIT,
+            )
+        if mark.why is not Why.REPEATED:
+            return None
+        pending = mark.tone is Tone.PENDING
+        return Finding(
+            _idle_attempts(scene.agent.trail, mark) / _answers_allowed(scene, mark),
+            f"{scene.call} gave the same answer {mark.attempts} times" + (", with no wait between" if pending else ""),
+            f"This call has given the same answer {mark.attempts} times. "
+            + ("Wait before you ask again." if pending else "Use that answer, and move on."),
+            evidence,
+        )
+
+
+def _is_a_poll(scene: Scene, mark: Mark) -> bool:
+    """A failure that does not say "not yet" is a poll only at a poll's pace, and if it is of no class that lasts."""
+    if mark.tone is not Tone.FAILURE:
+        return True
+    unhurried = mark.lasted / (mark.attempts - 1) >= A_LONG_GAP
+    return unhurried and scene.content.error_class in (ErrorClass.OTHER, ErrorClass.NOT_FOUND)
+
+
+def _failure_pressure(scene: Scene, mark: Mark) -> float:
+    """Each attempt uses up a share of the patience, by how little reason there was for it."""
+    settings, kind = scene.settings, scene.content.error_class
+    hasty = settings.same_failures + (kind is ErrorClass.RATE_LIMIT)
+    if kind in TRANSIENT and scene.step.end - scene.step.start >= A_LONG_GAP / 4:
+        hasty = settings.paced_failures
+    shares: list[float] = []
+    edited = False
+    for each in scene.agent.trail:
+        if each.subject != mark.subject:
+            edited = edited or each.why is Why.CHANGED
+            continue
+        if each.attempts == 1:
+            shares.clear()
+        elif each.why is Why.REPEATED:
+            shares.append(1 / hasty)
+        elif each.why is Why.WAITED:
+            shares.append(1 / settings.paced_failures)
+        else:
+            share = 1 / (settings.same_failures_amid_work * (2 if edited else 1))
+            shares = [*(min(share, earlier) if edited else earlier for earlier in shares), share]
+        edited = False
+    return sum(shares) + min(shares, default=0)
+
+
+def _idle_attempts(trail: list[Mark], mark: Mark) -> int:
+    count = 0
+    for each in reversed(trail):
+        if each.subject == mark.subject:
+            count += 1
+            if each.why is not Why.REPEATED or each.attempts == 1:
+                break
+    return count
+
+
+def _answers_allowed(scene: Scene, mark: Mark) -> float:
+    """A brief answer to a brief question may be a "not yet" in words that are not known here."""
+    if mark.tone is Tone.PENDING:
+        return scene.settings.hasty_polls
+    might_poll = scene.content.bulk is not Bulk.LONG and not scene.content.wordy
+    return scene.settings.same_answers + might_poll

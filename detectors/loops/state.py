@@ -1,0 +1,156 @@
+"""What is remembered of a session. Everything here has a fixed greatest size."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from tripcoil.detectors.breaker import Breaker
+from tripcoil.detectors.command import Action, Scope
+from tripcoil.detectors.content import Intent, Tone
+
+MAX_AGENTS = 24
+TRAIL = 56  # marks
+DETAILED = 8  # the latest marks keep their words and excerpt
+MEMORY = 2400  # bytes in each row of hashes
+BRIEF = 64  # bytes of a brief's sketch
+SHORTEST_TRAIL = 7
+_KEEPS_TEXT_FROM = 0.2
+
+
+class Why(IntEnum):
+    """What a step brought, or why it brought nothing."""
+
+    LEARNED = 1  # the result holds something new
+    CHANGED = 2  # a change not made before
+    NEW_SUBJECT = 3  # another item that the user or a result supplied
+    UNKNOWN = 4  # no content to judge by
+    ASIDE = 5  # a note, a sleep or a glance at the clock
+    RECHECK = 6  # the same answer, but something happened since
+    WAITED = 7  # the same answer, after real time
+    REPEATED = 8  # the same call and answer, with nothing new between
+    WALL = 9  # another call, and a failure or emptiness seen before
+    RETOLD = 10  # another call, and content seen before
+
+    @property
+    def is_progress(self) -> bool:
+        return self <= Why.UNKNOWN
+
+    @property
+    def is_stale(self) -> bool:
+        return self >= Why.REPEATED
+
+
+class Mark(Struct, array_like=True, gc=False):
+    """One tool call, as weighed. The fingerprints are those of ToolContent."""
+
+    tool: int
+    subject: int
+    template: int
+    target: int
+    outcome: int
+    gist: int
+    tone: Tone
+    intent: Intent
+    batch: int  # calls asked for together share it
+    end: float
+    terms: bytes
+    text: str
+    why: Why = Why.UNKNOWN
+    waste: float = 0  # from 0, justified, to 1, plainly pointless
+    attempts: int = 1  # times in a row that this call gave this answer
+    lasted: float = 0  # seconds since the first of them
+    slept: bool = False  # it was a wait, or came after a long one
+    stamp: float = 0
+    receipt: int = 0
+
+
+class Remark(Struct, array_like=True, gc=False):
+    """One model message that came with no action."""
+
+    agent: int  # its number
+    words: bytes
+    text: str
+    idle: bool  # it added nothing to the remarks before it
+    streak: int  # the agent's idle remarks, less its useful ones
+
+
+class Held(Struct, array_like=True, gc=False):
+    """A command in force, kept so that it is not said twice and so that progress can release it."""
+
+    id: str
+    action: Action
+    scope: Scope
+    rule: str
+    agent: str | None
+    tool: str | None
+    call: str | None
+    breaker: Breaker
+
+
+class Agent(Struct, array_like=True):
+    name: str
+    number: int  # in order of appearance in the turn
+    depth: int = 0
+    ended: bool = False
+    latest: float = 0  # when its latest step ended
+    batch: int = 0
+    modelled: bool = False  # its model calls are seen
+    awaiting: list[str] = []  # tools that it asked for, which have not returned
+    answered: bool = False  # its latest step was a message that asked for none
+
+    trail: list[Mark] = []
+    seen: bytes = b""  # fingerprints of calls and results
+    pieces: bytes = b""  # of long results
+    terms: bytes = b""  # of arguments
+    drift: float = 0  # waste, less what progress has forgiven
+    progressed: float = 0  # when it last did
+
+    brief: bytes = b""  # the words of its task
+    brief_text: str = ""
+    chain: int = 1  # agents, down to this one, that were given the same brief
+    delegated: int = 0  # sub-agents that it has asked for and that are yet to appear
+    last_brief_tool: str = ""  # of its latest call, if that call could hold a brief
+    handed: bytes = b""  # the latest brief that it gave
+    handed_text: str = ""
+
+    held: list[Held] = []
+    strikes: int = 0  # attempts that deserved a block
+    struck: int = -1  # the batch of the latest
+    calm: int = 0  # steps of progress since then
+    refused: str = ""  # its latest refused call
+    warned: int = -1  # the batch that drew its latest nudge
+
+    def forget(self, share: float) -> None:
+        """Cuts its memory down to a share of the full size, oldest first."""
+        room = int(MEMORY * share) // 4 * 4
+        self.seen, self.pieces, self.terms = self.seen[-room:], self.pieces[-room:], self.terms[-room // 8 * 2 :]
+        del self.trail[: -max(SHORTEST_TRAIL, int(TRAIL * share))]
+        for mark in self.trail[: -max(1, int(DETAILED * share))]:
+            mark.terms, mark.text = b"", ""
+        if share < _KEEPS_TEXT_FROM:
+            self.brief_text = self.handed_text = ""
+
+
+class LoopState(Struct, array_like=True):
+    """One session's evidence. Bounded, and stored as MessagePack. A new one has none."""
+
+    agents: dict[str, Agent] = {}
+    current: str = ""  # the agent of the latest step
+    share: float = 1  # of a full memory, that each agent gets
+    trace: str = ""
+    latest: float = 0
+    unanswered: bool = False  # the turn has only its user step
+    finished: bool = False  # the turn's root span has ended
+    fan_out: int = 0
+    delegating: list[str] = []  # tools that were seen to start sub-agents
+    passed_on: int = 0  # briefs that sub-agents handed down unchanged in this turn
+
+    prompts: list[int] = []  # gists
+    given: bytes = b""  # words that people supplied
+    offered: bytes = b""  # words that results supplied
+    remarks: list[Remark] = []  # since the last progress by an action
+
+
+def remember(memory: bytes, more: bytes, room: int) -> bytes:
+    """Adds to a row of hashes, forgetting its oldest."""
+    return (memory + more)[-room:]

@@ -1,0 +1,54 @@
+"""Decides where a turn begins, and whether a person or a harness began it."""
+
+from tripcoil.detectors.loops.state import BRIEF, MEMORY, Agent, LoopState, remember
+from tripcoil.detectors.step import Kind, Step
+
+_NO_PERSON_IS_FASTER = 1.5  # seconds
+_A_LULL = 20.0  # seconds
+_PROMPTS = 16
+
+
+def begins_turn(state: LoopState, step: Step) -> bool:
+    if step.kind is Kind.USER or not state.agents:
+        return True
+    if step.end < state.latest or state.unanswered:
+        return False
+    last = state.agents[state.current]
+    if step.trace_id != state.trace:
+        return _begins_with_trace(state, step, last)
+    if step.prompt is None:
+        return False
+    # In one trace, a message to any other agent is a brief, or what a colleague said.
+    same = step.agent == state.current or (step.agent_name == last.name and step.agent not in state.agents)
+    return same and last.depth == 0 and (step.agent == state.current or (state.fan_out == 1 and not last.awaiting))
+
+
+def _begins_with_trace(state: LoopState, step: Step, last: Agent) -> bool:
+    """Some frameworks make a trace for each turn, and some for each call."""
+    if step.prompt is not None:
+        return state.finished or not last.awaiting or step.agent_name == last.name
+    if step.said is not None and step.kind is Kind.MODEL and not state.finished:
+        return False  # messages are recorded, and there was none from a user
+    answered = last.answered or (step.start - state.latest >= _A_LULL and not last.awaiting)
+    return state.finished or (step.kind is Kind.MODEL and answered)
+
+
+def begin_turn(state: LoopState, step: Step) -> None:
+    """Forgets the evidence, unless the prompt was heard before and came sooner than a person could send it."""
+    prompt = step.prompt
+    automatic = prompt and prompt.gist in state.prompts and step.start - state.latest < _NO_PERSON_IS_FASTER
+    root = next((each for each in state.agents.values() if each.name == step.agent_name), None)
+    if not automatic or root is None:
+        root = Agent(step.agent_name, 0, progressed=step.start)
+    if not automatic:
+        state.remarks = []
+    root.ended, root.delegated, root.depth, root.number = False, 0, 0, 0
+    state.agents, state.current = {step.agent: root}, step.agent
+    state.finished, state.fan_out, state.passed_on = False, 1, 0
+    state.unanswered = step.kind is Kind.USER
+    if prompt is not None:
+        state.prompts = [*(gist for gist in state.prompts[-_PROMPTS:] if gist != prompt.gist), prompt.gist]
+        if not automatic:
+            root.brief, root.brief_text = prompt.words[:BRIEF], prompt.excerpt
+        if prompt.words not in state.given:
+            state.given = remember(state.given, prompt.words, MEMORY // 2)
