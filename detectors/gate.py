@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from msgspec import Struct
 
 from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.content import call_signature
 from tripcoil.detectors.policy import matches_any
 
 _OF_ONE_SESSION = (Scope.CALL, Scope.TOOL, Scope.TURN, Scope.SESSION)
@@ -89,6 +90,14 @@ class Gate:
             del self._by_target[target][command_id]
             if not self._by_target[target]:
                 del self._by_target[target]
+
+
+def signatures(tool: str, arguments: object | None) -> tuple[str, ...]:
+    """Some instrumentations export a lone argument without its name."""
+    if arguments is None:
+        return ()
+    spellings = [arguments, *arguments.values()] if isinstance(arguments, dict) and len(arguments) == 1 else [arguments]
+    return tuple(call_signature(tool, spelling) for spelling in spellings)
 
 
 def covers(command: Command, call: Call) -> bool:

@@ -5,6 +5,8 @@ from typing import Protocol
 from tripcoil.detectors.decisions import Decision, Ruling
 from tripcoil.streams.stage import Outbox
 
+OUTAGE = 10.0  # exporters give up after about this long, so downtime beyond it may have lost spans
+
 
 class Host(Protocol):
     """`publish` and `decide` raise `collector.errors.Unavailable` or `Overloaded` within 2 s rather than wait."""

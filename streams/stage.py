@@ -1,6 +1,9 @@
 """The contract between the logic and its hosts: a stage is a pure reducer over records of one key."""
 
+from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
+
+from msgspec import Struct
 
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.step import Step
@@ -14,27 +17,38 @@ LINKER, SESSIONS, FLEET = "linker", "sessions", "fleet"
 class Outbox:
     """What some work gave rise to. A host delivers it before it stores state, and stores state before it commits."""
 
-    __slots__ = ("commands", "forwards", "history")
+    __slots__ = ("commands", "forwards", "history", "policy")
 
     def __init__(self) -> None:
         self.forwards: list[tuple[str, str, Any]] = []  # stage, key, record; in order
         self.commands: list[Command] = []
         self.history: list[Entry] = []
+        self.policy: bytes | None = None  # for Guards that read the control topic
 
-    def issue(self, commands: list[Command]) -> None:
+    def issue(self, commands: list[Command], step: Step | None = None, retries: int = 0) -> None:
         """Agents get a command only while it is in force, so history keeps it too."""
         self.commands += commands
-        self.history += map(Issued, commands)
+        self.history += [Issued(command, step, retries) for command in commands]
 
     def send_steps(self, steps: list[Step]) -> None:
         self.forwards += [(LINKER, step.link, step) if step.link else (SESSIONS, step.session, step) for step in steps]
+
+
+class Order(Struct, array_like=True, tag="order"):
+    """A command from outside a stage that changes the stage's own state, such as an operator's reset."""
+
+    command: Command
+
+
+# Called once with each outbox that this process has delivered. It must be quick, and must not raise.
+Observer = Callable[[Outbox], None]
 
 
 class Stage(Protocol, Generic[State]):
     """States and records are msgspec types. A state of None is a key with nothing to remember."""
 
     name: str
-    state_type: type[State]
+    state_type: Any
     record_type: Any
 
     def apply(self, key: str, state: State | None, record: Any, out: Outbox) -> State | None:

@@ -3,6 +3,8 @@
 import hashlib
 import re
 
+from msgspec import structs
+
 from tripcoil.detectors.budgets.effects import CLAIMED_RISK, TOP_RISK
 from tripcoil.detectors.content import ErrorClass, call_signature, tool_content
 from tripcoil.detectors.decisions.records import Claim, Outcome
@@ -30,7 +32,7 @@ def claim_for(call: Call, arguments: object | None, rules: Rules, now: float, no
     arguments = {"unknown": nonce} if arguments is None else arguments  # unknown arguments are never equal
     key = idempotency_key(call.session, call.tool, arguments, tool.target)
     content = tool_content(call.tool, arguments, None, None, excerpts=rules.policy.excerpts)
-    return Claim(
+    claim = Claim(
         id=f"{key}.{nonce}",
         at=now,
         key=key,
@@ -40,6 +42,15 @@ def claim_for(call: Call, arguments: object | None, rules: Rules, now: float, no
         tool=call.tool,
         call=content.call,
         arguments=content.arguments_excerpt,
+        risk=risk,
+    )
+    return under_policy(claim, rules)
+
+
+def under_policy(claim: Claim, rules: Rules) -> Claim:
+    tool, risk = rules.tool(claim.tool), rules.risk_of(claim.tool, claim.risk) or 0
+    return structs.replace(
+        claim,
         risk=risk,
         window=float(tool.duplicate_window) if risk >= CLAIMED_RISK else 0.0,
         max_r4_actions=rules.workflow.max_r4_actions,

@@ -43,8 +43,8 @@ class Claim(Struct, tag="claim", kw_only=True):
     call: str
     arguments: str = ""  # an excerpt
     risk: int
-    window: float  # 0 where repeats are allowed
-    max_r4_actions: int
+    window: float = 0.0  # 0 where repeats are allowed
+    max_r4_actions: int = 1
     approval_ttl: float | None = None  # None where it needs no approval
     policy: str = ""
     shadow: tuple[str, ...] = ()  # rules that only record

@@ -1,0 +1,57 @@
+"""The commands as agents read them: numbered, so that a cursor means the same on every control process."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Iterable
+from itertools import takewhile
+
+from tripcoil.detectors.command import Command
+from tripcoil.detectors.gate import Gate
+
+RECENT = 20_000
+
+
+class Feed:
+    def __init__(self) -> None:
+        self.log = "0"  # names the log that is being numbered, so that a cursor into another one is known as stale
+        self.last = -1
+        self.gate = Gate()
+        self._recent: deque[tuple[int, Command]] = deque()
+        self._dropped = -1
+        self._news = asyncio.Event()
+
+    def add(self, numbered: Iterable[tuple[int, Command]]) -> None:
+        """Numbers rise, perhaps with gaps."""
+        before = self.last
+        for self.last, command in numbered:
+            self.gate.add(command)
+            self._recent.append((self.last, command))
+        while len(self._recent) > RECENT:
+            self._dropped = self._recent.popleft()[0]
+        if self.last != before:
+            self.notify()
+
+    def notify(self) -> None:
+        self._news.set()
+        self._news = asyncio.Event()
+
+    async def wait(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._news.wait()
+
+    @property
+    def cursor(self) -> str:
+        return f"{self.log}-{self.last + 1}"
+
+    def position(self, cursor: str) -> int | None:
+        """The last number that the cursor's holder has seen; None if what came next is no longer known."""
+        log, _, count = cursor.rpartition("-")
+        if log != self.log or not count.isdecimal() or len(count) > 19 or int(count) - 1 < self._dropped:
+            return None
+        return int(count) - 1
+
+    def since(self, position: int) -> list[Command]:
+        newer = takewhile(lambda numbered: numbered[0] > position, reversed(self._recent))
+        return [command for _, command in newer][::-1]

@@ -1,0 +1,110 @@
+"""What is kept for people: each entry can be stored twice to the same effect."""
+
+from typing import Literal
+
+from msgspec import Raw, Struct
+
+from tripcoil.detectors.breaker import Phase
+from tripcoil.detectors.budgets.effects import Effect
+from tripcoil.detectors.budgets.ledger import Ledger
+from tripcoil.detectors.command import Action, Command
+from tripcoil.detectors.fleet.services import Incident
+from tripcoil.detectors.session.state import Counts
+from tripcoil.detectors.step import Step
+
+
+class Summary(Struct, array_like=True):
+    session: str
+    opened: float
+    updated: float
+    workflow: str
+    tenant: str
+    user: str
+    outcome: str
+    trace_id: str  # the latest
+    working: bool
+    blocked_since: float | None
+    standing: Action | None  # the highest rung in force when it was updated
+    counts: Counts
+    ledger: Ledger
+
+
+class Spend(Struct, array_like=True, gc=False):
+    """One session's running totals for one day and one model, or one paid tool."""
+
+    day: int
+    model: str
+    calls: int = 0
+    unpriced_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float = 0.0
+
+
+class SessionUpdate(Struct, tag="session"):
+    summary: Summary
+    first: int  # how many steps came before these
+    steps: Raw  # a list of Steps in MessagePack, which most readers store unopened
+    spend: list[Spend]
+
+    @property
+    def key(self) -> str:
+        return self.summary.session
+
+
+class Moved(Struct, tag="moved"):
+    """What was judged under a trace turned out to be part of a session."""
+
+    key: str
+    to: str
+
+
+class Issued(Struct, tag="issued"):
+    command: Command
+    step: Step | None = None  # the one that drew it
+    retries: int = 0
+
+    @property
+    def key(self) -> str:
+        return self.command.session or ""
+
+
+class DeadLetter(Struct, tag="dead_letter"):
+    """A stopped session, with what somebody needs in order to finish or undo its work."""
+
+    command: Command
+    at: float
+    counts: Counts
+    actions: list[Effect]
+
+    @property
+    def key(self) -> str:
+        return self.command.session or ""
+
+
+class ServiceStatus(Struct, tag="service"):
+    key: str
+    phase: Phase
+    probe_at: float | None  # from then on an open breaker is half-open
+    incident: Incident | None
+    updated: float
+
+
+class Ack(Struct, tag="ack"):
+    """An agent obeyed a command in this session."""
+
+    key: str
+    command: str
+    at: float
+
+
+class Label(Struct, tag="label"):
+    """An operator's verdict on a session."""
+
+    key: str
+    label: Literal["stuck", "healthy"]
+    author: str
+    at: float
+
+
+Entry = SessionUpdate | Moved | Issued | DeadLetter | ServiceStatus | Ack | Label

@@ -1,0 +1,78 @@
+"""Runs one stage over its keys, with recent states kept decoded and the rest left to the host's storage."""
+
+from collections.abc import Callable
+from itertools import islice
+from typing import Any, Generic, NamedTuple
+
+import msgspec
+
+from tripcoil.streams.stage import Outbox, Stage, State
+
+DECODED_STATES = 4096
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Change(NamedTuple):
+    key: str
+    state: bytes | None  # None deletes the key
+    due: float
+
+
+class Keyed(Generic[State]):
+    """A host calls `apply` or `wake` as often as it likes, then `finish`; delivers the outbox; then stores `changes`.
+
+    An outbox shares objects with the states, so encode it before the next `apply`.
+    """
+
+    def __init__(self, stage: Stage[State], load: Callable[[str], bytes | None]) -> None:
+        self.stage = stage
+        self.gap_ended = 0.0
+        self._load = load
+        self._decode = msgspec.msgpack.Decoder(stage.state_type).decode
+        self._states: dict[str, State | None] = {}
+        self._touched: dict[str, None] = {}
+        self._dirty: dict[str, None] = {}
+
+    def apply(self, key: str, record: Any, out: Outbox) -> None:
+        self._states[key] = self.stage.apply(key, self._touch(key), record, out)
+
+    def wake(self, key: str, now: float, out: Outbox) -> None:
+        if (state := self._touch(key)) is not None:
+            self._states[key] = self.stage.wake(key, state, now, out)
+
+    def finish(self, out: Outbox) -> None:
+        for key in self._touched:
+            self.stage.finish(key, self._states[key], out)
+        self._dirty |= self._touched
+        self._touched = {}
+
+    def changes(self) -> list[Change]:
+        """Each state changed since the last call. `load` must give them back from now on."""
+        changes = []
+        for key in self._dirty:
+            if (state := self._states.pop(key)) is None:
+                changes.append(Change(key, None, 0.0))
+            else:
+                self._states[key] = state  # now the most recent
+                changes.append(Change(key, _encode(state), self.stage.due(state)))
+        self._dirty = {}
+        for key in list(islice(self._states, max(len(self._states) - DECODED_STATES, 0))):
+            del self._states[key]
+        return changes
+
+    def forget(self) -> None:
+        """Drops all that is not stored, as after a failed write or the loss of a partition."""
+        for key in self._touched:
+            self.stage.finish(key, None, Outbox())
+        self._states, self._touched, self._dirty = {}, {}, {}
+
+    def _touch(self, key: str) -> State | None:
+        if key not in self._states:
+            stored = self._load(key)
+            self._states[key] = self._decode(stored) if stored else None
+        state = self._states[key]
+        if key not in self._touched:
+            self._touched[key] = None
+            if state is not None and self.gap_ended:
+                self.stage.after_gap(state, self.gap_ended)
+        return state

@@ -1,0 +1,67 @@
+"""All the stages in one thread over SQLite: the heart of the embedded host and of replay."""
+
+import logging
+import sqlite3
+from functools import partial
+from typing import Any
+
+from tripcoil.streams.keyed import Keyed
+from tripcoil.streams.stage import Outbox, Stage
+from tripcoil.streams.store.archive import Archive
+
+WOKEN_AT_ONCE = 2000
+log = logging.getLogger(__name__)
+
+
+class Pipeline:
+    """The caller commits."""
+
+    def __init__(self, stages: list[Stage[Any]], database: sqlite3.Connection) -> None:
+        self.keyed = {stage.name: Keyed(stage, partial(self._load, stage.name)) for stage in stages}
+        self.set_aside = 0
+        self._database = database
+        self._archive = Archive(database)
+
+    def run(self, out: Outbox) -> None:
+        """Works off the outbox's forwards, leaving its commands and history."""
+        # Depth first, so that a step that goes by the linker keeps its place among those that do not.
+        pending, out.forwards = out.forwards[::-1], []
+        while pending:
+            stage, key, record = pending.pop()
+            try:
+                self.keyed[stage].apply(key, record, out)
+            except sqlite3.Error:
+                raise
+            except Exception:  # one record must not take the rest of a request down with it
+                self.set_aside += 1
+                log.exception("set aside a record that the %s stage could not take", stage)
+            if out.forwards:
+                pending += reversed(out.forwards)
+                out.forwards.clear()
+
+    def wake(self, now: float, out: Outbox) -> None:
+        query = "SELECT stage, key FROM states WHERE due <= ? ORDER BY due LIMIT ?"
+        for stage, key in self._database.execute(query, (now, WOKEN_AT_ONCE)).fetchall():
+            self.keyed[stage].wake(key, now, out)
+
+    def store(self, out: Outbox) -> None:
+        run = self._database.execute
+        for name, keyed in self.keyed.items():
+            keyed.finish(out)
+            for key, state, due in keyed.changes():
+                if state is None:
+                    run("DELETE FROM states WHERE stage = ? AND key = ?", (name, key))
+                else:
+                    run(
+                        "INSERT INTO states VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET due = ?3, state = ?4",
+                        (name, key, due, state),
+                    )
+        self._archive.add(out.history)
+
+    def forget(self) -> None:
+        for keyed in self.keyed.values():
+            keyed.forget()
+
+    def _load(self, stage: str, key: str) -> bytes | None:
+        row = self._database.execute("SELECT state FROM states WHERE stage = ? AND key = ?", (stage, key)).fetchone()
+        return row[0] if row else None

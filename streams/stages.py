@@ -1,0 +1,203 @@
+"""The three stages, which tie the linker and the core to keys: by trace, by session, by tenant, user or service."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct, structs
+
+from tripcoil.collector.linker import LinkState, link
+from tripcoil.detectors import session as core
+from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.fleet import routing
+from tripcoil.detectors.fleet.daily import DAY, DailySpend
+from tripcoil.detectors.fleet.routing import FleetRecord, FleetState
+from tripcoil.detectors.fleet.services import ServiceHealth
+from tripcoil.detectors.loops.watch import Encoder
+from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.session import Session
+from tripcoil.detectors.step import Kind, Step
+from tripcoil.streams.history import DeadLetter, Moved, ServiceStatus, SessionUpdate, Spend, Summary
+from tripcoil.streams.stage import FLEET, LINKER, SESSIONS, Order, Outbox, Stage
+
+MAX_SPEND_ROWS = 32
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def stages(book: Rulebook, encoder: Encoder | None) -> list[Stage[Any]]:
+    return [LinkerStage(book), SessionStage(book, encoder), FleetStage(book)]
+
+
+class Linking(Struct, array_like=True):
+    links: LinkState
+    received: float = 0.0
+
+
+class LinkerStage:
+    name = LINKER
+    state_type: Any = Linking
+    record_type: Any = Step
+
+    def __init__(self, book: Rulebook) -> None:
+        self._book = book
+
+    def apply(self, key: str, state: Linking | None, record: Step, out: Outbox) -> Linking:
+        state = state or Linking(LinkState())
+        state.received = max(state.received, record.received)
+        out.send_steps(link(state.links, record))
+        return state
+
+    def finish(self, key: str, state: Linking | None, out: Outbox) -> None:
+        pass
+
+    def due(self, state: Linking) -> float:
+        return state.received + self._book.policy.retention.idle_sessions
+
+    def wake(self, key: str, state: Linking, now: float, out: Outbox) -> Linking | None:
+        return state if now < self.due(state) else None
+
+    def after_gap(self, state: Linking, ended: float) -> None:
+        pass
+
+
+class Tracked(Struct, array_like=True):
+    session: Session
+    spend: dict[str, Spend] = {}
+
+
+class SessionStage:
+    name = SESSIONS
+    state_type: Any = Tracked
+    record_type: Any = Step | Order
+
+    def __init__(self, book: Rulebook, encoder: Encoder | None) -> None:
+        self._book = book
+        self._encoder = encoder
+        self._unrecorded: dict[str, list[Step]] = {}
+
+    def apply(self, key: str, state: Tracked | None, record: Step | Order, out: Outbox) -> Tracked | None:
+        if isinstance(record, Order):
+            state = state or Tracked(Session(key, now := record.command.step_time.timestamp(), now))
+            core.obey(state.session, record.command)
+            _post_dead_letters(state.session, [record.command], out)
+            return state
+        if record.kind is Kind.MOVED:
+            if state:
+                out.forwards += [(FLEET, *each) for each in routing.retraction(state.session, record)]
+            self._unrecorded.pop(key, None)
+            out.history.append(Moved(key, record.name))
+            return None
+        state = state or Tracked(Session(key, record.received))
+        session = state.session
+        if judgement := core.judge(session, record, self._book, self._encoder):
+            step = judgement.step
+            self._unrecorded.setdefault(key, []).append(step)
+            if not step.refused and (step.kind is Kind.MODEL or judgement.cost_usd):
+                _add_spend(state.spend, step, judgement.cost_usd)
+            for fleet_key, fleet_record in routing.records_for(session, judgement, self._book):
+                out.forwards.append((FLEET, fleet_key, fleet_record))
+            if judgement.commands:
+                out.issue(judgement.commands, step, judgement.observation.retries)
+                _post_dead_letters(session, judgement.commands, out)
+        return state
+
+    def finish(self, key: str, state: Tracked | None, out: Outbox) -> None:
+        steps = self._unrecorded.pop(key, [])
+        if state:
+            session, spend = state.session, [structs.replace(row) for row in state.spend.values()]
+            out.history.append(
+                SessionUpdate(_summary(session), session.steps - len(steps), msgspec.Raw(_encode(steps)), spend)
+            )
+            state.spend = {name: row for name, row in state.spend.items() if row.day >= session.day - 1}
+
+    def due(self, state: Tracked) -> float:
+        expiry = self._expiry(state.session)
+        return min(core.deadline(state.session, self._book) or expiry, expiry)
+
+    def wake(self, key: str, state: Tracked, now: float, out: Outbox) -> Tracked | None:
+        if now >= self._expiry(state.session):
+            return None
+        commands = core.judge_silence(state.session, self._book, now)
+        out.issue(commands)
+        _post_dead_letters(state.session, commands, out)
+        return state
+
+    def after_gap(self, state: Tracked, ended: float) -> None:
+        core.after_gap(state.session, ended)
+
+    def _expiry(self, session: Session) -> float:
+        return session.received + self._book.policy.retention.idle_sessions
+
+
+class FleetStage:
+    name = FLEET
+    state_type: Any = FleetState
+    record_type: Any = FleetRecord | Order
+
+    def __init__(self, book: Rulebook) -> None:
+        self._book = book
+
+    def apply(self, key: str, state: FleetState | None, record: FleetRecord | Order, out: Outbox) -> FleetState | None:
+        if isinstance(record, Order):
+            if state:
+                routing.obey(state, record.command)
+            return state
+        state, commands = routing.apply(state, record, self._book)
+        out.issue(commands, record.step)
+        return state
+
+    def finish(self, key: str, state: FleetState | None, out: Outbox) -> None:
+        if isinstance(state, ServiceHealth):
+            probe_at = state.pause.evidence["probe_at"] if state.pause else None
+            name = key.partition(":")[2]
+            out.history.append(ServiceStatus(name, state.breaker.phase, probe_at, state.incident, state.received))
+
+    def due(self, state: FleetState) -> float:
+        if isinstance(state, DailySpend):
+            return max((state.day + 2) * DAY, state.waived_until)
+        return state.received + 7 * DAY
+
+    def wake(self, key: str, state: FleetState, now: float, out: Outbox) -> FleetState | None:
+        return state if now < self.due(state) else None
+
+    def after_gap(self, state: FleetState, ended: float) -> None:
+        pass
+
+
+def _add_spend(rows: dict[str, Spend], step: Step, cost_usd: float) -> None:
+    day, model = int(step.received // DAY), step.name if step.kind is Kind.MODEL else f"tool:{step.name}"
+    if f"{day} {model}" not in rows and len(rows) >= MAX_SPEND_ROWS:
+        model = "(other)"
+    row = rows.get(f"{day} {model}") or rows.setdefault(f"{day} {model}", Spend(day, model))
+    row.calls += step.carried[0] if step.supplement else 1
+    row.unpriced_calls += step.kind is Kind.MODEL and step.cost_usd is None and not step.supplement
+    row.input_tokens += step.input_tokens
+    row.output_tokens += step.output_tokens
+    row.cost_usd += cost_usd
+
+
+def _post_dead_letters(session: Session, commands: list[Command], out: Outbox) -> None:
+    for command in commands:
+        if command.action is Action.STOP and not command.shadow:
+            if command.scope not in (Scope.TURN, Scope.SESSION):
+                command = structs.replace(command, session=session.id)
+            counts, actions = structs.replace(session.counts), list(session.effects.recent)
+            out.history.append(DeadLetter(command, session.received, counts, actions))
+
+
+def _summary(session: Session) -> Summary:
+    actions = [notice.action for notice in session.standing.obeyed(session.received)]
+    return Summary(
+        session.id,
+        session.opened,
+        session.received,
+        session.workflow,
+        session.tenant,
+        session.user,
+        session.outcome,
+        session.latest[0],
+        session.working,
+        session.blocked_since,
+        max(actions, key=lambda action: action.rung, default=None),
+        session.counts,
+        session.ledger,
+    )

@@ -1,0 +1,146 @@
+"""Writes history, reads a session back, and forgets what is past its retention."""
+
+import sqlite3
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import structs
+
+from tripcoil.detectors.command import Command
+from tripcoil.detectors.step import Step
+from tripcoil.streams.history import (
+    Ack,
+    DeadLetter,
+    Entry,
+    Issued,
+    Label,
+    Moved,
+    ServiceStatus,
+    SessionUpdate,
+    Summary,
+)
+
+SPEND_COLUMNS = ("calls", "unpriced_calls", "input_tokens", "output_tokens", "cost_usd")
+PRUNED_AT_ONCE = 500
+
+_encode = msgspec.msgpack.Encoder().encode
+decode_summary = msgspec.msgpack.Decoder(Summary).decode
+decode_steps = msgspec.msgpack.Decoder(list[Step]).decode
+decode_command = msgspec.json.Decoder(Command).decode
+
+
+class Archive:
+    """The caller commits."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._run = database.execute
+
+    def add(self, entries: list[Entry]) -> None:
+        run = self._run
+        for entry in entries:
+            match entry:
+                case SessionUpdate():
+                    self._update(entry)
+                case Issued(command, step):
+                    at = step.received if step else command.step_time.timestamp()
+                    row = (command.id, command.session, at, command.action, command.shadow, msgspec.json.encode(command))
+                    run("INSERT OR IGNORE INTO commands VALUES (?, ?, ?, ?, ?, ?)", row)
+                case Moved(session):
+                    self._forget(session)
+                case DeadLetter(command):
+                    letter = (command.id, entry.key, entry.at, _encode(entry))
+                    run("INSERT OR IGNORE INTO dead_letters VALUES (?, ?, ?, ?)", letter)
+                case ServiceStatus(name):
+                    run("REPLACE INTO services VALUES (?, ?)", (name, _encode(entry)))
+                case Ack(session, command_id, at):
+                    run("INSERT OR IGNORE INTO acks VALUES (?, ?, ?)", (command_id, session, at))
+                case Label():
+                    run("REPLACE INTO labels VALUES (?, ?, ?, ?)", structs.astuple(entry))
+
+    def summary(self, session: str) -> Summary | None:
+        row = self._run("SELECT summary FROM sessions WHERE id = ?", (session,)).fetchone()
+        return decode_summary(row[0]) if row else None
+
+    def summaries(self) -> Iterator[Summary]:
+        """In the order in which the sessions began."""
+        return (decode_summary(summary) for (summary,) in self._run("SELECT summary FROM sessions ORDER BY rowid"))
+
+    def commands(self, session: str) -> list[Command]:
+        rows = self._run("SELECT command FROM commands WHERE session = ? ORDER BY rowid", (session,))
+        return [decode_command(command) for (command,) in rows]
+
+    def command(self, command_id: str) -> Command | None:
+        row = self._run("SELECT command FROM commands WHERE id = ?", (command_id,)).fetchone()
+        return decode_command(row[0]) if row else None
+
+    def steps(self, session: str) -> Iterator[Step]:
+        """In the order in which they were judged. Rows overlap where a crash made a processor redo its work."""
+        lifetime, given = None, 0
+        query = "SELECT opened, first, steps FROM steps WHERE session = ? ORDER BY opened, first"
+        for opened, first, packed in self._run(query, (session,)):
+            if opened != lifetime:
+                lifetime, given = opened, 0
+            steps = decode_steps(packed)
+            yield from steps[max(given - first, 0) :]
+            given = max(given, first + len(steps))
+
+    def report(self, summary: Summary) -> dict[str, Any]:
+        """The object that replay prints."""
+        counts = summary.counts
+        unpriced = counts.unpriced_calls and not counts.cost_usd
+        return {
+            "session": summary.session,
+            "workflow": summary.workflow or None,
+            "tenant": summary.tenant or None,
+            "user": summary.user or None,
+            "outcome": summary.outcome or None,
+            **structs.asdict(counts),
+            "cost_usd": None if unpriced else round(counts.cost_usd, 10),
+            "commands": self.commands(summary.session),
+        }
+
+    def spend(self, first_day: int, last_day: int) -> Iterator[tuple[Any, ...]]:
+        """Rows of day, tenant, user, workflow and model, then SPEND_COLUMNS."""
+        rows = f"SELECT day, tenant, user, workflow, model, {', '.join(SPEND_COLUMNS)}"
+        return self._run(
+            f"SELECT day, tenant, user, workflow, model, {', '.join(f'sum({name})' for name in SPEND_COLUMNS)} "
+            f"FROM ({rows} FROM spend UNION ALL {rows} FROM past_spend) "
+            "WHERE day BETWEEN ? AND ? GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4, 5",
+            (first_day, last_day),
+        )
+
+    def prune(self, before: float) -> None:
+        """A little at a time, so that it never holds up a verdict. Daily spend and labels stay."""
+        sums = ", ".join(f"{name} = {name} + excluded.{name}" for name in SPEND_COLUMNS)
+        old = self._run("SELECT id FROM sessions WHERE updated < ? LIMIT ?", (before, PRUNED_AT_ONCE)).fetchall()
+        for (session,) in old:
+            self._run(
+                f"INSERT INTO past_spend SELECT day, tenant, user, workflow, model, {', '.join(SPEND_COLUMNS)} "
+                f"FROM spend WHERE session = ? ON CONFLICT DO UPDATE SET {sums}",
+                (session,),
+            )
+            self._forget(session)
+        for table in ("steps", "commands", "dead_letters", "acks"):
+            old_rows = f"SELECT rowid FROM {table} WHERE at < ? LIMIT {PRUNED_AT_ONCE * 10}"
+            self._run(f"DELETE FROM {table} WHERE rowid IN ({old_rows})", (before,))
+
+    def _update(self, update: SessionUpdate) -> None:
+        summary, run = update.summary, self._run
+        session, opened, names = summary.session, summary.opened, (summary.tenant, summary.user, summary.workflow)
+        run(
+            "INSERT INTO sessions VALUES (?1, ?2, ?5, ?3, ?4, ?6) "
+            "ON CONFLICT DO UPDATE SET updated = ?2, workflow = ?5, tenant = ?3, user = ?4, summary = ?6",
+            (session, summary.updated, *names, _encode(summary)),
+        )
+        if len(update.steps) > 1:  # an empty list takes one byte
+            row = (session, opened, update.first, summary.updated, bytes(update.steps))
+            run("REPLACE INTO steps VALUES (?, ?, ?, ?, ?)", row)
+        for spend in update.spend:
+            day, model, *totals = structs.astuple(spend)
+            run("REPLACE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (session, opened, day, model, *names, *totals))
+
+    def _forget(self, session: str) -> None:
+        self._run("DELETE FROM sessions WHERE id = ?", (session,))
+        for table in ("steps", "commands", "spend"):
+            self._run(f"DELETE FROM {table} WHERE session = ?", (session,))

@@ -1,0 +1,87 @@
+"""Opens the database, and holds its schema."""
+
+import sqlite3
+from pathlib import Path
+
+FORMAT = 1
+FILE_NAME = "tripcoil.db"
+
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE marks (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+
+-- The embedded host's own. On Kafka these are topics.
+CREATE TABLE states (stage TEXT, key TEXT, due REAL, state BLOB, PRIMARY KEY (stage, key));
+CREATE INDEX states_by_due ON states (due);
+CREATE TABLE feed (sequence INTEGER PRIMARY KEY AUTOINCREMENT, expires REAL, command BLOB);
+
+-- History.
+CREATE TABLE sessions (id TEXT UNIQUE, updated REAL, workflow TEXT, tenant TEXT, user TEXT, summary BLOB);
+CREATE INDEX sessions_by_time ON sessions (updated);
+CREATE TABLE steps (session TEXT, opened REAL, first INTEGER, at REAL, steps BLOB, UNIQUE (session, opened, first));
+CREATE INDEX steps_by_time ON steps (at);
+CREATE TABLE commands (id TEXT UNIQUE, session TEXT, at REAL, action TEXT, shadow INTEGER, command BLOB);
+CREATE INDEX commands_by_session ON commands (session);
+CREATE INDEX commands_by_time ON commands (at);
+CREATE TABLE acks (command TEXT, session TEXT, at REAL, UNIQUE (command, session));
+CREATE INDEX acks_by_time ON acks (at);
+CREATE TABLE dead_letters (command TEXT, session TEXT, at REAL, letter BLOB, UNIQUE (command, session));
+CREATE INDEX dead_letters_by_time ON dead_letters (at);
+CREATE TABLE services (name TEXT PRIMARY KEY, status BLOB) WITHOUT ROWID;
+CREATE TABLE labels (session TEXT PRIMARY KEY, label TEXT, author TEXT, at REAL) WITHOUT ROWID;
+CREATE TABLE spend (
+    session TEXT, opened REAL, day INTEGER, model TEXT, tenant TEXT, user TEXT, workflow TEXT,
+    calls INTEGER, unpriced_calls INTEGER, input_tokens INTEGER, output_tokens INTEGER, cost_usd REAL,
+    PRIMARY KEY (session, opened, day, model)
+) WITHOUT ROWID;
+-- Where a session's spend goes when its history expires.
+CREATE TABLE past_spend (
+    day INTEGER, tenant TEXT, user TEXT, workflow TEXT, model TEXT,
+    calls INTEGER, unpriced_calls INTEGER, input_tokens INTEGER, output_tokens INTEGER, cost_usd REAL,
+    PRIMARY KEY (day, tenant, user, workflow, model)
+) WITHOUT ROWID;
+
+-- Decisions.
+CREATE TABLE shelf (key TEXT PRIMARY KEY, kind TEXT, session TEXT, state TEXT, keep_until REAL, row BLOB);
+CREATE INDEX shelf_by_session ON shelf (session);
+CREATE INDEX shelf_by_state ON shelf (kind, state);
+CREATE INDEX shelf_by_expiry ON shelf (keep_until);
+CREATE TABLE audit (id TEXT UNIQUE, at REAL, override BLOB);
+CREATE TRIGGER audit_keeps_rows BEFORE DELETE ON audit BEGIN SELECT RAISE(ABORT, 'append only'); END;
+CREATE TRIGGER audit_keeps_text BEFORE UPDATE ON audit BEGIN SELECT RAISE(ABORT, 'append only'); END;
+
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+class StoreError(Exception):
+    pass
+
+
+def open_database(folder: Path | None, read_only: bool = False) -> sqlite3.Connection:
+    """With no folder, a temporary database that spills to disk and vanishes when closed."""
+    path = folder / FILE_NAME if folder else None
+    try:
+        address = f"{path.resolve().as_uri()}?mode={'ro' if read_only else 'rwc'}" if path else ""
+        database = sqlite3.connect(address, uri=True, timeout=1)
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT:
+            raise StoreError(f"{path} has format {version}, and this tripcoil reads up to {FORMAT}: upgrade it")
+        if not read_only:
+            # A commit survives the death of the process. A power cut may lose the last ones, but breaks nothing.
+            database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -32000")
+        if version == 0:
+            database.executescript(_SCHEMA)
+    except sqlite3.Error as error:
+        raise StoreError(f"cannot open {path}: {error}") from None
+    return database
+
+
+def get_mark(database: sqlite3.Connection, name: str) -> int | None:
+    row = database.execute("SELECT value FROM marks WHERE name = ?", (name,)).fetchone()
+    return row[0] if row else None
+
+
+def set_mark(database: sqlite3.Connection, name: str, value: int) -> None:
+    database.execute("REPLACE INTO marks VALUES (?, ?)", (name, value))
