@@ -3,26 +3,30 @@
 import gzip
 import heapq
 import io
+import itertools
 import logging
 import sys
 import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from tripcoil.collector.errors import Malformed
 from tripcoil.collector.otlp import file_forms
+from tripcoil.collector.otlp.file_forms import Warn
 from tripcoil.collector.otlp.from_json import NotOtlp
 from tripcoil.collector.records import Batch
 
 log = logging.getLogger(__name__)
 
 OnBytes = Callable[[int], None]
+Source = Iterator[tuple[float, Batch | None]]
 
 _STDIN = Path("-")
-_BUFFER = 1 << 18
+_BUFFER = 1 << 16
+_SMALL_FILE = 1 << 20  # read at once, since the system limits how many files may be open
 
 
 def read_batches(paths: Sequence[str | Path], on_bytes: OnBytes | None = None) -> Iterator[Batch]:
@@ -30,7 +34,8 @@ def read_batches(paths: Sequence[str | Path], on_bytes: OnBytes | None = None) -
 
     `on_bytes` is told of each further piece read from disk. Raises Malformed, naming the file, the line and the cause.
     """
-    sources = [source for path in dict.fromkeys(map(Path, paths)) for source in _sources(path, on_bytes)]
+    named = list(dict.fromkeys(map(Path, paths)))
+    sources = [source for path in named for source in _sources(path, on_bytes, alone=len(named) == 1)]
     for _, batch in heapq.merge(*sources, key=itemgetter(0)):
         if batch is not None:
             yield batch
@@ -53,14 +58,13 @@ def _can_reopen(path: Path) -> bool:
     return path != _STDIN and path.is_file()
 
 
-def _sources(path: Path, on_bytes: OnBytes | None) -> list[Iterator[tuple[float, Batch | None]]]:
+def _sources(path: Path, on_bytes: OnBytes | None, alone: bool) -> list[Source]:
     if path == _STDIN or not path.is_dir():
-        return [_timed(path, on_bytes)]
-    sources: list[Iterator[tuple[float, Batch | None]]] = []
+        return [_timed(path, on_bytes) if alone or not _can_reopen(path) else _in_turn(path, on_bytes)]
+    sources = []
     for file in _files_in(path):
         try:
-            with closing(_batches(file, None)) as batches:
-                sources.append(_opened_at(_time_of(next(batches, Batch())), file, on_bytes))
+            sources.append(_in_turn(file, on_bytes))
         except NotOtlp as error:
             log.warning("skipped %s", error)
             if on_bytes:
@@ -70,15 +74,16 @@ def _sources(path: Path, on_bytes: OnBytes | None) -> list[Iterator[tuple[float,
     return sources
 
 
-def _opened_at(time: float, file: Path, on_bytes: OnBytes | None) -> Iterator[tuple[float, Batch | None]]:
-    """Holds the file's place in the merge, so that thousands of files are not all open at once."""
-    yield time, None
-    yield from _timed(file, on_bytes)
+def _in_turn(file: Path, on_bytes: OnBytes | None) -> Source:
+    """Holds the file's place in the merge with its first time, so that thousands of files are not all in memory."""
+    with closing(_batches(file, None, warn=lambda _: None)) as batches:
+        time = next(filter(None, map(_time_of, batches)), 0.0)
+    return itertools.chain([(time, None)], _timed(file, on_bytes))
 
 
-def _timed(path: Path, on_bytes: OnBytes | None) -> Iterator[tuple[float, Batch | None]]:
+def _timed(path: Path, on_bytes: OnBytes | None) -> Source:
     rejected, complaint = 0, ""
-    for batch in _batches(path, on_bytes):
+    for batch in _batches(path, on_bytes, log.warning):
         rejected, complaint = rejected + batch.rejected, complaint or batch.complaint
         if batch.spans or batch.logs or batch.rejected:
             yield _time_of(batch), batch
@@ -93,28 +98,36 @@ def _time_of(batch: Batch) -> float:
     return min((record.time for record in batch.logs), default=0.0)
 
 
-def _batches(path: Path, on_bytes: OnBytes | None) -> Generator[Batch]:
+def _batches(path: Path, on_bytes: OnBytes | None, warn: Warn) -> Generator[Batch]:
     name = "standard input" if path == _STDIN else str(path)
     try:
-        with nullcontext(sys.stdin.buffer) if path == _STDIN else path.open("rb") as file:
+        with _open(path) as file:
             stream: io.BufferedReader = io.BufferedReader(_Reader(file.read, on_bytes), _BUFFER)
             if stream.peek().startswith(b"\x1f\x8b"):
-                stream = io.BufferedReader(_Reader(_gunzip(stream, name), None), _BUFFER)
-            yield from file_forms.batches(stream, name)
+                stream = io.BufferedReader(_Reader(_gunzip(stream, name, warn), None), _BUFFER)
+            yield from file_forms.batches(stream, name, warn)
     except (gzip.BadGzipFile, zlib.error) as error:
         raise Malformed(f"{name}: damaged gzip data: {error}") from None
     except OSError as error:
         raise Malformed(f"{name}: {error.strerror}") from None
 
 
-def _gunzip(stream: io.BufferedReader, name: str) -> Callable[[int], bytes]:
+def _open(path: Path) -> AbstractContextManager[BinaryIO]:
+    if path == _STDIN:
+        return nullcontext(sys.stdin.buffer)
+    if path.is_file() and path.stat().st_size <= _SMALL_FILE:
+        return io.BytesIO(path.read_bytes())
+    return path.open("rb")
+
+
+def _gunzip(stream: io.BufferedReader, name: str, warn: Warn) -> Callable[[int], bytes]:
     archive = gzip.GzipFile(fileobj=stream)
 
     def read(size: int) -> bytes:
         try:
             return b"" if archive.closed else archive.read1(size)
         except EOFError:
-            log.warning("%s: the gzip data is cut off; what came before the cut was read", name)
+            warn(f"{name}: the gzip data is cut off; what came before the cut was read")
             archive.close()
             return b""
 

@@ -12,7 +12,9 @@ Encoding = Literal["protobuf", "json"]
 def decode(body: bytes, signal: Signal, encoding: Encoding) -> Batch:
     """Raises Malformed if the request as a whole cannot be read. A bad record is counted in `rejected`."""
     if encoding == "protobuf":
+        from_protobuf.check_shape(body, signal)
         return from_protobuf.traces(body) if signal == "traces" else from_protobuf.logs(body)
+    from_json.check_shape(body)
     try:
         return from_json.any_signal(body) if body else Batch()
     except from_json.NotOtlp as error:

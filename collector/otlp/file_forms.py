@@ -2,7 +2,6 @@
 
 import codecs
 import itertools
-import logging
 import re
 from collections.abc import Callable, Iterator
 from io import BufferedReader
@@ -10,13 +9,13 @@ from io import BufferedReader
 import msgspec
 
 from tripcoil.collector.errors import Malformed, TooLarge
-from tripcoil.collector.otlp import from_json, from_protobuf
+from tripcoil.collector.otlp import from_json, from_protobuf, json_repair
 from tripcoil.collector.otlp.from_json import NotOtlp
 from tripcoil.collector.records import Batch
 
 MAX_PIECE = 1 << 30  # bytes in one line, document or protobuf message, each of which is read whole
 
-log = logging.getLogger(__name__)
+Warn = Callable[[str], None]
 
 _JSON = re.compile(rb'\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$)|$)')
 _LENGTH_THEN_PROTOBUF = re.compile(rb"[\x00-\x08]...\n|\x00{4}", re.DOTALL)
@@ -26,22 +25,20 @@ _OTHER_FORMS = {
     rb"\xfd7zXZ|BZh|PK\x03\x04": "it is compressed with xz, bzip2 or zip; only gzip is read",
     rb"\xff\xfe|\xfe\xff": "it is UTF-16 text; save it as UTF-8",
 }
-_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[][{}]')
-_CLOSERS = {b"{": b"}", b"[": b"]"}
 _BRACKETS_AROUND_A_RECORD = 6
 _VALUES = msgspec.json.Decoder(msgspec.Raw)
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 
 
-def batches(stream: BufferedReader, name: str) -> Iterator[Batch]:
+def batches(stream: BufferedReader, name: str, warn: Warn) -> Iterator[Batch]:
     """Raises NotOtlp for some other kind of file, and Malformed for a damaged one."""
     if stream.peek().startswith(codecs.BOM_UTF8):
         stream.read(len(codecs.BOM_UTF8))
     head = stream.peek()[:4096]
     if _JSON.match(head):
-        return _json_lines(stream, name)
+        return _json_lines(stream, name, warn)
     if _LENGTH_THEN_PROTOBUF.match(head):
-        return _protobuf_messages(stream, name)
+        return _protobuf_messages(stream, name, warn)
     if _ONE_PROTOBUF.match(head):
         return iter([_decoded(from_protobuf.any_signal, _whole(stream.read, name), name)])
     for signature, cause in _OTHER_FORMS.items():
@@ -52,7 +49,7 @@ def batches(stream: BufferedReader, name: str) -> Iterator[Batch]:
     raise NotOtlp(f"{name}, line {line}: not OTLP in JSON or protobuf; it starts with {start!r}")
 
 
-def _protobuf_messages(stream: BufferedReader, name: str) -> Iterator[Batch]:
+def _protobuf_messages(stream: BufferedReader, name: str, warn: Warn) -> Iterator[Batch]:
     """The Collector's file exporter writes each message after its length, in four big-endian bytes."""
     for number in itertools.count(1):
         if not (prefix := stream.read(4)):
@@ -61,12 +58,12 @@ def _protobuf_messages(stream: BufferedReader, name: str) -> Iterator[Batch]:
         if size > MAX_PIECE:
             raise TooLarge(f"{place}: its length is given as {size:,} bytes, so the file is damaged")
         if len(body := stream.read(size)) < size or len(prefix) < 4:
-            log.warning("%s: the file is cut off here; the messages before it were read", place)
+            warn(f"{place}: the file is cut off here; the messages before it were read")
             return
         yield _decoded(from_protobuf.any_signal, body, place)
 
 
-def _json_lines(stream: BufferedReader, name: str) -> Iterator[Batch]:
+def _json_lines(stream: BufferedReader, name: str, warn: Warn) -> Iterator[Batch]:
     first = True
     for number in itertools.count(1):
         place = f"{name}, line {number}"
@@ -79,19 +76,26 @@ def _json_lines(stream: BufferedReader, name: str) -> Iterator[Batch]:
         except NotOtlp as error:
             raise (error if first else Malformed(error)) from None
         except Malformed:
-            # An array, the start of an indented document, or a cut-off last line. Or else it is damaged.
-            rest = _whole(stream.read, place) if first else stream.peek()
-            if not first and rest.strip() and not line.lstrip().startswith(b"["):
-                raise
-            yield from _json_documents(line + rest if first else line, name, number)
+            # Not one request: the start of an indented document, several requests, a cut-off last line, or damage.
+            if first and (line.lstrip().startswith(b"[") or line.rstrip().endswith((b"{", b"[", b","))):
+                line += _whole(stream.read, place)
+            at_end = not stream.peek().strip()
+            yield from _json_documents(line, name, number, warn if at_end else _refuse_cut(place))
         first = False
 
 
-def _json_documents(text: bytes, name: str, first_line: int) -> Iterator[Batch]:
+def _refuse_cut(place: str) -> Warn:
+    def refuse(_: str) -> None:
+        raise Malformed(f"{place}: JSON is cut off, and this is not the last line")
+
+    return refuse
+
+
+def _json_documents(text: bytes, name: str, first_line: int, warn: Warn) -> Iterator[Batch]:
     """Requests, or arrays of them, with any white space inside and between."""
-    text = from_json.mended(text).rstrip()
+    text = json_repair.mended(text).rstrip()
     line, position = first_line, 0
-    for document in _split(text, name, first_line):
+    for document in _split(text, name, first_line, warn):
         for request in _ARRAY.decode(document) if memoryview(document)[0] == ord("[") else [document]:
             body = bytes(request)
             start = text.find(body[:200], position)
@@ -100,7 +104,7 @@ def _json_documents(text: bytes, name: str, first_line: int) -> Iterator[Batch]:
             line, position = line + body.count(b"\n"), start + len(body)
 
 
-def _split(text: bytes, name: str, first_line: int) -> list[msgspec.Raw]:
+def _split(text: bytes, name: str, first_line: int, warn: Warn) -> list[msgspec.Raw]:
     try:
         return _VALUES.decode_lines(text)
     except RecursionError:
@@ -110,22 +114,9 @@ def _split(text: bytes, name: str, first_line: int) -> list[msgspec.Raw]:
     line = first_line + text.count(b"\n", 0, int(offset[:-1]) if offset else len(text))
     if offset and int(offset[:-1]) < len(text):
         raise Malformed(f"{name}, line {line}: {cause}")
-    log.warning("%s, line %d: the file is cut off here; the whole records before the cut were read", name, line)
-    return _split(_closed_after_last_record(text), name, first_line)
-
-
-def _closed_after_last_record(text: bytes) -> bytes:
-    """Cut-off JSON, up to its last whole span or log record, with the brackets that are still open there closed."""
-    unclosed: list[bytes] = []
-    end, ending = 0, b""
-    for token in _STRING_OR_BRACKET.finditer(text):
-        if token[0] in _CLOSERS:
-            unclosed.append(_CLOSERS[token[0]])
-        elif unclosed and token[0] == unclosed[-1]:
-            unclosed.pop()
-            if len(unclosed) <= _BRACKETS_AROUND_A_RECORD + (unclosed[:1] == [b"]"]):
-                end, ending = token.end(), b"".join(reversed(unclosed))
-    return text[:end] + ending
+    warn(f"{name}, line {line}: the file is cut off here; the whole records before the cut were read")
+    in_array = text.lstrip().startswith(b"[")
+    return _VALUES.decode_lines(json_repair.closed(text, _BRACKETS_AROUND_A_RECORD + in_array))
 
 
 def _whole(read: Callable[[int], bytes], place: str) -> bytes:

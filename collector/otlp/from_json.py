@@ -1,7 +1,6 @@
 """OTLP/JSON to a Batch."""
 
 import binascii
-import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -11,9 +10,19 @@ from msgspec.json import Decoder
 
 from tripcoil.collector.errors import Malformed
 from tripcoil.collector.otlp import json_schema as schema
-from tripcoil.collector.otlp.validity import MAX_DEPTH, admit, believable, check_count, optional_id
+from tripcoil.collector.otlp.json_repair import count_containers, mended, shallow
+from tripcoil.collector.otlp.validity import (
+    MAX_DEPTH,
+    MAX_PARTS,
+    admit,
+    believable,
+    check_count,
+    check_parts,
+    optional_id,
+)
 from tripcoil.collector.records import Attributes, Batch, Event, LogRecord, Span
 
+T = TypeVar("T")
 Record = TypeVar("Record", schema.Span, schema.Log)
 
 # Not strict, because 64-bit numbers may be written as strings.
@@ -25,12 +34,16 @@ _LOG = Decoder(schema.Log, strict=False)
 
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _STATUS_ERROR = (2, "2", "STATUS_CODE_ERROR")
-# An escaped backslash or a whole surrogate pair, which stay, or else half a pair.
-_SURROGATES = re.compile(rb"(\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
 
 
 class NotOtlp(Malformed):
     """Well-formed, but some other kind of data."""
+
+
+def check_shape(body: bytes) -> None:
+    # Counting without regard to strings is quick, and can only be too high.
+    if len(body) > 2 * MAX_PARTS and body.count(b"{") + body.count(b"[") > MAX_PARTS:
+        check_parts(count_containers(body))
 
 
 def any_signal(body: bytes) -> Batch:
@@ -48,28 +61,29 @@ def any_signal(body: bytes) -> Batch:
     return batch
 
 
-def mended(body: bytes) -> bytes:
-    """Without the broken characters that an SDK leaves when it cuts a long value in the middle of one."""
-    return _SURROGATES.sub(lambda found: found[1] or rb"\ufffd", body.decode(errors="replace").encode())
-
-
 def _request(body: bytes) -> schema.Request[Any, Any]:
     try:
         return _WHOLE.decode(body)
     except _UNREADABLE:
         pass
     try:
-        return _ENVELOPE.decode(mended(body))
-    except RecursionError:
-        raise Malformed("JSON is nested too deeply") from None
+        return _leniently(_ENVELOPE, body)
     except msgspec.ValidationError as error:
         raise Malformed(f"not an OTLP export request: {error}") from None
     except msgspec.DecodeError as error:
         raise Malformed(str(error)) from None
 
 
+def _leniently(decoder: Decoder[T], body: bytes) -> T:
+    body = mended(body)
+    try:
+        return decoder.decode(body)
+    except RecursionError:
+        return decoder.decode(shallow(body))
+
+
 def _require_empty(body: bytes) -> None:
-    keys = [key for key in _KEYS.decode(mended(body)) if key not in schema.Request.__struct_encode_fields__]
+    keys = [key for key in _leniently(_KEYS, body) if key not in schema.Request.__struct_encode_fields__]
     if keys:
         found = ", ".join(repr(key[:40]) for key in keys[:5])
         raise NotOtlp(f"not an OTLP export request: expected the key 'resourceSpans' or 'resourceLogs', found {found}")

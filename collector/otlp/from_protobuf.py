@@ -7,7 +7,15 @@ from google.protobuf.message import DecodeError
 
 from tripcoil.collector.errors import Malformed
 from tripcoil.collector.otlp import slim_schema
-from tripcoil.collector.otlp.validity import MAX_DEPTH, admit, believable, check_count, optional_id
+from tripcoil.collector.otlp.validity import (
+    MAX_DEPTH,
+    MAX_PARTS,
+    admit,
+    believable,
+    check_count,
+    check_parts,
+    optional_id,
+)
 from tripcoil.collector.records import Attributes, Batch, Event, LogRecord, Span
 
 _STATUS_ERROR = 2
@@ -45,10 +53,18 @@ class LazyAttributes(Mapping[str, Any]):
         return repr(dict(self))
 
 
+def check_shape(body: bytes, signal: str) -> None:
+    if len(body) > 2 * MAX_PARTS:
+        # Each part that the outline merges away loses its header, of two bytes or a few more.
+        check_parts((len(body) - _parsed(slim_schema.OUTLINES[signal], body).ByteSize()) // 2)
+
+
 def traces(body: bytes) -> Batch:
-    batch = Batch()
+    batch, count = Batch(), 0
     for resource, scope, span in _records(slim_schema.SpanRequest, body):
         status, events = span.status, span.events
+        if events:
+            check_count(count := count + len(events))
         found = Span(
             span.trace_id.hex(),
             span.span_id.hex(),
@@ -97,13 +113,16 @@ def any_signal(body: bytes) -> Batch:
     return Batch()
 
 
-def _records(request_type: Any, body: bytes) -> Iterator[tuple[Attributes, str, Any]]:
+def _parsed(request_type: Any, body: bytes) -> Any:
     try:
-        request = request_type.FromString(body)
+        return request_type.FromString(body)
     except DecodeError:
         raise Malformed("not an OTLP export request in protobuf") from None
+
+
+def _records(request_type: Any, body: bytes) -> Iterator[tuple[Attributes, str, Any]]:
     count = 0
-    for group in request.resources:
+    for group in _parsed(request_type, body).resources:
         resource = _pairs(group.resource.attributes, 0)
         check_count(count := count + 1)
         for scoped in group.scopes:

@@ -11,6 +11,8 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
+from tripcoil.collector.otlp.validity import MAX_DEPTH
+
 _Field = descriptor_pb2.FieldDescriptorProto
 _ATTRIBUTES = "attributes"
 
@@ -21,6 +23,33 @@ def _envelope(record: str) -> dict[str, dict[str, tuple[int, str]]]:
         f"{record}Resource": {"resource": (1, "Resource"), "scopes": (2, f"repeated {record}Scope")},
         f"{record}Scope": {"scope": (1, "Scope"), "records": (2, f"repeated {record}")},
     }
+
+
+def _outline() -> dict[str, dict[str, tuple[int, str]]]:
+    """OTLP with nothing repeated. Protobuf merges repeats of a single field, so this parses in little memory."""
+    pair = "OutlinePair0"
+    messages = {
+        "OutlineSpanRequest": {"resources": (1, "OutlineSpanResource")},
+        "OutlineSpanResource": {"resource": (1, "OutlineResource"), "scopes": (2, "OutlineSpanScope")},
+        "OutlineSpanScope": {"records": (2, "OutlineSpan")},
+        "OutlineSpan": {"attributes": (9, pair), "events": (11, "OutlineEvent")},
+        "OutlineEvent": {"attributes": (3, pair)},
+        "OutlineLogRequest": {"resources": (1, "OutlineLogResource")},
+        "OutlineLogResource": {"resource": (1, "OutlineResource"), "scopes": (2, "OutlineLogScope")},
+        "OutlineLogScope": {"records": (2, "OutlineLog")},
+        "OutlineLog": {"body": (5, "OutlineValue0"), "attributes": (6, pair)},
+        "OutlineResource": {"attributes": (1, pair)},
+        f"OutlineValue{MAX_DEPTH}": {},
+        f"OutlinePair{MAX_DEPTH}": {},
+    }
+    for level in range(MAX_DEPTH):  # unrolled, because recursion would trip protobuf's limit on depth
+        messages |= {
+            f"OutlinePair{level}": {"value": (2, f"OutlineValue{level}")},
+            f"OutlineValue{level}": {"array": (5, f"OutlineArray{level}"), "pairs": (6, f"OutlinePairs{level}")},
+            f"OutlineArray{level}": {"values": (1, f"OutlineValue{level + 1}")},
+            f"OutlinePairs{level}": {"values": (1, f"OutlinePair{level + 1}")},
+        }
+    return messages
 
 
 _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
@@ -72,6 +101,7 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
     **_envelope("Span"),
     **_envelope("Log"),
     **_envelope("Timed"),
+    **_outline(),
 }
 
 
@@ -114,4 +144,5 @@ Array = _message("Array")
 Pairs = _message("Pairs")
 SpanRequest = _message("SpanRequest")
 LogRequest = _message("LogRequest")
+OUTLINES = {"traces": _message("OutlineSpanRequest"), "logs": _message("OutlineLogRequest")}
 TimedRequest = _message("TimedRequest")

@@ -3,8 +3,9 @@
 from tripcoil.collector.errors import TooLarge
 from tripcoil.collector.records import Batch, Span
 
-MAX_RECORDS = 1_000_000  # in one request
-MAX_DEPTH = 32  # lists and maps inside one value; what lies deeper reads as None
+MAX_RECORDS = 1_000_000  # spans, their events and log records, in one request
+MAX_PARTS = 4_000_000  # also attributes and list items; an empty part takes two bytes to send and a hundred to hold
+MAX_DEPTH = 30  # lists and maps inside one value; what lies deeper reads as None
 
 _LATEST = 7_258_118_400.0  # the year 2200; a negative time that was sent as unsigned lands beyond it
 _NO_TRACE = "0" * 32
@@ -14,6 +15,11 @@ _NO_SPAN = "0" * 16
 def check_count(records: int) -> None:
     if records > MAX_RECORDS:
         raise TooLarge(f"one request may hold {MAX_RECORDS:,} records at most; send smaller batches")
+
+
+def check_parts(parts: int) -> None:
+    if parts > MAX_PARTS:
+        raise TooLarge(f"one request may hold about {MAX_PARTS:,} values at most; send smaller batches")
 
 
 def admit(batch: Batch, span: Span) -> None:

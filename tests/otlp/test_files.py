@@ -1,0 +1,167 @@
+import codecs
+import gzip
+import io
+import json
+import resource
+import tracemalloc
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.otlp.requests import NOW, as_json, as_protobuf, logs, metrics, span, traces
+from tripcoil.collector.errors import Malformed
+from tripcoil.collector.files import read_batches, total_bytes
+
+LOG = logs({"time_unix_nano": (NOW + 2) * 10**9, "event_name": "log"})
+REQUESTS = [traces(span(1, {"text": 'a "}]" b\\'}), span(2)), metrics(), LOG, traces(span(3), span(4))]
+EVERYTHING = ["span 1", "span 2", "log", "span 3", "span 4"]
+LINES = [as_json(request) for request in REQUESTS]
+OBJECTS = [json.loads(line) for line in LINES]
+FORMS = {
+    "lines": b"\n".join(LINES) + b"\n",
+    "no last newline": b"\n".join(LINES),
+    "Windows": codecs.BOM_UTF8 + b"\r\n" + b"\r\n \r\n".join(LINES),
+    "joined files": b"".join(codecs.BOM_UTF8 + line + b"\n" for line in LINES),
+    "joined without newlines": b"".join(LINES),
+    "array": json.dumps(OBJECTS).encode(),
+    "indented array": json.dumps(OBJECTS, indent=2).encode(),
+    "indented documents": "\n".join(json.dumps(request, indent=2) for request in OBJECTS).encode(),
+    "protobuf": b"".join(len(body).to_bytes(4) + body for body in map(as_protobuf, REQUESTS)),
+}
+
+
+def names(*paths, **options):
+    batches = read_batches(paths, **options)
+    return [name for b in batches for name in [s.name for s in b.spans] + [record.event_name for record in b.logs]]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="traces"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_records(saved, caplog, form, pack):
+    path, progress = saved(pack(FORMS[form])), []
+    assert names(path, on_bytes=progress.append) == EVERYTHING
+    assert sum(progress) == total_bytes([path])
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("size", [0, 1, 10, 20, 30, 5000])
+def test_one_saved_protobuf_request(saved, size):
+    assert names(saved(as_protobuf(traces(span(1, {"pad": "x" * size}))))) == ["span 1"]
+
+
+def test_standard_input(monkeypatch):
+    monkeypatch.setattr("sys.stdin", SimpleNamespace(buffer=io.BytesIO(gzip.compress(FORMS["lines"]))))
+    assert (names("-"), total_bytes(["-"])) == (EVERYTHING, None)
+
+
+@pytest.mark.parametrize("form", ["no last newline", "array", "indented array", "indented documents", "protobuf"])
+def test_a_file_cut_anywhere_keeps_what_came_before(saved, form):
+    kept = []
+    for size in range(8, len(FORMS[form]), 1 + len(FORMS[form]) // 500):
+        found = names(saved(FORMS[form][:size]))
+        assert found == EVERYTHING[: len(found)]
+        assert len(found) >= len(kept)
+        kept = found
+    assert len(kept) >= 3
+
+
+def test_a_cut_line_keeps_its_whole_spans_and_is_reported(saved, caplog):
+    path = saved(FORMS["lines"][: FORMS["lines"].index(b"span 4")])
+    assert names(path) == EVERYTHING[:-1]
+    assert f"{path}, line 4: the file is cut off" in caplog.text
+
+
+def test_cut_gzip(saved, caplog):
+    assert names(saved(gzip.compress(FORMS["lines"])[:-8])) == EVERYTHING
+    assert "gzip data is cut off" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (LINES[0] + b"\n\noops\n" + LINES[0], ", line 3: JSON is malformed"),
+        (LINES[0] + b"\n" + LINES[0][:50] + b"\n" + LINES[0], ", line 2: "),
+        (LINES[0][:-2] + b"\n" + LINES[0] + b"\n", ", line 1: "),
+        (LINES[0] + b"\nnot cut off, just wrong", ", line 2: JSON is malformed"),
+        (b'{\n"resourceSpans":\n[,]}', ", line 3: JSON is malformed"),
+        (b"[\n" + LINES[0] + b',\n{"resourceSpans": 5}]', ", line 3: .*Expected `array"),
+        (b'{"data": [{"traceID": "1"}]}', ", line 1: .*found 'data'"),
+        (b"\nsession,label\n", ", line 2: not OTLP .* 'session,label"),
+        (LINES[0].decode().encode("utf-16"), ": it is UTF-16"),
+        (b"\x00\x00\x00\x09\x28\xb5\x2f\xfd.....", ": it is compressed with zstd"),
+        (b"\x00\x00\x00\x02\n\x05", ", message 1: not an OTLP export request"),
+        (b"\x1f\x8bnot really gzip", ": damaged gzip"),
+    ],
+    ids=range(12),
+)
+def test_anything_else_names_file_line_and_cause(saved, content, message):
+    with pytest.raises(Malformed, match="traces" + message):
+        names(saved(content))
+
+
+def test_a_missing_file_and_an_empty_folder(tmp_path):
+    with pytest.raises(Malformed, match="absent: No such file"):
+        names(tmp_path / "absent")
+    with pytest.raises(Malformed, match="no OTLP file"):
+        names(tmp_path)
+
+
+def test_rejected_spans_are_reported_with_their_line(saved, caplog):
+    path = saved(LINES[0] + b"\n" + as_json(traces(span(3, span_id=b""))))
+    assert names(path) == ["span 1", "span 2"]
+    assert f"{path}, line 2: span 'span 3' needs a span id" in caplog.text
+
+
+def test_a_folder_is_merged_by_time_without_its_other_files(saved, tmp_path, caplog):
+    saved(as_json(traces(span(2))) + b"\n" + as_json(traces(span(4))), "a.jsonl")
+    saved(gzip.compress(as_json(traces(span(1))) + b"\n" + as_json(traces(span(3)))), "old/b.gz")
+    saved(as_json(logs({"time_unix_nano": (NOW + 2) * 10**9 - 10**6, "event_name": "log"})), "logs")
+    saved(b"# Notes", "README.md")
+    saved(as_json(traces(span(9))), ".hidden/c")
+    progress = []
+    assert names(tmp_path, on_bytes=progress.append) == ["span 1", "log", "span 2", "span 3", "span 4"]
+    assert sum(progress) == total_bytes([tmp_path])
+    assert "README.md" in caplog.text
+
+
+def test_more_files_than_may_be_open(saved, tmp_path):
+    """Each file holds one long run, so all of them overlap in time."""
+    paths = [saved(LINES[0] + b"\n" + LINES[3], str(number)) for number in range(300)]
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        assert names(*paths) == names(tmp_path) == ["span 1", "span 2"] * 300 + ["span 3", "span 4"] * 300
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_memory_does_not_grow_with_the_lines(saved):
+    path = saved((as_json(traces(span(1, {"text": "x" * 20_000}))) + b"\n") * 1000)
+    tracemalloc.start()
+    count = sum(len(batch.spans) for batch in read_batches([path]))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert count == 1000
+    assert peak < 2_000_000
+
+
+@given(form=st.sampled_from(list(FORMS)), place=st.floats(0, 1), added=st.binary(max_size=3), removed=st.integers(0, 9))
+def test_damaged_files_are_read_or_named(tmp_path_factory, form, place, added, removed):
+    at, path = int(place * len(FORMS[form])), tmp_path_factory.getbasetemp() / "damaged"
+    path.write_bytes(FORMS[form][:at] + added + FORMS[form][at + removed :])
+    try:
+        assert len(names(path)) <= len(EVERYTHING)
+    except Malformed as error:
+        assert str(error).startswith(str(path))
