@@ -61,6 +61,9 @@ class EmbeddedHost:
         with self._transaction():
             return self._view.shelf.decide(decision)
 
+    async def publish_policy(self, encoded: bytes) -> None:
+        """Every Guard of this host asks the control API."""
+
     def _deliver(self, out: Outbox, now: float | None = None) -> None:
         numbered = []
         with self._transaction():

@@ -27,3 +27,6 @@ class Host(Protocol):
 
     async def decide(self, decision: Decision) -> Ruling:
         """Appends to the one ordered log of decisions, and answers once the view has applied it."""
+
+    async def publish_policy(self, encoded: bytes) -> None:
+        """For Guards that have no control API to ask. It never waits."""
