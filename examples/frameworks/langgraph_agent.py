@@ -1,4 +1,4 @@
-"""A LangGraph agent, which four of the examples instrument."""
+"""A LangGraph agent, which several examples instrument."""
 
 from billing import TASK, TOOLS
 from langchain.agents import create_agent

@@ -13,5 +13,4 @@ agent = Agent(OpenAIChatCompletionClient("gpt-4o-mini", function_invocation_conf
 export_traces().add_span_processor(SessionId())
 enable_instrumentation(enable_sensitive_data=True)
 session_id.set("ticket-42")
-
 print(asyncio.run(agent.run(TASK)))

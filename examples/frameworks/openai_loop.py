@@ -1,4 +1,4 @@
-"""A hand-written agent loop on the OpenAI client, which three of the examples instrument."""
+"""A hand-written agent loop on the OpenAI client, which several examples instrument."""
 
 import json
 

@@ -11,5 +11,4 @@ os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "span_only"
 export_traces().add_span_processor(SessionId())
 OpenAIInstrumentor().instrument()
 session_id.set("ticket-42")
-
 print(run_agent(OpenAI(), TOOLS))

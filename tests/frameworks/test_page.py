@@ -1,0 +1,31 @@
+"""docs/frameworks.md shows only code that the set-up tests run."""
+
+import re
+
+import pytest
+
+from tests.support.parts import ROOT
+
+PAGE = (ROOT / "docs" / "frameworks.md").read_text()
+EXAMPLES = ROOT / "examples" / "frameworks"
+SNIPPETS = dict(re.findall(r"\(\.\./examples/frameworks/([\w.]+)\)\n\n```\w+\n(.*?)\n```", PAGE, re.DOTALL))
+SCAFFOLDING = {"billing.py", "langgraph_agent.py", "openai_loop.py"}
+
+
+def pieces(code):
+    """Each import, and each other paragraph whole, so that a snippet cannot leave out a line of the set-up."""
+    for paragraph in re.split(r"\n\n+", code.strip()):
+        yield from paragraph.splitlines() if paragraph.startswith(("import ", "from ")) else [paragraph]
+
+
+@pytest.mark.parametrize("name", SNIPPETS)
+def test_snippet_is_an_excerpt_of_its_example(name):
+    assert set(pieces(SNIPPETS[name])) <= set(pieces((EXAMPLES / name).read_text()))
+
+
+def test_every_example_is_on_the_page():
+    assert set(SNIPPETS) == {path.name for path in EXAMPLES.glob("*.*")} - SCAFFOLDING
+
+
+def test_every_snippet_names_its_example():
+    assert len(re.findall(r"```(?!sh)\w+", PAGE)) == len(SNIPPETS)
