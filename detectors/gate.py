@@ -62,6 +62,10 @@ class Gate:
         for commands in self._by_target.values():
             yield from (command for command in commands.values() if command.expires_at.timestamp() > now)
 
+    def get(self, command_id: str) -> Command | None:
+        target = self._known.get(command_id)
+        return self._by_target.get(target, {}).get(command_id) if target else None
+
     def of_session(self, session: str, now: float) -> list[Command]:
         commands = self._by_target.get(("session", session), {})
         return [command for command in commands.values() if command.expires_at.timestamp() > now]
@@ -87,6 +91,7 @@ class Gate:
 
     def _drop(self, command_id: str) -> None:
         if target := self._known.get(command_id):
+            self._known[command_id] = None
             del self._by_target[target][command_id]
             if not self._by_target[target]:
                 del self._by_target[target]

@@ -31,7 +31,7 @@ def release(command: Command, now: float, reason: str, rule: str | None = None) 
         fallback=None,
         reason=reason,
         message="",
-        evidence={},
+        evidence={key: value for key, value in command.evidence.items() if key == "budgets"},  # a raise that ends early
     )
 
 

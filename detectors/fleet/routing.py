@@ -17,7 +17,7 @@ FleetRecord = Usage | ServiceCall
 _PAYERS: tuple[Literal["tenant", "user"], ...] = ("tenant", "user")
 
 
-def fleet_key(kind: Literal["tenant", "user", "service"], name: str) -> str:
+def fleet_key(kind: str, name: str) -> str:
     return f"{kind}:{name}"
 
 
@@ -54,7 +54,8 @@ def apply(state: FleetState | None, record: FleetRecord, book: Rulebook) -> tupl
 def obey(state: FleetState, order: Command) -> None:
     """An operator reset the service, or waived the payer's daily caps until the order ends."""
     if isinstance(state, DailySpend):
-        waive(state, order.expires_at.timestamp())
+        if not order.releases:
+            waive(state, order.expires_at.timestamp())
     else:
         reset(state, order.step_time.timestamp())
 

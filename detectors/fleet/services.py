@@ -14,13 +14,14 @@ from tripcoil.detectors.step import Step
 RULE = "service.breaker"
 MAX_CALLS = 2048
 OPEN_WITHOUT_PROBE = 3600.0  # after this the command lapses, and the next call is the probe
+SHORTEST_LEASE = 10.0
 _OUTAGE = {ErrorClass.TIMEOUT, ErrorClass.UNAVAILABLE, ErrorClass.OTHER}
 
 
 class ServiceCall(Struct, array_like=True, tag="call"):
     service: str
     step: Step
-    probe: bool = False  # its caller held the claim to probe
+    probe: str | None = None  # the pause under which its caller was granted the probe
 
 
 class Incident(Struct):
@@ -44,7 +45,9 @@ class ServiceHealth(Struct, tag="service"):
 def add_call(health: ServiceHealth, call: ServiceCall, book: Rulebook) -> list[Command]:
     step, breaker, service = call.step, health.breaker, book.policy.services.get(call.service)
     identity = xxh3_64_intdigest(f"{step.session} {step.span_id} {step.call_id}".encode())
-    if service is None or step.tool is None or identity in health.calls:
+    if service is None or step.tool is None or (identity in health.calls and call.probe is None):
+        return []
+    if call.probe and (health.pause is None or health.pause.id != call.probe):
         return []
     if step.tool.error_class is ErrorClass.RATE_LIMIT and not call.probe:
         return []
@@ -75,6 +78,13 @@ def add_call(health: ServiceHealth, call: ServiceCall, book: Rulebook) -> list[C
     lifted = release(health.pause, step.received, f"{call.service} answers again")
     health.incident = health.pause = None
     return [lifted]
+
+
+def probe_lease(command: Command, now: float) -> float | None:
+    """How long one caller may take to probe; None unless this is a service's pause and it has cooled."""
+    if command.rule != RULE or now < command.evidence["probe_at"]:
+        return None
+    return max(float(command.evidence["cooldown"]), SHORTEST_LEASE)
 
 
 def reset(health: ServiceHealth, now: float) -> None:

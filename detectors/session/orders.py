@@ -17,6 +17,9 @@ def obey(session: Session, command: Command) -> None:
             session.ledger = Ledger(raised=ledger.raised)
             session.standing.notices.clear()
             session.blocked_since = None
+    elif command.rule == "override.lift" and "budgets" in command.evidence:
+        for name in command.evidence["budgets"]:
+            ledger.raised.pop(name, None)
     elif command.rule == "override.raise_budget" and not command.releases:
         for name, amount in command.evidence["budgets"].items():
             ledger.raised[name] = amount, command.expires_at.timestamp()

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
+from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.step import Step
 from tripcoil.streams.history import (
@@ -70,10 +71,6 @@ class Archive:
         rows = self._run("SELECT command FROM commands WHERE session = ? ORDER BY rowid", (session,))
         return [decode_command(command) for (command,) in rows]
 
-    def command(self, command_id: str) -> Command | None:
-        row = self._run("SELECT command FROM commands WHERE id = ?", (command_id,)).fetchone()
-        return decode_command(row[0]) if row else None
-
     def steps(self, session: str) -> Iterator[Step]:
         """In the order in which they were judged. Rows overlap where a crash made a processor redo its work."""
         lifetime, given = None, 0
@@ -99,6 +96,19 @@ class Archive:
             "cost_usd": None if unpriced else round(counts.cost_usd, 10),
             "commands": self.commands(summary.session),
         }
+
+    def dead_letters(self, limit: int, offset: int = 0) -> list[DeadLetter]:
+        """The newest first."""
+        rows = self._run("SELECT letter FROM dead_letters ORDER BY at DESC LIMIT ? OFFSET ?", (limit, offset))
+        return [msgspec.msgpack.decode(letter, type=DeadLetter) for (letter,) in rows]
+
+    def services(self, now: float) -> list[ServiceStatus]:
+        rows = self._run("SELECT status FROM services ORDER BY name")
+        statuses = [msgspec.msgpack.decode(status, type=ServiceStatus) for (status,) in rows]
+        for status in statuses:
+            if status.probe_at is not None and now >= status.probe_at:
+                status.phase = Phase.HALF_OPEN
+        return statuses
 
     def spend(self, first_day: int, last_day: int) -> Iterator[tuple[Any, ...]]:
         """Rows of day, tenant, user, workflow and model, then SPEND_COLUMNS."""

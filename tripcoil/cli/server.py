@@ -1,0 +1,191 @@
+"""Puts a server together from its roles and its host, and runs it."""
+
+import asyncio
+import logging
+import os
+import sqlite3
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Literal
+
+from aiohttp import web
+from filelock import FileLock, Timeout
+from msgspec import Struct
+
+from tripcoil.collector.errors import CannotListen, Unauthorized
+from tripcoil.collector.otlp.intake import Intake
+from tripcoil.collector.otlp.listen import Address, Listening, Tls, listen
+from tripcoil.collector.records import Batch
+from tripcoil.collector.translate import translate
+from tripcoil.control.access import TOKENS_FILE, Access, Forbidden, Grant, operator_token
+from tripcoil.control.app import build_app
+from tripcoil.control.desk import Desk
+from tripcoil.streams.policy_source import LivePolicy
+from tripcoil.control.web import is_loopback
+from tripcoil.detectors.policy.schema import Mode
+from tripcoil.detectors.step import Step
+from tripcoil.streams.embedded import EmbeddedHost
+from tripcoil.streams.encoders import load_encoder
+from tripcoil.streams.host import Host
+from tripcoil.streams.stage import Observer, Outbox
+from tripcoil.streams.stages import stages
+from tripcoil.streams.store.database import StoreError, open_database
+from tripcoil.streams.view import View
+
+Role = Literal["all", "collector", "processor", "control"]
+CHORES_EVERY = 0.5
+log = logging.getLogger(__name__)
+
+
+class Settings(Struct, kw_only=True):
+    data_dir: Path
+    otlp_grpc: Address | None
+    otlp_http: Address | None
+    control: Address
+    policy: Path | None = None
+    mode: Mode | None = None
+    kafka: str | None = None
+    role: Role = "all"
+    otlp_topics: list[str] = []
+    tokens: Path | None = None
+    tls: Tls | None = None
+    allowed_hosts: list[str] = []
+
+    def has(self, role: Role) -> bool:
+        return self.role in ("all", role)
+
+
+class Server:
+    host: Host
+    otlp: Listening | None = None
+    control: Address
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.policy = LivePolicy(settings.policy, settings.mode)
+        self.operator_token = (
+            operator_token(settings.data_dir) if settings.has("control") else os.environ.get("TRIPCOIL_OPERATOR_TOKEN")
+        )
+        self.access = Access(
+            settings.tokens or settings.data_dir / TOKENS_FILE,
+            self.operator_token,
+            os.environ.get("TRIPCOIL_AGENT_TOKEN"),
+            public=not all(is_loopback(host) for host, _ in _open_to_agents(settings)),
+        )
+        self.intake = Intake(self._accept, self._authorize) if settings.has("collector") else None
+        self.view: View | None = None
+        self.observers: list[Observer] = []
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """On the way out the listeners drain first, so that the host can finish what they accepted."""
+        settings = self.settings
+        async with AsyncExitStack() as stack:
+            if settings.has("control"):
+                self.view = View(_open_store(stack, settings.data_dir / "kafka" if settings.kafka else settings.data_dir))
+            self.host = self._make_host()
+            await self.host.start()
+            stack.push_async_callback(self.host.stop)
+            if self.intake:
+                listeners = listen(self.intake, http=settings.otlp_http, grpc=settings.otlp_grpc, tls=settings.tls)
+                self.otlp = await stack.enter_async_context(listeners)
+            await self._listen_for_control(stack)
+            await self._announce_policy()
+            self._chores = asyncio.create_task(self._do_chores())
+            stack.callback(self._chores.cancel)
+            yield
+
+    async def failure(self) -> None:
+        await asyncio.gather(self.host.failure(), asyncio.shield(self._chores))
+
+    def url(self, address: Address) -> str:
+        host, port = address
+        return f"http{'s' if self.settings.tls else ''}://{f'[{host}]' if ':' in host else host}:{port}"
+
+    def _make_host(self) -> Host:
+        settings, book = self.settings, self.policy.book
+        own = stages(book, load_encoder(book.policy.loops, background=True)) if settings.has("processor") else []
+        if settings.kafka is None:
+            assert self.view is not None
+            return EmbeddedHost(own, self.view, self.observers)
+        from tripcoil.kafka_connection import KafkaConnection
+        from tripcoil.streams.kafka.host import KafkaHost
+
+        connection = KafkaConnection.from_url(settings.kafka)
+        host = KafkaHost(connection, own, self.view, collects=settings.has("collector"), observers=self.observers)
+        for topic in settings.otlp_topics:
+            host.consume_otlp(topic, self._accept)
+        return host
+
+    async def _listen_for_control(self, stack: AsyncExitStack) -> None:
+        settings = self.settings
+        host, port = settings.control
+        desk = Desk(self.host, self.view, self.policy, self.access) if self.view else None
+        app = build_app(self.host.ready, desk, is_loopback(host), frozenset(settings.allowed_hosts))
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        try:
+            tls = settings.tls.ssl_context() if settings.tls else None
+            await web.TCPSite(runner, host, port, ssl_context=tls, backlog=2048).start()
+        except OSError as error:
+            raise CannotListen(f"cannot listen for control on {host}:{port}: {error.strerror}") from None
+        self.control = host, runner.addresses[0][1]
+
+    def _authorize(self, token: str | None) -> Grant:
+        try:
+            return self.access.check(token, "agent")
+        except Forbidden as error:
+            raise Unauthorized(str(error)) from None
+
+    async def _accept(self, batch: Batch, grant: Grant | None = None) -> None:
+        steps = translate(batch, self.policy.book.policy, time.time())
+        if grant and grant.confined:
+            steps = [step for step in steps if _covered(step, grant, batch)]
+        if steps:
+            out = Outbox()
+            out.send_steps(steps)
+            await self.host.publish(out)
+
+    async def _announce_policy(self) -> None:
+        if self.view:
+            self.view.feed.notify()
+            await self.host.publish_policy(self.policy.encoded)
+
+    async def _do_chores(self) -> None:
+        while True:
+            await asyncio.sleep(CHORES_EVERY)
+            self.access.reload()
+            if self.policy.reload():
+                await self._announce_policy()
+            if self.view:
+                try:
+                    self.view.prune(time.time(), self.policy.book.policy.retention.history)
+                except sqlite3.OperationalError as error:
+                    log.debug("could not prune: %s", error)
+
+
+def _open_to_agents(settings: Settings) -> list[Address]:
+    otlp = [settings.otlp_http, settings.otlp_grpc] if settings.has("collector") else []
+    return [address for address in [*otlp, settings.control if settings.has("control") else None] if address]
+
+
+def _open_store(stack: AsyncExitStack, folder: Path) -> sqlite3.Connection:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        stack.enter_context(FileLock(folder / "lock", timeout=0))
+    except Timeout:
+        raise StoreError(f"another tripcoil is using {folder}; give this one its own --data-dir") from None
+    database = open_database(folder)
+    stack.callback(database.close)
+    return database
+
+
+def _covered(step: Step, grant: Grant, batch: Batch) -> bool:
+    step.tenant = step.tenant or grant.sole_tenant()
+    if grant.allows(step.workflow, step.tenant):
+        return True
+    batch.reject("the token does not cover this span's workflow or tenant")
+    return False

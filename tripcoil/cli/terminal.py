@@ -1,0 +1,46 @@
+"""Output that people read. Text from traces and files must never act on their terminal."""
+
+import logging
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+import typer
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def inert(text: object) -> str:
+    return _CONTROL_CHARACTERS.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def one_line(text: object) -> str:
+    return " ".join(inert(text).split())
+
+
+def fail(problem: object) -> NoReturn:
+    print(f"tripcoil: {inert(problem)}", file=sys.stderr)
+    raise typer.Exit(2)
+
+
+@contextmanager
+def failing_on(*expected: type[Exception]) -> Iterator[None]:
+    """These errors are the user's to fix, and get a sentence instead of a traceback."""
+    try:
+        yield
+    except expected as error:
+        fail(error)
+
+
+def show_log(form: str = "tripcoil: %(message)s") -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_InertFormatter(form))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.getLogger("tripcoil").setLevel(logging.INFO)
+
+
+class _InertFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return inert(super().format(record))

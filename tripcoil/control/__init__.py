@@ -1,0 +1,1 @@
+"""The control role: commands and rulings for agents; sessions, overrides and the console for operators."""

@@ -1,0 +1,148 @@
+"""Who may do what. Named tokens are kept as hashes in a file that is read again when it changes."""
+
+import hashlib
+import logging
+import os
+import secrets
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from tripcoil.collector.errors import Unauthorized
+from tripcoil.detectors.policy import matches_any
+
+Role = Literal["agent", "viewer", "approver", "admin"]
+FORMAT = 1
+OPERATOR_TOKEN_FILE = "operator-token"
+TOKENS_FILE = "tokens.json"
+_MAY_ACT_AS: dict[Role, tuple[Role, ...]] = {
+    "agent": ("agent",),
+    "viewer": ("viewer",),
+    "approver": ("approver", "viewer"),
+    "admin": ("admin", "approver", "viewer", "agent"),
+}
+log = logging.getLogger(__name__)
+
+
+class Forbidden(Exception):
+    """The token is good, but not for this."""
+
+
+class AccessError(Exception):
+    """The tokens cannot be set up."""
+
+
+class Grant(Struct, omit_defaults=True):
+    name: str
+    role: Role
+    sha256: str = ""
+    workflows: list[str] = []  # globs that confine an agent's token; none means all
+    tenants: list[str] = []
+    revoked: bool = False  # kept, so that revoking the last agent token does not open the port
+
+    @property
+    def confined(self) -> bool:
+        return bool(self.workflows or self.tenants)
+
+    def allows(self, workflow: str, tenant: str) -> bool:
+        return (not self.workflows or matches_any(self.workflows, workflow)) and (
+            not self.tenants or matches_any(self.tenants, tenant)
+        )
+
+    def sole_tenant(self) -> str:
+        """A token for exactly one tenant speaks for it, also in spans that name none."""
+        return self.tenants[0] if len(self.tenants) == 1 and not set("*?[") & set(self.tenants[0]) else ""
+
+    def require(self, role: Role) -> None:
+        if role not in _MAY_ACT_AS[self.role]:
+            raise Forbidden(f"this needs {role} rights, and the token has {self.role} rights")
+
+
+class TokenFile(Struct):
+    format: int = FORMAT
+    tokens: list[Grant] = []
+
+    @classmethod
+    def read(cls, path: Path) -> "TokenFile":
+        try:
+            found = msgspec.json.decode(path.read_bytes(), type=cls) if path.exists() else cls()
+        except (OSError, msgspec.DecodeError) as error:
+            raise AccessError(f"cannot read {path}: {error}") from None
+        if found.format > FORMAT:
+            raise AccessError(f"{path} has format {found.format}, and this tripcoil reads up to {FORMAT}: upgrade it")
+        return found
+
+    def write(self, path: Path) -> None:
+        write_secret(path, msgspec.json.format(msgspec.json.encode(self)))
+
+
+class Access:
+    def __init__(self, tokens_file: Path, operator_token: str | None, agent_token: str | None, public: bool) -> None:
+        """`public` is whether agents reach this process on any address but loopback."""
+        self._path = tokens_file
+        self._public = public
+        fixed = [(agent_token, Grant("agent", "agent")), (operator_token, Grant("operator", "admin"))]
+        self._fixed = {digest(token): grant for token, grant in fixed if token}
+        self._problem = ""
+        if agent_token and agent_token == operator_token:
+            raise AccessError("the agent token must differ from the operator token, or an agent could lift its own halt")
+        self._load()
+        if public and not self._has_agent_token:
+            raise AccessError(
+                "listening on an address other than loopback needs an agent token: "
+                "set TRIPCOIL_AGENT_TOKEN, or make one with `tripcoil token add`"
+            )
+
+    @property
+    def agents_need_token(self) -> bool:
+        return self._public or self._has_agent_token
+
+    def reload(self) -> None:
+        try:
+            self._load()
+            self._problem = ""
+        except AccessError as error:
+            if self._problem != str(error):
+                log.error("keeping the tokens in force: %s", error)
+            self._problem = str(error)
+
+    def check(self, token: str | None, role: Role) -> Grant:
+        grant = self._grants.get(digest(token)) if token else None
+        if role == "agent" and not self.agents_need_token:
+            return Grant("anyone", "agent")
+        if grant is None or grant.revoked:
+            raise Unauthorized("the token is unknown or revoked" if token else "send a token as Authorization: Bearer")
+        grant.require(role)
+        return grant
+
+    def _load(self) -> None:
+        self._grants = {grant.sha256: grant for grant in TokenFile.read(self._path).tokens} | self._fixed
+        self._has_agent_token = any(grant.role == "agent" for grant in self._grants.values())
+
+
+def digest(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def new_token() -> str:
+    return f"tc_{secrets.token_urlsafe(24)}"
+
+
+def operator_token(data_dir: Path) -> str:
+    path = data_dir / OPERATOR_TOKEN_FILE
+    if given := os.environ.get("TRIPCOIL_OPERATOR_TOKEN"):
+        return given
+    if not path.exists():
+        write_secret(path, f"{new_token()}\n".encode())
+    return path.read_text().strip()
+
+
+def write_secret(path: Path, content: bytes) -> None:
+    """Whole or not at all, and readable by its owner alone."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = path.with_suffix(f".{os.getpid()}")
+    draft.touch(mode=0o600)
+    draft.write_bytes(content)
+    draft.replace(path)

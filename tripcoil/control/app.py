@@ -1,0 +1,27 @@
+"""The control port. Every role has one, for health and metrics; the control role adds the rest."""
+
+from collections.abc import Callable
+
+from aiohttp import web
+
+from tripcoil.control import calls, guards, operators, subscriptions
+from tripcoil.control.desk import Desk
+from tripcoil.control.web import DESK, MAX_BODY, gatekeeper, reply
+
+
+def build_app(
+    ready: Callable[[], bool], desk: Desk | None, on_loopback: bool, allowed_hosts: frozenset[str]
+) -> web.Application:
+    async def healthz(request: web.Request) -> web.Response:
+        return reply({"status": "ok"})
+
+    async def readyz(request: web.Request) -> web.Response:
+        return reply({"status": "ready"}) if ready() else reply({"status": "not ready"}, 503)
+
+    app = web.Application(client_max_size=MAX_BODY, middlewares=[gatekeeper(on_loopback, allowed_hosts)])
+    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
+    if desk:
+        app[DESK] = desk
+        for module in (subscriptions, calls, guards, operators):
+            app.add_routes(module.routes)
+    return app

@@ -1,0 +1,56 @@
+"""Takes a decision through the host's log, and publishes what follows from it."""
+
+import time
+
+from msgspec import Struct, structs
+
+from tripcoil.control.access import Access
+from tripcoil.streams.policy_source import LivePolicy
+from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.decisions import Decision, Override, Ruling
+from tripcoil.detectors.decisions.overrides import commands_for
+from tripcoil.detectors.fleet.routing import fleet_key
+from tripcoil.streams.host import Host
+from tripcoil.streams.stage import FLEET, SESSIONS, Order, Outbox
+from tripcoil.streams.view import View
+
+
+class Desk(Struct):
+    """What every route of the control role works with."""
+
+    host: Host
+    view: View
+    policy: LivePolicy
+    access: Access
+
+    async def decide(self, decision: Decision) -> Ruling:
+        ruling = await self.host.decide(decision)
+        if isinstance(decision, Override) and ruling.action is None:
+            in_force = list(self.view.feed.gate.in_force(time.time()))
+            ruling.commands += map(self._addressed, commands_for(decision, in_force, self.policy.book))
+        if ruling.commands:
+            out = Outbox()
+            out.issue(ruling.commands)
+            out.forwards += [order for command in ruling.commands if (order := _order(command))]
+            await self.host.publish(out)
+        return ruling
+
+    def _addressed(self, command: Command) -> Command:
+        """An operator names only the session, but subscribers filter by workflow and tenant."""
+        summary = self.view.archive.summary(command.session) if command.scope is Scope.SESSION and command.session else None
+        if summary is None:
+            return command
+        workflow, tenant = summary.workflow or None, summary.tenant or None
+        fallback = self.policy.book.rules_for(summary.workflow).fallback.action if command.action is Action.STOP else None
+        return structs.replace(command, workflow=workflow, tenant=tenant, trace_id=summary.trace_id or None, fallback=fallback)
+
+
+def _order(command: Command) -> tuple[str, str, Order] | None:
+    """The stage whose own state the command changes."""
+    if command.scope in (Scope.SERVICE, Scope.TENANT, Scope.USER):
+        kind = command.scope.value
+        resets = command.action is Action.RELEASE and command.rule in ("override.reset", "override.lift")
+        return (FLEET, fleet_key(kind, getattr(command, kind)), Order(command)) if resets else None
+    if command.session and (command.action is not Action.BLOCK):
+        return SESSIONS, command.session, Order(command)
+    return None

@@ -1,0 +1,144 @@
+"""The little that a Guard cannot do alone: claims, probes, totals across processes, and saying that it obeyed."""
+
+import secrets
+import time
+from typing import Annotated, Any
+
+from aiohttp import web
+from msgspec import Meta, Struct, structs
+
+from tripcoil.control.access import Forbidden, Grant
+from tripcoil.control.desk import Desk
+from tripcoil.control.web import Conflict, body, needs
+from tripcoil.detectors.budgets.ledger import Ledger
+from tripcoil.detectors.command import Action, Command
+from tripcoil.detectors.content import ErrorClass, ToolContent
+from tripcoil.detectors.decisions import Claim, Probe, Ruling, Settle
+from tripcoil.detectors.decisions.claims import under_policy
+from tripcoil.detectors.decisions.records import Name, Outcome
+from tripcoil.detectors.fleet.routing import fleet_key
+from tripcoil.detectors.fleet.services import ServiceCall, probe_lease
+from tripcoil.detectors.step import Kind, Step
+from tripcoil.streams.history import Ack, Issued, Summary
+from tripcoil.streams.stage import FLEET, SESSIONS, Order, Outbox
+
+MAX_LISTED = 1000
+MAX_RECORD = 16 * 1024
+
+routes = web.RouteTableDef()
+
+
+class Settlement(Struct):
+    claim: Name
+    outcome: Outcome
+
+
+class ProbeRequest(Struct):
+    command: Name
+
+
+class ProbeResult(Struct):
+    command: Name
+    error_class: ErrorClass = ErrorClass.NONE
+
+
+class Obeyed(Struct):
+    session: Name
+    command: Name
+    own: Command | None = None  # where the Guard's own core drew it, so that operators see that too
+
+
+class Acks(Struct):
+    acks: Annotated[list[Obeyed], Meta(max_length=MAX_LISTED)]
+
+
+class Sessions(Struct):
+    sessions: Annotated[list[Name], Meta(max_length=MAX_LISTED)]
+
+
+@routes.post("/v1/claims")
+@needs("agent")
+async def claim(request: web.Request, desk: Desk, grant: Grant) -> Ruling:
+    asked = await body(request.clone(client_max_size=MAX_RECORD), Claim)
+    workflow, tenant = place(grant, desk.view.archive.summary(asked.session), asked.workflow, asked.tenant)
+    asked = structs.replace(asked, at=time.time(), workflow=workflow, tenant=tenant)
+    return await desk.decide(under_policy(asked, desk.policy.book.rules_for(workflow)))
+
+
+@routes.post("/v1/settlements")
+@needs("agent")
+async def settlement(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
+    told = await body(request, Settlement)
+    ruling = await settle(desk, told.claim, told.outcome)
+    if ruling.action:
+        raise Conflict(ruling.reason)
+    return {}
+
+
+@routes.post("/v1/probes")
+@needs("agent")
+async def probe(request: web.Request, desk: Desk, grant: Grant) -> dict[str, bool]:
+    pause, now = desk.view.feed.gate.get((await body(request, ProbeRequest)).command), time.time()
+    if pause is None or (lease := probe_lease(pause, now)) is None:
+        return {"granted": False}
+    ruling = await desk.decide(Probe(id=secrets.token_hex(8), at=now, command=pause.id, lease=lease))
+    return {"granted": ruling.action is None}
+
+
+@routes.post("/v1/probes/results")
+@needs("agent")
+async def probe_result(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
+    told, now = await body(request, ProbeResult), time.time()
+    content = ToolContent(error_class=told.error_class)
+    step = Step(Kind.TOOL, "", secrets.token_hex(8), now, now, now, failed=bool(told.error_class), tool=content)
+    await settle_probe(desk, told.command, step)
+    return {}
+
+
+@routes.post("/v1/acks")
+@needs("agent")
+async def acks(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
+    out, now = Outbox(), time.time()
+    for obeyed in (await body(request, Acks)).acks:
+        own, summary = obeyed.own, desk.view.archive.summary(obeyed.session)
+        command = own or desk.view.feed.gate.get(obeyed.command)
+        if own and (own.session != obeyed.session or own.rule.startswith("override.")):
+            raise Forbidden("a Guard reports only its own core's commands, for the session that they concern")
+        if summary or own:
+            place(grant, summary, (own and own.workflow) or "", (own and own.tenant) or "")
+        if own:
+            out.history.append(Issued(own))
+        out.history.append(Ack(obeyed.session, obeyed.command, now))
+        if command and command.action in (Action.PAUSE, Action.STOP) and (summary or own or not grant.confined):
+            out.forwards.append((SESSIONS, obeyed.session, Order(command)))
+    await desk.host.publish(out)
+    return {}
+
+
+@routes.post("/v1/ledgers")
+@needs("agent")
+async def ledgers(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Ledger]:
+    summaries = map(desk.view.archive.summary, (await body(request, Sessions)).sessions)
+    return {each.session: each.ledger for each in summaries if each and grant.allows(each.workflow, each.tenant)}
+
+
+def place(grant: Grant, summary: Summary | None, workflow: str, tenant: str) -> tuple[str, str]:
+    """The session's workflow and tenant, which the token must cover."""
+    if summary:
+        workflow, tenant = summary.workflow or workflow, summary.tenant or tenant
+    tenant = tenant or grant.sole_tenant()
+    if not grant.allows(workflow, tenant):
+        raise Forbidden("the token does not cover this session's workflow or tenant")
+    return workflow, tenant
+
+
+async def settle(desk: Desk, claim: str, outcome: Outcome) -> Ruling:
+    """Only the claimant knows the claim's id."""
+    return await desk.decide(Settle(id=secrets.token_hex(8), at=time.time(), claim=claim, outcome=outcome))
+
+
+async def settle_probe(desk: Desk, pause_id: str, step: Step) -> None:
+    if (pause := desk.view.feed.gate.get(pause_id)) and pause.service:
+        out = Outbox()
+        out.forwards.append((FLEET, fleet_key("service", pause.service), ServiceCall(pause.service, step, pause_id)))
+        await desk.host.publish(out)

@@ -1,0 +1,111 @@
+"""How agents follow commands: by long poll or server-sent events, from a cursor that the agent keeps."""
+
+import contextlib
+import time
+from collections.abc import Iterable
+
+import msgspec
+from aiohttp import web
+from msgspec import Struct, structs
+
+from tripcoil.collector.errors import Unauthorized
+from tripcoil.control.access import Grant
+from tripcoil.control.desk import Desk
+from tripcoil.control.web import bearer, needs, number
+from tripcoil.detectors.command import Command, Scope
+from tripcoil.detectors.issuer import moment
+from tripcoil.detectors.policy import matches_any
+from tripcoil.detectors.policy.file import policy_to_json
+
+LONGEST_WAIT = 60.0
+HEARTBEAT = 15.0
+CATCH_UP = 2.0  # how long a cursor from a control process that is further on may stay ahead of this one
+
+routes = web.RouteTableDef()
+
+
+class Page(Struct):
+    commands: list[Command]
+    cursor: str
+    reset: bool
+    now: str
+    policy: str  # changes when the policy does
+
+
+@routes.get("/v1/commands")
+@needs("agent")
+async def commands(request: web.Request, desk: Desk, grant: Grant) -> Page | web.StreamResponse:
+    cursor, policy = request.headers.get("Last-Event-ID") or request.query.get("after", ""), request.query.get("policy")
+    if "text/event-stream" not in request.headers.get("Accept", ""):
+        return await _next_page(request, desk, grant, cursor, policy, number(request, "wait", 0, LONGEST_WAIT))
+    stream = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})
+    await stream.prepare(request)
+    wait = 0.0
+    with contextlib.suppress(ConnectionError, Unauthorized):
+        while True:
+            page = await _next_page(request, desk, grant, cursor, policy, wait)
+            desk.access.check(bearer(request), "agent")  # a revoked token ends its stream
+            await stream.write(b"id: %s\ndata: %s\n\n" % (page.cursor.encode(), msgspec.json.encode(page)))
+            cursor, policy, wait = page.cursor, page.policy, HEARTBEAT
+    return stream
+
+
+@routes.get("/v1/policy")
+@needs("agent")
+async def policy_in_force(request: web.Request, desk: Desk, grant: Grant) -> web.Response:
+    encoded = desk.policy.encoded
+    if grant.confined:  # other tenants' names and caps are not its business, and a Guard does not use them
+        encoded = policy_to_json(structs.replace(desk.policy.book.policy, tenants={}, users={}))
+    return web.Response(body=encoded, content_type="application/json", headers={"ETag": f'"{desk.policy.digest}"'})
+
+
+async def _next_page(request: web.Request, desk: Desk, grant: Grant, cursor: str, policy: str | None, wait: float) -> Page:
+    feed, began = desk.view.feed, time.monotonic()
+    digest = policy or desk.policy.digest
+    while True:
+        position, waited = feed.position(cursor), time.monotonic() - began
+        if position is not None and position > feed.last and waited < CATCH_UP:
+            await feed.wait(CATCH_UP - waited)
+            continue
+        now = time.time()
+        reset = position is None or position > feed.last
+        news = feed.gate.in_force(now) if position is None or reset else feed.since(position)
+        found, cursor = _for_subscriber(news, request, grant), feed.cursor
+        if found or reset or waited >= wait or digest != desk.policy.digest:
+            return Page(found, cursor, reset, moment(now).isoformat().replace("+00:00", "Z"), desk.policy.digest)
+        await feed.wait(wait - waited)
+
+
+def _for_subscriber(commands: Iterable[Command], request: web.Request, grant: Grant) -> list[Command]:
+    workflows, tenants = request.query.getall("workflow", []), request.query.getall("tenant", [])
+    if not (workflows or tenants or grant.confined):
+        return list(commands)
+    return [
+        _without_origin(command) if grant.confined and command.scope in _SHARED else command
+        for command in commands
+        if _concerns(command, workflows, tenants) and _concerns(command, grant.workflows, grant.tenants)
+    ]
+
+
+# One session drew these, but they hold for many.
+_SHARED = (Scope.SERVICE, Scope.TENANT, Scope.USER)
+
+
+def _concerns(command: Command, workflows: list[str], tenants: list[str]) -> bool:
+    workflow = None if command.scope in _SHARED else command.workflow
+    tenant = None if command.scope is Scope.SERVICE else command.tenant
+    if command.rule.startswith("override."):  # its names may be globs, and it may name neither
+        return all(not name or not wanted or _overlap(name, wanted) for name, wanted in [(workflow, workflows), (tenant, tenants)])
+    if command.scope in _SHARED:
+        return tenant is None or not tenants or command.scope is Scope.USER or matches_any(tenants, tenant)
+    return Grant("", "agent", workflows=workflows, tenants=tenants).allows(workflow or "", tenant or "")
+
+
+def _overlap(glob: str, wanted: list[str]) -> bool:
+    return matches_any(wanted, glob) or any(matches_any([glob], name) for name in wanted)
+
+
+def _without_origin(command: Command) -> Command:
+    hidden = dict.fromkeys(["session", "workflow", "tenant", "user", "call", "call_id", "trace_id", "span_id"])
+    hidden.pop(command.scope, None)
+    return structs.replace(command, evidence={**command.evidence, "last_error": None}, **hidden)

@@ -1,0 +1,112 @@
+"""What all routes share: tokens, JSON in and out, errors, and the guard against other sites' pages."""
+
+import functools
+import ipaddress
+import math
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from tripcoil.collector.errors import Malformed, Unauthorized, Unavailable
+from tripcoil.control.access import Forbidden, Grant, Role
+from tripcoil.control.desk import Desk
+
+T = TypeVar("T")
+Route = Callable[[web.Request, Desk, Grant], Awaitable[Any]]
+DESK = web.AppKey("desk", Desk)
+MAX_BODY = 16 * 1024 * 1024
+
+
+class NotFound(Exception):
+    pass
+
+
+class Conflict(Exception):
+    """Something else was decided first."""
+
+
+_STATUS = {Malformed: 400, Unauthorized: 401, Forbidden: 403, NotFound: 404, Conflict: 409, Unavailable: 503}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+
+def needs(role: Role) -> Callable[[Route], Handler]:
+    """Checks the token, and sends whatever the route returns as JSON unless it is a response already."""
+
+    def decorate(route: Route) -> Handler:
+        @functools.wraps(route)
+        async def handle(request: web.Request) -> web.StreamResponse:
+            desk = request.app[DESK]
+            answer = await route(request, desk, desk.access.check(bearer(request), role))
+            return answer if isinstance(answer, web.StreamResponse) else reply(answer)
+
+        return handle
+
+    return decorate
+
+
+def bearer(request: web.Request) -> str | None:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+def reply(value: object, status: int = 200) -> web.Response:
+    headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", **_HEADERS.get(status, {})}
+    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json", headers=headers)
+
+
+async def body(request: web.Request, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(await request.read(), type=kind)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise Malformed(str(error)) from None
+    except RecursionError:
+        raise Malformed("the JSON is nested too deeply") from None
+
+
+def number(request: web.Request, name: str, default: float, most: float) -> float:
+    """A query parameter, cut down to `most`."""
+    try:
+        value = float(request.query.get(name) or default)
+    except ValueError:
+        value = math.nan
+    if not value >= 0:
+        raise Malformed(f"`{name}` must be a number that is not negative")
+    return min(value, most)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def gatekeeper(on_loopback: bool, allowed_hosts: frozenset[str]) -> Middleware:
+    """On loopback agents need no token, so a web page must not reach the port: not directly, nor by DNS rebinding."""
+
+    @web.middleware
+    async def keep(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            host, origin = _host_name(f"//{request.host}"), request.headers.get("Origin")
+            if on_loopback and not is_loopback(host) and host not in allowed_hosts:
+                raise Forbidden("unknown Host header; behind a proxy, name it with --allow-host")
+            if origin and origin.partition("://")[2] != request.host and _host_name(origin) not in allowed_hosts:
+                raise Forbidden("requests from other sites are refused")
+            return await handler(request)
+        except tuple(_STATUS) as error:
+            return reply({"error": str(error)}, next(code for kind, code in _STATUS.items() if isinstance(error, kind)))
+        except web.HTTPClientError as error:
+            return reply({"error": error.text}, error.status)
+
+    return keep
+
+
+def _host_name(url: str) -> str:
+    try:
+        return urlsplit(url).hostname or ""
+    except ValueError:
+        return ""
