@@ -73,7 +73,9 @@ class EmbeddedHost:
             self.pipeline.store(out)
             for command in out.commands:
                 row = (command.expires_at.timestamp(), msgspec.json.encode(command))
-                numbered.append((self._database.execute("INSERT INTO feed VALUES (NULL, ?, ?)", row).lastrowid or 0, command))
+                numbered.append(
+                    (self._database.execute("INSERT INTO feed VALUES (NULL, ?, ?)", row).lastrowid or 0, command)
+                )
         self._view.feed.add(numbered)
         if out.history:
             for observer in self._observers:

@@ -1,4 +1,4 @@
-"""All that the control role reads. The embedded host writes it directly; on Kafka each control process builds its own."""
+"""All that the control role reads. The embedded host writes it; on Kafka each control process builds its own."""
 
 import sqlite3
 

@@ -99,7 +99,9 @@ class Book:
             return _refusal(claim, "risk.duplicate", "is already under way", advice, state=state)
         if state == "unknown":
             advice = "An earlier attempt at this action may have taken effect. Do not retry; a person must check."
-            return _refusal(claim, "risk.unknown_outcome", "has an attempt with an unknown outcome", advice, state=state)
+            return _refusal(
+                claim, "risk.unknown_outcome", "has an attempt with an unknown outcome", advice, state=state
+            )
         return None
 
     def _check_r4(self, claim: Claim) -> Ruling | None:
@@ -209,7 +211,9 @@ def _refusal(claim: Claim, rule: str, what: str, advice: str, **evidence: str) -
 
 
 def _ruling(command: Command) -> Ruling:
-    return Ruling(action=command.action, rule=command.rule, reason=command.reason, message=command.message, commands=[command])
+    return Ruling(
+        action=command.action, rule=command.rule, reason=command.reason, message=command.message, commands=[command]
+    )
 
 
 def _command(claim: Claim, action: Action, rule: str, what: str, advice: str, ttl: float, **evidence: str) -> Command:

@@ -67,4 +67,6 @@ def _notice(command: Command) -> Notice:
     lasting = scope is Scope.SESSION or command.evidence.get("per") == "session" or command.service is not None
     expires = command.expires_at.timestamp()
     target = f"{command.agent} {what}"
-    return Notice(command.id, command.rule, command.action, scope, target, expires, command.shadow, lasting, command.is_loop)
+    return Notice(
+        command.id, command.rule, command.action, scope, target, expires, command.shadow, lasting, command.is_loop
+    )

@@ -45,7 +45,14 @@ class Archive:
                     self._update(entry)
                 case Issued(command, step):
                     at = step.received if step else command.step_time.timestamp()
-                    row = (command.id, command.session, at, command.action, command.shadow, msgspec.json.encode(command))
+                    row = (
+                        command.id,
+                        command.session,
+                        at,
+                        command.action,
+                        command.shadow,
+                        msgspec.json.encode(command),
+                    )
                     run("INSERT OR IGNORE INTO commands VALUES (?, ?, ?, ?, ?, ?)", row)
                 case Moved(session):
                     self._forget(session)
@@ -148,7 +155,10 @@ class Archive:
             run("REPLACE INTO steps VALUES (?, ?, ?, ?, ?)", row)
         for spend in update.spend:
             day, model, *totals = structs.astuple(spend)
-            run("REPLACE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (session, opened, day, model, *names, *totals))
+            run(
+                "REPLACE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (session, opened, day, model, *names, *totals),
+            )
 
     def _forget(self, session: str) -> None:
         self._run("DELETE FROM sessions WHERE id = ?", (session,))

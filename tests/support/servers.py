@@ -40,7 +40,9 @@ def request(url, body=None, token=None, headers=None):
         response = error
     with response:
         answer = response.read()
-    return response.status, json.loads(answer) if "json" in response.headers.get("Content-Type", "") else answer.decode()
+    return response.status, json.loads(answer) if "json" in response.headers.get(
+        "Content-Type", ""
+    ) else answer.decode()
 
 
 class Server:

@@ -18,7 +18,9 @@ def call_server(url: str, data_dir: Path, path: str, body: object = None) -> byt
         fail(f"no operator token: set TRIPCOIL_OPERATOR_TOKEN, or name the server's --data-dir (tried {data_dir})")
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
     try:
-        request = urllib.request.Request(url.rstrip("/") + path, None if body is None else json.dumps(body).encode(), headers)
+        request = urllib.request.Request(
+            url.rstrip("/") + path, None if body is None else json.dumps(body).encode(), headers
+        )
         with urllib.request.urlopen(request, timeout=30) as response:
             return bytes(response.read())
     except urllib.error.HTTPError as error:

@@ -9,13 +9,26 @@ import typer
 DEFAULT_DATA_DIR = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "tripcoil"
 DEFAULT_CONTROL_URL = "http://127.0.0.1:4319"
 
-PolicyFile = Annotated[Path | None, typer.Option("--policy", metavar="FILE", help="A policy file, instead of the defaults.")]
+PolicyFile = Annotated[
+    Path | None, typer.Option("--policy", metavar="FILE", help="A policy file, instead of the defaults.")
+]
 DataDir = Annotated[
     Path,
-    typer.Option(metavar="DIR", envvar="TRIPCOIL_DATA_DIR", show_default="~/.local/state/tripcoil", help="The server's data folder."),
+    typer.Option(
+        metavar="DIR",
+        envvar="TRIPCOIL_DATA_DIR",
+        show_default="~/.local/state/tripcoil",
+        help="The server's data folder.",
+    ),
 ]
 ControlUrl = Annotated[str, typer.Option("--url", envvar="TRIPCOIL_URL", help="The server's control address.")]
 TokensFile = Annotated[
     Path | None,
-    typer.Option("--tokens", metavar="FILE", envvar="TRIPCOIL_TOKENS", show_default="tokens.json in the data folder", help="The named tokens."),
+    typer.Option(
+        "--tokens",
+        metavar="FILE",
+        envvar="TRIPCOIL_TOKENS",
+        show_default="tokens.json in the data folder",
+        help="The named tokens.",
+    ),
 ]

@@ -22,13 +22,13 @@ from tripcoil.collector.translate import translate
 from tripcoil.control.access import TOKENS_FILE, Access, Forbidden, Grant, operator_token
 from tripcoil.control.app import build_app
 from tripcoil.control.desk import Desk
-from tripcoil.streams.policy_source import LivePolicy
 from tripcoil.control.web import is_loopback
 from tripcoil.detectors.policy.schema import Mode
 from tripcoil.detectors.step import Step
 from tripcoil.streams.embedded import EmbeddedHost
 from tripcoil.streams.encoders import load_encoder
 from tripcoil.streams.host import Host
+from tripcoil.streams.policy_source import LivePolicy
 from tripcoil.streams.stage import Observer, Outbox
 from tripcoil.streams.stages import stages
 from tripcoil.streams.store.database import StoreError, open_database
@@ -84,7 +84,9 @@ class Server:
         settings = self.settings
         async with AsyncExitStack() as stack:
             if settings.has("control"):
-                self.view = View(_open_store(stack, settings.data_dir / "kafka" if settings.kafka else settings.data_dir))
+                self.view = View(
+                    _open_store(stack, settings.data_dir / "kafka" if settings.kafka else settings.data_dir)
+                )
             self.host = self._make_host()
             await self.host.start()
             stack.push_async_callback(self.host.stop)

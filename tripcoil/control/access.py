@@ -87,7 +87,9 @@ class Access:
         self._fixed = {digest(token): grant for token, grant in fixed if token}
         self._problem = ""
         if agent_token and agent_token == operator_token:
-            raise AccessError("the agent token must differ from the operator token, or an agent could lift its own halt")
+            raise AccessError(
+                "the agent token must differ from the operator token, or an agent could lift its own halt"
+            )
         self._load()
         if public and not self._has_agent_token:
             raise AccessError(

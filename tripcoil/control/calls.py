@@ -96,9 +96,13 @@ async def check(request: web.Request, desk: Desk, grant: Grant) -> Answer:
     asked, now = await body(request, Check), time.time()
     call, ledger = _call(asked, desk, grant)
     rules = desk.policy.book.rules_for(call.workflow)
-    step = _step(Kind.TOOL if call.tool else Kind.MODEL, asked, call, now, call.tool or "", asked.estimate, rules.policy)
+    step = _step(
+        Kind.TOOL if call.tool else Kind.MODEL, asked, call, now, call.tool or "", asked.estimate, rules.policy
+    )
     ledger.clock = 0.0  # span time is the agent's clock, not ours; the session's own timer watches time limits
-    commands = desk.view.feed.gate.covering(call, now) + [each for each in foresee(ledger, step, rules) if not each.shadow]
+    commands = desk.view.feed.gate.covering(call, now) + [
+        each for each in foresee(ledger, step, rules) if not each.shadow
+    ]
     commands.sort(key=lambda command: -command.action.rung)
 
     probe = None

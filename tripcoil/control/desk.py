@@ -5,12 +5,12 @@ import time
 from msgspec import Struct, structs
 
 from tripcoil.control.access import Access
-from tripcoil.streams.policy_source import LivePolicy
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.decisions import Decision, Override, Ruling
 from tripcoil.detectors.decisions.overrides import commands_for
 from tripcoil.detectors.fleet.routing import fleet_key
 from tripcoil.streams.host import Host
+from tripcoil.streams.policy_source import LivePolicy
 from tripcoil.streams.stage import FLEET, SESSIONS, Order, Outbox
 from tripcoil.streams.view import View
 
@@ -37,12 +37,18 @@ class Desk(Struct):
 
     def _addressed(self, command: Command) -> Command:
         """An operator names only the session, but subscribers filter by workflow and tenant."""
-        summary = self.view.archive.summary(command.session) if command.scope is Scope.SESSION and command.session else None
+        summary = (
+            self.view.archive.summary(command.session) if command.scope is Scope.SESSION and command.session else None
+        )
         if summary is None:
             return command
         workflow, tenant = summary.workflow or None, summary.tenant or None
-        fallback = self.policy.book.rules_for(summary.workflow).fallback.action if command.action is Action.STOP else None
-        return structs.replace(command, workflow=workflow, tenant=tenant, trace_id=summary.trace_id or None, fallback=fallback)
+        fallback = (
+            self.policy.book.rules_for(summary.workflow).fallback.action if command.action is Action.STOP else None
+        )
+        return structs.replace(
+            command, workflow=workflow, tenant=tenant, trace_id=summary.trace_id or None, fallback=fallback
+        )
 
 
 def _order(command: Command) -> tuple[str, str, Order] | None:

@@ -37,7 +37,9 @@ async def session(request: web.Request, desk: Desk, grant: Grant) -> dict[str, A
 async def override(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
     fields = {"ttl_seconds": DEFAULT_TTL, **await body(request, dict[str, Any])}
     try:
-        asked = msgspec.convert(fields | {"id": secrets.token_hex(12), "at": time.time(), "author": grant.name}, Override)
+        asked = msgspec.convert(
+            fields | {"id": secrets.token_hex(12), "at": time.time(), "author": grant.name}, Override
+        )
     except msgspec.ValidationError as error:
         raise Malformed(str(error)) from None
     grant.require("approver" if asked.kind in ("approve", "reject") else "admin")

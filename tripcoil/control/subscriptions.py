@@ -59,7 +59,9 @@ async def policy_in_force(request: web.Request, desk: Desk, grant: Grant) -> web
     return web.Response(body=encoded, content_type="application/json", headers={"ETag": f'"{desk.policy.digest}"'})
 
 
-async def _next_page(request: web.Request, desk: Desk, grant: Grant, cursor: str, policy: str | None, wait: float) -> Page:
+async def _next_page(
+    request: web.Request, desk: Desk, grant: Grant, cursor: str, policy: str | None, wait: float
+) -> Page:
     feed, began = desk.view.feed, time.monotonic()
     digest = policy or desk.policy.digest
     while True:
@@ -95,7 +97,10 @@ def _concerns(command: Command, workflows: list[str], tenants: list[str]) -> boo
     workflow = None if command.scope in _SHARED else command.workflow
     tenant = None if command.scope is Scope.SERVICE else command.tenant
     if command.rule.startswith("override."):  # its names may be globs, and it may name neither
-        return all(not name or not wanted or _overlap(name, wanted) for name, wanted in [(workflow, workflows), (tenant, tenants)])
+        return all(
+            not name or not wanted or _overlap(name, wanted)
+            for name, wanted in [(workflow, workflows), (tenant, tenants)]
+        )
     if command.scope in _SHARED:
         return tenant is None or not tenants or command.scope is Scope.USER or matches_any(tenants, tenant)
     return Grant("", "agent", workflows=workflows, tenants=tenants).allows(workflow or "", tenant or "")

@@ -55,7 +55,9 @@ def bearer(request: web.Request) -> str | None:
 
 def reply(value: object, status: int = 200) -> web.Response:
     headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", **_HEADERS.get(status, {})}
-    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json", headers=headers)
+    return web.Response(
+        body=msgspec.json.encode(value), status=status, content_type="application/json", headers=headers
+    )
 
 
 async def body(request: web.Request, kind: type[T]) -> T:

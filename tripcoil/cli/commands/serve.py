@@ -26,7 +26,9 @@ _LISTENER = "HOST:PORT"
 
 def command(
     policy: PolicyFile = None,
-    mode: Annotated[Mode | None, typer.Option(help="Replaces the policy's mode, and is a ceiling on its workflows' and rules'.")] = None,
+    mode: Annotated[
+        Mode | None, typer.Option(help="Replaces the policy's mode, and is a ceiling on its workflows' and rules'.")
+    ] = None,
     data_dir: DataDir = DEFAULT_DATA_DIR,
     kafka: Annotated[str | None, typer.Option(metavar="HOST:PORT[,...]", help="Run on Apache Kafka.")] = None,
     role: Annotated[Role, typer.Option(help="With --kafka, the one role that this process has.")] = "all",
@@ -34,10 +36,17 @@ def command(
     otlp_grpc: Annotated[str, typer.Option(metavar=_LISTENER, help="Or `off`.")] = "127.0.0.1:4317",
     otlp_http: Annotated[str, typer.Option(metavar=_LISTENER, help="Or `off`.")] = "127.0.0.1:4318",
     control: Annotated[
-        str | None, typer.Option(metavar=_LISTENER, show_default="127.0.0.1:4319; any free port for other roles", help="API, console, health and metrics.")
+        str | None,
+        typer.Option(
+            metavar=_LISTENER,
+            show_default="127.0.0.1:4319; any free port for other roles",
+            help="API, console, health and metrics.",
+        ),
     ] = None,
     tokens: TokensFile = None,
-    tls_cert: Annotated[Path | None, typer.Option(help="Serve TLS on every listener, with this PEM certificate.")] = None,
+    tls_cert: Annotated[
+        Path | None, typer.Option(help="Serve TLS on every listener, with this PEM certificate.")
+    ] = None,
     tls_key: Annotated[Path | None, typer.Option(help="The certificate's key.")] = None,
     tls_client_ca: Annotated[Path | None, typer.Option(help="Require client certificates signed by this CA.")] = None,
     allow_host: Annotated[list[str] | None, typer.Option(help="A name under which a proxy serves the console.")] = None,
@@ -98,7 +107,11 @@ def _banner(server: Server) -> str:
         "Control" if server.view else "Health": server.url(server.control),
         "Data": server.view and settings.data_dir,
         "Operator token": server.view
-        and ("TRIPCOIL_OPERATOR_TOKEN" if os.environ.get("TRIPCOIL_OPERATOR_TOKEN") else settings.data_dir / OPERATOR_TOKEN_FILE),
+        and (
+            "TRIPCOIL_OPERATOR_TOKEN"
+            if os.environ.get("TRIPCOIL_OPERATOR_TOKEN")
+            else settings.data_dir / OPERATOR_TOKEN_FILE
+        ),
     }
     lines = [f"tripcoil is running: {host}; policy {policy.version}; mode {policy.mode}", ""]
     lines += [f"  {name:16}{value}" for name, value in facts.items() if value]
@@ -106,7 +119,8 @@ def _banner(server: Server) -> str:
         variables = {
             "OTEL_EXPORTER_OTLP_ENDPOINT": server.url(address),
             "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf" if otlp.http else "grpc",
-            "OTEL_EXPORTER_OTLP_HEADERS": server.access.agents_need_token and '"Authorization=Bearer%20$TRIPCOIL_AGENT_TOKEN"',
+            "OTEL_EXPORTER_OTLP_HEADERS": server.access.agents_need_token
+            and '"Authorization=Bearer%20$TRIPCOIL_AGENT_TOKEN"',
             "OTEL_BSP_SCHEDULE_DELAY": "500",
             "TRIPCOIL_URL": server.view and server.url(server.control),
         }

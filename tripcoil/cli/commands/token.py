@@ -8,7 +8,9 @@ from tripcoil.cli.options import DEFAULT_DATA_DIR, DataDir, TokensFile
 from tripcoil.cli.terminal import fail, failing_on, one_line
 from tripcoil.control.access import TOKENS_FILE, AccessError, Grant, Role, TokenFile, digest, new_token
 
-command = typer.Typer(no_args_is_help=True, help="Make and revoke named tokens. A running server follows within a second.")
+command = typer.Typer(
+    no_args_is_help=True, help="Make and revoke named tokens. A running server follows within a second."
+)
 
 
 @command.command()
