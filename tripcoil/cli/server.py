@@ -116,7 +116,9 @@ class Server:
         from tripcoil.streams.kafka.host import KafkaHost
 
         connection = KafkaConnection.from_url(settings.kafka)
-        host = KafkaHost(connection, own, self.view, collects=settings.has("collector"), observers=self.observers)
+        host = KafkaHost(
+            connection, stages=own, view=self.view, collects=settings.has("collector"), observers=self.observers
+        )
         for topic in settings.otlp_topics:
             host.consume_otlp(topic, self._accept)
         return host
