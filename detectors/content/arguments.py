@@ -12,6 +12,7 @@ from tripcoil.detectors.content.words import DIGITS, sketch, split, unescape
 MAX_TERMS = 32
 _READ_UP_TO = 600  # bytes at each end of long arguments
 _SPACING_MATTERS_FROM = 300  # bytes; an edit may change only the indentation
+_LONGEST_ECHO = 4000  # characters
 _SENTENCE = 4  # words
 
 _MECHANICS = frozenset({"timeout", "timeout_ms", "timeout_seconds", "nonce", "idempotency_key", "idempotencyKey"})
@@ -28,16 +29,18 @@ _VERBS = {
 }
 _INTENT_OF = {verb: intent for intent, verbs in _VERBS.items() for verb in verbs.split()}
 _NAME_PARTS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_HANDS_OFF = re.compile(r"transfer.?(?:back.?)?to(?!.?(?:acc|sav))|hand.?(?:off|over)", re.IGNORECASE)
 _SLEEP = re.compile(rb"sleep\W{1,3}(?:seconds )?(\d{1,6}(?:\.\d+)?)(m\b)?")
+_NUMBER = re.compile(rb"\d{1,9}")
 _NUMBERED = re.compile(rb"([a-zA-Z]+) (\d\d?)\b")
 
 
-def digest_arguments(content: ToolContent, tool: str, arguments: object, excerpts: bool) -> set[bytes]:
-    """Fills in the call's half of `content`, and returns the words that a result might echo."""
+def digest_arguments(content: ToolContent, tool: str, arguments: object, excerpts: bool) -> tuple[set[bytes], bytes]:
+    """Fills in the call's half of `content`, and returns what a result might echo: its words, and its longest value."""
     whole = b"" if arguments is None else canonical(tool, arguments)
     name_words, content.intent = _read_name(tool)
     if not whole:
-        return set(name_words)
+        return set(name_words), b""
     content.call = signature_of(whole)
     essence = whole
     if isinstance(arguments, dict) and not _COSMETIC.isdisjoint(arguments):
@@ -52,6 +55,7 @@ def digest_arguments(content: ToolContent, tool: str, arguments: object, excerpt
     fields = _fields(arguments)
     values = _ends(" \n".join(fields.values()).encode(errors="replace"))
     terms = set(split(_NUMBERED.sub(rb"\1\2", values)))
+    content.ordinal = sum(map(int, _NUMBER.findall(values)))
     content.terms = sketch(terms, MAX_TERMS)
     aimed = [value for key, value in sorted(fields.items()) if not _is_prose(key, value)]
     content.wordy = len(aimed) < len(fields) and len(terms) >= _SENTENCE
@@ -60,7 +64,8 @@ def digest_arguments(content: ToolContent, tool: str, arguments: object, excerpt
         content.sleep = sum(float(number) * (60 if minutes else 1) for number, minutes in _SLEEP.findall(values))
     if excerpts:
         content.arguments_excerpt = excerpt(", ".join([_shown(key, value) for key, value in fields.items()]))
-    return {*split(unescape(_ends(whole)))}
+    longest = max(fields.values(), key=len, default="")[:_LONGEST_ECHO]
+    return set(split(unescape(_ends(whole)))), longest.encode(errors="replace")
 
 
 def numbered(text: bytes) -> list[bytes]:
@@ -69,12 +74,21 @@ def numbered(text: bytes) -> list[bytes]:
 
 
 @lru_cache(1024)
+def hands_off(tool: str) -> bool:
+    return bool(_HANDS_OFF.search(tool[:200]))
+
+
+@lru_cache(1024)
 def _read_name(tool: str) -> tuple[tuple[bytes, ...], Intent]:
     """The first verb in a name decides: `get_plan` reads, and `mail_send` sends."""
     parts = [part.lower() for part in _NAME_PARTS.findall(tool[:200])]
     intents = [_INTENT_OF[part] for part in parts if part in _INTENT_OF]
-    if len(intents) > 1 and intents[0] is Intent.EDIT and intents[1] is Intent.NOTE:
-        del intents[0]
+    if intents[:2] == [Intent.EDIT, Intent.NOTE]:
+        intents = [Intent.NOTE]
+    elif intents[:1] == [Intent.EFFECT] and "file" in parts:
+        intents = [Intent.EDIT]
+    elif hands_off(tool):
+        intents = [Intent.HANDOFF]
     return tuple(split(tool[:200].encode(errors="replace"))), intents[0] if intents else Intent.UNKNOWN
 
 

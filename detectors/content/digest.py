@@ -27,13 +27,13 @@ def tool_content(
     `error` is None for a success, else whatever is known of the failure's type and message, perhaps "".
     """
     content = ToolContent()
-    echoes = digest_arguments(content, tool, arguments, excerpts)
+    echoes, longest = digest_arguments(content, tool, arguments, excerpts)
     text = _as_bytes(result)
     if error is not None:
         told = error.encode(errors="replace")
         text = told if text is None else text if told in text or told == b"_OTHER" else text + b"\n" + told
     if text is not None:
-        digest_result(content, text, echoes, error is not None)
+        digest_result(content, text, echoes, longest, error is not None)
         if excerpts and (content.bulk is not Bulk.LONG or content.tone is Tone.FAILURE):
             content.result_excerpt = excerpt(text[:1000].decode(errors="ignore"))
     return content

@@ -25,6 +25,7 @@ class Intent(IntEnum):
     EFFECT = 3  # reaches outside: a message, a payment, a ticket
     NOTE = 4  # the agent writes to itself
     WAIT = 5
+    HANDOFF = 6  # passes the work to another agent
 
 
 class Bulk(IntEnum):
@@ -40,6 +41,7 @@ class Tone(IntEnum):
     FAILURE = 1  # flagged as one, or worded as one
     EMPTY = 2  # "no results", []
     PENDING = 3  # "not yet"
+    DONE = 4  # an acknowledgement
 
 
 class ToolContent(Struct, array_like=True, gc=False):
@@ -53,6 +55,7 @@ class ToolContent(Struct, array_like=True, gc=False):
     template: int = 0  # the subject, without its numbers
     target: int = 0  # the tool and those arguments that are not prose
     terms: bytes = b""  # the words of the arguments
+    ordinal: int = 0  # the sum of its numbers, which rises evenly when an agent counts
     wordy: bool = False  # an argument is a sentence or more
     intent: Intent = Intent.UNKNOWN
     sleep: float = 0.0  # seconds that the arguments ask to sleep
@@ -63,7 +66,7 @@ class ToolContent(Struct, array_like=True, gc=False):
     fact: int = 0  # the outcome, without echoes of the arguments
     gist: int = 0  # the fact, without numbers and ids
     receipt: int = 0  # the ids in a short result
-    stamp: float = 0.0  # a time that the result states, in seconds
+    stamp: float = 0.0  # the sum of the times that the result states, in seconds
     lines: bytes = b""  # a sample of a long result's pieces
     prose: bytes = b""  # the same, without digits
     offers: bytes = b""  # the result's words, from which later calls may take their subjects

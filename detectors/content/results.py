@@ -5,29 +5,38 @@ from zlib import crc32
 from xxhash import xxh32_intdigest
 
 from tripcoil.detectors.content import tone, volatile
-from tripcoil.detectors.content.records import Bulk, Tone, ToolContent
+from tripcoil.detectors.content.records import Bulk, ErrorClass, Intent, Tone, ToolContent
 from tripcoil.detectors.content.words import DIGITS, sketch, split, unescape
 
 LONG_FROM = 400  # bytes
-MAX_OFFERS = 128
+MAX_OFFERS = 160
 _BRIEF_UP_TO = 12  # words
+_AN_ECHO = 12  # bytes
 _EDGE = 16  # words at each end of a long result, where its clocks and durations are
 _WINDOW, _WINDOWS = 1000, 5  # how much of a very long result is read
 _LISTS_END_BY = 3000  # bytes
 _TO_PIECES = bytes.maketrans(b"{}\r\t", b"\n\n\n ")
+# However these are worded, the wall is the same one.
+_WALLS = frozenset({ErrorClass.DENIED, ErrorClass.RATE_LIMIT, ErrorClass.TIMEOUT, ErrorClass.UNAVAILABLE})
 
 
-def digest_result(content: ToolContent, text: bytes, echoes: set[bytes], failed: bool) -> None:
-    """Fills in the result's half of `content`."""
-    told = (
-        _digest_short(content, text, echoes, failed) if len(text) < LONG_FROM else _digest_long(content, text, failed)
-    )
+def digest_result(content: ToolContent, text: bytes, echoes: set[bytes], longest: bytes, failed: bool) -> None:
+    """Fills in the result's half of `content`. `echoes` and `longest` are the call's words and longest value."""
+    if len(text) >= LONG_FROM and len(longest) >= _AN_ECHO:
+        text = text.replace(longest, b"", 2)
+    if len(text) < LONG_FROM:
+        _digest_short(content, text, echoes, failed)
+    else:
+        _digest_long(content, text, failed)
     if failed or content.tone is Tone.FAILURE:
+        told = (text if len(text) < LONG_FROM else text[:120] + b"\n" + text[-200:]).lower()
         content.error_class = tone.error_class(told)
         content.retry_after = tone.retry_after(told)
+        if content.error_class in _WALLS and content.bulk is not Bulk.LONG:
+            content.gist = crc32(content.error_class.encode())
 
 
-def _digest_short(content: ToolContent, text: bytes, echoes: set[bytes], failed: bool) -> bytes:
+def _digest_short(content: ToolContent, text: bytes, echoes: set[bytes], failed: bool) -> None:
     text = unescape(text).lower()
     in_order = split(text)
     words = set(in_order)
@@ -35,7 +44,7 @@ def _digest_short(content: ToolContent, text: bytes, echoes: set[bytes], failed:
     content.tone = tone.tone_of(text, said, failed)
     content.bulk = Bulk.BLANK if not text.strip() else Bulk.BRIEF if len(said) <= _BRIEF_UP_TO else Bulk.SHORT
     content.offers = sketch(said, MAX_OFFERS)
-    steady, content.stamp = volatile.steady(text, words, failed or content.tone is Tone.FAILURE)
+    steady, content.stamp = volatile.steady(text, words, content.tone is Tone.FAILURE)
     if len(steady) < len(text):
         in_order = split(steady)
     own = [word for word in in_order if word not in echoes]
@@ -43,35 +52,38 @@ def _digest_short(content: ToolContent, text: bytes, echoes: set[bytes], failed:
     content.fact = crc32(b" ".join(own), 1)
     wording = [word for word in own if word.isalpha() or not word.isascii()]
     content.gist = crc32(b" ".join(wording), 2)
-    if len(wording) < len(own) and content.tone is not Tone.FAILURE:
+    if len(wording) < len(own) and content.tone is not Tone.FAILURE and content.intent is not Intent.READ:
         content.receipt = crc32(b" ".join(volatile.ids(steady)))
-    return text
+        if content.receipt and content.intent is Intent.UNKNOWN and tone.tells_of_an_effect(said):
+            content.intent = Intent.EFFECT
 
 
-def _digest_long(content: ToolContent, text: bytes, failed: bool) -> bytes:
+def _digest_long(content: ToolContent, text: bytes, failed: bool) -> None:
     content.bulk = Bulk.LONG
     head, middle, tail = _edges(text)
     edges = (head + b" \n" + tail).lower()
     edge_words = split(edges)
-    failed = failed or tone.opens_with_failure(edge_words)
-    content.tone = Tone.FAILURE if failed else Tone.PLAIN
+    content.tone = tone.tone_of_long(edge_words, failed)
+    failed = content.tone is Tone.FAILURE
     steady, content.stamp = volatile.steady(edges, set(edge_words), failed)
     content.outcome = content.fact = crc32(steady, xxh32_intdigest(middle))
 
     sample = unescape(_windows(text))
+    if failed:
+        sample = volatile.without_temporary_paths(sample)
     pieces = sample.translate(_TO_PIECES).replace(b". ", b"\n")
-    wording = pieces.translate(None, DIGITS + b" ")
+    wording = pieces.translate(None, DIGITS + b" abcdef" if failed else DIGITS + b" ")  # addresses are in hex
     content.gist = crc32(wording)
     content.lines = sketch(set(pieces.split(b"\n")), 6)
     content.prose = sketch({piece for piece in wording.split(b"\n") if len(piece) > 5}, 12)
     content.offers = sketch(set(split(sample[:_LISTS_END_BY])), MAX_OFFERS)
-    return (text[:200] + b"\n" + text[-200:]).lower() if failed else b""
 
 
 def _edges(text: bytes) -> tuple[bytes, bytes, bytes]:
     """Cut by words and not by bytes, so that a longer duration does not shift the middle."""
     separator = b" " if text.count(b" ", 0, LONG_FROM) > _EDGE else b'"'
-    start = sum(map(len, first := text[:LONG_FROM].split(separator, _EDGE)[:-1])) + len(first)
+    first = text[:LONG_FROM]
+    start = len(first) - len(first.split(separator, _EDGE)[-1])
     rest = text[max(start, len(text) - LONG_FROM) :]
     end = len(text) - len(rest) + len(rest.rsplit(separator, _EDGE)[0])
     return text[:start], text[start:end], text[end:]

@@ -16,13 +16,19 @@ _FAILURE = _words(
     "error exception traceback fatal failed failure denied forbidden unauthorized unauthorised invalid cannot unable "
     "refused rejected unavailable timed exceeded captcha fehler erreur erro errore ошибка 错误 失败 失敗 오류"
 )
-_EMPTY = _words("no not none nothing null empty nil keine nicht aucun aucune ningún nenhum нет 没有 未找 无结")
+_EMPTY = _words("no not nothing empty keine nicht aucun aucune ningún nenhum нет 没有 未找 无结")
+_VOID = _words("none null nil")
 _DONE = _words("ok success successful successfully done updated created saved deleted removed passed sent applied")
 _PENDING = _words(
     "running pending queued waiting processing progress starting provisioning creating building deploying restoring "
-    "initializing yet still busy läuft wartet cours pendiente procesando 进行 处理 等待 运行 排队 処理 実行"
+    "initializing yet still busy working indexing uploading rendering "
+    "läuft wartet cours pendiente procesando 进行 处理 等待 运行 排队 処理 実行"
 )
-_ANY_TONE = _FAILURE | _EMPTY | _PENDING | {b"sign", b"log", b"login", b"ready", b"429"}
+_UNDER_WAY = _words("running pending queued progress processing")
+_EFFECTED = _words("created sent delivered posted submitted published refunded charged booked issued filed placed")
+_ANY_TONE = _FAILURE | _EMPTY | _VOID | _PENDING | _DONE | _words("sign log login requests notready")
+_A_DENIAL = 20  # words, at most
+_NOT_YET = re.compile(rb"\byet\b|not[ _]?ready|no new |nothing new|in[ _]progress|still (?:run|process|wait)")
 _NO_FAILURE = re.compile(
     rb"(?:error|fail\w*|exception)s?\W{0,4}(?:null|none|false|0\b|\[\]|\"\")|\b(?:0|no) (?:error|fail)"
 )
@@ -58,21 +64,36 @@ _SECONDS_IN = {b"ms": 0.001, b"milli": 0.001, b"m": 60.0, b"h": 3600.0}
 def tone_of(text: bytes, said: set[bytes], failed: bool) -> Tone:
     """`text` is a short result in lower case, and `said` its words that do not echo the call."""
     clues = said & _ANY_TONE
-    if clues & _PENDING or (b"ready" in clues and b"not ready" in text):
-        return Tone.FAILURE if clues & _FAILURE and _says_failure(text) and b"yet" not in clues else Tone.PENDING
-    if failed or (clues and (_WALL.search(text) or (clues & _FAILURE and _says_failure(text)))):
+    if not clues:
+        return Tone.FAILURE if failed else Tone.EMPTY if _is_hollow(text, said) else Tone.PLAIN
+    says_failure = not clues.isdisjoint(_FAILURE) and not _FAILURE.isdisjoint(split(_NO_FAILURE.sub(b"", text)))
+    if _NOT_YET.search(text) or (not says_failure and not clues.isdisjoint(_PENDING) and b"not running" not in text):
+        return Tone.PENDING
+    if failed or says_failure or _WALL.search(text):
         return Tone.FAILURE
-    if len(said) > 16 or not (clues & _EMPTY or _NOTHING.search(text)) or _NOTHING_WRONG.search(text):
-        return Tone.PLAIN
-    return Tone.PLAIN if said & _DONE and not _NOTHING.search(text) else Tone.EMPTY
+    if _is_hollow(text, said):
+        return Tone.EMPTY
+    denies = len(said) <= _A_DENIAL and not clues.isdisjoint(_EMPTY) and not _NOTHING_WRONG.search(text)
+    if not clues.isdisjoint(_DONE):
+        return Tone.PLAIN if denies else Tone.DONE
+    return Tone.EMPTY if denies or (len(said) <= 3 and not clues.isdisjoint(_VOID)) else Tone.PLAIN
 
 
-def opens_with_failure(first_words: list[bytes]) -> bool:
-    return not _FAILURE.isdisjoint(first_words[:2])
+def tone_of_long(edge_words: list[bytes], failed: bool) -> Tone:
+    """A long result may mention anything, so only its opening words count."""
+    if failed or not _FAILURE.isdisjoint(edge_words[:2]):
+        return Tone.FAILURE
+    return Tone.PLAIN if _UNDER_WAY.isdisjoint(edge_words[:20]) else Tone.PENDING
 
 
-def _says_failure(text: bytes) -> bool:
-    return not _FAILURE.isdisjoint(split(_NO_FAILURE.sub(b"", text)))
+def tells_of_an_effect(said: set[bytes]) -> bool:
+    return not said.isdisjoint(_EFFECTED)
+
+
+def _is_hollow(text: bytes, said: set[bytes]) -> bool:
+    if len(said) > _A_DENIAL or not (b"[" in text or b"{}" in text or b"0" in said):
+        return False
+    return bool(_NOTHING.search(text)) and not _NOTHING_WRONG.search(text)
 
 
 def error_class(text: bytes) -> ErrorClass:

@@ -4,40 +4,49 @@ import re
 from datetime import UTC, datetime
 
 _TO_ZEROS = bytes.maketrans(b"123456789", b"000000000")
-_LABELS = (
-    "request req trace span correlation nonce etag ray pid attempt retry elapsed took duration latency uptime waited "
-    "requestid traceid tmp temp ms"
-)
-_LABEL_WORDS = frozenset(_LABELS.encode().split())
-_COUNTDOWN = frozenset({b"eta", b"remaining", b"left", b"lag", b"behind"})
+_ID_LABELS = frozenset(b"request req trace span correlation nonce etag ray requestid traceid".split())
+_COUNT_LABELS = frozenset(b"pid attempt elapsed took duration uptime waited".split())
+_STOPWATCH = frozenset(b"elapsed age uptime ago took waited".split())
+_COUNTDOWN = frozenset(b"eta remaining left lag behind".split())
 
-_CLOCK = re.compile(rb"(?:\d{4}-\d\d-\d\d[t ])?\d\d?:\d\d:\d\d(?:[.,]\d+)?|\b1[5-9]\d{8}(?:\d{3}|\.\d+)?\b")
-_DURATION = re.compile(rb"\d[\d.hm]* ?(?:ms|s|secs?|seconds?|min|minutes?)\b")
-_LABELLED = re.compile(
-    rb"(?:%s)(?:[ _-]?(?:id|ms|s|seconds|time))?[\"':=#_ -]{1,4}(?=[a-z_-]*\d)[\w.-]+|/te?mp/\S+"
-    % b"|".join(sorted(_LABEL_WORDS - {b"tmp", b"temp"}))
-)
+_CLOCK = re.compile(rb"\d(?:\d{3}-\d\d-\d\d[t ]\d\d|\d?):\d\d:\d\d(?:[.,]\d+)?|\b1[5-9]\d{8}(?:\d{3}|\.\d+)?\b")
+_ANY_DURATION = rb"\d[\d.hm]{0,12} ?(?:ms|[smh]|secs?|seconds?|min|minutes?)\b"
+_DURATION = re.compile(_ANY_DURATION)
+_TIME_TAKEN = re.compile(rb"(?:in |for |after |\(|\t)" + _ANY_DURATION)
+_LABELLED_ID = re.compile(rb"(?:%s)[ _-]?(?:id)?[\"':=#_ -]{1,4}[\w.-]{8,}" % b"|".join(sorted(_ID_LABELS)))
+_LABELLED_COUNT = re.compile(rb"(?:%s)[_a-z]{0,8}[\"':=# ]{1,4}[\d.]+" % b"|".join(sorted(_COUNT_LABELS)))
+_TEMPORARY = re.compile(rb"/(?:te?mp|var/folders)/[^\s\"']+")
 _RANDOM_ID = re.compile(rb"\b(?:0x[\da-f]+|[\da-f]{8}-[\da-f-]{27}|(?=[a-z_]*\d+[a-z]+\d|\w*\d{7})\w{7,})")
 _SERIAL = re.compile(rb"(?:[a-z][-_/]|#|(?:id|number)\W{1,4})\d+")
 
 
 def steady(text: bytes, words: set[bytes], failed: bool) -> tuple[bytes, float]:
-    """Lower-case `text` without its noise, and the last time that it states.
+    """Lower-case `text` without its noise, and the sum of the times that it states.
 
-    An id with no label may be the very thing asked for, so it is noise only in a failure.
+    In a success, an id or a duration with no label may be the very thing asked for, so it stays.
     """
+    if failed:
+        text = without_temporary_paths(text)
     zeros = text.translate(_TO_ZEROS)
-    if b"0" not in zeros and b"mp/" not in text:
+    if b"0" not in zeros:
         return text, 0.0
     stamp = 0.0
     if (b"0:00:00" in zeros or b"0000000000" in zeros) and (clocks := _CLOCK.findall(text)):
-        stamp = _seconds(clocks[-1].decode())
+        stamp = sum(_seconds(clock.decode()) for clock in clocks)
         text = _CLOCK.sub(b"", text)
-    if (b"0s" in zeros or b"0ms" in zeros or b"0 s" in zeros or b"0 m" in zeros) and words.isdisjoint(_COUNTDOWN):
+    if failed or (not words.isdisjoint(_STOPWATCH) and words.isdisjoint(_COUNTDOWN)):
         text = _DURATION.sub(b"", text)
-    if not words.isdisjoint(_LABEL_WORDS):
-        text = _LABELLED.sub(b"", text)
+    elif (b"0s" in zeros or b"0m" in zeros or b"0 s" in zeros or b"0 m" in zeros) and words.isdisjoint(_COUNTDOWN):
+        text = _TIME_TAKEN.sub(b"", text)
+    if not words.isdisjoint(_ID_LABELS):
+        text = _LABELLED_ID.sub(b"", text)
+    if not words.isdisjoint(_COUNT_LABELS):
+        text = _LABELLED_COUNT.sub(b"", text)
     return _RANDOM_ID.sub(b"", text) if failed else text, stamp
+
+
+def without_temporary_paths(text: bytes) -> bytes:
+    return _TEMPORARY.sub(b"", text) if b"mp/" in text or b"/folders/" in text else text
 
 
 def ids(text: bytes) -> list[bytes]:

@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache
 
+from tripcoil.detectors.content import Intent
+from tripcoil.detectors.content.arguments import hands_off
 from tripcoil.detectors.content.words import members, overlap
 from tripcoil.detectors.loops.state import BRIEF, MAX_AGENTS, MEMORY, Agent, LoopState, remember
 from tripcoil.detectors.step import Kind, Step
@@ -13,7 +15,6 @@ _MAX_DELEGATING = 8
 _REWORDED_FROM = 3  # new words; fewer name a narrower subject
 _SAME_BRIEF = 0.5
 _STARTS_AGENTS = re.compile(r"agent|delegat|spawn|dispatch|subtask|^task$", re.IGNORECASE)
-_HANDS_OFF = re.compile(r"transfer.?to|hand.?(?:off|over)", re.IGNORECASE)
 
 
 def agent_of(state: LoopState, step: Step) -> Agent:
@@ -44,7 +45,7 @@ def follow(state: LoopState, agent: Agent, step: Step) -> str | None:
         agent.awaiting.remove(name)
     elif step.start >= agent.latest or step.end == step.start:
         agent.batch += 1
-    agent.ended = _kind_of(name) is _HANDS_OFF
+    agent.ended = step.tool is not None and step.tool.intent is Intent.HANDOFF
     agent.last_brief_tool = ""
     if step.tool is not None and step.tool.wordy and not step.failed:
         agent.last_brief_tool = name
@@ -63,12 +64,12 @@ def same_brief(one: bytes, other: bytes) -> bool:
 
 
 @lru_cache(1024)
-def _kind_of(tool: str) -> re.Pattern[str] | None:
-    return next((kind for kind in (_HANDS_OFF, _STARTS_AGENTS) if kind.search(tool)), None)
+def _named_for_agents(tool: str) -> bool:
+    return bool(_STARTS_AGENTS.search(tool)) and not hands_off(tool)
 
 
 def _delegates(state: LoopState, tool: str) -> bool:
-    return tool in state.delegating or _kind_of(tool) is _STARTS_AGENTS
+    return tool in state.delegating or _named_for_agents(tool)
 
 
 def _newcomer(state: LoopState, step: Step) -> Agent:
@@ -82,7 +83,7 @@ def _newcomer(state: LoopState, step: Step) -> Agent:
             if earlier.ended and earlier.name == step.agent_name:  # the work has come back to it
                 earlier.ended = False
                 return state.agents.pop(key)
-    agent = Agent(step.agent_name, state.fan_out, progressed=step.start)
+    agent = Agent(step.agent_name, state.fan_out)
     state.fan_out += 1
     if step.prompt is not None:
         agent.brief, agent.brief_text = step.prompt.words[:BRIEF], step.prompt.excerpt
@@ -111,7 +112,7 @@ def _parent(state: LoopState, step: Step, last: Agent) -> Agent | None:
     if last.ended or len(at_work) > last.depth + 1 or step.start < last.latest - 0.001 or not tools[0]:
         return None
     tool = step.agent_name if step.agent_name in tools else tools[-1]
-    if _kind_of(tool) is _HANDS_OFF:
+    if hands_off(tool):
         return None
     state.delegating = [*state.delegating[1 - _MAX_DELEGATING :], tool]
     last.delegated = max(tools.count(tool), sum(each.batch == last.batch for each in last.trail))

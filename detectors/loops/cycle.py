@@ -1,8 +1,10 @@
 """A stretch of calls and answers that comes round again, of any length that the trail holds twice."""
 
-from tripcoil.detectors.content import Tone
+from itertools import takewhile
+
+from tripcoil.detectors.content import Intent, Tone
 from tripcoil.detectors.loops.detector import Finding, Scene
-from tripcoil.detectors.loops.state import Why
+from tripcoil.detectors.loops.cases import Why
 
 
 class Cycle:
@@ -11,6 +13,8 @@ class Cycle:
     def inspect(self, scene: Scene) -> Finding | None:
         if scene.mark is None or scene.mark.why is not Why.REPEATED:
             return None
+        if scene.case == "handed_back":
+            return _ping_pong(scene)
         trail = [each for each in scene.agent.trail if each.why is not Why.ASIDE]
         keys = [(each.subject, each.gist) for each in reversed(trail)]
         period = length = 0
@@ -34,3 +38,15 @@ class Cycle:
                 "calls": [each.text for each in trail[-period:] if each.text],
             },
         )
+
+
+def _ping_pong(scene: Scene) -> Finding:
+    idle = takewhile(lambda each: each.why is Why.REPEATED and each.intent is Intent.HANDOFF, reversed(scene.agent.trail))
+    rounds = len(list(idle))
+    return Finding(
+        rounds / scene.settings.cycle_rounds,
+        f"the task came back {rounds} times with nothing done, and was handed on again by {scene.call}",
+        "This task keeps coming back to you untouched. Handle it yourself, or say that nobody here can.",
+        {"rounds": rounds, "agents": sorted({each.name for each in scene.state.agents.values()})},
+        everyone=True,
+    )

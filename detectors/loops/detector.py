@@ -26,6 +26,7 @@ class Scene(Struct, gc=False):
     state: LoopState
     settings: LoopSettings
     encoder: Encoder | None
+    case: str = ""  # of a tool call; see cases.py
     remark: Remark | None = None  # for a model call that asked for no tool
     risk: int | None = None
     delegation: str | None = None  # the tool with which the step asks for a sub-agent

@@ -1,9 +1,11 @@
 """The same write to the same target. Each fresh receipt looks like progress, and is a second effect."""
 
 from tripcoil.detectors.content import Intent, Tone
-from tripcoil.detectors.content.words import members, overlap
+from tripcoil.detectors.content.words import missing, overlap
 from tripcoil.detectors.loops.detector import Finding, Scene
-from tripcoil.detectors.loops.state import DETAILED, Mark, Why
+from tripcoil.detectors.loops.cases import Why
+from tripcoil.detectors.loops.state import DETAILED, Mark
+from tripcoil.detectors.loops.subjects import fills_a_form
 
 _WRITES_FROM = 2  # the least risk that declares a write
 
@@ -18,10 +20,12 @@ class DuplicateEffect:
         known = mark.intent is Intent.EFFECT if scene.risk is None else scene.risk >= _WRITES_FROM
         if not known and not (mark.receipt and mark.intent is Intent.UNKNOWN and scene.content.wordy):
             return None
+        if not (mark.receipt or scene.content.wordy or scene.risk):
+            return None  # such as a key pressed several times
         earlier = _earlier_effects(scene, mark)
         copies = [each for each in earlier if each.subject == mark.subject]
         scores = [1.0] * len(copies)
-        if len(copies) < len(earlier) and known and len(earlier) + 1 >= scene.settings.same_effects:
+        if len(copies) < len(earlier) and known and len(earlier) > 1 and not fills_a_form([earlier[1].terms, earlier[0].terms, mark.terms]):
             scores = [
                 score for each in earlier if (score := _similarity(scene, mark, each)) >= scene.settings.similarity
             ]
@@ -54,8 +58,9 @@ def _similarity(scene: Scene, one: Mark, other: Mark) -> float:
     """0 for one form filled in with something else, such as the same notice about another order."""
     if one.subject == other.subject:
         return 1.0
-    this, that = members(one.terms), members(other.terms)
-    if not that or one.template == other.template or 0 < len(this - that) <= 2 >= len(that - this) > 0:
+    added, dropped = missing(one.terms, other.terms), missing(other.terms, one.terms)
+    supplied = 2 * len(missing(b"".join(added), scene.state.offered)) < len(added)
+    if not other.terms or supplied or one.ordinal != other.ordinal or 0 < len(added) <= 2 >= len(dropped) > 0:
         return 0.0
     shared = overlap(one.terms, other.terms)
     return shared if shared >= scene.settings.similarity else max(shared, scene.likeness(one.text, other.text) - 0.2)

@@ -2,8 +2,8 @@
 
 from tripcoil.detectors.content import ErrorClass, Tone
 from tripcoil.detectors.loops.detector import Finding, Scene
-from tripcoil.detectors.loops.progress import NEGATIVE
-from tripcoil.detectors.loops.state import Why
+from tripcoil.detectors.loops.state import NEGATIVE
+from tripcoil.detectors.loops.cases import Why
 
 
 class ErrorStorm:
@@ -20,7 +20,7 @@ class ErrorStorm:
             if alike and each.why.is_stale:
                 calls, weight = calls + 1, weight + each.waste
                 subjects.add(each.subject)
-            elif each.why.is_progress and each.tone not in NEGATIVE:
+            elif each.why is Why.NEW_SUBJECT or (each.why.is_progress and each.tone not in NEGATIVE):
                 break
         if mark.why is Why.REPEATED and len(subjects) < 2:
             return None

@@ -1,7 +1,7 @@
 """A stretch with nothing new, whatever its pattern, by steps and by time."""
 
 from tripcoil.detectors.loops.detector import Finding, Scene
-from tripcoil.detectors.loops.state import Why
+from tripcoil.detectors.loops.cases import Why
 
 _LEAST_STEPS = 5  # before time alone counts
 
@@ -11,10 +11,10 @@ class NoProgress:
 
     def inspect(self, scene: Scene) -> Finding | None:
         mark, agent = scene.mark, scene.agent
-        if mark is None or mark.why.is_progress:
+        if mark is None or (mark.why.is_progress and not mark.waste):
             return None
         idle = next((at for at, each in enumerate(reversed(agent.trail)) if each.why.is_progress), len(agent.trail))
-        seconds = mark.end - agent.progressed
+        seconds = mark.end - (agent.progressed or agent.trail[0].end)
         by_steps = agent.drift / scene.settings.stale_steps if mark.waste else 0.0
         by_time = seconds / scene.settings.longest_wait if idle >= _LEAST_STEPS else 0.0
         if not by_steps and not by_time:

@@ -1,28 +1,30 @@
 """Weighs a tool call once, for every detector: was there a reason to expect something new from it?"""
 
+from operator import attrgetter
 from struct import Struct
 from zlib import crc32
 
-from tripcoil.detectors.content import Bulk, ErrorClass, Intent, Tone, ToolContent
-from tripcoil.detectors.content.words import members, missing, overlap
-from tripcoil.detectors.loops.state import DETAILED, MEMORY, TRAIL, Agent, LoopState, Mark, Why, remember
-from tripcoil.detectors.step import Step
+from tripcoil.detectors.content import Bulk, Intent, Tone, ToolContent
+from tripcoil.detectors.content.words import missing, overlap
+from tripcoil.detectors.loops import waiting
+from tripcoil.detectors.loops.cases import CASES, Why
+from tripcoil.detectors.loops.detector import Scene
+from tripcoil.detectors.loops.state import DETAILED, MEMORY, NEGATIVE, TRAIL, Agent, Mark, remember
+from tripcoil.detectors.loops.subjects import A_NEW_POINT, ALIKE, note_case, old_answer_case, ran_dry
 
-TRANSIENT = frozenset({ErrorClass.RATE_LIMIT, ErrorClass.TIMEOUT, ErrorClass.UNAVAILABLE})
-NEGATIVE = (Tone.FAILURE, Tone.EMPTY)
-A_WAIT = 0.9  # seconds
-A_LONG_GAP = 20.0  # seconds; a shorter one may be a model call that was not reported
-_CLOCK_SLACK = 90.0  # seconds by which a stated time may stray from the spans' and still be the wall clock
-_NEW_PROSE, _NEW_LINES = 0.15, 0.6  # shares of a long result that make it news
-_KEPT_AFTER_NEWS, _KEPT_AFTER_NEW_FAILURE = 0.4, 0.8  # shares of the drift
+_IN_ONE_BATCH = 0.15  # of its waste, for a call asked for before the last answer was seen
+_CLOCK_SLACK = 5.0  # seconds by which a stated time may stray from the spans' and still be the wall clock
+_MUCH_NEWS, _NEW_LINES = 0.4, 0.6  # shares of a long result
+_SAMPLED_FROM = 24  # bytes; a shorter sketch holds every piece, so one new piece is no accident
 
+_call_and_answer = attrgetter("subject", "outcome")
 _pack = Struct("<I").pack
 _pack_all = Struct("<5I").pack
-Verdict = tuple[Why, float]
 
 
-def weigh(state: LoopState, agent: Agent, step: Step, content: ToolContent, exempt: bool) -> Mark:
-    """Judges the call against what the agent has seen, and adds it to the agent's trail."""
+def weigh(scene: Scene, content: ToolContent, exempt: bool) -> tuple[Mark, str]:
+    """Judges the call against what the agent has seen, and adds it to the agent's trail. Also names its case."""
+    step, agent = scene.step, scene.agent
     mark = Mark(
         crc32(step.name.encode(errors="replace")),
         content.subject,
@@ -36,170 +38,164 @@ def weigh(state: LoopState, agent: Agent, step: Step, content: ToolContent, exem
         step.end,
         content.terms,
         content.arguments_excerpt,
-        stamp=content.stamp,
-        receipt=content.receipt,
+        waiting.slept(agent, step, content),
+        content.stamp,
+        content.receipt,
+        content.ordinal,
     )
-    mark.why, mark.waste = _judge(state, agent, step, content, mark)
-    late = step.end < agent.latest  # so what lay between it and its like is not known
-    if (late or exempt) and not mark.why.is_progress:
-        mark.why, mark.waste, mark.attempts = Why.UNKNOWN if exempt else Why.ASIDE, 0, 1
-    mark.slept = seconds_waited(step, content) >= A_WAIT or 0 < agent.latest <= step.start - A_LONG_GAP
-    _record(state, agent, content, mark)
-    return mark
+    case = "unknown" if exempt else _case(scene, content, mark)
+    if step.end < agent.latest and not CASES[case][0].is_progress:
+        case, mark.attempts = "aside", 1  # it came late, so what lay between it and its like is not known
+    mark.why, weight = CASES[case]
+    weight = scene.settings.weights.get(case, weight)
+    if weight > 0 and _in_one_batch(agent, mark):
+        weight *= _IN_ONE_BATCH
+    mark.waste = max(weight, 0)
+    agent.drift = drifted(agent.drift, weight)
+    _record(scene, content, mark)
+    return mark, case
 
 
-def _judge(state: LoopState, agent: Agent, step: Step, content: ToolContent, mark: Mark) -> Verdict:
+def drifted(drift: float, weight: float) -> float:
+    return drift + weight if weight >= 0 else drift * (1 + weight)
+
+
+def _in_one_batch(agent: Agent, mark: Mark) -> bool:
+    """Copies of one call do not count as one attempt."""
+    batch = [each.subject for each in agent.trail[-DETAILED:] if each.batch == mark.batch]
+    return bool(batch) and (not mark.subject or mark.subject not in batch)
+
+
+def _handed_back(scene: Scene, mark: Mark) -> bool:
+    """Whether the work returned to an agent, which passes it on again with nothing done or said by anyone."""
+    agent = scene.agent
+    if not agent.trail or (prior := agent.trail[-1]).target != mark.target:
+        return False
+    idle = not any(each.progressed > prior.end for each in scene.state.agents.values())
+    return idle and len(missing(mark.terms, agent.terms + scene.state.offered)) < A_NEW_POINT
+
+
+def _case(scene: Scene, content: ToolContent, mark: Mark) -> str:
+    agent = scene.agent
+    if mark.intent is Intent.HANDOFF and content.call and mark.tone not in NEGATIVE:
+        return "handed_back" if _handed_back(scene, mark) else "handed_on"
     if content.bulk is Bulk.UNKNOWN:
-        return (Why.ASIDE if content.intent is Intent.WAIT else Why.UNKNOWN), 0
-    if _only_sleeps(step, content):
-        return Why.ASIDE, 0
+        return "aside" if content.intent is Intent.WAIT else "unknown"
+    if mark.slept and waiting.only_sleeps(scene.step, content):
+        return "aside"
     known_call = bool(content.call) and _pack(content.subject) in agent.seen
     if known_call:
         for at in range(len(agent.trail) - 1, -1, -1):
             if agent.trail[at].subject == content.subject:
-                return _judge_again(agent, step, content, mark, at)
-    if _is_news(agent, content, known_call=known_call):
-        return _news(content), 0
+                return _same_call_case(scene, content, mark, at)
+    if case := _news_case(agent, content, mark, known_call):
+        return case
     if known_call:  # longer ago than the trail goes back
-        return (Why.RECHECK, 0) if any(each.why.is_progress for each in agent.trail) else (Why.REPEATED, 1)
-    return _judge_old_answer(state, agent, step, content, mark)
+        return "check_after_change" if any(each.why.is_progress for each in agent.trail) else "same_answer"
+    return old_answer_case(scene, content, mark)
 
 
-def _judge_again(agent: Agent, step: Step, content: ToolContent, mark: Mark, at: int) -> Verdict:
+def _same_call_case(scene: Scene, content: ToolContent, mark: Mark, at: int) -> str:
     """The same call as the mark at `at`."""
+    agent = scene.agent
     prior, between = agent.trail[at], agent.trail[at + 1 :]
-    changed = any(each.why is Why.CHANGED for each in between)
-    if prior.outcome != mark.outcome:
-        jitter = mark.tone is Tone.FAILURE and prior.gist == mark.gist and not changed
-        if not jitter:
-            if _pack(content.outcome) not in agent.seen:
-                return Why.LEARNED, 0
-            return (Why.RECHECK, 0) if any(each.why.is_progress for each in between) else (Why.REPEATED, 0.8)
-    elif mark.stamp != prior.stamp and mark.tone is not Tone.FAILURE:
-        if abs(mark.stamp - prior.stamp - (mark.end - prior.end)) > _CLOCK_SLACK:
-            return Why.LEARNED, 0
-    mark.attempts, mark.lasted = prior.attempts + 1, prior.lasted + mark.end - prior.end
-    if _waited(agent, step, content) or any(each.slept for each in between):
-        return Why.WAITED, 0
-    if changed:
-        return Why.RECHECK, 0
-    if any(each.why.is_progress for each in between):
-        return Why.RECHECK, 0.5 if mark.tone in NEGATIVE or content.bulk is not Bulk.LONG else 0.3
+    changed = any(each.why is Why.CHANGED for each in between) or _helpers_progressed(scene, prior)
+    waited = waiting.waited(agent, scene.step, content) or any(each.slept for each in between)
+    if not _moved(prior, mark, changed):
+        mark.attempts, mark.lasted = prior.attempts + 1, prior.lasted + mark.end - prior.end
+    elif prior.tone is mark.tone is Tone.FAILURE and not between and not waited:
+        return "fails_otherwise"
+    elif prior.outcome == mark.outcome or (mark.subject, mark.outcome) not in map(_call_and_answer, agent.trail):
+        return "new_failure" if mark.tone is Tone.FAILURE else "news"
+    if waited:
+        return "waited"
+    refused = mark.tone in NEGATIVE
+    tried = refused and any(each.attempts == 1 and _may_have_helped(each) for each in between)
+    if changed or tried or any(each.why.is_progress for each in between):
+        return _recheck_case(content, mark, between, changed)
     if mark.tone is Tone.PENDING:
-        return Why.REPEATED, 0.3
-    return Why.REPEATED, 0.4 if content.bulk is Bulk.LONG and mark.attempts == 2 and mark.tone is Tone.PLAIN else 1
+        return "hasty_poll"
+    if mark.attempts == 1:
+        return "answer_recurs"
+    if refused:
+        return "same_refusal"
+    return "reread" if content.bulk is Bulk.LONG and mark.attempts == 2 else "same_answer"
 
 
-def _is_news(agent: Agent, content: ToolContent, known_call: bool) -> bool:
-    seen = agent.seen
-    if _pack(content.outcome) in seen or _pack(content.fact) in seen:
-        return False
-    if content.bulk is not Bulk.LONG:
-        return content.tone not in NEGATIVE or _pack(content.gist) not in seen
-    if known_call or not content.prose:
-        return True
-    if 2 * len(missing(content.prose, agent.pieces)) >= _NEW_PROSE * len(content.prose):
-        return True
-    if content.tone is Tone.FAILURE:
-        return _pack(content.gist) not in seen
-    experiment = _pack(content.template) in seen and _pack(content.gist) in seen
-    return experiment or 2 * len(missing(content.lines, agent.pieces)) >= _NEW_LINES * len(content.lines)
+def _may_have_helped(mark: Mark) -> bool:
+    return mark.why in (Why.ASIDE, Why.RETOLD) and mark.intent is not Intent.NOTE and mark.tone not in NEGATIVE
 
 
-def _news(content: ToolContent) -> Why:
-    if content.tone is not Tone.PLAIN:
-        return Why.LEARNED
-    if content.intent is Intent.NOTE:
-        return Why.ASIDE
-    writes = content.intent in (Intent.EDIT, Intent.EFFECT) or content.bulk is Bulk.BLANK
-    return Why.CHANGED if writes else Why.LEARNED
-
-
-def _judge_old_answer(state: LoopState, agent: Agent, step: Step, content: ToolContent, mark: Mark) -> Verdict:
-    """A call not made before, with an answer that was."""
-    negative = mark.tone in NEGATIVE
-    if not content.call and mark.tone is not Tone.FAILURE:
-        return Why.UNKNOWN, 0
-    if content.intent is Intent.NOTE and not negative:
-        return Why.ASIDE, 0
-    earlier = [each for each in agent.trail[-DETAILED:] if each.tool == mark.tool]
-    last = earlier[-1] if earlier else None
-    differing = b"".join(missing(mark.terms, last.terms)) if last else mark.terms
-    fresh = b"".join(missing(differing, agent.terms))
-    supplied = bool(differing) and 4 * len(missing(differing, state.given + state.offered)) < len(differing)
-    counting = last is not None and last.template == mark.template and bool(content.call)
-
-    if not negative and content.bulk <= Bulk.BRIEF:
-        if counting and not supplied and _ran_dry(agent, mark):
-            return Why.WALL, 1
-        if content.intent is Intent.READ:
-            return (Why.NEW_SUBJECT, 0) if supplied else (Why.RETOLD, 0.15 if fresh else 0.5)
-        return (Why.CHANGED, 0) if len(mark.terms) > 4 or supplied or counting else (Why.ASIDE, 0)
-    if (
-        supplied
-        and (fresh or _fills_a_slot(mark, earlier))
-        and (content.bulk is not Bulk.LONG or _fills_a_slot(mark, earlier))
-    ):
-        return Why.NEW_SUBJECT, 0
-    if last is not None and last.batch == mark.batch:
-        return Why.ASIDE, 0  # asked for before the first answer was seen
-    if negative:
-        if _waited(agent, step, content):
-            return Why.WALL, 0.45
-        another_question = mark.tone is Tone.EMPTY and fresh and not counting and _fills_a_slot(mark, earlier)
-        return Why.WALL, 0.2 if another_question else 1
-    if content.intent in (Intent.EDIT, Intent.EFFECT):
-        return Why.CHANGED, 0
-    alike = last is not None and overlap(mark.terms, last.terms) >= 0.5
-    return Why.RETOLD, 0.8 if alike else 0.5
-
-
-def _fills_a_slot(mark: Mark, earlier: list[Mark]) -> bool:
-    """Whether three calls are one form filled in with different things, as in a batch. A rewording is not."""
-    if len(earlier) < 2:
-        return True
-    this, last, before = members(mark.terms), members(earlier[-1].terms), members(earlier[-2].terms)
-    return this & last == last & before == this & before
-
-
-def _ran_dry(agent: Agent, mark: Mark) -> bool:
-    """Whether this form of call used to bring news."""
-    return len({each.outcome for each in agent.trail if each.template == mark.template and each.why is Why.LEARNED}) > 2
-
-
-def _only_sleeps(step: Step, content: ToolContent) -> bool:
-    sleeps = content.intent is Intent.WAIT or (content.sleep > 0 and len(content.terms) <= 4)
-    return (
-        sleeps and seconds_waited(step, content) >= A_WAIT and content.bulk <= Bulk.BRIEF and content.tone is Tone.PLAIN
+def _helpers_progressed(scene: Scene, prior: Mark) -> bool:
+    """The progress of an agent's helpers is its own. That of its siblings is not."""
+    agent = scene.agent
+    return any(
+        other.progressed > prior.end and other.depth > agent.depth
+        for other in scene.state.agents.values()
     )
 
 
-def seconds_waited(step: Step, content: ToolContent) -> float:
-    """How long the call itself waited on purpose. A timeout is no wait."""
-    took = step.end - step.start
-    if content.intent is Intent.WAIT:
-        return max(took, content.sleep) if took else max(A_WAIT, content.sleep)
-    return took if content.tone is Tone.PENDING and took >= A_LONG_GAP / 4 else content.sleep
-
-
-def _waited(agent: Agent, step: Step, content: ToolContent) -> bool:
-    gap = step.start - agent.latest if agent.latest else 0.0
-    rested = bool(agent.trail) and agent.trail[-1].slept and agent.trail[-1].why is Why.ASIDE
-    if rested or seconds_waited(step, content) >= A_WAIT or gap >= A_LONG_GAP:
+def _moved(prior: Mark, mark: Mark, changed: bool) -> bool:
+    """Whether the answer differs in a way that describes the work."""
+    if mark.tone is Tone.FAILURE:
+        return prior.outcome != mark.outcome and (changed or prior.gist != mark.gist)
+    if prior.outcome != mark.outcome:
         return True
-    passing = content.tone is Tone.PENDING or content.error_class in TRANSIENT
-    return passing and gap >= A_WAIT
+    passed, stated = mark.end - prior.end, mark.stamp - prior.stamp
+    return bool(stated) and all(abs(stated / clocks - passed) > _CLOCK_SLACK + passed / 10 for clocks in (1, 2, 3))
 
 
-def _record(state: LoopState, agent: Agent, content: ToolContent, mark: Mark) -> None:
-    if mark.why in (Why.LEARNED, Why.CHANGED, Why.UNKNOWN):
-        agent.drift *= _KEPT_AFTER_NEW_FAILURE if mark.tone in NEGATIVE else _KEPT_AFTER_NEWS
-    elif mark.why is Why.NEW_SUBJECT:
-        agent.drift *= _KEPT_AFTER_NEW_FAILURE
-    agent.drift += mark.waste
-    if mark.why.is_progress:
-        agent.progressed = mark.end
+def _recheck_case(content: ToolContent, mark: Mark, between: list[Mark], changed: bool) -> str:
+    if content.intent is Intent.EDIT:
+        return "change_redone"
+    edited = any(each.intent in (Intent.EDIT, Intent.EFFECT) and each.why is Why.CHANGED for each in between)
+    retracing = len(between) > 1 and not between[-1].why.is_progress and (mark.attempts == 2 or not changed)
+    if retracing and not edited and content.bulk is not Bulk.LONG:
+        return "retraced"
+    if changed:
+        return "check_after_change"
+    return "refusal_after_news" if mark.tone in NEGATIVE else "answer_after_news"
 
+
+def _news_case(agent: Agent, content: ToolContent, mark: Mark, known_call: bool) -> str | None:
+    share = _news_in(agent, content, mark, known_call)
+    if not share:
+        return None
+    if mark.tone is Tone.FAILURE:
+        last = agent.trail[-1] if agent.trail else None
+        alike = last and last.tone is Tone.FAILURE and last.batch != mark.batch and overlap(last.terms, mark.terms) >= ALIKE
+        return "new_failure_of_like_call" if alike else "new_failure"
+    if mark.tone is Tone.EMPTY:
+        return "new_emptiness"
+    if content.intent is Intent.NOTE:
+        return note_case(agent, mark)
+    if content.intent in (Intent.EDIT, Intent.EFFECT):
+        return "new_change"
+    if content.bulk is Bulk.BLANK:
+        return None
+    return "news" if share >= _MUCH_NEWS else "little_news"
+
+
+def _news_in(agent: Agent, content: ToolContent, mark: Mark, known_call: bool) -> float:
+    """Roughly the share of the result that the agent has not seen."""
+    seen = agent.seen
+    if _pack(content.outcome) in seen or _pack(content.fact) in seen:
+        return 0
+    only_numbers = _pack(content.gist) in seen
+    if only_numbers and (mark.tone is Tone.FAILURE or (mark.tone is Tone.EMPTY and ran_dry(agent, mark))):
+        return 0
+    if content.bulk is not Bulk.LONG or known_call or not content.prose:
+        return 1
+    new = len(missing(content.prose, agent.pieces))
+    if new > (len(content.prose) >= _SAMPLED_FROM):
+        return 2 * new / len(content.prose)
+    another_trial = only_numbers and _pack(content.template) in seen
+    new_rows = 2 * len(missing(content.lines, agent.pieces)) >= _NEW_LINES * len(content.lines)
+    return float(another_trial or new_rows or mark.tone is Tone.FAILURE)
+
+
+def _record(scene: Scene, content: ToolContent, mark: Mark) -> None:
+    state, agent = scene.state, scene.agent
     trail = agent.trail
     trail.append(mark)
     if len(trail) > DETAILED:
@@ -210,8 +206,11 @@ def _record(state: LoopState, agent: Agent, content: ToolContent, mark: Mark) ->
         fingerprints = _pack_all(content.subject, content.template, content.outcome, content.fact, content.gist)
         agent.seen = remember(agent.seen, fingerprints, MEMORY)
         agent.terms = remember(agent.terms, content.terms, MEMORY // 4)
-        state.offered = remember(state.offered, content.offers, MEMORY)
         if content.lines:
             agent.pieces = remember(agent.pieces, content.lines + content.prose, MEMORY)
+    if mark.why.is_progress and mark.intent is not Intent.HANDOFF:
+        agent.progressed = mark.end
+        if mark.why is not Why.NEW_SUBJECT:  # a chain of cursors over nothing does not justify itself
+            state.offered = remember(state.offered, content.offers, MEMORY)
     if state.share < 1:
         agent.forget(state.share)

@@ -1,9 +1,10 @@
 """Weighs a model message that came with no action: does it add anything to the messages before it?"""
 
 from tripcoil.detectors.content import TextContent
-from tripcoil.detectors.content.words import members, missing, overlap
+from tripcoil.detectors.content.words import missing, overlap
 from tripcoil.detectors.loops.detector import Scene
-from tripcoil.detectors.loops.state import Remark
+from tripcoil.detectors.loops.state import MEMORY, Remark, remember
+from tripcoil.detectors.loops.subjects import A_NEW_POINT, ALIKE, fills_a_form
 
 _KEPT = 12
 _WORDS = 128  # bytes of a sketch
@@ -25,6 +26,14 @@ def weigh_remark(scene: Scene, said: TextContent) -> Remark:
     return remark
 
 
+def makes_a_point(scene: Scene, said: TextContent) -> bool:
+    """For what an agent says as it hands the work on."""
+    state = scene.state
+    fresh = missing(said.words, state.offered + state.given)
+    state.offered = remember(state.offered, b"".join(fresh), MEMORY)
+    return len(fresh) >= A_NEW_POINT
+
+
 def _adds_nothing(scene: Scene, words: bytes, text: str, own: list[Remark]) -> bool:
     state, count = scene.state, len(words) // 2
     fresh = missing(words, b"".join([each.words for each in state.remarks]))
@@ -44,5 +53,4 @@ def _adds_nothing(scene: Scene, words: bytes, text: str, own: list[Remark]) -> b
 
 def _fills_a_form(words: bytes, own: list[Remark]) -> bool:
     """As one letter to many people does."""
-    this, last, before = members(words), members(own[-1].words), members(own[-2].words)
-    return this & last == last & before and 2 * len(this & last) >= len(this)
+    return overlap(words, own[-1].words) >= ALIKE and fills_a_form([own[-2].words, own[-1].words, words])

@@ -2,8 +2,9 @@
 
 from tripcoil.detectors.content import Bulk, ErrorClass, Tone
 from tripcoil.detectors.loops.detector import Finding, Scene
-from tripcoil.detectors.loops.progress import A_LONG_GAP, TRANSIENT
-from tripcoil.detectors.loops.state import Mark, Why
+from tripcoil.detectors.loops.waiting import A_LONG_GAP, A_SLOW_CALL, TRANSIENT
+from tripcoil.detectors.loops.cases import Why
+from tripcoil.detectors.loops.state import Mark
 
 
 class Repeat:
@@ -55,7 +56,7 @@ def _failure_pressure(scene: Scene, mark: Mark) -> float:
     """Each attempt uses up a share of the patience, by how little reason there was for it."""
     settings, kind = scene.settings, scene.content.error_class
     hasty = settings.same_failures + (kind is ErrorClass.RATE_LIMIT)
-    if kind in TRANSIENT and scene.step.end - scene.step.start >= A_LONG_GAP / 4:
+    if kind in TRANSIENT and scene.step.end - scene.step.start >= A_SLOW_CALL:
         hasty = settings.paced_failures
     shares: list[float] = []
     edited = False
@@ -89,6 +90,8 @@ def _idle_attempts(trail: list[Mark], mark: Mark) -> int:
 def _answers_allowed(scene: Scene, mark: Mark) -> float:
     """A brief answer to a brief question may be a "not yet" in words that are not known here."""
     if mark.tone is Tone.PENDING:
-        return scene.settings.hasty_polls
+        return scene.settings.same_answers + 1 if scene.step.failed else scene.settings.hasty_polls
+    if mark.tone is Tone.EMPTY:
+        return scene.settings.same_failures + 1
     might_poll = scene.content.bulk is not Bulk.LONG and not scene.content.wordy
     return scene.settings.same_answers + might_poll

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from tripcoil.detectors.units import Duration, Section
 
@@ -14,7 +14,7 @@ class LoopSettings(Section):
     enabled: bool = True
     patience: Annotated[float, Meta(ge=0.5, le=20)] = 1.0
     embeddings: str | None = "default"  # or a sentence-transformers model's name or folder; null for none
-    plugins: list[str] = []  # entry points in the group `tripcoil.detectors`
+    plugins: list[str] = field(default_factory=list)  # entry points in the group `tripcoil.detectors`
 
     same_failures: Count = 3  # one call fails one way, with nothing new between
     same_failures_amid_work: Count = 8  # with reads or notes between; twice this with edits
@@ -30,6 +30,8 @@ class LoopSettings(Section):
     idle_messages: Count = 5
     same_effects: Count = 3
     same_briefs: Count = 4  # agents in a chain
+
+    weights: dict[str, Annotated[float, Meta(ge=-1, le=5)]] = field(default_factory=dict)  # in place of cases.py's
 
     nudge_at: Share = 0.75  # of the way to a halt
     strikes: Annotated[int, Meta(ge=1, le=1000)] = 3  # stuck steps after a block that end the turn

@@ -1,13 +1,13 @@
 """What is remembered of a session. Everything here has a fixed greatest size."""
 
-from enum import IntEnum
-
 from msgspec import Struct
 
 from tripcoil.detectors.breaker import Breaker
 from tripcoil.detectors.command import Action, Scope
 from tripcoil.detectors.content import Intent, Tone
+from tripcoil.detectors.loops.cases import Why
 
+NEGATIVE = (Tone.FAILURE, Tone.EMPTY)
 MAX_AGENTS = 24
 TRAIL = 56  # marks
 DETAILED = 8  # the latest marks keep their words and excerpt
@@ -15,29 +15,6 @@ MEMORY = 2400  # bytes in each row of hashes
 BRIEF = 64  # bytes of a brief's sketch
 SHORTEST_TRAIL = 7
 _KEEPS_TEXT_FROM = 0.2
-
-
-class Why(IntEnum):
-    """What a step brought, or why it brought nothing."""
-
-    LEARNED = 1  # the result holds something new
-    CHANGED = 2  # a change not made before
-    NEW_SUBJECT = 3  # another item that the user or a result supplied
-    UNKNOWN = 4  # no content to judge by
-    ASIDE = 5  # a note, a sleep or a glance at the clock
-    RECHECK = 6  # the same answer, but something happened since
-    WAITED = 7  # the same answer, after real time
-    REPEATED = 8  # the same call and answer, with nothing new between
-    WALL = 9  # another call, and a failure or emptiness seen before
-    RETOLD = 10  # another call, and content seen before
-
-    @property
-    def is_progress(self) -> bool:
-        return self <= Why.UNKNOWN
-
-    @property
-    def is_stale(self) -> bool:
-        return self >= Why.REPEATED
 
 
 class Mark(Struct, array_like=True, gc=False):
@@ -55,13 +32,14 @@ class Mark(Struct, array_like=True, gc=False):
     end: float
     terms: bytes
     text: str
+    slept: bool  # it was a wait, or came after a long one
+    stamp: float
+    receipt: int
+    ordinal: int
     why: Why = Why.UNKNOWN
     waste: float = 0  # from 0, justified, to 1, plainly pointless
     attempts: int = 1  # times in a row that this call gave this answer
     lasted: float = 0  # seconds since the first of them
-    slept: bool = False  # it was a wait, or came after a long one
-    stamp: float = 0
-    receipt: int = 0
 
 
 class Remark(Struct, array_like=True, gc=False):

@@ -39,7 +39,7 @@ def begin_turn(state: LoopState, step: Step) -> None:
     automatic = prompt and prompt.gist in state.prompts and step.start - state.latest < _NO_PERSON_IS_FASTER
     root = next((each for each in state.agents.values() if each.name == step.agent_name), None)
     if not automatic or root is None:
-        root = Agent(step.agent_name, 0, progressed=step.start)
+        root = Agent(step.agent_name, 0)
     if not automatic:
         state.remarks = []
     root.ended, root.delegated, root.depth, root.number = False, 0, 0, 0

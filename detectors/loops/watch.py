@@ -6,14 +6,16 @@ from typing import Any
 from msgspec import Struct
 
 from tripcoil.detectors.content import Intent, TextContent, ToolContent
+from tripcoil.detectors.content.arguments import hands_off
 from tripcoil.detectors.issuer import Issuer
 from tripcoil.detectors.loops import ladder
 from tripcoil.detectors.loops.agents import agent_of, follow
 from tripcoil.detectors.loops.detector import Encoder, Finding, Scene
 from tripcoil.detectors.loops.progress import weigh
 from tripcoil.detectors.loops.registry import BUILT_IN, plugin
-from tripcoil.detectors.loops.remarks import weigh_remark
-from tripcoil.detectors.loops.state import LoopState, Why
+from tripcoil.detectors.loops.remarks import makes_a_point, weigh_remark
+from tripcoil.detectors.loops.cases import Why
+from tripcoil.detectors.loops.state import LoopState
 from tripcoil.detectors.loops.turns import begin_turn, begins_turn
 from tripcoil.detectors.step import Kind, Step
 
@@ -92,14 +94,15 @@ def _weigh_call(scene: Scene, issuer: Issuer, seen: Observation) -> bool:
     """Whether any built-in detector could have something to say."""
     step, state, agent = scene.step, scene.state, scene.agent
     content = step.tool or ToolContent()
-    scene.mark = mark = weigh(state, agent, step, content, exempt=not issuer.rules.tool(step.name).loops)
+    mark, scene.case = weigh(scene, content, exempt=not issuer.rules.tool(step.name).loops)
+    scene.mark = mark
     scene.risk = issuer.rules.risk_of(step.name, step.risk)
     seen.progress = mark.why.is_progress
     seen.retries = mark.attempts - 1 if mark.why in (Why.REPEATED, Why.WAITED) else 0
-    if state.remarks:
+    if state.remarks and content.intent is not Intent.HANDOFF:
         state.remarks = [] if seen.progress else [each for each in state.remarks if each.agent != agent.number]
     may_write = content.intent is Intent.EFFECT or bool(scene.risk) or (content.wordy and content.receipt != 0)
-    return not seen.progress or may_write or scene.delegation is not None
+    return not seen.progress or mark.waste > 0 or may_write or scene.delegation is not None
 
 
 def _weigh_message(scene: Scene, seen: Observation) -> bool:
@@ -111,6 +114,10 @@ def _weigh_message(scene: Scene, seen: Observation) -> bool:
         scene.remark = said and weigh_remark(scene, said)
         acting = any(each.tool for each in agent.held)  # talk does not undo a loop of calls
         seen.progress = not acting and not (scene.remark and scene.remark.idle)
+        if scene.remark and not scene.remark.idle and len(scene.state.agents) > 1:
+            agent.progressed = step.end
+    elif step.said and step.asked and hands_off(step.asked[-1]) and makes_a_point(scene, step.said):
+        agent.progressed = step.end
     return scene.remark is not None or scene.delegation is not None
 
 
@@ -131,6 +138,7 @@ def _notes(scene: Scene, findings: dict[str, Finding]) -> dict[str, Any]:
     mark, remark = scene.mark, scene.remark
     return {
         "why": mark.why.name.lower() if mark else "asked" if remark is None else "idle" if remark.idle else "said",
+        "case": scene.case,
         "waste": mark.waste if mark else 0,
         "drift": round(scene.agent.drift, 2),
         "strikes": scene.agent.strikes,

@@ -1,0 +1,70 @@
+"""The cases that a tool call can be, and what each adds to an agent's drift. The weights are plain, refittable data."""
+
+from enum import IntEnum
+
+
+class Why(IntEnum):
+    """What a step brought, or why it brought nothing."""
+
+    LEARNED = 1  # the result holds something new
+    CHANGED = 2  # a change not made before
+    NEW_SUBJECT = 3  # another item that the user or a result supplied
+    UNKNOWN = 4  # no content to judge by
+    ASIDE = 5  # a note, a sleep, or a call made before the last answer was seen
+    RECHECK = 6  # the same answer, but something happened since
+    WAITED = 7  # the same answer, after real time
+    REPEATED = 8  # the same call and answer, with nothing new between
+    WALL = 9  # another call, and a failure or emptiness seen before
+    RETOLD = 10  # another call, and content seen before
+
+    @property
+    def is_progress(self) -> bool:
+        return self <= 4
+
+    @property
+    def is_stale(self) -> bool:
+        return self >= 8
+
+
+# A positive weight is added to the drift. A negative one is the share of the drift that is forgiven.
+CASES: dict[str, tuple[Why, float]] = {
+    # An answer not seen before.
+    "news": (Why.LEARNED, -0.6),
+    "little_news": (Why.LEARNED, -0.3),
+    "new_failure": (Why.LEARNED, -0.1),
+    "new_failure_of_like_call": (Why.LEARNED, 0.3),
+    "new_emptiness": (Why.LEARNED, -0.2),
+    "new_change": (Why.CHANGED, -0.6),
+    # A call made before, with the same answer.
+    "same_refusal": (Why.REPEATED, 1.2),
+    "same_answer": (Why.REPEATED, 1.0),
+    "reread": (Why.REPEATED, 0.4),
+    "fails_otherwise": (Why.REPEATED, 1.0),
+    "answer_recurs": (Why.REPEATED, 0.6),
+    "handed_back": (Why.REPEATED, 1.7),
+    "hasty_poll": (Why.REPEATED, 0.3),
+    "waited": (Why.WAITED, 0.0),
+    "check_after_change": (Why.RECHECK, 0.0),
+    "refusal_after_news": (Why.RECHECK, 0.7),
+    "answer_after_news": (Why.RECHECK, 0.3),
+    "retraced": (Why.RECHECK, 0.9),
+    "change_redone": (Why.RECHECK, 0.5),
+    # A new call, with an answer seen before.
+    "listed_subject": (Why.NEW_SUBJECT, -0.4),
+    "acknowledged": (Why.CHANGED, -0.5),
+    "change_reworked": (Why.CHANGED, 0.3),
+    "handed_on": (Why.NEW_SUBJECT, -0.6),
+    "trifle": (Why.CHANGED, 0.5),
+    "note_again": (Why.RETOLD, 0.7),
+    "window_shifted": (Why.RETOLD, 0.4),
+    "wall": (Why.WALL, 1.0),
+    "wall_after_wait": (Why.WALL, 0.45),
+    "counting_on": (Why.WALL, 1.0),
+    "emptiness": (Why.WALL, 1.0),
+    "other_question": (Why.WALL, 0.2),
+    "respelled": (Why.RETOLD, 0.8),
+    "retold": (Why.RETOLD, 0.5),
+    # Neither for nor against.
+    "aside": (Why.ASIDE, 0.0),
+    "unknown": (Why.UNKNOWN, -0.6),
+}

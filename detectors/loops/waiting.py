@@ -1,0 +1,43 @@
+"""Tells whether real time passed on purpose. A timeout is slow, but it is no wait."""
+
+from tripcoil.detectors.content import Bulk, ErrorClass, Intent, Tone, ToolContent
+from tripcoil.detectors.loops.cases import Why
+from tripcoil.detectors.loops.state import Agent
+from tripcoil.detectors.step import Step
+
+TRANSIENT = frozenset({ErrorClass.RATE_LIMIT, ErrorClass.TIMEOUT, ErrorClass.UNAVAILABLE})
+A_WAIT = 0.9  # seconds, as are the next two
+A_SLOW_CALL = 5.0
+A_LONG_GAP = 20.0  # a shorter one may be a model call that was not reported
+
+
+def slept(agent: Agent, step: Step, content: ToolContent) -> bool:
+    """The call is a wait, holds one, or comes after a long silence."""
+    return _holds_a_wait(step, content) or 0 < agent.latest <= step.start - A_LONG_GAP
+
+
+def only_sleeps(step: Step, content: ToolContent) -> bool:
+    sleeps = content.intent is Intent.WAIT or (content.sleep > 0 and len(content.terms) <= 4)
+    return sleeps and _holds_a_wait(step, content) and content.bulk <= Bulk.BRIEF and content.tone in (Tone.PLAIN, Tone.DONE)
+
+
+def waited(agent: Agent, step: Step, content: ToolContent) -> bool:
+    """Also true straight after a sleep, and after any pause when the answer describes a passing state."""
+    if slept(agent, step, content) or (agent.trail and agent.trail[-1].slept and agent.trail[-1].why is Why.ASIDE):
+        return True
+    passing = content.tone is Tone.PENDING or content.error_class in TRANSIENT
+    if content.tone is Tone.PENDING and agent.trail and step.end - agent.trail[-1].end >= A_LONG_GAP:
+        return True
+    return passing and 0 < agent.latest <= step.start - A_WAIT
+
+
+def _holds_a_wait(step: Step, content: ToolContent) -> bool:
+    if content.sleep >= A_WAIT:
+        return True
+    took = step.end - step.start
+    if content.intent is Intent.WAIT:
+        return took >= A_WAIT or took == 0  # a step rebuilt from a transcript has no duration
+    if took < A_WAIT or content.tone is Tone.FAILURE or content.bulk is Bulk.LONG:
+        return took >= A_SLOW_CALL and content.tone is Tone.PENDING
+    as_asked = content.ordinal > 1 and abs(took - content.ordinal) < A_WAIT and len(content.terms) <= 4
+    return as_asked or took >= (A_SLOW_CALL if content.tone is Tone.PENDING else A_LONG_GAP)

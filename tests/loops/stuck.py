@@ -1,0 +1,288 @@
+"""Runs that must be halted, each within the rounds that its loop names."""
+
+
+def failure_with_no_flag(s):
+    s.user("Add the column.")
+    for _ in s.loop(3, 4):
+        s.call("migrate", {"name": "add_region"}, {"ok": False, "error": "relation accounts is read-only"})
+
+
+def failure_worded_as_a_denial(s):
+    s.user("Fix the import.")
+    for _ in s.loop(3, 4):
+        s.call("str_replace", {"path": "a.py", "old": "import x", "new": "import y"}, "The text was not found in a.py")
+
+
+def failure_with_content_off(s):
+    for _ in s.loop(3, 5):
+        s.call("fetch_invoice", None, None, failed=True)
+
+
+def answered_question(s):
+    s.user("What is the rate today?")
+    for _ in s.loop(3, 8):
+        s.call("fx", {"pair": "EURNOK"}, {"rate": 11.62, "request_id": s.hex(), "served_at": s.clock()})
+
+
+def traceback_with_addresses_and_temporary_paths(s):
+    s.user("Render the report.")
+    frames = s.text(6)
+    for _ in s.loop(3, 6):
+        told = f"{frames}\n<Canvas at 0x{s.hex(12)}> /tmp/{s.word()}/page.svg\n{frames}\nOSError: bad glyph table"
+        s.call("run", {"cmd": "make report"}, told, failed=True)
+
+
+def failure_from_another_pod_each_time(s):
+    s.user("Deploy it.")
+    for _ in s.loop(3, 6):
+        s.call("rollout", {"app": "api"}, f"pod api-{s.word()} crashed on start", failed=True)
+
+
+def only_a_cache_buster_changes(s):
+    s.user("Read the changelog.")
+    page = s.text()
+    for _ in s.loop(3, 8):
+        s.call("http", {"url": f"https://docs.example/changes?_={s.random.randrange(10**9)}"}, page)
+
+
+def only_the_remark_changes(s):
+    s.user("Is the tree clean?")
+    for _ in s.loop(3, 8):
+        s.call("bash", {"command": "git branch", "description": " ".join(s.words(4))}, "* main")
+
+
+def reworded_search_with_no_hits(s):
+    s.user("Find the parking rules.")
+    for _ in s.loop(4, 12):
+        query = [s.pick("visitor", "guest"), s.pick("parking", "car park"), s.pick("rules", "policy", "permit")]
+        s.call("wiki", {"q": " ".join([*query, s.pick("office", "site", "building")])}, "No results found.")
+
+
+def german_searches(s):
+    s.user("Wie lange ist die Kündigungsfrist?")
+    hits = [s.text(2) for _ in range(5)]
+    for _ in s.loop(4, 12):
+        query = [s.pick("Frist", "Dauer"), s.pick("für", "bei"), s.pick("Kündigung", "Auszug"), s.pick("Miete", "Wohnung")]
+        s.call("suche", {"anfrage": " ".join(query)}, "\n".join(s.random.sample(hits, 5)))
+
+
+def cycle_of_three(s):
+    s.user("Why is the order late?")
+    for _ in s.loop(2, 4):
+        s.call("order", {"id": 7}, "shipped by Nordfrakt")
+        s.call("carrier", {"name": "Nordfrakt"}, "see the depot")
+        s.call("depot", {"order": 7}, "see the order")
+
+
+def failure_amid_fresh_reads(s):
+    s.user("Publish the site.")
+    for _ in s.loop(3, 9):
+        s.call("publish", {"site": "docs"}, "403: the plan has no custom domains", failed=True)
+        s.call("read_file", {"path": f"{s.word()}.md"}, s.text())
+
+
+def futile_edits(s):
+    s.user("Make the test pass.")
+    for _ in s.loop(7, 20):
+        s.call("edit", {"path": "a.py", "new": s.text(1)}, "Updated a.py")
+        s.call("bash", {"command": "pytest"}, "AssertionError: expected three rows", failed=True)
+
+
+def file_rotates_among_versions(s):
+    s.user("Make it build.")
+    versions = [(s.text(), f"error: {s.text(1)}") for _ in range(3)]
+    for number in s.loop(5, 10):
+        text, complaint = versions[number % 3]
+        s.call("write_file", {"path": "build.cfg", "content": text}, "written")
+        s.call("make", {}, complaint, failed=True)
+
+
+def plan_revised_back_and_forth(s):
+    s.user("Plan the launch.")
+    plans = [s.words(5), s.words(5)]
+    for number in s.loop(4, 9):
+        s.call("update_plan", {"steps": plans[number % 2]}, "Plan saved")
+
+
+def busy_poll_with_a_stopwatch(s):
+    s.user("Export it.")
+    for number in s.loop(6, 20):
+        s.call("job", {"id": "x1"}, {"state": "RUNNING", "elapsed_s": round(number * 2.24, 1)})
+
+
+def polite_poll_of_a_dead_job(s):
+    s.user("Tell me when the pod is up.")
+    for number in s.loop(31, 90, rounds=120):
+        s.call("kubectl", {"args": "get pod db"}, f"NAME STATUS AGE\ndb Pending {2 * number}m")
+        s.call("timer", {"seconds": 120}, "rang", took=120)
+
+
+def backoff_against_a_revoked_key(s):
+    s.user("Sync the ledger.")
+    for number in s.loop(3, 12):
+        s.call("sync", {}, "401: this key was revoked", failed=True)
+        s.call("sleep", {"seconds": min(2**number, 300)}, "ok", took=min(2**number, 300))
+
+
+def reading_past_the_end(s):
+    s.user("Read the log.")
+    for number in range(4):
+        s.call("shell", {"cmd": f"sed -n {number * 100},{number * 100 + 99}p app.log"}, s.text())
+    for number in s.loop(4, 10):
+        s.call("shell", {"cmd": f"sed -n {number * 100 + 300},{number * 100 + 399}p app.log"}, "")
+
+
+def cursors_over_nothing(s):
+    s.user("List the members.")
+    cursor = None
+    for _ in s.loop(4, 10):
+        asked, cursor = cursor, "c4" + s.hex(8)
+        s.call("members", {"cursor": asked}, {"members": [], "next": cursor})
+
+
+def invented_tools_with_no_flag(s):
+    s.user("Resize the image.")
+    for _ in s.loop(4, 8):
+        name = f"{s.word()}_image"
+        s.call(name, {"width": 200}, f"Tool {name} does not exist")
+
+
+def value_respelled_and_complaint_ignored(s):
+    s.user("Set the priority to high.")
+    spellings = ["high", "HIGH", "High", "hi", "1", "P1", "urgent", "top", "h", "high!"]
+    for number in s.loop(4, 8):
+        s.call("triage", {"priority": spellings[number % 10]}, "ticket_id is required", failed=True)
+
+
+def one_wall_by_many_routes(s):
+    s.user("Read the payroll file.")
+    routes = [
+        ("read_file", "EACCES: permission denied"),
+        ("bash", "cat: Permission denied"),
+        ("python", "PermissionError: [Errno 13]"),
+        ("copy", "access denied for this user"),
+    ]
+    for number in s.loop(4, 10):
+        tool, told = routes[number % 4]
+        s.call(tool, {"input": f"{s.word()} /srv/payroll.csv"}, told, failed=True)
+
+
+def deliberation(s):
+    s.user("Pick a queue library.")
+    for _ in s.loop(4, 9):
+        s.say(
+            s.pick("Wait, ", "Hmm, ", "Actually, ")
+            + s.pick("the first option is simpler, but the second scales. ", "the second scales, yet the first is simpler. ")
+            + s.pick("Let me weigh them again.", "I should compare them once more.")
+        )
+
+
+def thinking_aloud_through_a_tool(s):
+    s.user("Pick a queue library.")
+    for _ in s.loop(4, 14):
+        parts = [s.pick("maybe", "perhaps"), s.pick("the first", "the second"), s.pick("is simpler", "scales better")]
+        s.call("think", {"thought": " ".join([*parts, s.pick("so compare again", "so weigh them")])}, "")
+
+
+def japanese_promises(s):
+    s.user("在庫を確認してください。")
+    for _ in s.loop(4, 9):
+        s.say(s.pick("はい、", "承知しました。") + s.pick("これから在庫を確認します。", "すぐに在庫を確認いたします。"))
+
+
+def three_agents_trade_courtesies(s):
+    s.user("Review the draft.")
+    for _ in s.loop(3, 7):
+        for agent in ("writer", "editor", "legal"):
+            s.say(s.pick("Thanks, all!", "Great work, thank you.", "Glad to help, thanks!"), agent)
+
+
+def harness_counts_its_prompts_and_the_agent_only_looks(s):
+    s.user("Finish the task.")
+    for number in s.loop(3, 10):
+        s.call("bash", {"command": "git status -s"}, "M notes.md")
+        s.say("Everything is done.")
+        s.end()
+        s.user(f"Continue ({number}/100).", after=0.05)
+
+
+def task_circulates_with_reworded_reasons(s):
+    s.user("My bill is wrong.")
+    for number in s.loop(2, 5):
+        for agent, to in (("sales", "support"), ("support", "billing"), ("billing", "sales")):
+            reason = s.pick("this belongs to your team", "your team handles this", "this is for your team to handle")
+            s.call("handoff", {"to": to, "reason": reason}, "ok", agent=f"{agent}#{number}")
+
+
+def brief_passed_down_a_chain(s):
+    s.user("Count the flaky tests.")
+    brief = {"goal": "Go through the whole repository and count the tests that are flaky."}
+    for number in s.loop(4, 10):
+        s.call("fork", brief, "started", agent=f"helper#{number}")
+
+
+def brief_passed_to_three_at_a_time(s):
+    s.user("Count the flaky tests.")
+    brief = {"goal": "Go through the whole repository and count the tests that are flaky."}
+    for number in s.loop(3, 30, rounds=45):
+        s.batch([("spawn_agent", brief, f"started a{s.hex(8)}") for _ in range(3)], agent=f"helper#{number}")
+
+
+def brief_passed_down_while_every_parent_waits(s):
+    s.user("Count the flaky tests.")
+    for number in s.loop(3, 6):
+        s.say("", f"helper#{number}", ("consult",))
+        s.prompt = s.steps[0].prompt
+
+
+def refund_with_a_fresh_key_each_time(s):
+    s.user("Refund order 5521.")
+    for _ in s.loop(2, 4):
+        arguments = {"order": 5521, "amount": 40, "idempotency_key": s.hex()}
+        s.call("payments", arguments, {"id": f"re_{s.random.randrange(10**8)}", "state": "refunded"})
+        s.call("get_order", {"order": 5521}, "delivered")
+
+
+def comment_posted_through_a_shell(s):
+    s.user("Tell them it is fixed.")
+    for number in s.loop(2, 4):
+        s.call("sh", {"cmd": "gh issue comment 12 -b 'This is fixed now'"}, f"https://git.example/12#note-{880 + number}")
+
+
+def long_file_reread_in_shifted_windows(s):
+    s.user("Refactor it.")
+    lines = [f"{number} {s.text(1)}" for number in range(1000)]
+    for number in s.loop(2, 3, rounds=6):
+        for start in range(number * 3, 900, 60):
+            s.call("view", {"path": "big.py", "from": start, "to": start + 60}, "\n".join(lines[start : start + 60]))
+
+
+def endless_inspection(s):
+    s.user("Commit it.")
+    views = {"git diff": s.text(), "git log -3": s.text(3), "ls": "a.py b.py", "git status": "clean", "cat a.py": s.text()}
+    for _ in s.loop(5, 16):
+        command = s.pick(*views)
+        s.call("bash", {"command": command}, views[command])
+
+
+def one_batch_every_turn(s):
+    s.user("Compare the four plans.")
+    calls = [("plan_details", {"name": name}, s.text(3)) for name in s.words(4)]
+    for _ in s.loop(2, 4):
+        s.batch(calls)
+
+
+def one_stuck_among_productive_siblings(s):
+    s.user("Survey the services.")
+    s.batch([("task", {"brief": f"Describe the {name} service in full"}, "started") for name in ("mail", "maps")])
+    for _ in s.loop(3, 6):
+        s.call("read_file", {"path": s.word()}, s.text(), agent="mailer")
+        s.call("read_file", {"path": "maps/main.go"}, "no such file", failed=True, agent="mapper")
+
+
+def clicking_on_a_dead_page(s):
+    s.user("Close the banner.")
+    page = s.text()
+    for _ in s.loop(3, 10):
+        s.call("click", {"x": s.random.randrange(700, 800), "y": s.random.randrange(100, 200)}, "Clicked")
+        s.call("snapshot", {}, page)
