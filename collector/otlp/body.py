@@ -2,7 +2,8 @@
 
 import asyncio
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
 
 from msgspec import Struct
 
@@ -33,10 +34,10 @@ class Body:
         self._limits, self._in_flight = limits, in_flight
         self._pieces: list[bytes] = []
 
-    async def read(self, pieces: AsyncIterator[bytes]) -> None:
+    async def read(self, pieces: AsyncGenerator[bytes]) -> None:
         limits, in_flight = self._limits, self._in_flight
         try:
-            async with asyncio.timeout(limits.read_seconds):
+            async with aclosing(pieces), asyncio.timeout(limits.read_seconds):
                 async for piece in pieces:
                     self.size += len(piece)
                     in_flight.bytes += len(piece)
@@ -59,7 +60,7 @@ def check_size(size: int, limits: Limits) -> None:
         )
 
 
-async def inflated(pieces: AsyncIterator[bytes], limits: Limits) -> AsyncIterator[bytes]:
+async def inflated(pieces: AsyncIterator[bytes], limits: Limits) -> AsyncGenerator[bytes]:
     """Gzip or zlib data, a little at a time, so that a bomb is refused before it is in memory."""
     inflater, size = zlib.decompressobj(_GZIP_OR_ZLIB), 0
     async for piece in pieces:

@@ -35,6 +35,8 @@ def batches(stream: BufferedReader, name: str, warn: Warn) -> Iterator[Batch]:
     if stream.peek().startswith(codecs.BOM_UTF8):
         stream.read(len(codecs.BOM_UTF8))
     head = stream.peek()[:4096]
+    if not head:
+        warn(f"{name}: there is nothing in it")
     if _JSON.match(head):
         return _json_lines(stream, name, warn)
     if _LENGTH_THEN_PROTOBUF.match(head):

@@ -10,7 +10,7 @@ from msgspec.json import Decoder
 
 from tripcoil.collector.errors import Malformed
 from tripcoil.collector.otlp import json_schema as schema
-from tripcoil.collector.otlp.json_repair import count_containers, mended, shallow
+from tripcoil.collector.otlp.json_repair import count_marks, mended, shallow
 from tripcoil.collector.otlp.validity import (
     MAX_DEPTH,
     MAX_PARTS,
@@ -42,8 +42,8 @@ class NotOtlp(Malformed):
 
 def check_shape(body: bytes) -> None:
     # Counting without regard to strings is quick, and can only be too high.
-    if len(body) > 2 * MAX_PARTS and body.count(b"{") + body.count(b"[") > MAX_PARTS:
-        check_parts(count_containers(body))
+    if len(body) > 2 * MAX_PARTS and sum(map(body.count, b",[{")) > 2 * MAX_PARTS:
+        check_parts(count_marks(body) // 2)
 
 
 def any_signal(body: bytes) -> Batch:

@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
@@ -38,6 +38,8 @@ async def serve(intake: Intake[Any], host: str, port: int, tls: grpc.ServerCrede
             ("grpc.so_reuseport", 0),  # or a second server would silently get half of the spans
             ("grpc.max_receive_message_length", intake.limits.request_bytes),
             ("grpc.per_message_decompression", 0),  # gRPC would inflate a bomb whole before measuring it
+            ("grpc.http2.bdp_probe", 0),  # or the window grows until every waiting request is in memory
+            ("grpc.http2.lookahead_bytes", 256 << 10),
         ]
     )
     receiver = _Receiver(intake)
@@ -70,7 +72,7 @@ class _Receiver:
             await context.abort(_CODES[answer.reason.grpc_code], answer.message, _retry_trailers(answer))
         return bytes(answer.SerializeToString())
 
-    async def _body(self, context: Any) -> AsyncIterator[bytes]:
+    async def _body(self, context: Any) -> AsyncGenerator[bytes]:
         message = await self._message(context)
         if not message.startswith(_GZIP_OR_ZLIB):
             yield message
@@ -104,7 +106,7 @@ class _Receiver:
             self._in_line -= 1
 
 
-async def _once(message: bytes) -> AsyncIterator[bytes]:
+async def _once(message: bytes) -> AsyncGenerator[bytes]:
     yield message
 
 

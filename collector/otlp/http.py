@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -120,7 +120,7 @@ def _compression(request: web.Request) -> str:
 
 
 def _export(intake: Intake[Any], request: web.Request) -> Export:
-    async def pieces() -> AsyncIterator[bytes]:
+    async def pieces() -> AsyncGenerator[bytes]:
         check_size(request.content_length or 0, intake.limits)
         try:
             while piece := await request.content.readany():

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import Struct
@@ -29,7 +29,7 @@ class Export(Struct):
     signal: AnySignal
     encoding: Encoding
     authorization: str | None  # the header
-    body: AsyncIterator[bytes]
+    body: AsyncGenerator[bytes]
 
 
 class Counts(Struct):
@@ -92,6 +92,9 @@ class Intake(Generic[Grant]):
             raise Unavailable("the server is shutting down")
         if self.in_flight.requests >= self.limits.requests_in_flight:
             raise Overloaded("too many requests are in flight")
+        # Refusing early costs no reading, and leaves room for the requests that are still arriving.
+        if self.in_flight.bytes > self.limits.bytes_in_flight * 3 // 4:
+            raise Overloaded("too many bytes are in flight")
 
     async def _process(self, export: Export, grant: Grant) -> Any:
         body = Body(self.limits, self.in_flight)

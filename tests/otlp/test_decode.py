@@ -109,8 +109,8 @@ def test_invalid_utf8_costs_only_the_character(encoding):
 
 
 def test_half_a_surrogate_pair_costs_only_the_character():
-    body = as_json(traces(span(1, {"text": "@"}))).replace(b"@", rb"\ud83d\ude00 \\ud83d \ud83d")
-    assert decode(body, "traces", "json").spans[0].attributes["text"] == "😀 \\ud83d \ufffd"
+    body = as_json(traces(span(1, {"text": "@"}))).replace(b"@", rb"\ud83d\ude00 \\ud83d \ud83d \ude00")
+    assert decode(body, "traces", "json").spans[0].attributes["text"] == "😀 \\ud83d \ufffd \ufffd"
 
 
 def field(number, payload):
@@ -163,6 +163,7 @@ def test_a_json_span_of_the_wrong_shape_costs_only_itself():
     [
         ("protobuf", lambda count: field(1, field(2, field(2, b"") * count))),
         ("protobuf", lambda count: with_span_bytes(field(11, b"") * count)),
+        ("json", lambda count: b'{"resourceMetrics":[' + b"0," * count + b"0]}"),
         ("json", lambda count: b'{"resourceSpans":[{"scopeSpans":[{"spans":[' + b"{}," * count + b"{}]}]}]}"),
     ],
 )
