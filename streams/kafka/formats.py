@@ -1,0 +1,79 @@
+"""What the records on tripcoil's own topics look like. docs/kafka.md has the table."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from aiokafka import ConsumerRecord
+from msgspec import Raw, Struct
+from xxhash import xxh3_64_intdigest
+
+from tripcoil.kafka_connection import FORMAT, FORMAT_HEADER
+from tripcoil.streams.kafka.errors import NewerFormat
+
+Item = TypeVar("Item")
+Headers = Sequence[tuple[str, bytes]]
+
+HEADERS: Headers = [(FORMAT_HEADER, b"%d" % FORMAT)]
+AS_OF_HEADER = "as-of"  # on a state: the input offset before which it reflects every record
+CHECKPOINT_KEY = b"\xffcheckpoint"  # not UTF-8, so that no state has this key
+
+MAX_VALUE = 900_000  # brokers take 1 MiB by default
+PACK_SIZE = 128 << 10
+
+
+class Message(NamedTuple):
+    topic: str  # without the prefix
+    value: bytes | None
+    key: bytes | None = None
+    partition: int = 0
+    headers: Headers = HEADERS
+
+
+class Pack(Struct, Generic[Item], array_like=True):
+    """Many items in one Kafka record. With none it is a pulse, which says only that its sender has got to `time`."""
+
+    time: float  # by a collector's clock
+    items: list[Item]
+    linked: list[int] = []  # the linker partitions that have passed on all they got before `time`
+
+
+class Checkpoint(Struct):
+    """Follows the states that it covers in a changelog."""
+
+    offset: int = 0  # where the input goes on from
+    clock: float = 0.0
+    gap_ended: float = 0.0
+
+
+def partition_of(key: str, partitions: int) -> int:
+    return xxh3_64_intdigest(key.encode()) % partitions
+
+
+def in_packs(items: Iterable[bytes]) -> Iterator[list[Raw]]:
+    pack: list[Raw] = []
+    size = 0
+    for item in items:
+        if pack and size + len(item) > PACK_SIZE:
+            yield pack
+            pack, size = [], 0
+        pack.append(Raw(item))
+        size += len(item)
+    if pack:
+        yield pack
+
+
+def header(record: ConsumerRecord, name: str) -> bytes:
+    return next((value or b"" for key, value in record.headers if key == name), b"")
+
+
+def place(record: ConsumerRecord) -> str:
+    return f"{record.topic} partition {record.partition} offset {record.offset}"
+
+
+def check_format(record: ConsumerRecord) -> None:
+    """A record that names no format is read as the current one."""
+    found = header(record, FORMAT_HEADER)[:9]
+    if found.isdigit() and int(found) > FORMAT:
+        raise NewerFormat(
+            f"the record at {place(record)} has format {int(found)}, and this tripcoil reads up to {FORMAT}: upgrade it"
+        )

@@ -1,0 +1,180 @@
+"""Starts and stops the roles of one process."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from typing import TYPE_CHECKING, Any
+
+from aiokafka.errors import KafkaError
+
+from tripcoil.collector.errors import Unavailable
+from tripcoil.detectors.decisions import Decision, Ruling
+from tripcoil.kafka_connection import POLICY_KEY, KafkaConnection
+from tripcoil.streams.kafka import otlp_topics
+from tripcoil.streams.kafka.errors import KafkaSetupError, refusal
+from tripcoil.streams.kafka.formats import Message
+from tripcoil.streams.kafka.mirror import Mirror
+from tripcoil.streams.kafka.publisher import PATIENCE, Publisher
+from tripcoil.streams.kafka.topics import CONTROL, DECISIONS, HISTORY, ensure_topics
+from tripcoil.streams.kafka.writer import Writer
+from tripcoil.streams.stage import Observer, Outbox, Stage
+from tripcoil.streams.view import View
+
+if TYPE_CHECKING:
+    from tripcoil.streams.kafka.processor import Processor
+
+REACH_WITHIN = 60.0
+log = logging.getLogger(__name__)
+
+
+class KafkaHost:
+    def __init__(
+        self,
+        connection: KafkaConnection,
+        stages: Sequence[Stage[Any]] = (),
+        view: View | None = None,
+        *,
+        collects: bool = False,
+        observers: Sequence[Observer] = (),
+    ) -> None:
+        """`stages` give this process the processor role, `view` the control role, `collects` the collector role."""
+        self._connection = connection
+        self._stages = stages
+        self._collects = collects
+        self._observers = observers
+        self._writer = Writer(connection)
+        self._mirror = Mirror(connection, self._writer, view) if view else None
+        self._publisher: Publisher | None = None
+        self._processor: Processor | None = None
+        self._otlp_topics: list[tuple[str, otlp_topics.Accept]] = []
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def consume_otlp(self, topic: str, accept: otlp_topics.Accept) -> None:
+        """Call before `start`."""
+        self._otlp_topics.append((topic, accept))
+
+    async def start(self) -> None:
+        """Returns once the view has the commands in force, since agents believe what it tells them."""
+        try:
+            self._start_roles(await self._reach())
+            if self._mirror:
+                await self._unless_failed(self._mirror.tails[CONTROL].caught_up.wait())
+                await self._unless_failed(self._mirror.tails[DECISIONS].caught_up.wait())
+        except BaseException:
+            await self.stop()
+            raise
+
+    async def stop(self) -> None:
+        """What was acknowledged is in Kafka already. A last checkpoint spares the next processor redoing it."""
+        if self._processor:
+            with contextlib.suppress(TimeoutError, KafkaSetupError):
+                await asyncio.wait_for(self._processor.checkpoint(), 5)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._writer.close()
+
+    async def failure(self) -> None:
+        await self._unless_failed(asyncio.Event().wait())
+
+    def ready(self) -> bool:
+        tails = self._mirror.tails.values() if self._mirror else ()
+        return (
+            self._publisher is not None
+            and self._writer.reachable
+            and not self._publisher.stuck
+            and all(tail.caught_up.is_set() for tail in tails)
+            and (self._processor is None or self._processor.running)
+        )
+
+    @property
+    def backlog(self) -> int:
+        """Kafka records that wait on this processor's partitions."""
+        return sum(self._processor.backlog.values()) if self._processor else 0
+
+    @property
+    def set_aside(self) -> int:
+        return self._writer.set_aside
+
+    async def publish(self, out: Outbox) -> None:
+        deadline = asyncio.get_running_loop().time() + PATIENCE
+        async with self._publishing() as publisher:
+            publisher.parcel().add(out)
+            offsets = await publisher.written()
+        for observer in self._observers if out.history else ():
+            observer(out)
+        if self._mirror and (out.commands or out.history):
+            # So that the caller's next request sees this one's effect.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout_at(deadline):
+                    for topic in offsets.keys() & {CONTROL, HISTORY}:
+                        await self._mirror.tails[topic].passed(offsets[topic])
+
+    async def decide(self, decision: Decision) -> Ruling:
+        assert self._mirror, "only the control role decides"
+        with self._mirror.asking(decision) as (message, ruling):
+            async with self._publishing() as publisher:
+                publisher.parcel().add_message(message)
+                await publisher.written()
+                return await ruling
+
+    async def publish_policy(self, encoded: bytes) -> None:
+        assert self._publisher, "the host has not been started"
+        self._publisher.send_soon(Message(CONTROL, encoded, POLICY_KEY))
+
+    @contextlib.asynccontextmanager
+    async def _publishing(self) -> AsyncIterator[Publisher]:
+        # Refusing outright matters to a claim, which would otherwise be granted to nobody when Kafka is back.
+        if self._publisher is None or not self._writer.reachable:
+            raise Unavailable("Kafka cannot be reached")
+        try:
+            async with asyncio.timeout(PATIENCE):
+                yield self._publisher
+        except TimeoutError:
+            raise Unavailable("Kafka did not answer in time") from None
+
+    async def _reach(self) -> int:
+        """Returns the number of partitions. A broker that is started alongside gets time to come up."""
+        servers, began, warned = ",".join(self._connection.servers), time.monotonic(), False
+        while True:
+            try:
+                partitions = await asyncio.wait_for(ensure_topics(self._connection), 30)
+                if self._mirror:
+                    await asyncio.wait_for(self._mirror.identify(), 30)
+                return partitions
+            except (KafkaError, OSError) as error:
+                if lasting := refusal(error):
+                    raise lasting from None
+                if time.monotonic() - began > REACH_WITHIN:
+                    raise KafkaSetupError(f"could not reach Kafka at {servers}: {error!r}") from None
+                if not warned:
+                    log.warning("waiting up to %.0f s for Kafka at %s: %s", REACH_WITHIN, servers, error)
+                warned = True
+            await asyncio.sleep(0.5)
+
+    def _start_roles(self, partitions: int) -> None:
+        connection, writer = self._connection, self._writer
+        self._publisher = Publisher(writer, partitions)
+        jobs = [self._publisher.run(), writer.keep_probing()]
+        if self._collects:
+            jobs.append(self._publisher.keep_pulsing())
+            jobs += [otlp_topics.consume(connection, writer, topic, accept) for topic, accept in self._otlp_topics]
+        if self._stages:
+            from tripcoil.streams.kafka.processor import Processor  # only this role pays for importing Faust
+
+            self._processor = Processor(connection, writer, partitions, self._stages, self._observers)
+            jobs += [self._processor.run(), self._processor.keep_checkpointing()]
+        if self._mirror:
+            jobs += [self._mirror.keep_sweeping(), *(tail.run() for tail in self._mirror.tails.values())]
+        self._tasks = [asyncio.create_task(job) for job in jobs]
+
+    async def _unless_failed(self, waiting: Coroutine[Any, Any, object]) -> None:
+        waiter = asyncio.create_task(waiting)
+        try:
+            done, _ = await asyncio.wait([waiter, *self._tasks], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            waiter.cancel()
+        for task in done:
+            task.result()

@@ -1,0 +1,97 @@
+"""Takes export requests from the topics that an OpenTelemetry Collector's Kafka exporter writes."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
+from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
+
+from tripcoil.collector.errors import Malformed, Unavailable
+from tripcoil.collector.otlp.decode import Signal, decode
+from tripcoil.collector.records import Batch
+from tripcoil.kafka_connection import KafkaConnection
+from tripcoil.streams.kafka.errors import refusal
+from tripcoil.streams.kafka.parcel import set_aside
+from tripcoil.streams.kafka.tail import close, reader
+from tripcoil.streams.kafka.writer import Writer
+
+Accept = Callable[[Batch], Awaitable[None]]
+FIRST_LOOK_BACK = 600.0
+log = logging.getLogger(__name__)
+
+
+class _StartNearTheEnd(ConsumerRebalanceListener):  # type: ignore[misc]
+    """A topic may hold days of runs that are long over, whose spend would count as today's."""
+
+    def __init__(self, consumer: AIOKafkaConsumer) -> None:
+        self._consumer = consumer
+
+    async def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:
+        pass
+
+    async def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
+        consumer = self._consumer
+        consumer.pause(*assigned)
+        try:
+            if new := [partition for partition in assigned if await consumer.committed(partition) is None]:
+                ends = await consumer.end_offsets(new)
+                recent = await consumer.offsets_for_times(
+                    dict.fromkeys(new, int((time.time() - FIRST_LOOK_BACK) * 1e3))
+                )
+                for partition, first in recent.items():
+                    consumer.seek(partition, first.offset if first else ends[partition])
+        finally:
+            consumer.resume(*assigned)
+
+
+async def consume(connection: KafkaConnection, writer: Writer, topic: str, accept: Accept) -> None:
+    while True:
+        consumer = reader(connection, connection.group(f"collectors.{topic}"))
+        consumer.subscribe([topic], listener=_StartNearTheEnd(consumer))
+        try:
+            await consumer.start()
+            while True:
+                await _take_some(consumer, writer, "logs" if "logs" in topic else "traces", accept)
+        except KafkaError as error:
+            if lasting := refusal(error):
+                raise lasting from None
+            log.warning("could not read %s, and will try again: %s", topic, error)
+        finally:
+            await close(consumer)
+        await asyncio.sleep(1)
+
+
+async def _take_some(consumer: AIOKafkaConsumer, writer: Writer, signal: Signal, accept: Accept) -> None:
+    if not (fetched := await consumer.getmany(timeout_ms=1000)):
+        return
+    records = sorted((record for each in fetched.values() for record in each), key=lambda record: record.timestamp)
+    batch = await _merged(records, writer, signal)
+    while batch.spans or batch.logs:
+        try:
+            await accept(batch)
+            break
+        except Unavailable:
+            await asyncio.sleep(0.5)
+    # After a rebalance the new owner sends these again, and they count once.
+    with contextlib.suppress(CommitFailedError, IllegalStateError):
+        await consumer.commit({partition: each[-1].offset + 1 for partition, each in fetched.items()})
+
+
+async def _merged(records: Sequence[ConsumerRecord], writer: Writer, signal: Signal) -> Batch:
+    """One request, which is sorted by time as a whole: the exporter spreads a trace over partitions."""
+    merged, rejects = Batch(), []
+    for record in records:
+        body = record.value or b""
+        try:
+            batch = decode(body, signal, "json" if body.startswith(b"{") else "protobuf")
+            merged.spans += batch.spans
+            merged.logs += batch.logs
+            if batch.complaint:
+                raise Malformed(batch.complaint)
+        except Malformed as error:
+            rejects.append(set_aside(record, error, copy=False))  # it may hold whole prompts
+    await writer.write(rejects)
+    return merged

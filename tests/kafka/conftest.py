@@ -1,0 +1,39 @@
+import asyncio
+import contextlib
+
+import pytest
+
+from tests.support import kafka
+from tripcoil.detectors.policy import Rulebook
+from tripcoil.streams.kafka.host import KafkaHost
+from tripcoil.streams.stages import stages
+from tripcoil.streams.store.database import open_database
+from tripcoil.streams.view import View
+
+
+@pytest.fixture
+def topics():
+    return kafka.namespace()
+
+
+async def until(check, timeout=60):
+    async with asyncio.timeout(timeout):
+        while not (value := check()):  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+    return value
+
+
+@contextlib.asynccontextmanager
+async def hosted(topics, roles="collector processor control", policy=None, folder=None, otlp=None):
+    """A host in this process, and its view."""
+    view = View(open_database(folder)) if "control" in roles else None
+    judging = stages(Rulebook(policy), None) if "processor" in roles else ()
+    host = KafkaHost(topics.connection, stages=judging, view=view, collects="collector" in roles)
+    if otlp:
+        host.consume_otlp(*otlp)
+    await host.start()
+    try:
+        await until(host.ready)
+        yield host, view
+    finally:
+        await host.stop()
