@@ -1,13 +1,138 @@
-"""Gives steps that lack a session id the one that their trace or transcript shows."""
+"""Finds the session of steps that do not name one. Its state is kept by link key: a trace, or a transcript's first call.
 
-from msgspec import Struct, structs
+Nothing waits here. Until a real id is known, steps go on under the id of their first trace; when it comes, they are
+sent again to their session. Keys that turn out to be one conversation are peers, and tell each other what they learn.
+"""
 
-from tripcoil.detectors.step import Step
+import re
+
+from msgspec import Struct, field, structs
+
+from tripcoil.collector import ties
+from tripcoil.collector.lanes import Lane, lane_of
+from tripcoil.detectors.seen import Seen
+from tripcoil.detectors.step import Kind, Step
+
+MAX_RECENT = 24  # steps that are sent again whole; older ones go as totals
+MAX_PEERS = 32
+MAX_ALIASES = 64
+_MADE_UP = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-class LinkState(Struct):
+class LinkState(Struct, omit_defaults=True):
     session: str = ""
+    real: bool = False  # the application named it
+    since: float = 0.0  # of two provisional sessions, the older holds
+    root_agent: str = ""  # the agent with which the running session began
+    aliases: dict[str, str] = {}  # the session that each id in this trace stands for
+    peers: list[str] = []
+    lanes: list[Lane] = []
+    recent: list[Step] = []
+    older: Step | None = None
+    seen: Seen = field(default_factory=Seen)
 
 
 def link(state: LinkState, step: Step) -> list[Step]:
-    return [structs.replace(step, link="", session=state.session or step.session)]
+    """Takes a step sent to this state's key. Those returned go to their session, or to another key if they name one."""
+    key, step = step.link, structs.replace(step, link="")
+    if step.ties & ties.OPENS and step.start > state.since:
+        state.session, state.real, state.peers = "", False, []
+        _forget_steps(state)
+    lane = lane_of(state.lanes, step) if step.agent else None
+    before = state.session
+    out = _learn(state, step, lane)
+    if step.kind is Kind.LINK:
+        return out + _tell_peers(state, key, step, changed=state.session != before)
+    if state.session != before:
+        out += _tell_peers(state, key, step, changed=True)
+    step.session = (lane and lane.session) or state.session
+    step.agent, step.ties = lane.id if lane else "", 0
+    if not state.real:
+        _remember(state, step)
+    return [*out, step]
+
+
+def _learn(state: LinkState, step: Step, lane: Lane | None) -> list[Step]:
+    if step.session != step.trace_id and not step.ties & ties.PROVISIONAL:
+        session = _resolve(state, step)
+        if lane:
+            lane.session = session
+        if not state.real:
+            return _move(state, step, session, real=True)
+        if not step.ties & ties.TOLD:
+            state.session = session
+    elif not state.real and step.session != state.session:
+        told = step.ties & ties.TOLD
+        if not state.session or (told and (step.start, step.session) < (state.since, state.session)):
+            state.since = step.start
+            return _move(state, step, step.session, real=False)
+    return []
+
+
+def _resolve(state: LinkState, step: Step) -> str:
+    """Distinct ids stay distinct, unless one was made up for another agent while the session's own was running."""
+    if not step.ties & ties.NESTABLE:
+        return state.aliases.get(step.session, step.session)
+    if (session := state.aliases.get(step.session)) is None:
+        nested = state.root_agent and step.agent_name != state.root_agent and _MADE_UP.fullmatch(step.session)
+        session = state.session if nested else step.session
+        if not (nested or step.agent_name):
+            return session
+        if not nested:
+            state.root_agent = step.agent_name
+        if len(state.aliases) >= MAX_ALIASES:
+            del state.aliases[next(alias for alias in state.aliases if alias != state.session)]
+        state.aliases[step.session] = session
+    if step.kind is Kind.END and step.session == session and step.agent_name == state.root_agent:
+        state.root_agent = ""
+    return session
+
+
+def _move(state: LinkState, cause: Step, session: str, real: bool) -> list[Step]:
+    old, state.session, state.real = state.session, session, real
+    held = [state.older, *state.recent] if state.older else state.recent
+    if real:
+        _forget_steps(state)
+    if not held:
+        return []
+    moved = Step(Kind.MOVED, cause.trace_id, cause.span_id, cause.start, cause.end, cause.received, old, name=session)
+    return [moved, *(structs.replace(step, session=session, relinked=True) for step in held)]
+
+
+def _tell_peers(state: LinkState, key: str, step: Step, changed: bool) -> list[Step]:
+    peer = step.name if step.kind is Kind.LINK else ""
+    untold = [each for each in state.peers if each != peer] if changed else []
+    if peer:
+        if step.session != state.session or not step.ties & ties.TOLD:
+            untold += [peer] if changed or peer not in state.peers else []
+        if peer not in state.peers:
+            state.peers = [*state.peers[1 - MAX_PEERS :], peer]
+    hint = Step(Kind.LINK, "", step.span_id, state.since, step.end, step.received, state.session, name=key)
+    hint.ties = ties.TOLD if state.real else ties.TOLD | ties.PROVISIONAL
+    return [structs.replace(hint, link=each) for each in untold]
+
+
+def _remember(state: LinkState, step: Step) -> None:
+    if (admitted := state.seen.admit(step)) is None:
+        return
+    state.recent.append(admitted)
+    if len(state.recent) > MAX_RECENT:
+        state.older = _totals(state.older, state.recent.pop(0))
+
+
+def _totals(totals: Step | None, step: Step) -> Step:
+    if totals is None:
+        totals = Step(Kind.MODEL, step.trace_id, step.span_id, step.start, step.end, step.received, supplement=True)
+        totals.workflow, totals.tenant, totals.user, totals.cost_usd = step.workflow, step.tenant, step.user, 0.0
+    counts = not (step.supplement or step.refused)
+    models, tools = totals.carried
+    totals.carried = models + (counts and step.kind is Kind.MODEL), tools + (counts and step.kind is Kind.TOOL)
+    totals.input_tokens += step.input_tokens
+    totals.cached_tokens += step.cached_tokens
+    totals.output_tokens += step.output_tokens
+    totals.cost_usd = (totals.cost_usd or 0.0) + (step.cost_usd or 0.0)
+    return totals
+
+
+def _forget_steps(state: LinkState) -> None:
+    state.recent, state.older, state.seen = [], None, Seen()

@@ -1,15 +1,151 @@
 """Makes a call count once, however often and by whomever it is reported."""
 
-from msgspec import Struct
+import re
 
-from tripcoil.detectors.step import Step
+from msgspec import Struct, structs
+from xxhash import xxh3_64_digest, xxh32_intdigest
+
+from tripcoil.detectors.step import Kind, Step
+
+WINDOW = 2048  # steps
+STANDBY = "standby/"  # starts the name of a source whose tool calls count only where nothing better traces them
+REBUILT = STANDBY + "transcript"
+REPORT = "report"
+
+_MAX_SOURCES = 16
+_MAX_MARKS = 256
+_MAX_MODELS = 48
+_SPAN, _CALL, _MARK = 6, 9, 4  # bytes in an entry
+_NO_ID = bytes(5)
+_SAME_END, _SAME_START = 0.25, 1.0  # seconds by which two reports of one model call may differ
+_RANDOM = re.compile(r"(?=[A-Za-z0-9]*(\d[A-Za-z]|[a-z][A-Z]{2}|\d{8}))[A-Za-z0-9]{8}")
 
 
-class Seen(Struct):
-    spans: list[str] = []
+def is_unique(call_id: str) -> bool:
+    """Some providers number the calls of each response, as in "call_0", so that an id comes again and again."""
+    return _RANDOM.search(call_id) is not None
+
+
+class ModelCall(Struct, array_like=True, gc=False):
+    span: int
+    parent: int
+    id: int  # 0 if unknown
+    sources: int  # a bit for each that has reported it
+    start: float
+    end: float
+    usage: tuple[int, int, int, float]
+
+
+class Seen(Struct, omit_defaults=True):
+    """Hashes lie end to end in byte strings, which are small to store and quick to search."""
+
+    spans: bytearray = bytearray()
+    calls: bytearray = bytearray()  # for each report: call id (5 bytes), source (1), tool name (3)
+    traced: bytearray = bytearray()  # tool names and traces that have tool spans
+    sources: list[int] = []
+    models: list[ModelCall] = []  # the latest, which can be matched without an id and can be supplemented
 
     def admit(self, step: Step) -> Step | None:
-        if step.span_id in self.spans:
+        """The step if it is news; a supplement if only its tokens are; else None."""
+        span = _hash(f"{step.trace_id}{step.span_id}{step.kind:d}{step.call_id}{step.supplement:d}", _SPAN)
+        if step.source == REBUILT:  # these share their model call's span
+            span = _hash(f"{span.hex()}{step.end}", _SPAN)
+        if span in self.spans:
             return None
-        self.spans = [*self.spans[-255:], step.span_id]
+        _append(self.spans, span, WINDOW)
+        if step.kind is Kind.TOOL:
+            return step if self._is_new_tool_call(step) else None
+        if step.kind is Kind.MODEL and step.carried == (0, 0):
+            return self._admit_model_call(step)
         return step
+
+    def _is_new_tool_call(self, step: Step) -> bool:
+        tool = step.name.lower().replace(" ", "_")
+        if step.source.startswith(STANDBY):
+            if _hash(tool, _MARK) in self.traced or _hash(step.trace_id, _MARK) in self.traced:
+                return False
+        elif step.source != REPORT:
+            for mark in (_hash(tool, _MARK), _hash(step.trace_id, _MARK)):
+                if mark not in self.traced:
+                    _append(self.traced, mark, _MAX_MARKS)
+        return self._is_first_report(step, self._source(step), _hash(tool, 3))
+
+    def _is_first_report(self, step: Step, source: int, tool: bytes) -> bool:
+        """The nth report of an id by one source repeats the nth by another, so ids that are reused do no harm."""
+        call, own, count = _hash(step.call_id, 5) if step.call_id else _NO_ID, bytes([source]), self.calls.count
+        if step.source == REBUILT and call + own in self.calls and is_unique(step.call_id):
+            return False  # a model call was tried again with the same transcript
+        new = True
+        for other in (bytes([index]) for index in range(1, len(self.sources) + 1) if index != source):
+            if step.call_id and count(call + other) > count(call + own):
+                new = False
+            elif tool != _NO_ID[:3]:  # where either has no id, tool calls are matched by their number
+                theirs = count(_NO_ID + other + tool if step.call_id else other + tool)
+                new = new and theirs <= count(own + tool)
+        _append(self.calls, call + own + tool, WINDOW)
+        return new
+
+    def _admit_model_call(self, step: Step) -> Step | None:
+        source = self._source(step)
+        usage = step.input_tokens, step.cached_tokens, step.output_tokens, step.cost_usd or 0.0
+        call_id = _number(step.call_id) if step.call_id else 0
+        report = ModelCall(_number(step.span_id), _number(step.parent_id), call_id, 1 << source, step.start, step.end, usage)
+        first = not step.call_id or self._is_first_report(step, source, _NO_ID[:3])
+        for known in reversed(self.models if len(self.sources) > 1 else self.models[-1:]):
+            if _are_one(known, report, by_id=not first):
+                return _supplement(known, report, step)
+        if not first or (step.supplement and not step.relinked):
+            return None
+        self.models.append(report)
+        del self.models[:-_MAX_MODELS]
+        return step
+
+    def _source(self, step: Step) -> int:
+        source = _number(step.source)
+        if source not in self.sources:
+            if len(self.sources) >= _MAX_SOURCES:
+                return _MAX_SOURCES
+            self.sources.append(source)
+        return self.sources.index(source) + 1
+
+
+def _are_one(known: ModelCall, report: ModelCall, by_id: bool) -> bool:
+    if report.span == known.parent or report.parent == known.span:
+        # Further calls under one outer span are its retries.
+        return report.span == known.parent or not known.sources & report.sources or known.sources.bit_count() == 1
+    if known.sources & report.sources:
+        return False
+    if known.id and report.id:
+        return by_id and known.id == report.id
+    nested = (known.start - report.start) * (known.end - report.end) <= 0
+    return nested and abs(known.end - report.end) <= _SAME_END and abs(known.start - report.start) <= _SAME_START
+
+
+def _supplement(known: ModelCall, report: ModelCall, step: Step) -> Step | None:
+    """What a second report adds to the first."""
+    known.sources |= report.sources
+    known.id = known.id or report.id
+    if report.span == known.parent:
+        known.span, known.parent = report.span, report.parent
+    had, has = known.usage, report.usage
+    if has[0] <= had[0] and has[2] <= had[2]:
+        return None
+    known.usage = has
+    more = [max(now - before, 0) for now, before in zip(has[:3], had[:3], strict=True)]
+    supplement = structs.replace(step, supplement=True, said=None, prompt=None, cost_usd=max(has[3] - had[3], 0.0))
+    supplement.input_tokens, supplement.cached_tokens, supplement.output_tokens = more
+    return supplement
+
+
+def _hash(value: str, size: int) -> bytes:
+    return xxh3_64_digest(value.encode(errors="replace"))[:size]
+
+
+def _number(value: str) -> int:
+    return xxh32_intdigest(value.encode(errors="replace"))
+
+
+def _append(entries: bytearray, entry: bytes, most: int) -> None:
+    entries += entry
+    if len(entries) > most * len(entry):
+        del entries[: len(entry)]

@@ -1,0 +1,178 @@
+"""What a dialect is: a table of attribute names, with methods to override where a table cannot say it."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, ClassVar
+
+from msgspec import Struct, field
+
+from tripcoil.collector.dialects.messages import Message, Transcript, answer, transcript
+from tripcoil.collector.dialects.usage import Usage
+from tripcoil.collector.dialects.values import Lookup, amount, count, decoded, first, name, nothing, text
+from tripcoil.collector.records import Span
+from tripcoil.detectors.step import Kind
+
+Keys = tuple[str, ...]
+
+WRAPPER = Kind.LINK  # a span around one round of an agent's loop
+# Frameworks raise these to hand over or to wait for a person.
+_NOT_FAILURES = ("GraphInterrupt", "NodeInterrupt", "ParentCommand", "CallDeferred", "ApprovalRequired")
+
+
+class Spans:
+    """The spans of one request. A span's relatives may be among them, or may have gone in another."""
+
+    def __init__(self, spans: Iterable[Span] = ()) -> None:
+        self._by_id = {(span.trace_id, span.span_id): span for span in spans}
+
+    def parent(self, span: Span) -> Span | None:
+        return self._by_id.get((span.trace_id, span.parent_id))
+
+    def children(self, span: Span) -> list[Span]:
+        return self._by_parent.get((span.trace_id, span.span_id), [])
+
+    @cached_property
+    def _by_parent(self) -> dict[tuple[str, str], list[Span]]:
+        found: dict[tuple[str, str], list[Span]] = {}
+        for span in self._by_id.values():
+            found.setdefault((span.trace_id, span.parent_id), []).append(span)
+        return found
+
+
+class Call(Struct, gc=False):
+    """What a span says, in no dialect. Unlike a Step it holds whole arguments and messages."""
+
+    kind: Kind
+    span: Span
+    dialect: "Dialect"
+    source: str
+    end: float
+    metadata: Lookup = nothing  # the application's own values
+    session: str = ""
+    agent: str | None = None  # None leaves it to the span's ancestors
+    agent_name: str = ""
+    ties: int = 0
+    name: str = ""
+    call_id: str = ""
+    arguments: Any = None
+    result: Any = None
+    error: str | None = None
+    provider: str = ""
+    usage: Usage = field(default_factory=Usage)
+    cost_usd: float = 0.0  # as the source works it out
+    inputs: Transcript | None = None
+    output: Message | None = None
+    supplement: bool = False
+
+
+class Dialect:
+    """The defaults are OpenTelemetry's GenAI conventions, with their earlier names. The first key present counts."""
+
+    title = "OpenTelemetry GenAI"
+    scopes: Keys = ()  # instrumentation scopes, or prefixes that end in a dot
+    marker = ""  # an attribute that shows the dialect under any other scope
+    traces_tools = False  # if not, tool calls are rebuilt from the messages
+    detached = False  # its spans are never current, so a client's own report of a call is in another trace
+    ties = 0
+
+    kind_key = "gen_ai.operation.name"
+    kinds: ClassVar[dict[str, Kind]] = {
+        "chat": Kind.MODEL,
+        "generate_content": Kind.MODEL,
+        "text_completion": Kind.MODEL,
+        "execute_tool": Kind.TOOL,
+        "invoke_agent": Kind.END,
+    }
+    session: Keys = ("gen_ai.conversation.id", "session.id")
+    metadata_prefix = ""
+    metadata_session: Keys = ()
+    agent_name: Keys = ("gen_ai.agent.name",)
+    tool_name: Keys = ("gen_ai.tool.name",)
+    call_id: Keys = ("gen_ai.tool.call.id",)
+    arguments: Keys = ("gen_ai.tool.call.arguments",)
+    result: Keys = ("gen_ai.tool.call.result",)
+    model: Keys = ("gen_ai.response.model", "gen_ai.request.model")
+    provider: Keys = ("gen_ai.provider.name", "gen_ai.system")
+    response_id: Keys = ("gen_ai.response.id",)
+    input_tokens: Keys = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens")
+    output_tokens: Keys = ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens")
+    cached_tokens: Keys = ("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens")
+    cache_written: Keys = ("gen_ai.usage.cache_creation.input_tokens", "gen_ai.usage.cache_creation_input_tokens")
+    cost: Keys = ()
+    inputs: Keys = ("gen_ai.input.messages",)
+    outputs: Keys = ("gen_ai.output.messages",)
+    template: Keys = ("gen_ai.prompt.version",)
+
+    # What `tripcoil doctor` advises.
+    content_fix = (
+        "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=span_only"
+        " and OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental"
+    )
+    session_fix = "set gen_ai.conversation.id on the spans, or name your own attribute under attributes.session"
+
+    def read(self, span: Span, spans: Spans) -> list[Call]:
+        kind = self.kind(span)
+        return [] if kind is None else [self.call(kind, span, spans)]
+
+    def kind(self, span: Span) -> Kind | None:
+        return self.kinds.get(name(span.attributes.get(self.kind_key)))
+
+    def call(self, kind: Kind, span: Span, spans: Spans) -> Call:
+        call = Call(kind, span, self, name(span.scope), span.end, self.metadata(span), ties=self.ties)
+        get = span.attributes.get
+        call.session = name(first(call.metadata, self.metadata_session) or first(get, self.session))
+        if kind is not WRAPPER:
+            call.agent_name = name(first(get, self.agent_name))
+            call.error = error_of(span)
+        if kind is Kind.TOOL:
+            self.read_tool(call, spans)
+        elif kind is Kind.MODEL:
+            self.read_model(call, spans)
+        return call
+
+    def metadata(self, span: Span) -> Lookup:
+        prefix, get = self.metadata_prefix, span.attributes.get
+        return (lambda key: get(prefix + key)) if prefix else nothing
+
+    def read_tool(self, call: Call, spans: Spans) -> None:
+        get = call.span.attributes.get
+        call.name = name(first(get, self.tool_name) or call.span.name.removeprefix("execute_tool "))
+        call.call_id = name(first(get, self.call_id))
+        call.arguments = decoded(first(get, self.arguments))
+        call.result = next((value for key in self.result if (value := get(key)) is not None), None)
+
+    def read_model(self, call: Call, spans: Spans) -> None:
+        get = call.span.attributes.get
+        call.name = name(first(get, self.model))
+        call.provider = name(first(get, self.provider))
+        call.call_id = name(first(get, self.response_id))
+        call.usage = Usage(
+            count(first(get, self.input_tokens)),
+            count(first(get, self.output_tokens)),
+            count(first(get, self.cached_tokens)),
+            count(first(get, self.cache_written)),
+        )
+        call.cost_usd = amount(first(get, self.cost), most=10_000)
+        self.read_messages(call, spans)
+
+    def read_messages(self, call: Call, spans: Spans) -> None:
+        get = call.span.attributes.get
+        call.inputs = transcript(first(get, self.inputs))
+        call.output = answer(first(get, self.outputs))
+
+
+def error_of(span: Span) -> str | None:
+    """None for a success, else the failure's type and message as far as they are known."""
+    kind = span.attributes.get("error.type")
+    if not (span.failed or kind):
+        return None
+    message = span.status_message
+    for event in span.events:
+        if event.name == "exception":
+            kind = event.attributes.get("exception.type") or kind
+            message = text(event.attributes.get("exception.message")) or message
+    kind = "" if kind == "_OTHER" else name(kind).rpartition(".")[2]
+    if kind in _NOT_FAILURES or message.startswith(_NOT_FAILURES):
+        return None
+    message = message.partition("Traceback (most recent call last)")[0].strip() or message
+    return f"{kind}: {message}" if kind and message and not message.startswith(kind) else message or kind

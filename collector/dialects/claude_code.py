@@ -1,0 +1,80 @@
+"""Claude Code and the Claude Agent SDK: their events, and their spans where no events are sent."""
+
+from typing import ClassVar
+
+from tripcoil.collector.dialects.base import Call, Spans, error_of
+from tripcoil.collector.dialects.events import EventDialect
+from tripcoil.collector.dialects.usage import Usage
+from tripcoil.collector.dialects.values import count, decoded, first, name, text
+from tripcoil.collector.records import Span
+from tripcoil.detectors.seen import STANDBY
+from tripcoil.detectors.step import Kind
+
+_CUT_AT = 512  # characters of each argument that are exported
+_SPAN_KINDS = {
+    "claude_code.llm_request": Kind.MODEL,
+    "claude_code.tool": Kind.TOOL,
+    "claude_code.interaction": Kind.END,
+}
+
+
+class ClaudeCode(EventDialect):
+    title = "Claude Code"
+    scopes = ("com.anthropic.claude_code", "com.anthropic.claude_code.")
+
+    kinds: ClassVar = {
+        "user_prompt": Kind.USER,
+        "api_request": Kind.MODEL,
+        "api_error": Kind.MODEL,
+        "tool_result": Kind.TOOL,
+    }
+    session = ("session.id",)
+    agent_name = ("agent.name",)
+    tool_name = ("tool_name",)
+    call_id = ("tool_use_id",)
+    arguments = ("tool_input",)
+    model = ("model",)
+    response_id = ("request_id", "client_request_id")
+    output_tokens = ("output_tokens",)
+    cost = ("cost_usd",)
+    error = ("error_type", "error")
+
+    content_fix = "set OTEL_LOGS_EXPORTER=otlp and OTEL_LOG_TOOL_DETAILS=1"
+    session_fix = "unset OTEL_METRICS_INCLUDE_SESSION_ID"
+
+    def kind(self, span: Span) -> Kind | None:
+        return _SPAN_KINDS.get(span.name)
+
+    def read(self, span: Span, spans: Spans) -> list[Call]:
+        calls = super().read(span, spans)
+        for call in calls:
+            call.source = STANDBY + "claude_code"  # the events say more
+            call.agent = name(span.attributes.get("agent_id"))
+            if call.kind is Kind.TOOL:
+                _read_tool_span(call, spans)
+        return calls
+
+    def read_tool(self, call: Call, spans: Spans) -> None:
+        super().read_tool(call, spans)
+        get = call.span.attributes.get
+        # Long values are cut, so two edits of one file could look the same.
+        if type(call.arguments) is dict and any(len(text(value)) > _CUT_AT for value in call.arguments.values()):
+            call.arguments["bytes"] = count(get("tool_input_size_bytes"))
+
+    def read_model(self, call: Call, spans: Spans) -> None:
+        super().read_model(call, spans)
+        get = call.span.attributes.get
+        cached, written = count(get("cache_read_tokens")), count(get("cache_creation_tokens"))
+        call.usage = Usage(count(get("input_tokens")) + cached + written, call.usage.output, cached, written)
+
+
+def _read_tool_span(call: Call, spans: Spans) -> None:
+    span = call.span
+    if call.arguments is None and (command := span.attributes.get("full_command")):
+        call.arguments = {"command": decoded(command)}
+    for event in span.events:
+        if event.name == "tool.output":
+            call.result = first(event.attributes.get, ("output", "content", "diff"))
+    for child in spans.children(span):
+        if child.name == "claude_code.tool.execution" and child.failed:
+            call.error = text(child.attributes.get("error")) or error_of(child)

@@ -1,0 +1,45 @@
+"""Dialects that report each call as one log record."""
+
+from typing import ClassVar
+
+from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
+
+from tripcoil.collector.dialects.base import Call, Dialect, Keys, Spans
+from tripcoil.collector.dialects.messages import Message
+from tripcoil.collector.dialects.values import amount, first, name, text
+from tripcoil.collector.records import LogRecord, Span
+from tripcoil.detectors.step import Kind
+
+_HIDDEN = ("<REDACTED>", "[REDACTED]")
+
+
+class EventDialect(Dialect):
+    """`kinds` is by event name. A record is read as a span that ended when it was logged."""
+
+    traces_tools = True
+    kinds: ClassVar[dict[str, Kind]] = {}
+    error: Keys = ("error",)
+    prompt: Keys = ("prompt",)
+
+    def event_kind(self, event: str, record: LogRecord) -> Kind | None:
+        return self.kinds.get(event)
+
+    def read_event(self, event: str, record: LogRecord) -> Call | None:
+        kind = self.event_kind(event, record)
+        if kind is None:
+            return None
+        get = record.attributes.get
+        session = name(first(get, self.session))
+        # A record's own span id is that of whatever span was open, so it gets one that a retry would get again.
+        identity = text([event, record.time, get("event.sequence"), first(get, self.call_id), first(get, self.arguments)])
+        span_id = xxh3_64_hexdigest(identity.encode())
+        trace_id = record.trace_id or xxh3_128_hexdigest((session or text(dict(record.resource))).encode())
+        start = max(record.time - amount(get("duration_ms")) / 1000, 0.0)
+        span = Span(trace_id, span_id, "", event, start, record.time, record.attributes, record.resource, record.scope)
+        call = self.call(kind, span, Spans())
+        call.agent = name(get("agent_id"))
+        if get("success") in (False, "false") or (kind is Kind.MODEL and first(get, self.error)):
+            call.error = ": ".join(text(value) for key in self.error if (value := get(key)))
+        if kind is Kind.USER and (prompt := text(first(get, self.prompt))) not in _HIDDEN:
+            call.output = Message("user", prompt)
+        return call

@@ -1,0 +1,69 @@
+"""The Langfuse SDK: its decorator, its OpenAI wrapper and its LangChain handler."""
+
+from typing import Any, ClassVar
+
+from tripcoil.collector.dialects.base import Call, Spans
+from tripcoil.collector.dialects.envelopes import call_arguments
+from tripcoil.collector.dialects.langchain import LangChainAware, is_graph
+from tripcoil.collector.dialects.usage import Usage, reported_usage
+from tripcoil.collector.dialects.values import Lookup, count, decoded, first, text
+from tripcoil.collector.records import Span
+from tripcoil.detectors.step import Kind
+
+
+class Langfuse(LangChainAware):
+    title = "Langfuse"
+    scopes = ("langfuse-sdk",)
+    marker = kind_key = "langfuse.observation.type"
+
+    kinds: ClassVar = {"generation": Kind.MODEL, "tool": Kind.TOOL, "agent": Kind.END}
+    session = ("session.id", "langfuse.session.id")
+    metadata_session = ()
+    arguments = inputs = ("langfuse.observation.input",)
+    result = outputs = ("langfuse.observation.output",)
+    model = ("langfuse.observation.model.name",)
+    template = ("langfuse.observation.prompt.version",)
+
+    content_fix = "leave capture_input and capture_output on in @observe"
+    session_fix = "wrap the run in propagate_attributes(session_id=...)"
+
+    def kind(self, span: Span) -> Kind | None:
+        kind, metadata = super().kind(span), self.metadata(span)
+        if kind in (Kind.MODEL, Kind.TOOL):
+            return kind
+        if is_graph(span.name, metadata):
+            return Kind.END
+        return None if metadata("langgraph_node") else kind  # a node is typed `agent` if its name has that word
+
+    def metadata(self, span: Span) -> Lookup:
+        get = span.attributes.get
+        return lambda key: decoded(get("langfuse.observation.metadata." + key) or get("langfuse.trace.metadata." + key))
+
+    def call(self, kind: Kind, span: Span, spans: Spans) -> Call:
+        call = super().call(kind, span, spans)
+        call.session = call.session or text(call.metadata("thread_id"))[:200]
+        if call.error is None and span.attributes.get("langfuse.observation.level") == "ERROR":
+            call.error = text(span.attributes.get("langfuse.observation.status_message"))
+        if kind is Kind.END:
+            call.agent_name = call.agent_name or span.name[:200]
+        return call
+
+    def read_tool(self, call: Call, spans: Spans) -> None:
+        super().read_tool(call, spans)
+        call.arguments = call_arguments(call.arguments)
+
+    def read_model(self, call: Call, spans: Spans) -> None:
+        super().read_model(call, spans)
+        details = decoded(call.span.attributes.get("langfuse.observation.usage_details"))
+        call.usage = _own_usage(details) if type(details) is dict and "input" in details else reported_usage(details)
+
+
+def _own_usage(details: dict[str, Any]) -> Usage:
+    """Langfuse's own counts do not overlap: `input` leaves out `input_cache_read`."""
+
+    def total(side: str) -> int:
+        return sum(count(value) for key, value in details.items() if side in key and "priority" not in key)
+
+    cached = first(details.get, ("input_cache_read", "input_cached_tokens", "cache_read_input_tokens"))
+    written = first(details.get, ("input_cache_creation", "cache_creation_input_tokens"))
+    return Usage(total("input"), total("output"), count(cached), count(written))

@@ -1,0 +1,38 @@
+"""The messages that the official OpenAI instrumentation and its kin log beside a model span."""
+
+from tripcoil.collector.dialects.base import Call, Dialect
+from tripcoil.collector.dialects.messages import Message, Transcript, answer, message, transcript
+from tripcoil.collector.dialects.values import decoded, dig, first, name
+from tripcoil.collector.records import LogRecord, Span
+from tripcoil.detectors.step import Kind
+
+_DETAILS = "gen_ai.client.inference.operation.details"  # all the messages in one record
+_CHOICE = "gen_ai.choice"
+_ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
+EVENTS = {_DETAILS, _CHOICE, *_ROLES}
+
+
+class MessageLogs(Dialect):
+    title = "OpenTelemetry GenAI logs"
+    content_fix = "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true"
+
+    def read_logs(self, records: list[LogRecord]) -> Call:
+        """The transcript in one model call's records. The call itself is counted from its span."""
+        head = records[0]
+        span = Span(head.trace_id, head.span_id, "", "", head.time, head.time, head.attributes, head.resource, head.scope)
+        call = Call(Kind.LINK, span, self, name(head.scope), head.time, agent="")
+        call.session = name(first(head.attributes.get, self.session))
+        if inputs := [record for record in records if record.event_name in _ROLES]:
+            call.inputs = Transcript(inputs, _logged_message)
+        for record in records:
+            if record.event_name == _CHOICE:
+                call.output = message(dig(decoded(record.body), "message"))
+            elif record.event_name == _DETAILS:
+                call.inputs = transcript(first(record.attributes.get, self.inputs))
+                call.output = answer(first(record.attributes.get, self.outputs))
+        return call
+
+
+def _logged_message(record: LogRecord) -> Message:
+    body = decoded(record.body)
+    return message({**(body if type(body) is dict else {}), "role": _ROLES[record.event_name]})

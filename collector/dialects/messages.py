@@ -1,0 +1,149 @@
+"""One reader for the message formats of the conventions, the providers and the frameworks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from tripcoil.collector.dialects.values import decoded, dig, first, name, text
+
+_ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "model": "assistant", "function": "tool"}
+_CALLS = {"tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call"}
+_RESULTS = {"tool_call_response", "tool-result", "tool_result", "function_call_output", "custom_tool_call_output"}
+_TEXTS = {None, "text", "input_text", "output_text"}
+_CALL_ID = ("call_id", "tool_call_id", "toolCallId", "toolUseId", "tool_use_id", "id")
+_split = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_decode = msgspec.json.Decoder().decode
+
+
+class ToolRequest(Struct, gc=False):
+    id: str
+    name: str
+    arguments: Any
+
+
+class ToolResult(Struct, gc=False):
+    id: str
+    value: Any
+    failed: bool = False
+
+
+class Message(Struct, gc=False):
+    role: str = ""
+    text: str = ""
+    requests: list[ToolRequest] = []
+    results: list[ToolResult] = []
+
+
+class Transcript:
+    """Messages that are read only when asked for, since every model call repeats all that came before."""
+
+    __slots__ = ("_items", "_read")
+
+    def __init__(self, items: Sequence[Any], read: Callable[[Any], Message]) -> None:
+        self._items = items
+        self._read = read
+
+    def __iter__(self) -> Iterator[Message]:
+        return map(self._read, self._items)
+
+    def __reversed__(self) -> Iterator[Message]:
+        return map(self._read, reversed(self._items))
+
+
+def transcript(value: Any) -> Transcript | None:
+    """The messages of a list, or of a request that holds one."""
+    if type(value) is str and value[:1] == "[":
+        try:
+            return Transcript(_split(value), lambda raw: message(_decode(raw)))
+        except (ValueError, RecursionError):
+            return None
+    value = decoded(value)
+    if type(value) is dict:
+        value = first(value.get, ("messages", "contents", "input"))
+        value = [{"role": "user", "content": value}] if type(value) is str else value
+    if type(dig(value, 0)) is list:  # LangChain sends a batch of one
+        value = value[0]
+    return Transcript(value, message) if type(value) is list else None
+
+
+def message(item: Any) -> Message:
+    if type(item) is not dict:
+        return Message()
+    if type(inner := item.get("kwargs") or item.get("data")) is dict:  # LangChain's two envelopes
+        item = inner
+    role = name(item.get("role") or item.get("type"))
+    found = Message(_ROLES.get(role, role))
+    content = item.get("parts") or item.get("content")
+    if role in _CALLS or role in _RESULTS:  # the Responses API lists these beside the messages
+        found.role = "assistant" if role in _CALLS else "tool"
+        _add_part(found, item)
+    elif found.role == "tool" and (call_id := item.get("tool_call_id") or item.get("id")) and "parts" not in item:
+        found.results.append(ToolResult(name(call_id), content, item.get("status") == "error"))
+    elif type(content) is str:
+        found.text = content
+    elif type(content) is list:
+        for part in content:
+            _add_part(found, part)
+    if type(requests := item.get("tool_calls")) is list and not found.requests:
+        found.requests = [_request(request) for request in requests if type(request) is dict]
+    return found
+
+
+def answer(value: Any) -> Message | None:
+    """What the model said, from a response body or a list of output messages."""
+    value = decoded(value)
+    if type(value) is str:
+        return Message("assistant", value) if value[:1] not in ("{", "[") else None
+    if type(value) is dict:
+        value = (
+            dig(value, "choices", 0, "message")
+            or dig(value, "generations", 0, 0, "message")
+            or dig(value, "candidates", 0, "content")
+            or value.get("output")
+            or (value if "role" in value else value.get("content"))
+        )
+    messages = [message(item) for item in (value if type(value) is list else [value]) if type(item) is dict]
+    if len(messages) < 2:
+        return messages[0] if messages else None
+    said = "".join(each.text for each in messages if each.role == "assistant")
+    return Message("assistant", said, [request for each in messages for request in each.requests])
+
+
+def plain(result: Any) -> Any:
+    """A tool's result without the list of text blocks that MCP, Bedrock and Anthropic put around it."""
+    if type(result) is list and result and all(type(dig(block, "text")) is str for block in result):
+        return "\n".join(block["text"] for block in result) if all(len(block) <= 3 for block in result) else result
+    return result
+
+
+def _add_part(found: Message, part: Any) -> None:
+    if type(part) is not dict:
+        found.text += part if type(part) is str else ""
+        return
+    kind = name(part.get("type")) or None
+    if kind in _CALLS:
+        found.requests.append(_request(part))
+    elif kind in _RESULTS:
+        found.results.append(_result(part))
+    elif kind not in _TEXTS:
+        return
+    elif type(request := first(part.get, ("toolUse", "function_call", "functionCall"))) is dict:
+        found.requests.append(_request(request))
+    elif type(result := first(part.get, ("toolResult", "function_response", "functionResponse"))) is dict:
+        found.results.append(_result(result))
+    elif not part.get("thought"):
+        found.text += text(part.get("content") or part.get("text"))
+
+
+def _request(item: dict[str, Any]) -> ToolRequest:
+    function = inner if type(inner := item.get("function")) is dict else item
+    tool = name(function.get("name") or function.get("toolName"))
+    return ToolRequest(name(first(item.get, _CALL_ID)), tool, first(function.get, ("arguments", "args", "input")))
+
+
+def _result(item: dict[str, Any]) -> ToolResult:
+    value = next((item[key] for key in ("response", "result", "output", "content") if key in item), None)
+    failed = item.get("is_error") is True or item.get("status") == "error"
+    return ToolResult(name(first(item.get, _CALL_ID)), value, failed)

@@ -1,0 +1,57 @@
+"""Traceloop's OpenLLMetry, before and after it took up the GenAI conventions."""
+
+from tripcoil.collector.dialects.base import Call, Dialect, Spans
+from tripcoil.collector.dialects.envelopes import call_arguments
+from tripcoil.collector.dialects.flattened import Layout
+from tripcoil.collector.dialects.langchain import LangChainAware, is_graph
+from tripcoil.collector.dialects.values import decoded
+from tripcoil.collector.records import Span
+from tripcoil.detectors.step import Kind
+
+_LAYOUT = Layout("role", "content", "tool_call_id", "tool_calls.{}.", "name", "arguments")
+_LIBRARIES = ("langchain", "openai.v1", "anthropic", "bedrock", "crewai", "llamaindex", "openai_agents", "groq")
+
+
+class OpenLLMetry(LangChainAware):
+    title = "OpenLLMetry"
+    scopes = ("traceloop.tracer", *(f"opentelemetry.instrumentation.{library}" for library in _LIBRARIES))
+    marker = "llm.request.type"
+
+    metadata_prefix = "traceloop.association.properties."
+    agent_name = (*Dialect.agent_name, "traceloop.workflow.name")
+    tool_name = (*Dialect.tool_name, "traceloop.entity.name")
+    arguments = (*Dialect.arguments, "traceloop.entity.input")
+    result = (*Dialect.result, "traceloop.entity.output")
+    template = ("traceloop.prompt.version",)
+
+    content_fix = "set TRACELOOP_TRACE_CONTENT=true"
+    session_fix = 'call Traceloop.set_association_properties({"session_id": ...})'
+
+    def kind(self, span: Span) -> Kind | None:
+        get = span.attributes.get
+        entity = get("traceloop.span.kind")
+        if entity == "task":
+            return Kind.END if is_graph(get("traceloop.entity.name"), self.metadata(span)) else None
+        if entity is not None:
+            return Kind.TOOL if entity == "tool" else Kind.END if entity in ("workflow", "agent") else None
+        if get("llm.request.type") in ("chat", "completion"):
+            return Kind.MODEL
+        # LangGraph's `invoke_agent` span repeats the workflow or task span, and holds none of the work.
+        return None if "gen_ai.workflow.nodes" in span.attributes else super().kind(span)
+
+    def read_tool(self, call: Call, spans: Spans) -> None:
+        super().read_tool(call, spans)
+        if type(call.arguments) is dict and "input_str" in call.arguments:  # with a step number and checkpoint ids
+            inputs = call.arguments.get("inputs")
+            call.arguments = call.arguments["input_str"] if inputs is None else inputs
+        else:
+            call.arguments = call_arguments(call.arguments)
+        if type(result := decoded(call.result)) is dict and result.keys() == {"output", "kwargs"}:
+            call.result = result["output"]
+
+    def read_messages(self, call: Call, spans: Spans) -> None:
+        super().read_messages(call, spans)
+        attributes = call.span.attributes
+        read = _LAYOUT.remains if call.span.dropped_attributes else _LAYOUT.transcript
+        call.inputs = call.inputs or read(attributes, "gen_ai.prompt")
+        call.output = call.output or _LAYOUT.answer(attributes, "gen_ai.completion")

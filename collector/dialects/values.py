@@ -1,0 +1,75 @@
+"""Reads attribute values of any type without trusting them."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+from xxhash import xxh3_64_hexdigest
+
+Lookup = Callable[[str], Any]
+
+MAX_NAME = 200
+MAX_TOKENS = 100_000_000  # no call has this many, so a larger count is a fault and must not spend a budget
+_JSON_STARTS = ("{", "[", '"')
+_decode = msgspec.json.Decoder().decode
+
+
+def first(get: Lookup, keys: Iterable[str]) -> Any:
+    for key in keys:
+        if (value := get(key)) is not None and value != "":
+            return value
+    return None
+
+
+def name(value: object) -> str:
+    """An id or a name. Long ones are cut, and stay distinct."""
+    if type(value) is not str:
+        return str(value) if type(value) is int else ""
+    if len(value) <= MAX_NAME:
+        return value
+    return f"{value[: MAX_NAME - 17]}~{xxh3_64_hexdigest(value.encode(errors='replace'))}"
+
+
+def amount(value: Any, most: float = MAX_TOKENS) -> float:
+    """A number from 0 to `most`, which may be spelled as text. Anything else is 0."""
+    try:
+        number = float(value or 0)
+    except (TypeError, ValueError, OverflowError):
+        return 0.0
+    return number if 0 <= number <= most else 0.0
+
+
+def count(value: object) -> int:
+    return value if type(value) is int and 0 <= value <= MAX_TOKENS else int(amount(value))
+
+
+def decoded(value: Any) -> Any:
+    """Instrumentations send structures either as they are or as JSON text, which a length limit may have cut."""
+    if type(value) is str and value[:1] in _JSON_STARTS:
+        try:
+            return _decode(value)
+        except (ValueError, RecursionError):
+            pass
+    return value
+
+
+def text(value: object) -> str:
+    if type(value) is str:
+        return value
+    return "" if value is None else msgspec.json.encode(value).decode()
+
+
+def dig(value: Any, *path: str | int) -> Any:
+    """What lies at a path of keys and positions, or None."""
+    for key in path:
+        if type(value) is dict:
+            value = value.get(key)
+        elif type(value) is list and type(key) is int and value:
+            value = value[key]
+        else:
+            return None
+    return value
+
+
+def nothing(key: str) -> None:
+    return None

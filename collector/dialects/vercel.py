@@ -1,0 +1,71 @@
+"""The Vercel AI SDK, in its GenAI and its legacy format."""
+
+from typing import ClassVar
+
+from tripcoil.collector import ties
+from tripcoil.collector.dialects.base import WRAPPER, Call, Dialect, Spans
+from tripcoil.collector.dialects.messages import message
+from tripcoil.collector.dialects.values import Lookup, decoded, first
+from tripcoil.collector.records import Span
+from tripcoil.detectors.step import Kind
+
+
+class Vercel(Dialect):
+    title = "Vercel AI SDK"
+    scopes = ("gen_ai",)
+    traces_tools = True
+    ties = ties.WRAPPED
+
+    kinds: ClassVar = {**Dialect.kinds, "agent_step": WRAPPER}
+    metadata_prefix = "ai.settings.context."
+    metadata_session = ("sessionId", "session_id", "conversationId", "threadId", "chatId")
+
+    content_fix = "leave recordInputs and recordOutputs on in the call's telemetry settings"
+    session_fix = (
+        "pass runtimeContext: {sessionId} and telemetry: {includeRuntimeContext: {sessionId: true}},"
+        " and register new OpenTelemetry({runtimeContext: true})"
+    )
+
+    def read_tool(self, call: Call, spans: Spans) -> None:
+        super().read_tool(call, spans)
+        if type(call.result) is str and call.result.startswith('"'):  # text is sent as a JSON string
+            call.result = decoded(call.result)
+
+
+class VercelLegacy(Vercel):
+    title = "Vercel AI SDK, legacy format"
+    scopes = ("ai",)
+    marker = kind_key = "ai.operationId"
+
+    kinds: ClassVar = {
+        "ai.toolCall": Kind.TOOL,
+        **{f"ai.{verb}{what}": Kind.END for verb in ("generate", "stream") for what in ("Text", "Object")},
+        **{f"ai.generate{what}.doGenerate": Kind.MODEL for what in ("Text", "Object")},
+        **{f"ai.stream{what}.doStream": Kind.MODEL for what in ("Text", "Object")},
+    }
+    agent_name = ("ai.telemetry.functionId",)
+    tool_name = ("ai.toolCall.name",)
+    call_id = ("ai.toolCall.id",)
+    arguments = ("ai.toolCall.args", "ai.toolCall.input")
+    result = ("ai.toolCall.result", "ai.toolCall.output")
+    model = ("ai.response.model", "ai.model.id")
+    response_id = ("ai.response.id",)
+    input_tokens = ("ai.usage.inputTokens", "ai.usage.promptTokens")
+    output_tokens = ("ai.usage.outputTokens", "ai.usage.completionTokens")
+    cached_tokens = ("ai.usage.cachedInputTokens", "ai.usage.inputTokenDetails.cacheReadTokens")
+    cache_written = ("ai.usage.inputTokenDetails.cacheWriteTokens",)
+    inputs = ("ai.prompt.messages",)
+
+    session_fix = "pass runtimeContext: {sessionId} and telemetry: {includeRuntimeContext: {sessionId: true}}"
+
+    def metadata(self, span: Span) -> Lookup:
+        get = span.attributes.get
+        return lambda key: get(self.metadata_prefix + key) or get("ai.telemetry.metadata." + key)
+
+    def read_messages(self, call: Call, spans: Spans) -> None:
+        super().read_messages(call, spans)
+        get = call.span.attributes.get
+        said, requests = first(get, ("ai.response.text", "ai.response.object")), decoded(get("ai.response.toolCalls"))
+        if said or requests:
+            call.output = message({"role": "assistant", "content": said, "tool_calls": requests})
+        call.ties = ties.CLOSES  # the model span lasts for the whole round, and may be the tools' parent

@@ -1,0 +1,112 @@
+"""What the other spans of a request say about a call: its agent, its session, and whether it repeats its parent."""
+
+from collections.abc import Iterator
+
+from tripcoil.collector import ties
+from tripcoil.collector.dialects.base import WRAPPER, Call, Spans
+from tripcoil.collector.dialects.values import first, name
+from tripcoil.collector.records import Span
+from tripcoil.detectors.step import Kind
+
+_MAX_DEPTH = 32  # also ends a cycle of parent ids
+_TICK = 1e-6
+
+
+class Family:
+    def __init__(self, calls: list[Call], spans: Spans, own_session_keys: list[str]) -> None:
+        self._calls = calls
+        self._spans = spans
+        self._own_session_keys = own_session_keys
+        self._call_of = {id(call.span): call for call in reversed(calls)}
+        self._work_under: dict[int, list[Call]] = {}  # by the span, up to the nearest one that is an agent's own
+
+    def settle(self) -> list[Call]:
+        """The calls, each once, with all that their relatives add."""
+        for call in self._calls:
+            if call.kind <= Kind.TOOL and (call.agent is None or call.span.parent_id):
+                self._register(call)
+        repeats = {id(repeat) for call in self._calls if (repeat := self._merge_with_child(call))}
+        calls = [call for call in self._calls if id(call) not in repeats] if repeats else self._calls
+        for call in calls:
+            if call.agent is None:
+                self._find_agent(call)
+            else:
+                call.ties &= ~ties.WRAPPED
+            call.session = call.session or self._inherited_session(call)
+        return calls
+
+    def is_one_round(self, span: Span) -> bool:
+        """Whether an application's own span holds one round of a loop: a model call, the tools after it, or both."""
+        work = self._work_under.get(id(span), ())
+        models = [call for call in work if call.kind is Kind.MODEL]
+        if models:
+            return len(models) == 1 and all(call.end >= models[0].end for call in work)
+        return bool(work) and max(call.span.start for call in work) <= min(call.end for call in work)
+
+    def _ancestors(self, span: Span) -> Iterator[Span]:
+        for _ in range(_MAX_DEPTH):
+            if (parent := self._spans.parent(span)) is None:
+                return
+            yield (span := parent)
+
+    def _register(self, call: Call) -> None:
+        if self._spans.parent(call.span) is None:
+            return
+        for ancestor in self._ancestors(call.span):
+            self._work_under.setdefault(id(ancestor), []).append(call)
+            if owner := self._call_of.get(id(ancestor)):
+                if owner.kind > Kind.TOOL:
+                    owner.end = max(owner.end, call.end + _TICK)  # JavaScript's clock can end a parent before its child
+                if owner.kind is not WRAPPER:
+                    return
+
+    def _merge_with_child(self, outer: Call) -> Call | None:
+        """Where two instrumentations nest their reports of one call, the one to drop."""
+        if outer.kind > Kind.TOOL or (work := self._work_under.get(id(outer.span))) is None:
+            return None
+        if outer.kind is Kind.TOOL:
+            return work[0] if len(work) == 1 and work[0].kind is Kind.TOOL and work[0].name == outer.name else None
+        models = [call for call in work if call.kind is Kind.MODEL]
+        if not models:  # it lasted as long as the tools that it asked for, and belongs before them
+            outer.end = max(min(call.span.start for call in work), outer.span.start)
+            return None
+        if len(models) > 1:  # each attempt was a call
+            for attempt in models:
+                attempt.dialect, attempt.agent, attempt.agent_name = outer.dialect, outer.agent, outer.agent_name
+            return outer
+        inner = models[0]
+        outer.end = inner.end
+        outer.usage = outer.usage.fuller(inner.usage)
+        outer.call_id, outer.name = outer.call_id or inner.call_id, outer.name or inner.name
+        outer.session, outer.agent_name = outer.session or inner.session, outer.agent_name or inner.agent_name
+        outer.inputs, outer.output = outer.inputs or inner.inputs, outer.output or inner.output
+        return inner
+
+    def _find_agent(self, call: Call) -> None:
+        """The nearest ancestor that is more than a round of the loop. Its id is known before its span comes."""
+        span = call.span
+        if call.kind is Kind.END:
+            call.agent, call.ties = span.span_id, call.ties & ~ties.WRAPPED
+            return
+        call.agent = span.parent_id
+        certain = call.kind is WRAPPER or not span.parent_id
+        if self._spans.parent(span):
+            for ancestor in self._ancestors(span):
+                owner = self._call_of.get(id(ancestor))
+                certain = certain or owner is not None
+                if not (owner.kind in (WRAPPER, Kind.MODEL) if owner else self.is_one_round(ancestor)):
+                    break
+                call.agent = ancestor.parent_id
+        if certain:
+            call.ties &= ~ties.WRAPPED
+
+    def _inherited_session(self, call: Call) -> str:
+        for ancestor in self._ancestors(call.span):
+            if owner := self._call_of.get(id(ancestor)):
+                session = owner.session
+            else:
+                get = ancestor.attributes.get
+                session = name(first(get, self._own_session_keys) or first(get, call.dialect.session))
+            if session:
+                return session
+        return ""
