@@ -27,9 +27,13 @@ def price(
 ) -> float | None:
     """Dollars, or None if the model has no known price. `input_tokens` includes those read from and written to a cache."""
     cached_tokens = min(cached_tokens, input_tokens)
-    if policy.prices and (own := best_match(policy.prices, model) or best_match(policy.prices, model.rpartition("/")[2])):
+    if policy.prices and (
+        own := best_match(policy.prices, model) or best_match(policy.prices, model.rpartition("/")[2])
+    ):
         cached_rate = own.input if own.cached_input is None else own.cached_input
-        return ((input_tokens - cached_tokens) * own.input + cached_tokens * cached_rate + output_tokens * own.output) / 1e6
+        return (
+            (input_tokens - cached_tokens) * own.input + cached_tokens * cached_rate + output_tokens * own.output
+        ) / 1e6
     rates = _rates(model, provider, _LAST_PERIOD if at is None else min(int(at // _PERIOD), _LAST_PERIOD))
     if rates is None:
         return None
@@ -37,7 +41,9 @@ def price(
     counts = (input_tokens - cached_tokens - cache_written, cached_tokens, cache_written, output_tokens)
     dollars = 0.0
     for tokens, tiers in zip(counts, rates, strict=True):
-        dollars += tokens * (tiers[0][1] if len(tiers) == 1 else [rate for past, rate in tiers if input_tokens > past][-1])
+        dollars += tokens * (
+            tiers[0][1] if len(tiers) == 1 else [rate for past, rate in tiers if input_tokens > past][-1]
+        )
     return dollars / 1e6
 
 
@@ -75,7 +81,9 @@ def _find(model: str, provider: str) -> Any:
     attempts += [(rest[0], prefix), (model.rpartition("/")[2], None)] if rest else []
     for reference, provider_id in attempts:
         try:  # a fresh snapshot, since its own cache has no bound
-            return DataSnapshot(providers, from_auto_update=False).find_provider_model(reference, None, provider_id, None)[1]
+            return DataSnapshot(providers, from_auto_update=False).find_provider_model(
+                reference, None, provider_id, None
+            )[1]
         except LookupError:
             continue
     return None

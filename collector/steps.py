@@ -90,7 +90,11 @@ class StepMaker:
         if (labels := self._of_resource.get(id(resource))) is None:
             get = resource.get
             workflow = name(first(get, self._workflow) or get("service.name"))
-            labels = self._of_resource[id(resource)] = workflow, name(first(get, self._tenant)), name(first(get, self._user))
+            labels = self._of_resource[id(resource)] = (
+                workflow,
+                name(first(get, self._tenant)),
+                name(first(get, self._user)),
+            )
         return labels
 
     def _add_tool(self, step: Step, arguments: Any, result: Any, error: str | None) -> None:
@@ -138,7 +142,9 @@ def _is_refusal(value: Any) -> bool:
     if type(value) is dict:
         return any(type(each) is str and each.startswith(MARKER) for each in value.values())
     position = value.find(MARKER, 0, _WRAPPING) if type(value) is str else -1
-    return position >= 0 and (bool(_REFUSAL.match(value[:position])) or _is_refusal(decoded(value) if value[0] == "{" else 0))
+    return position >= 0 and (
+        bool(_REFUSAL.match(value[:position])) or _is_refusal(decoded(value) if value[0] == "{" else 0)
+    )
 
 
 def _is_mcp_error(result: Any) -> bool:

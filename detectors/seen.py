@@ -89,7 +89,9 @@ class Seen(Struct, omit_defaults=True):
         source = self._source(step)
         usage = step.input_tokens, step.cached_tokens, step.output_tokens, step.cost_usd or 0.0
         call_id = _number(step.call_id) if step.call_id else 0
-        report = ModelCall(_number(step.span_id), _number(step.parent_id), call_id, 1 << source, step.start, step.end, usage)
+        report = ModelCall(
+            _number(step.span_id), _number(step.parent_id), call_id, 1 << source, step.start, step.end, usage
+        )
         first = not step.call_id or self._is_first_report(step, source, _NO_ID[:3])
         for known in reversed(self.models if len(self.sources) > 1 else self.models[-1:]):
             if _are_one(known, report, by_id=not first):

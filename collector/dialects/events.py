@@ -31,7 +31,9 @@ class EventDialect(Dialect):
         get = record.attributes.get
         session = name(first(get, self.session))
         # A record's own span id is that of whatever span was open, so it gets one that a retry would get again.
-        identity = text([event, record.time, get("event.sequence"), first(get, self.call_id), first(get, self.arguments)])
+        identity = text(
+            [event, record.time, get("event.sequence"), first(get, self.call_id), first(get, self.arguments)]
+        )
         span_id = xxh3_64_hexdigest(identity.encode())
         trace_id = record.trace_id or xxh3_128_hexdigest((session or text(dict(record.resource))).encode())
         start = max(record.time - amount(get("duration_ms")) / 1000, 0.0)

@@ -59,7 +59,9 @@ class Layout(Struct, frozen=True):
 
     def remains(self, attributes: Attributes, stem: str) -> Transcript | None:
         """The messages of a span that lost its oldest attributes."""
-        prefixes = [key.removesuffix(self.role) for key in attributes if key.startswith(stem) and key.endswith(self.role)]
+        prefixes = [
+            key.removesuffix(self.role) for key in attributes if key.startswith(stem) and key.endswith(self.role)
+        ]
         prefixes.sort(key=lambda prefix: (len(prefix), prefix))
         return Transcript(prefixes, lambda prefix: self.read(attributes, prefix)) if prefixes else None
 

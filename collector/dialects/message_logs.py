@@ -19,7 +19,9 @@ class MessageLogs(Dialect):
     def read_logs(self, records: list[LogRecord]) -> Call:
         """The transcript in one model call's records. The call itself is counted from its span."""
         head = records[0]
-        span = Span(head.trace_id, head.span_id, "", "", head.time, head.time, head.attributes, head.resource, head.scope)
+        span = Span(
+            head.trace_id, head.span_id, "", "", head.time, head.time, head.attributes, head.resource, head.scope
+        )
         call = Call(Kind.LINK, span, self, name(head.scope), head.time, agent="")
         call.session = name(first(head.attributes.get, self.session))
         if inputs := [record for record in records if record.event_name in _ROLES]:

@@ -72,4 +72,6 @@ class OpenInferenceLangChain(LangChainAware, OpenInference):
 
 
 def _last_message(output: Any) -> Any:
-    return dig(output, 0, "update", "messages", -1) or dig(output, "update", "messages", -1) or dig(output, "messages", -1)
+    return (
+        dig(output, 0, "update", "messages", -1) or dig(output, "update", "messages", -1) or dig(output, "messages", -1)
+    )

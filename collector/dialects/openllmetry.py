@@ -1,6 +1,6 @@
 """Traceloop's OpenLLMetry, before and after it took up the GenAI conventions."""
 
-from tripcoil.collector.dialects.base import Call, Dialect, Spans
+from tripcoil.collector.dialects.base import WRAPPER, Call, Dialect, Spans
 from tripcoil.collector.dialects.envelopes import call_arguments
 from tripcoil.collector.dialects.flattened import Layout
 from tripcoil.collector.dialects.langchain import LangChainAware, is_graph
@@ -34,10 +34,18 @@ class OpenLLMetry(LangChainAware):
             return Kind.END if is_graph(get("traceloop.entity.name"), self.metadata(span)) else None
         if entity is not None:
             return Kind.TOOL if entity == "tool" else Kind.END if entity in ("workflow", "agent") else None
-        if get("llm.request.type") in ("chat", "completion"):
+        if get("llm.request.type") in ("chat", "completion") or _lost_its_head(span):
             return Kind.MODEL
         # LangGraph's `invoke_agent` span repeats the workflow or task span, and holds none of the work.
         return None if "gen_ai.workflow.nodes" in span.attributes else super().kind(span)
+
+    def call(self, kind: Kind, span: Span, spans: Spans) -> Call:
+        call = super().call(kind, span, spans)
+        if kind is Kind.MODEL and span.dropped_attributes and call.agent is None and (parent := spans.parent(span)):
+            node = super().call(WRAPPER, parent, spans)
+            call.session = call.session or node.session
+            call.agent, call.agent_name, call.metadata = node.agent, node.agent_name, node.metadata
+        return call
 
     def read_tool(self, call: Call, spans: Spans) -> None:
         super().read_tool(call, spans)
@@ -55,3 +63,9 @@ class OpenLLMetry(LangChainAware):
         read = _LAYOUT.remains if call.span.dropped_attributes else _LAYOUT.transcript
         call.inputs = call.inputs or read(attributes, "gen_ai.prompt")
         call.output = call.output or _LAYOUT.answer(attributes, "gen_ai.completion")
+
+
+def _lost_its_head(span: Span) -> bool:
+    """Past the attribute limit a model span loses its first attributes: its kind, its session and its agent."""
+    attributes = span.attributes
+    return span.dropped_attributes > 0 and ("gen_ai.completion.0.role" in attributes or span.name.endswith(".chat"))
