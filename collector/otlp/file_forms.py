@@ -112,10 +112,12 @@ def _split(text: bytes, name: str, first_line: int, warn: Warn) -> list[msgspec.
     except RecursionError:
         raise Malformed(f"{name}, line {first_line}: JSON is nested too deeply") from None
     except msgspec.DecodeError as error:
-        cause, _, offset = str(error).partition(" (byte ")
-    line = first_line + text.count(b"\n", 0, int(offset[:-1]) if offset else len(text))
-    if offset and int(offset[:-1]) < len(text):
-        raise Malformed(f"{name}, line {line}: {cause}")
+        cause, _, byte = str(error).removesuffix(")").partition(" (byte ")
+    offset = int(byte or len(text))
+    line = first_line + text.count(b"\n", 0, offset)
+    if offset < len(text):
+        column = offset - text.rfind(b"\n", 0, offset)
+        raise Malformed(f"{name}, line {line}: {cause}, at column {column}")
     warn(f"{name}, line {line}: the file is cut off here; the whole records before the cut were read")
     in_array = text.lstrip().startswith(b"[")
     return _VALUES.decode_lines(json_repair.closed(text, _BRACKETS_AROUND_A_RECORD + in_array))

@@ -95,7 +95,7 @@ def test_cut_gzip(saved, caplog):
         (LINES[0] + b"\n" + LINES[0][:50] + b"\n" + LINES[0], ", line 2: "),
         (LINES[0][:-2] + b"\n" + LINES[0] + b"\n", ", line 1: "),
         (LINES[0] + b"\nnot cut off, just wrong", ", line 2: JSON is malformed"),
-        (b'{\n"resourceSpans":\n[,]}', ", line 3: JSON is malformed"),
+        (b'{\n"resourceSpans":\n[,]}', ", line 3: JSON is malformed.*, at column 2"),
         (b"[\n" + LINES[0] + b',\n{"resourceSpans": 5}]', ", line 3: .*Expected `array"),
         (b'{"data": [{"traceID": "1"}]}', ", line 1: .*found 'data'"),
         (b"\nsession,label\n", ", line 2: not OTLP .* 'session,label"),
