@@ -102,8 +102,10 @@ async def test_tripcoil_judges_every_span_while_the_backend_keeps_its_sample(col
 async def test_tripcoil_judges_every_span_from_the_collectors_topic(collector, receiver, tmp_path):
     backend = await receiver()
     settings = {"BACKEND_ENDPOINT": backend.url, "KAFKA_BROKER": kafka.shared_broker().address}
-    async with AIOKafkaAdminClient(bootstrap_servers=settings["KAFKA_BROKER"]) as admin:
-        await admin.create_topics([NewTopic("otlp_spans", num_partitions=3, replication_factor=1)])
+    admin = AIOKafkaAdminClient(bootstrap_servers=settings["KAFKA_BROKER"])
+    await admin.start()
+    await admin.create_topics([NewTopic("otlp_spans", num_partitions=3, replication_factor=1)])
+    await admin.close()
     with serving(tmp_path, "--otlp-topic", "otlp_spans", host="kafka") as server:
         async with collector(SHIPPED / "kafka.yaml", **settings) as export:
             await export(loops())
