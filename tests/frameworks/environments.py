@@ -115,7 +115,7 @@ def python_environment(group="frameworks"):
         _install([uv, "venv", "--python", sys.executable, folder], folder)
         _install([uv, "pip", "install", "--python", folder, "-r", project, "--group", f"{groups}:{group}"], folder)
 
-    folder = _cached(group, [sys.version, *pins, *needs], build)
+    folder = cached(group, [sys.version, *pins, *needs], build)
     return Environment(folder, folder / "bin", str(folder / "bin" / "python"))
 
 
@@ -128,11 +128,11 @@ def node_environment(name="vercel-ai"):
         shutil.copy(manifest, folder)
         _install([npm, "install", "--no-package-lock", "--no-audit", "--no-fund", "--ignore-scripts"], folder)
 
-    folder = _cached(name, [manifest.read_text()], build)
+    folder = cached(name, [manifest.read_text()], build)
     return NodeEnvironment(folder, folder / "node_modules" / ".bin", node)
 
 
-def _cached(name, pins, build):
+def cached(name, pins, build):
     key = hashlib.sha256("\n".join(pins).encode()).hexdigest()[:12]
     folder = CACHE / "environments" / f"{name}-{key}"
     folder.parent.mkdir(parents=True, exist_ok=True)

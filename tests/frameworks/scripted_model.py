@@ -123,6 +123,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _send(self, status, content_type, text):
         self.send_response(status)
         self.send_header("Content-Type", content_type)
+        self.send_header("Request-Id", f"req_{uuid4().hex}")
         self.send_header("Content-Length", str(len(text.encode())))
         self.end_headers()
         self.wfile.write(text.encode())
