@@ -14,7 +14,7 @@ _ONNX_FILES = ("onnx/model_quantized.onnx", "tokenizer.json")
 _MAX_TOKENS = 96
 _TEXTS_CACHED = 4096
 
-Embed = Callable[[str], Sequence[float]]
+Embed = Callable[[str], Sequence[float] | None]
 _log = logging.getLogger(__name__)
 
 
@@ -91,15 +91,24 @@ def _onnx(path_of: Callable[[str], str]) -> Embed:
     tokenizer = Tokenizer.from_file(vocabulary)
     wanted = [each.name for each in session.get_inputs()]
 
-    def embed(text: str) -> Sequence[float]:
-        # One text at a time: a quantised model's vectors depend on the rest of their batch.
+    def embed(text: str) -> Sequence[float] | None:
         tokens = tokenizer.encode(text)
+        if not _can_read(tokens.tokens):
+            return None
+        # One text at a time: a quantised model's vectors depend on the rest of their batch.
         ids = np.array([tokens.ids[: min(sum(tokens.attention_mask), _MAX_TOKENS)]], dtype=np.int64)
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         mean = session.run(None, {name: inputs[name] for name in wanted})[0][0].mean(axis=0)
         return array("f", (mean / np.linalg.norm(mean)).tolist())
 
     return embed
+
+
+def _can_read(tokens: list[str]) -> bool:
+    """To an English model, any two texts in another language look alike. It spells such text out in fragments."""
+    words = [token for token in tokens if token.isalpha()]
+    fragments = sum(token.startswith("##") or token == "[UNK]" for token in tokens)
+    return fragments < len(words) and 4 * sum(not word.isascii() for word in words) < len(words)
 
 
 def _sentence_transformer(name: str) -> Embed:

@@ -18,11 +18,13 @@ _SENTENCE = 4  # words
 _MECHANICS = frozenset({"timeout", "timeout_ms", "timeout_seconds", "nonce", "idempotency_key", "idempotencyKey"})
 _REMARKS = frozenset({"description", "explanation", "reason", "reasoning", "rationale", "justification", "thought"})
 _COMMANDS = frozenset({"command", "cmd", "script", "code", "query", "sql", "url"})
+_PAGING = frozenset("page offset cursor after skip page_token pageToken next_token nextToken starting_after".split())
 _COSMETIC = _MECHANICS | _REMARKS
-_BODIES = frozenset({"body", "text", "message", "content", "subject", "title", "summary", "comment"}) | _REMARKS
+_BODIES = frozenset({"body", "text", "message", "content", "subject", "title", "summary", "comment", "answer", "result"}) | _REMARKS
 _VERBS = {
     Intent.WAIT: "sleep wait pause delay",
     Intent.NOTE: "think thinking thought scratchpad scratch todo todos reflect note plan",
+    Intent.FINISH: "done finish final completion terminate",
     Intent.READ: "get list read search find view fetch lookup query show describe status check poll grep open next",
     Intent.EDIT: "edit write patch replace apply update set save delete remove move rename",
     Intent.EFFECT: "send create post submit publish refund charge pay book notify reply invite issue place schedule",
@@ -59,6 +61,7 @@ def digest_arguments(content: ToolContent, tool: str, arguments: object, excerpt
     content.terms = sketch(terms, MAX_TERMS)
     aimed = [value for key, value in sorted(fields.items()) if not _is_prose(key, value)]
     content.wordy = len(aimed) < len(fields) and len(terms) >= _SENTENCE
+    content.paging = not _PAGING.isdisjoint(fields)
     content.target = crc32("\n".join([tool, *aimed]).encode(errors="replace"))
     if b"sleep" in terms or b"sleep" in values:
         content.sleep = sum(float(number) * (60 if minutes else 1) for number, minutes in _SLEEP.findall(values))

@@ -26,6 +26,7 @@ class Intent(IntEnum):
     NOTE = 4  # the agent writes to itself
     WAIT = 5
     HANDOFF = 6  # passes the work to another agent
+    FINISH = 7  # declares the task done
 
 
 class Bulk(IntEnum):
@@ -56,6 +57,7 @@ class ToolContent(Struct, array_like=True, gc=False):
     target: int = 0  # the tool and those arguments that are not prose
     terms: bytes = b""  # the words of the arguments
     ordinal: int = 0  # the sum of its numbers, which rises evenly when an agent counts
+    paging: bool = False  # an argument is a page, an offset or a cursor
     wordy: bool = False  # an argument is a sentence or more
     intent: Intent = Intent.UNKNOWN
     sleep: float = 0.0  # seconds that the arguments ask to sleep
@@ -65,6 +67,7 @@ class ToolContent(Struct, array_like=True, gc=False):
     outcome: int = 0  # the result, without clocks, durations and request ids
     fact: int = 0  # the outcome, without echoes of the arguments
     gist: int = 0  # the fact, without numbers and ids
+    order: int = 0  # of a long result's pieces, which its gist leaves out
     receipt: int = 0  # the ids in a short result
     stamp: float = 0.0  # the sum of the times that the result states, in seconds
     lines: bytes = b""  # a sample of a long result's pieces

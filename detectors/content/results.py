@@ -6,12 +6,13 @@ from xxhash import xxh32_intdigest
 
 from tripcoil.detectors.content import tone, volatile
 from tripcoil.detectors.content.records import Bulk, ErrorClass, Intent, Tone, ToolContent
-from tripcoil.detectors.content.words import DIGITS, sketch, split, unescape
+from tripcoil.detectors.content.words import DIGITS, pack, sketch, split, unescape
 
 LONG_FROM = 400  # bytes
 MAX_OFFERS = 160
 _BRIEF_UP_TO = 12  # words
 _AN_ECHO = 12  # bytes
+_A_PIECE = 5  # letters, more than
 _EDGE = 16  # words at each end of a long result, where its clocks and durations are
 _WINDOW, _WINDOWS = 1000, 5  # how much of a very long result is read
 _LISTS_END_BY = 3000  # bytes
@@ -49,7 +50,8 @@ def _digest_short(content: ToolContent, text: bytes, echoes: set[bytes], failed:
         in_order = split(steady)
     own = [word for word in in_order if word not in echoes]
     content.outcome = crc32(b" ".join(steady.split()))
-    content.fact = crc32(b" ".join(own), 1)
+    facts = [word for word in own if word.isdigit() or word.isalpha()] if content.tone is Tone.EMPTY else own  # no cursors
+    content.fact = crc32(b" ".join(facts), 1)
     wording = [word for word in own if word.isalpha() or not word.isascii()]
     content.gist = crc32(b" ".join(wording), 2)
     if len(wording) < len(own) and content.tone is not Tone.FAILURE and content.intent is not Intent.READ:
@@ -73,9 +75,11 @@ def _digest_long(content: ToolContent, text: bytes, failed: bool) -> None:
         sample = volatile.without_temporary_paths(sample)
     pieces = sample.translate(_TO_PIECES).replace(b". ", b"\n")
     wording = pieces.translate(None, DIGITS + b" abcdef" if failed else DIGITS + b" ")  # addresses are in hex
-    content.gist = crc32(wording)
+    content.order = crc32(wording)
+    hashes = [crc32(piece) for piece in wording.split(b"\n") if len(piece) > _A_PIECE]
+    content.gist = sum(hashes) % 2**32
     content.lines = sketch(set(pieces.split(b"\n")), 6)
-    content.prose = sketch({piece for piece in wording.split(b"\n") if len(piece) > 5}, 12)
+    content.prose = pack(set(hashes), 12)
     content.offers = sketch(set(split(sample[:_LISTS_END_BY])), MAX_OFFERS)
 
 

@@ -49,7 +49,7 @@ _CLASSES = [
         r"|internal.?server|(?:could not|cannot|failed to|unable to) (?:connect|resolve)|hung up|is down|outage",
     ),
     (ErrorClass.NOT_FOUND, "404|410", r"not.?found|no such|n.t exist|not exist|unknown|enoent|keyerror"),
-    (ErrorClass.INVALID, "400|422", r"invalid|validation|required|must be|missing|syntax|typeerror|valueerror"),
+    (ErrorClass.INVALID, "400|422", r"invalid (?:arg|param|input|opt|val)|validation|required|must be|syntax|usage:|--help"),
 ]
 _CLASS_PATTERNS = [
     (kind, re.compile(rf"{_STATUS}(?:{status})\b".encode()), re.compile(words.encode()))

@@ -33,8 +33,11 @@ def unescape(text: bytes) -> bytes:
 
 def sketch(parts: Iterable[bytes], size: int) -> bytes:
     """16-bit hashes of distinct parts. Of too many, those with the least hashes, so that like texts keep like parts."""
-    hashes = sorted(map(crc32, parts))[:size]
-    return memoryview(array("I", hashes)).cast("B").cast("H")[::2].tobytes()
+    return pack(map(crc32, parts), size)
+
+
+def pack(hashes: Iterable[int], size: int) -> bytes:
+    return memoryview(array("I", sorted(hashes)[:size])).cast("B").cast("H")[::2].tobytes()
 
 
 def members(packed: bytes) -> set[int]:

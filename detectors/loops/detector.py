@@ -14,7 +14,7 @@ from tripcoil.detectors.step import Step
 
 class Encoder(Protocol):
     def encode(self, text: str) -> Sequence[float] | None:
-        """A unit vector, or None while no model is loaded."""
+        """A unit vector, or None while no model is loaded and for text that it cannot read."""
 
 
 class Scene(Struct, gc=False):
@@ -27,6 +27,7 @@ class Scene(Struct, gc=False):
     settings: LoopSettings
     encoder: Encoder | None
     case: str = ""  # of a tool call; see cases.py
+    batched: bool = False  # it was asked for before the last answer was seen, so it wastes nothing
     remark: Remark | None = None  # for a model call that asked for no tool
     risk: int | None = None
     delegation: str | None = None  # the tool with which the step asks for a sub-agent

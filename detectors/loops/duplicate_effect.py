@@ -15,7 +15,7 @@ class DuplicateEffect:
 
     def inspect(self, scene: Scene) -> Finding | None:
         mark = scene.mark
-        if mark is None or mark.tone is Tone.FAILURE or not mark.terms or mark.why is Why.WAITED:
+        if mark is None or mark.tone is Tone.FAILURE or not mark.terms or mark.intent is Intent.FINISH or mark.why is Why.WAITED:
             return None
         known = mark.intent is Intent.EFFECT if scene.risk is None else scene.risk >= _WRITES_FROM
         if not known and not (mark.receipt and mark.intent is Intent.UNKNOWN and scene.content.wordy):

@@ -13,6 +13,13 @@ class NoProgress:
         mark, agent = scene.mark, scene.agent
         if mark is None or (mark.why.is_progress and not mark.waste):
             return None
+        if scene.case == "finished_again":
+            return Finding(
+                agent.finishes / scene.settings.same_effects,
+                f"the task was declared done {agent.finishes} times, the last by {scene.call}",
+                "You have already reported this task as done. Do not check it again: end your turn.",
+                {"declarations": agent.finishes},
+            )
         idle = next((at for at, each in enumerate(reversed(agent.trail)) if each.why.is_progress), len(agent.trail))
         seconds = mark.end - (agent.progressed or agent.trail[0].end)
         by_steps = agent.drift / scene.settings.stale_steps if mark.waste else 0.0

@@ -12,7 +12,6 @@ from tripcoil.detectors.loops.detector import Scene
 from tripcoil.detectors.loops.state import DETAILED, MEMORY, NEGATIVE, TRAIL, Agent, Mark, remember
 from tripcoil.detectors.loops.subjects import A_NEW_POINT, ALIKE, note_case, old_answer_case, ran_dry
 
-_IN_ONE_BATCH = 0.15  # of its waste, for a call asked for before the last answer was seen
 _CLOCK_SLACK = 5.0  # seconds by which a stated time may stray from the spans' and still be the wall clock
 _MUCH_NEWS, _NEW_LINES = 0.4, 0.6  # shares of a long result
 _SAMPLED_FROM = 24  # bytes; a shorter sketch holds every piece, so one new piece is no accident
@@ -22,8 +21,8 @@ _pack = Struct("<I").pack
 _pack_all = Struct("<5I").pack
 
 
-def weigh(scene: Scene, content: ToolContent, exempt: bool) -> tuple[Mark, str]:
-    """Judges the call against what the agent has seen, and adds it to the agent's trail. Also names its case."""
+def weigh(scene: Scene, content: ToolContent, exempt: bool) -> Mark:
+    """Judges the call against what the agent has seen, and adds it to the agent's trail."""
     step, agent = scene.step, scene.agent
     mark = Mark(
         crc32(step.name.encode(errors="replace")),
@@ -42,6 +41,7 @@ def weigh(scene: Scene, content: ToolContent, exempt: bool) -> tuple[Mark, str]:
         content.stamp,
         content.receipt,
         content.ordinal,
+        content.order,
     )
     case = "unknown" if exempt else _case(scene, content, mark)
     if step.end < agent.latest and not CASES[case][0].is_progress:
@@ -49,11 +49,12 @@ def weigh(scene: Scene, content: ToolContent, exempt: bool) -> tuple[Mark, str]:
     mark.why, weight = CASES[case]
     weight = scene.settings.weights.get(case, weight)
     if weight > 0 and _in_one_batch(agent, mark):
-        weight *= _IN_ONE_BATCH
+        scene.batched, weight = True, 0
     mark.waste = max(weight, 0)
     agent.drift = drifted(agent.drift, weight)
     _record(scene, content, mark)
-    return mark, case
+    scene.mark, scene.case = mark, case
+    return mark
 
 
 def drifted(drift: float, weight: float) -> float:
@@ -75,12 +76,24 @@ def _handed_back(scene: Scene, mark: Mark) -> bool:
     return idle and len(missing(mark.terms, agent.terms + scene.state.offered)) < A_NEW_POINT
 
 
+def _finishes_again(agent: Agent, content: ToolContent, mark: Mark) -> bool:
+    """A declaration that draws fresh objections, or that names another item, is no repeat."""
+    objection = content.bulk > Bulk.BLANK and mark.tone in NEGATIVE or content.bulk is Bulk.LONG
+    if not content.call or (objection and _pack(content.gist) not in agent.seen):
+        return False
+    again = mark.target == agent.finished
+    agent.finished, agent.finishes = mark.target, agent.finishes * again + 1
+    return again
+
+
 def _case(scene: Scene, content: ToolContent, mark: Mark) -> str:
     agent = scene.agent
-    if mark.intent is Intent.HANDOFF and content.call and mark.tone not in NEGATIVE:
+    if mark.intent is Intent.HANDOFF and len(scene.state.agents) > 1 and content.call and mark.tone not in NEGATIVE:
         return "handed_back" if _handed_back(scene, mark) else "handed_on"
     if content.bulk is Bulk.UNKNOWN:
         return "aside" if content.intent is Intent.WAIT else "unknown"
+    if mark.intent is Intent.FINISH and _finishes_again(agent, content, mark):
+        return "finished_again"
     if mark.slept and waiting.only_sleeps(scene.step, content):
         return "aside"
     known_call = bool(content.call) and _pack(content.subject) in agent.seen
@@ -101,6 +114,7 @@ def _same_call_case(scene: Scene, content: ToolContent, mark: Mark, at: int) -> 
     prior, between = agent.trail[at], agent.trail[at + 1 :]
     changed = any(each.why is Why.CHANGED for each in between) or _helpers_progressed(scene, prior)
     waited = waiting.waited(agent, scene.step, content) or any(each.slept for each in between)
+    waited = waited and (content.intent is not Intent.EDIT or content.error_class in waiting.TRANSIENT)
     if not _moved(prior, mark, changed):
         mark.attempts, mark.lasted = prior.attempts + 1, prior.lasted + mark.end - prior.end
     elif prior.tone is mark.tone is Tone.FAILURE and not between and not waited:
@@ -113,7 +127,7 @@ def _same_call_case(scene: Scene, content: ToolContent, mark: Mark, at: int) -> 
     tried = refused and any(each.attempts == 1 and _may_have_helped(each) for each in between)
     if changed or tried or any(each.why.is_progress for each in between):
         return _recheck_case(content, mark, between, changed)
-    if mark.tone is Tone.PENDING:
+    if mark.tone is Tone.PENDING or (mark.tone is not Tone.FAILURE and any(each.tone is Tone.PENDING for each in between)):
         return "hasty_poll"
     if mark.attempts == 1:
         return "answer_recurs"
@@ -140,7 +154,7 @@ def _moved(prior: Mark, mark: Mark, changed: bool) -> bool:
     if mark.tone is Tone.FAILURE:
         return prior.outcome != mark.outcome and (changed or prior.gist != mark.gist)
     if prior.outcome != mark.outcome:
-        return True
+        return prior.gist != mark.gist or prior.order == mark.order  # else it was only shuffled
     passed, stated = mark.end - prior.end, mark.stamp - prior.stamp
     return bool(stated) and all(abs(stated / clocks - passed) > _CLOCK_SLACK + passed / 10 for clocks in (1, 2, 3))
 

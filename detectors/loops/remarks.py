@@ -37,12 +37,12 @@ def makes_a_point(scene: Scene, said: TextContent) -> bool:
 def _adds_nothing(scene: Scene, words: bytes, text: str, own: list[Remark]) -> bool:
     state, count = scene.state, len(words) // 2
     fresh = missing(words, b"".join([each.words for each in state.remarks]))
+    if count >= _A_PARAGRAPH:
+        return any(overlap(words, each.words) >= _SAME_ESSAY for each in own)
     if not fresh:
         return True
     if len(own) > 1 and _fills_a_form(words, own) and not missing(b"".join(fresh), state.given + state.offered):
         return False
-    if count >= _A_PARAGRAPH:
-        return any(overlap(words, each.words) >= _SAME_ESSAY for each in own)
     if len(fresh) / count < (_NEW_IN_A_SENTENCE if count <= _A_SENTENCE else _NEW_IN_A_PARAGRAPH):
         return True
     if len(own) < _SUSPECT_FROM or count > _A_SENTENCE or _fills_a_form(words, own):

@@ -34,7 +34,7 @@ class Repeat:
             )
         if mark.why is not Why.REPEATED:
             return None
-        pending = mark.tone is Tone.PENDING
+        pending = scene.case == "hasty_poll"
         return Finding(
             _idle_attempts(scene.agent.trail, mark) / _answers_allowed(scene, mark),
             f"{scene.call} gave the same answer {mark.attempts} times" + (", with no wait between" if pending else ""),
@@ -55,7 +55,8 @@ def _is_a_poll(scene: Scene, mark: Mark) -> bool:
 def _failure_pressure(scene: Scene, mark: Mark) -> float:
     """Each attempt uses up a share of the patience, by how little reason there was for it."""
     settings, kind = scene.settings, scene.content.error_class
-    hasty = settings.same_failures + (kind is ErrorClass.RATE_LIMIT)
+    # One more try for what the model can mend or wait out, and for what only reads as a failure.
+    hasty = settings.same_failures + (kind in (ErrorClass.RATE_LIMIT, ErrorClass.INVALID) or not scene.step.failed)
     if kind in TRANSIENT and scene.step.end - scene.step.start >= A_SLOW_CALL:
         hasty = settings.paced_failures
     shares: list[float] = []
@@ -89,9 +90,9 @@ def _idle_attempts(trail: list[Mark], mark: Mark) -> int:
 
 def _answers_allowed(scene: Scene, mark: Mark) -> float:
     """A brief answer to a brief question may be a "not yet" in words that are not known here."""
-    if mark.tone is Tone.PENDING:
+    if scene.case == "hasty_poll":
         return scene.settings.same_answers + 1 if scene.step.failed else scene.settings.hasty_polls
     if mark.tone is Tone.EMPTY:
         return scene.settings.same_failures + 1
-    might_poll = scene.content.bulk is not Bulk.LONG and not scene.content.wordy
+    might_poll = scene.content.bulk <= Bulk.BRIEF and not scene.content.wordy
     return scene.settings.same_answers + might_poll

@@ -22,7 +22,7 @@ class LoopSettings(Section):
     same_answers: Count = 5
     hasty_polls: Count = 12  # "not yet", with no wait
     longest_wait: Duration = Duration(5400)  # "not yet", with waits
-    near_duplicates: Count = 5
+    near_duplicates: Count = 6
     similarity: Share = 0.6  # of two calls or messages that say one thing
     cycle_rounds: Count = 3
     stale_steps: Count = 5

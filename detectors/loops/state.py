@@ -36,6 +36,7 @@ class Mark(Struct, array_like=True, gc=False):
     stamp: float
     receipt: int
     ordinal: int
+    order: int
     why: Why = Why.UNKNOWN
     waste: float = 0  # from 0, justified, to 1, plainly pointless
     attempts: int = 1  # times in a row that this call gave this answer
@@ -90,6 +91,9 @@ class Agent(Struct, array_like=True):
     last_brief_tool: str = ""  # of its latest call, if that call could hold a brief
     handed: bytes = b""  # the latest brief that it gave
     handed_text: str = ""
+
+    finished: int = 0  # the target of its latest declaration that the task is done
+    finishes: int = 0  # such declarations in this turn
 
     held: list[Held] = []
     strikes: int = 0  # attempts that deserved a block

@@ -11,6 +11,7 @@ from tripcoil.detectors.loops.state import DETAILED, NEGATIVE, Agent, Mark
 
 ALIKE = 0.6  # overlap of two calls' words
 A_NEW_POINT = 6  # words
+_A_GUESS = 0.7  # waste
 _A_FEW, _MANY = 2, 8  # words
 
 
@@ -34,34 +35,39 @@ def old_answer_case(scene: Scene, content: ToolContent, mark: Mark) -> str:
     if content.intent is Intent.NOTE and not negative:
         return note_case(agent, mark)
     varies = _variation(scene, content, mark)
+    if content.paging and mark.tone is Tone.EMPTY and varies.forerunners and not varies.counts_on:
+        return "other_number"
     if varies.counts_on and not varies.given and content.bulk is not Bulk.LONG and ran_dry(agent, mark):
         return "counting_on"
     if varies.renumbered and content.bulk is Bulk.LONG and not negative and content.intent is not Intent.EDIT:
         return "respelled" if agent.trail[-1].outcome == mark.outcome and not varies.listed else "window_shifted"
-    if varies.listed:
+    guessing = len(agent.trail) > 1 and all(each.waste >= _A_GUESS for each in agent.trail[-2:])
+    if varies.listed and (varies.a_form or not guessing):
         return "listed_subject" if negative or content.intent is Intent.READ else "acknowledged"
     if not negative:
         return _plain_answer_case(content, mark, varies)
     if waiting.waited(agent, scene.step, content):
         return "wall_after_wait"
     if mark.tone is Tone.FAILURE:
-        return "wall"
+        respelled = varies.alike and not varies.a_form and agent.trail[-1].outcome == mark.outcome
+        return "wall_respelled" if respelled else "wall"
     if varies.renumbered:
-        return "counting_on"
-    return "other_question" if varies.forerunners and varies.fresh and varies.a_form else "emptiness"
+        return "counting_on" if varies.counts_on else "other_number"
+    return "other_question" if varies.forerunners and varies.fresh and varies.a_form and not guessing else "emptiness"
 
 
 def _plain_answer_case(content: ToolContent, mark: Mark, varies: _Variation) -> str:
     """The answer may be an acknowledgement, which says nothing, or content, which the agent has had."""
     reads = content.intent is Intent.READ
-    batch = varies.a_form and varies.forerunners > 1 and varies.fresh > 0
+    batch = varies.a_form and varies.forerunners > 1 and varies.fresh > 0 and not varies.renumbered
     reworked = varies.alike and not varies.a_form and not varies.renumbered
     if not reads and (batch or varies.fresh >= _MANY or content.intent is Intent.EFFECT):
         return "acknowledged"
     if content.intent is Intent.EDIT:
-        return "change_reworked" if reworked and content.bulk > Bulk.BRIEF else "acknowledged"
+        wordy_answer = content.bulk > Bulk.BRIEF
+        return "acknowledged" if not wordy_answer else "change_reworked" if reworked else "change_answered_alike"
     if content.bulk > Bulk.BRIEF and mark.tone is not Tone.DONE:
-        return "other_question" if batch and content.bulk is Bulk.SHORT else "respelled" if varies.alike else "retold"
+        return "other_question" if (batch or varies.renumbered) and content.bulk is Bulk.SHORT else "respelled" if varies.alike else "retold"
     if reads:
         return "respelled" if reworked else "other_question"
     if varies.renumbered:
@@ -107,12 +113,14 @@ def _variation(scene: Scene, content: ToolContent, mark: Mark) -> _Variation:
     last = earlier[-1]
     differing = b"".join(missing(mark.terms, last.terms))
     fresh = b"".join(missing(differing, scene.agent.terms))
-    a_form = fills_a_form([*(each.terms for each in earlier[-2:]), mark.terms])
+    # An item takes the place of another; words that are only added respell the call.
+    replaces = bool(missing(last.terms, mark.terms))
+    a_form = replaces and fills_a_form([*(each.terms for each in earlier[-2:]), mark.terms])
     renumbered = last.template == mark.template
     stride = mark.ordinal - last.ordinal
-    counts_on = renumbered and stride > 0 and (len(earlier) < 2 or stride == last.ordinal - earlier[-2].ordinal)
-    # An item takes the place of another; words that are only added respell the call.
-    item = (fresh or differing * a_form) if missing(last.terms, mark.terms) and (a_form or not long) else b""
+    even = len(earlier) < 2 or earlier[-2].template != mark.template or stride == last.ordinal - earlier[-2].ordinal
+    counts_on = renumbered and (stride in (1, -1) or (stride > 0 and even))
+    item = (fresh or differing * a_form) if replaces and (a_form or not long) else b""
     listed = 4 * len(missing(item, state.given + state.offered)) < len(item)
     given = listed and not missing(item, state.given)
     alike = overlap(mark.terms, last.terms) >= ALIKE

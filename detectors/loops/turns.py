@@ -14,7 +14,7 @@ def begins_turn(state: LoopState, step: Step) -> bool:
     if step.end < state.latest or state.unanswered:
         return False
     last = state.agents[state.current]
-    if step.trace_id != state.trace:
+    if step.trace_id and state.trace and step.trace_id != state.trace:
         return _begins_with_trace(state, step, last)
     if step.prompt is None:
         return False
@@ -43,6 +43,7 @@ def begin_turn(state: LoopState, step: Step) -> None:
     if not automatic:
         state.remarks = []
     root.ended, root.delegated, root.depth, root.number = False, 0, 0, 0
+    root.finished = 0
     state.agents, state.current = {step.agent: root}, step.agent
     state.finished, state.fan_out, state.passed_on = False, 1, 0
     state.unanswered = step.kind is Kind.USER

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from tripcoil.detectors.command import Scope
 from tripcoil.detectors.content import Intent, TextContent, ToolContent
 from tripcoil.detectors.content.arguments import hands_off
 from tripcoil.detectors.issuer import Issuer
@@ -43,6 +44,7 @@ def observe(
     new_turn = begins_turn(state, step)
     if new_turn:
         for each in state.agents.values():
+            each.held = [held for held in each.held if held.scope is not Scope.TURN]  # those end with their turn
             ladder.release(each, issuer, "a new turn began")
         begin_turn(state, step)
     seen = Observation(new_turn)
@@ -55,7 +57,7 @@ def observe(
         seen.depth, seen.fan_out = agent.depth, state.fan_out
         agent.latest = max(agent.latest, step.end)
     if step.end >= state.latest:
-        state.latest, state.trace = step.end, step.trace_id
+        state.latest, state.trace = step.end, step.trace_id or state.trace
     return seen
 
 
@@ -94,8 +96,7 @@ def _weigh_call(scene: Scene, issuer: Issuer, seen: Observation) -> bool:
     """Whether any built-in detector could have something to say."""
     step, state, agent = scene.step, scene.state, scene.agent
     content = step.tool or ToolContent()
-    mark, scene.case = weigh(scene, content, exempt=not issuer.rules.tool(step.name).loops)
-    scene.mark = mark
+    mark = weigh(scene, content, exempt=not issuer.rules.tool(step.name).loops)
     scene.risk = issuer.rules.risk_of(step.name, step.risk)
     seen.progress = mark.why.is_progress
     seen.retries = mark.attempts - 1 if mark.why in (Why.REPEATED, Why.WAITED) else 0
@@ -139,6 +140,7 @@ def _notes(scene: Scene, findings: dict[str, Finding]) -> dict[str, Any]:
     return {
         "why": mark.why.name.lower() if mark else "asked" if remark is None else "idle" if remark.idle else "said",
         "case": scene.case,
+        "batched": scene.batched,
         "waste": mark.waste if mark else 0,
         "drift": round(scene.agent.drift, 2),
         "strikes": scene.agent.strikes,
