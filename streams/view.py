@@ -4,6 +4,7 @@ import sqlite3
 
 from tripcoil.streams.feed import Feed
 from tripcoil.streams.store.archive import Archive
+from tripcoil.streams.store.browse import Browser
 from tripcoil.streams.store.shelf import StoredShelf
 
 
@@ -12,6 +13,7 @@ class View:
         self.database = database
         self.feed = Feed()
         self.archive = Archive(database)
+        self.browser = Browser(database)
         self.shelf = StoredShelf(database)
 
     def prune(self, now: float, keep_history: float) -> None:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import structs
 
 from tripcoil.detectors.breaker import Phase
-from tripcoil.detectors.command import Command
+from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.step import Step
 from tripcoil.streams.history import (
     Ack,
@@ -24,6 +24,8 @@ from tripcoil.streams.history import (
 
 SPEND_COLUMNS = ("calls", "unpriced_calls", "input_tokens", "output_tokens", "cost_usd")
 PRUNED_AT_ONCE = 500
+ENFORCED = 10  # added to the rung of a halt that is not in shadow, so that it outweighs any that is
+SHARED = (Scope.SERVICE, Scope.TENANT, Scope.USER)  # one session drew these, but they hold for many
 
 _encode = msgspec.msgpack.Encoder().encode
 decode_summary = msgspec.msgpack.Decoder(Summary).decode
@@ -44,16 +46,7 @@ class Archive:
                 case SessionUpdate():
                     self._update(entry)
                 case Issued(command, step):
-                    at = step.received if step else command.step_time.timestamp()
-                    row = (
-                        command.id,
-                        command.session,
-                        at,
-                        command.action,
-                        command.shadow,
-                        msgspec.json.encode(command),
-                    )
-                    run("INSERT OR IGNORE INTO commands VALUES (?, ?, ?, ?, ?, ?)", row)
+                    self._issue(command, step.received if step else command.step_time.timestamp())
                 case Moved(session):
                     self._forget(session)
                 case DeadLetter(command):
@@ -142,13 +135,28 @@ class Archive:
             old_rows = f"SELECT rowid FROM {table} WHERE at < ? LIMIT {PRUNED_AT_ONCE * 10}"
             self._run(f"DELETE FROM {table} WHERE rowid IN ({old_rows})", (before,))
 
+    def _issue(self, command: Command, at: float) -> None:
+        weight = command.action.rung + ENFORCED * (command.action.halts and not command.shadow)
+        ends = at if command.action is Action.RELEASE else command.expires_at.timestamp()
+        row = (command.id, command.session, at, ends, weight, msgspec.json.encode(command))
+        if not self._run("INSERT OR IGNORE INTO commands VALUES (?, ?, ?, ?, ?, ?)", row).rowcount:
+            return
+        ended = [command.releases] if command.releases else []
+        if command.rule == "override.reset" and command.session and not ended:
+            # A reset also ends what no release names: commands in shadow, and a Guard's own.
+            own = (each for each in self.commands(command.session) if each.scope not in SHARED)
+            ended = [each.id for each in own if each.rule != "risk.approval"]
+        for command_id in ended:
+            self._run("UPDATE commands SET ends = min(ends, ?) WHERE id = ?", (at, command_id))
+
     def _update(self, update: SessionUpdate) -> None:
         summary, run = update.summary, self._run
         session, opened, names = summary.session, summary.opened, (summary.tenant, summary.user, summary.workflow)
+        state = summary.working, summary.blocked_since, summary.counts.cost_usd
         run(
-            "INSERT INTO sessions VALUES (?1, ?2, ?5, ?3, ?4, ?6) "
-            "ON CONFLICT DO UPDATE SET updated = ?2, workflow = ?5, tenant = ?3, user = ?4, summary = ?6",
-            (session, summary.updated, *names, _encode(summary)),
+            "INSERT INTO sessions VALUES (?1, ?2, ?5, ?3, ?4, ?6, ?7, ?8, ?9) ON CONFLICT DO UPDATE SET updated = ?2, "
+            "workflow = ?5, tenant = ?3, user = ?4, working = ?6, blocked_since = ?7, cost_usd = ?8, summary = ?9",
+            (session, summary.updated, *names, *state, _encode(summary)),
         )
         if len(update.steps) > 1:  # an empty list takes one byte
             row = (session, opened, update.first, summary.updated, bytes(update.steps))

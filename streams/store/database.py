@@ -16,14 +16,20 @@ CREATE INDEX states_by_due ON states (due);
 CREATE TABLE feed (sequence INTEGER PRIMARY KEY AUTOINCREMENT, expires REAL, command BLOB);
 
 -- History.
-CREATE TABLE sessions (id TEXT UNIQUE, updated REAL, workflow TEXT, tenant TEXT, user TEXT, summary BLOB);
+CREATE TABLE sessions (
+    id TEXT UNIQUE, updated REAL, workflow TEXT, tenant TEXT, user TEXT, working INTEGER, blocked_since REAL,
+    cost_usd REAL, summary BLOB
+);
+CREATE INDEX sessions_blocked ON sessions (blocked_since) WHERE blocked_since IS NOT NULL;
 CREATE INDEX sessions_by_time ON sessions (updated);
 CREATE TABLE steps (session TEXT, opened REAL, first INTEGER, at REAL, steps BLOB, UNIQUE (session, opened, first));
 CREATE INDEX steps_by_time ON steps (at);
-CREATE TABLE commands (id TEXT UNIQUE, session TEXT, at REAL, action TEXT, shadow INTEGER, command BLOB);
+-- `ends` is when the command expires, or was released.
+CREATE TABLE commands (id TEXT UNIQUE, session TEXT, at REAL, ends REAL, weight INTEGER, command BLOB);
+CREATE INDEX commands_by_end ON commands (ends);
 CREATE INDEX commands_by_session ON commands (session);
 CREATE INDEX commands_by_time ON commands (at);
-CREATE TABLE acks (command TEXT, session TEXT, at REAL, UNIQUE (command, session));
+CREATE TABLE acks (command TEXT, session TEXT, at REAL, UNIQUE (session, command));
 CREATE INDEX acks_by_time ON acks (at);
 CREATE TABLE dead_letters (command TEXT, session TEXT, at REAL, letter BLOB, UNIQUE (command, session));
 CREATE INDEX dead_letters_by_time ON dead_letters (at);

@@ -46,6 +46,10 @@ class StoredShelf:
         rows = self._run("SELECT override FROM audit ORDER BY rowid DESC LIMIT ? OFFSET ?", (limit, offset))
         return [msgspec.json.decode(override, type=Override) for (override,) in rows]
 
+    def override(self, override_id: str) -> Override | None:
+        found = self._run("SELECT override FROM audit WHERE id = ?", (override_id,)).fetchone()
+        return msgspec.json.decode(found[0], type=Override) if found else None
+
     def prune(self, now: float) -> None:
         self._run("DELETE FROM shelf WHERE rowid IN (SELECT rowid FROM shelf WHERE keep_until < ? LIMIT 5000)", (now,))
 

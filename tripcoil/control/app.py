@@ -4,13 +4,18 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from tripcoil.control import calls, guards, operators, subscriptions
+from tripcoil.control import calls, console, guards, operators, reports, subscriptions
 from tripcoil.control.desk import Desk
+from tripcoil.control.sessions import routes as sessions
 from tripcoil.control.web import DESK, MAX_BODY, gatekeeper, reply
 
 
 def build_app(
-    ready: Callable[[], bool], desk: Desk | None, on_loopback: bool, allowed_hosts: frozenset[str]
+    ready: Callable[[], bool],
+    desk: Desk | None,
+    on_loopback: bool,
+    allowed_hosts: frozenset[str],
+    setup: console.Setup | None = None,
 ) -> web.Application:
     async def healthz(request: web.Request) -> web.Response:
         return reply({"status": "ok"})
@@ -22,6 +27,7 @@ def build_app(
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
     if desk:
         app[DESK] = desk
-        for module in (subscriptions, calls, guards, operators):
+        for module in (subscriptions, calls, guards, operators, sessions, reports):
             app.add_routes(module.routes)
+        app.add_routes(console.routes(setup or console.Setup()))
     return app

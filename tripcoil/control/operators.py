@@ -1,10 +1,7 @@
-"""What operators read and do."""
+"""What operators decide: overrides and their audit log, approvals, writes, dead letters and service breakers."""
 
-import csv
-import io
 import secrets
 import time
-from datetime import date, timedelta
 from typing import Any
 
 import msgspec
@@ -13,29 +10,23 @@ from aiohttp import web
 from tripcoil.collector.errors import Malformed
 from tripcoil.control.access import Grant
 from tripcoil.control.desk import Desk
-from tripcoil.control.web import Conflict, NotFound, body, needs, number
+from tripcoil.control.web import Conflict, NotFound, body, needs, page
+from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.decisions import Override
-from tripcoil.streams.store.archive import SPEND_COLUMNS
 
 DEFAULT_TTL = 3600
-_EPOCH = date(1970, 1, 1)
+MAX_OVERRIDE_BYTES = 64 * 1024
 
 routes = web.RouteTableDef()
-
-
-@routes.get("/v1/sessions/{session:.+}")
-@needs("viewer")
-async def session(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
-    summary = desk.view.archive.summary(request.match_info["session"])
-    if summary is None:
-        raise NotFound("no such session")
-    return desk.view.archive.report(summary)
 
 
 @routes.post("/v1/overrides")
 @needs("approver")
 async def override(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
-    fields = {"ttl_seconds": DEFAULT_TTL, **await body(request, dict[str, Any])}
+    fields = {
+        "ttl_seconds": DEFAULT_TTL,
+        **await body(request.clone(client_max_size=MAX_OVERRIDE_BYTES), dict[str, Any]),
+    }
     try:
         asked = msgspec.convert(
             fields | {"id": secrets.token_hex(12), "at": time.time(), "author": grant.name}, Override
@@ -43,19 +34,29 @@ async def override(request: web.Request, desk: Desk, grant: Grant) -> dict[str, 
     except msgspec.ValidationError as error:
         raise Malformed(str(error)) from None
     grant.require("approver" if asked.kind in ("approve", "reject") else "admin")
-    if asked.command and desk.view.feed.gate.get(asked.command) is None:
-        raise NotFound("no such command is in force")
+    if asked.command:
+        _check_liftable(desk.view.feed.gate.get(asked.command))
+    if asked.service and asked.service not in desk.policy.book.policy.services:
+        raise NotFound("the policy declares no such service")
     ruling = await desk.decide(asked)
     if ruling.action:
         raise Conflict(ruling.reason)
     return {**msgspec.to_builtins(asked), "commands": ruling.commands}
 
 
+@routes.get("/v1/overrides")
+@needs("viewer")
+async def overrides(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
+    limit, offset = page(request)
+    newest = sorted(overrides_in_force(desk), key=lambda command: command.step_time, reverse=True)
+    found = (desk.view.shelf.override(command.id) for command in newest[offset : offset + limit])
+    return {"overrides": [each for each in found if each]}
+
+
 @routes.get("/v1/audit")
 @needs("viewer")
 async def audit(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
-    limit, offset = number(request, "limit", 100, 1000), number(request, "offset", 0, 1e12)
-    return {"overrides": desk.view.shelf.audit(int(limit), int(offset))}
+    return {"overrides": desk.view.shelf.audit(*page(request))}
 
 
 @routes.get("/v1/approvals")
@@ -74,39 +75,30 @@ async def writes(request: web.Request, desk: Desk, grant: Grant) -> dict[str, An
 @routes.get("/v1/dead-letters")
 @needs("viewer")
 async def dead_letters(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
-    limit, offset = number(request, "limit", 100, 1000), number(request, "offset", 0, 1e12)
-    return {"dead_letters": desk.view.archive.dead_letters(int(limit), int(offset))}
+    return {"dead_letters": desk.view.archive.dead_letters(*page(request))}
 
 
 @routes.get("/v1/services")
 @needs("viewer")
 async def services(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
-    return {"services": desk.view.archive.services(time.time())}
+    declared = {name: service.tools for name, service in desk.policy.book.policy.services.items()}
+    return {"services": desk.view.archive.services(time.time()), "declared": declared}
 
 
-@routes.get("/v1/spend.csv")
-@needs("viewer")
-async def spend(request: web.Request, desk: Desk, grant: Grant) -> web.Response:
-    rows = desk.view.archive.spend(_day(request, "from", _EPOCH), _day(request, "to", date.max))
-    header = ("day", "tenant", "user", "workflow", "model", *SPEND_COLUMNS)
-    dated = ((_EPOCH + timedelta(day), *middle, round(cost, 8)) for day, *middle, cost in rows)
-    return csv_response("spend.csv", [header, *dated])
+def overrides_in_force(desk: Desk) -> list[Command]:
+    """Their commands. A reset is over once it is made, unless it waives a daily cap."""
+    return [
+        command
+        for command in desk.view.feed.gate.in_force(time.time())
+        if command.rule.startswith("override.")
+        and (command.rule != "override.reset" or command.scope in ("tenant", "user"))
+    ]
 
 
-def csv_response(name: str, rows: list[tuple[Any, ...]]) -> web.Response:
-    text = io.StringIO()
-    csv.writer(text).writerows([_as_text(cell) for cell in row] for row in rows)
-    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
-    return web.Response(text=text.getvalue(), content_type="text/csv", headers=headers)
-
-
-def _as_text(cell: object) -> object:
-    """A spreadsheet would run a name that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-
-def _day(request: web.Request, name: str, default: date) -> int:
-    try:
-        return ((date.fromisoformat(request.query[name]) if name in request.query else default) - _EPOCH).days
-    except ValueError:
-        raise Malformed(f"`{name}` must be a date such as 2027-01-31") from None
+def _check_liftable(command: Command | None) -> None:
+    if command is None:
+        raise NotFound("no such command is in force")
+    if command.action is Action.RELEASE and command.rule == "override.reset":
+        raise Conflict("a reset cannot be taken back")
+    if command.rule == "risk.approval":
+        raise Conflict("this action waits for approval: approve or reject it")

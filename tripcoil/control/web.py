@@ -3,7 +3,7 @@
 import functools
 import ipaddress
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -19,6 +19,7 @@ T = TypeVar("T")
 Route = Callable[[web.Request, Desk, Grant], Awaitable[Any]]
 DESK = web.AppKey("desk", Desk)
 MAX_BODY = 16 * 1024 * 1024
+PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 class NotFound(Exception):
@@ -54,7 +55,7 @@ def bearer(request: web.Request) -> str | None:
 
 
 def reply(value: object, status: int = 200) -> web.Response:
-    headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", **_HEADERS.get(status, {})}
+    headers = PRIVATE | _HEADERS.get(status, {})
     return web.Response(
         body=msgspec.json.encode(value), status=status, content_type="application/json", headers=headers
     )
@@ -80,6 +81,18 @@ def number(request: web.Request, name: str, default: float, most: float) -> floa
     return min(value, most)
 
 
+def page(request: web.Request) -> tuple[int, int]:
+    """The `limit` and `offset` of a list."""
+    return int(number(request, "limit", 100, 1000)), int(number(request, "offset", 0, 1e12))
+
+
+def choice(request: web.Request, name: str, choices: Sequence[str]) -> str:
+    """A query parameter; the first choice is its default."""
+    if (value := request.query.get(name) or choices[0]) not in choices:
+        raise Malformed(f"`{name}` must be one of {', '.join(choices)}")
+    return value
+
+
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -98,6 +111,8 @@ def gatekeeper(on_loopback: bool, allowed_hosts: frozenset[str]) -> Middleware:
                 raise Forbidden("unknown Host header; behind a proxy, name it with --allow-host")
             if origin and origin.partition("://")[2] != request.host and _host_name(origin) not in allowed_hosts:
                 raise Forbidden("requests from other sites are refused")
+            if request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site") and request.path != "/":
+                raise Forbidden("requests from other sites are refused")  # an image or a script sends no Origin
             return await handler(request)
         except tuple(_STATUS) as error:
             return reply({"error": str(error)}, next(code for kind, code in _STATUS.items() if isinstance(error, kind)))

@@ -1,0 +1,175 @@
+"""What people ask of history. No query here reads more of a session than it shows."""
+
+import sqlite3
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tripcoil.detectors.command import Action, Command
+from tripcoil.detectors.step import Step
+from tripcoil.streams.history import Label
+from tripcoil.streams.store.archive import SPEND_COLUMNS, decode_command
+
+_unpack = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+_decode_step = msgspec.msgpack.Decoder(Step).decode
+_COLUMNS = "s.id, s.updated, s.workflow, s.tenant, s.user, s.working, s.blocked_since, s.cost_usd"
+_MATCHES = "(:text = '' OR instr(lower(s.id || ' ' || s.workflow || ' ' || s.tenant || ' ' || s.user), lower(:text)))"
+_TRIPPED = f"s.id IN (SELECT session FROM commands WHERE weight >= {Action.BLOCK.rung})"
+
+
+class Head(NamedTuple):
+    """Enough of a session to rank it."""
+
+    id: str
+    updated: float
+    workflow: str
+    tenant: str
+    user: str
+    working: bool
+    blocked_since: float | None
+    cost_usd: float
+
+
+class Gravest(NamedTuple):
+    """The heaviest command in force on a session, and of equals the first."""
+
+    id: str
+    at: float
+    weight: int
+
+
+class Stored(NamedTuple):
+    command: Command
+    at: float
+    ends: float
+
+
+class Browser:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._run = database.execute
+
+    def is_empty(self) -> bool:
+        return self._run("SELECT 1 FROM sessions LIMIT 1").fetchone() is None
+
+    def heads(self, text: str, limit: int, by_cost: bool, tripped: bool = False) -> Iterator[Head]:
+        """The latest first, or the costliest. `text` is part of an id, a workflow, a tenant or a user."""
+        where, order = f"{_MATCHES} AND {_TRIPPED}" if tripped else _MATCHES, "cost_usd" if by_cost else "updated"
+        query = f"SELECT {_COLUMNS} FROM sessions s WHERE {where} ORDER BY {order} DESC LIMIT :limit"
+        return map(Head._make, self._run(query, {"text": text, "limit": limit}))
+
+    def active(self, text: str, updated_since: float, blocked_since: float) -> Iterator[Head]:
+        """Sessions that are at work, or that wait for something."""
+        query = (
+            f"SELECT {_COLUMNS} FROM sessions s WHERE updated > :updated AND working AND {_MATCHES} UNION ALL "
+            f"SELECT {_COLUMNS} FROM sessions s WHERE blocked_since > :blocked AND {_MATCHES}"
+        )
+        return map(Head._make, self._run(query, {"text": text, "updated": updated_since, "blocked": blocked_since}))
+
+    def commanded(self, text: str, now: float, session: str | None = None) -> Iterator[tuple[Head, Gravest]]:
+        """Sessions with a command in force."""
+        index, where = ("commands_by_end", "") if session is None else ("commands_by_session", "AND session = :session")
+        query = (
+            f"SELECT {_COLUMNS}, c.id, c.at, c.weight FROM (SELECT id, session, at, weight, max(weight * 1e10 - at) "
+            f"FROM commands INDEXED BY {index} WHERE ends > :now AND weight {where} GROUP BY session) c "
+            f"CROSS JOIN sessions s ON s.id = c.session WHERE {_MATCHES}"
+        )
+        rows = self._run(query, {"text": text, "now": now, "session": session})
+        return ((Head._make(row[:-3]), Gravest._make(row[-3:])) for row in rows)
+
+    def command(self, command_id: str) -> Stored | None:
+        return next(iter(self._commands("id = ?", command_id)), None)
+
+    def commands(self, session: str, limit: int) -> list[Stored]:
+        """The newest first."""
+        return self._commands("session = ? ORDER BY rowid DESC LIMIT ?", session, limit)
+
+    def last_trip(self, session: str) -> Stored | None:
+        halts = self._commands("session = ? AND weight >= ? ORDER BY rowid DESC LIMIT 1", session, Action.BLOCK.rung)
+        return next(iter(halts), None)
+
+    def trips(self, least: Action, limit: int, offset: int) -> list[Stored]:
+        """Of every session, the newest first."""
+        return self._commands("weight >= ? ORDER BY at DESC, rowid DESC LIMIT ? OFFSET ?", least.rung, limit, offset)
+
+    def acks(self, session: str) -> dict[str, float]:
+        """By command, when an agent said that it obeyed."""
+        return dict(self._run("SELECT command, at FROM acks WHERE session = ?", (session,)))
+
+    def label(self, session: str) -> Label | None:
+        row = self._run("SELECT * FROM labels WHERE session = ?", (session,)).fetchone()
+        return Label(*row) if row else None
+
+    def labels(self) -> list[Label]:
+        return [Label(*row) for row in self._run("SELECT * FROM labels ORDER BY at")]
+
+    def spend_by(self, column: str, first_day: int, last_day: int, limit: int) -> list[dict[str, Any]]:
+        """The costliest first. `column` is the table's, and never a user's text."""
+        part = f"SELECT {column} AS name, {', '.join(SPEND_COLUMNS)} FROM {{}} WHERE day BETWEEN ?1 AND ?2"
+        rows = self._run(
+            f"SELECT name, {', '.join(f'sum({name})' for name in SPEND_COLUMNS)}, sum(sum(cost_usd)) OVER () "
+            f"FROM ({part.format('spend')} UNION ALL {part.format('past_spend')}) "
+            "GROUP BY name ORDER BY sum(cost_usd) DESC, sum(input_tokens) DESC LIMIT ?3",
+            (first_day, last_day, limit),
+        )
+        return [dict(zip(("name", *SPEND_COLUMNS, "of_usd"), row, strict=True)) for row in rows]
+
+    def step_count(self, session: str) -> int:
+        return sum(count for _, count in self._lifetimes(session))
+
+    def steps(self, session: str, start: int, end: int) -> dict[int, Step]:
+        """By number, from 0. Those past their retention are missing."""
+        found: dict[int, Step] = {}
+        base = 0
+        for opened, count in self._lifetimes(session):
+            rows = self._run(
+                "SELECT first, steps FROM steps WHERE session = ?1 AND opened = ?2 AND first < ?4 AND first >= ifnull("
+                "(SELECT max(first) FROM steps WHERE session = ?1 AND opened = ?2 AND first <= ?3), 0) ORDER BY first",
+                (session, opened, start - base, end - base),
+            )
+            for first, packed in rows:  # they overlap where a crash made a processor redo its work
+                for number, step in enumerate(_unpack(packed), base + first):
+                    if start <= number < end and number not in found:
+                        found[number] = _decode_step(step)
+            base += count
+        return found
+
+    def step_that_drew(self, stored: Stored) -> int | None:
+        """Its number; failing that, the number of the first step stored after the command."""
+        session = stored.command.session or ""
+        row = self._run(
+            "SELECT opened, first, steps FROM steps INDEXED BY steps_by_time WHERE at >= ? AND session = ? "
+            "AND at <= (SELECT updated FROM sessions WHERE id = ?2) ORDER BY at LIMIT 1",
+            (stored.at, session),
+        ).fetchone()
+        if row is None:
+            return None
+        first: int = row[1] + sum(count for opened, count in self._lifetimes(session) if opened < row[0])
+        spans = enumerate(_decode_step(step).span_id for step in _unpack(row[2]))
+        return first + next((index for index, span_id in spans if span_id == stored.command.span_id), 0)
+
+    def steps_since(self, session: str, received: float, most: int) -> list[Step]:
+        """The newest first."""
+        found: dict[tuple[float, int], Step] = {}
+        query = "SELECT opened, first, steps FROM steps WHERE session = ? ORDER BY opened DESC, first DESC"
+        for opened, first, packed in self._run(query, (session,)):
+            for number, raw in reversed(list(enumerate(_unpack(packed), first))):
+                step = _decode_step(raw)
+                if step.received <= received or len(found) == most:
+                    return list(found.values())
+                found.setdefault((opened, number), step)
+        return list(found.values())
+
+    def _lifetimes(self, session: str) -> list[tuple[float, int]]:
+        """When each opened, and its number of steps. A session that comes back after it expired counts from 0."""
+        found: list[tuple[float, int]] = []
+        query = (
+            "SELECT opened, first, steps FROM steps WHERE session = ? AND opened < ? ORDER BY 1 DESC, 2 DESC LIMIT 1"
+        )
+        while row := self._run(query, (session, found[-1][0] if found else float("inf"))).fetchone():
+            found.append((row[0], row[1] + len(_unpack(row[2]))))
+        return found[::-1]
+
+    def _commands(self, where: str, *values: object) -> list[Stored]:
+        rows = self._run(f"SELECT command, at, ends FROM commands WHERE {where}", values)
+        return [Stored(decode_command(command), at, ends) for command, at, ends in rows]

@@ -1,0 +1,77 @@
+"""The web console. Its files hold no data: the pages ask the API, with a token that only their own script sends."""
+
+import time
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from aiohttp import web
+from msgspec import Struct
+
+from tripcoil.control.access import Grant
+from tripcoil.control.desk import Desk
+from tripcoil.control.operators import overrides_in_force
+from tripcoil.control.web import NotFound, needs
+from tripcoil.detectors.breaker import Phase
+from tripcoil.detectors.command import Scope
+
+STATIC = Path(__file__).with_name("static")
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
+        "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+class Setup(Struct):
+    """What the console shows of how the server was started."""
+
+    trace_url: str | None = None  # with {trace_id}, {span_id} or {session}
+    otlp_http: str | None = None
+    otlp_grpc: str | None = None
+
+    def __post_init__(self) -> None:
+        url = self.trace_url
+        if url and not (url.startswith(("http://", "https://")) and ("{trace_id}" in url or "{session}" in url)):
+            raise ValueError("a trace URL starts with http:// or https://, and holds {trace_id} or {session}")
+
+
+def console_link(base_url: str, token: str | None = None, session: str | None = None) -> str:
+    """A browser never sends the fragment, so the token reaches no server's or proxy's log."""
+    query = urlencode({name: value for name, value in [("id", session), ("token", token)] if value})
+    return f"{base_url.rstrip('/')}/" + (f"#/{'session' if session else ''}?{query}" if query else "")
+
+
+def routes(setup: Setup) -> list[web.RouteDef]:
+    files = {path.relative_to(STATIC).as_posix(): path for path in STATIC.rglob("*") if path.suffix in _TYPES}
+
+    async def file(request: web.Request) -> web.FileResponse:
+        if (path := files.get(request.match_info.get("name", "index.html"))) is None:
+            raise NotFound("no such file")
+        return web.FileResponse(path, headers={"Content-Type": f"{_TYPES[path.suffix]}; charset=utf-8", **_HEADERS})
+
+    @needs("viewer")
+    async def status(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
+        now, view, policy = time.time(), desk.view, desk.policy.book.policy
+        in_force = overrides_in_force(desk)
+        return {
+            "now": now,
+            "ready": desk.host.ready(),
+            "you": {"name": grant.name, "role": grant.role},
+            "policy": {"version": policy.version, "mode": policy.mode, "problem": desk.policy.problem},
+            "setup": setup,
+            "agents_need_token": desk.access.agents_need_token,
+            "empty": view.browser.is_empty(),
+            "approvals": len(view.shelf.staged(now)),
+            "open_breakers": sum(service.phase is not Phase.CLOSED for service in view.archive.services(now)),
+            "overrides": len(in_force),
+            "stop_all": next((command for command in in_force if command.scope is Scope.ALL), None),
+        }
+
+    return [web.get("/", file), web.get("/console/{name:.+}", file), web.get("/v1/status", status)]

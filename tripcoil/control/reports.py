@@ -1,0 +1,69 @@
+"""What operators take away: spend, and their verdicts as labels for tuning."""
+
+import csv
+import io
+from collections.abc import Iterable
+from datetime import date, timedelta
+from typing import Any
+
+from aiohttp import web
+
+from tripcoil.collector.errors import Malformed
+from tripcoil.control.access import Grant
+from tripcoil.control.desk import Desk
+from tripcoil.control.web import PRIVATE, choice, needs, page
+from tripcoil.streams.store.archive import SPEND_COLUMNS
+
+_EPOCH = date(1970, 1, 1)
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/v1/spend")
+@needs("viewer")
+async def spend(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
+    by = choice(request, "by", ["workflow", "tenant", "user", "model", "day"])
+    rows = desk.view.browser.spend_by(by, *_days(request), limit=page(request)[0])
+    total = max([row.pop("of_usd") for row in rows], default=0.0)
+    if by == "day":
+        rows = [row | {"name": _EPOCH + timedelta(row["name"])} for row in sorted(rows, key=lambda row: -row["name"])]
+    return {"spend": rows, "cost_usd": total}
+
+
+@routes.get("/v1/spend.csv")
+@needs("viewer")
+async def spend_csv(request: web.Request, desk: Desk, grant: Grant) -> web.Response:
+    rows = desk.view.archive.spend(*_days(request))
+    header = ("day", "tenant", "user", "workflow", "model", *SPEND_COLUMNS)
+    return _csv(
+        "spend.csv", header, ((_EPOCH + timedelta(day), *middle, round(cost, 8)) for day, *middle, cost in rows)
+    )
+
+
+@routes.get("/v1/labels.csv")
+@needs("viewer")
+async def labels_csv(request: web.Request, desk: Desk, grant: Grant) -> web.Response:
+    return _csv("labels.csv", ("session", "label"), ((each.key, each.label) for each in desk.view.browser.labels()))
+
+
+def _csv(name: str, header: tuple[str, ...], rows: Iterable[tuple[Any, ...]]) -> web.Response:
+    text = io.StringIO()
+    csv.writer(text).writerows([_as_text(cell) for cell in row] for row in (header, *rows))
+    headers = {"Content-Disposition": f'attachment; filename="{name}"', **PRIVATE}
+    return web.Response(text=text.getvalue(), content_type="text/csv", headers=headers)
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run a name that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def _days(request: web.Request) -> tuple[int, int]:
+    return _day(request, "from", _EPOCH), _day(request, "to", date.max)
+
+
+def _day(request: web.Request, name: str, default: date) -> int:
+    try:
+        return ((date.fromisoformat(request.query[name]) if request.query.get(name) else default) - _EPOCH).days
+    except ValueError:
+        raise Malformed(f"`{name}` must be a date such as 2027-01-31") from None
