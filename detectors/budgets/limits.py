@@ -67,7 +67,7 @@ def check_timeout(issuer: Issuer) -> None:
             call=None,
             reason=f"{step.name} took {took:.1f} s, past its timeout of {timeout:g} s",
             message="That call took longer than this tool is allowed. Ask it for less, or go on without it.",
-            evidence={"used": took, "limit": float(timeout)},
+            evidence={"used": took, "limit": timeout},
         )
 
 

@@ -52,9 +52,9 @@ def under_policy(claim: Claim, rules: Rules) -> Claim:
     return structs.replace(
         claim,
         risk=risk,
-        window=float(tool.duplicate_window) if risk >= CLAIMED_RISK else 0.0,
+        window=tool.duplicate_window if risk >= CLAIMED_RISK else 0.0,
         max_r4_actions=rules.workflow.max_r4_actions,
-        approval_ttl=float(tool.approval_ttl) if tool.approval == "required" else None,
+        approval_ttl=tool.approval_ttl if tool.approval == "required" else None,
         policy=rules.version,
         shadow=tuple(rule for rule in RULES if rules.mode_of(rule) != "enforce"),
     )

@@ -8,7 +8,7 @@ import msgspec
 import yaml
 
 from tripcoil.detectors.policy.schema import FORMAT, Fallback, Limit, Policy, TimeLimit
-from tripcoil.detectors.units import Duration
+from tripcoil.detectors.units import Duration, parse_duration
 
 MAX_BYTES = 512 * 1024
 MAX_VALUES = 200_000  # counted with aliases expanded
@@ -40,17 +40,16 @@ def parse_policy(text: bytes | str, source: str = "policy") -> Policy:
 
 
 def policy_to_json(policy: Policy) -> bytes:
-    return msgspec.json.encode({"format": FORMAT, **msgspec.to_builtins(policy, enc_hook=float)})
+    return msgspec.json.encode({"format": FORMAT, **msgspec.to_builtins(policy)})
 
 
 def policy_from_json(encoded: bytes) -> Policy:
-    return msgspec.json.decode(encoded, type=Policy, dec_hook=lambda _, seconds: Duration(seconds))
+    return msgspec.json.decode(encoded, type=Policy)
 
 
 def json_schema() -> dict[str, Any]:
     """For editors."""
-    duration = {"anyOf": [{"type": "number", "minimum": 0}, {"type": "string", "pattern": Duration.PATTERN}]}
-    schema = msgspec.json.schema(Policy, schema_hook=lambda _: dict(duration))
+    schema = msgspec.json.schema(Policy)
     for section, key in _BARE_VALUE_IS.items():
         whole = schema["$defs"][section.__name__]
         schema["$defs"][section.__name__] = {"anyOf": [whole["properties"][key], whole]}
@@ -135,8 +134,8 @@ class _Reader:
                 raise self.error(node, path, f"expected one of {', '.join(get_args(kind))}, got {node.value!r}")
             return choices[node.value.lower()]
         try:
-            if kind is Duration:
-                return Duration.parse(node.value)
+            if kind == Duration:
+                return msgspec.convert(parse_duration(node.value), kind)
             # YAML 1.1 would read 010 as 8 and 1:30 as 90.
             value = self.loader.construct_object(node) if kind is bool else node.value.replace("_", "")
             return msgspec.convert(value, kind, strict=False)

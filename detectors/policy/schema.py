@@ -83,8 +83,8 @@ class Tool(Section):
     cost_usd_per_second: Amount = 0.0
     budget_usd: Limit | None = None
     approval: Literal["required", "none"] = "none"
-    approval_ttl: Duration = Duration(3600)
-    duplicate_window: Duration = Duration(3600)
+    approval_ttl: Duration = 3600
+    duplicate_window: Duration = 3600
     target: list[str] = []
     loops: bool = True
     fallback: ToolFallback | None = None
@@ -95,7 +95,7 @@ class Fallback(Section):
 
     action: FallbackAction = "best_effort"
     model: str | None = None
-    after: Duration = Duration(300)
+    after: Duration = 300
 
 
 class Degrade(Section):
@@ -132,8 +132,8 @@ class Service(Section):
     tools: list[str]
     failures: Annotated[int, Meta(ge=1, le=1000)] = 5
     failure_share: Share = 0.5
-    window: Duration = Duration(60)
-    cooldown: Duration = Duration(30)
+    window: Duration = 60
+    cooldown: Duration = 30
 
 
 class Price(Section):
@@ -154,8 +154,8 @@ class Attributes(Section):
 
 
 class Retention(Section):
-    idle_sessions: Duration = Duration(24 * 3600)
-    history: Duration = Duration(14 * 24 * 3600)
+    idle_sessions: Duration = 24 * 3600
+    history: Duration = 14 * 24 * 3600
 
 
 class Policy(Section):

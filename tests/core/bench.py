@@ -1,0 +1,54 @@
+"""Feeds hand-made steps to the core."""
+
+from itertools import count
+
+from tests.support.traffic import words
+from tripcoil.detectors.content import tool_content
+from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy.file import parse_policy
+from tripcoil.detectors.session import Session, foresee, judge
+from tripcoil.detectors.step import Kind, Step
+
+START = 1_800_000_000.0
+_ids = count(1)
+
+
+def rulebook(policy):
+    return Rulebook(parse_policy(policy))
+
+
+class Bench:
+    """One session. `workflow` is the YAML of its workflow's section."""
+
+    def __init__(self, workflow="{}", rest="", session="s"):
+        self.book = rulebook(f"workflows: {{w: {workflow}}}\n{rest}")
+        self.session = Session(session, START)
+        self.now = START
+
+    def step(self, kind, name="", seconds=1.0, **fields):
+        start, self.now = self.now, self.now + seconds
+        ids = "t", f"{next(_ids):016x}"
+        return Step(kind, *ids, start, self.now, self.now, self.session.id, workflow="w", name=name, **fields)
+
+    def tool_step(self, name="read", arguments=None, result=None, error=None, **fields):
+        content = tool_content(name, arguments or {"what": words(2)}, error or result or words(8), error)
+        return self.step(Kind.TOOL, name, tool=content, failed=error is not None, **fields)
+
+    def judge(self, step):
+        return judge(self.session, step, self.book).commands
+
+    def foresee(self, step):
+        return foresee(self.session.ledger, step, self.book.rules_for("w"))
+
+    def tool(self, *arguments, **fields):
+        return self.judge(self.tool_step(*arguments, **fields))
+
+    def model(self, tokens=0, cost=0.0, **fields):
+        return self.judge(self.step(Kind.MODEL, "m", input_tokens=tokens, cost_usd=cost, **fields))
+
+    def user(self, seconds=30.0):
+        return self.judge(self.step(Kind.USER, seconds=seconds))
+
+
+def said(commands):
+    return [f"{command.action} {command.scope} {command.rule}" for command in commands]

@@ -1,0 +1,166 @@
+from collections import Counter
+from itertools import count
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.core.bench import START, rulebook
+from tripcoil.detectors.content import tool_content
+from tripcoil.detectors.decisions import Override, Probe, Settle
+from tripcoil.detectors.decisions.book import Book
+from tripcoil.detectors.decisions.claims import claim_for, outcome_of
+from tripcoil.detectors.gate import Call
+from tripcoil.streams.store.database import open_database
+from tripcoil.streams.store.shelf import StoredShelf
+
+TOOLS = """{read: {risk: R1}, post: {risk: R3, duplicate_window: 15m}, refund: {risk: R4},
+    mail: {risk: R3, approval: required, approval_ttl: 10m, target: [to]}}"""
+
+
+class Clerk:
+    def __init__(self, mode="enforce"):
+        self.rules = rulebook(f"mode: {mode}\nworkflows: {{w: {{tools: {TOOLS}}}}}").rules_for("w")
+        self.book, self.now, self.ids = Book({}), START, map(str, count())
+
+    def make(self, tool, arguments, session="s"):
+        call = Call(session, "w", tool=tool, risk=self.rules.risk_of(tool, None))
+        return claim_for(call, arguments, self.rules, self.now, next(self.ids))
+
+    def claim(self, tool, outcome="committed", session="s", **arguments):
+        """The rule that refused it, or None."""
+        self.last = self.make(tool, arguments, session)
+        self.ruling = self.book.apply(self.last)
+        if self.ruling.action is None and outcome:
+            assert self.settle(outcome).action is None
+        return self.ruling.rule or None
+
+    def settle(self, outcome):
+        return self.book.apply(Settle(id=next(self.ids), at=self.now, claim=self.last.id, outcome=outcome))
+
+    def override(self, kind, **fields):
+        fields |= {"id": next(self.ids), "at": self.now, "author": "ana", "reason": "checked", "ttl_seconds": 3600}
+        return self.book.apply(Override(kind=kind, **fields))
+
+    def answer(self, kind, approval=None):
+        return self.override(kind, approval=approval or self.ruling.commands[0].evidence["approval"])
+
+
+def test_a_repeat_within_the_window_does_not_run():
+    clerk = Clerk()
+    assert clerk.claim("post", a=1, b=2) is None
+    assert clerk.claim("post", b=2, a=1) == "risk.duplicate"
+    assert [clerk.claim("post", a=2), clerk.claim("post", session="other", a=1, b=2)] == [None, None]
+    clerk.now += 901
+    assert clerk.claim("post", a=1, b=2) is None
+
+
+def test_only_a_sure_failure_is_granted_again():
+    clerk = Clerk()
+    assert [clerk.claim("refund", "failed"), clerk.claim("refund", None)] == [None, None]
+    assert clerk.claim("refund") == "risk.duplicate"
+    clerk.now += 20 * 86400
+    assert clerk.claim("refund") == "risk.unknown_outcome"
+    clerk.override("resolve", write=clerk.last.key, outcome="failed")
+    assert clerk.claim("refund") is None
+
+
+def test_an_approval_is_bound_to_its_arguments_used_once_and_expires():
+    clerk = Clerk()
+    assert clerk.claim("mail", to="a", body="hello") == "risk.approval"
+    pause = clerk.ruling.commands[0]
+    assert clerk.answer("approve").commands[0].releases == pause.id
+    assert clerk.answer("reject").reason == "the action is already approved"
+    assert clerk.claim("mail", to="a", body="something else") == "risk.approval"
+    assert clerk.claim("mail", "failed", to="a", body="hello") is None
+    assert clerk.claim("mail", to="a", body="hello") == "risk.approval"
+    clerk.answer("approve")
+    clerk.now += 601
+    assert clerk.claim("mail", to="a", body="hello") == "risk.approval"
+    clerk.answer("reject")
+    assert (clerk.claim("mail", to="a", body="hello"), clerk.ruling.action) == ("risk.approval", "block")
+
+
+def test_a_target_makes_a_reworded_write_a_repeat():
+    clerk = Clerk()
+    clerk.claim("mail", to="a", body="hello")
+    clerk.answer("approve")
+    assert [clerk.claim("mail", to="a", body=body) for body in ("hello", "hi")] == [None, "risk.duplicate"]
+
+
+def test_in_shadow_a_refusal_is_only_recorded():
+    clerk = Clerk("shadow")
+    assert [clerk.claim("refund"), clerk.claim("refund")] == [None, None]
+    assert {(each.rule, each.shadow) for each in clerk.ruling.commands} == {("risk.duplicate", True), ("risk.r4_limit", True)}
+
+
+def test_one_caller_probes_until_its_lease_ends():
+    book = Book({})
+    rulings = [book.apply(Probe(id=str(at), at=at, command="c", lease=30)).action for at in (0, 1, 29, 31)]
+    assert rulings == [None, "pause", "pause", None]
+
+
+@pytest.mark.parametrize(
+    ("error", "risk", "outcome"),
+    [
+        (None, 4, "committed"),
+        ("400 Bad Request: invalid amount", 4, "failed"),
+        ("ConnectionRefusedError: [Errno 111]", 4, "failed"),
+        ("TimeoutError: read timed out", 3, "unknown"),
+        ("502 Bad Gateway", 3, "unknown"),
+        ("RuntimeError: boom", 3, "failed"),
+        ("RuntimeError: boom", 4, "unknown"),
+    ],
+)
+def test_what_an_error_says_about_a_write(error, risk, outcome):
+    assert outcome_of(error, tool_content("post", {}, None, error).error_class, risk) == outcome
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"kind": "kill"}, {"kind": "stop_all", "tenant": "a"}, {"kind": "kill", "tenant": "a", "workflow": "b"},
+     {"kind": "raise_budget", "session": "s", "budgets": {"dollars": 1}}, {"kind": "resolve", "write": "k"}],
+)  # fmt: skip
+def test_an_override_that_could_do_more_than_was_meant_is_refused(fields):
+    with pytest.raises(ValueError, match=fields["kind"]):
+        Clerk().override(**fields)
+
+
+ATTEMPTS = st.lists(
+    st.tuples(
+        st.sampled_from(["read", "post", "refund"]),
+        st.sampled_from("st"),
+        st.integers(0, 2),
+        st.sampled_from(["committed", "failed", "unknown", None]),
+    ),
+    max_size=30,
+)
+
+
+@given(ATTEMPTS)
+def test_no_write_without_a_key_none_twice_and_one_r4_action_a_session(attempts):
+    clerk, may_have_happened = Clerk(), Counter()
+    for tool, session, n, outcome in attempts:
+        clerk.now += 1
+        if tool == "read":
+            assert clerk.make(tool, {"n": n}) is None
+        elif clerk.claim(tool, outcome, session, n=n) is None:
+            assert len(clerk.last.key) == 32
+            may_have_happened[tool, session, n if tool == "post" else None] += outcome != "failed"
+    assert set(may_have_happened.values()) <= {0, 1}
+
+
+def test_an_override_allows_another_r4_action():
+    clerk = Clerk()
+    assert [clerk.claim("refund", n=1), clerk.claim("refund", n=2)] == [None, "risk.r4_limit"]
+    clerk.override("raise_budget", session="s", budgets={"r4_actions": 1})
+    assert [clerk.claim("refund", n=2), clerk.claim("refund", n=3)] == [None, "risk.r4_limit"]
+
+
+@given(ATTEMPTS)
+def test_sqlite_rules_as_memory_does(attempts):
+    in_memory, stored = Clerk(), Clerk()
+    stored.book = Book(StoredShelf(open_database(None)))
+    for tool, session, n, outcome in attempts:
+        tool = tool.replace("read", "mail")
+        assert in_memory.claim(tool, outcome, session, n=n) == stored.claim(tool, outcome, session, n=n)

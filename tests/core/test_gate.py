@@ -1,0 +1,58 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.content import call_signature
+from tripcoil.detectors.gate import Call, Gate, signatures
+from tripcoil.detectors.issuer import moment, release
+
+FETCH = Call("s", "billing", "acme", "u1", "lead", "fetch", signatures("fetch", {"id": "INV-7"}), risk=1)
+MODEL = Call("s", "billing", "acme", "u1", "lead")
+
+
+def command(scope, id="c", action="block", rule="repeat", **fields):
+    times = {"step_time": moment(0), "expires_at": moment(100)}
+    return Command(id=id, action=Action(action), scope=Scope(scope), rule=rule, reason="", **times, **fields)
+
+
+@pytest.mark.parametrize(
+    ("made", "covers_fetch", "covers_model"),
+    [
+        (command("call", session="s", tool="fetch", call=call_signature("fetch", {"id": "INV-7"})), True, False),
+        (command("call", session="s", tool="fetch", call=call_signature("fetch", "INV-7")), True, False),
+        (command("call", session="s", tool="fetch", call=call_signature("fetch", {"id": "INV-8"})), False, False),
+        (command("tool", session="s", tool="*"), False, False),  # a tool's name from a trace is no glob
+        (command("tool", rule="override.disable", tool="fe*"), True, False),
+        (command("tool", rule="override.disable", risk=3), False, False),
+        (command("tool", rule="override.disable", tool="fetch", tenant="other"), False, False),
+        (command("turn", session="s", agent="lead"), True, True),
+        (command("turn", session="s", agent="helper"), False, False),
+        (command("session", session="other"), False, False),
+        (command("session", session="s", shadow=True), False, False),
+        (command("workflow", workflow="bill*"), True, True),
+        (command("tenant", session="other", tenant="acme"), True, True),
+        (command("user", session="s", user="u2"), False, False),
+        (command("service", session="other", evidence={"tools": ["fetch"]}), True, False),
+        (command("all"), True, True),
+    ],
+)
+def test_what_a_command_covers(made, covers_fetch, covers_model):
+    gate = Gate()
+    gate.add(made)
+    assert [bool(gate.covering(call, 1)) for call in (FETCH, MODEL)] == [covers_fetch, covers_model]
+    assert gate.covering(FETCH, 100) == []
+
+
+COMMANDS = [command("session", name, session="s") for name in "abc"]
+
+
+@given(st.lists(st.sampled_from([*COMMANDS, *(release(each, 1, "") for each in COMMANDS)])))
+def test_order_and_repeats_do_not_matter_and_expiry_frees_everything(commands):
+    gate = Gate()
+    for each in commands:
+        gate.add(each)
+    expected = {each.id for each in commands if not each.releases} - {each.releases for each in commands}
+    assert {each.id for each in gate.covering(FETCH, 2)} == expected
+    gate.expire(100)
+    assert vars(gate) == vars(Gate())

@@ -1,0 +1,128 @@
+import codecs
+import json
+
+import jsonschema
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.parts import ROOT
+from tests.support.servers import tripcoil
+from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy.file import PolicyError, json_schema, parse_policy, policy_from_json, policy_to_json
+from tripcoil.streams.policy_source import in_mode
+
+EXAMPLES = sorted((ROOT / "examples" / "policies").glob("*.yaml"))
+SUPPORT = (ROOT / "examples" / "policies" / "support.yaml").read_text()
+
+
+def test_short_forms_and_units():
+    support = parse_policy(SUPPORT).workflows["support"]
+    assert (support.budgets.steps.soft, support.budgets.steps.hard) == (None, 6)
+    assert support.budgets.wall_clock.hard == 12
+    assert support.tools["search_kb"].fallback.cached == 600
+    assert support.fallback.action == "escalate"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("workflows:\n  a:\n    budget: {}", "policy:3: workflows.a.budget: unknown key; did you mean `budgets`?"),
+        ("mode: enforced", "policy:1: mode: expected one of shadow, soft, enforce, got 'enforced'"),
+        ("workflows:\n  a:\n    budgets:\n      steps: six", "policy:4: workflows.a.budgets.steps: expected a number"),
+        ("workflows: {a: {budgets: {steps: -1}}}", "steps: expected a number >= 0"),
+        ("workflows: {a: {budgets: {steps: .nan}}}", "steps: expected a number"),
+        ("workflows: {a: {budgets: {cost_usd: '1,50'}}}", "expected a number, got '1,50'"),
+        ("workflows: {a: {budgets: {wall_clock: soon}}}", "wall_clock: expected a duration such as 30s"),
+        ("workflows: {a: {budgets: {tokens: {soft: 9, hard: 1}}}}", "tokens: soft (9) is above hard (1)"),
+        ("workflows: {a: {budgets: {cost_usd: {hard: 1,50}}}}", "cost_usd.50: unknown key"),
+        ("mode: soft\nmode: shadow", "policy:2: mode: already set on line 1"),
+        ("services:\n  pay: {failures: 3}", "policy:2: services.pay: `tools` is required"),
+        ("workflows:\n\ta: {}", "policy:2: not valid YAML"),
+        ("format: 2\nnew_key: 1", "this tripcoil reads format 1; upgrade it"),
+        ("- a", "expected keys and values"),
+        ("", "the file is empty"),
+        ("[" * 5000, "nested too deeply"),
+        ("a" * 600_000, "at most 512 KiB"),
+        ("version: caf\xe9".encode("latin-1"), "not UTF-8 text"),
+    ],
+    ids=lambda value: repr(value)[:40],
+)
+def test_errors_name_the_key_and_line(text, message):
+    with pytest.raises(PolicyError) as raised:
+        parse_policy(text)
+    assert message in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        codecs.BOM_UTF8 + SUPPORT.encode(),
+        SUPPORT.encode("utf-16"),
+        SUPPORT.replace("\n", "\r\n"),
+        SUPPORT.replace("\n", "\n\n"),
+        "---\n" + SUPPORT,
+        SUPPORT.replace("R4", "r4").replace("escalate", "Escalate").replace("12s", "12 S").replace("24000", "24_000"),
+        json.dumps(yaml.safe_load(SUPPORT)),
+    ],
+    ids=["bom", "utf-16", "crlf", "empty-rows", "marker", "spelling", "json"],
+)
+def test_a_file_as_people_save_it(saved):
+    assert parse_policy(saved) == parse_policy(SUPPORT)
+
+
+def test_anchors_merge():
+    policy = parse_policy("workflows:\n  a: &base {mode: soft, fallback: stage}\n  b: {<<: *base, mode: shadow}")
+    assert (policy.workflows["b"].mode, policy.workflows["b"].fallback.action) == ("shadow", "stage")
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_examples_fit_the_schema_and_survive_the_trip_to_a_guard(path):
+    jsonschema.validate(yaml.safe_load(path.read_text()), json_schema())
+    policy = parse_policy(path.read_bytes())
+    assert policy_from_json(policy_to_json(policy)) == policy
+
+
+def test_the_schema_refuses_unknown_keys_and_the_committed_one_is_current():
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"workflows": {"a": {"budget": {}}}}, json_schema())
+    committed = json.loads((ROOT / "docs" / "policy.schema.json").read_text())
+    assert committed == json.loads(json.dumps(json_schema())), "run: tripcoil policy schema > docs/policy.schema.json"
+
+
+KEYS = st.sampled_from(["workflows", "budgets", "steps", "tools", "a", "hard", "mode", "<<", "services", "excerpts"])
+DOCUMENTS = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
+)
+
+
+@given(DOCUMENTS.map(yaml.safe_dump) | st.binary(max_size=40))
+def test_any_input_gives_a_usable_policy_or_a_policy_error(text):
+    try:
+        policy = parse_policy(text)
+    except PolicyError as error:
+        assert str(error).startswith("policy:")
+    else:
+        assert policy_from_json(policy_to_json(policy)) == policy
+
+
+def test_the_most_specific_mode_wins_and_the_command_line_caps_it():
+    policy = parse_policy(
+        "mode: shadow\nrules: {'budget.*': enforce}\nworkflows: {'a*': {mode: soft}, ab: {rules: {repeat: enforce}}}"
+    )
+    cases = [("z", "repeat"), ("z", "budget.steps"), ("ac", "budget.steps"), ("ab", "repeat"), ("ab", "cycle")]
+    for book, expected in [
+        (Rulebook(policy), ["shadow", "enforce", "soft", "enforce", "shadow"]),
+        (Rulebook(in_mode(policy, "shadow")), ["shadow"] * 5),
+    ]:
+        assert [book.rules_for(workflow).mode_of(rule) for workflow, rule in cases] == expected
+
+
+def test_policy_check(tmp_path):
+    assert "valid" in tripcoil("policy", "check", EXAMPLES[0]).stdout
+    (tmp_path / "bad.yaml").write_text("version: 1\nmoed: soft\n")
+    done = tripcoil("policy", "check", tmp_path / "bad.yaml")
+    assert done.returncode == 2
+    assert "bad.yaml:2: moed: unknown key; did you mean `mode`?" in done.stderr
