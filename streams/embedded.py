@@ -13,7 +13,7 @@ import msgspec
 
 from tripcoil.collector.errors import Unavailable
 from tripcoil.detectors.decisions import Decision, Ruling
-from tripcoil.streams.host import OUTAGE
+from tripcoil.streams.host import OUTAGE, Load
 from tripcoil.streams.pipeline import Pipeline
 from tripcoil.streams.stage import Observer, Outbox, Stage
 from tripcoil.streams.store.archive import decode_command
@@ -53,6 +53,12 @@ class EmbeddedHost:
 
     def ready(self) -> bool:
         return self._writable
+
+    def load(self) -> Load:
+        run = self._database.execute
+        keys = dict.fromkeys(self.pipeline.keyed, 0) | dict(run("SELECT stage, count(*) FROM states GROUP BY stage"))
+        (size,) = run("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()
+        return Load(0, self.pipeline.set_aside, keys, size)
 
     async def publish(self, out: Outbox) -> None:
         self._deliver(out)

@@ -2,10 +2,21 @@
 
 from typing import Protocol
 
+from msgspec import Struct
+
 from tripcoil.detectors.decisions import Decision, Ruling
 from tripcoil.streams.stage import Outbox
 
 OUTAGE = 10.0  # exporters give up after about this long, so downtime beyond it may have lost spans
+
+
+class Load(Struct):
+    """What this process's stages hold, and have still to do."""
+
+    backlog: int  # Kafka records not yet applied
+    set_aside: int  # since the start
+    keys: dict[str, int]  # by stage
+    bytes: int
 
 
 class Host(Protocol):
@@ -21,6 +32,8 @@ class Host(Protocol):
 
     def ready(self) -> bool:
         """Whether this process's roles would do their work now."""
+
+    def load(self) -> Load: ...
 
     async def publish(self, out: Outbox) -> None:
         """Returns once nothing in the outbox can be lost."""

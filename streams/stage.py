@@ -17,12 +17,13 @@ LINKER, SESSIONS, FLEET = "linker", "sessions", "fleet"
 class Outbox:
     """What some work gave rise to. A host delivers it before it stores state, and stores state before it commits."""
 
-    __slots__ = ("commands", "forwards", "history")
+    __slots__ = ("commands", "forwards", "history", "notes")
 
     def __init__(self) -> None:
         self.forwards: list[tuple[str, str, Any]] = []  # stage, key, record; in order
         self.commands: list[Command] = []
         self.history: list[Entry] = []
+        self.notes: list[Any] = []  # for this process's observers only: never stored or sent
 
     def issue(self, commands: list[Command], step: Step | None = None, retries: int = 0) -> None:
         """Agents get a command only while it is in force, so history keeps it too."""

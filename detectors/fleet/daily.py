@@ -39,11 +39,12 @@ def add_usage(spend: DailySpend, usage: Usage, book: Rulebook) -> list[Command]:
     if usage.day > spend.day:
         spend.day, spend.tokens, spend.cost_usd, spend.sessions, spend.issued = usage.day, 0.0, 0.0, {}, []
     tokens, cost_usd = spend.sessions.pop(usage.session, usage.previous)
-    spend.sessions[usage.session] = usage.totals
+    # Totals only rise, so lower ones are old news. Zero is the word that the session has moved.
+    totals = spend.sessions[usage.session] = max(usage.totals, (tokens, cost_usd)) if any(usage.totals) else (0.0, 0.0)
     if len(spend.sessions) > MAX_SESSIONS:
         del spend.sessions[next(iter(spend.sessions))]
-    spend.tokens += usage.totals[0] - tokens
-    spend.cost_usd += usage.totals[1] - cost_usd
+    spend.tokens += totals[0] - tokens
+    spend.cost_usd += totals[1] - cost_usd
     return _check_caps(spend, usage, book) if usage.step.received >= spend.waived_until else []
 
 

@@ -1,5 +1,6 @@
 """Reads a policy's YAML, with errors that name the key and the line, and writes the JSON that Guards are sent."""
 
+import json
 from difflib import get_close_matches
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -49,12 +50,16 @@ def policy_from_json(encoded: bytes) -> Policy:
 
 def json_schema() -> dict[str, Any]:
     """For editors."""
-    schema = msgspec.json.schema(Policy)
+    schema = json.loads(json.dumps(msgspec.json.schema(Policy)), object_hook=_allow_written_durations)
     for section, key in _BARE_VALUE_IS.items():
         whole = schema["$defs"][section.__name__]
         schema["$defs"][section.__name__] = {"anyOf": [whole["properties"][key], whole]}
     schema["$defs"]["Policy"]["properties"]["version"] = {"type": ["string", "number"]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+def _allow_written_durations(schema: dict[str, Any]) -> dict[str, Any]:
+    return schema | {"type": ["number", "string"]} if "pattern" in schema and schema["type"] == "number" else schema
 
 
 class _Reader:

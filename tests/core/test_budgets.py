@@ -78,7 +78,9 @@ def test_backstops_are_caps_and_not_loops():
     assert (stop.rule, stop.is_loop) == ("cap.cost_usd", False)
 
 
-@pytest.mark.parametrize(("mode", "shadow"), [("shadow", [True, True]), ("soft", [False, True]), ("enforce", [False] * 2)])
+@pytest.mark.parametrize(
+    ("mode", "shadow"), [("shadow", [True, True]), ("soft", [False, True]), ("enforce", [False] * 2)]
+)
 def test_modes(mode, shadow):
     bench = Bench(f"{{mode: {mode}, budgets: {{tokens: {{soft: 1, hard: 5}}}}}}")
     assert [command.shadow for command in bench.model(3) + bench.model(3)] == shadow

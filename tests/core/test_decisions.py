@@ -91,7 +91,10 @@ def test_a_target_makes_a_reworded_write_a_repeat():
 def test_in_shadow_a_refusal_is_only_recorded():
     clerk = Clerk("shadow")
     assert [clerk.claim("refund"), clerk.claim("refund")] == [None, None]
-    assert {(each.rule, each.shadow) for each in clerk.ruling.commands} == {("risk.duplicate", True), ("risk.r4_limit", True)}
+    assert {(each.rule, each.shadow) for each in clerk.ruling.commands} == {
+        ("risk.duplicate", True),
+        ("risk.r4_limit", True),
+    }
 
 
 def test_one_caller_probes_until_its_lease_ends():

@@ -32,7 +32,9 @@ def test_only_legal_transitions_occur(events):
         assert breaker.phase is not Phase.OPEN or 30 <= breaker.until - breaker.since <= 30 * 32
 
 
-@given(st.lists(st.tuples(st.sampled_from([None, DOWN, DOWN, LIMITED, BAD_ARGUMENTS]), st.integers(0, 25)), max_size=60))
+@given(
+    st.lists(st.tuples(st.sampled_from([None, DOWN, DOWN, LIMITED, BAD_ARGUMENTS]), st.integers(0, 25)), max_size=60)
+)
 def test_exactly_one_pause_stands_while_the_breaker_is_open(calls):
     service, standing = Payments(), set()
     for error, wait in calls:
@@ -57,7 +59,12 @@ def test_an_outage_is_one_incident_with_a_growing_cooldown():
 
 
 def test_what_opens_nothing():
-    for calls in [[(BAD_ARGUMENTS, 0)] * 9, [(LIMITED, 0)] * 9, [(DOWN, 20)] * 9, [(None, 0), (None, 0), (DOWN, 0)] * 9]:
+    for calls in [
+        [(BAD_ARGUMENTS, 0)] * 9,
+        [(LIMITED, 0)] * 9,
+        [(DOWN, 20)] * 9,
+        [(None, 0), (None, 0), (DOWN, 0)] * 9,
+    ]:
         service = Payments()
         assert not any(service.call(*call) for call in calls)
 
@@ -76,7 +83,13 @@ def test_a_daily_cap_sums_sessions_and_ends_at_midnight():
         bench = Bench(rest=CAP, session=name)
         state, commands = routing.apply(state, *spend(bench, 1.0), bench.book)
         drawn.append(commands)
-    assert list(map(said, drawn)) == [[], [], ["degrade tenant tenant.daily_cost_usd"], ["stop tenant tenant.daily_cost_usd"], []]
+    assert list(map(said, drawn)) == [
+        [],
+        [],
+        ["degrade tenant tenant.daily_cost_usd"],
+        ["stop tenant tenant.daily_cost_usd"],
+        [],
+    ]
     assert drawn[3][0].expires_at.isoformat() == "2027-01-16T00:00:00+00:00"
     bench.now += daily.DAY
     state, commands = routing.apply(state, *spend(bench, 1.0), bench.book)

@@ -38,7 +38,12 @@ def test_a_waiting_subscriber_gets_the_block_and_a_late_one_finds_it_in_force(se
         run, spans = loop(server, workflow=workflow)
     block = following.result()[-1]
     assert {each["session"] for each in following.result()} == {run.session}
-    assert (block["scope"], block["rule"], block["tool"], block["span_id"]) == ("call", "repeat", "fetch_invoice", spans[2])
+    assert (block["scope"], block["rule"], block["tool"], block["span_id"]) == (
+        "call",
+        "repeat",
+        "fetch_invoice",
+        spans[2],
+    )
     late = server.as_agent(f"/v1/commands?workflow={workflow}&after=stale-5")
     assert late["reset"]
     assert block in late["commands"]
@@ -49,7 +54,9 @@ def test_a_waiting_subscriber_gets_the_block_and_a_late_one_finds_it_in_force(se
 
 def test_server_sent_events(server):
     workflow, session = unique(), unique()
-    asked = urllib.request.Request(f"{server.control}/v1/commands?workflow={workflow}", headers={"Accept": "text/event-stream"})
+    asked = urllib.request.Request(
+        f"{server.control}/v1/commands?workflow={workflow}", headers={"Accept": "text/event-stream"}
+    )
     with urllib.request.urlopen(asked, timeout=30) as stream:
         pages = (json.loads(line[6:]) for line in stream if line.startswith(b"data: "))
         assert next(pages)["reset"]

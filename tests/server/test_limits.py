@@ -18,7 +18,11 @@ def test_the_call_past_a_budget_is_refused_before_it_runs_until_the_person_speak
         assert agent.check("read", {"n": n})["action"] == "allow"
         agent.report("read", {"n": n})
     answer = agent.check("read", {"n": 3})
-    assert (answer["action"], answer["command"]["fallback"], answer["command"]["policy"]) == ("stop", "escalate", "test-1")
+    assert (answer["action"], answer["command"]["fallback"], answer["command"]["policy"]) == (
+        "stop",
+        "escalate",
+        "test-1",
+    )
     assert agent.check()["action"] == "allow"  # the model may still answer
     agent.report(prompt="Go on, please.", usage={"input_tokens": 1})
     assert agent.check("read", {"n": 3})["action"] == "allow"
@@ -26,7 +30,11 @@ def test_the_call_past_a_budget_is_refused_before_it_runs_until_the_person_speak
 
 def test_estimates_and_paid_tools(server):
     agent = Agent(server, "budgeted")
-    assert [agent.check(estimate={"input_tokens": n})["action"] for n in (900, 1500, 2001)] == ["allow", "degrade", "stop"]
+    assert [agent.check(estimate={"input_tokens": n})["action"] for n in (900, 1500, 2001)] == [
+        "allow",
+        "degrade",
+        "stop",
+    ]
     agent.report("enrich", {"n": 1})
     agent.report("enrich", {"n": 2})
     assert [agent.check(tool, {})["action"] for tool in ("enrich", "read")] == ["block", "allow"]
@@ -41,9 +49,15 @@ def test_a_stopped_session_is_a_dead_letter_and_a_raised_budget_lets_it_go_on(se
     agent = Agent(server, session=run.session)
     agent.answered("stop", "read", {})
     letters = eventually(
-        lambda: [each for each in server.as_operator("/v1/dead-letters")["dead_letters"] if each["command"]["session"] == run.session]
+        lambda: [
+            each
+            for each in server.as_operator("/v1/dead-letters")["dead_letters"]
+            if each["command"]["session"] == run.session
+        ]
     )
-    assert [(each["command"]["rule"], each["command"]["evidence"]["used"]) for each in letters] == [("budget.tokens", 2400)]
+    assert [(each["command"]["rule"], each["command"]["evidence"]["used"]) for each in letters] == [
+        ("budget.tokens", 2400)
+    ]
     server.override("raise_budget", session=run.session, budgets={"tokens": 10_000})
     agent.answered("allow")
 

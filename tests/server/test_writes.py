@@ -15,7 +15,9 @@ def test_of_many_at_once_one_may_write(server):
     again = agent.check("post", {"text": "hello"})
     assert (again["action"], again["claim"]) == ("block", None)
     assert "already committed" in again["message"]
-    assert [write["state"] for write in server.as_operator(f"/v1/writes?session={agent.session}")["writes"]] == ["committed"]
+    assert [write["state"] for write in server.as_operator(f"/v1/writes?session={agent.session}")["writes"]] == [
+        "committed"
+    ]
 
 
 def test_an_unknown_outcome_is_not_retried_until_a_person_resolves_it(server):
@@ -31,7 +33,9 @@ def test_an_unknown_outcome_is_not_retried_until_a_person_resolves_it(server):
 def test_stage_approve_commit(server):
     agent, mail = Agent(server, "writer"), {"to": "team", "body": "The report is ready."}
     assert [agent.check("mail", mail)["action"] for _ in range(2)] == ["pause", "pause"]
-    (staged,) = [each for each in server.as_operator("/v1/approvals")["approvals"] if each["claim"]["session"] == agent.session]
+    (staged,) = [
+        each for each in server.as_operator("/v1/approvals")["approvals"] if each["claim"]["session"] == agent.session
+    ]
     server.override("approve", approval=staged["id"])
     assert agent.check("mail", {**mail, "to": "everyone"})["action"] == "pause"
     agent.report("mail", mail, claim=agent.answered("allow", "mail", mail)["claim"])

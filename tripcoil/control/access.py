@@ -11,7 +11,9 @@ import msgspec
 from msgspec import Struct
 
 from tripcoil.collector.errors import Unauthorized
+from tripcoil.collector.records import Batch
 from tripcoil.detectors.policy import matches_any
+from tripcoil.detectors.step import Step
 
 Role = Literal["agent", "viewer", "approver", "admin"]
 FORMAT = 1
@@ -54,6 +56,17 @@ class Grant(Struct, omit_defaults=True):
     def sole_tenant(self) -> str:
         """A token for exactly one tenant speaks for it, also in spans that name none."""
         return self.tenants[0] if len(self.tenants) == 1 and not set("*?[") & set(self.tenants[0]) else ""
+
+    def admit(self, steps: list[Step], batch: Batch) -> list[Step]:
+        """The steps that this token may send. The spans of the others count as rejected."""
+        if not self.confined:
+            return steps
+        for step in steps:
+            step.tenant = step.tenant or self.sole_tenant()
+        refused = {step.span_id for step in steps if not self.allows(step.workflow, step.tenant)}
+        for _ in refused:
+            batch.reject("the token does not cover this span's workflow or tenant")
+        return [step for step in steps if step.span_id not in refused]
 
     def require(self, role: Role) -> None:
         if role not in _MAY_ACT_AS[self.role]:
