@@ -26,6 +26,7 @@ class Family:
             if call.kind <= Kind.TOOL and (call.agent is None or call.span.parent_id):
                 self._register(call)
         repeats = {id(repeat) for call in self._calls if (repeat := self._merge_with_child(call))}
+        repeats.update(map(id, self._merge_twins()))
         calls = [call for call in self._calls if id(call) not in repeats] if repeats else self._calls
         for call in calls:
             if call.agent is None:
@@ -74,13 +75,14 @@ class Family:
             for attempt in models:
                 attempt.dialect, attempt.agent, attempt.agent_name = outer.dialect, outer.agent, outer.agent_name
             return outer
-        inner = models[0]
-        outer.end = inner.end
-        outer.usage = outer.usage.fuller(inner.usage)
-        outer.call_id, outer.name = outer.call_id or inner.call_id, outer.name or inner.name
-        outer.session, outer.agent_name = outer.session or inner.session, outer.agent_name or inner.agent_name
-        outer.inputs, outer.output = outer.inputs or inner.inputs, outer.output or inner.output
-        return inner
+        return _absorb(outer, models[0])
+
+    def _merge_twins(self) -> Iterator[Call]:
+        """A client's reports of calls that a framework reported in another trace."""
+        framed = {call.call_id: call for call in self._calls if call.dialect.detached and call.kind is Kind.MODEL}
+        for call in self._calls if framed else ():
+            if call.kind is Kind.MODEL and call.call_id and not call.dialect.detached and call.call_id in framed:
+                yield _absorb(framed[call.call_id], call)
 
     def _find_agent(self, call: Call) -> None:
         """The nearest ancestor that is more than a round of the loop. Its id is known before its span comes."""
@@ -110,3 +112,13 @@ class Family:
             if session:
                 return session
         return ""
+
+
+def _absorb(outer: Call, inner: Call) -> Call:
+    """The framework's report stands, since it knows the agent, and gains what only the client's has."""
+    outer.end = inner.end
+    outer.usage = outer.usage.fuller(inner.usage)
+    outer.call_id, outer.name = outer.call_id or inner.call_id, outer.name or inner.name
+    outer.session, outer.agent_name = outer.session or inner.session, outer.agent_name or inner.agent_name
+    outer.inputs, outer.output = outer.inputs or inner.inputs, outer.output or inner.output
+    return inner

@@ -1,4 +1,4 @@
-"""Finds the session of steps that do not name one. Its state is kept by link key: a trace, or a transcript's first call.
+"""Finds the session of steps that do not name one. Its state is by link key: a trace, or a transcript's first call.
 
 Nothing waits here. Until a real id is known, steps go on under the id of their first trace; when it comes, they are
 sent again to their session. Keys that turn out to be one conversation are peers, and tell each other what they learn.
@@ -10,7 +10,7 @@ from msgspec import Struct, field, structs
 
 from tripcoil.collector import ties
 from tripcoil.collector.lanes import Lane, lane_of
-from tripcoil.detectors.seen import Seen
+from tripcoil.detectors.seen import REBUILT, Seen
 from tripcoil.detectors.step import Kind, Step
 
 MAX_RECENT = 24  # steps that are sent again whole; older ones go as totals
@@ -24,6 +24,7 @@ class LinkState(Struct, omit_defaults=True):
     real: bool = False  # the application named it
     since: float = 0.0  # of two provisional sessions, the older holds
     root_agent: str = ""  # the agent with which the running session began
+    direct_agent: str = ""  # of the latest step in this trace that did not come this way
     aliases: dict[str, str] = {}  # the session that each id in this trace stands for
     peers: list[str] = []
     lanes: list[Lane] = []
@@ -38,6 +39,7 @@ def link(state: LinkState, step: Step) -> list[Step]:
     if step.ties & ties.OPENS and step.start > state.since:
         state.session, state.real, state.peers = "", False, []
         _forget_steps(state)
+    _follow_direct_agent(state, step)
     lane = lane_of(state.lanes, step) if step.agent else None
     before = state.session
     out = _learn(state, step, lane)
@@ -50,6 +52,15 @@ def link(state: LinkState, step: Step) -> list[Step]:
     if not state.real:
         _remember(state, step)
     return [*out, step]
+
+
+def _follow_direct_agent(state: LinkState, step: Step) -> None:
+    """A framework's steps name their session and pass the linker by. A client's report under one of them does not."""
+    if step.kind is Kind.LINK:
+        state.direct_agent = step.agent if step.agent and not step.ties else state.direct_agent
+    elif state.direct_agent and (step.kind is Kind.MODEL or step.source == REBUILT) and not (step.prompt or step.ties):
+        known = any(lane.owner == step.agent for lane in state.lanes)
+        step.agent = step.agent if known else state.direct_agent
 
 
 def _learn(state: LinkState, step: Step, lane: Lane | None) -> list[Step]:

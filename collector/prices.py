@@ -25,7 +25,7 @@ def price(
     provider: str = "",
     at: float | None = None,
 ) -> float | None:
-    """Dollars, or None if the model has no known price. `input_tokens` includes those read from and written to a cache."""
+    """Dollars, or None if the model has no known price. `input_tokens` includes cache reads and writes."""
     cached_tokens = min(cached_tokens, input_tokens)
     if policy.prices and (
         own := best_match(policy.prices, model) or best_match(policy.prices, model.rpartition("/")[2])
@@ -49,7 +49,7 @@ def price(
 
 @lru_cache(_MODELS_CACHED)
 def _rates(model: str, provider: str, period: int) -> tuple[Tiers, Tiers, Tiers, Tiers] | None:
-    """For fresh input, cache reads, cache writes and output. The library's own arithmetic is too slow for every call."""
+    """For fresh input, cache reads, cache writes and output. The library's own sums are too slow for each call."""
     if (found := _find(model, provider)) is None:
         return None
     prices = found.get_prices(datetime.fromtimestamp(period * _PERIOD, UTC))

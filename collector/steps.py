@@ -19,11 +19,14 @@ from tripcoil.detectors.step import Kind, Step
 MAX_ASKED = 64
 _RISKS = {f"{prefix}{risk}": risk for risk in range(5) for prefix in ("R", "r", "")}
 _WRAPPING = 300  # characters that a framework may put before a refusal
-_REFUSAL = re.compile(rf"\W*$|[^\n]*(error|exception|blocked|paused|stopped|tripped|denied)[^\n]*$", re.IGNORECASE)
+_BEFORE_REFUSAL = re.compile(r"\W*$|.*(error|exception|blocked|paused|stopped|tripped|denied).*$", re.IGNORECASE)
+# With no tool span, only the result's first words can show a failure.
 _FAILURE = re.compile(
-    r"""\s*(\{\s*["']error["']\s*:\s*(?!null|None|false|False|["']{2})\S|Traceback \(|(An? |Tool )?error\b(?!-|s? *[:=] *0\b)"""
-    r"|[\w.]*(Error|Exception)[:(])",
-    re.IGNORECASE,
+    r"""\s*( \{\s*["']error["']\s*:\s*(?!null|none|false|["']{2})\S
+           | traceback\ \(
+           | (an\ |tool\ )?error(\ (occurred|executing|while|calling)\b|\s*:(?!\s*(0|none)\b))
+           | [\w.]{1,80}(error|exception)[:(] )""",
+    re.IGNORECASE | re.VERBOSE,
 )
 _TICK = 1e-6
 
@@ -38,7 +41,12 @@ class StepMaker:
         self._user = (*own.user, "tripcoil.user", "user.id", "enduser.id")
         self._of_resource: dict[int, tuple[str, str, str]] = {}
 
-    def step(self, call: Call) -> Step:
+    def steps(self, call: Call) -> list[Step]:
+        """The call's own step, after any that only its messages show."""
+        step = self._step(call)
+        return [*self._before(call, step), step]
+
+    def _step(self, call: Call) -> Step:
         span, get = call.span, _own_values(call)
         step = Step(call.kind, span.trace_id, span.span_id, span.start, call.end, self._received or call.end)
         step.session, step.parent_id, step.source = call.session or span.trace_id, span.parent_id, call.source
@@ -62,8 +70,8 @@ class StepMaker:
             step.prompt = text_content(call.output.text, excerpts=self._policy.excerpts)
         return step
 
-    def before(self, call: Call, step: Step) -> list[Step]:
-        """What only this call's messages show: the tools that ran before it and, if they were logged, its prompt."""
+    def _before(self, call: Call, step: Step) -> list[Step]:
+        """The tools that ran before a model call and, if they were logged, its prompt."""
         if call.inputs is None or call.dialect.traces_tools:
             return []
         ran = tools_run(call.inputs)
@@ -141,10 +149,11 @@ def _is_refusal(value: Any) -> bool:
     """The marker comes first, after at most a framework's words for an error. Further in, it is only quoted."""
     if type(value) is dict:
         return any(type(each) is str and each.startswith(MARKER) for each in value.values())
-    position = value.find(MARKER, 0, _WRAPPING) if type(value) is str else -1
-    return position >= 0 and (
-        bool(_REFUSAL.match(value[:position])) or _is_refusal(decoded(value) if value[0] == "{" else 0)
-    )
+    if type(value) is not str or (position := value.find(MARKER, 0, _WRAPPING)) < 0:
+        return False
+    if value[0] == "{" and type(structure := decoded(value)) is dict:
+        return _is_refusal(structure) or _is_refusal(plain(structure.get("content")))
+    return _BEFORE_REFUSAL.match(value[:position]) is not None
 
 
 def _is_mcp_error(result: Any) -> bool:

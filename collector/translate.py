@@ -26,8 +26,8 @@ def translate(batch: Batch, policy: Policy, received: float | None) -> list[Step
         route = _Route(calls)
         for call in calls:
             try:
-                step = maker.step(call)
-                steps += route.send(call, step, maker.before(call, step))
+                *earlier, step = maker.steps(call)
+                steps += route.send(call, step, earlier)
             except UNREADABLE as error:
                 batch.reject(f"the content of span {call.span.span_id} could not be read: {type(error).__name__}")
     steps.sort(key=_END)
@@ -47,8 +47,8 @@ def read_traces(batch: Batch, policy: Policy, received: float | None) -> dict[st
     for call in family.settle():
         traces.setdefault(call.span.trace_id, []).append(call)
     for span in batch.spans:
-        if id(span) not in read and (call := _outer_span(span, traces.get(span.trace_id), family, own_keys)):
-            traces.setdefault(span.trace_id, []).append(call)
+        if id(span) not in read and (outer := _outer_span(span, traces.get(span.trace_id), family, own_keys)):
+            traces.setdefault(span.trace_id, []).append(outer)
     for calls in traces.values():
         _share_session(calls, own_keys)
     return traces
@@ -150,7 +150,7 @@ class _Route:
         if (key + peer, step.session) in self._hinted:
             return []
         self._hinted.add((key + peer, step.session))
-        return [_bare(step, key, name=peer)]
+        return [_bare(step, key, name=peer, agent=step.agent if key == step.trace_id and not peer else "")]
 
 
 def _bare(step: Step, key: str, **fields: object) -> Step:

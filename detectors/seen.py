@@ -33,7 +33,7 @@ class ModelCall(Struct, array_like=True, gc=False):
     sources: int  # a bit for each that has reported it
     start: float
     end: float
-    usage: tuple[int, int, int, float]
+    usage: tuple[int, int, int, float]  # input, cached and output tokens, and dollars
 
 
 class Seen(Struct, omit_defaults=True):
@@ -93,9 +93,9 @@ class Seen(Struct, omit_defaults=True):
             _number(step.span_id), _number(step.parent_id), call_id, 1 << source, step.start, step.end, usage
         )
         first = not step.call_id or self._is_first_report(step, source, _NO_ID[:3])
-        for known in reversed(self.models if len(self.sources) > 1 else self.models[-1:]):
-            if _are_one(known, report, by_id=not first):
-                return _supplement(known, report, step)
+        recent = self.models if len(self.sources) > 1 else self.models[-1:]
+        if same := [known for known in recent if _are_one(known, report, by_id=not first)]:
+            return _supplement(min(same, key=lambda known: abs(known.end - report.end)), report, step)
         if not first or (step.supplement and not step.relinked):
             return None
         self.models.append(report)
@@ -119,8 +119,11 @@ def _are_one(known: ModelCall, report: ModelCall, by_id: bool) -> bool:
         return False
     if known.id and report.id:
         return by_id and known.id == report.id
-    nested = (known.start - report.start) * (known.end - report.end) <= 0
-    return nested and abs(known.end - report.end) <= _SAME_END and abs(known.start - report.start) <= _SAME_START
+    if abs(known.end - report.end) > _SAME_END or abs(known.start - report.start) > _SAME_START:
+        return False
+    if known.usage[2] and report.usage[2]:
+        return known.usage[2] == report.usage[2]
+    return (known.start - report.start) * (known.end - report.end) <= 0  # one lies within the other
 
 
 def _supplement(known: ModelCall, report: ModelCall, step: Step) -> Step | None:

@@ -97,7 +97,11 @@ class Dialect:
     input_tokens: Keys = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens")
     output_tokens: Keys = ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens")
     cached_tokens: Keys = ("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens")
-    cache_written: Keys = ("gen_ai.usage.cache_creation.input_tokens", "gen_ai.usage.cache_creation_input_tokens")
+    cache_written: Keys = (
+        "gen_ai.usage.cache_creation.input_tokens",
+        "gen_ai.usage.cache_write.input_tokens",
+        "gen_ai.usage.cache_creation_input_tokens",
+    )
     cost: Keys = ()
     inputs: Keys = ("gen_ai.input.messages",)
     outputs: Keys = ("gen_ai.output.messages",)
@@ -109,6 +113,8 @@ class Dialect:
         " and OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental"
     )
     session_fix = "set gen_ai.conversation.id on the spans, or name your own attribute under attributes.session"
+    result_fix = ""  # where turning content on does not bring results
+    delay_fix = "set OTEL_BSP_SCHEDULE_DELAY=500"
 
     def read(self, span: Span, spans: Spans) -> list[Call]:
         kind = self.kind(span)

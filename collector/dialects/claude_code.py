@@ -41,6 +41,7 @@ class ClaudeCode(EventDialect):
 
     content_fix = "set OTEL_LOGS_EXPORTER=otlp and OTEL_LOG_TOOL_DETAILS=1"
     session_fix = "unset OTEL_METRICS_INCLUDE_SESSION_ID"
+    delay_fix = "set OTEL_LOGS_EXPORT_INTERVAL=500"
 
     def kind(self, span: Span) -> Kind | None:
         return _SPAN_KINDS.get(span.name)

@@ -1,10 +1,16 @@
 """Codex's events. Its spans repeat them without their content, and are not read."""
 
+import re
 from typing import ClassVar
 
+from tripcoil.collector.dialects.base import Call, Spans
 from tripcoil.collector.dialects.events import EventDialect
 from tripcoil.collector.records import LogRecord
 from tripcoil.detectors.step import Kind
+
+# A command's output follows a header with a fresh id and a time. It counts as a success whatever the exit code.
+_HEADER = re.compile(r"(?:(?:Chunk ID|Wall time|Exit code|Process|Original token|Total output)\b.*\n)+Output:\n?")
+_FAILED = re.compile(r"(?:Exit code:|exited with code) (-?[1-9]\d*)")
 
 
 class Codex(EventDialect):
@@ -28,3 +34,10 @@ class Codex(EventDialect):
         if event == "codex.sse_event" and "input_token_count" not in record.attributes:  # one for each streamed piece
             return None
         return super().event_kind(event, record)
+
+    def read_tool(self, call: Call, spans: Spans) -> None:
+        super().read_tool(call, spans)
+        if type(call.result) is str and (header := _HEADER.match(call.result)):
+            call.result = call.result[header.end() :]
+            if failed := _FAILED.search(header[0]):
+                call.error = f"exit code {failed[1]}"

@@ -21,6 +21,9 @@ class EventDialect(Dialect):
     error: Keys = ("error",)
     prompt: Keys = ("prompt",)
 
+    result_fix = "report results from a hook with POST /v1/report: the events have none"
+    delay_fix = "set OTEL_BLRP_SCHEDULE_DELAY=500"
+
     def event_kind(self, event: str, record: LogRecord) -> Kind | None:
         return self.kinds.get(event)
 

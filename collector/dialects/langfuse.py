@@ -6,7 +6,7 @@ from tripcoil.collector.dialects.base import Call, Spans
 from tripcoil.collector.dialects.envelopes import call_arguments
 from tripcoil.collector.dialects.langchain import LangChainAware, is_graph
 from tripcoil.collector.dialects.usage import Usage, reported_usage
-from tripcoil.collector.dialects.values import Lookup, count, decoded, first, text
+from tripcoil.collector.dialects.values import Lookup, count, decoded, first, name, text
 from tripcoil.collector.records import Span
 from tripcoil.detectors.step import Kind
 
@@ -26,6 +26,7 @@ class Langfuse(LangChainAware):
 
     content_fix = "leave capture_input and capture_output on in @observe"
     session_fix = "wrap the run in propagate_attributes(session_id=...)"
+    delay_fix = "set LANGFUSE_FLUSH_INTERVAL=0.5"
 
     def kind(self, span: Span) -> Kind | None:
         kind, metadata = super().kind(span), self.metadata(span)
@@ -41,11 +42,11 @@ class Langfuse(LangChainAware):
 
     def call(self, kind: Kind, span: Span, spans: Spans) -> Call:
         call = super().call(kind, span, spans)
-        call.session = call.session or text(call.metadata("thread_id"))[:200]
+        call.session = call.session or name(call.metadata("thread_id"))
         if call.error is None and span.attributes.get("langfuse.observation.level") == "ERROR":
             call.error = text(span.attributes.get("langfuse.observation.status_message"))
         if kind is Kind.END:
-            call.agent_name = call.agent_name or span.name[:200]
+            call.agent_name = call.agent_name or name(span.name)
         return call
 
     def read_tool(self, call: Call, spans: Spans) -> None:

@@ -56,7 +56,7 @@ def transcript(value: Any) -> Transcript | None:
     """The messages of a list, or of a request that holds one."""
     if type(value) is str and value[:1] == "[":
         try:
-            return Transcript(_split(value), lambda raw: message(_decode(raw)))
+            return Transcript(_split(value), _raw_message)
         except (ValueError, RecursionError):
             return None
     value = decoded(value)
@@ -116,6 +116,13 @@ def plain(result: Any) -> Any:
     if type(result) is list and result and all(type(dig(block, "text")) is str for block in result):
         return "\n".join(block["text"] for block in result) if all(len(block) <= 3 for block in result) else result
     return result
+
+
+def _raw_message(raw: msgspec.Raw) -> Message:
+    try:
+        return message(_decode(raw))
+    except (ValueError, RecursionError):
+        return Message()
 
 
 def _add_part(found: Message, part: Any) -> None:

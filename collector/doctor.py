@@ -1,0 +1,162 @@
+"""Says what is missing from each service's traces, what that blinds, and which setting fixes it."""
+
+import json
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from tripcoil.collector.survey import LATE, Survey, Tally
+from tripcoil.detectors.content import Intent, tool_content
+from tripcoil.detectors.policy import Policy, Rulebook
+
+_NAMES_SHOWN = 8
+_LOOP_RULES = "repeats, near-duplicates, cycles and no-progress windows"
+
+
+class Finding(Struct):
+    code: str
+    problem: str
+    blinds: str
+    fix: str
+
+
+class Diagnosis(Struct):
+    service: str
+    recognised: list[str]
+    records: int  # spans and log records examined, which on a busy server are a sample
+    model_calls: int  # as reported: a call that two instrumentations report may count twice here
+    tool_calls: int
+    findings: list[Finding]
+
+
+def diagnose(survey: Survey, policy: Policy) -> list[Diagnosis]:
+    book = Rulebook(policy)
+    return [
+        Diagnosis(
+            service,
+            [dialect.title for dialect, _ in tally.dialects.most_common()],
+            tally.records,
+            tally.model_calls,
+            tally.tool_calls,
+            list(_findings(service, tally, book)),
+        )
+        for service, tally in sorted(survey.services.items())
+    ]
+
+
+def _findings(service: str, tally: Tally, book: Rulebook) -> Iterator[Finding]:
+    if not tally.dialects:
+        scopes = _listed([scope or "(unnamed)" for scope, _ in tally.scopes.most_common()])
+        yield Finding(
+            "no_agent_spans",
+            f"Nothing here is a model or tool call. The instrumentation scopes are {scopes}.",
+            "everything",
+            "if this service runs an agent, instrument its framework or model client as in docs/frameworks.md",
+        )
+        return
+    yield from _content(tally)
+    yield from _delivery(tally)
+    yield from _spend(tally)
+    yield from _writes(tally, book)
+    if service.startswith("unknown_service"):
+        yield Finding(
+            "no_service_name", "The service has no name.", "policy by workflow", "set OTEL_SERVICE_NAME to its workflow"
+        )
+
+
+def _content(tally: Tally) -> Iterator[Finding]:
+    dialects = [dialect for dialect, _ in tally.dialects.most_common()]
+    main = next((dialect for dialect in dialects if dialect.traces_tools), dialects[0])
+    if not tally.tool_calls and (tally.asked_for_tools or not tally.with_messages):
+        yield Finding(
+            "no_tool_calls",
+            "There are no tool spans, and no messages from which to rebuild tool calls.",
+            f"{_LOOP_RULES}, and limits on tools",
+            main.content_fix,
+        )
+    elif tally.with_arguments * 2 < tally.tool_calls:
+        yield Finding(
+            "content_off",
+            f"{tally.tool_calls - tally.with_arguments} of {tally.tool_calls} tool calls have no arguments.",
+            f"{_LOOP_RULES}; only runs of failures, counts and budgets are judged",
+            main.content_fix,
+        )
+    elif tally.with_result * 2 < tally.tool_calls:
+        yield Finding(
+            "no_results",
+            f"{tally.tool_calls - tally.with_result} of {tally.tool_calls} tool calls have no result.",
+            "no-progress windows, and repeats of calls that succeed",
+            main.result_fix or main.content_fix,
+        )
+    if not tally.with_session:
+        yield Finding(
+            "no_session_id",
+            "No span has a session id, so each trace or transcript is a session.",
+            "budgets and idling across turns, and commands for a Guard, which knows its session by id",
+            main.session_fix,
+        )
+
+
+def _delivery(tally: Tally) -> Iterator[Finding]:
+    if tally.cut_spans:
+        yield Finding(
+            "dropped_attributes",
+            f"{tally.cut_spans} spans lost attributes to the exporter's limit.",
+            "token and cost budgets, and the start of turns, wherever no other span has the same facts",
+            "set OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=10000",
+        )
+    if tally.sampled_spans:
+        yield Finding(
+            "sampling",
+            f"{tally.sampled_spans} spans came through a sampler.",
+            "everything, for the runs that it drops",
+            "set OTEL_TRACES_SAMPLER=always_on, and in a Collector send to tripcoil before any sampling processor",
+        )
+    if tally.longest_wait > LATE:
+        yield Finding(
+            "batch_delay",
+            f"Calls waited up to {tally.longest_wait:.1f} s to be exported.",
+            "nothing, but every command comes that much later",
+            tally.dialects.most_common(1)[0][0].delay_fix,
+        )
+
+
+def _spend(tally: Tally) -> Iterator[Finding]:
+    if tally.without_tokens:
+        yield Finding(
+            "no_tokens",
+            f"{tally.without_tokens} of {tally.model_calls} model calls have no token counts.",
+            "token and cost budgets",
+            "set OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=10000"
+            if tally.cut_spans
+            else 'ask a stream for its usage, with stream_options={"include_usage": True}',
+        )
+    if tally.unpriced:
+        model = json.dumps(next(iter(tally.unpriced)) or "MODEL")
+        yield Finding(
+            "unpriced",
+            f"No price is known for {_listed([each or '(unnamed)' for each in tally.unpriced])}.",
+            "cost budgets",
+            f"add dollars per million tokens to the policy: prices: {{{model}: {{input: 0.15, output: 0.60}}}}",
+        )
+
+
+def _writes(tally: Tally, book: Rulebook) -> Iterator[Finding]:
+    writes: dict[str, list[str]] = {}
+    for workflow, tool in tally.without_risk:
+        undeclared = book.rules_for(workflow).risk_of(tool, None) is None
+        if undeclared and tool_content(tool, {}, None, None).intent is Intent.EFFECT:
+            writes.setdefault(workflow, []).append(tool)
+    for workflow, tools in writes.items():
+        entry = f"{json.dumps(workflow or '*')}: {{tools: {{{json.dumps(tools[0])}: {{risk: R3}}}}}}"
+        yield Finding(
+            "undeclared_writes",
+            f"These tools look like writes and have no risk class: {_listed(tools)}.",
+            "refusal of a write that is made twice or during an outage, and limits on writes",
+            f"add each to the policy: workflows: {{{entry}}}",
+        )
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more

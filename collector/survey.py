@@ -1,0 +1,136 @@
+"""Tallies what each service exports, for `tripcoil doctor`. Its size is bounded, and so is its share of the work."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from tripcoil.collector.dialects import OWN_SCOPE
+from tripcoil.collector.dialects.base import Call, Dialect
+from tripcoil.collector.dialects.values import name
+from tripcoil.collector.records import Attributes, Batch, LogRecord, Span
+from tripcoil.collector.steps import StepMaker
+from tripcoil.collector.translate import read_traces
+from tripcoil.detectors.policy import Policy
+from tripcoil.detectors.step import Kind, Step
+
+T = TypeVar("T")
+
+MAX_SERVICES = 200
+MAX_NAMES = 200  # of tools, models or scopes in a service
+LATE = 3.0  # seconds; a record that waited this long was in a batch with the default delay of 5
+FRESH = 600.0  # seconds after which a live tally starts again, so that a fixed problem goes away
+_REST_PER_RECORD = 0.002  # seconds without sampling, about forty times what the sample took
+
+
+@dataclass
+class Tally:
+    since: float = 0.0
+    records: int = 0
+    scopes: Counter[str] = field(default_factory=Counter)
+    dialects: Counter[Dialect] = field(default_factory=Counter)
+    model_calls: int = 0
+    tool_calls: int = 0
+    with_session: int = 0
+    with_messages: int = 0
+    with_arguments: int = 0
+    with_result: int = 0
+    without_tokens: int = 0
+    asked_for_tools: int = 0
+    cut_spans: int = 0
+    sampled_spans: int = 0
+    longest_wait: float = 0.0
+    unpriced: Counter[str] = field(default_factory=Counter)
+    without_risk: Counter[tuple[str, str]] = field(default_factory=Counter)  # workflow and tool
+
+
+class Survey:
+    def __init__(self, *, sample: bool = True) -> None:
+        self.services: dict[str, Tally] = {}
+        self._sample = sample
+        self._records = 0
+        self._found_agent = False
+        self._rest_until = 0.0
+
+    def add(self, batch: Batch, policy: Policy, received: float | None) -> None:
+        """`received` is None for a recorded request."""
+        records: list[Span] | list[LogRecord] = batch.spans or batch.logs
+        self._records += len(records)
+        if not records or self._can_skip(records[0].resource, received):
+            return
+        self._rest_until = (received or 0.0) + len(records) * _REST_PER_RECORD
+        for record in records:
+            if record.scope != OWN_SCOPE:
+                tally = self._tally(record.resource, received)
+                tally.records += 1
+                _count(tally.scopes, name(record.scope))
+        traces = read_traces(Batch(batch.spans, batch.logs), policy, received)
+        calls = [call for trace in traces.values() for call in trace]
+        arrived = received or max((call.span.end for call in calls), default=0.0)
+        maker = StepMaker(policy, received)
+        for call in calls:
+            self._add_call(self._tally(call.span.resource, received), call, maker.steps(call), arrived)
+
+    def warning(self) -> str | None:
+        """A sentence if there was traffic, and none of it an agent's."""
+        if self._found_agent or not self._records:
+            return None
+        return (
+            f"none of {self._records:,} spans and log records is a model or tool call that tripcoil knows;"
+            " `tripcoil doctor` says more"
+        )
+
+    def _can_skip(self, resource: Attributes, received: float | None) -> bool:
+        if not (self._sample and self._found_agent):
+            return False
+        known = _service(resource) in self.services or len(self.services) >= MAX_SERVICES
+        return received is None or (known and received < self._rest_until)
+
+    def _tally(self, resource: Attributes, received: float | None) -> Tally:
+        service = _service(resource)
+        if service not in self.services and len(self.services) >= MAX_SERVICES:
+            service = "(other services)"
+        tally = self.services.get(service)
+        if tally is None or (received or 0.0) > tally.since + FRESH:
+            tally = self.services[service] = Tally(received or 0.0)
+        return tally
+
+    def _add_call(self, tally: Tally, call: Call, steps: list[Step], arrived: float) -> None:
+        span, work = call.span, [step for step in steps if step.kind <= Kind.TOOL and not step.supplement]
+        tally.with_session += bool(call.session)
+        tally.with_messages += bool(call.output and (call.output.text or call.output.requests))
+        if not work:
+            return
+        self._found_agent = True
+        tally.dialects[call.dialect] += len(work)
+        tally.cut_spans += span.dropped_attributes > 0
+        tally.sampled_spans += _is_sampled(span)
+        tally.longest_wait = max(tally.longest_wait, arrived - span.end)
+        tally.asked_for_tools += "tool" in str(span.attributes.get("gen_ai.response.finish_reasons"))
+        for step in work:
+            if step.kind is Kind.TOOL:
+                tally.tool_calls += 1
+                tally.with_arguments += bool(step.tool and step.tool.call)
+                tally.with_result += step.failed or call.result is not None or call.kind is not Kind.TOOL
+                if step.risk is None:
+                    _count(tally.without_risk, (step.workflow, step.name))
+                continue
+            tally.model_calls += 1
+            if not (call.usage or step.failed or step.refused):
+                tally.without_tokens += 1
+            elif step.cost_usd is None:
+                _count(tally.unpriced, step.name)
+
+
+def _service(resource: Attributes) -> str:
+    return name(resource.get("service.name")) or "unknown_service"
+
+
+def _count(counter: Counter[T], key: T) -> None:
+    if key in counter or len(counter) < MAX_NAMES:
+        counter[key] += 1
+
+
+def _is_sampled(span: Span) -> bool:
+    """A consistent sampler writes its threshold into the trace state, where 0 keeps everything."""
+    fields = (each for entry in span.trace_state.split(",") if entry.startswith("ot=") for each in entry[3:].split(";"))
+    return any(each.startswith("th:") and each[3:].strip("0") for each in fields)
