@@ -92,7 +92,7 @@ class _Receiver:
             self._turns.release()
         if reading.cancelled() or reading.exception() or not isinstance(message := reading.result(), bytes):
             limit = self._intake.limits.request_bytes
-            raise Malformed(f"no message arrived: it was cancelled, or had over {limit:,} bytes")
+            raise Malformed(f"no message arrived: it was cancelled, had over {limit:,} bytes, or was not gzip or plain")
         return message
 
     async def _take_turn(self) -> None:

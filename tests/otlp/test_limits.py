@@ -33,6 +33,8 @@ async def test_grpc_size_limit_is_exact(receiver, compression):
     assert await over.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
     assert "grpc-status-details-bin" not in await over.trailing_metadata()
     await server.until(lambda: server.intake.counts.refusals)
+    if compression == grpc.Compression.Gzip:  # our words, so it was we who inflated it, a slice at a time
+        assert "also once decompressed" in await over.details()
 
 
 async def test_a_ten_megabyte_attribute_passes_by_default(receiver):
