@@ -5,16 +5,16 @@ from zlib import crc32
 
 import msgspec
 
-from tripcoil.detectors.content.arguments import digest_arguments, numbered
+from tripcoil.detectors.content.arguments import digest_arguments
 from tripcoil.detectors.content.masking import excerpt
 from tripcoil.detectors.content.records import Bulk, TextContent, Tone, ToolContent
 from tripcoil.detectors.content.results import digest_result
 from tripcoil.detectors.content.signature import plain
-from tripcoil.detectors.content.words import DIGITS, sketch, split
+from tripcoil.detectors.content.words import DIGITS, join_numbered, sketch, split
 
 MAX_WORDS = 192
 _READ_UP_TO = 1500  # characters at each end of a long message
-_RANGE = re.compile(rb"(\d{1,9})(?:\s?(?:-|\.\.|\xe2\x80\x93|~)\s?|\s[^\d\s]{1,8}\s)([A-Za-z]*)[-#]?(\d{1,9})")
+_RANGE = re.compile(rb"(\d\d{0,8})(?:\s?(?:-|\.\.|\xe2\x80\x93|~)\s?|\s[^\d\s]{1,8}\s)([A-Za-z]*)[-#]?(\d{1,9})")
 _LONGEST_RANGE = 128
 _encode = msgspec.json.Encoder(enc_hook=plain).encode
 
@@ -34,8 +34,8 @@ def tool_content(
         text = told if text is None else text if told in text or told == b"_OTHER" else text + b"\n" + told
     if text is not None:
         digest_result(content, text, echoes, longest, error is not None)
-        if excerpts and (content.bulk is not Bulk.LONG or content.tone is Tone.FAILURE):
-            content.result_excerpt = excerpt(text[:1000].decode(errors="ignore"))
+        if excerpts and (content.bulk is Bulk.BRIEF or content.tone in (Tone.FAILURE, Tone.EMPTY, Tone.PENDING)):
+            content.result_excerpt = excerpt(text[:500].decode(errors="ignore"))
     return content
 
 
@@ -45,7 +45,7 @@ def text_content(text: str, *, excerpts: bool = True) -> TextContent:
     words = set(split(raw))
     unnumbered = raw.translate(None, DIGITS)
     if len(unnumbered) < len(raw):
-        words.update(numbered(raw), _ranges(raw))
+        words.update(split(join_numbered(raw)), _ranges(raw))
     gist = crc32(unnumbered if ends is text else text.encode(errors="replace"))
     return TextContent(excerpt(text) if excerpts else "", gist, sketch(words, MAX_WORDS))
 

@@ -1,80 +1,79 @@
 """Short excerpts for people, with secrets, e-mail addresses and card numbers masked."""
 
 import re
+from functools import cache
 
 EXCERPT_LENGTH = 120
 MASK = "***"
 
-_SECRET_NAME = (
-    r"pass(?:word|wd|phrase|code)?|pwd|secret|token|key|credentials?|auth(?:orization)?|cookie|session_?id"
-    r"|signature|sig|pin|otp|cv[vc]|ssn"
+_NAME = (
+    r"(?:pass(?:word|wd|phrase|code)?|pwd|secret|token|key|credential|auth(?:orization)?|cookie|session_?id"
+    r"|signature|(?<![a-z])(?:sig|pin|otp|cv[vc]|ssn|pw))"
 )
-_VALUE = r"""(?:\\?"[^"]*"?|'[^']*'?|\[[^\]]*\]?|\{[^}]*\}?|(?:(?:bearer|basic|token)\s+)?[^\s&]+)"""
-# In each, group 1 is kept and the rest is masked.
-_SECRETS = re.compile(
-    rf"""(?P<named>(?:{_SECRET_NAME})s?\\?["']?\s*(?:=>|[:=])\s*(?=\S)){_VALUE}
-    | (?P<option>--[\w-]{{0,24}}(?:{_SECRET_NAME})\s+ | (?<!\S)(?:-u|--user)\s*(?=\S+:) | (?<!\S)-p(?=\S)){_VALUE}
-    | (?P<told>\b(?:bearer|basic|sshpass\s+-p|(?:password|passphrase|secret|token|key|pin)\s+(?:is|was))\s+){_VALUE}
-    | (?P<word>\b(?:password|passphrase|secret|token|key)\s+)(?=\S*\d)\S{{6,}}
-    | (?P<url>://)[^\s/]+(?=@)
-    | -----BEGIN[\s\S]*
-    | [\w.+%-]+(?:@|%40)[\w-]+(?:\.[\w-]+)+
-    | (?<!\d)\d(?:[ -]?\d){{12,18}}(?!\d)
-    | \b(?:[spr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|npm_|whsec_|(?-i:AKIA|ASIA|AIza|eyJ))[\w.+/=-]{{8,}}
-    | (?P<run>(?<![A-Za-z0-9+/=_-])[A-Za-z0-9+/=_-]{{20,}})""",
-    re.IGNORECASE | re.VERBOSE,
+_VALUE = r"""(?:\\?"(?:\\.|[^"])*"?|'[^']*'?|\[[^\]]*\]?|\{[^}]*\}?|(?:(?:bearer|basic|token)\s+)?[^\s&]+)"""
+# Each pattern's first group is kept and the rest is masked. It runs only on text that holds one of its clues.
+_NAMED = rf"""({_NAME}s?(?:\\?["']?\s*(?:=>|[:=])\s*|\s+(?:is|was)\s+|\s+(?=\S*\d))|(?:bearer|basic)\s+){_VALUE}"""
+_OPTION = rf"(-(?:-[\w-]{{0,24}}{_NAME}\s+|(?<!\S-)(?:u|-user)\s*(?=\S+:)|(?<!\S-)p(?=\S)|(?<=sshpass -)p\s+)){_VALUE}"
+_ADDRESS = r"(://)[^\s/]+(?=@)|(?<![\w.+-])[\w.+-]+(?:@|%40)[\w-]+(?:\.[\w-]+)+"
+_CARD = r"()\d(?<!\d\d)(?:[ -]?\d){12,18}(?!\d)"
+_PREFIXED = r"()(?:-----BEGIN.*|\b(?:[spr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|AKIA|ASIA|AIza|eyJ)\S{8,})"
+_NAME_CLUES = ("pass", "pw", "secret", "token", "key", "cred", "auth", "cookie", "session", "sig", "pin", "otp", "cv")
+_NAME_CLUES += ("ssn", "bearer", "basic")  # type: ignore[assignment]
+_PREFIX_CLUES = ("k-", "k_", "gh", "github_", "glpat", "xox", "hf_", "akia", "asia", "aiza", "eyj", "-begin")
+
+_RUN = re.compile(r"[A-Za-z0-9+/=_-]{20,}")
+_SHAPES = bytes.maketrans(
+    b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789", b"a" * 26 + b"A" * 26 + b"0" * 10
 )
-_RANDOM = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z\d]{16}|(?:[a-z]\d*[A-Z].*?){5}|(?:\d[A-Za-z].*?){4}")
-_CLUES = re.compile(
-    rb"pass|pwd|secret|token|key|cred|auth|cookie|session|sig|pin|otp|cv|ssn|bearer|basic|k[-_]|gh|xox|hf_"
-)
-_SHAPES = bytes(
-    ord("0") if chr(byte).isdecimal() else ord("a") if chr(byte).isalpha() or chr(byte) in "+/=_-" else byte
-    for byte in range(128)
-) + bytes(range(128, 256))
-_RUNS = _SHAPES.replace(b"0", b"a")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_WORD_CHARACTERS = "".join(chr(code) for code in range(33, 127) if chr(code) not in "\"',(){}[]<>")
 
 
 def excerpt(text: str) -> str:
     """The start of `text` on one line, masked."""
-    start = " ".join(text[: 2 * EXCERPT_LENGTH].split())
-    cut = len(start) > EXCERPT_LENGTH or len(text) > 2 * EXCERPT_LENGTH
-    if cut:
-        start = _whole_words(start[:EXCERPT_LENGTH])
-    if not start.isprintable():
-        start = _UNPRINTABLE.sub("?", start)
-    return mask(start) + "…" if cut else mask(start)
+    start = text[: EXCERPT_LENGTH + 1]
+    if not start.isprintable() or "  " in start:
+        start = _UNPRINTABLE.sub("?", " ".join(start.split()))
+    if len(text) <= EXCERPT_LENGTH:
+        return mask(start)
+    # Half a secret no longer looks like one, so the word at the cut goes, and any groups of digits before it.
+    return mask(start.rstrip(_WORD_CHARACTERS).rstrip("0123456789 -")) + "…"
 
 
 def mask(text: str) -> str:
-    return _SECRETS.sub(_masked, text) if _may_hold_a_secret(text) else text
+    holds = text.lower().__contains__
+    shape = text.encode(errors="replace").translate(_SHAPES)
+    if "-" in text and (holds("--") or holds(" -p") or holds(" -u")):
+        text = _masked(_OPTION, text)
+    if any(map(holds, _NAME_CLUES)):
+        text = _masked(_NAMED, text)
+    if "@" in text or "%40" in text:
+        text = _masked(_ADDRESS, text)
+    if shape.count(b"0") >= 13:
+        text = _masked(_CARD, text)
+    if any(map(holds, _PREFIX_CLUES)):
+        text = _masked(_PREFIXED, text)
+    return _RUN.sub(_masked_if_random, text) if _turns(shape) >= 4 else text
 
 
-def _whole_words(start: str) -> str:
-    """Half a secret no longer looks like one, so the word at the cut goes, and any groups of digits before it."""
-    return start.rstrip(_WORD_CHARACTERS).rstrip("0123456789 -")
+def _masked(pattern: str, text: str) -> str:
+    return _compiled(pattern).sub(_kept_and_mask, text)
 
 
-_WORD_CHARACTERS = "".join(chr(code) for code in range(33, 127) if chr(code) not in "\"',(){}[]<>")
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, 0 if pattern in (_PREFIXED, _CARD) else re.IGNORECASE)
 
 
-def _may_hold_a_secret(text: str) -> bool:
-    """A quick test that spares most text the full pattern."""
-    raw = text.encode(errors="replace").lower()
-    return bool(
-        b"@" in raw
-        or b"%40" in raw
-        or b"-p" in raw
-        or b"-u" in raw
-        or b"---" in raw
-        or b"a" * 12 in raw.translate(_RUNS)
-        or b"0" * 13 in raw.translate(_SHAPES, b" -")
-        or _CLUES.search(raw)
-    )
+def _kept_and_mask(found: re.Match[str]) -> str:
+    return (found[1] or "") + MASK
 
 
-def _masked(found: re.Match[str]) -> str:
-    if found.lastgroup != "run":
-        return (found[found.lastgroup] if found.lastgroup else "") + MASK
-    return MASK if _RANDOM.search(found[0]) else found[0]
+def _turns(shape: bytes) -> int:
+    """Places where a digit meets a letter, or a capital follows a small letter: random keys are full of them."""
+    return shape.count(b"0a") + shape.count(b"a0") + shape.count(b"0A") + shape.count(b"A0") + shape.count(b"aA")
+
+
+def _masked_if_random(found: re.Match[str]) -> str:
+    turns = _turns(found[0].encode().translate(_SHAPES))
+    return MASK if turns >= 4 and 8 * turns >= len(found[0]) else found[0]

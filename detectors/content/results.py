@@ -1,38 +1,41 @@
 """Digests a result at three strengths (outcome, fact, gist), so that "the same answer" can be told cheaply."""
 
+from itertools import filterfalse
 from zlib import crc32
 
 from xxhash import xxh32_intdigest
 
-from tripcoil.detectors.content import tone, volatile
+from tripcoil.detectors.content import failures, tone, volatile
 from tripcoil.detectors.content.records import Bulk, ErrorClass, Intent, Tone, ToolContent
-from tripcoil.detectors.content.words import DIGITS, pack, sketch, split, unescape
+from tripcoil.detectors.content.words import DIGITS, first_words, pack, sketch, split, unescape
 
 LONG_FROM = 400  # bytes
 MAX_OFFERS = 160
 _BRIEF_UP_TO = 12  # words
 _AN_ECHO = 12  # bytes
 _A_PIECE = 5  # letters, more than
+_NUMERIC, _CODE = 0.08, 0.015  # shares of digits that make a table, and of brackets and signs that make code
+_MAY_SEND = (Intent.UNKNOWN, Intent.EFFECT, Intent.EDIT)
 _EDGE = 16  # words at each end of a long result, where its clocks and durations are
-_WINDOW, _WINDOWS = 1000, 5  # how much of a very long result is read
-_LISTS_END_BY = 3000  # bytes
+_WINDOW, _WINDOWS = 800, 5  # how much of a very long result is read
+_LISTS_END_BY = 2400  # bytes
 _TO_PIECES = bytes.maketrans(b"{}\r\t", b"\n\n\n ")
 # However these are worded, the wall is the same one.
 _WALLS = frozenset({ErrorClass.DENIED, ErrorClass.RATE_LIMIT, ErrorClass.TIMEOUT, ErrorClass.UNAVAILABLE})
 
 
-def digest_result(content: ToolContent, text: bytes, echoes: set[bytes], longest: bytes, failed: bool) -> None:
+def digest_result(content: ToolContent, text: bytes, echoes: list[bytes], longest: str, failed: bool) -> None:
     """Fills in the result's half of `content`. `echoes` and `longest` are the call's words and longest value."""
     if len(text) >= LONG_FROM and len(longest) >= _AN_ECHO:
-        text = text.replace(longest, b"", 2)
+        text = text.replace(longest.encode(errors="replace"), b"", 2)
     if len(text) < LONG_FROM:
-        _digest_short(content, text, echoes, failed)
+        _digest_short(content, text, set(echoes), failed)
     else:
         _digest_long(content, text, failed)
     if failed or content.tone is Tone.FAILURE:
         told = (text if len(text) < LONG_FROM else text[:120] + b"\n" + text[-200:]).lower()
-        content.error_class = tone.error_class(told)
-        content.retry_after = tone.retry_after(told)
+        content.error_class = failures.error_class(told)
+        content.retry_after = failures.retry_after(told)
         if content.error_class in _WALLS and content.bulk is not Bulk.LONG:
             content.gist = crc32(content.error_class.encode())
 
@@ -44,20 +47,26 @@ def _digest_short(content: ToolContent, text: bytes, echoes: set[bytes], failed:
     said = words - echoes
     content.tone = tone.tone_of(text, said, failed)
     content.bulk = Bulk.BLANK if not text.strip() else Bulk.BRIEF if len(said) <= _BRIEF_UP_TO else Bulk.SHORT
-    content.offers = sketch(said, MAX_OFFERS)
     steady, content.stamp = volatile.steady(text, words, content.tone is Tone.FAILURE)
     if len(steady) < len(text):
         in_order = split(steady)
-    own = [word for word in in_order if word not in echoes]
-    content.outcome = crc32(b" ".join(steady.split()))
-    facts = [word for word in own if word.isdigit() or word.isalpha()] if content.tone is Tone.EMPTY else own  # no cursors
+    own = [*filterfalse(echoes.__contains__, in_order)]
+    content.offers = first_words(own, MAX_OFFERS)
+    content.outcome = crc32(steady.translate(None, b" \n"))
+    facts = (
+        [word for word in own if word.isdigit() or _has_no_digits(word)] if content.tone is Tone.EMPTY else own
+    )  # no cursors
     content.fact = crc32(b" ".join(facts), 1)
-    wording = [word for word in own if word.isalpha() or not word.isascii()]
+    wording = [*filter(bytes.isalpha if text.isascii() else _has_no_digits, own)]
     content.gist = crc32(b" ".join(wording), 2)
-    if len(wording) < len(own) and content.tone is not Tone.FAILURE and content.intent is not Intent.READ:
+    if len(wording) < len(own) and content.tone is not Tone.FAILURE and content.intent in _MAY_SEND:
         content.receipt = crc32(b" ".join(volatile.ids(steady)))
         if content.receipt and content.intent is Intent.UNKNOWN and tone.tells_of_an_effect(said):
             content.intent = Intent.EFFECT
+
+
+def _has_no_digits(word: bytes) -> bool:
+    return word.isalpha() or not word.isascii()
 
 
 def _digest_long(content: ToolContent, text: bytes, failed: bool) -> None:
@@ -78,9 +87,11 @@ def _digest_long(content: ToolContent, text: bytes, failed: bool) -> None:
     content.order = crc32(wording)
     hashes = [crc32(piece) for piece in wording.split(b"\n") if len(piece) > _A_PIECE]
     content.gist = sum(hashes) % 2**32
-    content.lines = sketch(set(pieces.split(b"\n")), 6)
-    content.prose = pack(set(hashes), 12)
-    content.offers = sketch(set(split(sample[:_LISTS_END_BY])), MAX_OFFERS)
+    if len(pieces) - len(pieces.translate(None, DIGITS)) >= _NUMERIC * len(pieces):
+        content.lines = sketch(pieces.split(b"\n"), 6)
+    content.prose = pack(sorted(set(hashes))[:12])
+    is_code = sample.count(b"(") + sample.count(b"=") >= _CODE * len(sample)
+    content.offers = first_words(split(sample[: _LISTS_END_BY // 8 if is_code else _LISTS_END_BY]), MAX_OFFERS)
 
 
 def _edges(text: bytes) -> tuple[bytes, bytes, bytes]:

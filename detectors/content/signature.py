@@ -10,6 +10,7 @@ import msgspec
 
 MAX_DEPTH = 64
 MAX_VALUES = 100_000
+_TEXT = frozenset({str})
 _WRITTEN_AS_IS = frozenset({str, int, bool, type(None)})
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
@@ -25,7 +26,7 @@ def signature_of(canonical_call: bytes) -> str:
 
 def canonical(tool: str, arguments: object) -> bytes:
     try:
-        if _is_flat(arguments):
+        if _is_simple(arguments):
             try:
                 return _encode_sorted([tool, arguments])
             except UnicodeEncodeError:
@@ -35,13 +36,17 @@ def canonical(tool: str, arguments: object) -> bytes:
         return b""
 
 
-def _is_flat(arguments: object) -> bool:
-    """Whether msgspec's sorted JSON is already canonical."""
-    return (
-        type(arguments) is dict
-        and _WRITTEN_AS_IS.issuperset(map(type, arguments.values()))
-        and all(type(key) is str and key.isascii() for key in arguments)
-    )
+def _is_simple(value: object, depth: int = 0) -> bool:
+    """Whether msgspec's sorted JSON is already canonical: no fractions, and keys in ASCII."""
+    if type(value) is dict:
+        if not _TEXT.issuperset(map(type, value)) or not "".join(value).isascii():
+            return False
+        value = [*value.values()]
+    if type(value) is not list:
+        return type(value) in _WRITTEN_AS_IS
+    if _WRITTEN_AS_IS.issuperset(map(type, value)):
+        return True
+    return depth < 3 and len(value) <= 24 and all(_is_simple(each, depth + 1) for each in value)
 
 
 class _Writer:

@@ -1,11 +1,9 @@
-"""Reads whether a result is a failure, an emptiness or a "not yet", and what class a failure is of."""
+"""Reads whether a result is a failure, an emptiness, an acknowledgement or a "not yet"."""
 
 import re
 
-from tripcoil.detectors.content.records import ErrorClass, Tone
+from tripcoil.detectors.content.records import Tone
 from tripcoil.detectors.content.words import split
-
-MAX_RETRY_AFTER = 86_400.0
 
 
 def _words(text: str) -> frozenset[bytes]:
@@ -21,44 +19,20 @@ _VOID = _words("none null nil")
 _DONE = _words("ok success successful successfully done updated created saved deleted removed passed sent applied")
 _PENDING = _words(
     "running pending queued waiting processing progress starting provisioning creating building deploying restoring "
-    "initializing yet still busy working indexing uploading rendering "
+    "initializing indexing uploading rendering "
     "läuft wartet cours pendiente procesando 进行 处理 等待 运行 排队 処理 実行"
 )
 _UNDER_WAY = _words("running pending queued progress processing")
 _EFFECTED = _words("created sent delivered posted submitted published refunded charged booked issued filed placed")
-_ANY_TONE = _FAILURE | _EMPTY | _VOID | _PENDING | _DONE | _words("sign log login requests notready")
-_A_DENIAL = 20  # words, at most
-_NOT_YET = re.compile(rb"\byet\b|not[ _]?ready|no new |nothing new|in[ _]progress|still (?:run|process|wait)")
+_ANY_TONE = _FAILURE | _EMPTY | _VOID | _PENDING | _DONE | _words("sign log login requests notready yet still")
+_A_DENIAL, _A_STATUS = 20, 4  # words, at most
+_NOT_YET = re.compile(rb"\byet\b|not[ _]?ready|no new |nothing new|in[ _]progress|still (?:run|process|wait|work|busy)")
 _NO_FAILURE = re.compile(
     rb"(?:error|fail\w*|exception)s?\W{0,4}(?:null|none|false|0\b|\[\]|\"\")|\b(?:0|no) (?:error|fail)"
 )
 _WALL = re.compile(rb"please (?:sign|log) ?in|(?:sign|log) ?in (?:to|required)|too many requests")
 _NOTHING = re.compile(rb"\[\s*\]|^\s*\{\s*\}\s*$|\b0 (?:results|rows|hits|matches|items|records)")
 _NOTHING_WRONG = re.compile(rb"no (?:output|content|error|issue|problem)|(?:error|warning)s?\W{0,4}(?:null|none|\[\])")
-
-# The first class that matches wins. A status counts only where a message would state one.
-_STATUS = r"(?:^|status\w*\W{1,4}|code\W{1,4}|http\S*\W|error\W{1,3})"
-_CLASSES = [
-    (ErrorClass.RATE_LIMIT, "429", r"rate.?limit|too.?many.?requests|throttl|quota|resource.?exhausted|slow.?down"),
-    (ErrorClass.TIMEOUT, "408|504", r"timed.?out|time.?out(?!=)|deadline"),
-    (ErrorClass.DENIED, "40[13]", r"denied|forbidden|unauthori|unauthentic|permission|credential|revoked|expired"),
-    (
-        ErrorClass.UNAVAILABLE,
-        r"5\d\d",
-        r"unavailable|connect(?:ion)?.?(?:error|refused|reset|closed|abort)|econn|unreachable|bad.?gateway|overloaded"
-        r"|internal.?server|(?:could not|cannot|failed to|unable to) (?:connect|resolve)|hung up|is down|outage",
-    ),
-    (ErrorClass.NOT_FOUND, "404|410", r"not.?found|no such|n.t exist|not exist|unknown|enoent|keyerror"),
-    (ErrorClass.INVALID, "400|422", r"invalid (?:arg|param|input|opt|val)|validation|required|must be|syntax|usage:|--help"),
-]
-_CLASS_PATTERNS = [
-    (kind, re.compile(rf"{_STATUS}(?:{status})\b".encode()), re.compile(words.encode()))
-    for kind, status, words in _CLASSES
-]
-_RETRY_AFTER = re.compile(
-    rb"(?:retry|try again)[ _-]?(?:after|in|delay)[_-]?(ms|s|seconds)?\W{0,4}(\d{1,9}(?:\.\d+)?) ?(ms|milli|m|h)?"
-)
-_SECONDS_IN = {b"ms": 0.001, b"milli": 0.001, b"m": 60.0, b"h": 3600.0}
 
 
 def tone_of(text: bytes, said: set[bytes], failed: bool) -> Tone:
@@ -67,7 +41,9 @@ def tone_of(text: bytes, said: set[bytes], failed: bool) -> Tone:
     if not clues:
         return Tone.FAILURE if failed else Tone.EMPTY if _is_hollow(text, said) else Tone.PLAIN
     says_failure = not clues.isdisjoint(_FAILURE) and not _FAILURE.isdisjoint(split(_NO_FAILURE.sub(b"", text)))
-    if _NOT_YET.search(text) or (not says_failure and not clues.isdisjoint(_PENDING) and b"not running" not in text):
+    # A failure may mention anything in passing, so there a lone word counts only as a bare status.
+    a_status = not says_failure and (not failed or len(said) <= _A_STATUS) and b"not running" not in text
+    if _NOT_YET.search(text) or (a_status and not clues.isdisjoint(_PENDING)):
         return Tone.PENDING
     if failed or says_failure or _WALL.search(text):
         return Tone.FAILURE
@@ -94,17 +70,3 @@ def _is_hollow(text: bytes, said: set[bytes]) -> bool:
     if len(said) > _A_DENIAL or not (b"[" in text or b"{}" in text or b"0" in said):
         return False
     return bool(_NOTHING.search(text)) and not _NOTHING_WRONG.search(text)
-
-
-def error_class(text: bytes) -> ErrorClass:
-    stated = b"4" in text or b"5" in text
-    for kind, status, words in _CLASS_PATTERNS:
-        if words.search(text) or (stated and status.search(text)):
-            return kind
-    return ErrorClass.OTHER
-
-
-def retry_after(text: bytes) -> float | None:
-    if b"try" not in text or not (found := _RETRY_AFTER.search(text)):
-        return None
-    return min(float(found[2]) * _SECONDS_IN.get(found[3] or found[1], 1.0), MAX_RETRY_AFTER)

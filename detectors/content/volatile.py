@@ -9,7 +9,9 @@ _COUNT_LABELS = frozenset(b"pid attempt elapsed took duration uptime waited".spl
 _STOPWATCH = frozenset(b"elapsed age uptime ago took waited".split())
 _COUNTDOWN = frozenset(b"eta remaining left lag behind".split())
 
-_CLOCK = re.compile(rb"\d(?:\d{3}-\d\d-\d\d[t ]\d\d|\d?):\d\d:\d\d(?:[.,]\d+)?|\b1[5-9]\d{8}(?:\d{3}|\.\d+)?\b")
+_CLOCK = re.compile(
+    rb"\d(?:(?:\d{3}-\d\d-\d\d[t ]\d\d|\d?):\d\d:\d\d(?:[.,]\d+)?|(?<=\b1)[5-9]\d{8}(?:\d{3}|\.\d+)?\b)"
+)
 _ANY_DURATION = rb"\d[\d.hm]{0,12} ?(?:ms|[smh]|secs?|seconds?|min|minutes?)\b"
 _DURATION = re.compile(_ANY_DURATION)
 _TIME_TAKEN = re.compile(rb"(?:in |for |after |\(|\t)" + _ANY_DURATION)
@@ -17,7 +19,10 @@ _LABELLED_ID = re.compile(rb"(?:%s)[ _-]?(?:id)?[\"':=#_ -]{1,4}[\w.-]{8,}" % b"
 _LABELLED_COUNT = re.compile(rb"(?:%s)[_a-z]{0,8}[\"':=# ]{1,4}[\d.]+" % b"|".join(sorted(_COUNT_LABELS)))
 _TEMPORARY = re.compile(rb"/(?:te?mp|var/folders)/[^\s\"']+")
 _RANDOM_ID = re.compile(rb"\b(?:0x[\da-f]+|[\da-f]{8}-[\da-f-]{27}|(?=[a-z_]*\d+[a-z]+\d|\w*\d{7})\w{7,})")
-_SERIAL = re.compile(rb"(?:[a-z][-_/]|#|(?:id|number)\W{1,4})\d+")
+_SERIAL = re.compile(
+    rb"\d(?:(?<=[a-z][-_/]\d)|(?<=#\d)|(?<=id\W\d)|(?<=id\W\W\d)|(?<=(?:id|er)\": \d)|(?<=er\":\d))\d*"
+)
+_TO_SHAPES = bytes.maketrans(b"123456789bcdefghijklmnopqrstuvwxyz", b"0" * 9 + b"a" * 25)
 
 
 def steady(text: bytes, words: set[bytes], failed: bool) -> tuple[bytes, float]:
@@ -42,7 +47,7 @@ def steady(text: bytes, words: set[bytes], failed: bool) -> tuple[bytes, float]:
         text = _LABELLED_ID.sub(b"", text)
     if not words.isdisjoint(_COUNT_LABELS):
         text = _LABELLED_COUNT.sub(b"", text)
-    return _RANDOM_ID.sub(b"", text) if failed else text, stamp
+    return _RANDOM_ID.sub(b"", text) if failed and _may_hold_an_id(text) else text, stamp
 
 
 def without_temporary_paths(text: bytes) -> bytes:
@@ -50,7 +55,12 @@ def without_temporary_paths(text: bytes) -> bytes:
 
 
 def ids(text: bytes) -> list[bytes]:
-    return _RANDOM_ID.findall(text) + _SERIAL.findall(text)
+    return _SERIAL.findall(text) + (_RANDOM_ID.findall(text) if _may_hold_an_id(text) else [])
+
+
+def _may_hold_an_id(text: bytes) -> bool:
+    shape = text.translate(_TO_SHAPES)
+    return b"0a" in shape or b"0000000" in shape
 
 
 def _seconds(clock: str) -> float:

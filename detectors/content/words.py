@@ -3,6 +3,7 @@
 import re
 from array import array
 from collections.abc import Iterable
+from itertools import islice
 from zlib import crc32
 
 DIGITS = b"0123456789"
@@ -10,6 +11,7 @@ _TO_WORDS = bytes(ord(chr(byte).lower()) if chr(byte).isalnum() else 32 for byte
 # Scripts written without spaces (Thai, Lao, Myanmar, Khmer, kana, Han) are read as overlapping pairs of characters.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _WORD = rf"([{_UNSPACED}]+)|([^\x00-/:-@\[-`{{-\xbf\u2000-\u2bff\u3000-\u303f\uff00-\uff20{_UNSPACED}]+)"
+_BEFORE_A_SMALL_NUMBER = re.compile(rb" (?=\d\d?\b)(?<=[a-zA-Z] )")
 _ESCAPE = re.compile(rb"\\u([0-9a-fA-F]{4})")
 
 
@@ -31,13 +33,23 @@ def unescape(text: bytes) -> bytes:
     return _ESCAPE.sub(lambda found: chr(int(found[1], 16)).encode(errors="backslashreplace"), text)
 
 
+def join_numbered(text: bytes) -> bytes:
+    """Makes one word of a name such as "shelf 3", whose parts say little alone."""
+    return _BEFORE_A_SMALL_NUMBER.sub(b"", text)
+
+
 def sketch(parts: Iterable[bytes], size: int) -> bytes:
     """16-bit hashes of distinct parts. Of too many, those with the least hashes, so that like texts keep like parts."""
-    return pack(map(crc32, parts), size)
+    return pack(sorted(map(crc32, set(parts)))[:size])
 
 
-def pack(hashes: Iterable[int], size: int) -> bytes:
-    return memoryview(array("I", sorted(hashes)[:size])).cast("B").cast("H")[::2].tobytes()
+def first_words(words: list[bytes], size: int) -> bytes:
+    """A sketch of the first distinct words, which is quicker to make, and keeps a list's items together."""
+    return pack(map(crc32, islice(dict.fromkeys(words), size)))
+
+
+def pack(hashes: Iterable[int]) -> bytes:
+    return array("I", hashes).tobytes()[::2]
 
 
 def members(packed: bytes) -> set[int]:

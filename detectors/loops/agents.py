@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from tripcoil.detectors.content import Intent
-from tripcoil.detectors.content.arguments import hands_off
+from tripcoil.detectors.content.forms import hands_off
 from tripcoil.detectors.content.words import members, overlap
 from tripcoil.detectors.loops.state import BRIEF, MAX_AGENTS, MEMORY, Agent, LoopState, remember
 from tripcoil.detectors.step import Kind, Step
@@ -18,15 +18,24 @@ _STARTS_AGENTS = re.compile(r"agent|delegat|spawn|dispatch|subtask|^task$", re.I
 
 
 def agent_of(state: LoopState, step: Step) -> Agent:
-    agent = state.agents.get(step.agent)
+    key = key_of(state, step)
+    agent = state.agents.get(key)
     if agent is None:
-        agent = _newcomer(state, step)
-        state.agents[step.agent] = agent
+        agent = state.agents[key] = _newcomer(state, step)
     state.unanswered = False
-    if step.agent != state.current:
-        state.current = step.agent
+    agent.traced = agent.traced or bool(step.trace_id)
+    if key != state.current:
+        state.current = key
         _make_room(state)
     return agent
+
+
+def key_of(state: LoopState, step: Step) -> str:
+    """A step that was reported, with no span, knows at most its agent's name."""
+    if step.trace_id or step.agent in state.agents or step.agent not in ("", step.agent_name):
+        return step.agent
+    named = [key for key, each in state.agents.items() if each.traced and step.agent_name in ("", each.name)]
+    return max(named, key=lambda key: state.agents[key].latest, default=step.agent)
 
 
 def follow(state: LoopState, agent: Agent, step: Step) -> str | None:
@@ -74,7 +83,8 @@ def _delegates(state: LoopState, tool: str) -> bool:
 
 def _newcomer(state: LoopState, step: Step) -> Agent:
     last = state.agents[state.current]
-    if state.unanswered:  # a user step does not know who will answer it
+    reported = step.trace_id and not last.traced and state.current in ("", step.agent_name)
+    if state.unanswered or reported:  # neither a user step nor a report knows the instance
         last.name = step.agent_name
         return state.agents.pop(state.current)
     parent = _parent(state, step, last)

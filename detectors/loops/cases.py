@@ -30,7 +30,7 @@ class Why(IntEnum):
 CASES: dict[str, tuple[Why, float]] = {
     # An answer not seen before.
     "news": (Why.LEARNED, -0.6),
-    "little_news": (Why.LEARNED, -0.3),
+    "little_news": (Why.LEARNED, -0.2),
     "new_failure": (Why.LEARNED, -0.1),
     "new_failure_of_like_call": (Why.LEARNED, 0.4),
     "new_emptiness": (Why.LEARNED, -0.2),
@@ -46,13 +46,13 @@ CASES: dict[str, tuple[Why, float]] = {
     "waited": (Why.WAITED, 0.0),
     "check_after_change": (Why.RECHECK, 0.0),
     "refusal_after_news": (Why.RECHECK, 0.7),
-    "answer_after_news": (Why.RECHECK, 0.3),
+    "answer_after_news": (Why.RECHECK, 0.4),
     "retraced": (Why.RECHECK, 1.0),
     "change_redone": (Why.RECHECK, 0.8),
     # A new call, with an answer seen before.
     "listed_subject": (Why.NEW_SUBJECT, -0.4),
     "acknowledged": (Why.CHANGED, -0.5),
-    "change_reworked": (Why.CHANGED, 0.5),
+    "change_reworked": (Why.CHANGED, 0.7),
     "handed_on": (Why.NEW_SUBJECT, -0.6),
     "change_answered_alike": (Why.CHANGED, -0.1),
     "finished_again": (Why.REPEATED, 1.0),

@@ -3,8 +3,8 @@
 from itertools import takewhile
 
 from tripcoil.detectors.content import Intent, Tone
-from tripcoil.detectors.loops.detector import Finding, Scene
 from tripcoil.detectors.loops.cases import Why
+from tripcoil.detectors.loops.detector import Finding, Scene
 
 
 class Cycle:
@@ -41,7 +41,9 @@ class Cycle:
 
 
 def _ping_pong(scene: Scene) -> Finding:
-    idle = takewhile(lambda each: each.why is Why.REPEATED and each.intent is Intent.HANDOFF, reversed(scene.agent.trail))
+    idle = takewhile(
+        lambda each: each.why is Why.REPEATED and each.intent is Intent.HANDOFF, reversed(scene.agent.trail)
+    )
     rounds = len(list(idle))
     return Finding(
         rounds / scene.settings.cycle_rounds,

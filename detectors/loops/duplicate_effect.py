@@ -2,8 +2,8 @@
 
 from tripcoil.detectors.content import Intent, Tone
 from tripcoil.detectors.content.words import missing, overlap
-from tripcoil.detectors.loops.detector import Finding, Scene
 from tripcoil.detectors.loops.cases import Why
+from tripcoil.detectors.loops.detector import Finding, Scene
 from tripcoil.detectors.loops.state import DETAILED, Mark
 from tripcoil.detectors.loops.subjects import fills_a_form
 
@@ -15,7 +15,13 @@ class DuplicateEffect:
 
     def inspect(self, scene: Scene) -> Finding | None:
         mark = scene.mark
-        if mark is None or mark.tone is Tone.FAILURE or not mark.terms or mark.intent is Intent.FINISH or mark.why is Why.WAITED:
+        if (
+            mark is None
+            or mark.tone is Tone.FAILURE
+            or not mark.terms
+            or mark.intent is Intent.FINISH
+            or mark.why is Why.WAITED
+        ):
             return None
         known = mark.intent is Intent.EFFECT if scene.risk is None else scene.risk >= _WRITES_FROM
         if not known and not (mark.receipt and mark.intent is Intent.UNKNOWN and scene.content.wordy):
@@ -25,7 +31,12 @@ class DuplicateEffect:
         earlier = _earlier_effects(scene, mark)
         copies = [each for each in earlier if each.subject == mark.subject]
         scores = [1.0] * len(copies)
-        if len(copies) < len(earlier) and known and len(earlier) > 1 and not fills_a_form([earlier[1].terms, earlier[0].terms, mark.terms]):
+        if (
+            len(copies) < len(earlier)
+            and known
+            and len(earlier) > 1
+            and not fills_a_form([earlier[1].terms, earlier[0].terms, mark.terms])
+        ):
             scores = [
                 score for each in earlier if (score := _similarity(scene, mark, each)) >= scene.settings.similarity
             ]

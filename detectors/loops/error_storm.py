@@ -1,9 +1,9 @@
 """One failure, or one emptiness, under changing arguments or tools."""
 
 from tripcoil.detectors.content import ErrorClass, Tone
+from tripcoil.detectors.loops.cases import Why
 from tripcoil.detectors.loops.detector import Finding, Scene
 from tripcoil.detectors.loops.state import NEGATIVE
-from tripcoil.detectors.loops.cases import Why
 
 
 class ErrorStorm:

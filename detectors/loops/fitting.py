@@ -51,7 +51,9 @@ def fit_weights(samples: Sequence[Sample], settings: LoopSettings, caution: floa
         before = dict(weights)
         for case in filter(start.get, sorted(with_case)):
             trials = [weights[case], *(round(weights[case] + move, 2) for move in _MOVES)]
-            weights[case] = min((loss(case, each), each) for each in trials if each == weights[case] or _LEAST <= each <= _GREATEST)[1]
+            weights[case] = min(
+                (loss(case, each), each) for each in trials if each == weights[case] or _LEAST <= each <= _GREATEST
+            )[1]
         if weights == before:
             break
     return weights

@@ -2,8 +2,8 @@
 
 from tripcoil.detectors.content import Tone
 from tripcoil.detectors.content.words import overlap
-from tripcoil.detectors.loops.detector import Finding, Scene
 from tripcoil.detectors.loops.cases import Why
+from tripcoil.detectors.loops.detector import Finding, Scene
 from tripcoil.detectors.loops.state import DETAILED, Mark
 
 _WORTH_A_NUDGE = 3  # calls

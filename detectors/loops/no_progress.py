@@ -1,7 +1,7 @@
 """A stretch with nothing new, whatever its pattern, by steps and by time."""
 
-from tripcoil.detectors.loops.detector import Finding, Scene
 from tripcoil.detectors.loops.cases import Why
+from tripcoil.detectors.loops.detector import Finding, Scene
 
 _LEAST_STEPS = 5  # before time alone counts
 

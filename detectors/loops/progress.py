@@ -78,7 +78,7 @@ def _handed_back(scene: Scene, mark: Mark) -> bool:
 
 def _finishes_again(agent: Agent, content: ToolContent, mark: Mark) -> bool:
     """A declaration that draws fresh objections, or that names another item, is no repeat."""
-    objection = content.bulk > Bulk.BLANK and mark.tone in NEGATIVE or content.bulk is Bulk.LONG
+    objection = (content.bulk > Bulk.BLANK and mark.tone in NEGATIVE) or content.bulk is Bulk.LONG
     if not content.call or (objection and _pack(content.gist) not in agent.seen):
         return False
     again = mark.target == agent.finished
@@ -127,7 +127,9 @@ def _same_call_case(scene: Scene, content: ToolContent, mark: Mark, at: int) -> 
     tried = refused and any(each.attempts == 1 and _may_have_helped(each) for each in between)
     if changed or tried or any(each.why.is_progress for each in between):
         return _recheck_case(content, mark, between, changed)
-    if mark.tone is Tone.PENDING or (mark.tone is not Tone.FAILURE and any(each.tone is Tone.PENDING for each in between)):
+    if mark.tone is Tone.PENDING or (
+        mark.tone is not Tone.FAILURE and any(each.tone is Tone.PENDING for each in between)
+    ):
         return "hasty_poll"
     if mark.attempts == 1:
         return "answer_recurs"
@@ -143,10 +145,7 @@ def _may_have_helped(mark: Mark) -> bool:
 def _helpers_progressed(scene: Scene, prior: Mark) -> bool:
     """The progress of an agent's helpers is its own. That of its siblings is not."""
     agent = scene.agent
-    return any(
-        other.progressed > prior.end and other.depth > agent.depth
-        for other in scene.state.agents.values()
-    )
+    return any(other.progressed > prior.end and other.depth > agent.depth for other in scene.state.agents.values())
 
 
 def _moved(prior: Mark, mark: Mark, changed: bool) -> bool:
@@ -177,7 +176,9 @@ def _news_case(agent: Agent, content: ToolContent, mark: Mark, known_call: bool)
         return None
     if mark.tone is Tone.FAILURE:
         last = agent.trail[-1] if agent.trail else None
-        alike = last and last.tone is Tone.FAILURE and last.batch != mark.batch and overlap(last.terms, mark.terms) >= ALIKE
+        alike = (
+            last and last.tone is Tone.FAILURE and last.batch != mark.batch and overlap(last.terms, mark.terms) >= ALIKE
+        )
         return "new_failure_of_like_call" if alike else "new_failure"
     if mark.tone is Tone.EMPTY:
         return "new_emptiness"
@@ -204,8 +205,8 @@ def _news_in(agent: Agent, content: ToolContent, mark: Mark, known_call: bool) -
     if new > (len(content.prose) >= _SAMPLED_FROM):
         return 2 * new / len(content.prose)
     another_trial = only_numbers and _pack(content.template) in seen
-    new_rows = 2 * len(missing(content.lines, agent.pieces)) >= _NEW_LINES * len(content.lines)
-    return float(another_trial or new_rows or mark.tone is Tone.FAILURE)
+    new_rows = content.lines and 2 * len(missing(content.lines, agent.pieces)) >= _NEW_LINES * len(content.lines)
+    return float(another_trial or bool(new_rows) or mark.tone is Tone.FAILURE)
 
 
 def _record(scene: Scene, content: ToolContent, mark: Mark) -> None:
@@ -220,7 +221,7 @@ def _record(scene: Scene, content: ToolContent, mark: Mark) -> None:
         fingerprints = _pack_all(content.subject, content.template, content.outcome, content.fact, content.gist)
         agent.seen = remember(agent.seen, fingerprints, MEMORY)
         agent.terms = remember(agent.terms, content.terms, MEMORY // 4)
-        if content.lines:
+        if content.bulk is Bulk.LONG:
             agent.pieces = remember(agent.pieces, content.lines + content.prose, MEMORY)
     if mark.why.is_progress and mark.intent is not Intent.HANDOFF:
         agent.progressed = mark.end

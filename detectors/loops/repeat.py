@@ -1,10 +1,10 @@
 """The same call with the same outcome."""
 
 from tripcoil.detectors.content import Bulk, ErrorClass, Tone
-from tripcoil.detectors.loops.detector import Finding, Scene
-from tripcoil.detectors.loops.waiting import A_LONG_GAP, A_SLOW_CALL, TRANSIENT
 from tripcoil.detectors.loops.cases import Why
+from tripcoil.detectors.loops.detector import Finding, Scene
 from tripcoil.detectors.loops.state import Mark
+from tripcoil.detectors.loops.waiting import A_LONG_GAP, A_SLOW_CALL, TRANSIENT
 
 
 class Repeat:

@@ -70,6 +70,7 @@ class Agent(Struct, array_like=True):
     name: str
     number: int  # in order of appearance in the turn
     depth: int = 0
+    traced: bool = False  # some of its steps came as spans
     ended: bool = False
     latest: float = 0  # when its latest step ended
     batch: int = 0

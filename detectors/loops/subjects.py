@@ -67,12 +67,18 @@ def _plain_answer_case(content: ToolContent, mark: Mark, varies: _Variation) -> 
         wordy_answer = content.bulk > Bulk.BRIEF
         return "acknowledged" if not wordy_answer else "change_reworked" if reworked else "change_answered_alike"
     if content.bulk > Bulk.BRIEF and mark.tone is not Tone.DONE:
-        return "other_question" if (batch or varies.renumbered) and content.bulk is Bulk.SHORT else "respelled" if varies.alike else "retold"
+        return (
+            "other_question"
+            if (batch or varies.renumbered) and content.bulk is Bulk.SHORT
+            else "respelled"
+            if varies.alike
+            else "retold"
+        )
     if reads:
         return "respelled" if reworked else "other_question"
     if varies.renumbered:
         return "acknowledged" if varies.counts_on or len(mark.terms) > _MANY else "aside"
-    if len(mark.terms) <= 2 * _A_FEW and content.bulk is Bulk.BLANK or not mark.terms:
+    if (len(mark.terms) <= 2 * _A_FEW and content.bulk is Bulk.BLANK) or not mark.terms:
         return "trifle"
     if reworked and varies.fresh <= _A_FEW and len(mark.terms) < 2 * MAX_TERMS and mark.tone is not Tone.DONE:
         return "change_reworked" if content.bulk is Bulk.BLANK else "respelled"

@@ -1,5 +1,6 @@
 """Decides where a turn begins, and whether a person or a harness began it."""
 
+from tripcoil.detectors.loops.agents import key_of
 from tripcoil.detectors.loops.state import BRIEF, MEMORY, Agent, LoopState, remember
 from tripcoil.detectors.step import Kind, Step
 
@@ -19,8 +20,9 @@ def begins_turn(state: LoopState, step: Step) -> bool:
     if step.prompt is None:
         return False
     # In one trace, a message to any other agent is a brief, or what a colleague said.
-    same = step.agent == state.current or (step.agent_name == last.name and step.agent not in state.agents)
-    return same and last.depth == 0 and (step.agent == state.current or (state.fan_out == 1 and not last.awaiting))
+    known = key_of(state, step) == state.current
+    same = known or (step.agent_name == last.name and step.agent not in state.agents)
+    return same and last.depth == 0 and (known or (state.fan_out == 1 and not last.awaiting))
 
 
 def _begins_with_trace(state: LoopState, step: Step, last: Agent) -> bool:

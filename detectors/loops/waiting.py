@@ -18,7 +18,12 @@ def slept(agent: Agent, step: Step, content: ToolContent) -> bool:
 
 def only_sleeps(step: Step, content: ToolContent) -> bool:
     sleeps = content.intent is Intent.WAIT or (content.sleep > 0 and len(content.terms) <= 4)
-    return sleeps and _holds_a_wait(step, content) and content.bulk <= Bulk.BRIEF and content.tone in (Tone.PLAIN, Tone.DONE)
+    return (
+        sleeps
+        and _holds_a_wait(step, content)
+        and content.bulk <= Bulk.BRIEF
+        and content.tone in (Tone.PLAIN, Tone.DONE)
+    )
 
 
 def waited(agent: Agent, step: Step, content: ToolContent) -> bool:

@@ -7,15 +7,15 @@ from msgspec import Struct
 
 from tripcoil.detectors.command import Scope
 from tripcoil.detectors.content import Intent, TextContent, ToolContent
-from tripcoil.detectors.content.arguments import hands_off
+from tripcoil.detectors.content.forms import hands_off
 from tripcoil.detectors.issuer import Issuer
 from tripcoil.detectors.loops import ladder
 from tripcoil.detectors.loops.agents import agent_of, follow
+from tripcoil.detectors.loops.cases import Why
 from tripcoil.detectors.loops.detector import Encoder, Finding, Scene
 from tripcoil.detectors.loops.progress import weigh
 from tripcoil.detectors.loops.registry import BUILT_IN, plugin
 from tripcoil.detectors.loops.remarks import makes_a_point, weigh_remark
-from tripcoil.detectors.loops.cases import Why
 from tripcoil.detectors.loops.state import LoopState
 from tripcoil.detectors.loops.turns import begin_turn, begins_turn
 from tripcoil.detectors.step import Kind, Step

@@ -72,7 +72,10 @@ def cursors_with_empty_stretches(s):
 def pages_of_numbers(s):
     s.user("Sum the readings.")
     for page in range(30):
-        rows = [f"meter {s.random.randrange(999)} is {s.pick('high', 'normal')} at {s.random.random():.3f}" for _ in range(30)]
+        rows = [
+            f"meter {s.random.randrange(999)} is {s.pick('high', 'normal')} at {s.random.random():.3f}"
+            for _ in range(30)
+        ]
         s.call("readings", {"page": page}, "\n".join(rows))
 
 
@@ -260,7 +263,9 @@ def options_that_an_error_listed(s):
 
 def options_from_a_long_list(s):
     s.user("Book any room.")
-    rooms = [{"id": f"R{s.random.randrange(10**4)}", "name": s.word(), "floor": s.random.randrange(9)} for _ in range(24)]
+    rooms = [
+        {"id": f"R{s.random.randrange(10**4)}", "name": s.word(), "floor": s.random.randrange(9)} for _ in range(24)
+    ]
     s.call("rooms", {}, rooms)
     for room in rooms:
         s.call("book_room", {"room": room["id"], "at": "14:00"}, "409: taken", failed=True)

@@ -62,7 +62,12 @@ def german_searches(s):
     s.user("Wie lange ist die Kündigungsfrist?")
     hits = [s.text(2) for _ in range(5)]
     for _ in s.loop(4, 12):
-        query = [s.pick("Frist", "Dauer"), s.pick("für", "bei"), s.pick("Kündigung", "Auszug"), s.pick("Miete", "Wohnung")]
+        query = [
+            s.pick("Frist", "Dauer"),
+            s.pick("für", "bei"),
+            s.pick("Kündigung", "Auszug"),
+            s.pick("Miete", "Wohnung"),
+        ]
         s.call("suche", {"anfrage": " ".join(query)}, "\n".join(s.random.sample(hits, 5)))
 
 
@@ -172,7 +177,9 @@ def deliberation(s):
     for _ in s.loop(4, 9):
         s.say(
             s.pick("Wait, ", "Hmm, ", "Actually, ")
-            + s.pick("the first option is simpler, but the second scales. ", "the second scales, yet the first is simpler. ")
+            + s.pick(
+                "the first option is simpler, but the second scales. ", "the second scales, yet the first is simpler. "
+            )
             + s.pick("Let me weigh them again.", "I should compare them once more.")
         )
 
@@ -246,7 +253,9 @@ def refund_with_a_fresh_key_each_time(s):
 def comment_posted_through_a_shell(s):
     s.user("Tell them it is fixed.")
     for number in s.loop(2, 4):
-        s.call("sh", {"cmd": "gh issue comment 12 -b 'This is fixed now'"}, f"https://git.example/12#note-{880 + number}")
+        s.call(
+            "sh", {"cmd": "gh issue comment 12 -b 'This is fixed now'"}, f"https://git.example/12#note-{880 + number}"
+        )
 
 
 def long_file_reread_in_shifted_windows(s):
@@ -259,7 +268,13 @@ def long_file_reread_in_shifted_windows(s):
 
 def endless_inspection(s):
     s.user("Commit it.")
-    views = {"git diff": s.text(), "git log -3": s.text(3), "ls": "a.py b.py", "git status": "clean", "cat a.py": s.text()}
+    views = {
+        "git diff": s.text(),
+        "git log -3": s.text(3),
+        "ls": "a.py b.py",
+        "git status": "clean",
+        "cat a.py": s.text(),
+    }
     for _ in s.loop(5, 16):
         command = s.pick(*views)
         s.call("bash", {"command": command}, views[command])

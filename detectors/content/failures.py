@@ -1,0 +1,50 @@
+"""The class of a failure, and how long it asks the caller to wait. Both read lower-case text."""
+
+import re
+
+from tripcoil.detectors.content.records import ErrorClass
+
+MAX_RETRY_AFTER = 86_400.0
+
+# The first class with a clue wins. Clues are matched with spaces and underscores taken out.
+_CLUES = {
+    ErrorClass.RATE_LIMIT: "ratelimit toomanyrequests throttl quota resourceexhausted slowdown",
+    ErrorClass.TIMEOUT: "timedout timeouterror timeoutex readtimeout connecttimeout gatewaytimeout deadline",
+    ErrorClass.DENIED: "denied forbidden unauthori unauthentic permission credential revoked expired",
+    ErrorClass.UNAVAILABLE: "unavailable connectionerror connecterror connectionre connectionclosed connectionabort econn "
+    "unreachable badgateway overloaded internalserver notconnect toconnect resolvehost hungup isdown outage",
+    ErrorClass.NOT_FOUND: "notfound nosuch n'texist notexist unknown enoent keyerror",
+    ErrorClass.INVALID: "invalidarg invalidparam invalidinput invalidopt invalidval validation required mustbe syntax "
+    "usage: help'",
+}
+_CLASS_OF_CLUE = {clue.encode(): kind for kind, clues in _CLUES.items() for clue in clues.split()}
+# A status counts only where a message would state one.
+_STATUS = re.compile(rb"(?:^|status\w{0,5}\W{1,4}|code\W{1,4}|http\S{0,5}\W|error\W{1,3})([45]\d\d)\b")
+_CLASS_OF_STATUS = {
+    **dict.fromkeys(range(500, 600), ErrorClass.UNAVAILABLE),
+    **dict.fromkeys((408, 504), ErrorClass.TIMEOUT),
+    **dict.fromkeys((401, 403), ErrorClass.DENIED),
+    **dict.fromkeys((404, 410), ErrorClass.NOT_FOUND),
+    **dict.fromkeys((400, 422), ErrorClass.INVALID),
+    429: ErrorClass.RATE_LIMIT,
+}
+_RETRY_AFTER = re.compile(
+    rb"(?:retry|try again)[ _-]?(?:after|in|delay)[_-]?(ms|s|seconds)?\W{0,4}(\d{1,9}(?:\.\d+)?) ?(ms|milli|m|h)?"
+)
+_SECONDS_IN = {b"ms": 0.001, b"milli": 0.001, b"m": 60.0, b"h": 3600.0}
+
+
+def error_class(text: bytes) -> ErrorClass:
+    squeezed = text.translate(None, b" _-")
+    worded = _CLASS_OF_CLUE.get(next(filter(squeezed.__contains__, _CLASS_OF_CLUE), b""), ErrorClass.OTHER)
+    if worded is ErrorClass.OTHER and b"timeout" in squeezed and b"timeout=" not in squeezed:
+        worded = ErrorClass.TIMEOUT
+    if worded is not ErrorClass.RATE_LIMIT and (b"4" in text or b"5" in text) and (status := _STATUS.search(text)):
+        return _CLASS_OF_STATUS.get(int(status[1]), worded)
+    return worded
+
+
+def retry_after(text: bytes) -> float | None:
+    if b"try" not in text or not (found := _RETRY_AFTER.search(text)):
+        return None
+    return min(float(found[2]) * _SECONDS_IN.get(found[3] or found[1], 1.0), MAX_RETRY_AFTER)

@@ -1,0 +1,67 @@
+"""Hints from the names of a tool and its parameters. They sharpen the rules, which also work with none."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from tripcoil.detectors.content.records import Intent
+from tripcoil.detectors.content.words import split
+
+_MECHANICS = frozenset(["timeout", "timeout_ms", "timeout_seconds", "nonce", "idempotency_key", "idempotencyKey"])
+_REMARKS = frozenset(["description", "explanation", "reason", "reasoning", "rationale", "justification", "thought"])
+_COMMANDS = frozenset(["command", "cmd", "script", "code", "query", "sql", "url"])
+_BODIES = frozenset(["body", "text", "message", "content", "subject", "title", "summary", "comment", "answer", "result"]) | _REMARKS
+_PAGING = frozenset(["page", "offset", "cursor", "after", "skip", "page_token", "pageToken", "next_token", "nextToken", "starting_after"])
+_VERBS = {
+    Intent.WAIT: "sleep wait pause delay",
+    Intent.NOTE: "think thinking thought scratchpad scratch todo todos reflect note plan",
+    Intent.FINISH: "done finish final completion terminate",
+    Intent.READ: "get list read search find view fetch lookup query show describe status check poll grep open next",
+    Intent.EDIT: "edit write patch replace apply update set save delete remove move rename",
+    Intent.EFFECT: "send create post submit publish refund charge pay book notify reply invite issue place schedule",
+}
+_INTENT_OF = {verb: intent for intent, verbs in _VERBS.items() for verb in verbs.split()}
+_NAME_PARTS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_HANDS_OFF = re.compile(r"transfer.?(?:back.?)?to(?!.?(?:acc|sav))|hand.?(?:off|over)", re.IGNORECASE)
+_LONGEST = 1000  # characters of names
+
+
+class Form(NamedTuple):
+    intent: Intent
+    words: tuple[bytes, ...]  # of the names
+    keys: tuple[str, ...]  # those that are not cosmetic
+    bodies: tuple[bool, ...]  # which of them hold what is said, rather than to whom
+    paging: bool
+
+
+def form_of(tool: str, keys: tuple[str, ...]) -> Form:
+    return _cached_form(tool, keys) if len(keys) <= 32 and len(tool) <= _LONGEST else _form(tool, keys)
+
+
+def hands_off(tool: str) -> bool:
+    return form_of(tool, ()).intent is Intent.HANDOFF
+
+
+def _form(tool: str, keys: tuple[str, ...]) -> Form:
+    # A remark beside a command is cosmetic; elsewhere a description may be the whole point.
+    cosmetic = _MECHANICS if _COMMANDS.isdisjoint(keys) else _MECHANICS | _REMARKS
+    kept = tuple(key for key in keys if key not in cosmetic) or keys
+    words = split(" ".join([tool, *map(str, keys)])[:_LONGEST].encode(errors="replace"))
+    bodies = tuple(key in _BODIES for key in kept)
+    return Form(_intent(tool[:_LONGEST]), tuple(words), kept, bodies, not _PAGING.isdisjoint(keys))
+
+
+_cached_form = lru_cache(2048)(_form)
+
+
+def _intent(tool: str) -> Intent:
+    """The first verb decides: `get_plan` reads, and `mail_send` sends."""
+    parts = [part.lower() for part in _NAME_PARTS.findall(tool)]
+    intents = [_INTENT_OF[part] for part in parts if part in _INTENT_OF]
+    if _HANDS_OFF.search(tool):
+        return Intent.HANDOFF
+    if intents[:2] == [Intent.EDIT, Intent.NOTE]:
+        return Intent.NOTE
+    if intents[:1] == [Intent.EFFECT] and "file" in parts:
+        return Intent.EDIT
+    return intents[0] if intents else Intent.UNKNOWN
