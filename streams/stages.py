@@ -3,7 +3,7 @@
 from typing import Any
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from tripcoil.collector.linker import LinkState, link
 from tripcoil.detectors import session as core
@@ -17,6 +17,8 @@ from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.session import Session
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import DeadLetter, Moved, ServiceStatus, SessionUpdate, Spend, Summary
+from tripcoil.streams.milestones import Milestones
+from tripcoil.streams.notes import Incident
 from tripcoil.streams.stage import FLEET, LINKER, SESSIONS, Order, Outbox, Stage
 
 MAX_SPEND_ROWS = 32
@@ -62,6 +64,7 @@ class LinkerStage:
 class Tracked(Struct, array_like=True):
     session: Session
     spend: dict[str, Spend] = {}
+    milestones: Milestones = field(default_factory=Milestones)
 
 
 class SessionStage:
@@ -78,6 +81,7 @@ class SessionStage:
         if isinstance(record, Order):
             state = state or Tracked(Session(key, now := record.command.step_time.timestamp(), now))
             core.obey(state.session, record.command)
+            state.milestones.after_order(state.session, record.command, out.notes.append)
             _post_dead_letters(state.session, [record.command], out)
             return state
         if record.kind is Kind.MOVED:
@@ -91,6 +95,7 @@ class SessionStage:
         if judgement := core.judge(session, record, self._book, self._encoder):
             step = judgement.step
             self._unrecorded.setdefault(key, []).append(step)
+            state.milestones.after_step(session, judgement, out.notes.append)
             if not step.refused and (step.kind is Kind.MODEL or judgement.cost_usd):
                 _add_spend(state.spend, step, judgement.cost_usd)
             for fleet_key, fleet_record in routing.records_for(session, judgement, self._book):
@@ -111,14 +116,19 @@ class SessionStage:
 
     def due(self, state: Tracked) -> float:
         expiry = self._expiry(state.session)
-        return min(core.deadline(state.session, self._book) or expiry, expiry)
+        end = state.milestones.ends_at(state.session)
+        return min(core.deadline(state.session, self._book) or expiry, end or expiry, expiry)
 
     def wake(self, key: str, state: Tracked, now: float, out: Outbox) -> Tracked | None:
-        if now >= self._expiry(state.session):
+        session, expiry = state.session, self._expiry(state.session)
+        if now >= min(state.milestones.ends_at(session) or expiry, expiry):
+            state.milestones.end(session, out.notes.append)
+        if now >= expiry:
             return None
-        commands = core.judge_silence(state.session, self._book, now)
+        commands = core.judge_silence(session, self._book, now)
         out.issue(commands)
-        _post_dead_letters(state.session, commands, out)
+        state.milestones.after_commands(session, commands, out.notes.append)
+        _post_dead_letters(session, commands, out)
         return state
 
     def after_gap(self, state: Tracked, ended: float) -> None:
@@ -141,8 +151,12 @@ class FleetStage:
             if state:
                 routing.obey(state, record.command)
             return state
+        was_down = isinstance(state, ServiceHealth) and state.incident is not None
         state, commands = routing.apply(state, record, self._book)
         out.issue(commands, record.step)
+        for command in commands:
+            if command.action.halts and not (command.shadow or was_down):
+                out.notes.append(Incident("outage" if command.service else "daily_cap", command))
         return state
 
     def finish(self, key: str, state: FleetState | None, out: Outbox) -> None:

@@ -12,21 +12,26 @@ from typing import Literal
 
 from aiohttp import web
 from filelock import FileLock, Timeout
-from msgspec import Struct
+from msgspec import Struct, field
 
 from tripcoil.collector.errors import CannotListen, Unauthorized
 from tripcoil.collector.otlp.intake import Intake
 from tripcoil.collector.otlp.listen import Address, Listening, Tls, listen
 from tripcoil.collector.records import Batch
+from tripcoil.collector.survey import Survey
 from tripcoil.collector.translate import translate
+from tripcoil.control import doctor
 from tripcoil.control.access import TOKENS_FILE, Access, Forbidden, Grant, operator_token
 from tripcoil.control.app import build_app
+from tripcoil.control.console import Setup
 from tripcoil.control.desk import Desk
+from tripcoil.control.signals import Signals
+from tripcoil.control.signals.health import Health
+from tripcoil.control.signals.settings import SignalSettings
 from tripcoil.control.web import is_loopback
 from tripcoil.detectors.policy.schema import Mode
-from tripcoil.detectors.step import Step
 from tripcoil.streams.embedded import EmbeddedHost
-from tripcoil.streams.encoders import load_encoder
+from tripcoil.streams.encoders import LazyEncoder, load_encoder
 from tripcoil.streams.host import Host
 from tripcoil.streams.policy_source import LivePolicy
 from tripcoil.streams.stage import Observer, Outbox
@@ -52,6 +57,8 @@ class Settings(Struct, kw_only=True):
     tokens: Path | None = None
     tls: Tls | None = None
     allowed_hosts: list[str] = []
+    trace_url: str | None = None
+    signals: SignalSettings = field(default_factory=SignalSettings)
 
     def has(self, role: Role) -> bool:
         return self.role in ("all", role)
@@ -76,7 +83,9 @@ class Server:
         )
         self.intake = Intake(self._accept, self._authorize) if settings.has("collector") else None
         self.view: View | None = None
-        self.observers: list[Observer] = []
+        self.signals = Signals(settings.signals, self.policy.book)
+        self.observers: list[Observer] = [self.signals]
+        self._survey = Survey()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -87,7 +96,11 @@ class Server:
                 self.view = View(
                     _open_store(stack, settings.data_dir / "kafka" if settings.kafka else settings.data_dir)
                 )
-            self.host = self._make_host()
+            await stack.enter_async_context(self.signals.sending())
+            loops = self.policy.book.policy.loops
+            encoder = load_encoder(loops, background=True) if settings.has("processor") else None
+            self.host = self._make_host(encoder)
+            self.signals.watch(Health(settings.role, self.host, self.policy, self.intake, encoder), self.view)
             await self.host.start()
             stack.push_async_callback(self.host.stop)
             if self.intake:
@@ -106,9 +119,9 @@ class Server:
         host, port = address
         return f"http{'s' if self.settings.tls else ''}://{f'[{host}]' if ':' in host else host}:{port}"
 
-    def _make_host(self) -> Host:
-        settings, book = self.settings, self.policy.book
-        own = stages(book, load_encoder(book.policy.loops, background=True)) if settings.has("processor") else []
+    def _make_host(self, encoder: LazyEncoder | None) -> Host:
+        settings = self.settings
+        own = stages(self.policy.book, encoder) if settings.has("processor") else []
         if settings.kafka is None:
             assert self.view is not None
             return EmbeddedHost(own, self.view, self.observers)
@@ -127,7 +140,12 @@ class Server:
         settings = self.settings
         host, port = settings.control
         desk = Desk(self.host, self.view, self.policy, self.access) if self.view else None
-        app = build_app(self.host.ready, desk, is_loopback(host), frozenset(settings.allowed_hosts))
+        otlp = [each and self.url(each) for each in (self.otlp.http, self.otlp.grpc)] if self.otlp else []
+        setup = Setup(settings.trace_url, *otlp)
+        app = build_app(self.host.ready, desk, is_loopback(host), frozenset(settings.allowed_hosts), setup)
+        app.router.add_get("/metrics", self.signals.metrics)
+        if self.intake:
+            app.add_routes([doctor.route(self._survey, self.policy.book, self.access)])
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
@@ -145,13 +163,13 @@ class Server:
             raise Unauthorized(str(error)) from None
 
     async def _accept(self, batch: Batch, grant: Grant | None = None) -> None:
-        steps = translate(batch, self.policy.book.policy, time.time())
-        if grant and grant.confined:
-            steps = [step for step in steps if _covered(step, grant, batch)]
-        if steps:
+        policy, now = self.policy.book.policy, time.time()
+        steps = translate(batch, policy, now)
+        if steps := grant.admit(steps, batch) if grant else steps:
             out = Outbox()
             out.send_steps(steps)
             await self.host.publish(out)
+        self._survey.add(batch, policy, now)
 
     async def _announce_policy(self) -> None:
         if self.view:
@@ -185,11 +203,3 @@ def _open_store(stack: AsyncExitStack, folder: Path) -> sqlite3.Connection:
     database = open_database(folder)
     stack.callback(database.close)
     return database
-
-
-def _covered(step: Step, grant: Grant, batch: Batch) -> bool:
-    step.tenant = step.tenant or grant.sole_tenant()
-    if grant.allows(step.workflow, step.tenant):
-        return True
-    batch.reject("the token does not cover this span's workflow or tenant")
-    return False

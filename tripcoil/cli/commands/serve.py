@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -15,6 +16,8 @@ from tripcoil.cli.terminal import fail, failing_on, show_log
 from tripcoil.collector.errors import CannotListen
 from tripcoil.collector.otlp.listen import Address, Tls
 from tripcoil.control.access import OPERATOR_TOKEN_FILE, AccessError
+from tripcoil.control.console import Setup, console_link
+from tripcoil.control.signals.settings import SignalSettings, http_url, webhook_from
 from tripcoil.detectors.policy.file import PolicyError
 from tripcoil.detectors.policy.schema import Mode
 from tripcoil.kafka_connection import KafkaSettingsError
@@ -50,6 +53,18 @@ def command(
     tls_key: Annotated[Path | None, typer.Option(help="The certificate's key.")] = None,
     tls_client_ca: Annotated[Path | None, typer.Option(help="Require client certificates signed by this CA.")] = None,
     allow_host: Annotated[list[str] | None, typer.Option(help="A name under which a proxy serves the console.")] = None,
+    console_url: Annotated[
+        str | None, typer.Option(envvar="TRIPCOIL_CONSOLE_URL", help="The console's address, for links in the webhook.")
+    ] = None,
+    trace_url: Annotated[
+        str | None, typer.Option(envvar="TRIPCOIL_TRACE_URL", help="A link into your trace viewer, with {trace_id}.")
+    ] = None,
+    decision_spans: Annotated[
+        str | None,
+        typer.Option(
+            envvar="TRIPCOIL_DECISION_SPANS", metavar="URL", help="Export decisions as spans to this OTLP/HTTP endpoint."
+        ),
+    ] = None,
 ) -> None:
     """Take agents' traces, judge them, and send commands."""
     if not kafka and (role != "all" or otlp_topic):
@@ -58,6 +73,14 @@ def command(
         fail("--kafka needs the extra `kafka`: install tripcoil[kafka]")
     if bool(tls_cert) != bool(tls_key) or (tls_client_ca and not tls_cert):
         fail("TLS needs both --tls-cert and --tls-key")
+    with failing_on(ValueError):
+        signals = SignalSettings(
+            trip_log=True,
+            webhook=webhook_from(os.environ),
+            console_url=console_url and http_url("--console-url", console_url),
+            decision_spans=decision_spans and http_url("--decision-spans", decision_spans),
+        )
+        setup = Setup(trace_url)
     settings = Settings(
         data_dir=data_dir,
         otlp_grpc=None if otlp_grpc == "off" else _address("--otlp-grpc", otlp_grpc),
@@ -71,6 +94,8 @@ def command(
         tokens=tokens,
         tls=Tls(tls_cert, tls_key, tls_client_ca) if tls_cert and tls_key else None,
         allowed_hosts=allow_host or [],
+        trace_url=setup.trace_url,
+        signals=signals,
     )
     show_log("%(asctime)s %(levelname)s %(message)s")
     with failing_on(PolicyError, AccessError, StoreError, CannotListen, KafkaSettingsError, KafkaSetupError, OSError):
@@ -101,10 +126,12 @@ def _address(option: str, written: str) -> Address:
 def _banner(server: Server) -> str:
     settings, policy, otlp = server.settings, server.policy.book.policy, server.otlp
     host = f"Kafka at {settings.kafka}, role {settings.role}" if settings.kafka else "embedded"
+    token = server.operator_token if sys.stdout.isatty() else None  # never into a container's log
     facts = {
         "OTLP/HTTP": otlp and otlp.http and server.url(otlp.http),
         "OTLP/gRPC": otlp and otlp.grpc and server.url(otlp.grpc),
         "Control" if server.view else "Health": server.url(server.control),
+        "Console": server.view and console_link(server.url(server.control), token),
         "Data": server.view and settings.data_dir,
         "Operator token": server.view
         and (

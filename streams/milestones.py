@@ -1,0 +1,124 @@
+"""Notes what happens to a session once: an incident, a stop, an outcome, its end. Observers count and announce these.
+
+The memory that makes it once lives with the session's state, so it holds across restarts, processes and Guards.
+"""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.gate import Call, covers
+from tripcoil.detectors.session import Session
+from tripcoil.detectors.session.judge import Judgement
+from tripcoil.detectors.step import Kind, Step
+from tripcoil.streams.notes import Blocked, Disobeyed, Ended, Incident, Judged, Note, Stopped, Task, is_echo
+
+QUIET = 600.0  # a session that is silent for this long has ended
+TIME_TO_OBEY = 1.0  # a call that starts this soon after a command may have crossed it
+MAX_HALTS = 8
+_OF_ONE_SESSION = (Scope.CALL, Scope.TOOL, Scope.TURN, Scope.SESSION)
+
+Say = Callable[[Note], None]
+
+
+class Milestones(Struct, array_like=True):
+    turn_began: float = 0.0  # span time, as are the next two
+    progressed: float = 0.0
+    noted: dict[str, float] = {}  # by kind of note: when it was last made
+    outcome: str = ""  # the one counted in this turn
+    blocked: bool = False
+    ended_at: tuple[int, int, float] = (0, 0, 0.0)  # calls, tokens and dollars when the session last ended
+    halts: list[tuple[float, Command]] = []  # not yet seen disobeyed, each with when it was issued
+
+    def after_step(self, session: Session, judgement: Judgement, say: Say) -> None:
+        step = judgement.step
+        if judgement.observation.new_turn or not self.progressed:
+            self.turn_began = self.progressed = step.start
+            self.outcome = ""
+        waited = None
+        if judgement.observation.progress and step.kind <= Kind.TOOL:
+            waited, self.progressed = max(step.end - self.progressed, 0.0), max(step.end, self.progressed)
+        if judgement.commands:
+            self.after_commands(session, judgement.commands, say, step)
+        if not step.relinked:
+            say(Judged(step, judgement.cost_usd, waited))
+            if self.halts and step.kind is Kind.TOOL and not step.refused:
+                self._check_obedience(step, say)
+        if step.outcome and step.outcome != self.outcome:
+            self.outcome = step.outcome
+            if not step.relinked:
+                say(Task(session.workflow, step.outcome))
+        if self.outcome and not session.working:
+            self.end(session, say)
+        if self.blocked or session.blocked_since:
+            self._follow_blocking(session, say)
+
+    def after_commands(self, session: Session, commands: list[Command], say: Say, step: Step | None = None) -> None:
+        for command in commands:
+            if not command.shadow:
+                self._follow_halts(command, session.received)
+                self._note_halt(session, command, (lambda _: None) if is_echo(command, step) else say)
+
+    def after_order(self, session: Session, command: Command, say: Say) -> None:
+        """For an operator's command, or one that a Guard says it obeyed, which may be its own core's."""
+        at = command.step_time.timestamp()
+        if command.rule == "override.reset":
+            self.turn_began = max(self.turn_began, at)
+        if command.rule.startswith("override."):
+            self._follow_halts(command, at)
+        if not command.shadow:
+            self._note_halt(session, command, say)
+        self._follow_blocking(session, say)
+
+    def ends_at(self, session: Session) -> float | None:
+        calls = session.counts.model_calls + session.counts.tool_calls
+        return session.received + QUIET if calls > self.ended_at[0] else None
+
+    def end(self, session: Session, say: Say) -> None:
+        """A session that goes on after its end is counted again, from there."""
+        if self.ends_at(session) is not None:
+            counts, before = session.counts, self.ended_at
+            calls, tokens = counts.model_calls + counts.tool_calls, counts.input_tokens + counts.output_tokens
+            self.ended_at = calls, tokens, counts.cost_usd
+            say(Ended(session.workflow, calls - before[0], tokens - before[1], counts.cost_usd - before[2]))
+
+    def _note_halt(self, session: Session, command: Command, say: Say) -> None:
+        at, workflow = command.step_time.timestamp(), session.workflow or command.workflow or ""
+        by_limit = command.rule.startswith(("budget.", "cap."))
+        if command.action.halts and (command.is_loop or by_limit) and self._first_of_turn("incident", at):
+            counts = session.counts
+            spent = counts.input_tokens + counts.output_tokens, counts.cost_usd
+            say(Incident("budget" if by_limit else "loop", command, spent))
+        if command.action is Action.STOP and self._first_of_turn("stop", at):
+            say(Stopped(workflow, command.rule, command.fallback or ""))
+
+    def _first_of_turn(self, kind: str, at: float) -> bool:
+        # By time, not by a flag: a Guard's word comes before the spans that begin its turn.
+        if first := kind not in self.noted or self.noted[kind] < self.turn_began <= at:
+            self.noted[kind] = at
+        return first
+
+    def _follow_blocking(self, session: Session, say: Say) -> None:
+        if session.blocked_since and not self.blocked:
+            say(Blocked(session.workflow))
+        self.blocked = session.blocked_since is not None
+
+    def _follow_halts(self, command: Command, now: float) -> None:
+        self.halts = [halt for halt in self.halts if halt[1].id not in (command.id, command.releases)]
+        if command.action.halts and command.scope in _OF_ONE_SESSION:
+            self.halts = [*self.halts[1 - MAX_HALTS :], (now, command)]
+
+    def _check_obedience(self, step: Step, say: Say) -> None:
+        """Only tool calls count, since a stopped agent may be allowed one last model call."""
+        signatures = (step.tool.call,) if step.tool else ()
+        call = Call(step.session, step.workflow, step.tenant, step.user, step.agent_name, step.name, signatures)
+        kept = []
+        for issued, command in self.halts:
+            if step.start >= command.expires_at.timestamp():
+                continue
+            if step.start > issued + TIME_TO_OBEY and covers(command, call):
+                say(Disobeyed(step.workflow, command))
+            else:
+                kept.append((issued, command))
+        self.halts = kept

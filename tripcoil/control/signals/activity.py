@@ -1,0 +1,159 @@
+"""Counts what this process judged and decided. Each event is counted by one process, so sum over them."""
+
+import time
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
+
+from tripcoil.control.signals.labels import Labels
+from tripcoil.control.signals.trips import trips
+from tripcoil.detectors.command import Command
+from tripcoil.detectors.step import Kind
+from tripcoil.streams import notes
+from tripcoil.streams.history import Ack, Issued
+from tripcoil.streams.stage import Outbox
+
+MAX_PENDING = 2000
+_OUTCOMES = {
+    **dict.fromkeys(["succeeded", "successful", "ok", "resolved", "completed", "passed", "true"], "success"),
+    **dict.fromkeys(["failed", "fail", "error", "false"], "failure"),
+}
+_DELAYS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 300)
+_WAITS = (0.5, 1, 2, 5, 10, 20, 60, 120, 300, 900, 3600)
+_CALLS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 5000)
+_TOKENS = (1e3, 3e3, 1e4, 3e4, 1e5, 3e5, 1e6, 3e6, 1e7, 3e7, 1e8)
+_DOLLARS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
+
+
+class Activity:
+    def __init__(self, registry: CollectorRegistry, labels: Labels) -> None:
+        def counter(name: str, meaning: str, *by: str) -> Counter:
+            return Counter(f"tripcoil_{name}_total", meaning, by, registry=registry)
+
+        def histogram(name: str, meaning: str, buckets: tuple[float, ...], *by: str) -> Histogram:
+            return Histogram(f"tripcoil_{name}", meaning, by, registry=registry, buckets=buckets)
+
+        trip = "workflow", "rule", "action", "mode"
+        self._trips = counter("trips", "Commands drawn by a rule; mode is enforce or shadow.", *trip)
+        self._guard_trips = counter("guard_trips", "Commands that Guards drew by themselves.", *trip)
+        self._incidents = counter("incidents", "Halted turns, outages and daily caps.", "workflow", "kind", "rule")
+        self._overrides = counter("overrides", "Operators' overrides that issued or lifted a command.", "kind")
+        self._acks = counter("commands_acknowledged", "Times that an agent said it obeyed a command.")
+        self._disobeyed = counter("commands_disobeyed", "Halts after which the tool call still ran.", *trip[:3])
+        self._duplicates = counter("duplicate_writes_prevented", "Repeated writes refused.", "workflow", "tool")
+        self._blocked = counter("sessions_blocked", "Times that a session waited for a service or person.", "workflow")
+        self._stopped = counter("turns_stopped", "Turns that a stop ended.", "workflow", "rule", "fallback")
+        self._escalations = counter("escalations", "Stopped turns that were handed to a person.", "workflow")
+        self._tasks = counter("tasks", "Outcomes that applications reported.", "workflow", "outcome")
+        self._steps = counter("steps", "Model and tool calls judged.", "workflow", "kind")
+        self._tool_calls = counter("tool_calls", "Status is ok, failed or refused.", "workflow", "tool", "status")
+        self._tokens = counter("tokens", "Type is input (not cached), cached or output.", "workflow", "model", "type")
+        self._cost = counter("cost_usd", "Dollars spent on models and paid tools.", "workflow", "model")
+        self._unpriced = counter("unpriced_calls", "Model calls with no known price.", "workflow", "model")
+        self._session_steps = histogram("session_steps", "Calls in an ended session.", _CALLS, "workflow")
+        self._session_tokens = histogram("session_tokens", "Tokens of an ended session.", _TOKENS, "workflow")
+        self._session_cost = histogram("session_cost_usd", "Dollars of an ended session.", _DOLLARS, "workflow")
+        self._progress = histogram("time_to_progress_seconds", "From one progress to the next.", _WAITS, "workflow")
+        self._command_delay = histogram("span_to_command_seconds", "From a span's receipt to its command.", _DELAYS)
+        self._verdict_delay = histogram("span_to_verdict_seconds", "From a batch's receipt to its verdicts.", _DELAYS)
+        self._labels = labels
+        # Steps are added up here until the next scrape, since a labelled counter costs more than a step may.
+        self._pending: dict[tuple[str, Kind, str, str], list[float]] = {}
+        self._progress_of: dict[str, Histogram] = {}
+
+    def __call__(self, out: Outbox) -> None:
+        received = None
+        for note in out.notes:
+            if type(note) is notes.Judged:
+                self._add_step(note)
+                received = received or note.step.received
+            else:
+                self._count_note(note)
+        now = time.time()
+        if received:
+            self._verdict_delay.observe(max(now - received, 0.0))
+        for issued in trips(out):
+            self._count_trip(issued, now)
+        for rule in {command.rule for command in out.commands if command.rule.startswith("override.")}:
+            self._overrides.labels(rule.removeprefix("override.")).inc()
+        if not out.commands and received is None:
+            self._count_acks(out)
+        if len(self._pending) > MAX_PENDING:
+            self.flush()
+
+    def flush(self) -> None:
+        labels = self._labels
+        for (workflow, kind, name, status), (calls, unpriced, fresh, cached, output, cost) in self._pending.items():
+            workflow = labels.workflow(workflow)
+            self._steps.labels(workflow, kind.name.lower()).inc(calls)
+            if kind is Kind.TOOL:
+                self._tool_calls.labels(workflow, labels.tool(name, workflow), status).inc(calls)
+            if kind is Kind.MODEL or cost or fresh or cached or output:
+                model = labels.model(name if kind is Kind.MODEL else f"tool:{name}", workflow)
+                self._cost.labels(workflow, model).inc(max(cost, 0))
+                self._unpriced.labels(workflow, model).inc(unpriced)
+                for token_type, tokens in [("input", fresh), ("cached", cached), ("output", output)]:
+                    self._tokens.labels(workflow, model, token_type).inc(max(tokens, 0))
+        self._pending = {}
+
+    def _add_step(self, judged: notes.Judged) -> None:
+        step = judged.step
+        if step.kind > Kind.TOOL:
+            return
+        key = step.workflow, step.kind, step.name, "refused" if step.refused else "failed" if step.failed else "ok"
+        sums = self._pending.get(key) or self._pending.setdefault(key, [0] * 6)
+        sums[0] += not step.supplement
+        if (step.kind is Kind.MODEL or judged.cost_usd) and not step.refused:
+            sums[1] += step.kind is Kind.MODEL and step.cost_usd is None and not step.supplement
+            sums[2] += step.input_tokens - step.cached_tokens
+            sums[3] += step.cached_tokens
+            sums[4] += step.output_tokens
+            sums[5] += judged.cost_usd
+        if judged.time_to_progress is not None:
+            (self._progress_of.get(step.workflow) or self._new_progress(step.workflow)).observe(judged.time_to_progress)
+
+    def _new_progress(self, workflow: str) -> Histogram:
+        label = self._labels.workflow(workflow)
+        self._progress_of[label] = self._progress.labels(label)
+        return self._progress_of[label]
+
+    def _count_note(self, note: notes.Note) -> None:
+        workflow_of, rule_of = self._labels.workflow, self._labels.rule
+        match note:
+            case notes.Incident(kind, command):
+                self._incidents.labels(workflow_of(command.workflow), kind, rule_of(command.rule)).inc()
+            case notes.Stopped(workflow, rule, fallback):
+                self._stopped.labels(workflow_of(workflow), rule_of(rule), rule_of(fallback)).inc()
+                self._escalations.labels(workflow_of(workflow)).inc(fallback == "escalate")
+            case notes.Blocked(workflow):
+                self._blocked.labels(workflow_of(workflow)).inc()
+            case notes.Disobeyed(workflow, command):
+                self._disobeyed.labels(workflow_of(workflow), rule_of(command.rule), command.action).inc()
+            case notes.Task(workflow, outcome):
+                outcome = outcome.strip().lower()
+                outcome = _OUTCOMES.get(outcome, outcome)
+                known = outcome in ("success", "failure")
+                self._tasks.labels(workflow_of(workflow), outcome if known else self._labels.outcome(outcome)).inc()
+            case notes.Ended(workflow, calls, tokens, cost_usd):
+                self._session_steps.labels(workflow_of(workflow)).observe(calls)
+                self._session_tokens.labels(workflow_of(workflow)).observe(tokens)
+                self._session_cost.labels(workflow_of(workflow)).observe(cost_usd)
+
+    def _count_trip(self, issued: Issued, now: float) -> None:
+        command = issued.command
+        self._trips.labels(*self._trip_labels(command)).inc()
+        if issued.step:
+            self._command_delay.observe(max(now - issued.step.received, 0.0))
+        if command.rule == "risk.duplicate" and not command.shadow and issued.step is None:  # a refused claim
+            workflow = self._labels.workflow(command.workflow)
+            self._duplicates.labels(workflow, self._labels.tool(command.tool, workflow)).inc()
+
+    def _count_acks(self, out: Outbox) -> None:
+        for entry in out.history:
+            if isinstance(entry, Ack):
+                self._acks.inc()
+            elif isinstance(entry, Issued) and entry.command.action.rung:
+                self._guard_trips.labels(*self._trip_labels(entry.command)).inc()
+
+    def _trip_labels(self, command: Command) -> tuple[str, ...]:
+        mode = "shadow" if command.shadow else "enforce"
+        return self._labels.workflow(command.workflow), self._labels.rule(command.rule), command.action, mode

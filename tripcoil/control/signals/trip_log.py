@@ -1,0 +1,54 @@
+"""One line of JSON for each trip, written by a thread so that a slow reader holds up no verdict."""
+
+import contextlib
+import json
+import os
+import queue
+import threading
+from datetime import UTC, datetime
+
+import msgspec
+from prometheus_client import Counter
+
+from tripcoil.control.signals.trips import trips
+from tripcoil.detectors.command import Command
+from tripcoil.streams.stage import Outbox
+
+MAX_WAITING = 10_000
+
+
+class TripLog:
+    def __init__(self, descriptor: int, deliveries: Counter) -> None:
+        self._descriptor = descriptor
+        self._sent, self._dropped = (deliveries.labels("log", result) for result in ("sent", "dropped"))
+        self._waiting: queue.Queue[tuple[datetime, Command] | None] = queue.Queue(MAX_WAITING)
+        self._thread = threading.Thread(target=self._write, name="tripcoil-trip-log", daemon=True)
+        self._thread.start()
+
+    def __call__(self, out: Outbox) -> None:
+        for issued in trips(out):
+            try:
+                self._waiting.put_nowait((datetime.now(UTC), issued.command))
+            except queue.Full:
+                self._dropped.inc()
+
+    def close(self) -> None:
+        with contextlib.suppress(queue.Full):
+            self._waiting.put_nowait(None)
+        self._thread.join(1)
+
+    def _write(self) -> None:
+        while trip := self._waiting.get():
+            try:
+                os.write(self._descriptor, _line(*trip))  # with no buffer, whose lock could hang the exit
+                self._sent.inc()
+            except OSError:
+                self._dropped.inc()
+
+
+def _line(at: datetime, command: Command) -> bytes:
+    level = "warning" if command.action.halts and not command.shadow else "info"
+    fields = {"time": at, "level": level, "event": "trip", **msgspec.structs.asdict(command)}
+    del fields["message"]  # it is for the model, and log stores give that name a meaning of their own
+    # ASCII only, so that no text from a trace can act on a terminal.
+    return json.dumps(msgspec.to_builtins(fields), separators=(",", ":")).encode() + b"\n"

@@ -1,0 +1,23 @@
+"""Which of an outbox's commands are trips."""
+
+from collections.abc import Iterator
+
+from tripcoil.detectors.command import Action
+from tripcoil.streams.history import Issued
+from tripcoil.streams.notes import is_echo
+from tripcoil.streams.stage import Outbox
+
+
+def own_commands(out: Outbox) -> Iterator[Issued]:
+    """The server's, each once. History also holds what Guards report of their own, which they announce themselves."""
+    if out.commands:
+        for entry in out.history:
+            if isinstance(entry, Issued) and not is_echo(entry.command, entry.step):
+                yield entry
+
+
+def trips(out: Outbox) -> Iterator[Issued]:
+    """A trip is a rule's command; a release or an operator's override is none."""
+    for issued in own_commands(out):
+        if issued.command.action is not Action.RELEASE and not issued.command.rule.startswith("override."):
+            yield issued
