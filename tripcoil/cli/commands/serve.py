@@ -62,7 +62,9 @@ def command(
     decision_spans: Annotated[
         str | None,
         typer.Option(
-            envvar="TRIPCOIL_DECISION_SPANS", metavar="URL", help="Export decisions as spans to this OTLP/HTTP endpoint."
+            envvar="TRIPCOIL_DECISION_SPANS",
+            metavar="URL",
+            help="Export decisions as spans to this OTLP/HTTP endpoint.",
         ),
     ] = None,
 ) -> None:
