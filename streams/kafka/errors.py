@@ -11,6 +11,10 @@ class NewerFormat(KafkaSetupError):
 
 # By name, since the command line imports this module whether or not aiokafka is installed.
 _CAUSES = {
+    "SaslAuthenticationFailed": "Kafka did not accept the user name and password",
+    "UnsupportedSaslMechanismError": "Kafka does not offer this TRIPCOIL_KAFKA_SASL_MECHANISM",
+    "IllegalSaslStateError": "this Kafka listener takes no user name",
+    "SSLCertVerificationError": "the broker's certificate is not trusted; see TRIPCOIL_KAFKA_CA_FILE",
     "TopicAuthorizationFailedError": "this Kafka user lacks a permission on a topic",
     "GroupAuthorizationFailedError": "this Kafka user may not join a consumer group",
     "ClusterAuthorizationFailedError": "this Kafka user may not write to any topic",

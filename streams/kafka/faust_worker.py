@@ -4,6 +4,8 @@ Everything that leans on Faust's internals is here, which is why its version is 
 """
 
 import asyncio
+import logging
+import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -43,7 +45,7 @@ class Owner(Protocol):
 
     async def process(self, fetched: Mapping[TP, Fetched]) -> None: ...
 
-    async def checkpoint(self) -> None: ...
+    async def revoked(self) -> None: ...
 
 
 class _DaemonThread(WorkerThread):
@@ -58,6 +60,7 @@ class _BatchConsumer(driver.Consumer):
     """Hands over whole fetches, and only from partitions that have been positioned since the last rebalance."""
 
     app: "Worker"
+    logger = driver.logger
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -82,6 +85,12 @@ class _BatchConsumer(driver.Consumer):
 
     async def perform_seek(self) -> None:
         """Inputs go on from their checkpoints, not from the group's offsets."""
+
+    def check_group(self) -> None:
+        """aiokafka leaves the group on an error until it is picked up, and Faust never does."""
+        coordinator = getattr(self._thread._consumer, "_coordinator", None)
+        if error := getattr(coordinator, "_pending_exception", None):
+            raise error
 
     async def call(self, method: str, *args: object) -> None:
         await self._thread.call_thread(getattr(self._thread._ensure_consumer(), method), *args)
@@ -119,6 +128,7 @@ class _StageTable(faust.Table):  # type: ignore[type-arg]
     """Faust assigns and recovers the changelog. The states themselves are the owner's."""
 
     app: "Worker"
+    logger = logging.getLogger("faust.tables")
 
     async def on_start(self) -> None:
         """The changelog exists already, and declaring it would need more permissions."""
@@ -138,6 +148,7 @@ class _ConsumerOnly(BootStrategy):
 
 class Worker(faust.App):
     BootStrategy = _ConsumerOnly
+    logger = logging.getLogger("faust.app")
     consumer: _BatchConsumer
 
     def __init__(self, connection: KafkaConnection, changelogs: Mapping[str, str], owner: Owner) -> None:
@@ -145,6 +156,7 @@ class Worker(faust.App):
         super().__init__(connection.group("processors"), **_settings(connection))
         self.owner = owner
         self.progressed_at = time.monotonic()
+        self._confirmed_at = -math.inf
         self._running_on: set[TP] | None = None
         raw: dict[str, Any] = {"key_serializer": "raw", "value_serializer": "raw", "acks": False, "allow_empty": True}
         self._inputs = [self.topic(name, **raw) for name in changelogs]  # Faust holds topics weakly
@@ -158,6 +170,11 @@ class Worker(faust.App):
     def running(self) -> bool:
         return not self.should_stop and self._running_on is self.consumer.positioned
 
+    @property
+    def surely_member(self) -> bool:
+        """A commit counts as a heartbeat, so the group cannot have given up on us this soon after one."""
+        return time.monotonic() - self._confirmed_at < SESSION_TIMEOUT - 2
+
     async def run(self) -> None:
         """Only ever raises. A worker cannot be started twice."""
         starting = asyncio.ensure_future(self.start())
@@ -165,6 +182,7 @@ class Worker(faust.App):
             while not self.crashed:
                 if starting.done():
                     starting.result()
+                self.consumer.check_group()
                 if self.running:
                     self.progressed_at = time.monotonic()
                 elif time.monotonic() - self.progressed_at > STALLED_AFTER:
@@ -181,16 +199,17 @@ class Worker(faust.App):
         await asyncio.wait([asyncio.ensure_future(self.stop())], timeout=5)
 
     async def commit_offsets(self, offsets: Mapping[TP, int]) -> bool:
-        """Whether the group confirmed that these partitions are ours."""
+        """Whether the group still gives these partitions to us. It waits for a broker that is away."""
+        asked = time.monotonic()
         try:
-            async with asyncio.timeout(SESSION_TIMEOUT):
-                await self.consumer.call("commit", {TopicPartition(*tp): offset for tp, offset in offsets.items()})
-        except (KafkaError, TimeoutError):
+            await self.consumer.call("commit", {TopicPartition(*tp): offset for tp, offset in offsets.items()})
+        except KafkaError:
             return False
+        self._confirmed_at = asked
         return True
 
     async def _let_go(self, *_: object, **__: object) -> None:
-        await self.owner.checkpoint()
+        await self.owner.revoked()
 
     async def _go_on(self, *_: object, **__: object) -> None:
         recovery = self.tables.recovery  # type: ignore[attr-defined]

@@ -3,20 +3,19 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from typing import TYPE_CHECKING, Any
-
-from aiokafka.errors import KafkaError
 
 from tripcoil.collector.errors import Unavailable
 from tripcoil.detectors.decisions import Decision, Ruling
 from tripcoil.kafka_connection import POLICY_KEY, KafkaConnection
+from tripcoil.streams.host import Load
 from tripcoil.streams.kafka import otlp_topics
-from tripcoil.streams.kafka.errors import KafkaSetupError, refusal
+from tripcoil.streams.kafka.errors import KafkaSetupError
 from tripcoil.streams.kafka.formats import Message
 from tripcoil.streams.kafka.mirror import Mirror
 from tripcoil.streams.kafka.publisher import PATIENCE, Publisher
+from tripcoil.streams.kafka.reach import reach
 from tripcoil.streams.kafka.topics import CONTROL, DECISIONS, HISTORY, ensure_topics
 from tripcoil.streams.kafka.writer import Writer
 from tripcoil.streams.stage import Observer, Outbox, Stage
@@ -24,9 +23,6 @@ from tripcoil.streams.view import View
 
 if TYPE_CHECKING:
     from tripcoil.streams.kafka.processor import Processor
-
-REACH_WITHIN = 60.0
-log = logging.getLogger(__name__)
 
 
 class KafkaHost:
@@ -57,8 +53,11 @@ class KafkaHost:
 
     async def start(self) -> None:
         """Returns once the view has the commands in force, since agents believe what it tells them."""
+        # In an outage they log each of a hundred attempts a second. What matters is logged once, from here.
+        for library in ("aiokafka", "faust", "mode"):
+            logging.getLogger(library).setLevel(logging.CRITICAL)
         try:
-            self._start_roles(await self._reach())
+            self._start_roles(await reach(self._connection, self._prepare))
             if self._mirror:
                 await self._unless_failed(self._mirror.tails[CONTROL].caught_up.wait())
                 await self._unless_failed(self._mirror.tails[DECISIONS].caught_up.wait())
@@ -89,14 +88,13 @@ class KafkaHost:
             and (self._processor is None or self._processor.running)
         )
 
-    @property
-    def backlog(self) -> int:
-        """Kafka records that wait on this processor's partitions."""
-        return sum(self._processor.backlog.values()) if self._processor else 0
-
-    @property
-    def set_aside(self) -> int:
-        return self._writer.set_aside
+    def load(self) -> Load:
+        load = Load(0, self._writer.set_aside, {stage.name: 0 for stage in self._stages}, 0)
+        for shard in self._processor.shards if self._processor else ():
+            load.backlog += shard.backlog
+            load.keys[shard.stage.name] += len(shard.stored)
+            load.bytes += sum(map(len, shard.stored.values()))
+        return load
 
     async def publish(self, out: Outbox) -> None:
         deadline = asyncio.get_running_loop().time() + PATIENCE
@@ -135,24 +133,11 @@ class KafkaHost:
         except TimeoutError:
             raise Unavailable("Kafka did not answer in time") from None
 
-    async def _reach(self) -> int:
-        """Returns the number of partitions. A broker that is started alongside gets time to come up."""
-        servers, began, warned = ",".join(self._connection.servers), time.monotonic(), False
-        while True:
-            try:
-                partitions = await asyncio.wait_for(ensure_topics(self._connection), 30)
-                if self._mirror:
-                    await asyncio.wait_for(self._mirror.identify(), 30)
-                return partitions
-            except (KafkaError, OSError) as error:
-                if lasting := refusal(error):
-                    raise lasting from None
-                if time.monotonic() - began > REACH_WITHIN:
-                    raise KafkaSetupError(f"could not reach Kafka at {servers}: {error!r}") from None
-                if not warned:
-                    log.warning("waiting up to %.0f s for Kafka at %s: %s", REACH_WITHIN, servers, error)
-                warned = True
-            await asyncio.sleep(0.5)
+    async def _prepare(self) -> int:
+        partitions = await ensure_topics(self._connection)
+        if self._mirror:
+            await self._mirror.identify()
+        return partitions
 
     def _start_roles(self, partitions: int) -> None:
         connection, writer = self._connection, self._writer

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from aiokafka import ConsumerRecord
@@ -32,7 +32,6 @@ class Processor:
         stages: Sequence[Stage[Any]],
         observers: Sequence[Observer],
     ) -> None:
-        self.backlog: dict[TP, int] = {}  # Kafka records not yet applied
         self._connection = connection
         self._writer = writer
         self._partitions = partitions
@@ -49,6 +48,10 @@ class Processor:
     def running(self) -> bool:
         return self._worker is not None and self._worker.running
 
+    @property
+    def shards(self) -> Iterable[Shard]:
+        return self._shards.values()
+
     async def run(self) -> None:
         """Faust gives up on some of the faults of a broker that comes and goes, so it is started again."""
         while True:
@@ -58,7 +61,7 @@ class Processor:
             except Exception as error:
                 if lasting := refusal(error):
                     raise lasting from None
-                log.warning("the processor starts again after %r", error)
+                log.warning("the processor starts again (%s: %s)", type(error).__name__, error)
             finally:
                 self.assigned(set())
                 await worker.leave()
@@ -71,7 +74,11 @@ class Processor:
 
     def assigned(self, inputs: set[TP]) -> None:
         self._shards = {tp: self._shards.get(tp) or Shard(self._stages[tp.topic], tp.partition) for tp in inputs}
-        self.backlog = {}
+
+    async def revoked(self) -> None:
+        """A shard that its changelog fully covers is kept, since most partitions come straight back."""
+        await self.checkpoint()
+        self._shards = {tp: shard for tp, shard in self._shards.items() if shard.offset == shard.checkpointed}
 
     def positions(self) -> dict[TP, int]:
         return {tp: shard.offset for tp, shard in self._shards.items()}
@@ -98,8 +105,7 @@ class Processor:
     async def checkpoint(self) -> None:
         async with self._checkpointing:
             shards = {tp: shard for tp, shard in self._shards.items() if shard.offset > shard.checkpointed}
-            # A commit fails for a process that the group has given up on, whose states would overwrite newer ones.
-            owned = shards and await self._commit(shards)
+            owned = shards and await self._still_owner()
             async with self._working:
                 shards = {tp: shard for tp, shard in shards.items() if owned and self._shards.get(tp) is shard}
                 snapshots = [(shard, shard.offset, *shard.snapshot()) for shard in shards.values()]
@@ -114,6 +120,10 @@ class Processor:
             for (shard, offset, *_), changelog_offset in zip(snapshots, written, strict=True):
                 shard.checkpointed, shard.restored_to = offset, changelog_offset
             await self._commit(shards)
+
+    async def _still_owner(self) -> bool:
+        """A process that was frozen or cut off must not write over the work of its successor."""
+        return self._worker is not None and (self._worker.surely_member or await self._commit(self._shards))
 
     async def _commit(self, shards: Mapping[TP, Shard]) -> bool:
         offsets = {tp: shard.checkpointed for tp, shard in shards.items()}
@@ -133,8 +143,8 @@ class Processor:
             out = Outbox()
             for reject in shard.apply(records, out):
                 parcel.add_message(reject)
-            self.backlog[tp] = end - shard.offset
-            if end == shard.offset and (now := shard.new_second(self._partitions)):
+            shard.backlog = end - shard.offset
+            if not shard.backlog and (now := shard.new_second(self._partitions)):
                 shard.wake(now, out)
                 if shard.stage.name == LINKER:
                     linked[tp.partition] = now
@@ -145,6 +155,8 @@ class Processor:
             await asyncio.sleep(0)  # the other roles of this process get a turn
         if linked:
             parcel.add_pulse(SESSIONS, min(linked.values()), list(linked))
+        if not await self._still_owner():
+            raise RuntimeError("its partitions have been given to another")
         await self._writer.write(parcel.messages(clock))
         for out in outboxes:
             for observer in self._observers:

@@ -37,14 +37,15 @@ class Shard:
         self.partition = partition
         self.offset = 0  # of the next input record
         self.checkpointed = 0  # `offset` at the last checkpoint
+        self.backlog = 0  # input records known to lie beyond `offset`
         self.restored_to = -1  # in the changelog
         self.clock = 0.0  # the latest time of any pack
         self._pulsed = 0.0  # the time of the last pulse from a collector
         self._linked: dict[int, float] = {}  # the same from each linker partition
         self._second = 0
         self.applied: Counter[str] = Counter()  # records by key, since the last snapshot
-        self._stored: dict[str, bytes] = {}
-        self._keyed = Keyed(stage, self._stored.get)
+        self.stored: dict[str, bytes] = {}
+        self._keyed = Keyed(stage, self.stored.get)
         self._unwritten: set[str] = set()
         # A crash between states and their checkpoint leaves some ahead of it. They skip what they have had.
         self._ahead: dict[str, int] = {}
@@ -97,7 +98,7 @@ class Shard:
         self._settle()
         topic, states = changelog_of(self.stage.name), []
         for key in self._unwritten:
-            state = self._stored.get(key)
+            state = self.stored.get(key)
             if state and len(state) > MAX_VALUE:
                 log.error("the %s state of %r has %d bytes, too many to save", self.stage.name, key, len(state))
                 continue
@@ -175,10 +176,10 @@ class Shard:
 
     def _store(self, key: str, state: bytes | None, due: float) -> None:
         if state is None:
-            self._stored.pop(key, None)
+            self.stored.pop(key, None)
             self._due.pop(key, None)
             return
-        self._stored[key] = state
+        self.stored[key] = state
         if key not in self._due or due < self._due[key]:
             heapq.heappush(self._timers, (due, key))
         self._due[key] = due

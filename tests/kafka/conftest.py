@@ -33,7 +33,9 @@ async def hosted(topics, roles="collector processor control", policy=None, folde
         host.consume_otlp(*otlp)
     await host.start()
     try:
-        await until(host.ready)
+        failure = asyncio.create_task(host.failure())
+        await until(lambda: host.ready() or (failure.done() and failure.result()))
+        failure.cancel()
         yield host, view
     finally:
         await host.stop()

@@ -54,7 +54,11 @@ def turn(session, number):
 
 def request(sessions, number):
     """One turn of each session."""
-    return requests.as_protobuf(requests.traces(*(span for session in sessions for span in turn(session, number))))
+    return request_of((session, number) for session in sessions)
+
+
+def request_of(turns):
+    return requests.as_protobuf(requests.traces(*(span for each in turns for span in turn(*each))))
 
 
 def steps(body, received=None):
