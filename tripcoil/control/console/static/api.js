@@ -1,0 +1,47 @@
+// The token is kept in this origin's storage and sent as a header. There is no cookie for another site to ride on.
+
+const KEY = "tripcoil.token";
+const PATIENCE_MS = 15000;
+
+export class Refused extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const token = () => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
+
+export function signIn(secret, remember = false) {
+  (remember ? localStorage : sessionStorage).setItem(KEY, secret);
+}
+
+export function signOut() {
+  sessionStorage.removeItem(KEY);
+  localStorage.removeItem(KEY);
+}
+
+export function query(params = {}) {
+  const text = new URLSearchParams(Object.entries(params).filter(([, value]) => value)).toString();
+  return text && `?${text}`;
+}
+
+async function send(path, options = {}) {
+  const headers = { Authorization: `Bearer ${token()}`, "Content-Type": "application/json" };
+  const response = await fetch(`v1/${path}`, { ...options, headers, signal: AbortSignal.timeout(PATIENCE_MS) }).catch(
+    () => Promise.reject(new Refused(0, "the server does not answer")),
+  );
+  if (response.ok) return response;
+  const answer = await response.json().catch(() => ({}));
+  throw new Refused(response.status, answer.error ?? `the server answered ${response.status}`);
+}
+
+export const get = async (path, params) => (await send(path + query(params))).json();
+
+export const post = async (path, body) => (await send(path, { method: "POST", body: JSON.stringify(body) })).json();
+
+export async function download(name, params) {
+  const href = URL.createObjectURL(await (await send(name + query(params))).blob());
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  URL.revokeObjectURL(href);
+}

@@ -1,0 +1,76 @@
+// Builds and updates the page. A string only ever becomes a text node, so text from a trace cannot become markup.
+
+const EVENTS = ["onclick", "oninput", "onchange", "onsubmit", "onclose"];
+
+/** `h("td.right", {title}, ...children)`. The attributes are optional, and empty children are left out. */
+export const h = (spec, ...rest) => build((tag) => document.createElement(tag), spec, rest);
+
+export const svg = (spec, ...rest) =>
+  build((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag), spec, rest);
+
+function build(create, spec, rest) {
+  const [tag, ...classes] = spec.split(".");
+  const node = create(tag);
+  const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
+  for (const [name, value] of Object.entries(attributes)) {
+    if (EVENTS.includes(name)) node[name] = value;
+    else if (value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
+  }
+  if (classes.some(Boolean)) node.classList.add(...classes.filter(Boolean));
+  node.append(...rest.flat(Infinity).filter(Boolean));
+  return node;
+}
+
+/** Makes `old` look like `fresh`, keeping focus, selection, typed text and opened folds. */
+export function patch(old, fresh) {
+  const focused = document.activeElement;
+  update(old, fresh);
+  if (focused?.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
+}
+
+const keyOf = (node) => node.dataset?.key;
+
+function update(old, fresh) {
+  if (old.nodeType === Node.TEXT_NODE) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+    return;
+  }
+  for (const { name } of [...old.attributes]) {
+    if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value && name !== "open") old.setAttribute(name, value);
+  }
+  for (const name of EVENTS) if (old[name] !== fresh[name]) old[name] = fresh[name];
+  const value = fresh.value;
+  updateChildren(old, fresh);
+  if (old.matches("input, select") && old !== document.activeElement) old.value = value;
+}
+
+function updateChildren(old, fresh) {
+  const keyed = new Map([...old.children].filter(keyOf).map((child) => [keyOf(child), child]));
+  let next = old.firstChild;
+  for (const child of [...fresh.childNodes]) {
+    const twin = keyOf(child) ? keyed.get(keyOf(child)) : next && !keyOf(next) && next;
+    keyed.delete(keyOf(child));
+    const kept = twin && twin.nodeName === child.nodeName ? twin : child;
+    if (kept === twin) update(twin, child);
+    if (kept === next) next = next.nextSibling;
+    else if (twin && twin === next) (next = next.nextSibling), twin.replaceWith(kept);
+    else old.insertBefore(kept, next);
+  }
+  while (next) {
+    const stale = next;
+    next = next.nextSibling;
+    stale.remove();
+  }
+}
+
+let toastTimer;
+
+export function toast(text) {
+  const node = document.getElementById("toast");
+  node.textContent = text;
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (node.textContent = ""), 5000);
+}

@@ -1,0 +1,37 @@
+import { h } from "./dom.js";
+import { now } from "./place.js";
+
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+const FULL = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long", hourCycle: "h23" });
+
+export const whole = (number) => Math.round(number).toLocaleString("en");
+export const compact = (number) => COMPACT.format(number);
+export const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const words = (name) => name.replaceAll("_", " ");
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const clock = (seconds) => CLOCK.format(seconds * 1000);
+
+export function dollars(amount) {
+  const digits = amount && amount < 0.1 ? 4 : 2;
+  return `$${amount.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
+}
+
+/** Never $0.00 for a model with no known price. */
+export function cost({ cost_usd, unpriced_calls }) {
+  if (!unpriced_calls) return dollars(cost_usd);
+  const title = `${plural(unpriced_calls, "call")} went to a model with no known price`;
+  return h("span", { title }, cost_usd ? `${dollars(cost_usd)}+` : "no price");
+}
+
+export function duration(seconds) {
+  if (seconds < 90) return `${Math.round(Math.max(seconds, 0))} s`;
+  if (seconds < 3570) return `${Math.round(seconds / 60)} min`;
+  return seconds < 2 * 86400 ? `${+(seconds / 3600).toFixed(1)} h` : `${Math.round(seconds / 86400)} days`;
+}
+
+const time = (seconds, text) => h("time", { title: FULL.format(seconds * 1000) }, text);
+
+export const ago = (seconds) => time(seconds, now() - seconds < 3 ? "just now" : `${duration(now() - seconds)} ago`);
+export const within = (seconds) => time(seconds, `in ${duration(seconds - now())}`);
+export const dated = (seconds) => h("time", FULL.format(seconds * 1000));

@@ -1,0 +1,73 @@
+// Shows the page that the URL names, and keeps it current. A page is `{title, load(params), show(data, params)}`.
+
+import { get, signIn, signOut, token } from "./api.js";
+import { h, patch } from "./dom.js";
+import approvals from "./pages/approvals.js";
+import audit from "./pages/audit.js";
+import connect from "./pages/connect.js";
+import letters from "./pages/letters.js";
+import overrides from "./pages/overrides.js";
+import services from "./pages/services.js";
+import session from "./pages/session.js";
+import sessions from "./pages/sessions.js";
+import spend from "./pages/spend.js";
+import trips from "./pages/trips.js";
+import { frame } from "./parts/frame.js";
+import { signInForm } from "./parts/sign-in.js";
+import { empty } from "./parts/widgets.js";
+import { change, here, server } from "./place.js";
+
+const PAGES = new Map(
+  Object.entries({ session, trips, approvals, letters, services, overrides, audit, spend, connect }),
+);
+const REFRESH_MS = 2000;
+let latest = 0;
+let timer;
+let shown = { hash: null, content: () => null };
+
+const paint = (...content) => patch(document.getElementById("app"), h("div", { id: "app" }, content));
+
+async function show() {
+  clearTimeout(timer);
+  const { path, params } = here();
+  if (params.token) {
+    signIn(params.token);
+    return change({ token: "" }); // out of the address bar at once
+  }
+  const turn = ++latest;
+  if (!token()) return paint(signInForm());
+  const [began, hash, page] = [performance.now(), location.hash, PAGES.get(path) ?? sessions];
+  const [status, data] = await Promise.allSettled([get("status"), page.load(params)]);
+  if (turn !== latest) return;
+  if ([401, 403].includes(status.reason?.status)) {
+    signOut();
+    return paint(signInForm(status.reason.message));
+  }
+  // A slow server is asked less often: the console must not add to its trouble.
+  timer = setTimeout(whenVisible, Math.max(page.refreshMs ?? REFRESH_MS, 10 * (performance.now() - began)));
+  if (status.value) Object.assign(server, { status: status.value, clockAhead: status.value.now - Date.now() / 1000 });
+  if (!server.status) return paint(empty("No connection", `Trying again: ${status.reason.message}.`));
+  if (data.value) shown = { hash, content: () => page.show(data.value, params) };
+  else if (shown.hash !== hash) shown = { hash: null, content: () => empty("Nothing to show", data.reason.message) };
+  document.title = `${page.title} · tripcoil`;
+  const problem = status.reason ?? (shown.hash && data.reason);
+  paint(frame(path, problem?.message, h("div.page", { "data-key": `${path} ${params.id}` }, shown.content())));
+}
+
+const whenVisible = () => document.hidden || show();
+
+addEventListener("refresh", show);
+document.addEventListener("visibilitychange", whenVisible);
+addEventListener("hashchange", async ({ oldURL, newURL }) => {
+  await show();
+  if (oldURL.split("?")[0] === newURL.split("?")[0]) return;
+  scrollTo(0, 0);
+  document.querySelector("main")?.focus({ preventScroll: true });
+});
+addEventListener("keydown", (event) => {
+  const search = document.querySelector("input[type=search]");
+  if (event.key !== "/" || !search || event.target.matches("input, textarea")) return;
+  event.preventDefault();
+  search.focus();
+});
+show();

@@ -1,0 +1,78 @@
+import { get } from "../api.js";
+import { h } from "../dom.js";
+import { ago, compact, cost, duration, whole } from "../format.js";
+import { overrideButton } from "../parts/override.js";
+import { labelBadge, obedience, stateBadge, STATES } from "../parts/states.js";
+import { chooser, dotted, empty, heading, PAGE_SIZE, pager, sessionLink, table, under } from "../parts/widgets.js";
+import { change, linkWith, now, server } from "../place.js";
+import connect from "./connect.js";
+
+const VIEWS = {
+  "": "All sessions",
+  tripped: "Ever tripped",
+  ...Object.fromEntries(Object.entries(STATES).map(([state, [, name]]) => [state, name])),
+};
+
+export const isKilled = ({ in_force, command }) => in_force && command.rule === "override.kill" && command.scope === "session";
+
+export const stopButton = (row) =>
+  !isKilled(row) && overrideButton("Stop", "kill", { session: row.session }, `session ${row.session}`);
+
+export const releaseButton = ({ session }) => overrideButton("Release", "reset", { session }, `session ${session}`);
+
+function why(row) {
+  const { command, in_force, blocked_since, outcome, state } = row;
+  const waited = state === "waiting" && blocked_since && `waiting for ${duration(now() - blocked_since)}`;
+  if (!command) return h("span.dim", waited || outcome);
+  const reason = in_force ? h("div.reason", command.reason) : h("div.reason.dim", "Earlier: ", command.reason);
+  return [reason, under(dotted(h("code", command.rule), waited || obedience(row), labelBadge(row.label)))];
+}
+
+const COLUMNS = [
+  ["State", ({ state }) => stateBadge(state), "tight"],
+  ["Session", (row) => [sessionLink(row.session), under(dotted(row.workflow, row.command?.agent, row.tenant))], "name"],
+  ["Why", why, "wide"],
+  ["Cost", ({ counts }) => [h("b", cost(counts)), under(`${compact(counts.input_tokens + counts.output_tokens)} tokens`)], "figure"],
+  ["Calls", ({ counts }) => whole(counts.model_calls + counts.tool_calls), "figure"],
+  ["Last step", ({ updated }) => ago(updated), "figure"],
+  ["", (row) => (row.state === "stopped" ? releaseButton(row) : row.state !== "idle" && stopButton(row)), "tight"],
+];
+
+function tiles(counts, show) {
+  const tile = ([state, [tone, name, meaning]]) =>
+    h(
+      `a.card.tile.${counts[state] ? tone : "none"}`,
+      { href: linkWith({ show: show === state ? "" : state }), "aria-current": show === state && "true", title: meaning },
+      h("b", whole(counts[state] ?? 0)),
+      name,
+    );
+  return h("div.tiles", Object.entries(STATES).filter(([state]) => state !== "idle").map(tile));
+}
+
+let typing;
+
+function search({ target }) {
+  clearTimeout(typing);
+  typing = setTimeout(() => target.isConnected && change({ search: target.value }), 150);
+}
+
+export default {
+  title: "Sessions",
+  load: (params) => get("sessions", { ...params, limit: PAGE_SIZE }),
+  show({ sessions, states, more }, params) {
+    if (server.status.empty) return connect.show();
+    const hint = "Search by session, workflow, tenant or user";
+    return [
+      heading("Sessions", "Live, the worst first.", overrideButton("Stop everything", "stop_all")),
+      tiles(states, params.show),
+      h(
+        "div.filters",
+        h("input", { type: "search", value: params.search, placeholder: `${hint}  ( / )`, "aria-label": hint, oninput: search }),
+        chooser("Show", "show", VIEWS, params),
+        chooser("Order", "sort", { "": params.show === "tripped" ? "Latest first" : "Worst first", cost: "Costliest first" }, params),
+      ),
+      sessions.length ? table(COLUMNS, sessions, (row) => row.session) : empty("No session matches", "Try another search, or show all sessions."),
+      pager(params, more),
+    ];
+  },
+};

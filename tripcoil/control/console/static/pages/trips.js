@@ -1,0 +1,40 @@
+import { get } from "../api.js";
+import { h } from "../dom.js";
+import { ago, within } from "../format.js";
+import { overrideButton } from "../parts/override.js";
+import { actionBadge } from "../parts/states.js";
+import { chooser, dotted, downloadButton, empty, heading, PAGE_SIZE, pager, sessionLink, table, under } from "../parts/widgets.js";
+
+const LEAST = { "": "Blocks, pauses and stops", nudge: "Nudges and degrades too", stop: "Stops only" };
+
+const where = ({ command }) => [
+  command.session ? sessionLink(command.session, command.id) : h("span", command.tool ?? command.scope),
+  under(dotted(command.workflow, command.agent, command.tenant)),
+];
+
+const lift = ({ command, in_force }) =>
+  in_force && !command.shadow && command.rule !== "risk.approval" &&
+  overrideButton("Lift", "lift", { command: command.id }, `this ${command.action}`);
+
+const COLUMNS = [
+  ["Command", ({ command }) => actionBadge(command), "tight"],
+  ["Session", where, "name"],
+  ["Why", ({ command }) => [h("div.reason", command.reason), under(dotted(h("code", command.rule), `covers: ${command.scope}`))], "wide"],
+  ["When", ({ at, ends, in_force }) => [ago(at), under(in_force ? ["ends ", within(ends)] : "over")], "figure"],
+  ["", lift, "tight"],
+];
+
+export default {
+  title: "Trips",
+  load: (params) => get("trips", { ...params, limit: PAGE_SIZE }),
+  show: ({ trips }, params) => [
+    heading(
+      "Trips",
+      "Every command, the newest first.",
+      chooser("Show", "least", LEAST, params),
+      downloadButton("Export verdicts", "labels.csv"),
+    ),
+    trips.length ? table(COLUMNS, trips, ({ command }) => command.id) : empty("No trips", "A loop or a passed limit will show here."),
+    pager(params, trips.length === PAGE_SIZE),
+  ],
+};

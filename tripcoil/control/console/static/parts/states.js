@@ -1,0 +1,36 @@
+// The words and colours for a session's state and for a command.
+
+import { h } from "../dom.js";
+import { dollars, plural } from "../format.js";
+import { badge } from "./widgets.js";
+
+export const STATES = {
+  burning: ["fire", "Still burning", "Halted, and its calls go on"],
+  shadow: ["shadow", "Would trip", "In shadow: nothing stops it"],
+  waiting: ["wait", "Waiting", "Blocked, not failed"],
+  stopped: ["bad", "Stopped", "Ended with its fallback"],
+  blocked: ["warn", "Call blocked", "The run goes on"],
+  warned: ["warn", "Warned", "Nudged or degraded"],
+  running: ["good", "Running", "Nothing in force"],
+  idle: ["quiet", "Idle", "Finished, or silent"],
+};
+const TONES = { release: "good", nudge: "warn", degrade: "warn", block: "bad", pause: "wait", stop: "bad" };
+
+export const stateBadge = (state) => badge(...STATES[state]);
+
+export const toneOf = ({ action, shadow }) => (shadow ? "shadow" : TONES[action]);
+
+export const actionBadge = (command) => badge(toneOf(command), `${command.shadow ? "would " : ""}${command.action}`);
+
+export const labelBadge = (label) => label && badge("quiet", label === "stuck" ? "marked stuck" : "false alarm");
+
+/** Whether the halt in force was obeyed. */
+export function obedience({ aftermath, command, state }) {
+  if (!aftermath) return null;
+  const { obeyed, calls, cost_usd, more } = aftermath;
+  if (obeyed) return h("span.said.good", "Obeyed");
+  if (!calls) return h("span", command.shadow ? "No calls since" : "No calls since, and no word that it obeyed");
+  const spent = cost_usd ? `, ${dollars(cost_usd)}` : "";
+  const since = `${more ? "At least " : ""}${plural(calls, "more call")}${spent} since the ${command.action}`;
+  return h(state === "burning" ? "span.said.bad" : "span", since);
+}
