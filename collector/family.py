@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tripcoil.collector import ties
 from tripcoil.collector.dialects.base import WRAPPER, Call, Spans
-from tripcoil.collector.dialects.values import first, name
+from tripcoil.collector.dialects.values import first_name
 from tripcoil.collector.records import Span
 from tripcoil.detectors.step import Kind
 
@@ -19,6 +19,7 @@ class Family:
         self._own_session_keys = own_session_keys
         self._call_of = {id(call.span): call for call in reversed(calls)}
         self._work_under: dict[int, list[Call]] = {}  # by the span, up to the nearest one that is an agent's own
+        self._rounds: dict[int, bool] = {}
 
     def settle(self) -> list[Call]:
         """The calls, each once, with all that their relatives add."""
@@ -38,11 +39,9 @@ class Family:
 
     def is_one_round(self, span: Span) -> bool:
         """Whether an application's own span holds one round of a loop: a model call, the tools after it, or both."""
-        work = self._work_under.get(id(span), ())
-        models = [call for call in work if call.kind is Kind.MODEL]
-        if models:
-            return len(models) == 1 and all(call.end >= models[0].end for call in work)
-        return bool(work) and max(call.span.start for call in work) <= min(call.end for call in work)
+        if id(span) not in self._rounds:
+            self._rounds[id(span)] = _is_one_round(self._work_under.get(id(span), []))
+        return self._rounds[id(span)]
 
     def _ancestors(self, span: Span) -> Iterator[Span]:
         for _ in range(_MAX_DEPTH):
@@ -108,10 +107,17 @@ class Family:
                 session = owner.session
             else:
                 get = ancestor.attributes.get
-                session = name(first(get, self._own_session_keys) or first(get, call.dialect.session))
+                session = first_name(get, self._own_session_keys) or first_name(get, call.dialect.session)
             if session:
                 return session
         return ""
+
+
+def _is_one_round(work: list[Call]) -> bool:
+    models = [call for call in work if call.kind is Kind.MODEL]
+    if models:
+        return len(models) == 1 and all(call.end >= models[0].end for call in work)
+    return bool(work) and max(call.span.start for call in work) <= min(call.end for call in work)
 
 
 def _absorb(outer: Call, inner: Call) -> Call:

@@ -38,7 +38,7 @@ def link(state: LinkState, step: Step) -> list[Step]:
     key, step = step.link, structs.replace(step, link="")
     if step.ties & ties.OPENS and step.start > state.since:
         state.session, state.real, state.peers = "", False, []
-        _forget_steps(state)
+        state.recent, state.older, state.seen = [], None, Seen()
     _follow_direct_agent(state, step)
     lane = lane_of(state.lanes, step) if step.agent else None
     before = state.session
@@ -51,6 +51,8 @@ def link(state: LinkState, step: Step) -> list[Step]:
     step.agent, step.ties = lane.id if lane else "", 0
     if not state.real:
         _remember(state, step)
+    elif state.seen.knows(step):  # it went as a total, so its session would take it for new
+        return out
     return [*out, step]
 
 
@@ -103,7 +105,7 @@ def _move(state: LinkState, cause: Step, session: str, real: bool) -> list[Step]
     old, state.session, state.real = state.session, session, real
     held = [state.older, *state.recent] if state.older else state.recent
     if real:
-        _forget_steps(state)
+        state.recent, state.older, state.seen = [], None, Seen(state.seen.spans if state.older else bytearray())
     if not held:
         return []
     moved = Step(Kind.MOVED, cause.trace_id, cause.span_id, cause.start, cause.end, cause.received, old, name=session)
@@ -143,7 +145,3 @@ def _totals(totals: Step | None, step: Step) -> Step:
     totals.output_tokens += step.output_tokens
     totals.cost_usd = (totals.cost_usd or 0.0) + (step.cost_usd or 0.0)
     return totals
-
-
-def _forget_steps(state: LinkState) -> None:
-    state.recent, state.older, state.seen = [], None, Seen()

@@ -6,8 +6,17 @@ from typing import Any
 from msgspec import structs
 
 from tripcoil.collector.dialects.base import Call
-from tripcoil.collector.dialects.messages import plain
-from tripcoil.collector.dialects.values import Lookup, amount, decoded, dig, first, name, nothing, text
+from tripcoil.collector.dialects.messages import Transcript, plain
+from tripcoil.collector.dialects.values import (
+    Lookup,
+    amount,
+    decoded,
+    dig,
+    first_name,
+    name,
+    nothing,
+    text,
+)
 from tripcoil.collector.prices import price
 from tripcoil.collector.transcripts import prompt_of, tools_run
 from tripcoil.detectors.command import MARKER
@@ -19,7 +28,7 @@ from tripcoil.detectors.step import Kind, Step
 MAX_ASKED = 64
 _RISKS = {f"{prefix}{risk}": risk for risk in range(5) for prefix in ("R", "r", "")}
 _WRAPPING = 300  # characters that a framework may put before a refusal
-_BEFORE_REFUSAL = re.compile(r"\W*$|.*(error|exception|blocked|paused|stopped|tripped|denied).*$", re.IGNORECASE)
+_BEFORE_REFUSAL = re.compile(r"\W*|.*(error|exception|blocked|paused|stopped|tripped|denied).*", re.IGNORECASE)
 # With no tool span, only the result's first words can show a failure.
 _FAILURE = re.compile(
     r"""\s*( \{\s*["']error["']\s*:\s*(?!null|none|false|["']{2})\S
@@ -39,43 +48,45 @@ class StepMaker:
         self._workflow = (*own.workflow, "tripcoil.workflow")
         self._tenant = (*own.tenant, "tripcoil.tenant", "tenant.id")
         self._user = (*own.user, "tripcoil.user", "user.id", "enduser.id")
-        self._of_resource: dict[int, tuple[str, str, str]] = {}
+        self._labels: dict[tuple[str, str, Kind], tuple[str, str, str]] = {}
 
-    def steps(self, call: Call) -> list[Step]:
+    def steps(self, call: Call, *, tools_traced: bool = False) -> list[Step]:
         """The call's own step, after any that only its messages show."""
         step = self._step(call)
-        return [*self._before(call, step), step]
+        if call.inputs is None:
+            return [step]
+        return [*self._before(call, call.inputs, step, tools_traced or call.dialect.traces_tools), step]
 
     def _step(self, call: Call) -> Step:
-        span, get = call.span, _own_values(call)
+        span = call.span
         step = Step(call.kind, span.trace_id, span.span_id, span.start, call.end, self._received or call.end)
         step.session, step.parent_id, step.source = call.session or span.trace_id, span.parent_id, call.source
         step.agent, step.agent_name, step.ties = call.agent or "", call.agent_name, call.ties
-        workflow, tenant, user = self._resource_labels(call)
-        step.workflow = name(first(get, self._workflow)) or workflow
-        step.tenant = name(first(get, self._tenant)) or tenant
-        step.user = name(first(get, self._user)) or user
-        if call.kind is Kind.LINK:
+        if call.kind is Kind.LINK and call.inputs is None:
             return step
+        get = span.attributes.get
+        step.workflow, step.tenant, step.user = self._labels_of(call)
         step.name, step.call_id, step.failed = call.name, call.call_id, call.error is not None
         step.outcome = name(get("tripcoil.outcome"))
         step.queued = amount(get("tripcoil.queued_seconds"))
         if call.kind is Kind.TOOL:
-            step.risk = _risk(span.attributes.get, get("tripcoil.risk"))
+            step.risk = _risk(get)
             self._add_tool(step, call.arguments, call.result, call.error)
         elif call.kind is Kind.MODEL:
-            step.template = name(get("tripcoil.template") or first(span.attributes.get, call.dialect.template))
+            step.template = name(get("tripcoil.template")) or first_name(get, call.dialect.template)
             self._add_model(step, call)
         elif call.kind is Kind.USER and call.output and call.output.text:
             step.prompt = text_content(call.output.text, excerpts=self._policy.excerpts)
         return step
 
-    def _before(self, call: Call, step: Step) -> list[Step]:
-        """The tools that ran before a model call and, if they were logged, its prompt."""
-        if call.inputs is None or call.dialect.traces_tools:
+    def _before(self, call: Call, inputs: Transcript, step: Step, tools_traced: bool) -> list[Step]:
+        """The tools that ran before a model call and, if its messages were logged, its prompt."""
+        if tools_traced and not any(_is_refusal(plain(result.value)) for result in inputs.last.results):
             return []
-        ran = tools_run(call.inputs)
-        prompt = prompt_of(call.inputs) if call.kind is Kind.LINK and not ran else ""
+        ran = tools_run(inputs)
+        if tools_traced:  # a call that was refused before it began may have no span
+            ran = [(request, result) for request, result in ran if _is_refusal(plain(result.value))]
+        prompt = prompt_of(inputs) if call.kind is Kind.LINK and not ran else ""
         if not (ran or prompt):
             return []
         blank = Step(Kind.TOOL, step.trace_id, step.span_id, step.start, step.start, step.received, step.session)
@@ -93,16 +104,18 @@ class StepMaker:
             steps.append(tool)
         return steps
 
-    def _resource_labels(self, call: Call) -> tuple[str, str, str]:
-        resource = call.span.resource
-        if (labels := self._of_resource.get(id(resource))) is None:
-            get = resource.get
-            workflow = name(first(get, self._workflow) or get("service.name"))
-            labels = self._of_resource[id(resource)] = (
-                workflow,
-                name(first(get, self._tenant)),
-                name(first(get, self._user)),
+    def _labels_of(self, call: Call) -> tuple[str, str, str]:
+        """Workflow, tenant and user. A session keeps the first that it hears, so most spans need not be asked."""
+        key = call.span.trace_id, call.session, call.kind
+        if (labels := self._labels.get(key)) is None or call.kind is Kind.END:
+            own, metadata, resource = call.span.attributes.get, call.metadata, call.span.resource.get
+            workflow, tenant, user = (
+                first_name(own, keys)
+                or (metadata is not nothing and first_name(metadata, keys))
+                or first_name(resource, keys)
+                for keys in (self._workflow, self._tenant, self._user)
             )
+            labels = self._labels[key] = workflow or name(resource("service.name")), tenant, user
         return labels
 
     def _add_tool(self, step: Step, arguments: Any, result: Any, error: str | None) -> None:
@@ -134,15 +147,10 @@ class StepMaker:
             step.asked = tuple(request.name for request in output.requests[:MAX_ASKED])
             if output.text and not output.text.isspace():
                 step.said = text_content(output.text, excerpts=excerpts)
-        if call.inputs is not None and (prompt := prompt_of(call.inputs)):
+        if call.inputs is not None and not call.inputs.last.results and (prompt := prompt_of(call.inputs)):
             step.prompt = text_content(prompt, excerpts=excerpts)
         if not usage and (_is_refusal(call.error) or (output is not None and output.text.startswith(MARKER))):
             step.refused, step.failed = True, False
-
-
-def _own_values(call: Call) -> Lookup:
-    get, metadata = call.span.attributes.get, call.metadata
-    return get if metadata is nothing else lambda key: get(key) or metadata(key)
 
 
 def _is_refusal(value: Any) -> bool:
@@ -153,7 +161,7 @@ def _is_refusal(value: Any) -> bool:
         return False
     if value[0] == "{" and type(structure := decoded(value)) is dict:
         return _is_refusal(structure) or _is_refusal(plain(structure.get("content")))
-    return _BEFORE_REFUSAL.match(value[:position]) is not None
+    return _BEFORE_REFUSAL.fullmatch(value[:position]) is not None
 
 
 def _is_mcp_error(result: Any) -> bool:
@@ -162,9 +170,9 @@ def _is_mcp_error(result: Any) -> bool:
     return dig(decoded(result), "isError") is True
 
 
-def _risk(get: Lookup, declared: object) -> int | None:
+def _risk(get: Lookup) -> int | None:
     """A server's hints about its own tools are not trusted with more than R2."""
-    if declared is not None:
+    if (declared := get("tripcoil.risk")) is not None:
         return _RISKS.get(name(declared))
     hints = decoded(get("mcp.tool.annotations"))
     if type(hints) is not dict:

@@ -1,10 +1,11 @@
 """Tallies what each service exports, for `tripcoil doctor`. Its size is bounded, and so is its share of the work."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from tripcoil.collector.dialects import OWN_SCOPE
+from tripcoil.collector.dialects import OWN_SCOPE, UNREADABLE
 from tripcoil.collector.dialects.base import Call, Dialect
 from tripcoil.collector.dialects.values import name
 from tripcoil.collector.records import Attributes, Batch, LogRecord, Span
@@ -68,7 +69,8 @@ class Survey:
         arrived = received or max((call.span.end for call in calls), default=0.0)
         maker = StepMaker(policy, received)
         for call in calls:
-            self._add_call(self._tally(call.span.resource, received), call, maker.steps(call), arrived)
+            with suppress(*UNREADABLE):  # `translate` tells the sender
+                self._add_call(self._tally(call.span.resource, received), call, maker.steps(call), arrived)
 
     def warning(self) -> str | None:
         """A sentence if there was traffic, and none of it an agent's."""

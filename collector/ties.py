@@ -6,5 +6,3 @@ NESTABLE = 4  # `session` may be an id that the framework made up for a sub-agen
 PROVISIONAL = 8  # `session` is another trace's id, standing in until a real id is known
 OPENS = 16  # the first call of a conversation whose link key an earlier one may have had
 TOLD = 32  # sent by the link key in `name`, which therefore needs no answer
-
-LINKED = WRAPPED | CLOSES | NESTABLE  # all of such a trace goes through the linker, so that it stays in order

@@ -21,7 +21,8 @@ class Thread(Struct, gc=False):
     """A conversation, known by its first tool call."""
 
     key: str
-    opens: bool = False  # it starts with this call, under a key that may have been used before
+    is_unique: bool = True  # else an earlier conversation may have had this key
+    opens: bool = False  # such a conversation starts with this call
 
 
 def prompt_of(inputs: Transcript) -> str:
@@ -80,4 +81,4 @@ def _thread(asking: Message, opening: str, opens: bool) -> Thread | None:
         return Thread(f"call:{request.id}")
     if not opening:
         return None
-    return Thread(f"opening:{xxh3_64_hexdigest(f'{request.name}|{opening}'.encode(errors='replace'))}", opens)
+    return Thread(f"opening:{xxh3_64_hexdigest(f'{request.name}|{opening}'.encode(errors='replace'))}", False, opens)

@@ -47,9 +47,7 @@ class Seen(Struct, omit_defaults=True):
 
     def admit(self, step: Step) -> Step | None:
         """The step if it is news; a supplement if only its tokens are; else None."""
-        span = _hash(f"{step.trace_id}{step.span_id}{step.kind:d}{step.call_id}{step.supplement:d}", _SPAN)
-        if step.source == REBUILT:  # these share their model call's span
-            span = _hash(f"{span.hex()}{step.end}", _SPAN)
+        span = _identity(step)
         if span in self.spans:
             return None
         _append(self.spans, span, WINDOW)
@@ -59,13 +57,17 @@ class Seen(Struct, omit_defaults=True):
             return self._admit_model_call(step)
         return step
 
+    def knows(self, step: Step) -> bool:
+        return bool(self.spans) and _identity(step) in self.spans
+
     def _is_new_tool_call(self, step: Step) -> bool:
         tool = step.name.lower().replace(" ", "_")
+        marks = _hash(tool, _MARK), _hash(step.trace_id, _MARK)
         if step.source.startswith(STANDBY):
-            if _hash(tool, _MARK) in self.traced or _hash(step.trace_id, _MARK) in self.traced:
+            if not step.refused and any(mark in self.traced for mark in marks):
                 return False
         elif step.source != REPORT:
-            for mark in (_hash(tool, _MARK), _hash(step.trace_id, _MARK)):
+            for mark in marks:
                 if mark not in self.traced:
                     _append(self.traced, mark, _MAX_MARKS)
         return self._is_first_report(step, self._source(step), _hash(tool, 3))
@@ -109,6 +111,11 @@ class Seen(Struct, omit_defaults=True):
                 return _MAX_SOURCES
             self.sources.append(source)
         return self.sources.index(source) + 1
+
+
+def _identity(step: Step) -> bytes:
+    position = step.end if step.source == REBUILT else ""  # these share their model call's span
+    return _hash(f"{step.trace_id}{step.span_id}{step.kind:d}{step.supplement:d}{position}", _SPAN)
 
 
 def _are_one(known: ModelCall, report: ModelCall, by_id: bool) -> bool:

@@ -8,7 +8,17 @@ from msgspec import Struct, field
 
 from tripcoil.collector.dialects.messages import Message, Transcript, answer, transcript
 from tripcoil.collector.dialects.usage import Usage
-from tripcoil.collector.dialects.values import Lookup, amount, count, decoded, first, name, nothing, text
+from tripcoil.collector.dialects.values import (
+    Lookup,
+    amount,
+    decoded,
+    first,
+    first_count,
+    first_name,
+    name,
+    nothing,
+    text,
+)
 from tripcoil.collector.records import Span
 from tripcoil.detectors.step import Kind
 
@@ -73,7 +83,7 @@ class Dialect:
     marker = ""  # an attribute that shows the dialect under any other scope
     traces_tools = False  # if not, tool calls are rebuilt from the messages
     detached = False  # its spans are never current, so a client's own report of a call is in another trace
-    ties = 0
+    ties = 0  # with any, all its steps go by the linker, and so stay in order
 
     kind_key = "gen_ai.operation.name"
     kinds: ClassVar[dict[str, Kind]] = {
@@ -126,9 +136,9 @@ class Dialect:
     def call(self, kind: Kind, span: Span, spans: Spans) -> Call:
         call = Call(kind, span, self, name(span.scope), span.end, self.metadata(span), ties=self.ties)
         get = span.attributes.get
-        call.session = name(first(call.metadata, self.metadata_session) or first(get, self.session))
+        call.session = first_name(call.metadata, self.metadata_session) or first_name(get, self.session)
         if kind is not WRAPPER:
-            call.agent_name = name(first(get, self.agent_name))
+            call.agent_name = first_name(get, self.agent_name)
             call.error = error_of(span)
         if kind is Kind.TOOL:
             self.read_tool(call, spans)
@@ -143,20 +153,20 @@ class Dialect:
     def read_tool(self, call: Call, spans: Spans) -> None:
         get = call.span.attributes.get
         call.name = name(first(get, self.tool_name) or call.span.name.removeprefix("execute_tool "))
-        call.call_id = name(first(get, self.call_id))
+        call.call_id = first_name(get, self.call_id)
         call.arguments = decoded(first(get, self.arguments))
         call.result = next((value for key in self.result if (value := get(key)) is not None), None)
 
     def read_model(self, call: Call, spans: Spans) -> None:
         get = call.span.attributes.get
-        call.name = name(first(get, self.model))
-        call.provider = name(first(get, self.provider))
-        call.call_id = name(first(get, self.response_id))
+        call.name = first_name(get, self.model)
+        call.provider = first_name(get, self.provider)
+        call.call_id = first_name(get, self.response_id)
         call.usage = Usage(
-            count(first(get, self.input_tokens)),
-            count(first(get, self.output_tokens)),
-            count(first(get, self.cached_tokens)),
-            count(first(get, self.cache_written)),
+            first_count(get, self.input_tokens),
+            first_count(get, self.output_tokens),
+            first_count(get, self.cached_tokens),
+            first_count(get, self.cache_written),
         )
         call.cost_usd = amount(first(get, self.cost), most=10_000)
         self.read_messages(call, spans)

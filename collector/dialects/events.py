@@ -6,7 +6,7 @@ from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
 from tripcoil.collector.dialects.base import Call, Dialect, Keys, Spans
 from tripcoil.collector.dialects.messages import Message
-from tripcoil.collector.dialects.values import amount, first, name, text
+from tripcoil.collector.dialects.values import amount, first, first_name, name, text
 from tripcoil.collector.records import LogRecord, Span
 from tripcoil.detectors.step import Kind
 
@@ -32,13 +32,13 @@ class EventDialect(Dialect):
         if kind is None:
             return None
         get = record.attributes.get
-        session = name(first(get, self.session))
         # A record's own span id is that of whatever span was open, so it gets one that a retry would get again.
         identity = text(
             [event, record.time, get("event.sequence"), first(get, self.call_id), first(get, self.arguments)]
         )
         span_id = xxh3_64_hexdigest(identity.encode())
-        trace_id = record.trace_id or xxh3_128_hexdigest((session or text(dict(record.resource))).encode())
+        run = first_name(get, (*self.session, "prompt.id")) or span_id
+        trace_id = record.trace_id or xxh3_128_hexdigest(run.encode())
         start = max(record.time - amount(get("duration_ms")) / 1000, 0.0)
         span = Span(trace_id, span_id, "", event, start, record.time, record.attributes, record.resource, record.scope)
         call = self.call(kind, span, Spans())

@@ -2,7 +2,7 @@
 
 from tripcoil.collector.dialects.base import Call, Dialect
 from tripcoil.collector.dialects.messages import Message, Transcript, answer, message, transcript
-from tripcoil.collector.dialects.values import decoded, dig, first, name
+from tripcoil.collector.dialects.values import decoded, dig, first, first_name, name
 from tripcoil.collector.records import LogRecord, Span
 from tripcoil.detectors.step import Kind
 
@@ -23,7 +23,7 @@ class MessageLogs(Dialect):
             head.trace_id, head.span_id, "", "", head.time, head.time, head.attributes, head.resource, head.scope
         )
         call = Call(Kind.LINK, span, self, name(head.scope), head.time, agent="")
-        call.session = name(first(head.attributes.get, self.session))
+        call.session = first_name(head.attributes.get, self.session)
         if inputs := [record for record in records if record.event_name in _ROLES]:
             call.inputs = Transcript(inputs, _logged_message)
         for record in records:

@@ -6,14 +6,21 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from tripcoil.collector.dialects.values import decoded, dig, first, name, text
+from tripcoil.collector.dialects.values import decoded, dig, first, first_name, name, text
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "model": "assistant", "function": "tool"}
 _CALLS = {"tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call"}
 _RESULTS = {"tool_call_response", "tool-result", "tool_result", "function_call_output", "custom_tool_call_output"}
 _TEXTS = {None, "text", "input_text", "output_text"}
 _CALL_ID = ("call_id", "tool_call_id", "toolCallId", "toolUseId", "tool_use_id", "id")
-_split = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+class _Request(Struct, gc=False):
+    messages: list[msgspec.Raw] = []
+
+
+_split = msgspec.json.Decoder(list[msgspec.Raw] | _Request).decode
+_split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _decode = msgspec.json.Decoder().decode
 
 
@@ -39,26 +46,25 @@ class Message(Struct, gc=False):
 class Transcript:
     """Messages that are read only when asked for, since every model call repeats all that came before."""
 
-    __slots__ = ("_items", "_read")
+    __slots__ = ("_items", "_read", "last")
 
     def __init__(self, items: Sequence[Any], read: Callable[[Any], Message]) -> None:
         self._items = items
         self._read = read
+        self.last = read(items[-1]) if items else Message()
 
     def __iter__(self) -> Iterator[Message]:
         return map(self._read, self._items)
 
     def __reversed__(self) -> Iterator[Message]:
-        return map(self._read, reversed(self._items))
+        yield self.last
+        yield from map(self._read, self._items[-2::-1])
 
 
 def transcript(value: Any) -> Transcript | None:
     """The messages of a list, or of a request that holds one."""
-    if type(value) is str and value[:1] == "[":
-        try:
-            return Transcript(_split(value), _raw_message)
-        except (ValueError, RecursionError):
-            return None
+    if type(value) is str and (items := _unparsed_messages(value)):
+        return Transcript(items, _raw_message)
     value = decoded(value)
     if type(value) is dict:
         value = first(value.get, ("messages", "contents", "input"))
@@ -118,6 +124,15 @@ def plain(result: Any) -> Any:
     return result
 
 
+def _unparsed_messages(json: str) -> list[msgspec.Raw]:
+    try:
+        found = _split(json)
+        items = found.messages if isinstance(found, _Request) else found
+        return _split_list(items[0]) if len(items) == 1 and memoryview(items[0])[:1] == b"[" else items
+    except (ValueError, RecursionError):
+        return []
+
+
 def _raw_message(raw: msgspec.Raw) -> Message:
     try:
         return message(_decode(raw))
@@ -147,10 +162,10 @@ def _add_part(found: Message, part: Any) -> None:
 def _request(item: dict[str, Any]) -> ToolRequest:
     function = inner if type(inner := item.get("function")) is dict else item
     tool = name(function.get("name") or function.get("toolName"))
-    return ToolRequest(name(first(item.get, _CALL_ID)), tool, first(function.get, ("arguments", "args", "input")))
+    return ToolRequest(first_name(item.get, _CALL_ID), tool, first(function.get, ("arguments", "args", "input")))
 
 
 def _result(item: dict[str, Any]) -> ToolResult:
     value = next((item[key] for key in ("response", "result", "output", "content") if key in item), None)
     failed = item.get("is_error") is True or item.get("status") == "error"
-    return ToolResult(name(first(item.get, _CALL_ID)), value, failed)
+    return ToolResult(first_name(item.get, _CALL_ID), value, failed)

@@ -18,7 +18,6 @@ class OpenInferenceLangChain(LangChainAware, OpenInference):
     title = "LangChain through OpenInference"
     scopes = ("openinference.instrumentation.langchain",)
     marker = ""
-    traces_tools = True
     detached = True
 
     metadata_session = ()
@@ -72,6 +71,6 @@ class OpenInferenceLangChain(LangChainAware, OpenInference):
 
 
 def _last_message(output: Any) -> Any:
-    return (
-        dig(output, 0, "update", "messages", -1) or dig(output, "update", "messages", -1) or dig(output, "messages", -1)
-    )
+    """A node returns commands or an update to the state; a chain inside it, the message itself."""
+    update = dig(output, 0, "update") or dig(output, "update") or output
+    return dig(update, "messages", -1) or update

@@ -30,17 +30,33 @@ def name(value: object) -> str:
     return f"{value[: MAX_NAME - 17]}~{xxh3_64_hexdigest(value.encode(errors='replace'))}"
 
 
+def first_name(get: Lookup, keys: Iterable[str]) -> str:
+    for key in keys:
+        if value := get(key):
+            return value if type(value) is str and len(value) <= MAX_NAME else name(value)
+    return ""
+
+
+def first_count(get: Lookup, keys: Iterable[str]) -> int:
+    for key in keys:
+        if (value := get(key)) is not None:
+            return value if type(value) is int and 0 <= value <= MAX_TOKENS else count(value)
+    return 0
+
+
 def amount(value: Any, most: float = MAX_TOKENS) -> float:
     """A number from 0 to `most`, which may be spelled as text. Anything else is 0."""
+    if not value:
+        return 0.0
     try:
-        number = float(value or 0)
+        number = float(value)
     except (TypeError, ValueError, OverflowError):
         return 0.0
     return number if 0 <= number <= most else 0.0
 
 
 def count(value: object) -> int:
-    return value if type(value) is int and 0 <= value <= MAX_TOKENS else int(amount(value))
+    return int(amount(value))
 
 
 def decoded(value: Any) -> Any:

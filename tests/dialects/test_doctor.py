@@ -1,0 +1,83 @@
+import json
+
+import pytest
+
+from tests.dialects.spans import NOW, as_batch, chat, span, tool
+from tests.otlp import requests
+from tests.support.servers import tripcoil
+from tripcoil.collector.doctor import diagnose
+from tripcoil.collector.survey import FRESH, MAX_SERVICES, Survey
+from tripcoil.detectors.policy import Policy
+from tripcoil.detectors.policy.schema import Tool, Workflow
+
+
+def findings(*records, policy=None):
+    survey = Survey()
+    survey.add(as_batch(records), policy or Policy(), None)
+    (service,) = diagnose(survey, policy or Policy())
+    return {finding.code: finding for finding in service.findings}
+
+
+@pytest.mark.parametrize(
+    ("records", "code", "setting"),
+    [
+        ([span("GET /", 1)], "no_agent_spans", "instrument"),
+        (
+            [tool(1, {"gen_ai.tool.call.arguments": None}, session="s", scope="agent_framework")],
+            "content_off",
+            "SENSITIVE",
+        ),
+        ([chat(1, session="s")], "no_tool_calls", "CAPTURE_MESSAGE_CONTENT"),
+        ([tool(1, session="s", result=None)], "no_results", "CAPTURE_MESSAGE_CONTENT"),
+        ([tool(1, scope="pydantic-ai")], "no_session_id", "conversation_id="),
+        ([tool(1, session="s", dropped_attributes=3)], "dropped_attributes", "ATTRIBUTE_COUNT_LIMIT"),
+        ([tool(1, session="s", trace_state="ot=th:c")], "sampling", "always_on"),
+        ([tool(1, session="s"), tool(5, session="s")], "batch_delay", "OTEL_BSP_SCHEDULE_DELAY"),
+        ([chat(1, {"gen_ai.request.model": "ours"}, session="s", asks="c")], "unpriced", 'prices: {"ours"'),
+        ([tool(1, session="s", name="send_email")], "undeclared_writes", '"send_email": {risk: R3}'),
+        ([tool(1, session="s", resource={})], "no_service_name", "OTEL_SERVICE_NAME"),
+    ],
+)
+def test_each_gap_is_found_alone_and_has_its_fix(records, code, setting):
+    found = findings(*records)
+    assert list(found) == [code]
+    assert setting in found[code].fix
+
+
+def test_a_good_set_up_has_no_findings():
+    policy = Policy(workflows={"billing": Workflow(tools={"send_*": Tool(risk="R3")})})
+    records = chat(1, session="s", asks="c", trace_state="ot=th:0"), tool(2, session="s", name="send_email")
+    assert findings(*records, policy=policy) == {}
+
+
+def test_traffic_without_an_agent_draws_a_warning_until_one_comes():
+    survey = Survey()
+    assert survey.warning() is None
+    survey.add(as_batch([span("GET /", 1)]), Policy(), NOW)
+    assert "none of 1 spans" in survey.warning()
+    survey.add(as_batch([chat(1)]), Policy(), NOW)
+    assert survey.warning() is None
+
+
+def test_a_live_survey_samples_is_bounded_and_forgets_what_was_fixed():
+    survey = Survey()
+    for number in range(1000):
+        survey.add(as_batch([tool(0, dropped_attributes=1)]), Policy(), NOW)
+        survey.add(as_batch([tool(0, resource={"service.name": f"other {number}"})]), Policy(), NOW)
+    assert survey.services["billing"].cut_spans == 1
+    assert len(survey.services) <= MAX_SERVICES + 1
+    survey.add(as_batch([tool(FRESH + 1)]), Policy(), NOW + FRESH + 1)
+    assert survey.services["billing"].cut_spans == 0
+
+
+def test_the_command_on_files(tmp_path):
+    agent, other = tmp_path / "agent.json", tmp_path / "other.json"
+    called = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "send \x1b[2J"}
+    agent.write_bytes(requests.as_json(requests.traces(requests.span(1, called))))
+    other.write_bytes(requests.as_json(requests.traces(requests.span(1))))
+    done = tripcoil("doctor", agent)
+    assert done.returncode == 0
+    assert "billing: OpenTelemetry GenAI" in done.stdout
+    assert "send \\x1b[2J" in done.stdout
+    done = tripcoil("doctor", "--json", other)
+    assert (done.returncode, json.loads(done.stdout)["findings"][0]["code"]) == (1, "no_agent_spans")
