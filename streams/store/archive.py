@@ -30,6 +30,7 @@ SHARED = (Scope.SERVICE, Scope.TENANT, Scope.USER)  # one session drew these, bu
 _encode = msgspec.msgpack.Encoder().encode
 decode_summary = msgspec.msgpack.Decoder(Summary).decode
 decode_steps = msgspec.msgpack.Decoder(list[Step]).decode
+split_steps = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 decode_command = msgspec.json.Decoder(Command).decode
 
 
@@ -150,17 +151,24 @@ class Archive:
             self._run("UPDATE commands SET ends = min(ends, ?) WHERE id = ?", (at, command_id))
 
     def _update(self, update: SessionUpdate) -> None:
-        summary, run = update.summary, self._run
+        """An update that comes late, or that a processor made again after a crash, takes nothing backwards."""
+        summary, run, count = update.summary, self._run, len(split_steps(update.steps))
         session, opened, names = summary.session, summary.opened, (summary.tenant, summary.user, summary.workflow)
+        if count:
+            run(
+                "INSERT INTO steps VALUES (?1, ?2, ?3, ?4, ?5) "
+                "ON CONFLICT DO UPDATE SET at = ?4, steps = ?5 WHERE length(?5) > length(steps)",
+                (session, opened, update.first, summary.updated, bytes(update.steps)),
+            )
         state = summary.working, summary.blocked_since, summary.counts.cost_usd
-        run(
-            "INSERT INTO sessions VALUES (?1, ?2, ?5, ?3, ?4, ?6, ?7, ?8, ?9) ON CONFLICT DO UPDATE SET updated = ?2, "
-            "workflow = ?5, tenant = ?3, user = ?4, working = ?6, blocked_since = ?7, cost_usd = ?8, summary = ?9",
-            (session, summary.updated, *names, *state, _encode(summary)),
+        newest = run(
+            "INSERT INTO sessions VALUES (?1, ?2, ?5, ?3, ?4, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO UPDATE SET "
+            "updated = ?2, workflow = ?5, tenant = ?3, user = ?4, working = ?6, blocked_since = ?7, cost_usd = ?8, "
+            "opened = ?9, steps = ?10, summary = ?11 WHERE (?9, ?10) >= (opened, steps)",
+            (session, summary.updated, *names, *state, opened, update.first + count, _encode(summary)),
         )
-        if len(update.steps) > 1:  # an empty list takes one byte
-            row = (session, opened, update.first, summary.updated, bytes(update.steps))
-            run("REPLACE INTO steps VALUES (?, ?, ?, ?, ?)", row)
+        if not newest.rowcount:
+            return
         for spend in update.spend:
             day, model, *totals = structs.astuple(spend)
             run(

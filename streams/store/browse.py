@@ -9,9 +9,8 @@ import msgspec
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.step import Step
 from tripcoil.streams.history import Label
-from tripcoil.streams.store.archive import SPEND_COLUMNS, decode_command
+from tripcoil.streams.store.archive import SPEND_COLUMNS, decode_command, split_steps
 
-_unpack = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 _decode_step = msgspec.msgpack.Decoder(Step).decode
 _COLUMNS = "s.id, s.updated, s.workflow, s.tenant, s.user, s.working, s.blocked_since, s.cost_usd"
 _MATCHES = "(:text = '' OR instr(lower(s.id || ' ' || s.workflow || ' ' || s.tenant || ' ' || s.user), lower(:text)))"
@@ -128,7 +127,7 @@ class Browser:
                 (session, opened, start - base, end - base),
             )
             for first, packed in rows:  # they overlap where a crash made a processor redo its work
-                for number, step in enumerate(_unpack(packed), base + first):
+                for number, step in enumerate(split_steps(packed), base + first):
                     if start <= number < end and number not in found:
                         found[number] = _decode_step(step)
             base += count
@@ -145,7 +144,7 @@ class Browser:
         if row is None:
             return None
         first: int = row[1] + sum(count for opened, count in self._lifetimes(session) if opened < row[0])
-        spans = enumerate(_decode_step(step).span_id for step in _unpack(row[2]))
+        spans = enumerate(_decode_step(step).span_id for step in split_steps(row[2]))
         return first + next((index for index, span_id in spans if span_id == stored.command.span_id), 0)
 
     def steps_since(self, session: str, received: float, most: int) -> list[Step]:
@@ -153,7 +152,7 @@ class Browser:
         found: dict[tuple[float, int], Step] = {}
         query = "SELECT opened, first, steps FROM steps WHERE session = ? ORDER BY opened DESC, first DESC"
         for opened, first, packed in self._run(query, (session,)):
-            for number, raw in reversed(list(enumerate(_unpack(packed), first))):
+            for number, raw in reversed(list(enumerate(split_steps(packed), first))):
                 step = _decode_step(raw)
                 if step.received <= received or len(found) == most:
                     return list(found.values())
@@ -167,7 +166,7 @@ class Browser:
             "SELECT opened, first, steps FROM steps WHERE session = ? AND opened < ? ORDER BY 1 DESC, 2 DESC LIMIT 1"
         )
         while row := self._run(query, (session, found[-1][0] if found else float("inf"))).fetchone():
-            found.append((row[0], row[1] + len(_unpack(row[2]))))
+            found.append((row[0], row[1] + len(split_steps(row[2]))))
         return found[::-1]
 
     def _commands(self, where: str, *values: object) -> list[Stored]:

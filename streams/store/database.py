@@ -18,7 +18,7 @@ CREATE TABLE feed (sequence INTEGER PRIMARY KEY AUTOINCREMENT, expires REAL, com
 -- History.
 CREATE TABLE sessions (
     id TEXT UNIQUE, updated REAL, workflow TEXT, tenant TEXT, user TEXT, working INTEGER, blocked_since REAL,
-    cost_usd REAL, summary BLOB
+    cost_usd REAL, opened REAL, steps INTEGER, summary BLOB
 );
 CREATE INDEX sessions_blocked ON sessions (blocked_since) WHERE blocked_since IS NOT NULL;
 CREATE INDEX sessions_by_time ON sessions (updated);

@@ -1,0 +1,101 @@
+"""tripcoil override"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from tripcoil.cli.client import call_server
+from tripcoil.cli.listing import AsJson, print_json, print_overrides, read, targets, when
+from tripcoil.cli.options import DEFAULT_CONTROL_URL, DEFAULT_DATA_DIR, ControlUrl, DataDir
+from tripcoil.cli.terminal import fail, failing_on, one_line
+from tripcoil.detectors.decisions.records import Outcome
+from tripcoil.detectors.units import Duration
+
+Kind = Literal[
+    "kill", "reset", "raise-budget", "disable", "quarantine", "stop-all", "approve", "reject", "resolve", "lift", "list"
+]
+Target = Annotated[str | None, typer.Option(metavar="NAME", rich_help_panel="Targets")]
+
+# What the argument after the kind names.
+_MAIN_TARGET = {
+    **dict.fromkeys(["kill", "reset", "raise-budget"], "session"),
+    **dict.fromkeys(["approve", "reject"], "approval"),
+    "disable": "tool",
+    "quarantine": "tenant",
+    "resolve": "write",
+    "lift": "command",
+}
+
+
+def command(
+    kind: Annotated[Kind, typer.Argument(metavar="KIND", help="One of the above.")],
+    name: Annotated[str | None, typer.Argument(help="Its session, tool, tenant, id or key.")] = None,
+    reason: Annotated[str, typer.Option("--reason", "-r", help="Why, for the audit log. Required.")] = "",
+    lasting: Annotated[str, typer.Option("--for", metavar="DURATION", help="When it ends: 15m, 2h, 1d.")] = "1h",
+    code: Annotated[str | None, typer.Option(help="A reason code or a ticket.")] = None,
+    add: Annotated[list[str] | None, typer.Option(metavar="LIMIT=AMOUNT", help="For raise-budget.")] = None,
+    outcome: Annotated[Outcome | None, typer.Option(help="For resolve.")] = None,
+    session: Target = None,
+    workflow: Target = None,
+    tenant: Target = None,
+    user: Target = None,
+    tool: Target = None,
+    risk: Target = None,
+    service: Target = None,
+    as_json: AsJson = False,
+    url: ControlUrl = DEFAULT_CONTROL_URL,
+    data_dir: DataDir = DEFAULT_DATA_DIR,
+) -> None:
+    """Stop, release or steer agents.
+
+    \b
+    kill SESSION            or --workflow, --user
+    reset SESSION           lift its halts; or --service, --workflow, --tool, --tenant, --user
+    raise-budget SESSION    with --add cost_usd=5
+    disable TOOL            or --risk R3; narrow it with --session, --workflow, --tenant
+    quarantine TENANT
+    stop-all
+    approve ID, reject ID   an id from `tripcoil approvals`
+    resolve KEY             with --outcome, for a write whose outcome is unknown
+    lift ID                 end an override or a command now
+    list                    the overrides in force
+    """
+    if kind == "list":
+        in_force = read(url, data_dir, "overrides", limit=1000)["overrides"]
+        return print_json(in_force) if as_json else print_overrides(in_force, "No override is in force.")
+    if not reason.strip():
+        fail("say why with --reason; it goes in the audit log")
+    named = {"session": session, "workflow": workflow, "tenant": tenant, "user": user, "tool": tool}
+    named |= {"risk": risk and risk.upper(), "service": service, "code": code, "outcome": outcome}
+    if name is not None:
+        if kind not in _MAIN_TARGET or named.get(_MAIN_TARGET[kind]) is not None:
+            fail(f"{kind} does not know what to do with {name!r}")
+        named[_MAIN_TARGET[kind]] = name
+    with failing_on(ValueError):
+        asked = {"kind": kind.replace("-", "_"), "reason": reason, "ttl_seconds": Duration.parse(lasting)}
+    made = json.loads(call_server(url, data_dir, "/v1/overrides", asked | named | {"budgets": _raises(add or [])}))
+    if as_json:
+        return print_json([made])
+    lifted = sum(bool(each["releases"]) for each in made["commands"])
+    ends = "" if kind in ("lift", "resolve") else f", until {when(made['at'] + made['ttl_seconds'])}"
+    print(one_line(f"{kind} {targets(made)}{ends}{f'; commands lifted: {lifted}' if lifted else ''} (id {made['id']})"))
+    if made.get("session"):
+        _warn_if_unseen(url, data_dir, made["session"])
+    return None
+
+
+def _raises(written: list[str]) -> dict[str, float]:
+    try:
+        return {limit: float(amount) for limit, amount in (each.split("=") for each in written)}
+    except ValueError:
+        fail("--add takes LIMIT=AMOUNT, such as cost_usd=5 or steps=100")
+
+
+def _warn_if_unseen(url: str, data_dir: Path, session: str) -> None:
+    """An override may come before a session's first span, but more often the id is mistyped."""
+    found = read(url, data_dir, "sessions", search=session, sort="cost")["sessions"]
+    if not any(each["session"] == session and any(each["counts"].values()) for each in found):
+        print(f"tripcoil: no call of session {one_line(session)} has been seen; check its id", file=sys.stderr)

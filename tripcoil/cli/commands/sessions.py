@@ -1,0 +1,72 @@
+"""tripcoil sessions"""
+
+from typing import Annotated, Any
+
+import typer
+
+from tripcoil.cli.listing import AsJson, Limit, Offset, Row, cost, print_json, print_table, read, when
+from tripcoil.cli.options import DEFAULT_CONTROL_URL, DEFAULT_DATA_DIR, ControlUrl, DataDir
+from tripcoil.cli.terminal import one_line
+
+_STATES = "burning, shadow, waiting, stopped, blocked, warned, running, idle, or tripped for any that ever did"
+
+
+def command(
+    session: Annotated[str | None, typer.Argument(help="Show this one's last steps and commands.")] = None,
+    search: Annotated[str, typer.Option(help="Part of an id, a workflow, a tenant or a user.")] = "",
+    show: Annotated[str, typer.Option(metavar="STATE", help=f"Only these: {_STATES}.")] = "all",
+    by_cost: Annotated[bool, typer.Option("--by-cost", help="The costliest first.")] = False,
+    limit: Limit = 30,
+    offset: Offset = 0,
+    as_json: AsJson = False,
+    url: ControlUrl = DEFAULT_CONTROL_URL,
+    data_dir: DataDir = DEFAULT_DATA_DIR,
+) -> None:
+    """List sessions, the worst first, or show one."""
+    if session is not None:
+        timeline = read(url, data_dir, "timeline", session=session, limit=limit)
+        return print_json([timeline]) if as_json else _print_timeline(timeline)
+    asked = {"search": search, "show": show, "sort": by_cost and "cost", "limit": limit, "offset": offset}
+    rows = read(url, data_dir, "sessions", **asked)["sessions"]
+    if as_json:
+        return print_json(rows)
+    header = ("state", "session", "workflow", "cost", "calls", "last step", "why")
+    return print_table(header, map(_cells, rows), "No session matches.")
+
+
+def _cells(row: Row) -> tuple[Any, ...]:
+    counts = row["counts"]
+    calls = counts["model_calls"] + counts["tool_calls"]
+    return row["state"], row["session"], row["workflow"], cost(counts), calls, when(row["updated"]), _why(row)
+
+
+def _why(row: Row) -> str:
+    if row["command"] is None:
+        return ""
+    after = row["aftermath"]
+    since = "" if not after else " (obeyed)" if after["obeyed"] else f" (calls since: {after['calls']})"
+    return f"{'' if row['in_force'] else 'earlier: '}{row['command']['reason']}{since}"
+
+
+def _print_timeline(timeline: Row) -> None:
+    state, session, workflow, spent, calls, _, why = _cells(timeline)
+    print(one_line(f"{session} of {workflow or 'no workflow'} is {state}: {spent}, {calls} calls. {why}"), end="\n\n")
+    steps = (
+        (step["number"], when(step["start"]), step.get("repeats"), step["kind"], _step_text(step))
+        for step in timeline["steps"]
+    )
+    print_table(("step", "began", "repeats", "kind", "what"), steps, "No steps are stored.")
+    print()
+    commands = (_command_cells(told, told["command"]) for told in reversed(timeline["commands"]))
+    print_table(("command", "given", "action", "rule", "now", "reason"), commands, "No commands.")
+
+
+def _step_text(step: Row) -> str:
+    what = f"{step['name']}({step.get('arguments', '')})" if step["kind"] == "tool" else step["name"]
+    answer = "refused" if step.get("refused") else step.get("result") or step.get("error")
+    return f"{what} -> {answer}" if answer else what
+
+
+def _command_cells(told: Row, given: Row) -> tuple[Any, ...]:
+    action = f"would {given['action']}" if given["shadow"] else given["action"]
+    return given["id"], when(told["at"]), action, given["rule"], "in force" if told["in_force"] else "", given["reason"]
