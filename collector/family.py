@@ -24,9 +24,10 @@ class Family:
     def settle(self) -> list[Call]:
         """The calls, each once, with all that their relatives add."""
         for call in self._calls:
-            if call.kind <= Kind.TOOL and (call.agent is None or call.span.parent_id):
+            if call.kind <= Kind.TOOL and self._spans.parent(call.span):
                 self._register(call)
-        repeats = {id(repeat) for call in self._calls if (repeat := self._merge_with_child(call))}
+        outer = [call for call in self._calls if call.kind <= Kind.TOOL and id(call.span) in self._work_under]
+        repeats = {id(repeat) for call in outer if (repeat := self._merge_with_child(call))}
         repeats.update(map(id, self._merge_twins()))
         calls = [call for call in self._calls if id(call) not in repeats] if repeats else self._calls
         for call in calls:
@@ -50,8 +51,6 @@ class Family:
             yield (span := parent)
 
     def _register(self, call: Call) -> None:
-        if self._spans.parent(call.span) is None:
-            return
         for ancestor in self._ancestors(call.span):
             self._work_under.setdefault(id(ancestor), []).append(call)
             if owner := self._call_of.get(id(ancestor)):
@@ -62,8 +61,7 @@ class Family:
 
     def _merge_with_child(self, outer: Call) -> Call | None:
         """Where two instrumentations nest their reports of one call, the one to drop."""
-        if outer.kind > Kind.TOOL or (work := self._work_under.get(id(outer.span))) is None:
-            return None
+        work = self._work_under[id(outer.span)]
         if outer.kind is Kind.TOOL:
             return work[0] if len(work) == 1 and work[0].kind is Kind.TOOL and work[0].name == outer.name else None
         models = [call for call in work if call.kind is Kind.MODEL]

@@ -7,16 +7,7 @@ from msgspec import structs
 
 from tripcoil.collector.dialects.base import Call
 from tripcoil.collector.dialects.messages import Transcript, plain
-from tripcoil.collector.dialects.values import (
-    Lookup,
-    amount,
-    decoded,
-    dig,
-    first_name,
-    name,
-    nothing,
-    text,
-)
+from tripcoil.collector.dialects.values import Lookup, amount, decoded, dig, first_name, name, nothing, text
 from tripcoil.collector.prices import price
 from tripcoil.collector.transcripts import prompt_of, tools_run
 from tripcoil.detectors.command import MARKER
@@ -59,21 +50,24 @@ class StepMaker:
 
     def _step(self, call: Call) -> Step:
         span = call.span
-        step = Step(call.kind, span.trace_id, span.span_id, span.start, call.end, self._received or call.end)
-        step.session, step.parent_id, step.source = call.session or span.trace_id, span.parent_id, call.source
+        received, session = self._received or call.end, call.session or span.trace_id
+        step = Step(call.kind, span.trace_id, span.span_id, span.start, call.end, received, session)
+        step.parent_id, step.source = span.parent_id, call.source
         step.agent, step.agent_name, step.ties = call.agent or "", call.agent_name, call.ties
         if call.kind is Kind.LINK and call.inputs is None:
             return step
         get = span.attributes.get
         step.workflow, step.tenant, step.user = self._labels_of(call)
         step.name, step.call_id, step.failed = call.name, call.call_id, call.error is not None
-        step.outcome = name(get("tripcoil.outcome"))
-        step.queued = amount(get("tripcoil.queued_seconds"))
+        if outcome := get("tripcoil.outcome"):
+            step.outcome = name(outcome)
+        if queued := get("tripcoil.queued_seconds"):
+            step.queued = amount(queued)
         if call.kind is Kind.TOOL:
             step.risk = _risk(get)
             self._add_tool(step, call.arguments, call.result, call.error)
         elif call.kind is Kind.MODEL:
-            step.template = name(get("tripcoil.template")) or first_name(get, call.dialect.template)
+            step.template = first_name(get, ("tripcoil.template", *call.dialect.template))
             self._add_model(step, call)
         elif call.kind is Kind.USER and call.output and call.output.text:
             step.prompt = text_content(call.output.text, excerpts=self._policy.excerpts)

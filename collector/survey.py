@@ -31,6 +31,7 @@ class Tally:
     dialects: Counter[Dialect] = field(default_factory=Counter)
     model_calls: int = 0
     tool_calls: int = 0
+    tools_traced: bool = False
     with_session: int = 0
     with_messages: int = 0
     with_arguments: int = 0
@@ -68,9 +69,11 @@ class Survey:
         calls = [call for trace in traces.values() for call in trace]
         arrived = received or max((call.span.end for call in calls), default=0.0)
         maker = StepMaker(policy, received)
-        for call in calls:
+        for call in sorted(calls, key=lambda call: call.end):
+            tally = self._tally(call.span.resource, received)
+            tally.tools_traced = tally.tools_traced or call.kind is Kind.TOOL
             with suppress(*UNREADABLE):  # `translate` tells the sender
-                self._add_call(self._tally(call.span.resource, received), call, maker.steps(call), arrived)
+                self._add_call(tally, call, maker.steps(call, tools_traced=tally.tools_traced), arrived)
 
     def warning(self) -> str | None:
         """A sentence if there was traffic, and none of it an agent's."""

@@ -59,8 +59,9 @@ UNREADABLE = (AttributeError, LookupError, OverflowError, RecursionError, TypeEr
 
 def read_spans(batch: Batch, spans: Spans) -> list[Call]:
     calls: list[Call] = []
+    marked: dict[str, Dialect] = {}  # what each unknown scope last spoke
     for span in batch.spans:
-        if dialect := _of_scope(span.scope) or _of_marker(span):
+        if dialect := _of_scope(span.scope) or _of_marker(span, marked):
             try:
                 calls += dialect.read(span, spans)
             except UNREADABLE as error:
@@ -95,9 +96,12 @@ def _of_scope(scope: str) -> Dialect | None:
     return None
 
 
-def _of_marker(span: Span) -> Dialect | None:
+def _of_marker(span: Span, marked: dict[str, Dialect]) -> Dialect | None:
     attributes = span.attributes
+    if (likely := marked.get(span.scope)) and likely.marker in attributes:
+        return likely
     for marker, dialect in _BY_MARKER:
-        if marker in attributes:
-            return None if span.scope == OWN_SCOPE else dialect
+        if marker in attributes and span.scope != OWN_SCOPE:
+            marked[span.scope] = dialect
+            return dialect
     return None

@@ -128,7 +128,7 @@ def _unparsed_messages(json: str) -> list[msgspec.Raw]:
     try:
         found = _split(json)
         items = found.messages if isinstance(found, _Request) else found
-        return _split_list(items[0]) if len(items) == 1 and memoryview(items[0])[:1] == b"[" else items
+        return _split_list(items[0]) if len(items) == 1 and memoryview(items[0])[0] == ord("[") else items
     except (ValueError, RecursionError):
         return []
 

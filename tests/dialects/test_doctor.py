@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.dialects.spans import NOW, as_batch, chat, span, tool
+from tests.dialects.spans import NOW, answered, as_batch, chat, span, tool
 from tests.otlp import requests
 from tests.support.servers import tripcoil
 from tripcoil.collector.doctor import diagnose
@@ -48,6 +48,13 @@ def test_a_good_set_up_has_no_findings():
     policy = Policy(workflows={"billing": Workflow(tools={"send_*": Tool(risk="R3")})})
     records = chat(1, session="s", asks="c", trace_state="ot=th:0"), tool(2, session="s", name="send_email")
     assert findings(*records, policy=policy) == {}
+
+
+def test_a_tool_call_in_both_a_span_and_a_transcript_counts_once():
+    survey = Survey(sample=False)
+    for record in tool(1), chat(2, inputs=answered("call_1")):
+        survey.add(as_batch([record]), Policy(), None)
+    assert diagnose(survey, Policy())[0].tool_calls == 1
 
 
 def test_traffic_without_an_agent_draws_a_warning_until_one_comes():
