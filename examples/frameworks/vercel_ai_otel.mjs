@@ -1,6 +1,7 @@
 import { openai } from '@ai-sdk/openai';
 import { OpenTelemetry } from '@ai-sdk/otel';
 import { OTLPTraceExporter } from '@opentelemetry/exporter-trace-otlp-http';
+import { detectResources, envDetector } from '@opentelemetry/resources';
 import { BatchSpanProcessor, NodeTracerProvider } from '@opentelemetry/sdk-trace-node';
 import { generateText, registerTelemetry, stepCountIs, tool } from 'ai';
 import { z } from 'zod';
@@ -28,6 +29,7 @@ const task = {
 };
 
 const provider = new NodeTracerProvider({
+  resource: detectResources({ detectors: [envDetector] }), // reads OTEL_SERVICE_NAME
   spanProcessors: [new BatchSpanProcessor(new OTLPTraceExporter(), { scheduledDelayMillis: 500 })],
 });
 provider.register();

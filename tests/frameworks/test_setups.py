@@ -27,6 +27,7 @@ def test_stuck_agent_is_counted_and_halted(example, tmp_path):
     script = stuck_script(lambda id: call("fetch_invoice", id=id))
     with serving(tmp_path, env={"TRIPCOIL_AGENT_TOKEN": TOKEN}) as server, ScriptedModel(script) as model:
         settings = {
+            "OTEL_SERVICE_NAME": "billing",
             "OTEL_EXPORTER_OTLP_ENDPOINT": server.otlp_http,
             "OTEL_EXPORTER_OTLP_HEADERS": "Authorization=" + quote(f"Bearer {TOKEN}"),
             "OPENAI_AGENTS_DISABLE_TRACING": "0",  # its example replaces the export to OpenAI
@@ -34,3 +35,4 @@ def test_stuck_agent_is_counted_and_halted(example, tmp_path):
         done = environment_for(example).run(EXAMPLES / example, env=model.env | settings)
         assert "Done." in done.stdout
         assert_counted_and_halted(server, SESSION, model)
+        assert {command["workflow"] for command in server.session(SESSION)["commands"]} == {"billing"}
