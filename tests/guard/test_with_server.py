@@ -1,0 +1,189 @@
+"""The Guard against a real server, on both hosts. On Kafka it reads the control topic itself."""
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import pytest
+
+import tripcoil
+from tests.guard.support import Tools, ask_model, attempt, refusal
+from tests.support.parts import eventually
+from tests.support.servers import HOSTS, serving
+
+POLICY = """
+version: guard-1
+loops: {embeddings: null}
+workflows:
+  capped: {budgets: {tokens: 1000}, fallback: escalate}
+  stepped: {budgets: {steps: 2}, fallback: escalate}
+  shadowed: {mode: shadow}
+  approved: {tools: {refund: {approval: required}}}
+tenants:
+  frugal: {daily_tokens: 500}
+services:
+  bank: {tools: [rates], failures: 3, cooldown: 1s}
+"""
+
+
+@pytest.fixture(scope="module", params=HOSTS)
+def server(request, tmp_path_factory):
+    env = {"TRIPCOIL_AGENT_TOKEN": "agent-token-for-tests"}
+    with serving(tmp_path_factory.mktemp("server"), host=request.param, policy=POLICY, env=env) as server:
+        yield server
+
+
+@pytest.fixture
+def connect(server):
+    guards = []
+
+    def make(**options):
+        with mock.patch.dict(os.environ, server.env):
+            address = (
+                {"server": server.kafka.url, "control": server.control} if server.kafka else {"server": server.control}
+            )
+            guards.append(tripcoil.Guard(**address | options))
+        return guards[-1], Tools(guards[-1])
+
+    yield make
+    for guard in guards:
+        guard.close()
+
+
+def report(server, session, **fields):
+    """As another process of the session would."""
+    server.as_agent("/v1/report", {"session": session, **fields})
+
+
+def test_a_kill_in_force_holds_from_the_first_call_and_a_reset_lifts_it(server, connect, session_id):
+    server.override("kill", session=session_id)
+    eventually(lambda: server.as_agent("/v1/check", {"session": session_id})["action"] == "stop")
+    guard, tools = connect()
+    with guard.session(session_id):
+        assert isinstance(attempt(tools.fetch, 1), tripcoil.Stopped)
+        assert guard.state == "connected"
+        server.override("reset", session=session_id)
+        eventually(lambda: not refusal(tools.fetch, 1))
+
+
+def test_the_servers_shadow_mode_holds_for_local_rules(connect, session_id):
+    guard, tools = connect()
+    with guard.session(session_id, workflow="shadowed"):
+        assert not any(refusal(tools.broken, 7) for _ in range(12))
+
+
+def test_a_raised_budget_lets_a_stopped_turn_go_on(server, connect, session_id):
+    guard, tools = connect()
+    with guard.session(session_id, workflow="stepped"):
+        tools.fetch(1), tools.fetch(2)
+        stop = refusal(tools.fetch, 3)
+        assert (stop.command.rule, stop.command.policy, stop.fallback) == ("budget.steps", "guard-1", "escalate")
+        server.override("raise_budget", session=session_id, budgets={"steps": 1})
+        eventually(lambda: not refusal(tools.fetch, 3))
+        assert refusal(tools.fetch, 4)
+
+
+def test_a_cap_counts_what_other_processes_spent(server, connect, session_id):
+    report(server, session_id, workflow="capped", usage={"input_tokens": 800})
+    eventually(lambda: (server.session(session_id) or {}).get("input_tokens") == 800)
+    guard, _ = connect()
+    with guard.session(session_id, workflow="capped") as session:
+        stop = eventually(lambda: refusal(ask_model, session, tokens=0, input_tokens=300))
+    assert stop.command.evidence["used"] == 1100
+
+
+def test_a_tenants_daily_cap_stops_its_other_sessions(server, connect, session_id):
+    guard, tools = connect()
+    report(server, f"{session_id}-other", tenant="frugal", usage={"input_tokens": 600})
+    with guard.session(session_id, tenant="frugal") as session:
+        assert eventually(lambda: refusal(ask_model, session)).command.rule == "tenant.daily_tokens"
+    with guard.session(f"{session_id}-rich", tenant="rich"):
+        assert tools.fetch(1)
+
+
+def test_a_write_runs_once_across_guards_and_threads(connect, session_id):
+    pairs = [connect(), connect()]
+
+    def send(number):
+        guard, tools = pairs[number % 2]
+        with guard.session(session_id):
+            return attempt(tools.send_email, "ann")
+
+    with ThreadPoolExecutor(4) as pool:
+        outcomes = list(pool.map(send, range(4)))
+    assert sum(tools.ran["send_email"] for _, tools in pairs) == 1
+    assert outcomes.count({"sent": 1}) == 2  # the winner, and its twin in the same Guard
+    loser = next(number for number, outcome in enumerate(outcomes) if isinstance(outcome, tripcoil.Blocked))
+    assert "already committed" in str(send(loser))
+
+
+def test_an_unknown_outcome_is_not_retried_elsewhere(connect, session_id):
+    (first, tools), (second, others) = connect(), connect()
+    tools.down = TimeoutError("no answer")
+    with first.session(session_id):
+        attempt(tools.send_email, "ann")
+    with second.session(session_id):
+        assert refusal(others.send_email, "ann").command.rule == "risk.unknown_outcome"
+
+
+def test_an_approval_covers_those_arguments_once(server, connect, session_id):
+    guard, tools = connect()
+    with guard.session(session_id, workflow="approved"):
+        staged = refusal(tools.refund, "A-1", 30)
+        assert isinstance(staged, tripcoil.Paused)
+        server.override("approve", approval=staged.approval)
+        assert isinstance(refusal(tools.refund, "A-1", 3000), tripcoil.Paused)
+        assert tools.refund("A-1", 30) == tools.refund("A-1", 30) == {"refunded": 30}
+    assert tools.ran["refund"] == 1
+
+
+def test_a_waiting_call_resumes_when_it_is_approved(server, connect, session_id):
+    guard, tools = connect()
+    with guard.session(session_id, workflow="approved"):
+        approval = refusal(tools.refund, "A-1", 30).approval
+    threading.Timer(0.3, server.override, ["approve"], {"approval": approval}).start()
+    with guard.session(session_id, wait=30):
+        assert tools.refund("A-1", 30) == {"refunded": 30}
+
+
+def test_an_outage_pauses_every_guard_until_one_probe_succeeds(server, connect, session_id):
+    pairs = [connect(), connect()]
+    for number in range(3):
+        report(server, f"{session_id}-{number}", tool="rates", arguments={"n": number}, error="503 unavailable")
+    eventually(lambda: any(each["service"] == "bank" for each in server.as_agent("/v1/commands")["commands"]))
+    at_once, most, lock = [], [], threading.Lock()
+
+    def wait_out(number):
+        guard, _ = pairs[number % 2]
+
+        @guard.tool(name="rates")
+        def rates():
+            with lock:
+                at_once.append(number)
+            threading.Event().wait(0.3)
+            most.append(len(at_once))
+            return "fine"
+
+        eventually(lambda: any(each.service for each in guard._engine.gate.in_force(0)) or most)
+        with guard.session(f"{session_id}-waits-{number}", wait=30):
+            return rates()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(wait_out, range(4))) == ["fine"] * 4
+    assert most[0] == 1  # nobody else began while the probe ran
+
+
+def test_the_server_hears_of_a_stop_that_the_guard_drew(server, connect, session_id):
+    guard, tools = connect()
+    with guard.session(session_id, workflow="stepped"):
+        stop = [refusal(tools.fetch, number) for number in range(3)][-1]
+    guard.close()
+    eventually(lambda: stop.command.id in str(server.as_operator("/v1/dead-letters")))
+
+
+def test_a_wrong_token_refuses_writes_and_lets_reads_go_on(connect, session_id):
+    guard, tools = connect(token="wrong")
+    with guard.session(session_id):
+        assert tools.fetch(1)
+        assert "401" in refusal(tools.send_email, "ann").command.reason

@@ -1,0 +1,1 @@
+"""The part of the server that a Guard with none plays for itself."""

@@ -1,0 +1,107 @@
+"""Claims, probes, service breakers, daily caps and overrides, for one process."""
+
+import os
+from collections import OrderedDict
+from typing import Any
+
+import msgspec
+
+from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.decisions import Claim, Decision, Override, Probe, Ruling, Settle
+from tripcoil.detectors.decisions.book import Book
+from tripcoil.detectors.decisions.overrides import commands_for
+from tripcoil.detectors.decisions.records import Outcome
+from tripcoil.detectors.fleet import routing
+from tripcoil.detectors.fleet.services import ServiceCall
+from tripcoil.detectors.session import Session
+from tripcoil.detectors.session.judge import Judgement
+from tripcoil.detectors.step import Step
+from tripcoil.guard.alone.shelf import SpillingShelf
+from tripcoil.guard.authority import State
+from tripcoil.guard.engine import Engine
+from tripcoil.guard.flow import Flow
+
+MAX_PAYERS = 100_000
+_OVERRIDE_LASTS = 3600.0
+
+
+class Alone:
+    state: State = "alone"
+    starting = False
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._book = Book(SpillingShelf())
+        self._fleet: OrderedDict[str, routing.FleetState] = OrderedDict()
+
+    def wait_for_start(self) -> Flow[None]:
+        yield from ()
+
+    def claim(self, claim: Claim) -> Flow[Ruling | str]:
+        yield from ()
+        return self._decide(claim)
+
+    def settle(self, claim: Claim, outcome: Outcome) -> Flow[None]:
+        yield from ()
+        self._decide(Settle(id="", at=self._engine.now(), claim=claim.id, outcome=outcome))
+
+    def abandon(self, claim: Claim) -> None:
+        self._decide(Settle(id="", at=self._engine.now(), claim=claim.id, outcome="failed"))
+
+    def probe(self, pause: Command, lease: float) -> Flow[bool]:
+        yield from ()
+        probe = Probe(id=os.urandom(8).hex(), at=self._engine.now(), command=pause.id, lease=lease)
+        return self._decide(probe).action is None
+
+    def probed(self, pause: Command, step: Step) -> None:
+        service = pause.service or ""
+        self._apply(routing.fleet_key("service", service), ServiceCall(service, step, pause.id))
+
+    def judged(self, session: Session, judgement: Judgement) -> None:
+        policy = self._engine.book.policy
+        if policy.services or policy.tenants or policy.users:
+            for key, record in routing.records_for(session, judgement, self._engine.book):
+                self._apply(key, record)
+
+    def obeyed(self, session: str, command: Command, own: bool) -> None:
+        pass
+
+    def override(self, kind: str, reason: str, fields: dict[str, Any]) -> None:
+        engine = self._engine
+        known = {"id": os.urandom(12).hex(), "at": engine.now(), "author": "guard", "kind": kind, "reason": reason}
+        override = msgspec.convert({"ttl_seconds": _OVERRIDE_LASTS, **known, **fields}, Override)
+        with engine.lock:
+            if (ruling := self._decide(override)).action:
+                raise ValueError(ruling.reason)
+            commands = commands_for(override, list(engine.gate.in_force(override.at)), engine.book)
+            self._publish(commands, None)
+            for command in commands:
+                if command.action is Action.RELEASE and command.scope in (Scope.SERVICE, Scope.TENANT, Scope.USER):
+                    kind = command.scope.value
+                    if state := self._fleet.get(routing.fleet_key(kind, getattr(command, kind))):
+                        routing.obey(state, command)
+
+    def after_fork(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def _decide(self, decision: Decision) -> Ruling:
+        with self._engine.lock:
+            ruling = self._book.apply(decision)
+            self._publish(ruling.commands, None)
+        return ruling
+
+    def _apply(self, key: str, record: routing.FleetRecord) -> None:
+        self._fleet[key], commands = routing.apply(self._fleet.pop(key, None), record, self._engine.book)
+        if len(self._fleet) > MAX_PAYERS:
+            self._fleet.popitem(last=False)
+        self._publish(commands, record.step)
+
+    def _publish(self, commands: list[Command], step: Step | None) -> None:
+        for command in commands:
+            if self._engine.gate.get(command.id) is None:
+                self._engine.announce(command, step)
+        if commands:
+            self._engine.receive(commands)

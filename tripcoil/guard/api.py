@@ -1,0 +1,169 @@
+"""The Guard."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
+
+from tripcoil.detectors.decisions.records import OverrideKind
+from tripcoil.detectors.policy import Policy
+from tripcoil.detectors.policy.schema import Risk
+from tripcoil.guard.alone.authority import Alone
+from tripcoil.guard.authority import Authority, State
+from tripcoil.guard.decorator import guarded
+from tripcoil.guard.engine import Engine
+from tripcoil.guard.seat import MAX_NAME, Seat
+from tripcoil.guard.session import Session
+from tripcoil.guard.testing import Rehearsal
+from tripcoil.guard.tools import Declared, Effect, declared_risk
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+F = TypeVar("F", bound=Callable[..., Any])
+_MAX_DECLARED = 10_000
+
+
+class Guard:
+    """Refuses an agent's calls before they run. Make one for the process; threads, tasks and forks can share it."""
+
+    def __init__(
+        self,
+        server: str | None = None,
+        *,
+        control: str | None = None,
+        policy: str | os.PathLike[str] | None = None,
+        token: str | None = None,
+        tls: "SSLContext | None" = None,
+        local_loops: bool = True,
+    ) -> None:
+        """`server` is the control API's URL or `kafka://HOST:PORT`, and then `control` is the URL for claims.
+
+        With a server, `policy` holds only until the server's own arrives. `token` defaults to TRIPCOIL_AGENT_TOKEN.
+        With `local_loops` off, only the server halts loops.
+        """
+        authority: Callable[[Engine], Authority] = Alone
+        if server is not None:
+            from tripcoil.guard.server.authority import Connected
+
+            authority = functools.partial(Connected, server=server, control=control, token=token, tls=tls)
+        elif control is not None:
+            raise ValueError("control= goes with a kafka:// server; give an HTTP server as the first argument")
+        self._policy = _load(policy)
+        self._declared: dict[str, Declared] = {}
+        self._engine = Engine(self._policy, authority, local_loops)
+
+    @property
+    def state(self) -> State:
+        return self._engine.authority.state
+
+    def session(
+        self,
+        id: str,
+        *,
+        workflow: str | None = None,
+        tenant: str | None = None,
+        user: str | None = None,
+        agent: str = "",
+        prompt: str | None = None,
+        wait: float = 0.0,
+    ) -> Session:
+        """Entering it starts a turn. A paused call waits up to `wait` seconds before it raises `Paused`.
+
+        `prompt` is what the person said, and `agent` the name of the agent that answers.
+        """
+        given = {"session.id": id, "tripcoil.workflow": workflow, "tripcoil.tenant": tenant, "tripcoil.user": user}
+        labels = {key: str(value) for key, value in given.items() if value not in (None, "")}
+        if "session.id" not in labels or any(len(value) > MAX_NAME for value in labels.values()):
+            raise ValueError(
+                f"a session needs an id; it and its workflow, tenant and user have up to {MAX_NAME} letters"
+            )
+        session, workflow, tenant, user = (labels.get(key, "") for key in given)
+        return Session(Seat.take(self._engine, session, workflow, tenant, user, wait), labels, agent, prompt)
+
+    @overload
+    def tool(
+        self,
+        function: F,
+        /,
+        *,
+        name: str | None = None,
+        risk: Risk | None = None,
+        annotations: object = None,
+        compensate: Callable[[Effect], object] | None = None,
+    ) -> F: ...
+
+    @overload
+    def tool(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        risk: Risk | None = None,
+        annotations: object = None,
+        compensate: Callable[[Effect], object] | None = None,
+    ) -> Callable[[F], F]: ...
+
+    def tool(
+        self,
+        function: F | None = None,
+        /,
+        *,
+        name: str | None = None,
+        risk: Risk | None = None,
+        annotations: object = None,
+        compensate: Callable[[Effect], object] | None = None,
+    ) -> F | Callable[[F], F]:
+        """Guards a function, sync or async. `annotations` are an MCP tool's, and `compensate` undoes a write."""
+        level = declared_risk(risk, annotations)
+
+        def decorate(function: F) -> F:
+            tool_name = name or getattr(function, "__name__", None)
+            if not callable(function) or not tool_name:
+                raise TypeError("guard.tool takes a function; give the name of one that has none with name=")
+            declared = Declared(tool_name, level, compensate)
+            if tool_name in self._declared or len(self._declared) < _MAX_DECLARED:
+                self._declared[tool_name] = declared
+            return cast(F, guarded(lambda: self._engine, declared, function))
+
+        return decorate if function is None else decorate(function)
+
+    def override(self, kind: OverrideKind, *, reason: str = "by the application", **fields: Any) -> None:
+        """With no server, acts as the operator. It takes what `POST /v1/overrides` takes."""
+        authority = self._engine.authority
+        if not isinstance(authority, Alone):
+            raise RuntimeError("with a server only an operator can override: use the console or `POST /v1/overrides`")
+        authority.override(kind, reason, fields)
+
+    @contextmanager
+    def testing(self, policy: str | os.PathLike[str] | None = None) -> Iterator[Rehearsal]:
+        """Inside, the Guard has no server and no past, and waiting takes no time."""
+        real, rehearsal = self._engine, Rehearsal(self._policy if policy is None else _load(policy))
+        self._engine = rehearsal._engine
+        try:
+            yield rehearsal
+        finally:
+            self._engine = real
+
+    def close(self) -> None:
+        """Sends what the server has yet to hear, and disconnects. It also happens at exit."""
+        self._engine.authority.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # frameworks copy whatever an agent is configured with
+
+
+def _load(path: str | os.PathLike[str] | None) -> Policy:
+    if path is None:
+        return Policy()
+    from tripcoil.detectors.policy.file import MAX_BYTES, parse_policy
+
+    with open(path, "rb") as file:
+        return parse_policy(file.read(MAX_BYTES + 1), os.fspath(path))

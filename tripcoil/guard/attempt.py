@@ -1,0 +1,121 @@
+"""What tool calls and model calls share: the check, waiting out a pause, the hold on the budget, and refusal."""
+
+from abc import ABC, abstractmethod
+
+from tripcoil.detectors.budgets.ledger import Ledger, Totals
+from tripcoil.detectors.command import Action, Command
+from tripcoil.detectors.gate import Call
+from tripcoil.detectors.policy.gauges import Gauge
+from tripcoil.detectors.session import obey
+from tripcoil.detectors.step import Kind, Step
+from tripcoil.guard import tracing
+from tripcoil.guard.errors import Blocked, Paused, Stopped, Tripped
+from tripcoil.guard.flow import Flow
+from tripcoil.guard.seat import Seat
+
+POLL = 0.1
+SHORT_PAUSE = 60.0
+
+
+class Attempt(ABC):
+    def __init__(self, seat: Seat, kind: Kind, name: str) -> None:
+        self._seat, self._engine, self._memory, self._lane = seat, seat.engine, seat.memory, seat.lane
+        self._step = step = seat.step(kind, name, seat.engine.now())
+        # The Guard tells agents apart by itself, so the gate is not given the name.
+        self._call = Call(step.session, step.workflow, step.tenant, step.user, "", name if kind is Kind.TOOL else None)
+        self._hold: tuple[Totals, list[Gauge]] | None = None
+        self._local: list[Command] = []  # drawn here for this attempt alone
+        self._refused = False
+
+    @abstractmethod
+    def _try(self) -> Flow[Command | None]:
+        """The command that halts the call. With none, its estimate is held."""
+
+    @abstractmethod
+    def _refused_step(self) -> Step: ...
+
+    def _spell(self) -> None:  # noqa: B027 (only a tool call has signatures)
+        pass
+
+    def _admit(self) -> Flow[Command | None]:
+        engine = self._engine
+        if engine.authority.starting:
+            yield from engine.authority.wait_for_start()
+        self._seat.known_as(tracing.current_trace())
+        began = self._step.start
+        while (halt := (yield from self._try())) and self._may_wait(halt, engine.now() - began):
+            self._note_refusal(halt)
+            yield engine.nap(POLL)
+        if halt:
+            self._note_refusal(halt)
+        return halt
+
+    def _check(self) -> list[Command]:
+        """Every command that covers the call, the highest rung first. Needs the lock."""
+        engine, step = self._engine, self._step
+        step.start = step.end = step.received = now = engine.now()
+        commands = engine.standing(self._memory, self._lane, self._call, self._spell, now)
+        self._local = engine.foresee(self._memory, self._lane, step)
+        if self._local:
+            commands += self._local
+        if len(commands) > 1:
+            commands.sort(key=lambda command: -command.action.rung)
+        return commands
+
+    def _take_hold(self) -> None:
+        memory, step, rules = self._memory, self._step, self._seat.rules
+        amounts = memory.core.ledger.amounts(step, rules)
+        amounts.wall_clock = 0.0
+        self._hold = amounts, rules.gauges_for(step)
+        memory.held.post(*self._hold)
+        memory.running += 1
+
+    def _drop_hold(self) -> None:
+        memory, hold, self._hold = self._memory, self._hold, None
+        if hold and memory.running > 1:
+            memory.held.post(*hold, sign=-1)
+            memory.running -= 1
+        elif hold:
+            memory.held, memory.running = Ledger(), 0
+
+    def _may_wait(self, halt: Command, waited: float) -> bool:
+        if halt.action is not Action.PAUSE:
+            return False
+        if self._seat.wait is not None:
+            return waited < self._seat.wait
+        left = self._ends_in(halt)
+        return left is not None and waited + left < SHORT_PAUSE
+
+    def _ends_in(self, command: Command) -> float | None:
+        """For a pause that ends by itself."""
+        if command.service is None:
+            return None
+        now = self._engine.now() + (0.0 if self._is_own(command) else self._engine.skew)
+        return max(float(command.evidence.get("probe_at", command.expires_at.timestamp())) - now, 0.0)
+
+    def _is_own(self, command: Command) -> bool:
+        return command.id in self._memory.own or any(command is each for each in self._local)
+
+    def _note_refusal(self, halt: Command) -> None:
+        """However long a call waits, it is one refused step."""
+        engine, memory = self._engine, self._memory
+        step = None if self._refused else self._refused_step()
+        with engine.lock:
+            engine.acknowledge(memory, halt, self._is_own(halt))
+            if step:
+                self._refused = step.refused = True
+                tracing.emit(halt, step, refused=True, estimate=self._lane.estimate)
+                engine.record(memory, self._lane, step)
+            if halt.action is Action.PAUSE:
+                obey(memory.core, halt)
+
+    def _error(self, halt: Command) -> Tripped:
+        if halt.action is Action.STOP:
+            stop, fallback = Stopped(halt), self._seat.rules.fallback
+            stop.fallback = halt.fallback or fallback.action
+            stop.retry_after = float(fallback.after) if stop.fallback == "retry_later" else None
+            stop.staged = self._lane.staged
+            return stop
+        error = Paused(halt) if halt.action is Action.PAUSE else Blocked(halt)
+        error.retry_after = self._ends_in(halt)
+        return error

@@ -1,0 +1,43 @@
+"""What a session cannot decide by itself goes to the server, or with none to the Guard's own book."""
+
+from typing import Literal, Protocol
+
+from tripcoil.detectors.command import Command
+from tripcoil.detectors.decisions import Claim, Ruling
+from tripcoil.detectors.decisions.records import Outcome
+from tripcoil.detectors.session import Session
+from tripcoil.detectors.session.judge import Judgement
+from tripcoil.detectors.step import Step
+from tripcoil.guard.flow import Flow
+
+State = Literal["alone", "connecting", "connected", "unreachable", "closed"]
+
+
+class Authority(Protocol):
+    starting: bool  # a check should wait, since the server's first word is on its way
+
+    @property
+    def state(self) -> State: ...
+
+    def wait_for_start(self) -> Flow[None]: ...
+
+    def claim(self, claim: Claim) -> Flow[Ruling | str]:
+        """The ruling, or why there is none."""
+
+    def settle(self, claim: Claim, outcome: Outcome) -> Flow[None]: ...
+
+    def abandon(self, claim: Claim) -> None:
+        """The write will not run, whether or not its claim was granted."""
+
+    def probe(self, pause: Command, lease: float) -> Flow[bool]: ...
+
+    def probed(self, pause: Command, step: Step) -> None: ...
+
+    def judged(self, session: Session, judgement: Judgement) -> None:
+        """Called with the engine's lock held, as is `obeyed`."""
+
+    def obeyed(self, session: str, command: Command, own: bool) -> None: ...
+
+    def after_fork(self) -> None: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,105 @@
+"""Wraps a function so that each call to it is a guarded tool call."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from typing import Any
+
+from tripcoil.guard import tracing
+from tripcoil.guard.context import current_session
+from tripcoil.guard.engine import Engine, log
+from tripcoil.guard.seat import Seat
+from tripcoil.guard.tool_call import ToolCall, running_call
+from tripcoil.guard.tools import Declared
+
+KEY_PARAMETER = "idempotency_key"
+_RECEIVERS = ("self", "cls")
+_CONTEXTS = ("ctx", "context", "tool_context", "run_context", "runtime", "wrapper")
+_JSON = (str, int, float, list, dict, type(None))
+_Parameter = inspect.Parameter
+
+
+class _Tool:
+    def __init__(self, engine: Callable[[], Engine], declared: Declared, function: Callable[..., Any]) -> None:
+        self._engine, self._declared, self._function = engine, declared, function
+        self._whole = inspect.signature(function)
+        parameters = self._whole.parameters
+        self._takes_key = KEY_PARAMETER in parameters
+        # The key is not for the model to choose, so frameworks must not see its parameter.
+        shown = [each for each in parameters.values() if each.name != KEY_PARAMETER]
+        self.signature = self._whole.replace(parameters=shown)
+        positional = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
+        self._positional = [each.name for each in shown if each.kind in positional]
+        self._defaults = {each.name: each.default for each in shown if type(each.default) in (*_JSON, bool)}
+        self._unlike_arguments = [name for name in parameters if name in _RECEIVERS + _CONTEXTS]
+        self._warned = False
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[ToolCall, bool]:
+        """The call, and whether an adapter is already guarding it."""
+        engine, outer = self._engine(), running_call.get()
+        if outer and outer.seat.engine is engine and outer.tool.name == self._declared.name and not outer.in_body:
+            return outer, True
+        session = current_session(engine)
+        seat = session._seat if session else outer.seat if outer and outer.seat.engine is engine else None
+        given = self._arguments(args, kwargs)
+        arguments, spelt = given, None
+        if self._defaults:  # leaving a default out and spelling it out are one call
+            arguments = {name: value for name, value in given.items() if not self._is_default(name, value)}
+            spelt = given if len(arguments) < len(given) else self._defaults | given
+        return ToolCall(seat or self._stray_seat(engine), self._declared, arguments, spelt=spelt), False
+
+    def invoke(self, call: ToolCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call.in_body = True
+        if not self._takes_key:
+            return self._function(*args, **kwargs)
+        bound = self.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        whole = inspect.BoundArguments(self._whole, {**bound.arguments, KEY_PARAMETER: call.key})
+        return self._function(*whole.args, **whole.kwargs)
+
+    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        arguments = dict(zip(self._positional, args, strict=False), **kwargs) if args else dict(kwargs)
+        if len(args) > len(self._positional):
+            arguments["args"] = args[len(self._positional) :]
+        for name in self._unlike_arguments:
+            if name in _RECEIVERS or not isinstance(arguments.get(name), _JSON):
+                arguments.pop(name, None)
+        return arguments
+
+    def _is_default(self, name: str, value: object) -> bool:
+        default = self._defaults.get(name, self)
+        return type(value) is type(default) and value == default
+
+    def _stray_seat(self, engine: Engine) -> Seat:
+        """Outside a session the trace stands for one. With no trace either, each call is on its own."""
+        if not self._warned:
+            self._warned = True
+            log.warning("%s was called outside `with guard.session(...)`", self._declared.name)
+        trace = tracing.current_trace()
+        seat = Seat.take(engine, trace or os.urandom(16).hex(), "", "", "", 0.0)
+        seat.stray = trace is None
+        return seat
+
+
+def guarded(engine: Callable[[], Engine], declared: Declared, function: Callable[..., Any]) -> Callable[..., Any]:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"{declared.name} is a generator, which has no one result to judge; guard what consumes it")
+    tool = _Tool(engine, declared, function)
+
+    def sync(*args: Any, **kwargs: Any) -> Any:
+        call, is_guarded = tool.call(args, kwargs)
+        body = functools.partial(tool.invoke, call, args, kwargs)
+        return body() if is_guarded else call.run(body)
+
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        call, is_guarded = tool.call(args, kwargs)
+        body = functools.partial(tool.invoke, call, args, kwargs)
+        return await (body() if is_guarded else call.arun(body))
+
+    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+    wrapper: Any = functools.wraps(function)(awaited if is_async else sync)
+    if KEY_PARAMETER in inspect.signature(function).parameters:
+        wrapper.__signature__ = tool.signature
+        wrapper.__annotations__ = {key: kind for key, kind in wrapper.__annotations__.items() if key != KEY_PARAMETER}
+    return wrapper  # type: ignore[no-any-return]

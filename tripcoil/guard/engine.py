@@ -1,0 +1,217 @@
+"""A Guard's state under one lock: the policy, the commands in force, and the core's memory of each session."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable
+from weakref import WeakSet
+
+from msgspec import structs
+
+from tripcoil.detectors.budgets.ledger import Ledger
+from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.content import TextContent
+from tripcoil.detectors.gate import Call, Gate, covers
+from tripcoil.detectors.issuer import moment, release
+from tripcoil.detectors.policy import Policy, Rulebook
+from tripcoil.detectors.session import foresee, judge, obey
+from tripcoil.detectors.step import Kind, Step
+from tripcoil.guard import tracing
+from tripcoil.guard.authority import Authority
+from tripcoil.guard.memory import Lane, Made, Memories, Memory, put
+from tripcoil.guard.relevance import concerns, origin, outlasts_turn, rung_of
+
+_MAX_OWN = 128
+_MAX_OBEYED = 256
+_RESET_REACHES_SERVER = 10.0  # until then the server's totals may be those from before it
+
+log = logging.getLogger("tripcoil")
+
+
+class Engine:
+    """Methods that take a `Memory` need the lock held."""
+
+    def __init__(self, policy: Policy, authority: Callable[["Engine"], Authority], local_loops: bool = True) -> None:
+        self.lock = threading.RLock()
+        self.book = Rulebook(policy)
+        self.gate = Gate()
+        self.skew = 0.0  # how far the server's clock is ahead
+        self.memories = Memories()
+        self._local_loops = local_loops
+        self.authority = authority(self)
+        _engines.add(self)
+
+    def now(self) -> float:
+        return time.time()
+
+    def nap(self, seconds: float) -> float:
+        """How long to really sleep."""
+        return seconds
+
+    def recall(self, session: str) -> Memory:
+        now, is_new = self.now(), session not in self.memories.in_use
+        memory = self.memories.recall(session, now)
+        if is_new:
+            for command in self.gate.of_session(session, now + self.skew):
+                if command.rule == "override.raise_budget":
+                    self._obey(memory, command)
+        return memory
+
+    def begin_turn(self, memory: Memory, step: Step, prompt: TextContent | None) -> None:
+        step.kind, step.prompt = Kind.USER, prompt
+        memory.root, memory.began, memory.aliases = Lane("", step.agent_name), step.start, {}
+        self.record(memory, memory.root, step)
+        memory.core.ledger.clock = step.start
+        if memory.own:
+            memory.own = {key: held for key, held in memory.own.items() if outlasts_turn(held[0])}
+
+    def standing(self, memory: Memory, lane: Lane, call: Call, spell: Callable[[], None], now: float) -> list[Command]:
+        """The commands in force that cover a call. `spell` fills in its signatures, which few commands need."""
+        gate, there = self.gate, now + self.skew
+        theirs = [each for name in (call.session, *memory.aliases) for each in gate.of_session(name, there)]
+        if theirs or memory.own:
+            spell()
+        found = [each for each in gate.covering(call, there) if each not in theirs]
+        found += [each for each in theirs if covers(each, call) and concerns(each, memory, lane, now)]
+        for command, owner in memory.own.values():
+            mine = owner.key == lane.key if owner else command.agent in (None, lane.name)
+            if mine and command.expires_at.timestamp() > now and covers(command, call):
+                found.append(command)
+        return found
+
+    def foresee(self, memory: Memory, lane: Lane, step: Step) -> list[Command]:
+        """What the limits say of a call. A block holds for this call alone, since a smaller one might fit."""
+        commands = foresee(memory.ledger_ahead(), step, self.book.rules_for(step.workflow))
+        if not commands:
+            return commands
+        lasting = [each for each in commands if each.shadow or each.action is not Action.BLOCK]
+        self._adopt(memory, lane, memory.core.standing.admit(lasting, step.received), step)
+        return [each for each in commands if not each.shadow]
+
+    def record(self, memory: Memory, lane: Lane, step: Step) -> None:
+        judgement = judge(memory.core, step, self.book)
+        assert judgement is not None
+        self.memories.keep(memory)
+        if step.kind is not Kind.USER:
+            memory.recent.append(Made(step.call_id, step.tool.call if step.tool else "", step.name, lane, step.end))
+            if judgement.observation.progress:
+                lane.progressed = step.start
+                if lane.told:
+                    lane.told = {rung for rung in lane.told if rung[0] != "loop"}
+        if judgement.commands:
+            self._adopt(memory, lane, judgement.commands, step, judgement.observation.retries)
+        self.authority.judged(memory.core, judgement)
+
+    def acknowledge(self, memory: Memory, command: Command, own: bool) -> None:
+        if command.id in memory.obeyed:
+            return
+        session = memory.core.id
+        if command.session in memory.aliases:
+            session = command.session
+        rung = rung_of(command)
+        # One report a rung is enough, where every refused attempt draws a command of its own.
+        if not (own and not command.is_loop and rung in memory.obeyed):
+            self.authority.obeyed(session, command, own)
+        for key in (command.id, rung):
+            put(memory.obeyed, key, None, _MAX_OBEYED)
+        if own:
+            for name in (session, *memory.aliases):
+                for twin in self.gate.of_session(name, self.now() + self.skew):
+                    if rung_of(twin) == rung:
+                        self.acknowledge(memory, twin, own=False)
+
+    def announce(self, command: Command, step: Step | None, lane: Lane | None = None, retries: int = 0) -> None:
+        """Of a decision that was made in this process."""
+        level = logging.WARNING if command.action.halts and not command.shadow else logging.INFO
+        shadow = " (shadow)" if command.shadow else ""
+        log.log(level, "%s%s in session %r: %r", command.action, shadow, command.session, command.reason)
+        tracing.emit(command, step, retries, estimate=lane.estimate if lane else None)
+
+    def receive(self, commands: Iterable[Command], afresh: bool = False) -> None:
+        """From the server. With `afresh` they are all that is in force."""
+        with self.lock:
+            before, now = self.gate, self.now()
+            self.gate = Gate() if afresh else before
+            self.gate.expire(now + self.skew)
+            for command in commands:
+                if self.gate.add(command) and not (afresh and before.get(command.id)):
+                    self._take(command, now)
+
+    def catch_up(self, ledgers: dict[str, Ledger], asked_at: float) -> None:
+        with self.lock:
+            for session, ledger in ledgers.items():
+                memory = self.memories.in_use.get(session)
+                if memory and asked_at > memory.core.reset_at + _RESET_REACHES_SERVER:
+                    memory.core.ledger.catch_up(ledger)
+
+    def _take(self, command: Command, now: float) -> None:
+        session = command.session
+        if session is None or command.shadow or not self.memories.knows(session):
+            return
+        if command.action is Action.RELEASE:
+            if command.rule.startswith("override."):
+                self._obey(self.recall(session), command)
+        elif memory := self.memories.in_use.get(session):
+            origin(command, memory, now)
+            if rung_of(command) in memory.obeyed:
+                self.acknowledge(memory, command, own=False)
+
+    def _obey(self, memory: Memory, order: Command) -> None:
+        now = self.now()
+        at, until = min(order.step_time.timestamp() - self.skew, now), order.expires_at.timestamp() - self.skew
+        was_reset_at = memory.core.reset_at
+        obey(memory.core, structs.replace(order, step_time=moment(at), expires_at=moment(until)))
+        if memory.core.reset_at != was_reset_at:
+            memory.own, memory.obeyed, memory.root.told, memory.root.had_last_turn = {}, {}, set(), False
+        elif "budgets" in order.evidence:  # the next check draws again any that the raise does not lift
+            for command, _ in list(memory.own.values()):
+                if command.rule.startswith(("budget.", "cap.")):
+                    obey(memory.core, release(command, now, order.reason))
+                    del memory.own[command.id]
+            memory.root.had_last_turn = False
+
+    def _adopt(self, memory: Memory, lane: Lane, commands: list[Command], step: Step, retries: int = 0) -> None:
+        for command in commands:
+            # Here claims keep writes in order, so the core's report of one that slipped by has nothing to add.
+            if command.rule.startswith("risk.") or (command.is_loop and not self._local_loops):
+                continue
+            command.trace_id, command.span_id = tracing.current_ids()
+            if command.releases:
+                memory.own.pop(command.releases, None)
+            elif not command.shadow:
+                whole_turn = command.agent is None and command.scope is Scope.TURN and lane.name != ""
+                owner = lane if command.is_loop and not whole_turn else None
+                put(memory.own, command.id, (command, owner), _MAX_OWN)
+            self.announce(command, step, lane, retries)
+
+    def _after_fork(self) -> None:
+        """Calls that ran in other threads did not come along."""
+        self.lock = threading.RLock()
+        for memory in self.memories.in_use.values():
+            memory.running, memory.held, memory.writing = 0, Ledger(), set()
+        self.authority.after_fork()
+
+
+_engines: WeakSet[Engine] = WeakSet()
+_forking: list[Engine] = []
+
+
+def _before_fork() -> None:
+    for engine in list(_engines):
+        engine.lock.acquire()
+        _forking.append(engine)
+
+
+def _in_parent() -> None:
+    while _forking:
+        _forking.pop().lock.release()
+
+
+def _in_child() -> None:
+    while _forking:
+        _forking.pop()._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

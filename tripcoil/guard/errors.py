@@ -1,0 +1,48 @@
+"""What a Guard raises."""
+
+from typing import Any
+
+from tripcoil.detectors.command import MARKER, Command
+
+
+class Tripped(Exception):
+    """A call was refused. `str()` of it is meant for the model, and `command.reason` for people."""
+
+    def __init__(self, command: Command) -> None:
+        super().__init__(command)
+        self.command = command
+        self.retry_after: float | None = None  # seconds, where trying later can help
+        self.__notes__ = [f"{command.rule}: {command.reason}"]
+
+    def __str__(self) -> str:
+        message = self.command.message
+        return message if message.startswith(MARKER) else f"{MARKER} {message or 'That call was refused.'}"
+
+
+class Blocked(Tripped):
+    """This call may not run. The agent can go on without it."""
+
+
+class Paused(Tripped):
+    """The call waits for a person or a service. Make it again later."""
+
+    @property
+    def approval(self) -> str | None:
+        """The id by which a person approves the staged call."""
+        approval: str | None = self.command.evidence.get("approval")
+        return approval
+
+
+class Stopped(Tripped):
+    """The agent's turn is over, and `fallback` says how the workflow wants it to end."""
+
+    def __init__(self, command: Command) -> None:
+        super().__init__(command)
+        self.fallback = command.fallback or "best_effort"
+        self.answer: str | None = None  # what the model said in its last turn, if it had one
+        self.staged: list[tuple[str, Any]] = []  # the tool and arguments of each call that the stop turned away
+        self.messages: list[Any] = []  # from an adapter: the transcript so far, in the framework's own types
+
+
+class NotCommitted(Exception):
+    """Raised by a write that surely did not happen, so that it may be tried again."""

@@ -1,0 +1,40 @@
+"""Lets sync and async calls share one piece of logic, written as a generator that yields whatever would block."""
+
+import time
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+# It yields seconds to sleep, or a blocking function whose result it wants back.
+Flow = Generator[float | Callable[[], Any], Any, T]
+
+
+def run(flow: Flow[T]) -> T:
+    answer = None
+    try:
+        while True:
+            wanted = flow.send(answer)
+            if callable(wanted):
+                answer = wanted()
+            else:
+                time.sleep(wanted)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    finally:
+        flow.close()
+
+
+async def arun(flow: Flow[T]) -> T:
+    import asyncio  # already loaded by whoever awaits this; others need not pay for it
+
+    answer = None
+    try:
+        while True:
+            wanted = flow.send(answer)
+            answer = await (asyncio.to_thread(wanted) if callable(wanted) else asyncio.sleep(wanted))
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    finally:
+        flow.close()

@@ -1,0 +1,24 @@
+"""Puts a session's names on the spans that start inside it, so that the server judges it under the same ones."""
+
+from typing import Any
+from weakref import WeakSet
+
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import Span, SpanProcessor
+
+from tripcoil.guard.context import current_frame
+
+_labelled: WeakSet[Any] = WeakSet()
+
+
+class _Labeller(SpanProcessor):
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        if frame := current_frame.get():
+            given = span.attributes or {}
+            span.set_attributes({key: value for key, value in frame.labels.items() if key not in given})
+
+
+def label_spans(provider: Any) -> None:
+    if provider not in _labelled:
+        _labelled.add(provider)
+        provider.add_span_processor(_Labeller())

@@ -1,0 +1,124 @@
+"""What a Guard remembers of its sessions. All of it is bounded."""
+
+from collections import OrderedDict, deque
+from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakValueDictionary
+
+import msgspec
+from msgspec import Struct
+
+from tripcoil.detectors.budgets.ledger import Ledger, Totals
+from tripcoil.detectors.command import Command
+from tripcoil.detectors.seen import Seen
+from tripcoil.detectors.session import Session
+from tripcoil.detectors.step import Step
+
+if TYPE_CHECKING:
+    from tripcoil.guard.tools import Effect
+
+MAX_SESSIONS = 2_000  # besides those in use
+MAX_LEDGERS = 100_000  # of older sessions, only the totals are kept
+RECENT_CALLS = 256
+
+
+def put(bounded: dict[Any, Any], key: object, value: object, most: int) -> None:
+    """Adds to a small dict, forgetting its oldest."""
+    bounded[key] = value
+    if len(bounded) > most:
+        del bounded[next(iter(bounded))]
+
+
+class Lane(Struct, eq=False):
+    """One agent instance's share of a turn."""
+
+    key: str
+    name: str
+    progressed: float = 0.0  # when its latest step of progress began
+    told: set[tuple[str, str, str | None]] = set()  # the advice that its model has had
+    had_last_turn: bool = False
+    estimate: Step | None = None  # of its latest model call
+    staged: list[tuple[str, Any]] = []
+
+
+class Made(NamedTuple):
+    """A call that this process saw, by which a server's command finds its agent."""
+
+    call_id: str
+    signature: str
+    tool: str
+    lane: Lane
+    end: float
+
+
+class _EachOnce(Seen):
+    """A Guard sees each call once, so it has nothing to tell apart."""
+
+    def admit(self, step: Step) -> Step | None:
+        return step
+
+
+class Memory:
+    """Of one session."""
+
+    def __init__(self, core: Session) -> None:
+        self.core = core
+        self.root = Lane("", "")
+        self.began = 0.0  # the turn
+        self.entered = 0  # `with` blocks that are open on it
+        self.aliases: dict[str, None] = {}  # other ids under which the server may know this turn, such as its traces
+        self.recent: deque[Made] = deque(maxlen=RECENT_CALLS)
+        self.own: dict[str, tuple[Command, Lane | None]] = {}  # what its own core has in force, and for whom
+        self.origins: dict[str, tuple[Lane | None, float]] = {}  # by a server's command: who drew it here, and when
+        self.obeyed: dict[object, None] = {}  # the ids of commands, and the rungs that they stand for
+        self.running = 0
+        self.held = Ledger()  # the estimates of the calls that are running
+        self.writing: set[str] = set()  # idempotency keys
+        self.effects: dict[str, Effect] = {}
+        self.cache: dict[str, tuple[float, object]] = {}
+
+    def ledger_ahead(self) -> Ledger:
+        """With the running calls counted, so that calls made in parallel cannot pass a cap together."""
+        if not self.running:
+            return self.core.ledger
+        accounts = dict(self.core.ledger.accounts)
+        for name, held in self.held.accounts.items():
+            total = accounts[name] = msgspec.structs.replace(accounts.get(name) or Totals())
+            total.add(held)
+        return msgspec.structs.replace(self.core.ledger, accounts=accounts)
+
+
+class Memories:
+    def __init__(self) -> None:
+        self.in_use: WeakValueDictionary[str, Memory] = WeakValueDictionary()
+        self._latest: OrderedDict[str, Memory] = OrderedDict()
+        self._ledgers: OrderedDict[str, bytes] = OrderedDict()
+
+    def knows(self, session: str) -> bool:
+        return session in self.in_use or session in self._ledgers
+
+    def recall(self, session: str, now: float) -> Memory:
+        memory = self.in_use.get(session)
+        if memory is None:
+            memory = self.in_use[session] = Memory(Session(session, now, seen=_EachOnce()))
+            if (kept := self._ledgers.pop(session, None)) is not None:
+                memory.core.ledger = msgspec.msgpack.decode(kept, type=Ledger)
+        self.keep(memory)
+        return memory
+
+    def keep(self, memory: Memory) -> None:
+        session, latest = memory.core.id, self._latest
+        if session in latest:
+            latest.move_to_end(session)
+            return
+        latest[session] = memory
+        self._ledgers.pop(session, None)
+        if len(latest) > MAX_SESSIONS:
+            self._shrink(latest.popitem(last=False)[1].core)
+
+    def _shrink(self, core: Session) -> None:
+        accounts = {name: totals for name, totals in core.ledger.accounts.items() if name.startswith("session")}
+        if accounts:
+            ledger = Ledger(accounts, last_model_call=core.ledger.last_model_call)
+            self._ledgers[core.id] = msgspec.msgpack.encode(ledger)
+            if len(self._ledgers) > MAX_LEDGERS:
+                self._ledgers.popitem(last=False)

@@ -1,0 +1,174 @@
+"""One call to a model: checked before it is paid for, and counted after."""
+
+from collections.abc import Iterable
+from types import TracebackType
+from typing import Self
+
+from msgspec import structs
+
+from tripcoil.collector.prices import price
+from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.content import text_content
+from tripcoil.detectors.policy import matches_any
+from tripcoil.detectors.step import Kind, Step
+from tripcoil.guard import flow
+from tripcoil.guard.attempt import Attempt
+from tripcoil.guard.errors import Stopped
+from tripcoil.guard.relevance import rung_of
+from tripcoil.guard.seat import Seat
+
+_SPEND = ("tokens", "cost_usd", "model_calls")
+_NO_TOOLS = "You have no tools now. Give your best answer from what you have found."
+
+
+class ModelCall(Attempt):
+    """A context manager around one request. Send what it says, and `record` what comes back."""
+
+    model: str  # the one to use, which is a cheaper one once the agent is degraded
+    advice: str | None = None  # to send after the tool results, as a user message
+    last_turn: bool = False  # the agent is stopped: it may answer without tools, and then `Stopped` is raised
+
+    def __init__(
+        self, seat: Seat, model: str, input_tokens: int, output_tokens: int, cost_usd: float | None, template: str
+    ) -> None:
+        super().__init__(seat, Kind.MODEL, model)
+        self.model = model
+        self._estimate = _count(input_tokens), _count(output_tokens), _dollars(cost_usd)
+        self._step.template = template
+        self._dropped: list[str] = []
+        self._stop: Command | None = None
+        self._text: str | None = None
+        self._recorded = False
+
+    def offers(self, tool: str) -> bool:
+        """Whether the request should include this tool."""
+        return not self.last_turn and not matches_any(self._dropped, tool)
+
+    def record(
+        self,
+        *,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        cached_tokens: int | None = None,
+        cost_usd: float | None = None,
+        text: str | None = None,
+        tools: Iterable[str] | None = None,
+        response_id: str | None = None,
+    ) -> None:
+        """`input_tokens` includes cached ones, and `tools` are those asked for. With no usage, the estimate counts."""
+        step = self._step
+        if input_tokens is not None or output_tokens is not None or cost_usd is not None:
+            step.input_tokens, step.output_tokens = _count(input_tokens), _count(output_tokens)
+            step.cached_tokens = _count(cached_tokens)
+            step.cost_usd = self._price() if cost_usd is None else _dollars(cost_usd)
+        if text:
+            step.said = text_content(text, excerpts=self._seat.rules.policy.excerpts)
+        step.asked = None if tools is None else tuple(tools)
+        step.call_id, self._text, self._recorded = response_id or "", text, True
+
+    def __enter__(self) -> Self:
+        return flow.run(self._enter())
+
+    async def __aenter__(self) -> Self:
+        return await flow.arun(self._enter())
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        step = self._step
+        step.end = step.received = self._engine.now()
+        if error is not None and not self._recorded:
+            step.failed, step.input_tokens, step.output_tokens, step.cost_usd = True, 0, 0, 0.0
+        with self._engine.lock:
+            self._drop_hold()
+            self._engine.record(self._memory, self._lane, step)
+        if self._stop and (error is None or isinstance(error, Exception)):
+            stopped = self._error(self._stop)
+            assert isinstance(stopped, Stopped)
+            stopped.answer = self._text or None
+            raise stopped from error
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.__exit__(kind, error, traceback)
+
+    def _enter(self) -> flow.Flow[Self]:
+        if halt := (yield from self._admit()):
+            raise self._error(halt)
+        return self
+
+    def _try(self) -> flow.Flow[Command | None]:
+        yield from ()
+        self._expect()
+        with self._engine.lock:
+            commands = self._check()
+            if (model := self._model_under(commands)) != self.model:
+                self.model = model
+                self._expect()
+                commands = self._check()
+            if commands and commands[0].action.halts:
+                if not self._has_last_turn(commands):
+                    return commands[0]
+                self._stop, self.last_turn = commands[0], True
+                self._lane.had_last_turn = True
+            if commands:
+                self._follow(commands)
+            self._take_hold()
+        return None
+
+    def _expect(self) -> None:
+        step, ledger = self._step, self._memory.core.ledger
+        step.name = self.model
+        step.input_tokens, step.output_tokens, step.cost_usd = self._estimate
+        if not (step.input_tokens or step.output_tokens):
+            step.input_tokens = ledger.last_model_call[0]
+            step.cost_usd = ledger.last_model_call[1] if step.cost_usd is None else step.cost_usd
+        elif step.cost_usd is None:
+            step.cost_usd = self._price()
+        self._lane.estimate = structs.replace(step)
+
+    def _price(self) -> float | None:
+        step, policy = self._step, self._seat.rules.policy
+        return price(policy, self.model, step.input_tokens, step.cached_tokens, step.output_tokens, at=step.start)
+
+    def _model_under(self, commands: list[Command]) -> str:
+        rules, actions = self._seat.rules, {command.action for command in commands}
+        if Action.STOP in actions and rules.fallback.model:
+            return rules.fallback.model
+        return rules.workflow.degrade.model or self.model if Action.DEGRADE in actions else self.model
+
+    def _has_last_turn(self, commands: list[Command]) -> bool:
+        """Never against an operator's word, nor past a cap on spend."""
+        fallback = commands[0].fallback or self._seat.rules.fallback.action
+        if self._lane.had_last_turn or fallback not in ("best_effort", "simplify"):
+            return False
+        halts = [command for command in commands if command.action.halts]
+        if any(command.scope is not Scope.TURN or command.rule.startswith("override.") for command in halts):
+            return False
+        return commands[0].action is Action.STOP and not any(each.rule.partition(".")[2] in _SPEND for each in halts)
+
+    def _follow(self, commands: list[Command]) -> None:
+        lane, advice = self._lane, []
+        for command in commands[:1] if self.last_turn else commands:
+            self._engine.acknowledge(self._memory, command, self._is_own(command))
+            if command.action is Action.DEGRADE:
+                self._dropped = self._seat.rules.workflow.degrade.drop_tools
+            if (rung := rung_of(command)) not in lane.told and command.message:
+                lane.told.add(rung)
+                advice.append(command.message)
+        if self.last_turn:
+            advice = [f"{self._error(commands[0])} {_NO_TOOLS}"]
+        self.advice = "\n".join(dict.fromkeys(advice)) or None
+
+    def _refused_step(self) -> Step:
+        # Without the estimate, or the core would hold a limit that this call would have passed against smaller ones.
+        return structs.replace(self._step, input_tokens=0, output_tokens=0, cost_usd=0.0)
+
+
+def _count(tokens: int | None) -> int:
+    if tokens is not None and not 0 <= tokens < 10**12:
+        raise ValueError(f"a count of tokens must not be negative, and {tokens!r} is not one")
+    return int(tokens or 0)
+
+
+def _dollars(cost_usd: float | None) -> float | None:
+    if cost_usd is not None and not 0 <= cost_usd < 1e9:  # one NaN would turn every cap off
+        raise ValueError(f"cost_usd must be a number that is not negative, not {cost_usd!r}")
+    return None if cost_usd is None else float(cost_usd)

@@ -1,0 +1,78 @@
+"""A server's commands come late, and name agents loosely. Which of them still concern an agent here?"""
+
+from collections import Counter
+
+from tripcoil.detectors.command import Command, Scope
+from tripcoil.guard.memory import Lane, Made, Memory, put
+
+_OF_ONE_SESSION = (Scope.CALL, Scope.TOOL, Scope.TURN, Scope.SESSION)
+_SAME_STEP = 1.0  # seconds by which a span's end and the Guard's own record of it may differ
+_MAX_ORIGINS = 128
+
+
+def outlasts_turn(command: Command) -> bool:
+    return (
+        command.scope not in (Scope.CALL, Scope.TOOL, Scope.TURN)
+        or command.evidence.get("per") == "session"
+        or command.service is not None
+        or command.rule.startswith("override.")
+    )
+
+
+def rung_of(command: Command) -> tuple[str, str, str | None]:
+    """The same for two commands that say one thing, whichever core drew them."""
+    if command.is_loop:
+        return "loop", command.action, None
+    return command.rule, command.action, command.tool if command.scope in (Scope.CALL, Scope.TOOL) else None
+
+
+def concerns(command: Command, memory: Memory, lane: Lane, now: float) -> bool:
+    rule = command.rule
+    if command.scope not in _OF_ONE_SESSION or rule.startswith("override."):
+        return True
+    if rule == "risk.approval":
+        return False  # the claim says whether it still waits, and is never late
+    if rule == "service.backoff":  # for a step seen here, the Guard's own backoff began when the step ended
+        since = command.step_time.timestamp() - _SAME_STEP
+        return not any(made.tool == command.tool and made.end >= since for made in memory.recent)
+    owner, drawn = origin(command, memory, now)
+    if rule.startswith("risk."):
+        return owner is None  # a write seen here had a claim
+    if drawn < memory.began and not outlasts_turn(command):
+        return False
+    if command.is_loop and drawn < (owner or lane).progressed:
+        return False
+    if command.agent is None:
+        return True
+    if owner is not None:  # budgets go by an agent's name, and loops by its instance
+        return owner.key == lane.key if command.is_loop else owner.name == lane.name
+    return lane.name in ("", command.agent)
+
+
+def origin(command: Command, memory: Memory, now: float) -> tuple[Lane | None, float]:
+    """The agent whose step drew the command, if it is here, and when that was by this process's clock."""
+    found = memory.origins.get(command.id)
+    if found is None:
+        # A step cannot be later than the news of it, whatever the clock that timed it says.
+        drawn = min(command.step_time.timestamp(), now)
+        if made := _by_call_id(command, memory):
+            found = made.lane, made.end
+        else:
+            found = _by_signature(command, memory, drawn), drawn
+        put(memory.origins, command.id, found, _MAX_ORIGINS)
+    return found
+
+
+def _by_call_id(command: Command, memory: Memory) -> Made | None:
+    """Some providers use an id again in every response."""
+    same = [made for made in memory.recent if made.call_id == command.call_id]
+    drawn = command.step_time.timestamp()
+    return min(same, key=lambda made: abs(made.end - drawn), default=None)
+
+
+def _by_signature(command: Command, memory: Memory, drawn: float) -> Lane | None:
+    """Of the agents that made that call, the one that made it most often."""
+    lanes = Counter(
+        made.lane for made in memory.recent if made.signature == command.call and made.end <= drawn + _SAME_STEP
+    )
+    return max(lanes, key=lambda lane: (lane.name == command.agent, lanes[lane]), default=None)

@@ -1,0 +1,90 @@
+"""One agent's place in one session: all that a call needs to know of who is making it."""
+
+import itertools
+import os
+
+from msgspec import Struct, structs
+
+from tripcoil.detectors.content import text_content
+from tripcoil.detectors.policy import Rules
+from tripcoil.detectors.step import Kind, Step
+from tripcoil.guard import tracing
+from tripcoil.guard.engine import Engine
+from tripcoil.guard.memory import Lane, Memory, put
+
+MAX_NAME = 512  # as the server takes them
+_MAX_ALIASES = 8
+
+
+class _Serials:
+    """Stand in for span ids. Commands take their ids from them, so they differ between processes."""
+
+    def __init__(self) -> None:
+        self.renew()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.renew)
+
+    def renew(self) -> None:
+        self.next = map(str, itertools.count(int.from_bytes(os.urandom(7)))).__next__
+
+
+_serials = _Serials()
+
+
+class Seat(Struct, eq=False):
+    engine: Engine
+    memory: Memory
+    wait: float | None  # how long a paused call may wait; None sits out only a short pause that ends by itself
+    own_lane: Lane | None = None  # a sub-agent's
+    stray: bool = False  # made up for one call outside any session
+
+    @classmethod
+    def take(cls, engine: Engine, session: str, workflow: str, tenant: str, user: str, wait: float | None) -> "Seat":
+        with engine.lock:
+            memory = engine.recall(session)
+            core = memory.core
+            core.workflow = core.workflow or workflow or tracing.default_workflow()
+            core.tenant, core.user = core.tenant or tenant, core.user or user
+        return cls(engine, memory, wait)
+
+    @property
+    def lane(self) -> Lane:
+        return self.own_lane or self.memory.root
+
+    @property
+    def rules(self) -> Rules:
+        return self.engine.book.rules_for(self.memory.core.workflow)
+
+    def begin_turn(self, agent: str, prompt: str | None) -> None:
+        said = text_content(prompt, excerpts=self.rules.policy.excerpts) if prompt else None
+        with self.engine.lock:
+            step = self.step(Kind.USER, "", self.engine.now())
+            step.agent, step.agent_name = "", agent
+            self.engine.begin_turn(self.memory, step, said)
+
+    def for_agent(self, name: str) -> "Seat":
+        return structs.replace(self, own_lane=Lane(_serials.next(), name))
+
+    def known_as(self, alias: str | None) -> None:
+        if alias and alias not in self.memory.aliases and alias != self.memory.core.id:
+            with self.engine.lock:
+                put(self.memory.aliases, alias, None, _MAX_ALIASES)
+
+    def step(self, kind: Kind, name: str, now: float) -> Step:
+        core, lane = self.memory.core, self.lane
+        # With no trace id the core never takes a new trace for a new turn: here turns are begun outright.
+        return Step(
+            kind,
+            "",
+            _serials.next(),
+            now,
+            now,
+            now,
+            core.id,
+            workflow=core.workflow,
+            tenant=core.tenant,
+            user=core.user,
+            agent=lane.key,
+            agent_name=lane.name,
+            name=name,
+        )

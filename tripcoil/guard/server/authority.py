@@ -1,0 +1,155 @@
+"""The server as the one who grants claims and probes."""
+
+import atexit
+import functools
+import ssl
+import threading
+import time
+from typing import TypeVar
+
+from tripcoil.detectors.command import Command
+from tripcoil.detectors.decisions import Claim, Ruling
+from tripcoil.detectors.decisions.records import Outcome
+from tripcoil.detectors.session import Session
+from tripcoil.detectors.session.judge import Judgement
+from tripcoil.detectors.step import Kind, Step
+from tripcoil.guard.authority import State
+from tripcoil.guard.engine import Engine
+from tripcoil.guard.flow import Flow
+from tripcoil.guard.memory import put
+from tripcoil.guard.server.client import Client, Rejected, Unreachable
+from tripcoil.guard.server.courier import Courier
+from tripcoil.guard.server.follower import Follower, HttpFollower
+
+T = TypeVar("T")
+_SILENCE = 2.0  # after a request has timed out, others fail at once for this long
+_ASK_FOR_PROBE_EVERY = 1.0
+_FLUSH_WITHIN = 2.0
+_MAX_PROBES = 256
+
+
+class Connected:
+    def __init__(
+        self, engine: Engine, server: str, control: str | None, token: str | None, tls: ssl.SSLContext | None
+    ) -> None:
+        on_kafka = server.strip().startswith("kafka://")
+        if control and not on_kafka:
+            raise ValueError("control= goes with a kafka:// server; an HTTP server is its own control API")
+        url = control if on_kafka else server
+        self._engine = engine
+        self._client = None if url is None else Client(url, token, tls)
+        self._courier = self._client and Courier(engine, self._client)
+        self._follower = (
+            HttpFollower(engine, self._client) if self._client and not on_kafka else _on_kafka(engine, server)
+        )
+        self._silent_until = self._deadline = 0.0
+        self._next_probe: dict[str, float] = {}
+        self.starting, self._started = True, threading.Lock()
+        self._start()
+        atexit.register(self.close)
+
+    @property
+    def state(self) -> State:
+        self._start()
+        return self._follower.state
+
+    def wait_for_start(self) -> Flow[None]:
+        self._start()
+        self._deadline = self._deadline or time.monotonic() + self._follower.start_within
+        while self._follower.state == "connecting" and time.monotonic() < self._deadline:
+            yield 0.002
+        self.starting = False
+
+    def claim(self, claim: Claim) -> Flow[Ruling | str]:
+        answer: Ruling | str = yield functools.partial(self._ask, "/v1/claims", claim, Ruling)
+        if isinstance(answer, Ruling):
+            self._engine.receive(answer.commands)
+        return answer
+
+    def settle(self, claim: Claim, outcome: Outcome) -> Flow[None]:
+        """At once, so that another process is told the truth; failing that, as soon as the server is back."""
+        settlement, answer = {"claim": claim.id, "outcome": outcome}, None
+        try:
+            answer = yield functools.partial(self._ask, "/v1/settlements", settlement, dict)
+        finally:
+            if self._courier and not isinstance(answer, dict):
+                self._courier.send("/v1/settlements", settlement)
+
+    def abandon(self, claim: Claim) -> None:
+        if self._courier:
+            self._courier.send("/v1/settlements", {"claim": claim.id, "outcome": "failed"})
+
+    def probe(self, pause: Command, lease: float) -> Flow[bool]:
+        """With no server to ask, each process probes for itself, or a dead monitor would keep the service shut."""
+        with self._engine.lock:
+            now = time.monotonic()
+            if now < self._next_probe.get(pause.id, 0.0):
+                return False
+            put(self._next_probe, pause.id, now + lease, _MAX_PROBES)
+        answer = yield functools.partial(self._ask, "/v1/probes", {"command": pause.id}, dict[str, bool])
+        if isinstance(answer, str) or answer.get("granted"):
+            return True
+        self._next_probe[pause.id] = time.monotonic() + _ASK_FOR_PROBE_EVERY
+        return False
+
+    def probed(self, pause: Command, step: Step) -> None:
+        error_class = (step.tool.error_class or "other") if step.failed and step.tool else ""
+        if self._courier:
+            self._courier.send("/v1/probes/results", {"command": pause.id, "error_class": error_class})
+
+    def judged(self, session: Session, judgement: Judgement) -> None:
+        step = judgement.step
+        gauges = self._engine.book.rules_for(session.workflow).gauges_for(step)
+        if self._courier and (self.starting or any(gauge.per == "session" for gauge in gauges)):
+            self._courier.watch(session.id, at_once=step.kind is Kind.USER)
+
+    def obeyed(self, session: str, command: Command, own: bool) -> None:
+        if self._courier:
+            self._courier.acknowledge({"session": session, "command": command.id, "own": command if own else None})
+
+    def after_fork(self) -> None:
+        """Threads and connections stay with the parent. The child makes its own if it uses the Guard."""
+        if self._follower.state == "closed":
+            return
+        self.starting, self._started = True, threading.Lock()
+        if self._client and self._courier:
+            self._client.after_fork()
+            self._courier.reset()
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        self._started.acquire(blocking=False)
+        self._follower.close()
+        if self._client and self._courier:
+            self._courier.close(_FLUSH_WITHIN)
+            self._client.hang_up()
+
+    def _start(self) -> None:
+        if self._started.acquire(blocking=False):
+            self._deadline = 0.0
+            self._follower.start()
+            if self._courier:
+                self._courier.start()
+
+    def _ask(self, path: str, body: object, kind: type[T]) -> T | str:
+        """The answer, or why there is none."""
+        if self._client is None:
+            return "a Guard on Kafka needs control= to claim a write"
+        if time.monotonic() < self._silent_until:
+            return "the tripcoil server does not answer"
+        try:
+            return self._client.ask(path, body, kind)
+        except Rejected as error:
+            return f"the tripcoil server refused: {error}"
+        except Unreachable as error:
+            if isinstance(error.__cause__, TimeoutError):
+                self._silent_until = time.monotonic() + _SILENCE
+            return f"the tripcoil server cannot be reached: {error}"
+
+
+def _on_kafka(engine: Engine, url: str) -> Follower:
+    try:
+        from tripcoil.guard.server.kafka import KafkaFollower
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(f"a Guard on Kafka needs `pip install 'tripcoil[kafka]'` ({error})") from None
+    return KafkaFollower(engine, url)

@@ -1,0 +1,97 @@
+"""One turn of a session, as the application holds it."""
+
+import inspect
+from typing import Self
+
+from tripcoil.guard import flow, tracing
+from tripcoil.guard.context import Frame, current_frame
+from tripcoil.guard.model_call import ModelCall
+from tripcoil.guard.seat import Seat
+from tripcoil.guard.tools import Effect
+
+
+class Session:
+    """A context manager, sync or async. Another thread may enter it too, and is then in the same turn."""
+
+    def __init__(self, seat: Seat, labels: dict[str, str], agent: str = "", prompt: str | None = None) -> None:
+        self._seat, self._labels, self._agent, self._prompt = seat, labels, agent, prompt
+        self._is_turn = seat.own_lane is None
+
+    @property
+    def id(self) -> str:
+        return self._seat.memory.core.id
+
+    @property
+    def effects(self) -> list[Effect]:
+        """The session's writes that this process ran, oldest first."""
+        with self._seat.engine.lock:
+            return sorted(self._seat.memory.effects.values(), key=lambda effect: effect.at)
+
+    def model_call(
+        self,
+        model: str,
+        *,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        cost_usd: float | None = None,
+        template: str = "",
+    ) -> ModelCall:
+        """The tokens or the cost are an estimate. With none, the call is expected to cost what the last one did."""
+        return ModelCall(self._seat, model, input_tokens, output_tokens, cost_usd, template)
+
+    def agent(self, name: str) -> "Session":
+        """A sub-agent. Its loops are its own, and it spends from the session's budgets."""
+        return Session(self._seat.for_agent(name), self._labels)
+
+    def compensate(self) -> list[Effect]:
+        """Runs the `compensate` hook of each committed effect, latest first. Returns the effects that remain."""
+        for effect in self._undoable():
+            if effect._undo and inspect.iscoroutine(undoing := effect._undo(effect)):
+                undoing.close()
+                raise TypeError(f"the compensate hook of {effect.tool} is async: use `await session.acompensate()`")
+            flow.run(self._undone(effect))
+        return [effect for effect in self.effects if effect.state != "compensated"]
+
+    async def acompensate(self) -> list[Effect]:
+        for effect in self._undoable():
+            if effect._undo and inspect.isawaitable(undoing := effect._undo(effect)):
+                await undoing
+            await flow.arun(self._undone(effect))
+        return [effect for effect in self.effects if effect.state != "compensated"]
+
+    def __enter__(self) -> Self:
+        seat = self._seat
+        if self._is_turn:
+            with seat.engine.lock:
+                # Work that runs side by side is one turn, or each thread would lift the others' limits.
+                if not seat.memory.entered or self._prompt is not None:
+                    seat.begin_turn(self._agent, self._prompt)
+                seat.memory.entered += 1
+                self._prompt = None
+        if provider := tracing.provider_in_use():
+            from tripcoil.guard.labels import label_spans
+
+            label_spans(provider)
+        current_frame.set(Frame(self, self._labels, current_frame.get()))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if (frame := current_frame.get()) and frame.session is self:
+            current_frame.set(frame.outer)
+        if self._is_turn:
+            with self._seat.engine.lock:
+                self._seat.memory.entered -= 1
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *error: object) -> None:
+        self.__exit__()
+
+    def _undoable(self) -> list[Effect]:
+        return [effect for effect in reversed(self.effects) if effect._undo and effect.state == "committed"]
+
+    def _undone(self, effect: Effect) -> flow.Flow[None]:
+        effect.state = "compensated"
+        if effect._claim:
+            yield from self._seat.engine.authority.settle(effect._claim, "compensated")

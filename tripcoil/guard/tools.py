@@ -1,0 +1,43 @@
+"""What is declared of a tool, and what its writes leave behind."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, get_args
+
+from msgspec import Struct
+
+from tripcoil.detectors.decisions import Claim
+from tripcoil.detectors.decisions.records import Outcome
+from tripcoil.detectors.policy.schema import Risk
+
+
+class Effect(Struct, eq=False, kw_only=True):
+    """A write that ran in this process."""
+
+    tool: str
+    arguments: Any
+    result: Any
+    idempotency_key: str
+    state: Outcome  # committed, unknown or compensated
+    at: float
+    _claim: Claim | None = None
+    _undo: Callable[["Effect"], object] | None = None
+
+
+class Declared(Struct, frozen=True):
+    name: str
+    risk: int | None = None
+    compensate: Callable[[Effect], object] | None = None
+
+
+def declared_risk(risk: Risk | None, annotations: object = None) -> int | None:
+    """MCP annotations are hints from a server that may not be trusted, so they yield at most R2."""
+    if risk is not None:
+        if risk not in get_args(Risk):
+            raise ValueError(f"risk must be one of {', '.join(get_args(Risk))}, not {risk!r}")
+        return int(risk[1])
+    if annotations is None:
+        return None
+    hints = annotations if isinstance(annotations, Mapping) else vars(annotations)
+    if not hints.get("readOnlyHint", hints.get("read_only_hint")):
+        return 2
+    return 0 if hints.get("openWorldHint", hints.get("open_world_hint")) is False else 1

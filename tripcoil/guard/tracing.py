@@ -1,0 +1,56 @@
+"""Works with the application's OpenTelemetry, if it has any. It is never imported for it."""
+
+import os
+import sys
+from typing import Any
+
+from tripcoil.detectors.command import Command
+from tripcoil.detectors.decision_span import SCOPE, decision_span
+from tripcoil.detectors.step import Step
+
+
+def current_ids() -> tuple[str | None, str | None]:
+    """Of the trace and the span."""
+    if (span := _current_span()) is None:
+        return None, None
+    context = span.get_span_context()
+    return f"{context.trace_id:032x}", f"{context.span_id:016x}"
+
+
+def current_trace() -> str | None:
+    return current_ids()[0] if "opentelemetry.sdk.trace" in sys.modules else None
+
+
+def emit(
+    command: Command, step: Step | None, retries: int = 0, *, refused: bool = False, estimate: Step | None = None
+) -> None:
+    if (provider := provider_in_use()) is None:
+        return
+    name, attributes = decision_span(command, step, retries, refused=refused, estimate=estimate)
+    parent = _current_span()
+    context = parent and sys.modules["opentelemetry.trace"].set_span_in_context(parent)
+    provider.get_tracer(SCOPE).start_span(name, context, attributes=attributes).end()
+
+
+def provider_in_use() -> Any:
+    """The global provider, once it is the SDK's."""
+    if "opentelemetry.sdk.trace" not in sys.modules:
+        return None
+    provider = sys.modules["opentelemetry.trace"].get_tracer_provider()
+    return provider if hasattr(provider, "add_span_processor") else None
+
+
+def default_workflow() -> str:
+    """As the server will name it."""
+    attributes = getattr(getattr(provider_in_use(), "resource", None), "attributes", {})
+    named = attributes.get("tripcoil.workflow") or attributes.get("service.name")
+    return str(named or os.environ.get("OTEL_SERVICE_NAME", ""))
+
+
+def _current_span() -> Any:
+    # OpenInference keeps LangChain's spans out of the context, and has a way of its own to find them.
+    for module in ("openinference.instrumentation.langchain", "opentelemetry.trace"):
+        find = getattr(sys.modules.get(module), "get_current_span", None)
+        if find and (span := find()) is not None and span.get_span_context().is_valid:
+            return span
+    return None
