@@ -1,0 +1,72 @@
+"""The same spans give the same totals and commands in replay and on each server host."""
+
+import json
+import lzma
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.support.parts import recorded
+from tests.support.servers import HOSTS, replay, serving
+
+TOTALS = ("model_calls", "tool_calls", "input_tokens", "output_tokens", "cost_usd")
+HALTS = ("block", "pause", "stop")
+
+
+@pytest.fixture(scope="module", params=HOSTS)
+def server(request, tmp_path_factory):
+    # A server loads its encoder in the background, so only without one is the first step judged as replay judges it.
+    with serving(tmp_path_factory.mktemp("agree"), host=request.param, policy="loops: {embeddings: null}") as server:
+        yield server
+
+
+def assert_agrees(server, expected, essence):
+    deadline = time.monotonic() + 60
+    while True:
+        found = {session: (report := server.session(session)) and essence(report) for session in expected}
+        wanted = {session: essence(report) for session, report in expected.items()}
+        if found == wanted or time.monotonic() > deadline:
+            break
+        time.sleep(0.1)
+    assert found == wanted
+
+
+def test_every_scenario_draws_the_same_commands(server, tmp_path):
+    scenarios = recorded("data", "scenarios.jsonl.xz")
+    converted = subprocess.run([sys.executable, recorded("tools", "runs_to_otlp.py"), scenarios], capture_output=True, check=True)
+    (tmp_path / "spans.jsonl").write_bytes(converted.stdout)
+    expected = replay("--policy", server.policy_file, tmp_path / "spans.jsonl")
+    assert len(expected) == len(lzma.decompress(scenarios.read_bytes()).splitlines())
+    assert sum(any(each["action"] in HALTS for each in report["commands"]) for report in expected.values()) > 20
+    for line in converted.stdout.splitlines():
+        server.export(line)
+
+    def essence(report):
+        # Expiry goes by the time of receipt, and a command that has expired needs no release.
+        commands = [each | {"expires_at": None} for each in report["commands"] if each["action"] != "release"]
+        return [report[key] for key in TOTALS], commands
+
+    assert_agrees(server, expected, essence)
+
+
+def test_every_capture_sent_batch_by_batch_gives_the_same_counts_and_halts(server):
+    files = []
+    for path in sorted(recorded("data", "captures").glob("*/expected.json")):
+        for name, truth in json.loads(path.read_text())["runs"].items():
+            kinds = {"traces": path.with_name(f"{name}.otlp.jsonl"), "logs": path.with_name(f"{name}.logs.jsonl")}
+            lines = {signal: iter(file.read_bytes().splitlines()) for signal, file in kinds.items() if file.exists()}
+            files += [kinds[signal] for signal in lines]
+            for sent in truth["requests"]:
+                if (signal := sent["path"].removeprefix("/v1/")) in lines:
+                    server.export(next(lines[signal]), signal)
+            assert not any(map(list, lines.values()))
+    expected = replay("--policy", server.policy_file, *files)
+    assert len(expected) >= 60
+
+    def essence(report):
+        halts = [(each["action"], each["tool"]) for each in report["commands"] if each["action"] in HALTS]
+        return [report[key] for key in TOTALS], halts[:1]
+
+    assert_agrees(server, expected, essence)
