@@ -15,7 +15,13 @@ class Agent:
     def report(self, tool=None, arguments=None, **more):
         """Returns once the server shows it: on Kafka, that is a moment after it was accepted."""
         before = self._calls()
-        told = {"tool": tool, "arguments": arguments, "call_id": unique("call"), "result": None if "error" in more else words(8), **more}
+        told = {
+            "tool": tool,
+            "arguments": arguments,
+            "call_id": unique("call"),
+            "result": None if "error" in more else words(8),
+            **more,
+        }
         self.server.as_agent("/v1/report", self.about | told)
         eventually(lambda: self._calls() > before)
 

@@ -35,7 +35,9 @@ def assert_agrees(server, expected, essence):
 
 def test_every_scenario_draws_the_same_commands(server, tmp_path):
     scenarios = recorded("data", "scenarios.jsonl.xz")
-    converted = subprocess.run([sys.executable, recorded("tools", "runs_to_otlp.py"), scenarios], capture_output=True, check=True)
+    converted = subprocess.run(
+        [sys.executable, recorded("tools", "runs_to_otlp.py"), scenarios], capture_output=True, check=True
+    )
     (tmp_path / "spans.jsonl").write_bytes(converted.stdout)
     expected = replay("--policy", server.policy_file, tmp_path / "spans.jsonl")
     assert len(expected) == len(lzma.decompress(scenarios.read_bytes()).splitlines())
