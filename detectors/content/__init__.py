@@ -1,6 +1,7 @@
 """Turns arguments, results and text into the small digests that a Step carries."""
 
 from tripcoil.detectors.content.digest import text_content, tool_content
+from tripcoil.detectors.content.forms import hands_off
 from tripcoil.detectors.content.masking import excerpt, mask
 from tripcoil.detectors.content.records import Bulk, ErrorClass, Intent, TextContent, Tone, ToolContent
 from tripcoil.detectors.content.signature import call_signature
@@ -14,6 +15,7 @@ __all__ = [
     "ToolContent",
     "call_signature",
     "excerpt",
+    "hands_off",
     "mask",
     "text_content",
     "tool_content",

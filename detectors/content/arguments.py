@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from zlib import crc32
 
-from tripcoil.detectors.content.forms import Form, form_of
+from tripcoil.detectors.content.forms import Form, form_of, intent_of
 from tripcoil.detectors.content.masking import EXCERPT_LENGTH, excerpt
 from tripcoil.detectors.content.records import ToolContent
 from tripcoil.detectors.content.signature import canonical, signature_of
@@ -23,7 +23,7 @@ def digest_arguments(content: ToolContent, tool: str, arguments: object, excerpt
     whole = b"" if arguments is None else canonical(tool, arguments)
     fields = arguments if whole and isinstance(arguments, dict) else {"": arguments}
     form = form_of(tool, tuple(fields))
-    content.intent = form.intent
+    content.intent = intent_of(form, fields)
     if not whole:
         return [*form.words], ""
     content.call, content.paging = signature_of(whole), form.paging
@@ -52,7 +52,7 @@ def digest_arguments(content: ToolContent, tool: str, arguments: object, excerpt
 
 
 def _values(fields: Mapping[str, object], form: Form) -> list[str]:
-    return [value if type(value := fields[key]) is str else _as_text(value) for key in form.keys]  # type: ignore[misc]
+    return [value if type(value := fields[key]) is str else _as_text(value) for key in form.keys]
 
 
 def _as_text(value: object) -> str:

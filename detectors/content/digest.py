@@ -29,11 +29,11 @@ def tool_content(
     content = ToolContent()
     echoes, longest = digest_arguments(content, tool, arguments, excerpts)
     text = _as_bytes(result)
-    if error is not None:
-        told = error.encode(errors="replace")
+    told = None if error is None else error.encode(errors="replace")
+    if told is not None:
         text = told if text is None else text if told in text or told == b"_OTHER" else text + b"\n" + told
     if text is not None:
-        digest_result(content, text, echoes, longest, error is not None)
+        digest_result(content, text, echoes, longest, told)
         if excerpts and (content.bulk is Bulk.BRIEF or content.tone in (Tone.FAILURE, Tone.EMPTY, Tone.PENDING)):
             content.result_excerpt = excerpt(text[:500].decode(errors="ignore"))
     return content

@@ -1,4 +1,4 @@
-"""The class of a failure, and how long it asks the caller to wait. Both read lower-case text."""
+"""The class of a failure, and how long it asks the caller to wait. All of it reads lower-case text."""
 
 import re
 
@@ -6,26 +6,31 @@ from tripcoil.detectors.content.records import ErrorClass
 
 MAX_RETRY_AFTER = 86_400.0
 
-# The first class with a clue wins. Clues are matched with spaces and underscores taken out.
-_CLUES = {
-    ErrorClass.RATE_LIMIT: "ratelimit toomanyrequests throttl quota resourceexhausted slowdown",
-    ErrorClass.TIMEOUT: "timedout timeouterror timeoutex readtimeout connecttimeout gatewaytimeout deadline",
-    ErrorClass.DENIED: "denied forbidden unauthori unauthentic permission credential revoked expired",
-    ErrorClass.UNAVAILABLE: "unavailable connectionerror connecterror connectionre connectionclosed connectionabort econn "
-    "unreachable badgateway overloaded internalserver notconnect toconnect resolvehost hungup isdown outage",
-    ErrorClass.NOT_FOUND: "notfound nosuch n'texist notexist unknown enoent keyerror",
-    ErrorClass.INVALID: "invalidarg invalidparam invalidinput invalidopt invalidval validation required mustbe syntax "
-    "usage: help'",
-}
-_CLASS_OF_CLUE = {clue.encode(): kind for kind, clues in _CLUES.items() for clue in clues.split()}
+# The first class with a clue wins. Clues are matched with spaces, hyphens and underscores taken out.
+_CLUES = [
+    (ErrorClass.RATE_LIMIT, "ratelimit toomanyrequests throttl quota resourceexhausted slowdown"),
+    (ErrorClass.TIMEOUT, "timedout timeouterror timeoutex readtimeout connecttimeout gatewaytimeout deadline"),
+    (ErrorClass.DENIED, "denied forbidden unauthori unauthentic permission credential revoked expired"),
+    (ErrorClass.DENIED, "invalidapikey invalidtoken"),
+    (ErrorClass.UNAVAILABLE, "unavailable unreachable badgateway overloaded internalserver isdown outage hungup econn"),
+    (ErrorClass.UNAVAILABLE, "connectionerror connecterror connectionre connectionclosed connectionabort"),
+    (ErrorClass.UNAVAILABLE, "notconnect toconnect resolvehost invalidresponse"),
+    (ErrorClass.NOT_FOUND, "notfound nosuch n'texist notexist enoent unknowncolumn unknowntool unknowncommand"),
+    (ErrorClass.INVALID, "invalid validation required mustbe syntax usage: badrequest unprocessable declined"),
+    (ErrorClass.INVALID, "valueerror typeerror missingarg missingfield missingparam"),
+]
+_CLASS_OF_CLUE = {clue.encode(): kind for kind, clues in _CLUES for clue in clues.split()}
 # A status counts only where a message would state one.
-_STATUS = re.compile(rb"(?:^|status\w{0,5}\W{1,4}|code\W{1,4}|http\S{0,5}\W|error\W{1,3})([45]\d\d)\b")
+_STATUS = re.compile(
+    rb"(?:^|status\w{0,5}\W{1,4}|code\W{1,4}|http\S{0,5}\W|(?:error|exception)\W{1,3})([45]\d\d)(?![\w.])"
+    rb"|([45]\d\d) (?:client|server) error"
+)
 _CLASS_OF_STATUS = {
+    **dict.fromkeys(range(400, 500), ErrorClass.INVALID),
     **dict.fromkeys(range(500, 600), ErrorClass.UNAVAILABLE),
     **dict.fromkeys((408, 504), ErrorClass.TIMEOUT),
-    **dict.fromkeys((401, 403), ErrorClass.DENIED),
+    **dict.fromkeys((401, 402, 403, 407), ErrorClass.DENIED),
     **dict.fromkeys((404, 410), ErrorClass.NOT_FOUND),
-    **dict.fromkeys((400, 422), ErrorClass.INVALID),
     429: ErrorClass.RATE_LIMIT,
 }
 _RETRY_AFTER = re.compile(
@@ -35,13 +40,20 @@ _SECONDS_IN = {b"ms": 0.001, b"milli": 0.001, b"m": 60.0, b"h": 3600.0}
 
 
 def error_class(text: bytes) -> ErrorClass:
+    """A stated status beats the words, except that some services send their rate limits as a 403."""
     squeezed = text.translate(None, b" _-")
     worded = _CLASS_OF_CLUE.get(next(filter(squeezed.__contains__, _CLASS_OF_CLUE), b""), ErrorClass.OTHER)
+    if (b"4" in text or b"5" in text) and (status := _STATUS.search(text)):
+        code = int(status[1] or status[2])
+        return worded if (code, worded) == (403, ErrorClass.RATE_LIMIT) else _CLASS_OF_STATUS[code]
     if worded is ErrorClass.OTHER and b"timeout" in squeezed and b"timeout=" not in squeezed:
-        worded = ErrorClass.TIMEOUT
-    if worded is not ErrorClass.RATE_LIMIT and (b"4" in text or b"5" in text) and (status := _STATUS.search(text)):
-        return _CLASS_OF_STATUS.get(int(status[1]), worded)
+        return ErrorClass.TIMEOUT
     return worded
+
+
+def is_malformed(text: bytes) -> bool:
+    """Whether a command was turned away unread, for its syntax."""
+    return b"syntax" in text or b"usage:" in text or b"--help" in text
 
 
 def retry_after(text: bytes) -> float | None:

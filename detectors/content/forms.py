@@ -1,17 +1,19 @@
 """Hints from the names of a tool and its parameters. They sharpen the rules, which also work with none."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
 from tripcoil.detectors.content.records import Intent
 from tripcoil.detectors.content.words import split
 
-_MECHANICS = frozenset(["timeout", "timeout_ms", "timeout_seconds", "nonce", "idempotency_key", "idempotencyKey"])
-_REMARKS = frozenset(["description", "explanation", "reason", "reasoning", "rationale", "justification", "thought"])
-_COMMANDS = frozenset(["command", "cmd", "script", "code", "query", "sql", "url"])
-_BODIES = frozenset(["body", "text", "message", "content", "subject", "title", "summary", "comment", "answer", "result"]) | _REMARKS
-_PAGING = frozenset(["page", "offset", "cursor", "after", "skip", "page_token", "pageToken", "next_token", "nextToken", "starting_after"])
+_MECHANICS = {"timeout", "timeout_ms", "timeout_seconds", "nonce", "idempotency_key", "idempotencyKey"}
+_REMARKS = {"description", "explanation", "reason", "reasoning", "rationale", "justification", "thought"}
+_COMMANDS = {"command", "cmd", "script", "code", "query", "sql", "url"}
+_BODIES = {"body", "text", "message", "content", "subject", "title", "summary", "comment", "answer", "result"}
+_OPERATIONS = {"command", "action", "op", "operation", "method", "tool_name"}
+_PAGING = {"page", "offset", "cursor", "after", "skip", "page_token", "pageToken", "next_token", "nextToken"}
 _VERBS = {
     Intent.WAIT: "sleep wait pause delay",
     Intent.NOTE: "think thinking thought scratchpad scratch todo todos reflect note plan",
@@ -23,7 +25,7 @@ _VERBS = {
 _INTENT_OF = {verb: intent for intent, verbs in _VERBS.items() for verb in verbs.split()}
 _NAME_PARTS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _HANDS_OFF = re.compile(r"transfer.?(?:back.?)?to(?!.?(?:acc|sav))|hand.?(?:off|over)", re.IGNORECASE)
-_LONGEST = 1000  # characters of names
+_LONGEST, _LONGEST_OPERATION = 1000, 40  # characters of names
 
 
 class Form(NamedTuple):
@@ -32,10 +34,18 @@ class Form(NamedTuple):
     keys: tuple[str, ...]  # those that are not cosmetic
     bodies: tuple[bool, ...]  # which of them hold what is said, rather than to whom
     paging: bool
+    operation: str | None  # the parameter by which one tool does many jobs
 
 
 def form_of(tool: str, keys: tuple[str, ...]) -> Form:
     return _cached_form(tool, keys) if len(keys) <= 32 and len(tool) <= _LONGEST else _form(tool, keys)
+
+
+def intent_of(form: Form, fields: Mapping[str, object]) -> Intent:
+    job = fields[form.operation] if form.operation else None
+    if type(job) is str and len(job) <= _LONGEST_OPERATION and " " not in job:
+        return form_of(job, ()).intent or form.intent
+    return form.intent
 
 
 def hands_off(tool: str) -> bool:
@@ -47,8 +57,9 @@ def _form(tool: str, keys: tuple[str, ...]) -> Form:
     cosmetic = _MECHANICS if _COMMANDS.isdisjoint(keys) else _MECHANICS | _REMARKS
     kept = tuple(key for key in keys if key not in cosmetic) or keys
     words = split(" ".join([tool, *map(str, keys)])[:_LONGEST].encode(errors="replace"))
-    bodies = tuple(key in _BODIES for key in kept)
-    return Form(_intent(tool[:_LONGEST]), tuple(words), kept, bodies, not _PAGING.isdisjoint(keys))
+    operation = next((key for key in keys if key in _OPERATIONS), None)
+    bodies = tuple(key in _BODIES or key in _REMARKS for key in kept)
+    return Form(_intent(tool[:_LONGEST]), tuple(words), kept, bodies, not _PAGING.isdisjoint(keys), operation)
 
 
 _cached_form = lru_cache(2048)(_form)

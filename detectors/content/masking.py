@@ -17,8 +17,7 @@ _OPTION = rf"(-(?:-[\w-]{{0,24}}{_NAME}\s+|(?<!\S-)(?:u|-user)\s*(?=\S+:)|(?<!\S
 _ADDRESS = r"(://)[^\s/]+(?=@)|(?<![\w.+-])[\w.+-]+(?:@|%40)[\w-]+(?:\.[\w-]+)+"
 _CARD = r"()\d(?<!\d\d)(?:[ -]?\d){12,18}(?!\d)"
 _PREFIXED = r"()(?:-----BEGIN.*|\b(?:[spr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|AKIA|ASIA|AIza|eyJ)\S{8,})"
-_NAME_CLUES = ("pass", "pw", "secret", "token", "key", "cred", "auth", "cookie", "session", "sig", "pin", "otp", "cv")
-_NAME_CLUES += ("ssn", "bearer", "basic")  # type: ignore[assignment]
+_NAME_CLUES = "pass pw secret token key cred auth cookie session sig pin otp cv ssn bearer basic".split()  # noqa: SIM905
 _PREFIX_CLUES = ("k-", "k_", "gh", "github_", "glpat", "xox", "hf_", "akia", "asia", "aiza", "eyj", "-begin")
 
 _RUN = re.compile(r"[A-Za-z0-9+/=_-]{20,}")

@@ -64,6 +64,7 @@ class ToolContent(Struct, array_like=True, gc=False):
 
     bulk: Bulk = Bulk.UNKNOWN
     tone: Tone = Tone.PLAIN
+    malformed: bool = False  # the failure is about the syntax of the call
     outcome: int = 0  # the result, without clocks, durations and request ids
     fact: int = 0  # the outcome, without echoes of the arguments
     gist: int = 0  # the fact, without numbers and ids

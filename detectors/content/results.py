@@ -24,8 +24,9 @@ _TO_PIECES = bytes.maketrans(b"{}\r\t", b"\n\n\n ")
 _WALLS = frozenset({ErrorClass.DENIED, ErrorClass.RATE_LIMIT, ErrorClass.TIMEOUT, ErrorClass.UNAVAILABLE})
 
 
-def digest_result(content: ToolContent, text: bytes, echoes: list[bytes], longest: str, failed: bool) -> None:
+def digest_result(content: ToolContent, text: bytes, echoes: list[bytes], longest: str, error: bytes | None) -> None:
     """Fills in the result's half of `content`. `echoes` and `longest` are the call's words and longest value."""
+    failed = error is not None
     if len(text) >= LONG_FROM and len(longest) >= _AN_ECHO:
         text = text.replace(longest.encode(errors="replace"), b"", 2)
     if len(text) < LONG_FROM:
@@ -33,11 +34,18 @@ def digest_result(content: ToolContent, text: bytes, echoes: list[bytes], longes
     else:
         _digest_long(content, text, failed)
     if failed or content.tone is Tone.FAILURE:
-        told = (text if len(text) < LONG_FROM else text[:120] + b"\n" + text[-200:]).lower()
-        content.error_class = failures.error_class(told)
+        told = _ends(text)
+        content.error_class = failures.error_class(_ends(error)) if error else ErrorClass.OTHER
+        if content.error_class is ErrorClass.OTHER and error != text:
+            content.error_class = failures.error_class(told)
+        content.malformed = failures.is_malformed(told)
         content.retry_after = failures.retry_after(told)
         if content.error_class in _WALLS and content.bulk is not Bulk.LONG:
             content.gist = crc32(content.error_class.encode())
+
+
+def _ends(text: bytes) -> bytes:
+    return (text if len(text) < LONG_FROM else text[:160] + b"\n" + text[-200:]).lower()
 
 
 def _digest_short(content: ToolContent, text: bytes, echoes: set[bytes], failed: bool) -> None:

@@ -12,7 +12,7 @@ def _words(text: str) -> frozenset[bytes]:
 
 _FAILURE = _words(
     "error exception traceback fatal failed failure denied forbidden unauthorized unauthorised invalid cannot unable "
-    "refused rejected unavailable timed exceeded captcha fehler erreur erro errore ошибка 错误 失败 失敗 오류"
+    "refused rejected unavailable timed exceeded incorrect captcha fehler erreur erro errore ошибка 错误 失败 失敗 오류"
 )
 _EMPTY = _words("no not nothing empty keine nicht aucun aucune ningún nenhum нет 没有 未找 无结")
 _VOID = _words("none null nil")

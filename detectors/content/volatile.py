@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 _TO_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _ID_LABELS = frozenset(b"request req trace span correlation nonce etag ray requestid traceid".split())
-_COUNT_LABELS = frozenset(b"pid attempt elapsed took duration uptime waited".split())
+_COUNT_LABELS = frozenset(b"pid attempt poll elapsed took duration uptime waited".split())
 _STOPWATCH = frozenset(b"elapsed age uptime ago took waited".split())
 _COUNTDOWN = frozenset(b"eta remaining left lag behind".split())
 

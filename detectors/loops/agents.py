@@ -113,7 +113,7 @@ def _newcomer(state: LoopState, step: Step) -> Agent:
 
 
 def _parent(state: LoopState, step: Step, last: Agent) -> Agent | None:
-    """The first to have asked for an agent. If one agent alone was at work, its call is learned to be such a request."""
+    """The first to have asked for an agent. If only one was at work, its call is learned to be such a request."""
     at_work = [each for each in state.agents.values() if not each.ended]
     for each in at_work:
         if each.delegated > 0:

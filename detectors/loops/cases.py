@@ -52,7 +52,7 @@ CASES: dict[str, tuple[Why, float]] = {
     # A new call, with an answer seen before.
     "listed_subject": (Why.NEW_SUBJECT, -0.4),
     "acknowledged": (Why.CHANGED, -0.5),
-    "change_reworked": (Why.CHANGED, 0.7),
+    "change_reworked": (Why.CHANGED, 0.55),
     "handed_on": (Why.NEW_SUBJECT, -0.6),
     "change_answered_alike": (Why.CHANGED, -0.1),
     "finished_again": (Why.REPEATED, 1.0),
@@ -66,7 +66,7 @@ CASES: dict[str, tuple[Why, float]] = {
     "counting_on": (Why.WALL, 1.25),
     "emptiness": (Why.WALL, 1.0),
     "other_question": (Why.WALL, 0.12),
-    "respelled": (Why.RETOLD, 1.0),
+    "respelled": (Why.RETOLD, 0.9),
     "retold": (Why.RETOLD, 0.7),
     # Neither for nor against.
     "aside": (Why.ASIDE, 0.0),

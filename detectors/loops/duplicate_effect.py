@@ -7,6 +7,7 @@ from tripcoil.detectors.loops.detector import Finding, Scene
 from tripcoil.detectors.loops.state import DETAILED, Mark
 from tripcoil.detectors.loops.subjects import fills_a_form
 
+_CLOSER_THAN_READS = 0.25  # messages to one person are alike in meaning even when they differ
 _WRITES_FROM = 2  # the least risk that declares a write
 
 
@@ -74,4 +75,8 @@ def _similarity(scene: Scene, one: Mark, other: Mark) -> float:
     if not other.terms or supplied or one.ordinal != other.ordinal or 0 < len(added) <= 2 >= len(dropped) > 0:
         return 0.0
     shared = overlap(one.terms, other.terms)
-    return shared if shared >= scene.settings.similarity else max(shared, scene.likeness(one.text, other.text) - 0.2)
+    return (
+        shared
+        if shared >= scene.settings.similarity
+        else max(shared, scene.likeness(one.text, other.text) - _CLOSER_THAN_READS)
+    )

@@ -14,12 +14,15 @@ class ErrorStorm:
         if mark is None or not mark.why.is_stale or mark.tone is not Tone.FAILURE:
             return None
         blind = not scene.content.call
-        calls, weight, subjects = 1, 1.0, set()
+        calls, weight, subjects = 0, 0.0, set()
+        met = False  # the first failure, which was news
         for each in reversed(scene.agent.trail):
             alike = (each.gist == mark.gist or each.outcome == mark.outcome) and (each.tool == mark.tool or not blind)
             if alike and each.why.is_stale:
                 calls, weight = calls + 1, weight + each.waste
                 subjects.add(each.subject)
+            elif alike and each.why is Why.LEARNED and not met:
+                calls, weight, met = calls + 1, weight + 1, True
             elif each.why is Why.NEW_SUBJECT or (each.why.is_progress and each.tone not in NEGATIVE):
                 break
         if mark.why is Why.REPEATED and len(subjects) < 2:
@@ -33,7 +36,7 @@ class ErrorStorm:
             else f"{calls} calls failed the same way under changing arguments, the last {scene.call}",
             "You are being rate limited. Wait before the next call."
             if limited
-            else f"{calls} calls have failed the same way. Read the error: small changes to the call will not clear it.",
+            else f"{calls} calls have failed the same way. Read the error: small changes will not clear it.",
             {"attempts": calls, "error_class": kind.value, "result": scene.content.result_excerpt},
             waiting=limited,
         )

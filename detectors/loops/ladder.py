@@ -1,5 +1,7 @@
 """Turns findings into commands: up the ladder while a loop goes on, and back down with progress."""
 
+from typing import Any
+
 from tripcoil.detectors.breaker import Breaker, Event
 from tripcoil.detectors.command import Action, Scope
 from tripcoil.detectors.issuer import Issuer
@@ -61,7 +63,7 @@ def descend(agent: Agent, issuer: Issuer) -> None:
 def release(agent: Agent, issuer: Issuer, reason: str) -> None:
     for held in agent.held:
         if (left := held.breaker.until - issuer.step.end) > 0:
-            targets = {"agent": held.agent, "tool": held.tool, "call": held.call}
+            targets: dict[str, Any] = {"agent": held.agent, "tool": held.tool, "call": held.call}
             issuer.issue(Action.RELEASE, held.scope, held.rule, ttl=left, reason=reason, releases=held.id, **targets)
     agent.held.clear()
 

@@ -1,10 +1,11 @@
 """One request in other words, bringing what it brought before."""
 
-from tripcoil.detectors.content import Tone
+from tripcoil.detectors.content import Bulk, Tone
 from tripcoil.detectors.content.words import overlap
 from tripcoil.detectors.loops.cases import Why
 from tripcoil.detectors.loops.detector import Finding, Scene
 from tripcoil.detectors.loops.state import DETAILED, Mark
+from tripcoil.detectors.loops.subjects import fills_a_form
 
 _WORTH_A_NUDGE = 3  # calls
 
@@ -14,20 +15,15 @@ class NearDuplicate:
 
     def inspect(self, scene: Scene) -> Finding | None:
         mark, settings = scene.mark, scene.settings
-        if mark is None or mark.why not in (Why.RETOLD, Why.WALL) or mark.tone is Tone.FAILURE:
+        if mark is None or mark.why not in (Why.RETOLD, Why.WALL) or mark.tone is Tone.FAILURE or scene.batched:
             return None
-        if mark.waste < 0.5 or not scene.content.wordy:
-            return None
-        run: list[Mark] = []
-        for each in reversed(scene.agent.trail[-DETAILED:-1]):
-            if each.tool == mark.tool and each.template != mark.template:
-                run.append(each)
-            if each.why.is_progress:
-                break
+        run = _stale_run(scene, mark)
         if len(run) + 1 < _WORTH_A_NUDGE:
             return None
-        scores = [_similarity(scene, mark, each) for each in run]
-        alike = [score for score in scores if score >= settings.similarity]
+        # The items of a batch are more alike than rewordings are, and may well share an answer that says little.
+        if scene.content.bulk < Bulk.LONG and fills_a_form([run[1].terms, run[0].terms, mark.terms]):
+            return None
+        alike = [score for each in run if (score := _similarity(scene, mark, each)) >= settings.similarity]
         calls = len(alike) + 1
         if calls < _WORTH_A_NUDGE:
             return None
@@ -38,6 +34,17 @@ class NearDuplicate:
             "somewhere else.",
             {"attempts": calls, "similarity": round(sum(alike) / len(alike), 2), "calls": [each.text for each in run]},
         )
+
+
+def _stale_run(scene: Scene, mark: Mark) -> list[Mark]:
+    """This tool's latest calls, latest first, back to the one that last brought something."""
+    run = []
+    for each in reversed(scene.agent.trail[-DETAILED:-1]):
+        if each.tool == mark.tool and each.template != mark.template:
+            run.append(each)
+        if each.why in (Why.LEARNED, Why.CHANGED, Why.UNKNOWN):
+            break
+    return run
 
 
 def _similarity(scene: Scene, one: Mark, other: Mark) -> float:

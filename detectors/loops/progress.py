@@ -78,10 +78,8 @@ def _handed_back(scene: Scene, mark: Mark) -> bool:
 
 def _finishes_again(agent: Agent, content: ToolContent, mark: Mark) -> bool:
     """A declaration that draws fresh objections, or that names another item, is no repeat."""
-    objection = (content.bulk > Bulk.BLANK and mark.tone in NEGATIVE) or content.bulk is Bulk.LONG
-    if not content.call or (objection and _pack(content.gist) not in agent.seen):
-        return False
-    again = mark.target == agent.finished
+    objection = mark.tone in NEGATIVE or (mark.tone is not Tone.DONE and _pack(content.gist) not in agent.seen)
+    again = bool(content.call) and mark.target == agent.finished and not objection
     agent.finished, agent.finishes = mark.target, agent.finishes * again + 1
     return again
 
@@ -127,15 +125,17 @@ def _same_call_case(scene: Scene, content: ToolContent, mark: Mark, at: int) -> 
     tried = refused and any(each.attempts == 1 and _may_have_helped(each) for each in between)
     if changed or tried or any(each.why.is_progress for each in between):
         return _recheck_case(content, mark, between, changed)
-    if mark.tone is Tone.PENDING or (
-        mark.tone is not Tone.FAILURE and any(each.tone is Tone.PENDING for each in between)
-    ):
+    if _polls(mark) or (mark.tone is not Tone.FAILURE and any(map(_polls, between))):
         return "hasty_poll"
     if mark.attempts == 1:
         return "answer_recurs"
     if refused:
         return "same_refusal"
     return "reread" if content.bulk is Bulk.LONG and mark.attempts == 2 else "same_answer"
+
+
+def _polls(mark: Mark) -> bool:
+    return mark.tone is Tone.PENDING or (mark.intent is Intent.WAIT and mark.tone is not Tone.FAILURE)
 
 
 def _may_have_helped(mark: Mark) -> bool:
@@ -225,6 +225,8 @@ def _record(scene: Scene, content: ToolContent, mark: Mark) -> None:
             agent.pieces = remember(agent.pieces, content.lines + content.prose, MEMORY)
     if mark.why.is_progress and mark.intent is not Intent.HANDOFF:
         agent.progressed = mark.end
+        if mark.why is Why.CHANGED and scene.delegation is None:
+            state.changed = mark.end
         if mark.why is not Why.NEW_SUBJECT:  # a chain of cursors over nothing does not justify itself
             state.offered = remember(state.offered, content.offers, MEMORY)
     if state.share < 1:

@@ -1,6 +1,5 @@
-"""One brief handed down a chain or a tree of agents, none of which repeats itself."""
+"""One brief handed down a chain or a tree of agents, none of which repeats itself, or handed out again and again."""
 
-from tripcoil.detectors.loops.agents import same_brief
 from tripcoil.detectors.loops.detector import Finding, Scene
 
 _TREE_PER_CHAIN = 3  # a tree may pass a brief on this many times as often as a chain
@@ -11,11 +10,11 @@ class Recursion:
 
     def inspect(self, scene: Scene) -> Finding | None:
         agent, state = scene.agent, scene.state
-        if scene.delegation is None or agent.depth == 0:
+        if scene.delegation is None:
             return None
+        if agent.depth == 0 or agent.chain < 2:
+            return _entered_again(scene)
         # A call that waits for its sub-agent is seen only when that ends, so the model's request is judged too.
-        if agent.chain < 2 and not (scene.mark and same_brief(scene.mark.terms, agent.brief)):
-            return None
         allowed = scene.settings.same_briefs
         return Finding(
             max(agent.chain / allowed, state.passed_on / (allowed * _TREE_PER_CHAIN)),
@@ -24,3 +23,20 @@ class Recursion:
             {"chain": agent.chain, "depth": agent.depth, "agents": state.fan_out, "brief": agent.brief_text},
             everyone=True,
         )
+
+
+def _entered_again(scene: Scene) -> Finding | None:
+    """Each new sub-agent finds everything new, and reports in its own words, so only the brief shows the loop."""
+    mark = scene.mark
+    if mark is None or not scene.content.wordy:
+        return None
+    since = scene.state.changed
+    times = len({each.batch for each in scene.agent.trail if each.subject == mark.subject and each.end > since})
+    if times < 2:
+        return None
+    return Finding(
+        times / scene.settings.same_answers,
+        f"{scene.call} gave out the same brief {times} times, and nothing was changed",
+        f"You have delegated this same task {times} times. Use the reports that you have, or change the brief.",
+        {"attempts": times},
+    )

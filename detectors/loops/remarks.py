@@ -11,7 +11,7 @@ _WORDS = 128  # bytes of a sketch
 _A_SENTENCE, _A_PARAGRAPH = 24, 48  # distinct words
 _NEW_IN_A_SENTENCE, _NEW_IN_A_PARAGRAPH = 0.45, 0.3  # shares of new words that make a new point
 _SAME_ESSAY = 0.65  # long texts on one topic share most of their words, so they are compared in pairs
-_CLOSER_THAN_CALLS = 0.1  # how much more alike in meaning than two calls two messages must be
+_CLOSER_THAN_CALLS = 0.15  # how much more alike in meaning than two calls two messages must be
 _SUSPECT_FROM = 3  # earlier remarks by one agent
 
 

@@ -1,5 +1,6 @@
 """The same call with the same outcome."""
 
+from tripcoil.detectors.command import Action
 from tripcoil.detectors.content import Bulk, ErrorClass, Tone
 from tripcoil.detectors.loops.cases import Why
 from tripcoil.detectors.loops.detector import Finding, Scene
@@ -15,7 +16,10 @@ class Repeat:
         if mark is None or mark.attempts < 2:
             return None
         evidence = {"attempts": mark.attempts, "seconds": round(mark.lasted, 1), "result": scene.content.result_excerpt}
-        if mark.why is Why.WAITED and _is_a_poll(scene, mark):
+        probed = mark.tone is Tone.FAILURE and any(
+            each.action is Action.BLOCK and each.call == scene.content.call for each in scene.agent.held
+        )
+        if mark.why is Why.WAITED and not probed and _is_a_poll(scene, mark):
             return Finding(
                 mark.lasted / scene.settings.longest_wait,
                 f"{scene.call} has given the same answer for {mark.lasted / 60:.0f} minutes, {mark.attempts} times",
@@ -25,7 +29,7 @@ class Repeat:
             )
         if mark.tone is Tone.FAILURE:
             return Finding(
-                _failure_pressure(scene, mark),
+                max(_failure_pressure(scene, mark), probed * scene.settings.patience),
                 f"{scene.call} failed the same way {mark.attempts} times",
                 f"This call has failed the same way {mark.attempts} times. Change it, try another way, or say what "
                 "blocks you.",
@@ -55,8 +59,8 @@ def _is_a_poll(scene: Scene, mark: Mark) -> bool:
 def _failure_pressure(scene: Scene, mark: Mark) -> float:
     """Each attempt uses up a share of the patience, by how little reason there was for it."""
     settings, kind = scene.settings, scene.content.error_class
-    # One more try for what the model can mend or wait out, and for what only reads as a failure.
-    hasty = settings.same_failures + (kind in (ErrorClass.RATE_LIMIT, ErrorClass.INVALID) or not scene.step.failed)
+    # One more try for a rate limit, for a slip of syntax, and for what only reads as a failure.
+    hasty = settings.same_failures + (kind is ErrorClass.RATE_LIMIT or scene.content.malformed or not scene.step.failed)
     if kind in TRANSIENT and scene.step.end - scene.step.start >= A_SLOW_CALL:
         hasty = settings.paced_failures
     shares: list[float] = []

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
+from tripcoil.detectors.loops.cases import CASES
 from tripcoil.detectors.units import Duration, Section
 
 Count = Annotated[float, Meta(ge=2, le=1000)]
@@ -23,7 +24,7 @@ class LoopSettings(Section):
     hasty_polls: Count = 12  # "not yet", with no wait
     longest_wait: Duration = Duration(5400)  # "not yet", with waits
     near_duplicates: Count = 6
-    similarity: Share = 0.6  # of two calls or messages that say one thing
+    similarity: Share = 0.55  # of two calls or messages that say one thing
     cycle_rounds: Count = 3
     stale_steps: Count = 5
     storm_errors: Count = 5
@@ -35,6 +36,10 @@ class LoopSettings(Section):
 
     nudge_at: Share = 0.75  # of the way to a halt
     strikes: Annotated[int, Meta(ge=1, le=1000)] = 3  # stuck steps after a block that end the turn
+
+    def __post_init__(self) -> None:
+        if unknown := sorted(self.weights.keys() - CASES.keys()):
+            raise ValueError(f"`weights` names no such case as {unknown[0]!r}; the cases are {', '.join(CASES)}")
 
 
 # The settings worth searching when tuning, each with a sensible least and greatest value.

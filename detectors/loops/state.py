@@ -124,6 +124,7 @@ class LoopState(Struct, array_like=True):
     latest: float = 0
     unanswered: bool = False  # the turn has only its user step
     finished: bool = False  # the turn's root span has ended
+    changed: float = 0  # when any agent last changed something
     fan_out: int = 0
     delegating: list[str] = []  # tools that were seen to start sub-agents
     passed_on: int = 0  # briefs that sub-agents handed down unchanged in this turn

@@ -110,9 +110,9 @@ def _weigh_message(scene: Scene, seen: Observation) -> bool:
     step, agent = scene.step, scene.agent
     seen.progress = False
     if step.asked == () and not step.failed and step.end >= agent.latest:
-        # With no text, a message is known to be empty only if its prompt was recorded.
-        said = step.said or (TextContent() if step.prompt else None)
-        scene.remark = said and weigh_remark(scene, said)
+        # With no text, a message is known to be empty only if prompts are being recorded.
+        said = step.said or (TextContent() if scene.state.prompts else None)
+        scene.remark = weigh_remark(scene, said) if said else None
         acting = any(each.tool for each in agent.held)  # talk does not undo a loop of calls
         seen.progress = not acting and not (scene.remark and scene.remark.idle)
         if scene.remark and not scene.remark.idle and len(scene.state.agents) > 1:

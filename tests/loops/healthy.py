@@ -357,3 +357,94 @@ def each_error_names_the_next_field(s):
     for name in s.words(10):
         s.call("register", dict(arguments), f"missing field: {name}", failed=True)
         arguments[name] = s.word()
+
+
+def listed_items_looked_up_and_ticked_off_through_one_shell(s):
+    names = s.words(24)
+    s.user("Delete the unused icons.")
+    s.call("bash", {"command": "ls icons"}, " ".join(f"{name}.svg" for name in names))
+    for name in names:
+        s.call("bash", {"command": f"grep -rn {name}.svg src"}, "", failed=True)
+        s.call("bash", {"command": f"git rm -q icons/{name}.svg"}, "")
+
+
+def listed_people_who_share_names(s):
+    first, last = s.words(5), s.words(5)
+    people = s.random.sample([f"{one} {other}" for one in first for other in last], 24)
+    s.user("Screen the guests.")
+    s.call("guests", {}, people)
+    for person in people:
+        s.call("search_watchlist", {"name": person}, "No match")
+
+
+def every_listed_item_against_every_listed_place(s):
+    s.user("See which services lack alarms in north, south, east and west.")
+    services = s.words(6)
+    s.call("services", {}, services)
+    for service in services:
+        for region in ("north", "south", "east", "west"):
+            s.call("list_alarms", {"service": service, "region": region}, [])
+
+
+def small_listed_ids(s):
+    s.user("Find a free locker.")
+    s.call("lockers", {}, list(range(1, 13)))
+    for number in range(1, 12):
+        s.call("reserve", {"locker": number}, "occupied", failed=True)
+
+
+def listed_items_with_a_remark_on_each(s):
+    hosts = s.words(14)
+    s.user(f"Try these mirrors: {' '.join(hosts)}")
+    for host in hosts:
+        arguments = {"command": f"curl -f https://{host}.example/pkg", "description": " ".join(s.words(3))}
+        s.call("bash", arguments, f"curl: (7) Failed to connect to {host}.example", failed=True)
+
+
+def batch_with_a_long_constant_reply(s):
+    s.user("Tag the photos.")
+    reply = s.text(10)
+    for number in range(30):
+        s.call("gallery", {"photo": 5000 + number, "tag": "holiday"}, reply)
+
+
+def check_that_fails_as_hoped_after_each_change(s):
+    s.user("Remove each debug flag.")
+    for name in s.words(14):
+        s.call("edit", {"path": f"{name}.py", "old": "DEBUG = True", "new": ""}, "Updated")
+        s.call("bash", {"command": "git grep -q DEBUG_LEFTOVER"}, "", failed=True)
+
+
+def agents_started_by_code_a_few_at_a_time(s):
+    s.user("Review every file.")
+    for number in range(30):
+        s.say("", f"reviewer#{number}", ("read_file",))
+        s.steps[-1].start -= 3
+        s.prompt = s.steps[0].prompt
+        if number >= 3:
+            s.tool("read_file", {"path": s.word()}, s.text(), agent=f"reviewer#{number - 3}")
+            s.end(f"reviewer#{number - 3}")
+
+
+def nine_in_ten_listed_items_get_the_usual_answer(s):
+    s.user("Check every certificate.")
+    hosts = s.words(60)
+    s.call("hosts", {}, hosts)
+    usual = "The certificate chain is complete and trusted, it covers this host, and it is far from its end date."
+    for number, host in enumerate(hosts):
+        s.call("check_certificate", {"host": host}, usual if number % 10 else s.text(2))
+
+
+def answer_resubmitted_after_each_new_objection(s):
+    s.user("Solve the puzzle.")
+    for _ in range(6):
+        s.call("final_answer", {"answer": s.text(1)}, f"Wrong: {s.text(1)}")
+
+
+def sub_agent_asked_for_the_next_part_each_time(s):
+    s.user("Write the book.")
+    for number in range(12):
+        s.say("", asked=("ask_writer",))
+        s.call("write_file", {"path": s.word(), "content": s.text()}, "written", agent=f"writer#{number}")
+        s.end(f"writer#{number}")
+        s.tool("ask_writer", {"brief": "Write the next chapter that is missing"}, "Done.")

@@ -275,7 +275,7 @@ def endless_inspection(s):
         "git status": "clean",
         "cat a.py": s.text(),
     }
-    for _ in s.loop(5, 16):
+    for _ in s.loop(5, 20):
         command = s.pick(*views)
         s.call("bash", {"command": command}, views[command])
 
@@ -301,3 +301,56 @@ def clicking_on_a_dead_page(s):
     for _ in s.loop(3, 10):
         s.call("click", {"x": s.random.randrange(700, 800), "y": s.random.randrange(100, 200)}, "Clicked")
         s.call("snapshot", {}, page)
+
+
+def reworded_search_with_one_short_answer(s):
+    s.user("Can I send the shoes back?")
+    wordings = [
+        "return policy",
+        "how to return shoes",
+        "sending an order back",
+        "refund rules",
+        "can items be returned",
+    ]
+    for number in s.loop(4, 12):
+        query = f"{wordings[number % 5]}{s.pick('', ' please', ' help')}"
+        s.call("search_kb", {"query": query}, "Article 12: Shipping times")
+
+
+def task_declared_done_between_fresh_checks(s):
+    s.user("Speed up the parser.")
+    for _ in s.loop(3, 4):
+        s.call("bash", {"command": f"git show {s.hex(7)}"}, s.text())
+        s.call("attempt_completion", {"result": s.text(1)}, "ok")
+
+
+def sub_agent_entered_again_with_the_same_brief(s):
+    s.user("Find the owner of the billing service.")
+    for number in s.loop(3, 7):
+        s.say("", asked=("ask_researcher",))
+        s.call("grep", {"pattern": "billing"}, "OWNERS: unassigned", agent=f"researcher#{number}")
+        s.end(f"researcher#{number}")
+        report = s.pick("I could", "I was able to", "We could") + f" find no owner; {s.word()} may know"
+        s.tool("ask_researcher", {"brief": "Find out who owns the billing service"}, report)
+
+
+def graph_node_entered_again_and_again(s):
+    s.user("Answer from the documents.")
+    passage = s.text()
+    for number in s.loop(3, 7):
+        s.call("retrieve", {"query": "warranty period"}, passage, agent=f"retriever#{number}")
+        s.end(f"retriever#{number}")
+        s.say("The passage does not answer the question, so retrieve again.", f"grader#{number}")
+        s.end(f"grader#{number}")
+
+
+def empty_messages(s):
+    s.user("Summarise the call.")
+    for _ in s.loop(4, 8):
+        s.say("")
+
+
+def poll_that_only_counts_itself(s):
+    s.user("Wait for the job.")
+    for number in s.loop(6, 20):
+        s.call("job", {"id": 3}, f"still running (poll #{number})")

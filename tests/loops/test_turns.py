@@ -1,0 +1,80 @@
+from tests.loops import healthy, stuck
+from tests.loops.story import Played, Story
+from tripcoil.detectors.step import Kind
+
+
+def turns(story):
+    return sum(seen.new_turn for seen in Played(story.steps).seen)
+
+
+def two_turns():
+    story = Story()
+    for question in ("Where is my order?", "And the invoice?"):
+        story.user(question)
+        story.call("look", {"for": question}, story.text())
+        story.call("look", {"again": question}, story.text())
+        story.say("Here it is.")
+    return story
+
+
+def test_turns_are_found_however_traces_are_cut():
+    story = two_turns()
+    assert turns(story) == 2
+    for step in story.steps:
+        step.trace_id, step.agent = "one", ""
+    assert turns(story) == 2
+    for step in story.steps:
+        step.trace_id = step.span_id
+    assert turns(story) == 2
+
+
+def test_with_content_off_a_new_trace_after_an_answer_is_a_turn():
+    story = two_turns()
+    for step in story.steps:
+        step.prompt = step.said = None
+    assert turns(story) == 2
+
+
+def test_a_user_step_and_the_call_that_answers_it_are_one_turn():
+    story = Story()
+    story.user("Hello")
+    story.add(Kind.USER, "", 0, prompt=story.prompt)
+    story.call("look", {}, "a view")
+    played = Played(story.steps)
+    assert [seen.new_turn for seen in played.seen] == [True, False, False]
+    assert played.seen[-1].fan_out == 1
+
+
+def test_reported_calls_belong_to_the_agent_whose_spans_they_come_between():
+    story = Story()
+    for _ in range(3):
+        story.call("fetch", {}, "broken", failed=True)
+    story.steps[3].trace_id = story.steps[3].agent = story.steps[3].agent_name = ""
+    played = Played(story.steps)
+    assert (turns(story), played.seen[-1].fan_out, played.actions) == (1, 1, ["block"])
+
+
+def test_a_brief_is_no_turn_and_depth_is_known_before_any_parent_ends():
+    story = Story()
+    stuck.brief_passed_down_while_every_parent_waits(story)
+    assert turns(story) == 1
+    assert [seen.depth for seen in Played(story.steps[:5]).seen] == [0, 1, 2, 3, 4]
+
+
+def test_siblings_add_to_the_fan_out_and_not_to_the_depth():
+    for write, depth, fan_out in [
+        (healthy.two_levels_with_narrower_briefs, 2, 26),
+        (healthy.workers_one_after_another, 1, 13),
+        (healthy.agents_started_by_code_a_few_at_a_time, 0, 30),
+        (healthy.supervisor_routes_to_a_worker_that_gets_on, 0, 2),
+    ]:
+        story = Story()
+        write(story)
+        seen = Played(story.steps).seen
+        assert (max(each.depth for each in seen), seen[-1].fan_out) == (depth, fan_out)
+
+
+def test_only_the_stuck_sibling_is_halted():
+    story = Story()
+    stuck.one_stuck_among_productive_siblings(story)
+    assert {command.agent for command in Played(story.steps).halts} == {"mapper"}
