@@ -12,7 +12,7 @@ from tripcoil.cli.listing import AsJson, print_json, print_overrides, read, targ
 from tripcoil.cli.options import DEFAULT_CONTROL_URL, DEFAULT_DATA_DIR, ControlUrl, DataDir
 from tripcoil.cli.terminal import fail, failing_on, one_line
 from tripcoil.detectors.decisions.records import Outcome
-from tripcoil.detectors.units import Duration
+from tripcoil.detectors.units import parse_duration
 
 Kind = Literal[
     "kill", "reset", "raise-budget", "disable", "quarantine", "stop-all", "approve", "reject", "resolve", "lift", "list"
@@ -75,7 +75,7 @@ def command(
             fail(f"{kind} does not know what to do with {name!r}")
         named[_MAIN_TARGET[kind]] = name
     with failing_on(ValueError):
-        asked = {"kind": kind.replace("-", "_"), "reason": reason, "ttl_seconds": Duration.parse(lasting)}
+        asked = {"kind": kind.replace("-", "_"), "reason": reason, "ttl_seconds": parse_duration(lasting)}
     made = json.loads(call_server(url, data_dir, "/v1/overrides", asked | named | {"budgets": _raises(add or [])}))
     if as_json:
         return print_json([made])

@@ -8,7 +8,7 @@ from tripcoil.cli.listing import AsJson, Limit, Offset, Row, cost, print_json, p
 from tripcoil.cli.options import DEFAULT_CONTROL_URL, DEFAULT_DATA_DIR, ControlUrl, DataDir
 from tripcoil.cli.terminal import one_line
 
-_STATES = "burning, shadow, waiting, stopped, blocked, warned, running, idle, or tripped for any that ever did"
+_STATES = "burning, shadow, waiting, ignored, stopped, blocked, warned, running, idle, or tripped for any that ever did"
 
 
 def command(

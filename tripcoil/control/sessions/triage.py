@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from enum import StrEnum
+from functools import cache
 from typing import Any
 
 from msgspec import Struct
@@ -12,13 +13,16 @@ from tripcoil.detectors.gate import Call, covers
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Summary
 from tripcoil.streams.store.archive import ENFORCED
-from tripcoil.streams.store.browse import Gravest, Head
+from tripcoil.streams.store.browse import Gravest, Head, Stored
 from tripcoil.streams.view import View
 
 LIVE = 300.0  # a session that has been silent for longer is not at work
-LONGEST_WAIT = 86400.0  # nor is one still waiting after this long
+JUST_NOW = 20.0
+LATEST_EXPORT = 60.0  # a span that seems to be later than this comes from a clock that is behind
+LONGEST_WAIT = 86400.0  # a session that has waited for longer has given up
 IN_FLIGHT = 2  # calls that an obedient agent may still report: the one under way, and its last words
-MAX_FOLLOWED = 200  # steps read back after a halt
+MAX_FOLLOWED = 200  # and to say what that has cost
+A_GLANCE = 24  # steps read back to see whether a halt is ignored
 MAX_EXAMINED = 300  # halted sessions that one request looks into, the most recently active first
 
 
@@ -28,6 +32,7 @@ class State(StrEnum):
     BURNING = "burning"  # halted, and its calls go on
     SHADOW = "shadow"  # would have been halted, but the rule only records
     WAITING = "waiting"  # for a person or a service: blocked, not failed
+    IGNORED = "ignored"  # halted, went on, and has since ended or gone silent
     STOPPED = "stopped"
     BLOCKED = "blocked"  # a call is refused, and the run goes on
     WARNED = "warned"
@@ -36,12 +41,9 @@ class State(StrEnum):
 
 
 _RANK = {state: rank for rank, state in enumerate(State)}
-_BY_ACTION = {Action.STOP: State.STOPPED, Action.PAUSE: State.WAITING, Action.BLOCK: State.BLOCKED}
-_BY_WEIGHT = {
-    action.rung + extra: State.SHADOW if not extra else state
-    for action, state in _BY_ACTION.items()
-    for extra in (0, ENFORCED)
-}
+_STOP = ENFORCED + Action.STOP.rung
+_HELD = {_STOP: State.STOPPED, ENFORCED + Action.PAUSE.rung: State.WAITING}  # by a command's weight
+_SHOWN = ("workflow", "tenant", "user", "outcome", "trace_id", "opened", "updated", "blocked_since", "counts")
 
 
 class Aftermath(Struct):
@@ -62,6 +64,7 @@ class Case(Struct):
 class Triage:
     def __init__(self, view: View, now: float) -> None:
         self._view, self._browser, self._now = view, view.browser, now
+        self._command = cache(view.browser.command)
 
     def listing(self, text: str, show: str, by_cost: bool, limit: int, offset: int) -> dict[str, Any]:
         """`show` is a state, `all` or `tripped`."""
@@ -89,7 +92,6 @@ class Triage:
         head = Head(summary.session, summary.updated, *names, summary.working, summary.blocked_since, 0.0)
         commanded = dict(self._browser.commanded("", self._now, summary.session))
         case = self._case(head, next(iter(commanded.values()), None))
-        self._examine(case)
         return self._describe(summary, case)
 
     def _current(self, text: str) -> dict[str, Case]:
@@ -97,57 +99,62 @@ class Triage:
         for head in self._browser.active(text, self._now - LIVE, self._now - LONGEST_WAIT):
             if head.id not in cases:
                 cases[head.id] = self._case(head, None)
-        for case in sorted(filter(self._went_on, cases.values()), key=lambda case: -case.head.updated)[:MAX_EXAMINED]:
+        for case in sorted(filter(_went_on, cases.values()), key=lambda case: -case.head.updated)[:MAX_EXAMINED]:
             self._examine(case)
         return {session: case for session, case in cases.items() if case.state is not State.IDLE}
 
     def _case(self, head: Head, gravest: Gravest | None) -> Case:
-        at_work = head.working and head.updated > self._now - LIVE
-        if at_work and (gravest is None or gravest.weight < ENFORCED + Action.STOP.rung):
+        if self._is_working(head) and (gravest is None or gravest.weight < _STOP):
             gravest = next(self._shared_stops(head), gravest)
-        if gravest and gravest.weight >= ENFORCED:
-            state = _BY_WEIGHT[gravest.weight]
+        weight = gravest.weight if gravest else 0
+        if weight in _HELD:
+            state = _HELD[weight]
         elif (head.blocked_since or 0) > self._now - LONGEST_WAIT:
             state = State.WAITING
-        elif not at_work:
+        elif not (self._is_spending(head) if weight else self._is_working(head)):
             state = State.IDLE
+        elif weight >= Action.BLOCK.rung:
+            state = State.BLOCKED if weight >= ENFORCED else State.SHADOW
         else:
-            state = _BY_WEIGHT.get(gravest.weight, State.WARNED) if gravest else State.RUNNING
+            state = State.WARNED if weight else State.RUNNING
         return Case(head, state, gravest)
+
+    def _is_working(self, head: Head) -> bool:
+        return head.working and head.updated > self._now - LIVE
+
+    def _is_spending(self, head: Head) -> bool:
+        """An agent that loops on messages ends its work with each of them."""
+        return self._is_working(head) or head.updated > self._now - JUST_NOW
 
     def _shared_stops(self, head: Head) -> Iterator[Gravest]:
         """Of its workflow, its tenant, its user, or everything."""
         for command in self._view.feed.gate.covering(Call(head.id, head.workflow, head.tenant, head.user), self._now):
-            if command.action is Action.STOP and (stored := self._browser.command(command.id)):
-                yield Gravest(command.id, stored.at, ENFORCED + Action.STOP.rung)
-
-    def _went_on(self, case: Case) -> bool:
-        halt = case.gravest
-        return halt is not None and halt.weight >= ENFORCED and case.head.updated > halt.at
+            if command.action is Action.STOP and (stored := self._command(command.id)):
+                yield Gravest(command.id, stored.at, _STOP)
 
     def _examine(self, case: Case) -> None:
-        if not (self._went_on(case) and case.gravest and (stored := self._browser.command(case.gravest.id))):
+        """Looks whether it went on regardless."""
+        halt = self._command(case.gravest.id) if case.gravest and _went_on(case) else None
+        if halt is None or self._aftermath(case.head, halt, A_GLANCE).calls <= IN_FLIGHT:
             return
-        at_work = case.head.working and case.head.updated > self._now - LIVE
-        own = self._view.feed.gate.get(stored.command.id) is None  # a Guard's: it lifts those without telling us
-        if (at_work or own) and self._aftermath(case.head, stored.command, stored.at, 24).calls > IN_FLIGHT:
-            lifted = State.RUNNING if at_work else State.IDLE
-            case.state, case.gravest = (lifted, None) if own else (State.BURNING, case.gravest)
+        if self._view.feed.gate.get(halt.command.id) is None:  # a Guard's own, which it lifts without telling us
+            case.state, case.gravest = State.RUNNING if self._is_working(case.head) else State.IDLE, None
+        else:
+            case.state = State.BURNING if self._is_spending(case.head) else State.IGNORED
 
-    def _aftermath(self, head: Head, halt: Command, at: float, most: int = MAX_FOLLOWED) -> Aftermath:
-        acked = self._browser.acks(head.id).get(halt.id)
-        steps = self._browser.steps_since(head.id, max(at, acked or 0.0), most)
-        covered = [step for step in steps if _is_covered(step, halt, head)]
+    def _aftermath(self, head: Head, halt: Stored, most: int) -> Aftermath:
+        command, acked = halt.command, self._browser.acks(head.id).get(halt.command.id)
+        since = max(halt.at, acked or 0.0)
+        received = self._browser.steps_since(head.id, since, most)
+        steps = [step for step in received if not _began_before(step, command, since if acked else None)]
+        covered = [step for step in steps if _is_covered(step, command, head)]
         ran = [step for step in covered if not step.refused]
-        # While a call is refused the model goes on, and is meant to.
-        spent = ran if halt.scope in (Scope.CALL, Scope.TOOL, Scope.SERVICE) else steps
         obeyed = len(ran) <= IN_FLIGHT and (acked is not None or len(ran) < len(covered))
-        return Aftermath(
-            obeyed, len(ran), sum(step.cost_usd or 0.0 for step in spent if not step.refused), len(steps) == most
-        )
+        return Aftermath(obeyed, len(ran), sum(step.cost_usd or 0.0 for step in ran), len(received) == most)
 
     def _describe(self, summary: Summary, case: Case) -> dict[str, Any]:
-        in_force = self._browser.command(case.gravest.id) if case.gravest else None
+        self._examine(case)
+        in_force = self._command(case.gravest.id) if case.gravest else None
         stored = in_force or self._browser.last_trip(summary.session)
         halt = in_force if in_force and in_force.command.action.halts else None
         label = self._browser.label(summary.session)
@@ -158,12 +165,22 @@ class Triage:
             "command": stored and stored.command,
             "command_at": stored and stored.at,
             "in_force": in_force is not None,
-            "aftermath": halt and self._aftermath(case.head, halt.command, halt.at),
+            "aftermath": halt and self._aftermath(case.head, halt, MAX_FOLLOWED),
             "label": label and label.label,
         }
 
 
-_SHOWN = ("workflow", "tenant", "user", "outcome", "trace_id", "opened", "updated", "blocked_since", "counts")
+def _went_on(case: Case) -> bool:
+    halt = case.gravest
+    return case.state is not State.IDLE and halt is not None and halt.weight >= ENFORCED and case.head.updated > halt.at
+
+
+def _began_before(step: Step, halt: Command, acked: float | None) -> bool:
+    """Exporters batch, so work from before a halt may be reported after it."""
+    if halt.span_id and not acked:
+        return step.start < halt.step_time.timestamp()  # both by the agent's clock
+    clocks_agree = step.received - step.end < LATEST_EXPORT
+    return clocks_agree and step.start < (acked or halt.step_time.timestamp())
 
 
 def _is_covered(step: Step, halt: Command, head: Head) -> bool:

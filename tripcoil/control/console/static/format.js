@@ -13,7 +13,7 @@ export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const clock = (seconds) => CLOCK.format(seconds * 1000);
 
 export function dollars(amount) {
-  const digits = amount && amount < 0.1 ? 4 : 2;
+  const digits = !amount || amount >= 0.1 ? 2 : amount >= 0.01 ? 3 : 4;
   return `$${amount.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
 }
 

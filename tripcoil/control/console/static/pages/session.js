@@ -4,11 +4,11 @@ import { ago, compact, cost, dollars, duration, plural, whole, words } from "../
 import { commandList, writeList } from "../parts/commands.js";
 import { loopMap } from "../parts/loop-map.js";
 import { overrideButton } from "../parts/override.js";
+import { releaseButton, stopButton } from "../parts/session-buttons.js";
 import { actionBadge, obedience, stateBadge, STATES } from "../parts/states.js";
 import { reveal, stepList, traceLink } from "../parts/steps.js";
 import { dotted, under } from "../parts/widgets.js";
 import { link, linkWith, may, refresh } from "../place.js";
-import { releaseButton, stopButton } from "./sessions.js";
 
 const STRETCH = 200;
 const UNITS = { cost_usd: dollars, wall_clock: duration, queueing: duration };
@@ -48,7 +48,7 @@ function finding(data) {
         dotted(h("code", command.rule), command.agent && `agent ${command.agent}`, ago(command_at), in_force ? obedience(data) : "no longer in force"),
       ),
       state === "burning" &&
-        h("p.advice", "This agent is not following commands, so a stop from here will not reach it either. End its process, then ", h("a", { href: link("connect") }, "give it a Guard"), "."),
+        h("p.advice", "This agent is not following commands, so a stop from here may not reach it either. End its process, then ", h("a", { href: link("connect") }, "give it a Guard"), "."),
       in_force && command.rule === "risk.approval" && h("p.advice", h("a", { href: link("approvals") }, "Approve or reject it")),
       in_force && command.scope === "service" && h("p.advice", h("a", { href: link("services") }, "See the service's breaker")),
     ),

@@ -2,6 +2,7 @@ import { get } from "../api.js";
 import { h } from "../dom.js";
 import { ago, compact, cost, duration, whole } from "../format.js";
 import { overrideButton } from "../parts/override.js";
+import { releaseButton, stopButton } from "../parts/session-buttons.js";
 import { labelBadge, obedience, stateBadge, STATES } from "../parts/states.js";
 import { chooser, dotted, empty, heading, PAGE_SIZE, pager, sessionLink, table, under } from "../parts/widgets.js";
 import { change, linkWith, now, server } from "../place.js";
@@ -12,13 +13,6 @@ const VIEWS = {
   tripped: "Ever tripped",
   ...Object.fromEntries(Object.entries(STATES).map(([state, [, name]]) => [state, name])),
 };
-
-export const isKilled = ({ in_force, command }) => in_force && command.rule === "override.kill" && command.scope === "session";
-
-export const stopButton = (row) =>
-  !isKilled(row) && overrideButton("Stop", "kill", { session: row.session }, `session ${row.session}`);
-
-export const releaseButton = ({ session }) => overrideButton("Release", "reset", { session }, `session ${session}`);
 
 function why(row) {
   const { command, in_force, blocked_since, outcome, state } = row;
@@ -35,7 +29,7 @@ const COLUMNS = [
   ["Cost", ({ counts }) => [h("b", cost(counts)), under(`${compact(counts.input_tokens + counts.output_tokens)} tokens`)], "figure"],
   ["Calls", ({ counts }) => whole(counts.model_calls + counts.tool_calls), "figure"],
   ["Last step", ({ updated }) => ago(updated), "figure"],
-  ["", (row) => (row.state === "stopped" ? releaseButton(row) : row.state !== "idle" && stopButton(row)), "tight"],
+  ["", (row) => (["stopped", "ignored"].includes(row.state) ? releaseButton(row) : row.state !== "idle" && stopButton(row)), "tight"],
 ];
 
 function tiles(counts, show) {

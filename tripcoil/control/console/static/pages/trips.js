@@ -1,7 +1,7 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { ago, within } from "../format.js";
-import { overrideButton } from "../parts/override.js";
+import { liftButton } from "../parts/session-buttons.js";
 import { actionBadge } from "../parts/states.js";
 import { chooser, dotted, downloadButton, empty, heading, PAGE_SIZE, pager, sessionLink, table, under } from "../parts/widgets.js";
 
@@ -12,16 +12,12 @@ const where = ({ command }) => [
   under(dotted(command.workflow, command.agent, command.tenant)),
 ];
 
-const lift = ({ command, in_force }) =>
-  in_force && !command.shadow && command.rule !== "risk.approval" &&
-  overrideButton("Lift", "lift", { command: command.id }, `this ${command.action}`);
-
 const COLUMNS = [
   ["Command", ({ command }) => actionBadge(command), "tight"],
   ["Session", where, "name"],
   ["Why", ({ command }) => [h("div.reason", command.reason), under(dotted(h("code", command.rule), `covers: ${command.scope}`))], "wide"],
   ["When", ({ at, ends, in_force }) => [ago(at), under(in_force ? ["ends ", within(ends)] : "over")], "figure"],
-  ["", lift, "tight"],
+  ["", liftButton, "tight"],
 ];
 
 export default {

@@ -4,6 +4,7 @@ import { h } from "../dom.js";
 import { ago, within, words } from "../format.js";
 import { linkWith } from "../place.js";
 import { overrideButton } from "./override.js";
+import { liftButton } from "./session-buttons.js";
 import { actionBadge } from "./states.js";
 import { badge, dotted, under } from "./widgets.js";
 
@@ -26,7 +27,6 @@ function item({ command, at, ends, in_force, obeyed_at }, shownSpans, newest) {
     ["fallback", command.fallback],
     ["policy", command.policy],
   ].filter(([, value]) => value != null && value !== "" && value.length !== 0);
-  const liftable = in_force && !command.shadow && command.rule !== "risk.approval";
   const elsewhere = command.span_id && !shownSpans.has(command.span_id);
   return h(
     "div.item",
@@ -34,7 +34,7 @@ function item({ command, at, ends, in_force, obeyed_at }, shownSpans, newest) {
     h(
       "div.top",
       h("span", actionBadge(command), " ", h("code", command.rule)),
-      liftable && overrideButton("Lift", "lift", { command: command.id }, `this ${command.action}`),
+      liftButton({ command, in_force }),
     ),
     h("p", command.reason),
     under(
@@ -55,7 +55,7 @@ function item({ command, at, ends, in_force, obeyed_at }, shownSpans, newest) {
 }
 
 function factText(value) {
-  if (Array.isArray(value)) return value.map((each) => h("div", factText(each)));
+  if (Array.isArray(value)) return value.map((each) => h("div.each", factText(each)));
   if (typeof value === "number") return `${+value.toFixed(4)}`;
   return typeof value === "object" ? JSON.stringify(value) : `${value}`;
 }

@@ -9,7 +9,7 @@ const LANE = 28; // as in timeline.css
 const TOP = 30;
 const SPEND = 44;
 const MAX_LANES = 9;
-const ROOM_FOR_A_FLAG = 65; // pixels
+const ROOM_FOR_A_FLAG = 48; // pixels
 
 export const callText = (step) => (step.kind === "tool" ? `${step.name}(${step.arguments ?? ""})` : `${step.agent || "model"} answers`);
 
@@ -102,19 +102,21 @@ function spendArea(spent, top) {
   );
 }
 
-/** Where names would collide, the later command keeps its own. */
+/** A flag for each change of rung. Names alternate between two rows, and one that would still collide is left out. */
 function flags(acts, drawn, x, height) {
   const width = innerWidth < 760 ? innerWidth * 0.5 : (Math.min(innerWidth, 1500) - 260) * 0.65;
-  let taken = Infinity;
-  return [...drawn].reverse().map(([step, commands]) => {
+  const rungs = [...drawn].map(([step, commands]) => ({ step, command: commands.at(-1) }));
+  const changes = rungs.filter(({ command }, index) => command.action !== rungs[index - 1]?.command.action);
+  const taken = [Infinity, Infinity];
+  return changes.reverse().map(({ step, command }) => {
     const index = acts.findIndex((act) => act.number >= step.number);
-    const [at, command] = [x(index < 0 ? acts.length - 1 : index), commands.at(-1)];
-    const named = ((taken - at) / 100) * width > ROOM_FOR_A_FLAG;
-    if (named) taken = at;
+    const at = x(index < 0 ? acts.length - 1 : index);
+    const row = taken.findIndex((next) => ((next - at) / 100) * width > ROOM_FOR_A_FLAG);
+    if (row >= 0) taken[row] = at;
     return svg(
       `g.flag.${toneOf(command)}`,
-      svg("line", { x1: `${at}%`, x2: `${at}%`, y1: TOP - 9, y2: height }),
-      named && svg("text", { x: `${at}%`, y: TOP - 15 }, command.action),
+      svg("line", { x1: `${at}%`, x2: `${at}%`, y1: TOP - 4, y2: height }),
+      row >= 0 && svg("text", { x: `${at}%`, y: TOP - 9 - row * 14 }, command.action),
     );
   });
 }

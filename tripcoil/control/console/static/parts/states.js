@@ -8,6 +8,7 @@ export const STATES = {
   burning: ["fire", "Still burning", "Halted, and its calls go on"],
   shadow: ["shadow", "Would trip", "In shadow: nothing stops it"],
   waiting: ["wait", "Waiting", "Blocked, not failed"],
+  ignored: ["bad", "Ignored it", "Halted, went on, and has since ended or gone silent"],
   stopped: ["bad", "Stopped", "Ended with its fallback"],
   blocked: ["warn", "Call blocked", "The run goes on"],
   warned: ["warn", "Warned", "Nudged or degraded"],
@@ -25,12 +26,12 @@ export const actionBadge = (command) => badge(toneOf(command), `${command.shadow
 export const labelBadge = (label) => label && badge("quiet", label === "stuck" ? "marked stuck" : "false alarm");
 
 /** Whether the halt in force was obeyed. */
-export function obedience({ aftermath, command, state }) {
+export function obedience({ aftermath, state }) {
   if (!aftermath) return null;
   const { obeyed, calls, cost_usd, more } = aftermath;
   if (obeyed) return h("span.said.good", "Obeyed");
-  if (!calls) return h("span", command.shadow ? "No calls since" : "No calls since, and no word that it obeyed");
+  if (!calls) return h("span", "No calls since");
   const spent = cost_usd ? `, ${dollars(cost_usd)}` : "";
-  const since = `${more ? "At least " : ""}${plural(calls, "more call")}${spent} since the ${command.action}`;
-  return h(state === "burning" ? "span.said.bad" : "span", since);
+  const since = `${more ? "At least " : ""}${plural(calls, "more call")}${spent} since`;
+  return h(["burning", "ignored"].includes(state) ? "span.said.bad" : "span", since);
 }
