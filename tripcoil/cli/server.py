@@ -41,6 +41,7 @@ from tripcoil.streams.view import View
 
 Role = Literal["all", "collector", "processor", "control"]
 CHORES_EVERY = 0.5
+SURVEY_EVERY = 5.0
 log = logging.getLogger(__name__)
 
 
@@ -110,6 +111,7 @@ class Server:
             await self._announce_policy()
             self._chores = asyncio.create_task(self._do_chores())
             stack.callback(self._chores.cancel)
+            stack.callback(asyncio.create_task(self._warn_of_no_agent()).cancel)
             yield
 
     async def failure(self) -> None:
@@ -144,8 +146,7 @@ class Server:
         setup = Setup(settings.trace_url, *otlp)
         app = build_app(self.host.ready, desk, is_loopback(host), frozenset(settings.allowed_hosts), setup)
         app.router.add_get("/metrics", self.signals.metrics)
-        if self.intake:
-            app.add_routes([doctor.route(self._survey, self.policy.book, self.access)])
+        app.add_routes([doctor.route(self._survey if self.intake else None, self.policy.book, self.access)])
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
@@ -175,6 +176,14 @@ class Server:
         if self.view:
             self.view.feed.notify()
             await self.host.publish_policy(self.policy.encoded)
+
+    async def _warn_of_no_agent(self) -> None:
+        """Once, and only if it lasts: an agent's first export may hold nothing but its start-up."""
+        before = None
+        while not ((warning := self._survey.warning()) and before):
+            before = warning
+            await asyncio.sleep(SURVEY_EVERY)
+        log.warning("%s", warning)
 
     async def _do_chores(self) -> None:
         while True:

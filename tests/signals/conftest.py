@@ -1,0 +1,17 @@
+from contextlib import ExitStack
+
+import pytest
+
+from tests.signals import day
+from tests.signals.fleet import Fleet
+from tests.support.parts import eventually
+from tests.support.servers import HOSTS
+
+
+@pytest.fixture(scope="package", params=HOSTS)
+def fleet(request, tmp_path_factory):
+    with ExitStack() as stack:
+        made = Fleet(stack, tmp_path_factory.mktemp("fleet"), request.param)
+        made.day = day.live(made)
+        eventually(lambda: made.total("deliveries_total", to="webhook", result="sent") >= 3)
+        yield made
