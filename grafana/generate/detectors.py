@@ -34,7 +34,7 @@ def dashboard() -> Dashboard:
                 {
                     "Would have halted": (trips(SHADOW, HALTS, by=rule), "short"),
                     "Per 1,000 steps": (
-                        f"1000 * {trips(SHADOW, HALTS, by=rule)} / on (workflow) group_left ({steps} > 0)",
+                        f"1000 * {trips(SHADOW, HALTS, by=rule)} / on (workflow) group_left () ({steps} > 0)",
                         "none",
                     ),
                     "Would have warned": (trips(SHADOW, WARNINGS, by=rule), "short"),
