@@ -2,11 +2,21 @@
 
 from tripcoil.collector.dialects.base import Call, Dialect, Spans
 from tripcoil.collector.dialects.values import name
+from tripcoil.collector.records import Span
 from tripcoil.detectors.seen import STANDBY
+from tripcoil.detectors.step import Kind
 
 
 class GenAI(Dialect):
     marker = "gen_ai.operation.name"
+
+    session = (*Dialect.session, "traceloop.association.properties.session_id")
+
+    def call(self, kind: Kind, span: Span, spans: Spans) -> Call:
+        call = super().call(kind, span, spans)
+        if call.session and not span.parent_id and kind is not Kind.END:  # no span above it can tell agents apart
+            call.agent = name(span.attributes.get("gen_ai.agent.id")) or call.agent_name
+        return call
 
     def read_tool(self, call: Call, spans: Spans) -> None:
         super().read_tool(call, spans)

@@ -61,7 +61,7 @@ def count(value: object) -> int:
 
 def decoded(value: Any) -> Any:
     """Instrumentations send structures either as they are or as JSON text, which a length limit may have cut."""
-    if type(value) is str and value[:1] in _JSON_STARTS:
+    if type(value) is str and (value[:1] in _JSON_STARTS or value == "null"):
         try:
             return _decode(value)
         except (ValueError, RecursionError):

@@ -125,6 +125,11 @@ def test_an_application_s_own_span_around_each_worker_is_one():
     assert len(set(agents(sessions(worker("a") + worker("b"))))) == 2
 
 
+def test_with_no_spans_above_them_agents_go_by_name():
+    calls = [tool(at, {"gen_ai.agent.name": name}, session="s") for at, name in enumerate(["writer", "critic"] * 2)]
+    assert agents(sessions(calls)) == ["writer", "critic"] * 2
+
+
 def test_a_root_span_around_each_round_does_not_end_the_run():
     steps = steps_of(chat(1, parent="r", asks="call_1"), tool(2, parent="r"), span("round", 3, id="r", took=3))
     assert [step.kind for step in steps] == [Kind.MODEL, Kind.TOOL]

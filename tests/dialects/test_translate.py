@@ -86,6 +86,11 @@ def test_a_rebuilt_call_failed_if_its_result_begins_like_a_failure(result, faile
     assert steps_of(chat(1, inputs=[user("Go"), *answered("call_1", result)]))[0].failed is failed
 
 
+@pytest.mark.parametrize("arguments", [None, "", "null"])
+def test_absent_arguments_are_unknown(arguments):
+    assert steps_of(tool(1, {"gen_ai.tool.call.arguments": arguments}))[0].tool.call == ""
+
+
 def test_an_interrupt_is_no_failure():
     assert not steps_of(tool(1, {"error.type": "langgraph.errors.GraphInterrupt"}, failed=True))[0].failed
 
