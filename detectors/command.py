@@ -74,3 +74,12 @@ class Command(Struct, kw_only=True):
     def is_loop(self) -> bool:
         """Loop commands lapse with progress; limits and an operator's word do not."""
         return "." not in self.rule
+
+    @property
+    def outlasts_turn(self) -> bool:
+        return (
+            self.scope not in (Scope.CALL, Scope.TOOL, Scope.TURN)
+            or self.evidence.get("per") == "session"
+            or self.service is not None
+            or self.rule.startswith("override.")
+        )

@@ -54,3 +54,4 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
     supplement: bool = False  # only adds to the ledger: a second report's tokens, or a relinked session's older totals
     carried: tuple[int, int] = (0, 0)  # the model and tool calls that a supplement stands for
     ties: int = 0  # what the linker must do with it; see collector/ties.py
+    run: str = ""  # names the process, if `tripcoil run` started it

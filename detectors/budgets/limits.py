@@ -34,7 +34,9 @@ def check_limits(ledger: Ledger, amounts: Totals, gauges: list[Gauge], issuer: I
             total = ledger.used(gauge) + amount
             extra = ledger.extra(gauge.name, issuer.step.received) if ledger.raised else 0.0
             if gauge.hard is not None and total > gauge.hard + extra + _ROUNDING:
-                _issue(issuer, gauge, Action.BLOCK if gauge.blocks else Action.STOP, total, gauge.hard + extra, ahead)
+                # A model call has no signature, so a limit on one step has nothing narrower than the turn to halt.
+                blocks = gauge.blocks and (gauge.per != "step" or issuer.step.kind is Kind.TOOL)
+                _issue(issuer, gauge, Action.BLOCK if blocks else Action.STOP, total, gauge.hard + extra, ahead)
             elif gauge.soft is not None and total > gauge.soft + extra + _ROUNDING:
                 _issue(issuer, gauge, Action.DEGRADE, total, gauge.soft + extra, ahead)
 

@@ -124,6 +124,8 @@ def _follow_turn(session: Session, step: Step) -> None:
         return
     if step.kind is Kind.END:
         session.working = session.working and bool(step.parent_id)
+        if not step.parent_id:  # a call that is exported later must not open the turn again
+            session.latest = *session.latest[:2], max(session.latest[2], step.end)
     elif step.end >= session.latest[2]:
         session.working = step.kind is not Kind.MODEL or step.asked != ()
         if step.kind is not Kind.USER:

@@ -6,6 +6,7 @@ from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.issuer import Issuer, moment
 
 MAX_STANDING = 48
+SAME_STOP = 30.0
 
 
 class Notice(Struct, array_like=True, gc=False):
@@ -22,6 +23,7 @@ class Notice(Struct, array_like=True, gc=False):
 
 class Standing(Struct):
     notices: list[Notice] = []
+    last_stop: tuple[str, float] = ("", 0.0)
 
     def admit(self, commands: list[Command], now: float) -> list[Command]:
         """Those that say something new. The ladder keeps its own count, so loop commands always do."""
@@ -44,6 +46,14 @@ class Standing(Struct):
                     Action.RELEASE, notice.scope, notice.rule, ttl=0, releases=notice.id, reason="a new turn began"
                 )
 
+    def is_new_stop(self, command: Command) -> bool:
+        """A Guard's core and the server's each draw the same stop, under different ids."""
+        if command.action is not Action.STOP or command.shadow:
+            return False
+        (earlier, then), at = self.last_stop, command.step_time.timestamp()
+        self.last_stop = "loop" if command.is_loop else command.rule, at
+        return self.last_stop[0] != earlier or abs(at - then) > SAME_STOP
+
     def obeyed(self, now: float) -> list[Notice]:
         return [notice for notice in self.notices if not notice.shadow and notice.expires > now]
 
@@ -64,7 +74,7 @@ class Standing(Struct):
 def _notice(command: Command) -> Notice:
     scope = command.scope
     what = command.call if scope is Scope.CALL else command.tool if scope is Scope.TOOL else ""
-    lasting = scope is Scope.SESSION or command.evidence.get("per") == "session" or command.service is not None
+    lasting = command.outlasts_turn
     expires = command.expires_at.timestamp()
     target = f"{command.agent} {what}"
     return Notice(

@@ -43,6 +43,7 @@ class Session(Struct):
     tenant: str = ""
     user: str = ""
     outcome: str = ""
+    run: str = ""  # the latest process that `tripcoil run` started for it
     steps: int = 0  # of every kind
     latest: tuple[str, str, float] = ("", "", 0.0)  # the trace id, span id and end of its latest call
     working: bool = False  # no final answer or root span has ended the turn
@@ -67,3 +68,4 @@ class Session(Struct):
         step.tenant = self.tenant = self.tenant or step.tenant
         step.user = self.user = self.user or step.user
         self.outcome = step.outcome or self.outcome
+        self.run = step.run or self.run

@@ -60,7 +60,7 @@ def test_a_sub_agents_budget_leaves_the_others_alone():
 
 
 def test_a_limit_per_step_does_not_add_up():
-    bench = Bench("{budgets: {tokens: {hard: 100, per: step}}}")
+    bench = Bench("{budgets: {tokens: {hard: 100, per: step, action: block}}}")
     assert [said(bench.model(tokens)) for tokens in (90, 90, 110)] == [[], [], ["stop turn budget.tokens"]]
 
 
