@@ -37,6 +37,7 @@ def digest_arguments(content: ToolContent, tool: str, arguments: object, excerpt
     content.template = content.subject
     if numbers := text.translate(_ONLY_DIGITS).split():
         content.template = crc32(whole.translate(None, DIGITS))
+        content.paging = content.paging or b"page=" in text or b"offset=" in text
         content.ordinal = sum(map(int, numbers)) % 10**12
         if (joined := join_numbered(text)) != text:
             terms = split(joined)

@@ -12,7 +12,7 @@ from tripcoil.detectors.content.results import digest_result
 from tripcoil.detectors.content.signature import plain
 from tripcoil.detectors.content.words import DIGITS, join_numbered, sketch, split
 
-MAX_WORDS = 192
+MAX_WORDS = 256
 _READ_UP_TO = 1500  # characters at each end of a long message
 _RANGE = re.compile(rb"(\d\d{0,8})(?:\s?(?:-|\.\.|\xe2\x80\x93|~)\s?|\s[^\d\s]{1,8}\s)([A-Za-z]*)[-#]?(\d{1,9})")
 _LONGEST_RANGE = 128

@@ -11,13 +11,14 @@ from tripcoil.detectors.content.words import DIGITS, first_words, pack, sketch, 
 
 LONG_FROM = 400  # bytes
 MAX_OFFERS = 160
+PIECES = 12
 _BRIEF_UP_TO = 12  # words
 _AN_ECHO = 12  # bytes
 _A_PIECE = 5  # letters, more than
 _NUMERIC, _CODE = 0.08, 0.015  # shares of digits that make a table, and of brackets and signs that make code
 _MAY_SEND = (Intent.UNKNOWN, Intent.EFFECT, Intent.EDIT)
 _EDGE = 16  # words at each end of a long result, where its clocks and durations are
-_WINDOW, _WINDOWS = 800, 5  # how much of a very long result is read
+_WINDOW, _WINDOWS = 2400, 5  # how much of a very long result is read
 _LISTS_END_BY = 2400  # bytes
 _TO_PIECES = bytes.maketrans(b"{}\r\t", b"\n\n\n ")
 # However these are worded, the wall is the same one.
@@ -95,9 +96,11 @@ def _digest_long(content: ToolContent, text: bytes, failed: bool) -> None:
     content.order = crc32(wording)
     hashes = [crc32(piece) for piece in wording.split(b"\n") if len(piece) > _A_PIECE]
     content.gist = sum(hashes) % 2**32
-    if len(pieces) - len(pieces.translate(None, DIGITS)) >= _NUMERIC * len(pieces):
+    if len(text) > _WINDOW * _WINDOWS:
+        content.lines = pack([content.outcome])  # a difference in what was not read counts as news
+    elif content.paging or len(pieces) - len(pieces.translate(None, DIGITS)) >= _NUMERIC * len(pieces):
         content.lines = sketch(pieces.split(b"\n"), 6)
-    content.prose = pack(sorted(set(hashes))[:12])
+    content.prose = pack(sorted(set(hashes))[:PIECES])
     is_code = sample.count(b"(") + sample.count(b"=") >= _CODE * len(sample)
     content.offers = first_words(split(sample[: _LISTS_END_BY // 8 if is_code else _LISTS_END_BY]), MAX_OFFERS)
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from itertools import islice
 from zlib import crc32
 
+ALIKE = 0.6  # the overlap of two texts that are much the same
+A_NEW_POINT = 6  # new words that make one
 DIGITS = b"0123456789"
 _TO_WORDS = bytes(ord(chr(byte).lower()) if chr(byte).isalnum() else 32 for byte in range(128)) + bytes(range(128, 256))
 # Scripts written without spaces (Thai, Lao, Myanmar, Khmer, kana, Han) are read as overlapping pairs of characters.
@@ -64,3 +66,16 @@ def overlap(one: bytes, other: bytes) -> float:
 def missing(packed: bytes, memory: bytes) -> list[bytes]:
     """The members of a sketch that are nowhere in a row of sketches. A few in a hundred are found by chance."""
     return [member for at in range(0, len(packed), 2) if (member := packed[at : at + 2]) not in memory]
+
+
+def size(packed: bytes) -> int:
+    return len(packed) // 2
+
+
+def fills_a_form(sketches: list[bytes]) -> bool:
+    """Whether three texts are one form with different things in its blanks, as in a batch. Rewordings are not."""
+    if len(sketches) < 3:
+        return True
+    first, second, third = map(members, sketches)
+    form = first & second
+    return form == second & third == first & third and first != form != third

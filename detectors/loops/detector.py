@@ -42,6 +42,17 @@ class Scene(Struct, gc=False):
         shown = self.content.arguments_excerpt
         return f"{self.step.name}({shown})" if shown else self.step.name
 
+    @property
+    def helpers_progressed(self) -> float:
+        """When an agent further down last did. The progress of an agent's helpers is its own; its siblings' is not."""
+        depth = self.agent.depth
+        return max((each.progressed for each in self.state.agents.values() if each.depth > depth), default=0)
+
+    @property
+    def idle_seconds(self) -> float:
+        agent = self.agent
+        return self.step.end - max(agent.progressed or agent.trail[0].end, self.helpers_progressed)
+
     def likeness(self, one: str, other: str) -> float:
         """How alike two excerpts are in meaning, or 0 if that cannot be told. It costs milliseconds."""
         if self.encoder is None or not one or not other:

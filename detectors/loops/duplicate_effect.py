@@ -1,11 +1,10 @@
 """The same write to the same target. Each fresh receipt looks like progress, and is a second effect."""
 
-from tripcoil.detectors.content import Intent, Tone
-from tripcoil.detectors.content.words import missing, overlap
+from tripcoil.detectors.content import Bulk, Intent, Tone
+from tripcoil.detectors.content.words import fills_a_form, missing, overlap, size
 from tripcoil.detectors.loops.cases import Why
 from tripcoil.detectors.loops.detector import Finding, Scene
 from tripcoil.detectors.loops.state import DETAILED, Mark
-from tripcoil.detectors.loops.subjects import fills_a_form
 
 _CLOSER_THAN_READS = 0.25  # messages to one person are alike in meaning even when they differ
 _WRITES_FROM = 2  # the least risk that declares a write
@@ -27,7 +26,7 @@ class DuplicateEffect:
         known = mark.intent is Intent.EFFECT if scene.risk is None else scene.risk >= _WRITES_FROM
         if not known and not (mark.receipt and mark.intent is Intent.UNKNOWN and scene.content.wordy):
             return None
-        if not (mark.receipt or scene.content.wordy or scene.risk):
+        if not (mark.receipt or scene.content.wordy or scene.risk or scene.content.bulk is Bulk.LONG):
             return None  # such as a key pressed several times
         earlier = _earlier_effects(scene, mark)
         copies = [each for each in earlier if each.subject == mark.subject]
@@ -56,8 +55,11 @@ class DuplicateEffect:
 def _earlier_effects(scene: Scene, mark: Mark) -> list[Mark]:
     """Those on the same target and answered alike, since the agent last did any other work."""
     found = []
+    long_receipt = scene.content.bulk is Bulk.LONG and size(mark.terms) > 1
     for each in reversed(scene.agent.trail[-DETAILED * 2 : -1]):
-        if each.target == mark.target and each.gist == mark.gist:
+        if long_receipt and each.subject == mark.subject and each.tone is not Tone.FAILURE:
+            found.append(each)
+        elif each.target == mark.target and each.gist == mark.gist:
             if each.outcome != mark.outcome and each.receipt == mark.receipt:
                 break  # a number moved that is no id, so the answer describes the work
             found.append(each)

@@ -1,11 +1,10 @@
 """One request in other words, bringing what it brought before."""
 
 from tripcoil.detectors.content import Bulk, Tone
-from tripcoil.detectors.content.words import overlap
+from tripcoil.detectors.content.words import fills_a_form, overlap
 from tripcoil.detectors.loops.cases import Why
 from tripcoil.detectors.loops.detector import Finding, Scene
 from tripcoil.detectors.loops.state import DETAILED, Mark
-from tripcoil.detectors.loops.subjects import fills_a_form
 
 _WORTH_A_NUDGE = 3  # calls
 

@@ -2,8 +2,7 @@
 
 from tripcoil.detectors.loops.cases import Why
 from tripcoil.detectors.loops.detector import Finding, Scene
-
-_LEAST_STEPS = 5  # before time alone counts
+from tripcoil.detectors.loops.waiting import FEWEST_POLLS
 
 
 class NoProgress:
@@ -21,9 +20,9 @@ class NoProgress:
                 {"declarations": agent.finishes},
             )
         idle = next((at for at, each in enumerate(reversed(agent.trail)) if each.why.is_progress), len(agent.trail))
-        seconds = mark.end - (agent.progressed or agent.trail[0].end)
+        seconds = scene.idle_seconds
         by_steps = agent.drift / scene.settings.stale_steps if mark.waste else 0.0
-        by_time = seconds / scene.settings.longest_wait if idle >= _LEAST_STEPS else 0.0
+        by_time = seconds / scene.settings.longest_wait if idle >= FEWEST_POLLS else 0.0
         if not by_steps and not by_time:
             return None
         recent = agent.trail[-max(12, idle) :]

@@ -1,10 +1,11 @@
 """Weighs a model message that came with no action: does it add anything to the messages before it?"""
 
+from itertools import takewhile
+
 from tripcoil.detectors.content import TextContent
-from tripcoil.detectors.content.words import missing, overlap
+from tripcoil.detectors.content.words import A_NEW_POINT, ALIKE, fills_a_form, missing, overlap, size
 from tripcoil.detectors.loops.detector import Scene
 from tripcoil.detectors.loops.state import MEMORY, Remark, remember
-from tripcoil.detectors.loops.subjects import A_NEW_POINT, ALIKE, fills_a_form
 
 _KEPT = 12
 _WORDS = 128  # bytes of a sketch
@@ -19,9 +20,12 @@ def weigh_remark(scene: Scene, said: TextContent) -> Remark:
     state, number = scene.state, scene.agent.number
     own = [each for each in state.remarks if each.agent == number]
     words = said.words[:_WORDS]
-    idle = bool(own) and _adds_nothing(scene, words, said.excerpt, own)
+    since = takewhile(lambda each: each.agent != number, reversed(state.remarks))
+    answers_a_point = any(each.novel for each in since)
+    novel = not own or not _adds_nothing(scene, words, said.excerpt, own)
+    idle = not novel and not answers_a_point
     streak = own[-1].streak if own else 0
-    remark = Remark(number, words, said.excerpt, idle, streak + 1 if idle else max(0, streak - 1))
+    remark = Remark(number, words, said.excerpt, novel, idle, streak + 1 if idle else max(0, streak - 1))
     state.remarks = [*state.remarks[1 - _KEPT :], remark]
     return remark
 
@@ -35,7 +39,7 @@ def makes_a_point(scene: Scene, said: TextContent) -> bool:
 
 
 def _adds_nothing(scene: Scene, words: bytes, text: str, own: list[Remark]) -> bool:
-    state, count = scene.state, len(words) // 2
+    state, count = scene.state, size(words)
     fresh = missing(words, b"".join([each.words for each in state.remarks]))
     if count >= _A_PARAGRAPH:
         return any(overlap(words, each.words) >= _SAME_ESSAY for each in own)

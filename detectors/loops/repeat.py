@@ -5,7 +5,7 @@ from tripcoil.detectors.content import Bulk, ErrorClass, Tone
 from tripcoil.detectors.loops.cases import Why
 from tripcoil.detectors.loops.detector import Finding, Scene
 from tripcoil.detectors.loops.state import Mark
-from tripcoil.detectors.loops.waiting import A_LONG_GAP, A_SLOW_CALL, TRANSIENT
+from tripcoil.detectors.loops.waiting import A_LONG_GAP, A_SLOW_CALL, FEWEST_POLLS, TRANSIENT
 
 
 class Repeat:
@@ -21,7 +21,7 @@ class Repeat:
         )
         if mark.why is Why.WAITED and not probed and _is_a_poll(scene, mark):
             return Finding(
-                mark.lasted / scene.settings.longest_wait,
+                min(min(mark.lasted, scene.idle_seconds) / scene.settings.longest_wait, mark.attempts / FEWEST_POLLS),
                 f"{scene.call} has given the same answer for {mark.lasted / 60:.0f} minutes, {mark.attempts} times",
                 "What you are waiting for has not moved for a long time. Report that, rather than wait on.",
                 evidence,

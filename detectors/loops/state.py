@@ -49,7 +49,8 @@ class Remark(Struct, array_like=True, gc=False):
     agent: int  # its number
     words: bytes
     text: str
-    idle: bool  # it added nothing to the remarks before it
+    novel: bool  # it added to the remarks before it
+    idle: bool  # it did not, and answered none that did
     streak: int  # the agent's idle remarks, less its useful ones
 
 
@@ -102,6 +103,9 @@ class Agent(Struct, array_like=True):
     calm: int = 0  # steps of progress since then
     refused: str = ""  # its latest refused call
     warned: int = -1  # the batch that drew its latest nudge
+
+    def has_seen(self, fingerprint: int) -> bool:
+        return fingerprint.to_bytes(4, "little") in self.seen
 
     def forget(self, share: float) -> None:
         """Cuts its memory down to a share of the full size, oldest first."""

@@ -4,16 +4,13 @@ from typing import NamedTuple
 
 from tripcoil.detectors.content import Bulk, ErrorClass, Intent, Tone, ToolContent
 from tripcoil.detectors.content.arguments import MAX_TERMS
-from tripcoil.detectors.content.words import members, missing, overlap
+from tripcoil.detectors.content.words import ALIKE, fills_a_form, missing, overlap, size
 from tripcoil.detectors.loops import waiting
 from tripcoil.detectors.loops.detector import Scene
 from tripcoil.detectors.loops.state import DETAILED, NEGATIVE, Agent, Mark
 
-ALIKE = 0.6  # overlap of two calls' words
-A_NEW_POINT = 6  # words
+_A_FEW, _SOME, _MANY = 2, 4, 8  # words
 _A_GUESS = 0.7  # waste
-_MUTE = 8  # bytes of a sketch; a failure that says next to nothing is how a search reports no match
-_A_FEW, _MANY = 2, 8  # words
 
 
 class _Variation(NamedTuple):
@@ -21,123 +18,137 @@ class _Variation(NamedTuple):
 
     forerunners: int
     fresh: int  # words that the agent has not used before
+    a_form: bool = True  # the calls are one form, filled in differently
+    differing: int = 0  # words
     identical: bool = False  # the answer is exactly the last one
     alike: bool = False
     renumbered: bool = False  # only its numbers differ
-    counts_on: bool = False  # and they rise evenly
-    a_form: bool = False
+    stride: int = 0  # by how much
+    counts_on: bool = False  # and they move evenly
     listed: bool = False  # what differs was supplied by a person or a result
-    given: bool = False  # by a person
+
+    @property
+    def in_a_batch(self) -> bool:
+        return self.a_form and self.forerunners > 1 and self.fresh > 0 and (self.counts_on or not self.renumbered)
+
+    @property
+    def reworked(self) -> bool:
+        return self.alike and not self.a_form and not self.renumbered
 
 
 def old_answer_case(scene: Scene, content: ToolContent, mark: Mark) -> str:
-    agent, negative = scene.agent, mark.tone in NEGATIVE
     if not content.call and mark.tone is not Tone.FAILURE:
         return "unknown"
-    if content.intent is Intent.NOTE and not negative:
-        return note_case(agent, mark)
+    if content.intent is Intent.NOTE and mark.tone not in NEGATIVE:
+        return note_case(scene.agent, mark)
     varies = _variation(scene, content, mark)
-    if content.paging and mark.tone is Tone.EMPTY and varies.forerunners and not varies.counts_on:
-        return "other_number"
-    overlaps = content.bulk is Bulk.LONG and not varies.identical
-    if varies.counts_on and not varies.given and not overlaps and ran_dry(agent, mark):
+    if content.bulk is Bulk.LONG and not varies.identical and mark.tone not in NEGATIVE:
+        a_window = content.paging or varies.differing > 1 or (varies.counts_on and varies.stride > 1)
+        if varies.renumbered and a_window and content.intent is not Intent.EDIT:
+            return "window_shifted"
+        if varies.renumbered or varies.in_a_batch:
+            return "little_news"  # another record, which differs in too few places for a sample to show
+    elif varies.counts_on and (content.paging or not varies.listed) and ran_dry(scene.agent, mark):
         return "counting_on"
-    if varies.renumbered and overlaps and not negative and content.intent is not Intent.EDIT:
-        return "window_shifted"
     if varies.listed:
-        return "listed_subject" if negative or content.intent is Intent.READ else "acknowledged"
-    if not negative:
-        return _plain_answer_case(content, mark, varies)
-    if waiting.waited(agent, scene.step, content):
+        return "listed_subject" if mark.tone in NEGATIVE or content.intent is Intent.READ else "acknowledged"
+    if mark.tone in NEGATIVE:
+        return _refusal_case(scene, content, mark, varies)
+    if content.intent is Intent.READ:
+        return _reading_case(content, varies)
+    return _action_case(content, mark, varies)
+
+
+def _refusal_case(scene: Scene, content: ToolContent, mark: Mark, varies: _Variation) -> str:
+    trail = scene.agent.trail
+    if waiting.waited(scene.agent, scene.step, content):
         return "wall_after_wait"
-    mute = content.call and content.error_class is ErrorClass.OTHER and len(content.offers) <= _MUTE
+    # A failure that says next to nothing is how a search in a shell reports no match.
+    mute = content.call and content.error_class is ErrorClass.OTHER and size(content.offers) <= _SOME
     if mark.tone is Tone.FAILURE and not mute:
-        respelled = varies.alike and not varies.a_form and varies.identical
-        return "wall_respelled" if respelled else "wall"
-    if varies.renumbered:
+        return "wall_respelled" if varies.alike and not varies.a_form and varies.identical else "wall"
+    if varies.renumbered or (content.paging and varies.stride):
         return "counting_on" if varies.counts_on else "other_number"
-    guessing = len(agent.trail) > 1 and all(each.waste >= _A_GUESS for each in agent.trail[-2:])
+    guessing = len(trail) > 1 and all(each.waste >= _A_GUESS for each in trail[-2:])
     return "other_question" if varies.forerunners and varies.fresh and varies.a_form and not guessing else "emptiness"
 
 
-def _plain_answer_case(content: ToolContent, mark: Mark, varies: _Variation) -> str:
+def _reading_case(content: ToolContent, varies: _Variation) -> str:
+    """Different things may well share an answer that says little."""
+    another_thing = varies.renumbered or (varies.a_form if content.bulk <= Bulk.BRIEF else varies.in_a_batch)
+    if another_thing and content.bulk is not Bulk.LONG:
+        return "other_question"
+    return "respelled" if varies.alike else "retold"
+
+
+def _action_case(content: ToolContent, mark: Mark, varies: _Variation) -> str:
     """The answer may be an acknowledgement, which says nothing, or content, which the agent has had."""
-    reads = content.intent is Intent.READ
-    batch = (
-        varies.a_form and varies.forerunners > 1 and varies.fresh > 0 and (varies.counts_on or not varies.renumbered)
-    )
-    reworked = varies.alike and not varies.a_form and not varies.renumbered
-    if not reads and (batch or varies.fresh >= _MANY or content.intent is Intent.EFFECT):
+    says_much = content.bulk > Bulk.BRIEF
+    if varies.in_a_batch or varies.fresh >= _MANY or content.intent is Intent.EFFECT:
         return "acknowledged"
     if content.intent is Intent.EDIT:
-        wordy_answer = content.bulk > Bulk.BRIEF
-        return "acknowledged" if not wordy_answer else "change_reworked" if reworked else "change_answered_alike"
-    if content.bulk > Bulk.BRIEF and mark.tone is not Tone.DONE:
-        return (
-            "other_question"
-            if (batch or varies.renumbered) and content.bulk is Bulk.SHORT
-            else "respelled"
-            if varies.alike
-            else "retold"
-        )
-    if reads:
-        return "other_question" if varies.a_form or varies.renumbered else "respelled" if varies.alike else "retold"
+        return "acknowledged" if not says_much else "change_reworked" if varies.reworked else "change_answered_alike"
+    if says_much and mark.tone is not Tone.DONE:
+        return _reading_case(content, varies)
+    words = size(mark.terms)
     if varies.renumbered:
-        return "acknowledged" if varies.counts_on or len(mark.terms) > _MANY else "aside"
-    if (len(mark.terms) <= 2 * _A_FEW and content.bulk is Bulk.BLANK) or not mark.terms:
+        return "acknowledged" if varies.counts_on or words > _SOME else "aside"
+    if not words or (words <= _A_FEW and content.bulk is Bulk.BLANK):
         return "trifle"
-    if reworked and varies.fresh <= _A_FEW and len(mark.terms) < 2 * MAX_TERMS and mark.tone is not Tone.DONE:
+    if varies.reworked and varies.fresh <= _A_FEW and words < MAX_TERMS and mark.tone is not Tone.DONE:
         return "change_reworked" if content.bulk is Bulk.BLANK else "respelled"
     return "acknowledged"
 
 
 def note_case(agent: Agent, mark: Mark) -> str:
     after_a_note = bool(agent.trail) and agent.trail[-1].intent is Intent.NOTE
-    little_new = len(missing(mark.terms, agent.terms)) * 8 < len(mark.terms)
+    little_new = 4 * len(missing(mark.terms, agent.terms)) < size(mark.terms)
     form = fills_a_form([*(each.terms for each in agent.trail[-2:]), mark.terms])
     return "note_again" if after_a_note and little_new and not form else "aside"
 
 
-def fills_a_form(sketches: list[bytes]) -> bool:
-    """Whether the texts are one form with different things in its blanks, as in a batch. Rewordings are not."""
-    if len(sketches) < 3:
-        return True
-    first, second, third = map(members, sketches)
-    form = first & second
-    return form == second & third == first & third and first != form != third
-
-
 def ran_dry(agent: Agent, mark: Mark) -> bool:
-    """Whether this form of call used to bring different answers."""
+    """Whether this form of call used to bring other answers. The less this one says, the fewer show it."""
     answers = {each.outcome for each in agent.trail if each.template == mark.template and each.gist != mark.gist}
-    return len(answers) > 1 + (mark.tone is Tone.PLAIN) - (mark.tone is Tone.EMPTY) and mark.tone is not Tone.DONE
+    return mark.tone is not Tone.DONE and len(answers) >= {Tone.EMPTY: 1, Tone.PLAIN: 3}.get(mark.tone, 2)
 
 
 def _variation(scene: Scene, content: ToolContent, mark: Mark) -> _Variation:
-    state, long = scene.state, content.bulk is Bulk.LONG
+    agent, long = scene.agent, content.bulk is Bulk.LONG
     earlier = [
         each
-        for each in scene.agent.trail[-DETAILED:]
+        for each in agent.trail[-DETAILED:]
         if each.tool == mark.tool and each.subject and (long or each.gist == mark.gist or each.outcome == mark.outcome)
     ]
     if not earlier:
-        return _Variation(0, len(missing(mark.terms, scene.agent.terms)), a_form=True)
+        return _Variation(0, len(missing(mark.terms, agent.terms)))
     last = earlier[-1]
-    differing = b"".join(missing(mark.terms, last.terms))
-    fresh = b"".join(missing(differing, scene.agent.terms))
+    added, dropped = b"".join(missing(mark.terms, last.terms)), b"".join(missing(last.terms, mark.terms))
+    fresh = b"".join(missing(added, agent.terms))
     # An item takes the place of another; words that are only added respell the call.
-    dropped = b"".join(missing(last.terms, mark.terms))
     a_form = bool(dropped) and fills_a_form([*(each.terms for each in earlier[-2:]), mark.terms])
-    renumbered = last.template == mark.template
-    stride = mark.ordinal - last.ordinal
-    even = len(earlier) < 2 or earlier[-2].template != mark.template or stride == last.ordinal - earlier[-2].ordinal
-    counts_on = renumbered and (stride in (1, -1) or (stride > 0 and even))
-    item, supplied = fresh or differing, state.given + state.offered
+    supplied = scene.state.given + scene.state.offered
     if a_form:
-        listed = 4 * len(missing(item, supplied)) < len(item)
+        listed = 2 * len(missing(fresh or added, supplied)) < size(fresh or added)
     else:
-        listed = bool(differing and dropped) and not long and not missing(differing + dropped, supplied)
-    given = listed and not missing(item, state.given)
-    identical = last.outcome == mark.outcome
-    alike = overlap(mark.terms, last.terms) >= ALIKE
-    return _Variation(len(earlier), len(fresh) // 2, identical, alike, renumbered, counts_on, a_form, listed, given)
+        listed = bool(added and dropped) and not long and not missing(added + dropped, supplied)
+    renumbered = last.template == mark.template
+    return _Variation(
+        forerunners=len(earlier),
+        fresh=size(fresh),
+        a_form=a_form,
+        differing=size(added),
+        identical=last.outcome == mark.outcome,
+        alike=overlap(mark.terms, last.terms) >= ALIKE,
+        renumbered=renumbered,
+        stride=mark.ordinal - last.ordinal,
+        counts_on=renumbered and _counts_on(earlier, mark),
+        listed=listed,
+    )
+
+
+def _counts_on(earlier: list[Mark], mark: Mark) -> bool:
+    stride = mark.ordinal - earlier[-1].ordinal
+    if len(earlier) < 2 or earlier[-2].template != mark.template:
+        return stride > 0 or stride == -1
+    return stride in (1, -1) or 0 < stride == earlier[-1].ordinal - earlier[-2].ordinal

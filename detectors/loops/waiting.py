@@ -6,6 +6,7 @@ from tripcoil.detectors.loops.state import Agent
 from tripcoil.detectors.step import Step
 
 TRANSIENT = frozenset({ErrorClass.RATE_LIMIT, ErrorClass.TIMEOUT, ErrorClass.UNAVAILABLE})
+FEWEST_POLLS = 5  # before time alone counts
 A_WAIT = 0.9  # seconds, as are the next two
 A_SLOW_CALL = 5.0
 A_LONG_GAP = 20.0  # a shorter one may be a model call that was not reported

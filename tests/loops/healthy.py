@@ -374,7 +374,7 @@ def listed_people_who_share_names(s):
     s.user("Screen the guests.")
     s.call("guests", {}, people)
     for person in people:
-        s.call("search_watchlist", {"name": person}, "No match")
+        s.call("search_watchlist", {"name": person, "page": 1}, "No match")
 
 
 def every_listed_item_against_every_listed_place(s):
@@ -448,3 +448,46 @@ def sub_agent_asked_for_the_next_part_each_time(s):
         s.call("write_file", {"path": s.word(), "content": s.text()}, "written", agent=f"writer#{number}")
         s.end(f"writer#{number}")
         s.tool("ask_writer", {"brief": "Write the next chapter that is missing"}, "Done.")
+
+
+def constant_check_through_a_job_of_many_hours(s):
+    s.user("Process every sample.")
+    for name in s.words(40):
+        s.call("bash", {"command": f"align {name}"}, f"{s.random.randrange(10**6)} reads", took=600)
+        s.call("bash", {"command": "quota"}, "within limits")
+
+
+def one_long_sleep_between_two_looks(s):
+    s.user("Look again in two hours.")
+    s.call("inbox", {}, "0 unread")
+    s.call("sleep", {"minutes": 120}, "ok", took=7200)
+    s.call("inbox", {}, "0 unread")
+
+
+def long_records_that_differ_in_a_few_fields(s):
+    s.user("Go through the orders.")
+    fields = "\n".join(f"{name}: the usual setting" for name in s.words(40))
+    for _ in range(40):
+        record = f"{fields}\nstate: {s.pick('opened', 'packed', s.pick('lost', 'held'))}\nsum: {s.random.random()}"
+        s.call("get_order", {"id": s.random.randrange(10**6)}, f"{record}\n{fields}")
+
+
+def listed_numbers_of_which_only_the_first_have_anything(s):
+    s.user("Look for complaints.")
+    s.call("accounts", {}, list(range(101, 125)))
+    for number in range(101, 125):
+        s.call("complaints", {"account": number}, [] if number > 102 else s.words(5))
+
+
+def reviewer_approves_each_new_part(s):
+    s.user("Write the guide.")
+    for _ in range(12):
+        s.say(s.text(10), "writer")
+        s.say("Approved. Next part, please.", "reviewer")
+
+
+def huge_pages_that_differ_in_one_place(s):
+    s.user("Compare the editions.")
+    above, below = s.text(300), s.text(800)
+    for _ in range(12):
+        s.call("fetch", {"url": "/".join(s.words(s.pick(1, 2, 3)))}, f"{above}\n{s.text(1)}\n{below}")

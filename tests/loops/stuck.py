@@ -354,3 +354,10 @@ def poll_that_only_counts_itself(s):
     s.user("Wait for the job.")
     for number in s.loop(6, 20):
         s.call("job", {"id": 3}, f"still running (poll #{number})")
+
+
+def refund_with_a_long_receipt(s):
+    s.user("Refund the charge.")
+    fields = dict.fromkeys(s.words(40))
+    for _ in s.loop(2, 4):
+        s.call("create_refund", {"charge": "ch_91", "amount": 500}, {"id": f"re_{s.hex()}", **fields})

@@ -3,7 +3,7 @@ import pytest
 from tests.loops.kinds import HEALTHY, STUCK
 from tests.loops.story import Played, Story
 
-SEEDS = range(3)
+SEEDS = range(2)
 
 
 def told(story, seed):

@@ -1,0 +1,48 @@
+"""Whether a result holds something that the agent has not seen, and how much."""
+
+from tripcoil.detectors.content import Bulk, Intent, Tone, ToolContent
+from tripcoil.detectors.content.results import PIECES
+from tripcoil.detectors.content.words import ALIKE, missing, overlap, size
+from tripcoil.detectors.loops.state import Agent, Mark
+from tripcoil.detectors.loops.subjects import note_case, ran_dry
+
+_MUCH_NEWS, _NEW_LINES = 0.4, 0.6  # shares of a long result
+
+
+def news_case(agent: Agent, content: ToolContent, mark: Mark, known_call: bool) -> str | None:
+    share = _news_in(agent, content, mark, known_call)
+    if not share:
+        return None
+    if mark.tone is Tone.FAILURE:
+        last = agent.trail[-1] if agent.trail else None
+        alike = (
+            last and last.tone is Tone.FAILURE and last.batch != mark.batch and overlap(last.terms, mark.terms) >= ALIKE
+        )
+        return "new_failure_of_like_call" if alike else "new_failure"
+    if mark.tone is Tone.EMPTY:
+        return "new_emptiness"
+    if content.intent is Intent.NOTE:
+        return note_case(agent, mark)
+    if content.intent in (Intent.EDIT, Intent.EFFECT):
+        return "new_change"
+    if content.bulk is Bulk.BLANK:
+        return None
+    return "news" if share >= _MUCH_NEWS else "little_news"
+
+
+def _news_in(agent: Agent, content: ToolContent, mark: Mark, known_call: bool) -> float:
+    """Roughly the share of the result that the agent has not seen."""
+    if agent.has_seen(content.outcome) or agent.has_seen(content.fact):
+        return 0
+    only_numbers = agent.has_seen(content.gist)
+    if only_numbers and (mark.tone is Tone.FAILURE or (mark.tone is Tone.EMPTY and ran_dry(agent, mark))):
+        return 0
+    if content.bulk is not Bulk.LONG or known_call or not content.prose:
+        return 1
+    new = len(missing(content.prose, agent.pieces))
+    # Where the sketch is only a sample, one new piece may be a heading that was cut differently.
+    if new > (size(content.prose) >= PIECES):
+        return new / size(content.prose)
+    another_trial = only_numbers and agent.has_seen(content.template)
+    new_rows = content.lines and len(missing(content.lines, agent.pieces)) >= _NEW_LINES * size(content.lines)
+    return float(another_trial or bool(new_rows) or mark.tone is Tone.FAILURE)
