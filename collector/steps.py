@@ -8,11 +8,11 @@ from msgspec import structs
 from tripcoil.collector.dialects.base import Call
 from tripcoil.collector.dialects.messages import Transcript, plain
 from tripcoil.collector.dialects.values import Lookup, amount, decoded, dig, first_name, name, nothing, text
-from tripcoil.collector.prices import price
 from tripcoil.collector.transcripts import prompt_of, tools_run
 from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content import text_content, tool_content
 from tripcoil.detectors.policy import Policy
+from tripcoil.detectors.prices import price
 from tripcoil.detectors.seen import REBUILT
 from tripcoil.detectors.step import Kind, Step
 
@@ -58,6 +58,7 @@ class StepMaker:
             return step
         get = span.attributes.get
         step.workflow, step.tenant, step.user = self._labels_of(call)
+        step.run = name(span.resource.get("tripcoil.run"))
         step.name, step.call_id, step.failed = call.name, call.call_id, call.error is not None
         if outcome := get("tripcoil.outcome"):
             step.outcome = name(outcome)

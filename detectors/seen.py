@@ -42,6 +42,7 @@ class Seen(Struct, omit_defaults=True):
     spans: bytearray = bytearray()
     calls: bytearray = bytearray()  # for each report: call id (5 bytes), source (1), tool name (3)
     traced: bytearray = bytearray()  # tool names and traces that have tool spans
+    announced: bytearray = bytearray()  # prompts and calls with no id that were reported, and not yet exported
     sources: list[int] = []
     models: list[ModelCall] = []  # the latest, which can be matched without an id and can be supplemented
 
@@ -51,6 +52,12 @@ class Seen(Struct, omit_defaults=True):
         if span in self.spans:
             return None
         _append(self.spans, span, WINDOW)
+        if step.kind is Kind.USER or step.kind is Kind.TOOL:
+            if step.source == REPORT and not step.call_id:
+                _append(self.announced, _hash(step.name.lower(), _MARK), _MAX_MARKS)
+                return step
+            if self.announced and step.source != REPORT and self._was_announced(step):
+                return None
         if step.kind is Kind.TOOL:
             return step if self._is_new_tool_call(step) else None
         if step.kind is Kind.MODEL and step.carried == (0, 0):
@@ -59,6 +66,12 @@ class Seen(Struct, omit_defaults=True):
 
     def knows(self, step: Step) -> bool:
         return bool(self.spans) and _identity(step) in self.spans
+
+    def _was_announced(self, step: Step) -> bool:
+        """A hook reports before an exporter sends, but does not see every call, so the two cannot be counted off."""
+        if (at := self.announced.find(_hash(step.name.lower(), _MARK))) >= 0:
+            del self.announced[at : at + _MARK]
+        return at >= 0
 
     def _is_new_tool_call(self, step: Step) -> bool:
         tool = step.name.lower().replace(" ", "_")

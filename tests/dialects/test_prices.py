@@ -4,9 +4,9 @@ import genai_prices
 import pytest
 
 from tests.dialects.spans import NOW, chat, steps_of
-from tripcoil.collector.prices import price
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.schema import Price
+from tripcoil.detectors.prices import price
 
 
 @pytest.mark.parametrize("model", ["gpt-4o-mini", "claude-sonnet-4-5", "gemini-2.5-pro", "deepseek-chat"])

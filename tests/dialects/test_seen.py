@@ -36,6 +36,12 @@ def test_two_sources_count_each_tool_call_once_however_they_interleave(data, cal
     assert admitted == 5
 
 
+def test_a_hook_s_report_with_no_id_stands_for_the_next_exported_call_of_its_tool():
+    seen = Seen()
+    steps = [report(Kind.TOOL, at, source, name="fetch") for at, source in enumerate(["log", "report", "log", "log"])]
+    assert [bool(seen.admit(step)) for step in steps] == [True, True, False, True]
+
+
 def test_one_source_reusing_an_id_reports_distinct_calls():
     seen = Seen()
     assert all(seen.admit(report(kind, at, call_id="call_0")) for at in range(3) for kind in (Kind.MODEL, Kind.TOOL))

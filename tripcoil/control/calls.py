@@ -9,7 +9,6 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from tripcoil.collector.errors import Malformed
-from tripcoil.collector.prices import price
 from tripcoil.control.access import Grant
 from tripcoil.control.desk import Desk
 from tripcoil.control.guards import place, settle, settle_probe
@@ -25,6 +24,7 @@ from tripcoil.detectors.gate import Call, signatures
 from tripcoil.detectors.issuer import command_id
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.schema import Risk
+from tripcoil.detectors.prices import price
 from tripcoil.detectors.session import foresee
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.stage import Outbox

@@ -6,10 +6,10 @@ from typing import Self
 
 from msgspec import structs
 
-from tripcoil.collector.prices import price
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.content import text_content
 from tripcoil.detectors.policy import matches_any
+from tripcoil.detectors.prices import price
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import flow
 from tripcoil.guard.attempt import Attempt
