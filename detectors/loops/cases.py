@@ -29,45 +29,45 @@ class Why(IntEnum):
 # A positive weight is added to the drift. A negative one is the share of the drift that is forgiven.
 CASES: dict[str, tuple[Why, float]] = {
     # An answer not seen before.
-    "news": (Why.LEARNED, -0.6),
-    "little_news": (Why.LEARNED, -0.2),
+    "news": (Why.LEARNED, -0.8),
+    "little_news": (Why.LEARNED, -0.2),  # under two fifths of a long result
     "new_failure": (Why.LEARNED, -0.1),
-    "new_failure_of_like_call": (Why.LEARNED, 0.4),
+    "new_failure_of_like_call": (Why.LEARNED, 0.4),  # straight after a similar call failed
     "new_emptiness": (Why.LEARNED, -0.2),
     "new_change": (Why.CHANGED, -0.6),
     # A call made before, with the same answer.
-    "same_refusal": (Why.REPEATED, 1.2),
-    "same_answer": (Why.REPEATED, 1.0),
-    "reread": (Why.REPEATED, 0.4),
-    "fails_otherwise": (Why.REPEATED, 1.0),
-    "answer_recurs": (Why.REPEATED, 0.6),
-    "handed_back": (Why.REPEATED, 1.7),
+    "same_refusal": (Why.REPEATED, 1.3),
+    "same_answer": (Why.REPEATED, 0.9),
+    "finished_again": (Why.REPEATED, 1.0),  # the task is declared done again
+    "reread": (Why.REPEATED, 0.4),  # a long answer, for the second time
+    "fails_otherwise": (Why.REPEATED, 1.2),  # it fails at once again, in other words
+    "answer_recurs": (Why.REPEATED, 0.6),  # an answer that it gave before the last
+    "handed_back": (Why.REPEATED, 1.7),  # a hand-off, with nothing done since the last
     "hasty_poll": (Why.REPEATED, 0.3),
     "waited": (Why.WAITED, 0.0),
     "check_after_change": (Why.RECHECK, 0.0),
     "refusal_after_news": (Why.RECHECK, 0.7),
     "answer_after_news": (Why.RECHECK, 0.4),
-    "retraced": (Why.RECHECK, 1.0),
-    "change_redone": (Why.RECHECK, 0.8),
+    "retraced": (Why.RECHECK, 1.0),  # one of a run of old calls
+    "change_redone": (Why.RECHECK, 0.6),  # an edit made before
     # A new call, with an answer seen before.
-    "listed_subject": (Why.NEW_SUBJECT, -0.4),
+    "listed_subject": (Why.NEW_SUBJECT, -0.6),
     "acknowledged": (Why.CHANGED, -0.5),
-    "change_reworked": (Why.CHANGED, 0.55),
+    "change_reworked": (Why.CHANGED, 0.55),  # a near copy of the last edit
     "handed_on": (Why.NEW_SUBJECT, -0.6),
-    "change_answered_alike": (Why.CHANGED, -0.1),
-    "finished_again": (Why.REPEATED, 1.0),
-    "other_number": (Why.WALL, 0.8),
-    "trifle": (Why.CHANGED, 0.5),
-    "note_again": (Why.RETOLD, 0.7),
-    "window_shifted": (Why.RETOLD, 0.4),
-    "wall": (Why.WALL, 1.2),
-    "wall_respelled": (Why.WALL, 1.5),
+    "change_answered_alike": (Why.CHANGED, 0.1),  # a new edit, and the same wordy reply
+    "other_number": (Why.WALL, 0.8),  # a refusal for a number or a cursor that nobody supplied
+    "trifle": (Why.CHANGED, 0.5),  # a word or two, with no output
+    "note_again": (Why.RETOLD, 0.7),  # a note after a note, with few new words
+    "window_shifted": (Why.RETOLD, 0.4),  # old text at other line numbers
+    "wall": (Why.WALL, 1.4),  # a failure
+    "wall_respelled": (Why.WALL, 1.5),  # exactly that failure, for much the same call
     "wall_after_wait": (Why.WALL, 0.45),
-    "counting_on": (Why.WALL, 1.25),
+    "counting_on": (Why.WALL, 1.3),  # a refusal, for the next number
     "emptiness": (Why.WALL, 1.0),
-    "other_question": (Why.WALL, 0.12),
-    "respelled": (Why.RETOLD, 0.9),
-    "retold": (Why.RETOLD, 0.7),
+    "other_question": (Why.WALL, 0.12),  # an answer that says little, about another thing
+    "respelled": (Why.RETOLD, 0.8),  # old content, for much the same call
+    "retold": (Why.RETOLD, 0.7),  # old content
     # Neither for nor against.
     "aside": (Why.ASIDE, 0.0),
     "unknown": (Why.UNKNOWN, -0.6),
