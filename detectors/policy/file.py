@@ -3,13 +3,15 @@
 import json
 from difflib import get_close_matches
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 import yaml
 
 from tripcoil.detectors.policy.schema import FORMAT, Fallback, Limit, Policy, TimeLimit
 from tripcoil.detectors.units import Duration, parse_duration
+
+T = TypeVar("T")
 
 MAX_BYTES = 512 * 1024
 MAX_VALUES = 200_000  # counted with aliases expanded
@@ -21,6 +23,11 @@ class PolicyError(ValueError):
 
 
 def parse_policy(text: bytes | str, source: str = "policy") -> Policy:
+    return parse_as(Policy, text, source, "write at least `version: 1`")
+
+
+def parse_as(kind: type[T], text: bytes | str, source: str, if_empty: str) -> T:
+    """Also reads a policy's test cases."""
     if len(text) > MAX_BYTES:
         raise PolicyError(f"{source}: a policy may have at most {MAX_BYTES // 1024} KiB")
     try:
@@ -28,8 +35,8 @@ def parse_policy(text: bytes | str, source: str = "policy") -> Policy:
         root = loader.get_single_node()
         if root is None:
             # An editor that truncates before it writes must not lift every limit for a moment.
-            raise PolicyError(f"{source}: the file is empty; write at least `version: 1`")
-        policy: Policy = _Reader(loader, source).read(root, Policy, "")
+            raise PolicyError(f"{source}: the file is empty; {if_empty}")
+        document: T = _Reader(loader, source).read(root, kind, "")
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise PolicyError(f"{source}:{line}: not valid YAML: {error.problem}") from None
@@ -37,7 +44,7 @@ def parse_policy(text: bytes | str, source: str = "policy") -> Policy:
         raise PolicyError(f"{source}: not UTF-8 text: {str(error).splitlines()[0]}") from None
     except RecursionError:
         raise PolicyError(f"{source}: nested too deeply") from None
-    return policy
+    return document
 
 
 def policy_to_json(policy: Policy) -> bytes:
@@ -74,6 +81,11 @@ class _Reader:
         self.values += 1
         if self.values > MAX_VALUES:
             raise self.error(node, path, f"a policy may have at most {MAX_VALUES} values")
+        if kind is Any and isinstance(node, yaml.ScalarNode):
+            typed = node.tag.rpartition(":")[2] in ("null", "bool", "int", "float")
+            return self.loader.construct_object(node) if typed else node.value
+        if kind is Any:
+            kind = list[Any] if isinstance(node, yaml.SequenceNode) else dict[str, Any]
         if get_origin(kind) in (Union, UnionType):
             if _is_null(node) and NoneType in get_args(kind):
                 return None
