@@ -5,9 +5,9 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from tripcoil.detectors.prices import price
 from tripcoil.demo.agent import MODEL, OUTPUT_TOKENS, ScriptedAgent, prompt_tokens
 from tripcoil.detectors.policy import Policy
+from tripcoil.detectors.prices import price
 
 LINES = 14
 SECONDS_A_REAL_TURN = 5
@@ -26,7 +26,8 @@ def closing_words(stuck: ScriptedAgent, healthy: ScriptedAgent) -> str:
     assert stuck.halt is not None
     hour = _cost(3600 // SECONDS_A_REAL_TURN)
     return (
-        f"{stuck.script.session} was stopped by the server after {stuck.turns} model calls and ${_cost(stuck.turns):.2f}:\n"
+        f"{stuck.script.session} was stopped by the server "
+        f"after {stuck.turns} model calls and ${_cost(stuck.turns):.2f}:\n"
         f"  {stuck.halt.command.reason}.\n"
         f"  Left alone, it would have cost ${hour:,.0f} in its first hour and "
         f"${_cost(48 * 3600 // SECONDS_A_REAL_TURN):,.0f} over a weekend\n"
