@@ -47,7 +47,7 @@ class Archive:
                 case SessionUpdate():
                     self._update(entry)
                 case Issued(command, step):
-                    self._issue(command, step.received if step else command.step_time.timestamp())
+                    self._issue(command, step)
                 case Moved(session):
                     self._forget(session)
                 case DeadLetter(command):
@@ -136,11 +136,13 @@ class Archive:
             old_rows = f"SELECT rowid FROM {table} WHERE at < ? LIMIT {PRUNED_AT_ONCE * 10}"
             self._run(f"DELETE FROM {table} WHERE rowid IN ({old_rows})", (before,))
 
-    def _issue(self, command: Command, at: float) -> None:
+    def _issue(self, command: Command, step: Step | None) -> None:
+        at = step.received if step else command.step_time.timestamp()
+        agent = step.agent if step and command.is_loop and command.agent else None
         weight = command.action.rung + ENFORCED * (command.action.halts and not command.shadow)
         ends = at if command.action is Action.RELEASE else command.expires_at.timestamp()
-        row = (command.id, command.session, at, ends, weight, msgspec.json.encode(command))
-        if not self._run("INSERT OR IGNORE INTO commands VALUES (?, ?, ?, ?, ?, ?)", row).rowcount:
+        row = (command.id, command.session, at, ends, weight, agent, msgspec.json.encode(command))
+        if not self._run("INSERT OR IGNORE INTO commands VALUES (?, ?, ?, ?, ?, ?, ?)", row).rowcount:
             return
         ended = [command.releases] if command.releases else []
         if command.rule == "override.reset" and command.session and not ended:

@@ -42,6 +42,7 @@ class Stored(NamedTuple):
     command: Command
     at: float
     ends: float
+    agent: str | None
 
 
 class Browser:
@@ -170,5 +171,5 @@ class Browser:
         return found[::-1]
 
     def _commands(self, where: str, *values: object) -> list[Stored]:
-        rows = self._run(f"SELECT command, at, ends FROM commands WHERE {where}", values)
-        return [Stored(decode_command(command), at, ends) for command, at, ends in rows]
+        rows = self._run(f"SELECT command, at, ends, agent FROM commands WHERE {where}", values)
+        return [Stored(decode_command(command), *rest) for command, *rest in rows]

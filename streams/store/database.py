@@ -24,8 +24,8 @@ CREATE INDEX sessions_blocked ON sessions (blocked_since) WHERE blocked_since IS
 CREATE INDEX sessions_by_time ON sessions (updated);
 CREATE TABLE steps (session TEXT, opened REAL, first INTEGER, at REAL, steps BLOB, UNIQUE (session, opened, first));
 CREATE INDEX steps_by_time ON steps (at);
--- `ends` is when the command expires, or was released.
-CREATE TABLE commands (id TEXT UNIQUE, session TEXT, at REAL, ends REAL, weight INTEGER, command BLOB);
+-- `ends` is when the command expires, or was released. `agent` is the instance, where a loop's command is for one.
+CREATE TABLE commands (id TEXT UNIQUE, session TEXT, at REAL, ends REAL, weight INTEGER, agent TEXT, command BLOB);
 CREATE INDEX commands_by_end ON commands (ends);
 CREATE INDEX commands_by_session ON commands (session);
 CREATE INDEX commands_by_time ON commands (at);

@@ -1,6 +1,7 @@
 """tripcoil override"""
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -88,10 +89,10 @@ def command(
 
 
 def _raises(written: list[str]) -> dict[str, float]:
-    try:
-        return {limit: float(amount) for limit, amount in (each.split("=") for each in written)}
-    except ValueError:
+    found = [re.fullmatch(r"(\w+)=(\d*\.?\d+)", each) for each in written]
+    if not all(found):
         fail("--add takes LIMIT=AMOUNT, such as cost_usd=5 or steps=100")
+    return {each[1]: float(each[2]) for each in found if each}
 
 
 def _warn_if_unseen(url: str, data_dir: Path, session: str) -> None:

@@ -143,14 +143,19 @@ class Triage:
             case.state = State.BURNING if self._is_spending(case.head) else State.IGNORED
 
     def _aftermath(self, head: Head, halt: Stored, most: int) -> Aftermath:
-        command, acked = halt.command, self._browser.acks(head.id).get(halt.command.id)
+        command, acks, kill = halt.command, self._browser.acks(head.id), self._kill(head)
+        acked = (kill and acks.get(kill.id)) or acks.get(command.id)
         since = max(halt.at, acked or 0.0)
         received = self._browser.steps_since(head.id, since, most)
         steps = [step for step in received if not _began_before(step, command, since if acked else None)]
-        covered = [step for step in steps if _is_covered(step, command, head)]
+        covered = [step for step in steps if halt.agent in (None, step.agent) and _is_covered(step, command, head)]
         ran = [step for step in covered if not step.refused]
         obeyed = len(ran) <= IN_FLIGHT and (acked is not None or len(ran) < len(covered))
         return Aftermath(obeyed, len(ran), sum(step.cost_usd or 0.0 for step in ran), len(received) == most)
+
+    def _kill(self, head: Head) -> Command | None:
+        own = self._view.feed.gate.of_session(head.id, self._now)
+        return next((each for each in own if each.rule == "override.kill" and each.action is Action.STOP), None)
 
     def _describe(self, summary: Summary, case: Case) -> dict[str, Any]:
         self._examine(case)
@@ -166,6 +171,7 @@ class Triage:
             "command_at": stored and stored.at,
             "in_force": in_force is not None,
             "aftermath": halt and self._aftermath(case.head, halt, MAX_FOLLOWED),
+            "kill": self._kill(case.head),
             "label": label and label.label,
         }
 

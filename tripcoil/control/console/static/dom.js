@@ -17,9 +17,15 @@ function build(create, spec, rest) {
     else if (value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
   }
   if (classes.some(Boolean)) node.classList.add(...classes.filter(Boolean));
-  node.append(...rest.flat(Infinity).filter(Boolean));
+  node.append(...rest.flat(Infinity).filter(Boolean).map(legible));
   return node;
 }
+
+/** A character that reverses the text after it could disguise what somebody is about to approve. */
+const legible = (child) =>
+  typeof child === "string"
+    ? child.replace(/[\u202a-\u202e\u2066-\u2069]/g, (found) => `\\u${found.charCodeAt(0).toString(16)}`)
+    : child;
 
 /** Makes `old` look like `fresh`, keeping focus, selection, typed text and opened folds. */
 export function patch(old, fresh) {

@@ -35,7 +35,7 @@ function top(data) {
 }
 
 function finding(data) {
-  const { command, command_at, in_force, state } = data;
+  const { command, command_at, in_force, state, kill } = data;
   if (!command) return h("div.card.finding.quiet", h("p.dim", "Nothing has tripped in this session."), verdict(data));
   return h(
     `div.card.finding.${in_force ? STATES[state][0] : "quiet"}`,
@@ -47,6 +47,7 @@ function finding(data) {
         " ",
         dotted(h("code", command.rule), command.agent && `agent ${command.agent}`, ago(command_at), in_force ? obedience(data) : "no longer in force"),
       ),
+      kill && kill.id !== command.id && h("p.advice", h("b", "Stopped by "), kill.reason),
       state === "burning" &&
         h("p.advice", "This agent is not following commands, so a stop from here may not reach it either. End its process, then ", h("a", { href: link("connect") }, "give it a Guard"), "."),
       in_force && command.rule === "risk.approval" && h("p.advice", h("a", { href: link("approvals") }, "Approve or reject it")),
@@ -76,8 +77,8 @@ function figures({ counts, opened, updated, budgets }) {
   const budget = ({ name, per, used, limit, raised }) => {
     const unit = UNITS[name] ?? compact;
     const meter = h("meter", { value: used, max: limit, low: limit * 0.7, high: limit * 0.999, optimum: 0, "aria-label": name });
-    const title = `${name === "cost_usd" ? "Spend" : words(name)} per ${per}`;
-    return figure(title, [unit(used), h("small", ` of ${unit(limit)}${raised ? ", raised" : ""}`)], meter);
+    const title = `${name === "cost_usd" ? "Spend" : words(name)} per ${per}${raised ? ", raised" : ""}`;
+    return figure(title, [unit(used), h("small", ` of ${unit(limit)}`)], meter);
   };
   return h(
     "div.card.figures-row",

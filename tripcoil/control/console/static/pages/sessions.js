@@ -19,7 +19,7 @@ function why(row) {
   const waited = state === "waiting" && blocked_since && `waiting for ${duration(now() - blocked_since)}`;
   if (!command) return h("span.dim", waited || outcome);
   const reason = in_force ? h("div.reason", command.reason) : h("div.reason.dim", "Earlier: ", command.reason);
-  return [reason, under(dotted(h("code", command.rule), waited || obedience(row), labelBadge(row.label)))];
+  return [reason, under(dotted(h("code", command.rule), waited || obedience(row), row.kill && "stopped by an operator", labelBadge(row.label)))];
 }
 
 const COLUMNS = [
@@ -61,7 +61,7 @@ export default {
       tiles(states, params.show),
       h(
         "div.filters",
-        h("input", { type: "search", value: params.search, placeholder: `${hint}  ( / )`, "aria-label": hint, oninput: search }),
+        h("input", { type: "search", value: params.search, placeholder: hint, "aria-label": hint, oninput: search }),
         chooser("Show", "show", VIEWS, params),
         chooser("Order", "sort", { "": params.show === "tripped" ? "Latest first" : "Worst first", cost: "Costliest first" }, params),
       ),

@@ -13,12 +13,15 @@ const ROOM_FOR_A_FLAG = 48; // pixels
 
 export const callText = (step) => (step.kind === "tool" ? `${step.name}(${step.arguments ?? ""})` : `${step.agent || "model"} answers`);
 
+// Roughly, in pixels: it only decides how large dots are, and which names fit.
+const plotWidth = () => (innerWidth < 960 ? innerWidth * 0.5 : (Math.min(innerWidth, 1500) - 260) * 0.65);
+
 const markOf = (step) => (step.refused ? "refused" : step.repeats ? "repeat" : step.error ? "failed" : "fresh");
 
 /** `drawn` maps a step to the commands that it drew. */
 export function loopMap(steps, drawn, reveal) {
   const acts = steps.filter((step, index) => isAct(step, steps[index + 1]));
-  if (acts.length < 2) return null;
+  if (!acts.length) return null;
   const lanes = lanesOf(acts);
   const laneOf = new Map(lanes.flatMap((lane, index) => lane.steps.map((step) => [step, index])));
   const x = (index) => ((index + 0.5) / acts.length) * 100;
@@ -26,7 +29,7 @@ export function loopMap(steps, drawn, reveal) {
   const floor = TOP + lanes.length * LANE;
   const spent = runningCost(steps, acts);
   const height = floor + (spent.at(-1) ? SPEND : 0);
-  const radius = acts.length > 90 ? 3 : acts.length > 45 ? 4.5 : 6;
+  const radius = Math.min(Math.max(plotWidth() / acts.length / 2, 2.5), 6);
   const dot = (step, index) =>
     svg(
       `circle.${markOf(step)}`,
@@ -104,14 +107,13 @@ function spendArea(spent, top) {
 
 /** A flag for each change of rung. Names alternate between two rows, and one that would still collide is left out. */
 function flags(acts, drawn, x, height) {
-  const width = innerWidth < 760 ? innerWidth * 0.5 : (Math.min(innerWidth, 1500) - 260) * 0.65;
   const rungs = [...drawn].map(([step, commands]) => ({ step, command: commands.at(-1) }));
   const changes = rungs.filter(({ command }, index) => command.action !== rungs[index - 1]?.command.action);
   const taken = [Infinity, Infinity];
   return changes.reverse().map(({ step, command }) => {
     const index = acts.findIndex((act) => act.number >= step.number);
     const at = x(index < 0 ? acts.length - 1 : index);
-    const row = taken.findIndex((next) => ((next - at) / 100) * width > ROOM_FOR_A_FLAG);
+    const row = taken.findIndex((next) => ((next - at) / 100) * plotWidth() > ROOM_FOR_A_FLAG);
     if (row >= 0) taken[row] = at;
     return svg(
       `g.flag.${toneOf(command)}`,

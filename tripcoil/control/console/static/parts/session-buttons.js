@@ -1,9 +1,7 @@
 import { overrideButton } from "./override.js";
 
-export function stopButton({ session, in_force, command }) {
-  const killed = in_force && command.rule === "override.kill" && command.scope === "session";
-  return !killed && overrideButton("Stop", "kill", { session }, `session ${session}`);
-}
+export const stopButton = ({ session, kill }) =>
+  !kill && overrideButton("Stop", "kill", { session }, `session ${session}`);
 
 /** Resetting a session would do nothing to a halt that holds for many, so that one is offered instead. */
 export function releaseButton({ session, in_force, command }) {

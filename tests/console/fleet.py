@@ -1,0 +1,73 @@
+"""A policy, agents in each kind of trouble, and operators to deal with them."""
+
+import time
+from importlib import import_module
+from urllib.parse import urlencode
+
+import typer
+from typer.testing import CliRunner
+
+from tests.support.parts import eventually
+from tests.support.servers import OPERATOR_TOKEN, request
+from tests.support.traffic import Run
+from tripcoil.control.access import TOKENS_FILE, Grant, TokenFile, digest
+
+TRACE_URL = "http://127.0.0.1:9/trace/{trace_id}?span={span_id}"
+POLICY = """
+version: console-1
+loops: {embeddings: false}
+workflows:
+  "capped*":
+    budgets: {tokens: 1000}
+  "shop*":
+    tools:
+      refund: {risk: R4, approval: required}
+      send_mail: {risk: R3}
+  "watched*": {mode: shadow}
+services:
+  payments: {tools: [charge], failures: 3, window: 60s, cooldown: 1h}
+"""
+
+
+def token_for(server, name, role):
+    path, token = server.data_dir / TOKENS_FILE, f"token-of-{name}"
+    file = TokenFile.read(path)
+    file.tokens.append(Grant(name, role, digest(token)))
+    file.write(path)
+    eventually(lambda: request(f"{server.control}/v1/status", token=token)[0] == 200)
+    return token
+
+
+def cli(server, name, *arguments, token=OPERATOR_TOKEN):
+    """Runs a command in this process, which saves starting Python for each."""
+    app = typer.Typer()
+    app.command()(import_module(f"tripcoil.cli.commands.{name}").command)
+    environment = {"TRIPCOIL_URL": server.control, "TRIPCOIL_OPERATOR_TOKEN": token}
+    return CliRunner().invoke(app, arguments, env=environment, catch_exceptions=False)
+
+
+def read(server, path, **params):
+    return server.as_operator(f"/v1/{path}?{urlencode(params)}")
+
+
+def repeat(server, run, times, tool="fetch_invoice", error="no such invoice"):
+    """The same failing call, exported one at a time as it is made."""
+    for _ in range(times):
+        run.clock = max(run.clock, time.time())
+        run.tool(tool, {"id": "INV-7"}, error=error, seconds=0.0001)
+        server.export(run.take())
+
+
+def stopped_loop(server, session=None, workflow="billing", **how):
+    """A run that has just drawn its stop, and that stop."""
+    run = Run(session, workflow)
+    for _ in range(20):
+        repeat(server, run, 1, **how)
+        for command in read(server, "timeline", session=run.session)["commands"]:
+            if command["command"]["action"] == "stop":
+                return run, command["command"]
+    raise AssertionError("the loop was never stopped")
+
+
+def check(server, session, tool="search", arguments=None, **about):
+    return server.as_agent("/v1/check", {"session": session, "tool": tool, "arguments": arguments, **about})

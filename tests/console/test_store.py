@@ -1,0 +1,59 @@
+"""History read back in stretches, however it was written."""
+
+import sqlite3
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tripcoil.detectors.budgets.ledger import Ledger
+from tripcoil.detectors.decisions import Override
+from tripcoil.detectors.session.state import Counts
+from tripcoil.detectors.step import Kind, Step
+from tripcoil.streams.history import SessionUpdate, Spend, Summary
+from tripcoil.streams.store.database import open_database
+from tripcoil.streams.view import View
+
+
+def update(opened, first, end):
+    steps = [Step(Kind.MODEL, "", f"{opened} {number}", 0, 0, opened + number) for number in range(first, end)]
+    summary = Summary("s", opened, opened + end, "", "", "", "", "", True, None, None, Counts(end), Ledger())
+    return SessionUpdate(summary, first, msgspec.Raw(msgspec.msgpack.encode(steps)), [Spend(0, "model", end)])
+
+
+@st.composite
+def histories(draw):
+    """The span ids of a session that came back after it expired, and updates that overlap and come in any order."""
+    spans, updates = [], []
+    for opened in (1000, 2000):
+        ends = sorted(draw(st.sets(st.integers(1, 30), min_size=1, max_size=5)))
+        spans += [f"{opened} {number}" for number in range(ends[-1])]
+        updates += [update(opened, first, end) for first, end in zip([0, *ends], ends, strict=False)]
+        for _ in range(draw(st.integers(0, 3))):
+            first = draw(st.integers(0, ends[-1] - 1))
+            updates.append(update(opened, first, draw(st.integers(first + 1, ends[-1]))))
+    return spans, draw(st.permutations(updates)), ends[-1]
+
+
+@given(histories(), st.integers(0, 60), st.integers(1, 20))
+def test_any_stretch_is_that_part_of_the_whole(history, start, length):
+    spans, updates, calls = history
+    view = View(open_database(None))
+    view.archive.add(updates)
+
+    assert view.archive.summary("s").counts.model_calls == calls
+    assert [step.span_id for step in view.archive.steps("s")] == spans
+    assert view.browser.step_count("s") == len(spans)
+    stretch = view.browser.steps("s", start, start + length)
+    assert {number: step.span_id for number, step in stretch.items()} == dict(list(enumerate(spans))[start : start + length])
+
+
+@pytest.mark.parametrize("change", ["DELETE FROM audit", "UPDATE audit SET at = 0"])
+def test_the_audit_log_only_grows(change):
+    view = View(open_database(None))
+    view.shelf.decide(Override(id="a", at=1.0, author="operator", kind="stop_all", reason="drill", ttl_seconds=1))
+    view.prune(1e10, 0)
+    with pytest.raises(sqlite3.IntegrityError, match="append only"):
+        view.database.execute(change)
+    assert len(view.shelf.audit(10)) == 1
