@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -26,6 +27,11 @@ SPEND_COLUMNS = ("calls", "unpriced_calls", "input_tokens", "output_tokens", "co
 PRUNED_AT_ONCE = 500
 ENFORCED = 10  # added to the rung of a halt that is not in shadow, so that it outweighs any that is
 SHARED = (Scope.SERVICE, Scope.TENANT, Scope.USER)  # one session drew these, but they hold for many
+# The rows of a session and lifetime that hold the steps numbered from ?3, up to but not including ?4.
+STEPS_BETWEEN = (
+    "SELECT first, steps FROM steps WHERE session = ?1 AND opened = ?2 AND first < ?4 AND first >= "
+    "ifnull((SELECT max(first) FROM steps WHERE session = ?1 AND opened = ?2 AND first <= ?3), 0)"
+)
 
 _encode = msgspec.msgpack.Encoder().encode
 decode_summary = msgspec.msgpack.Decoder(Summary).decode
@@ -73,15 +79,9 @@ class Archive:
         return [decode_command(command) for (command,) in rows]
 
     def steps(self, session: str) -> Iterator[Step]:
-        """In the order in which they were judged. Rows overlap where a crash made a processor redo its work."""
-        lifetime, given = None, 0
-        query = "SELECT opened, first, steps FROM steps WHERE session = ? ORDER BY opened, first"
-        for opened, first, packed in self._run(query, (session,)):
-            if opened != lifetime:
-                lifetime, given = opened, 0
-            steps = decode_steps(packed)
-            yield from steps[max(given - first, 0) :]
-            given = max(given, first + len(steps))
+        """In the order in which they were judged."""
+        for (packed,) in self._run("SELECT steps FROM steps WHERE session = ? ORDER BY opened, first", (session,)):
+            yield from decode_steps(packed)
 
     def report(self, summary: Summary) -> dict[str, Any]:
         """The object that replay prints."""
@@ -157,11 +157,7 @@ class Archive:
         summary, run, count = update.summary, self._run, len(split_steps(update.steps))
         session, opened, names = summary.session, summary.opened, (summary.tenant, summary.user, summary.workflow)
         if count:
-            run(
-                "INSERT INTO steps VALUES (?1, ?2, ?3, ?4, ?5) "
-                "ON CONFLICT DO UPDATE SET at = ?4, steps = ?5 WHERE length(?5) > length(steps)",
-                (session, opened, update.first, summary.updated, bytes(update.steps)),
-            )
+            self._add_steps(update, count)
         state = summary.working, summary.blocked_since, summary.counts.cost_usd
         newest = run(
             "INSERT INTO sessions VALUES (?1, ?2, ?5, ?3, ?4, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO UPDATE SET "
@@ -177,6 +173,20 @@ class Archive:
                 "REPLACE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (session, opened, day, model, *names, *totals),
             )
+
+    def _add_steps(self, update: SessionUpdate, count: int) -> None:
+        """Rows never overlap, so a reader can find any stretch of a session by its numbers."""
+        key, first, at = (update.key, update.summary.opened), update.first, update.summary.updated
+        insert = "INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?, ?)"
+        if not self._run("SELECT 1 FROM sessions WHERE id = ? AND (opened, steps) > (?, ?)", (*key, first)).fetchone():
+            self._run(insert, (*key, first, at, bytes(update.steps)))
+            return
+        rows = self._run(STEPS_BETWEEN, (*key, first, first + count))
+        held = {number for start, packed in rows for number in range(start, start + len(split_steps(packed)))}
+        for is_held, stretch in groupby(enumerate(split_steps(update.steps), first), lambda step: step[0] in held):
+            if not is_held:
+                numbers, steps = zip(*stretch, strict=True)
+                self._run(insert, (*key, numbers[0], at, _encode(steps)))
 
     def _forget(self, session: str) -> None:
         self._run("DELETE FROM sessions WHERE id = ?", (session,))

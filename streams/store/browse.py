@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,7 +10,7 @@ import msgspec
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.step import Step
 from tripcoil.streams.history import Label
-from tripcoil.streams.store.archive import SPEND_COLUMNS, decode_command, split_steps
+from tripcoil.streams.store.archive import SPEND_COLUMNS, STEPS_BETWEEN, decode_command, split_steps
 
 _decode_step = msgspec.msgpack.Decoder(Step).decode
 _COLUMNS = "s.id, s.updated, s.workflow, s.tenant, s.user, s.working, s.blocked_since, s.cost_usd"
@@ -122,14 +123,9 @@ class Browser:
         found: dict[int, Step] = {}
         base = 0
         for opened, count in self._lifetimes(session):
-            rows = self._run(
-                "SELECT first, steps FROM steps WHERE session = ?1 AND opened = ?2 AND first < ?4 AND first >= ifnull("
-                "(SELECT max(first) FROM steps WHERE session = ?1 AND opened = ?2 AND first <= ?3), 0) ORDER BY first",
-                (session, opened, start - base, end - base),
-            )
-            for first, packed in rows:  # they overlap where a crash made a processor redo its work
+            for first, packed in self._run(STEPS_BETWEEN, (session, opened, start - base, end - base)):
                 for number, step in enumerate(split_steps(packed), base + first):
-                    if start <= number < end and number not in found:
+                    if start <= number < end:
                         found[number] = _decode_step(step)
             base += count
         return found
@@ -150,15 +146,9 @@ class Browser:
 
     def steps_since(self, session: str, received: float, most: int) -> list[Step]:
         """The newest first."""
-        found: dict[tuple[float, int], Step] = {}
-        query = "SELECT opened, first, steps FROM steps WHERE session = ? ORDER BY opened DESC, first DESC"
-        for opened, first, packed in self._run(query, (session,)):
-            for number, raw in reversed(list(enumerate(split_steps(packed), first))):
-                step = _decode_step(raw)
-                if step.received <= received or len(found) == most:
-                    return list(found.values())
-                found.setdefault((opened, number), step)
-        return list(found.values())
+        rows = self._run("SELECT steps FROM steps WHERE session = ? ORDER BY opened DESC, first DESC", (session,))
+        steps = (_decode_step(step) for (packed,) in rows for step in reversed(split_steps(packed)))
+        return list(islice(takewhile(lambda step: step.received > received, steps), most))
 
     def _lifetimes(self, session: str) -> list[tuple[float, int]]:
         """When each opened, and its number of steps. A session that comes back after it expired counts from 0."""

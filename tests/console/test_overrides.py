@@ -168,7 +168,12 @@ def test_an_override_reaches_the_agent_and_the_audit_log(cluster, prepare):
     answers(cluster.agents, case, case.after)
     for server in (cluster.operators, cluster.agents):
         entry = eventually(lambda server=server: audited(server, made))
-        assert (entry["author"], entry["reason"], entry["code"], entry["ttl_seconds"]) == ("on-call", "paged", "INC-1", 600)
+        assert (entry["author"], entry["reason"], entry["code"], entry["ttl_seconds"]) == (
+            "on-call",
+            "paged",
+            "INC-1",
+            600,
+        )
     if prepare is stop_all:
         eventually(lambda: read(cluster.operators, "status")["stop_all"])
         make(cluster, "lift", made["id"])

@@ -41,7 +41,10 @@ def test_a_stop_that_is_obeyed_is_told_from_one_that_is_not(server):
     ack(server, obedient, stop)
     repeat(server, deaf, 4)
 
-    assert (shown(server, obedient.session)["state"], shown(server, obedient.session)["aftermath"]["obeyed"]) == ("stopped", True)
+    assert (shown(server, obedient.session)["state"], shown(server, obedient.session)["aftermath"]["obeyed"]) == (
+        "stopped",
+        True,
+    )
     row = shown(server, deaf.session)
     assert (row["state"], row["aftermath"]["calls"], row["aftermath"]["obeyed"]) == ("burning", 8, False)
     assert row["aftermath"]["cost_usd"] == pytest.approx(4 * (100 * 0.15 + 10 * 0.6) / 1e6)
@@ -122,7 +125,9 @@ def test_the_worst_come_first_and_lists_filter_and_page(server):
     assert (ids(show="waiting"), ids(show="idle")) == ([waiting.session], [finished.session])
     assert ids(sort="cost")[0] == finished.session
     assert ids(show="tripped") == [run.session for run in (burning, shadow, stopped, waiting)]
-    assert read(server, "sessions", search=mark)["states"] == dict.fromkeys(["burning", "shadow", "waiting", "stopped", "running"], 1)
+    assert read(server, "sessions", search=mark)["states"] == dict.fromkeys(
+        ["burning", "shadow", "waiting", "stopped", "running"], 1
+    )
     assert read(server, "sessions", search="%")["sessions"] == []
 
 

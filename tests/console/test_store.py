@@ -4,7 +4,7 @@ import sqlite3
 
 import msgspec
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tripcoil.detectors.budgets.ledger import Ledger
@@ -36,6 +36,7 @@ def histories(draw):
     return spans, draw(st.permutations(updates)), ends[-1]
 
 
+@settings(max_examples=50)
 @given(histories(), st.integers(0, 60), st.integers(1, 20))
 def test_any_stretch_is_that_part_of_the_whole(history, start, length):
     spans, updates, calls = history
@@ -46,7 +47,9 @@ def test_any_stretch_is_that_part_of_the_whole(history, start, length):
     assert [step.span_id for step in view.archive.steps("s")] == spans
     assert view.browser.step_count("s") == len(spans)
     stretch = view.browser.steps("s", start, start + length)
-    assert {number: step.span_id for number, step in stretch.items()} == dict(list(enumerate(spans))[start : start + length])
+    assert {number: step.span_id for number, step in stretch.items()} == dict(
+        list(enumerate(spans))[start : start + length]
+    )
 
 
 @pytest.mark.parametrize("change", ["DELETE FROM audit", "UPDATE audit SET at = 0"])

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.gate import Call, covers
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Summary
@@ -184,7 +184,7 @@ def _went_on(case: Case) -> bool:
 def _began_before(step: Step, halt: Command, acked: float | None) -> bool:
     """Exporters batch, so work from before a halt may be reported after it."""
     if halt.span_id and not acked:
-        return step.start < halt.step_time.timestamp()  # both by the agent's clock
+        return step.end <= halt.step_time.timestamp()  # both by the agent's clock
     clocks_agree = step.received - step.end < LATEST_EXPORT
     return clocks_agree and step.start < (acked or halt.step_time.timestamp())
 
