@@ -23,6 +23,7 @@ from tripcoil.kafka_connection import KafkaConnection
 SESSION_TIMEOUT = 6.0  # the least that brokers allow by default, and most of the time that a failover takes
 STALLED_AFTER = 60.0
 FETCH_WAIT = 0.5
+FETCH_EVERY = 0.005  # at most, since a round trip costs as much as judging ten steps
 
 
 class Fetched(NamedTuple):
@@ -60,7 +61,7 @@ class _BatchConsumer(driver.Consumer):
     """Hands over whole fetches, and only from partitions that have been positioned since the last rebalance."""
 
     app: "Worker"
-    logger = driver.logger
+    logger = logging.getLogger("faust.consumer")
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -104,7 +105,9 @@ class _BatchConsumer(driver.Consumer):
             async with self._fetching:
                 fetched = await self._thread.call_thread(self._fetch, wanted)
             if fetched and positioned is self.positioned:
+                began = time.monotonic()
                 await self._hand_over(fetched)
+                await asyncio.sleep(began + FETCH_EVERY - time.monotonic())
 
     async def _fetch(self, wanted: set[TP]) -> dict[TP, Fetched]:
         consumer = self._thread._ensure_consumer()

@@ -82,7 +82,7 @@ class KafkaHost:
         tails = self._mirror.tails.values() if self._mirror else ()
         return (
             self._publisher is not None
-            and self._writer.reachable
+            and self._writer.reachable.is_set()
             and not self._publisher.stuck
             and all(tail.caught_up.is_set() for tail in tails)
             and (self._processor is None or self._processor.running)
@@ -125,7 +125,7 @@ class KafkaHost:
     @contextlib.asynccontextmanager
     async def _publishing(self) -> AsyncIterator[Publisher]:
         # Refusing outright matters to a claim, which would otherwise be granted to nobody when Kafka is back.
-        if self._publisher is None or not self._writer.reachable:
+        if self._publisher is None or not self._writer.reachable.is_set():
             raise Unavailable("Kafka cannot be reached")
         try:
             async with asyncio.timeout(PATIENCE):

@@ -44,7 +44,7 @@ class Mirror:
         self.tails = {
             CONTROL: Tail(connection, CONTROL, 0, self._take_commands),  # the feed is in memory
             DECISIONS: Tail(connection, DECISIONS, get_mark(view.database, DECISIONS) or 0, self._take_decisions),
-            HISTORY: Tail(connection, HISTORY, get_mark(view.database, HISTORY) or 0, self._take_history),
+            HISTORY: Tail(connection, HISTORY, get_mark(view.database, HISTORY) or 0, self._take_history, rest=0.03),
         }
 
     async def identify(self) -> None:

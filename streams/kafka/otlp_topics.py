@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import chain
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
@@ -14,6 +15,7 @@ from tripcoil.collector.otlp.decode import Signal, decode
 from tripcoil.collector.records import Batch
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.errors import refusal
+from tripcoil.streams.kafka.formats import Message
 from tripcoil.streams.kafka.parcel import set_aside
 from tripcoil.streams.kafka.tail import close, reader
 from tripcoil.streams.kafka.writer import Writer
@@ -48,13 +50,19 @@ class _StartNearTheEnd(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 async def consume(connection: KafkaConnection, writer: Writer, topic: str, accept: Accept) -> None:
+    signal: Signal = "logs" if "logs" in topic else "traces"
     while True:
         consumer = reader(connection, connection.group(f"collectors.{topic}"))
-        consumer.subscribe([topic], listener=_StartNearTheEnd(consumer))
         try:
             await consumer.start()
+            await _subscribe(consumer, topic)
             while True:
-                await _take_some(consumer, writer, "logs" if "logs" in topic else "traces", accept)
+                if fetched := await consumer.getmany(timeout_ms=1000):
+                    records = sorted(chain(*fetched.values()), key=lambda record: record.timestamp)
+                    await writer.write(await _take(records, signal, accept))
+                    # After a rebalance the new owner sends these again, and they count once.
+                    with contextlib.suppress(CommitFailedError, IllegalStateError):
+                        await consumer.commit({partition: each[-1].offset + 1 for partition, each in fetched.items()})
         except KafkaError as error:
             if lasting := refusal(error):
                 raise lasting from None
@@ -62,36 +70,40 @@ async def consume(connection: KafkaConnection, writer: Writer, topic: str, accep
         finally:
             await close(consumer)
         await asyncio.sleep(1)
+        await writer.reachable.wait()
 
 
-async def _take_some(consumer: AIOKafkaConsumer, writer: Writer, signal: Signal, accept: Accept) -> None:
-    if not (fetched := await consumer.getmany(timeout_ms=1000)):
-        return
-    records = sorted((record for each in fetched.values() for record in each), key=lambda record: record.timestamp)
-    batch = await _merged(records, writer, signal)
-    while batch.spans or batch.logs:
-        try:
-            await accept(batch)
-            break
-        except Unavailable:
-            await asyncio.sleep(0.5)
-    # After a rebalance the new owner sends these again, and they count once.
-    with contextlib.suppress(CommitFailedError, IllegalStateError):
-        await consumer.commit({partition: each[-1].offset + 1 for partition, each in fetched.items()})
+async def _subscribe(consumer: AIOKafkaConsumer, topic: str) -> None:
+    """A Collector's topic often comes into being with its first export."""
+    if topic not in await consumer.topics():
+        log.warning("waiting for topic %s, which is missing or hidden from this Kafka user", topic)
+        while topic not in await consumer.topics():  # noqa: ASYNC110
+            await asyncio.sleep(1)
+    consumer.subscribe([topic], listener=_StartNearTheEnd(consumer))
 
 
-async def _merged(records: Sequence[ConsumerRecord], writer: Writer, signal: Signal) -> Batch:
-    """One request, which is sorted by time as a whole: the exporter spreads a trace over partitions."""
+async def _take(records: Sequence[ConsumerRecord], signal: Signal, accept: Accept) -> list[Message]:
+    """As one request, which is sorted by time as a whole: the exporter spreads a trace over partitions."""
     merged, rejects = Batch(), []
-    for record in records:
-        body = record.value or b""
-        try:
+    try:
+        for record in records:
+            body = record.value or b""
             batch = decode(body, signal, "json" if body.startswith(b"{") else "protobuf")
             merged.spans += batch.spans
             merged.logs += batch.logs
             if batch.complaint:
-                raise Malformed(batch.complaint)
-        except Malformed as error:
-            rejects.append(set_aside(record, error, copy=False))  # it may hold whole prompts
-    await writer.write(rejects)
-    return merged
+                rejects.append(set_aside(record, Malformed(batch.complaint), copy=False))
+        await _insist(accept, merged)
+    except Exception as error:
+        if len(records) == 1:
+            return [set_aside(records[0], error, copy=False)]  # it may hold whole prompts
+        return [reject for record in records for reject in await _take([record], signal, accept)]
+    return rejects
+
+
+async def _insist(accept: Accept, batch: Batch) -> None:
+    while True:
+        try:
+            return await accept(batch)
+        except Unavailable:
+            await asyncio.sleep(0.5)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -66,6 +67,7 @@ class Processor:
                 self.assigned(set())
                 await worker.leave()
             await asyncio.sleep(1)
+            await self._writer.reachable.wait()
 
     async def keep_checkpointing(self) -> None:
         while True:
@@ -141,7 +143,7 @@ class Processor:
                     f"{shard.offset}: if the topic was deleted or cut, delete {self._changelogs[tp.topic]} too"
                 )
             out = Outbox()
-            for reject in shard.apply(records, out):
+            for reject in shard.apply(records, time.time(), out):
                 parcel.add_message(reject)
             shard.backlog = end - shard.offset
             if not shard.backlog and (now := shard.new_second(self._partitions)):

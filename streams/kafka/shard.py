@@ -54,13 +54,13 @@ class Shard:
         self._decode_pack = msgspec.msgpack.Decoder(Pack[tuple[str, stage.record_type]]).decode  # type: ignore[name-defined]
         self._decode_state = msgspec.msgpack.Decoder(stage.state_type).decode
 
-    def apply(self, records: Sequence[ConsumerRecord], out: Outbox) -> list[Message]:
+    def apply(self, records: Sequence[ConsumerRecord], now: float, out: Outbox) -> list[Message]:
         """Returns what must be set aside."""
         rejects = []
         for record in records:
             if record.offset >= self.offset:
                 self.offset = record.offset + 1
-                if error := self._apply_pack(record, out):
+                if error := self._apply_pack(record, now, out):
                     rejects.append(set_aside(record, error))
         self._keyed.finish(out)
         return rejects
@@ -70,7 +70,7 @@ class Shard:
         now = self._pulsed
         if self.stage.name == SESSIONS:  # a session is not silent while the linker may hold its steps
             now = min(now, *(self._linked.get(partition, 0.0) for partition in range(partitions)))
-        if not 0 < now <= self.clock or int(now) == self._second:
+        if not now > 0 or int(now) == self._second:
             return None
         self._second = int(now)
         return now
@@ -124,12 +124,13 @@ class Shard:
             self.restored_to = max(self.restored_to, record.offset)
         return rejects
 
-    def _apply_pack(self, record: ConsumerRecord, out: Outbox) -> Exception | None:
+    def _apply_pack(self, record: ConsumerRecord, now: float, out: Outbox) -> Exception | None:
         try:
             check_format(record)
             pack = self._decode_pack(record.value or b"")
         except (ValueError, RecursionError, NewerFormat) as error:
             return error
+        pack.time = min(pack.time, now)  # or one collector with a fast clock would fire every timer
         self._keep_time(pack)
         failure = None
         apply, ahead, applied = self._keyed.apply, self._ahead, self.applied

@@ -12,6 +12,7 @@ from aiokafka.errors import KafkaError
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.errors import refusal
 
+FETCH_BYTES = 256 << 10
 log = logging.getLogger(__name__)
 
 
@@ -23,7 +24,7 @@ def reader(connection: KafkaConnection, group: str | None = None) -> AIOKafkaCon
         request_timeout_ms=15_000,
         session_timeout_ms=6_000,
         heartbeat_interval_ms=1_000,
-        max_partition_fetch_bytes=256 << 10,
+        max_partition_fetch_bytes=FETCH_BYTES,
         **connection.client_options(),
     )
 
@@ -40,12 +41,15 @@ class Tail:
         topic: str,
         offset: int,
         take: Callable[[Sequence[ConsumerRecord]], Awaitable[None]],
+        rest: float = 0.0,
     ) -> None:
+        """A `rest` after each fetch lets records gather, where nobody waits for them."""
         self.offset = offset  # of the next record
         self.caught_up = asyncio.Event()  # with what was there at the start, or when a fault ended
         self._connection = connection
         self._partition = TopicPartition(connection.topic(topic), 0)
         self._take = take
+        self._rest = rest
         self._advanced = asyncio.Event()
 
     async def passed(self, offset: int) -> None:
@@ -75,10 +79,12 @@ class Tail:
         while True:
             if self.offset >= end:
                 self.caught_up.set()
-            if records := (await consumer.getmany(timeout_ms=500)).get(partition):
+            if records := (await consumer.getmany(timeout_ms=500)).get(partition, []):
                 await self._take(records)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(1):
                     self.offset = await consumer.position(partition)
             self._advanced.set()
             self._advanced = asyncio.Event()
+            small = sum(record.serialized_value_size for record in records) < FETCH_BYTES // 8
+            await asyncio.sleep(self._rest if small else 0)

@@ -31,7 +31,7 @@ def _kept(days: int) -> dict[str, str]:
 
 
 # Only closed segments are compacted, so short ones keep a reader that starts from the beginning quick.
-_COMPACTED = {
+COMPACTED = {
     "cleanup.policy": "compact",
     "segment.ms": "300000",
     "segment.bytes": str(64 << 20),
@@ -41,8 +41,8 @@ _COMPACTED = {
 
 TOPICS = (
     *(Topic(stage, True, _kept(days=3)) for stage in STAGES),
-    *(Topic(changelog_of(stage), True, _COMPACTED) for stage in STAGES),
-    Topic(CONTROL, False, _COMPACTED),
+    *(Topic(changelog_of(stage), True, COMPACTED) for stage in STAGES),
+    Topic(CONTROL, False, COMPACTED),
     # A ruling depends on those before it, so a control process that starts afresh must find them all.
     Topic(DECISIONS, False, {"cleanup.policy": "delete", "retention.ms": "-1"}),
     Topic(HISTORY, False, _kept(days=14)),

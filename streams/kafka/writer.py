@@ -18,7 +18,8 @@ log = logging.getLogger(__name__)
 
 class Writer:
     def __init__(self, connection: KafkaConnection) -> None:
-        self.reachable = True
+        self.reachable = asyncio.Event()
+        self.reachable.set()
         self.set_aside = 0  # records, since the start
         self._connection = connection
         self._producer: AIOKafkaProducer | None = None
@@ -49,9 +50,9 @@ class Writer:
                     reachable = await (await self._connected()).client.force_metadata_update()
             except (KafkaError, TimeoutError):
                 reachable = False
-            if reachable != self.reachable:
+            if reachable != self.reachable.is_set():
                 log.warning("Kafka is back" if reachable else "Kafka cannot be reached")
-            self.reachable = reachable
+                (self.reachable.set if reachable else self.reachable.clear)()
             await asyncio.sleep(1 if reachable else 0.25)
 
     async def close(self) -> None:
@@ -65,7 +66,7 @@ class Writer:
             await producer.send(topic(m.topic), m.value, key=m.key, partition=m.partition, headers=m.headers)
             for m in messages
         ]
-        return [(await delivery).offset for delivery in sent]
+        return [delivered.offset for delivered in await asyncio.gather(*sent)]
 
     async def _connected(self) -> AIOKafkaProducer:
         async with self._connecting:
@@ -88,6 +89,6 @@ class Writer:
 async def _discard(producer: AIOKafkaProducer) -> None:
     """Stops without delivering, which `stop` alone would wait for. Those who were waiting send again."""
     producer._message_accumulator.fail_all(KafkaError("the producer was closed"))
-    with suppress(KafkaError, TimeoutError):
+    with suppress(Exception):  # its sender trips over the batches that were just failed
         await asyncio.wait_for(producer.stop(), 1)
     await producer.client.close()

@@ -1,5 +1,6 @@
 """Real processes that die, freeze, join and leave. TRIPCOIL_TEST_KILLS sets the number of kills."""
 
+import asyncio
 import itertools
 import os
 import random
@@ -13,6 +14,7 @@ from tests.kafka.cluster import Cluster, assert_undisturbed, export, under_load
 from tests.support.parts import eventually
 from tests.support.servers import request
 from tripcoil.streams.kafka.faust_worker import SESSION_TIMEOUT
+from tripcoil.streams.kafka.topics import COMPACTED, ensure_topics
 
 pytestmark = pytest.mark.slow
 
@@ -28,7 +30,9 @@ def refund(session, call_id):
 
 
 @pytest.mark.timeout(120 + 45 * KILLS)
-def test_kills_under_load_change_no_verdict(tmp_path, topics):
+def test_kills_under_load_change_no_verdict(tmp_path, topics, monkeypatch):
+    monkeypatch.setitem(COMPACTED, "segment.ms", "2000")  # so that recovery meets compacted changelogs
+    asyncio.run(ensure_topics(topics.connection))
     chance = random.Random(KILLS)
     with Cluster(tmp_path, topics) as cluster:
         collectors = cluster.add("collector"), cluster.add("collector")

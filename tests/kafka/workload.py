@@ -1,4 +1,7 @@
-"""A fleet of scripted agents, as the OTLP requests that they send. Every third session loops."""
+"""A fleet of scripted agents, as the OTLP requests that they send. Every third session loops.
+
+Every fifth names itself only in its first request, so that the rest of it goes by the linker.
+"""
 
 import json
 import time
@@ -87,8 +90,9 @@ def undisturbed(bodies):
 
 def _span(session, position, attributes, **fields):
     start = BEGAN * 10**9 + position * 10**8
+    named = {"gen_ai.conversation.id": name(session)} if session % 5 or position == 0 else {}
     return requests.span(
-        attributes=attributes | {"gen_ai.conversation.id": name(session), "tripcoil.tenant": f"tenant-{session % 2}"},
+        attributes=attributes | named | {"tripcoil.tenant": f"tenant-{session % 2}"},
         trace_id=(session + 1).to_bytes(16),
         span_id=(session << 32 | position + 2).to_bytes(8),
         parent_span_id=(session << 32 | 1).to_bytes(8),

@@ -1,0 +1,65 @@
+import subprocess
+import sys
+
+import pytest
+
+from tripcoil.kafka_connection import KafkaConnection, KafkaSettingsError
+
+
+def connection(url="broker", **settings):
+    return KafkaConnection.from_url(url, {f"TRIPCOIL_KAFKA_{name}": str(value) for name, value in settings.items()})
+
+
+@pytest.mark.parametrize("url", ["kafka://a:1,b:9092,[::1]:3", "a:1, b, [::1]:3", "kafka://a:1,b,[::1]:3/"])
+def test_addresses(url):
+    assert connection(url).servers == ("a:1", "b:9092", "[::1]:3")
+
+
+def test_defaults_are_the_contracts():
+    assert connection().topic("control") == "tripcoil.control"
+    assert connection().client_options()["security_protocol"] == "PLAINTEXT"
+
+
+def test_groups_follow_the_topic_prefix_so_that_two_installations_never_share_one():
+    assert connection(TOPIC_PREFIX="staging.").group("processors") == "staging.processors"
+    assert connection(TOPIC_PREFIX="staging.", GROUP_PREFIX="g-").group("processors") == "g-processors"
+
+
+@pytest.mark.parametrize("saved", [b"s3 cret", b"s3 cret\n", b"s3 cret\r\n", b"\xef\xbb\xbfs3 cret\r\n\r\n"])
+def test_a_password_file_as_editors_save_it(tmp_path, saved):
+    (tmp_path / "password").write_bytes(saved)
+    made = connection(USERNAME="ops", PASSWORD_FILE=tmp_path / "password", TLS="True")
+    assert made.client_options()["sasl_plain_password"] == "s3 cret"
+    assert made.client_options()["security_protocol"] == "SASL_SSL"
+    assert "cret" not in repr(made)
+
+
+@pytest.mark.parametrize(
+    ("url", "settings", "cause"),
+    [
+        ("http://broker:9092", {}, "is not a Kafka address"),
+        ("broker:70000", {}, "is not a Kafka address"),
+        ("", {}, "is not a Kafka address"),
+        ("kafka://ops:s3cret@broker", {}, "takes no credentials"),
+        ("broker", {"USERNAME": "ops"}, "needs both"),
+        ("broker", {"PASSWORD": "s3cret", "PASSWORD_FILE": "x"}, "not both"),
+        ("broker", {"PASSWORD_FILE": "absent"}, "PASSWORD_FILE: cannot read absent: No such file"),
+        ("broker", {"SASL_MECHANISM": "GSSAPI"}, "must be one of SCRAM"),
+        ("broker", {"CA_FILE": __file__}, "CA_FILE: cannot load"),
+        ("broker", {"CERT_FILE": __file__}, "cannot load the client certificate"),
+        ("broker", {"KEY_FILE": "key"}, "needs TRIPCOIL_KAFKA_CERT_FILE"),
+        ("broker", {"TLS": "maybe"}, "true or false"),
+        ("broker", {"PARTITIONS": "0"}, "from 1 to 999"),
+        ("broker", {"TOPIC_PREFIX": "a/b"}, "letters, digits"),
+    ],
+)
+def test_bad_settings_are_named_and_no_secret_is_quoted(url, settings, cause):
+    with pytest.raises(KafkaSettingsError, match=cause) as refusal:
+        connection(url, **settings)
+    assert "s3cret" not in str(refusal.value)
+
+
+def test_what_a_plain_install_imports_needs_no_kafka_library():
+    code = "import sys, tripcoil.kafka_connection, tripcoil.streams.kafka.errors; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"aiokafka", "faust"} & set(loaded)

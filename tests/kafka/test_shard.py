@@ -1,0 +1,154 @@
+"""One partition's states, against a log that is only a list."""
+
+import msgspec
+from aiokafka import ConsumerRecord
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tripcoil.streams.host import OUTAGE
+from tripcoil.streams.kafka.formats import CHECKPOINT_KEY, Message, Pack
+from tripcoil.streams.kafka.shard import Shard
+from tripcoil.streams.stage import SESSIONS, Outbox
+
+NOW = 10_000.0
+DELETE, BREAK = 0, -1
+
+
+class Trail(msgspec.Struct):
+    numbers: list[int] = []
+    gap_ended: float = 0.0
+
+
+class Appending:
+    """Unlike a real stage, it would show a record that came twice. A state is due at its last number."""
+
+    name, state_type, record_type = SESSIONS, Trail, int
+
+    def apply(self, key, state, record, out):
+        if record == BREAK:
+            raise ZeroDivisionError
+        state = state or Trail()
+        state.numbers.append(record)
+        return None if record == DELETE else state
+
+    def finish(self, key, state, out):
+        pass
+
+    def due(self, state):
+        return state.numbers[-1]
+
+    def wake(self, key, state, now, out):
+        out.forwards.append(key)
+
+    def after_gap(self, state, ended):
+        state.gap_ended = ended
+
+
+def records(messages, first=0):
+    return [
+        ConsumerRecord(m.topic, 0, offset, 0, 0, m.key, m.value, None, 0, len(m.value or b""), m.headers)
+        for offset, m in enumerate(messages, first)
+    ]
+
+
+def pack(*items, time=1.0, linked=()):
+    return Message(SESSIONS, msgspec.msgpack.encode(Pack(time, list(items), list(linked))))
+
+
+def feed(shard, *messages):
+    return shard.apply(records(messages, shard.offset), NOW, Outbox())
+
+
+def states(shard):
+    shard.snapshot()
+    return {key: msgspec.msgpack.decode(state, type=Trail) for key, state in shard.stored.items()}
+
+
+def woken(shard, partitions=1):
+    out = Outbox()
+    if now := shard.new_second(partitions):
+        shard.wake(now, out)
+    return out.forwards
+
+
+def compacted(changelog):
+    last = {record.key: record for record in changelog}
+    return sorted(last.values(), key=lambda record: record.offset)
+
+
+@given(
+    st.lists(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 5)), max_size=4), min_size=1, max_size=12),
+    st.lists(st.tuples(st.integers(0, 5), st.integers(0, 4), st.booleans()), max_size=8),
+)
+def test_each_record_is_applied_once_wherever_a_checkpoint_is_cut_short(packs, lives):
+    log, changelog = records([pack(*items) for items in packs]), []
+    for reads, writes, compacts in [*lives, (len(log), 0, False)]:
+        shard = Shard(Appending(), 0)
+        assert shard.restore(compacted(records(changelog)) if compacts else records(changelog)) == []
+        shard.apply(log[shard.offset :][:reads], NOW, Outbox())
+        changed, checkpoint = shard.snapshot()
+        changelog += [*changed, checkpoint][:writes]
+    undisturbed = Shard(Appending(), 0)
+    undisturbed.apply(log, NOW, Outbox())
+    assert states(shard) == states(undisturbed)
+
+
+def test_a_kept_shard_takes_what_another_processor_did_meanwhile():
+    kept, other = Shard(Appending(), 0), Shard(Appending(), 0)
+    feed(kept, pack(("a", 1), ("b", 1)))
+    changed, checkpoint = kept.snapshot()
+    changelog = [*changed, checkpoint]
+    other.restore(records(changelog))
+    feed(other, pack(("a", 2), ("b", DELETE)))
+    changed, checkpoint = other.snapshot()
+
+    kept.restore(records([*changelog, *changed, checkpoint, *changelog]))  # the old ones land again, late
+    feed(kept, pack(("a", 3)))
+    assert states(kept) == {"a": Trail([1, 2, 3])}
+
+
+def test_only_a_break_in_the_log_is_an_outage_and_it_is_remembered():
+    shard = Shard(Appending(), 0)
+    feed(shard, pack(("a", 1), time=100), pack(time=100 + OUTAGE), pack(("a", 2), time=100 + 2 * OUTAGE))
+    assert states(shard)["a"].gap_ended == 0
+
+    shard = Shard(Appending(), 0)
+    feed(shard, pack(("a", 1), time=100), pack(time=500))
+    changed, checkpoint = shard.snapshot()
+    assert checkpoint.key == CHECKPOINT_KEY
+    successor = Shard(Appending(), 0)
+    successor.restore(records([*changed, checkpoint]))
+    feed(successor, pack(("a", 2), time=501))
+    assert states(successor)["a"].gap_ended == 500
+
+
+def test_timers_wait_for_every_linker_partition():
+    shard = Shard(Appending(), 0)
+    feed(shard, pack(("soon", 3), ("moved", 3), ("later", 8)), pack(time=9), pack(time=9, linked=[0]))
+    assert woken(shard, partitions=2) == []
+    feed(shard, pack(("moved", 7)), pack(time=5, linked=[1]))
+    assert woken(shard, partitions=2) == ["soon"]
+    feed(shard, pack(time=9, linked=[1]))
+    assert woken(shard, partitions=2) == ["moved", "later"]
+    assert states(shard) == {}
+
+
+def test_a_collector_with_a_fast_clock_fires_no_timer():
+    shard = Shard(Appending(), 0)
+    feed(shard, pack(("a", int(NOW) + 60)), pack(time=NOW + 7200), pack(time=NOW + 7200, linked=[0]))
+    assert woken(shard) == []
+
+
+def test_an_item_that_breaks_its_stage_is_set_aside_alone():
+    shard = Shard(Appending(), 0)
+    (reject,) = feed(shard, pack(("a", 1), ("a", BREAK), ("a", 2)))
+    assert b"ZeroDivisionError" in dict(reject.headers)["reason"]
+    assert states(shard) == {"a": Trail([1, 2])}
+
+
+@given(st.binary(max_size=40) | st.binary(max_size=20).map(b"\x93\x01".__add__))
+def test_any_bytes_are_applied_or_set_aside(value):
+    shard = Shard(Appending(), 0)
+    feed(shard, Message(SESSIONS, value), pack(("kept", 1)))
+    assert len(shard.restore(records([Message(SESSIONS, value, b"key")]))) == 1
+    assert states(shard)["kept"] == Trail([1])
