@@ -1,4 +1,7 @@
-"""What Kafka costs over the embedded host, and how long a failover takes: `python -m benchmarks.kafka_host`. Linux only."""
+"""What Kafka costs over the embedded host, and how long a failover takes.
+
+Run `python -m benchmarks.kafka_host`. It reads CPU time from /proc, so it needs Linux.
+"""
 
 import itertools
 import os
@@ -19,7 +22,7 @@ numbers = itertools.count(1)
 
 
 def healthy(count):
-    return [3 * next(numbers) + 1 for _ in range(count)]
+    return [15 * next(numbers) + 1 for _ in range(count)]
 
 
 def cpu_seconds(server):
@@ -44,7 +47,7 @@ def cpu_per_span(server, sessions_per_request, rounds):
 
 def span_to_command(server):
     """From sending the third identical failure to an agent's long poll returning."""
-    session = 3 * next(numbers)
+    session = 15 * next(numbers) + 3
     export(server, workload.request_of([(session, 0), (session, 1)]))
     wait_for(server, [session], 2)
     cursor, body = server.as_agent("/v1/commands")["cursor"], workload.request([session], 2)
@@ -68,7 +71,8 @@ def failover(folder):
         survivor, victim = cluster.add("all"), cluster.add("processor")
         cluster.wait_until_ready()
         for _ in range(FAILOVER_SESSIONS // 250):
-            assert export(survivor, workload.request(sessions := healthy(250), 0)) == 200
+            sessions = healthy(250)
+            assert export(survivor, workload.request(sessions, 0)) == 200
         wait_for(survivor, sessions[-40:], 1)
         victim.kill()
         began = time.monotonic()

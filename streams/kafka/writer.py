@@ -88,7 +88,10 @@ class Writer:
 
 async def _discard(producer: AIOKafkaProducer) -> None:
     """Stops without delivering, which `stop` alone would wait for. Those who were waiting send again."""
+    if sender := producer._sender.sender_task:
+        sender.cancel()
+        await producer.client.close()
+        await asyncio.wait([sender], timeout=2)
     producer._message_accumulator.fail_all(KafkaError("the producer was closed"))
-    with suppress(Exception):  # its sender trips over the batches that were just failed
+    with suppress(KafkaError, TimeoutError):
         await asyncio.wait_for(producer.stop(), 1)
-    await producer.client.close()

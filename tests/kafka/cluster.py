@@ -109,4 +109,5 @@ def assert_undisturbed(load, control):
         time.sleep(0.3)
         wrong = differences(wrong)
     assert not wrong, wrong
-    assert not (wrong := differences(expected)), wrong
+    wrong = differences(expected)  # what was right must have stayed so
+    assert not wrong, wrong
