@@ -1,0 +1,109 @@
+"""tripcoil explain"""
+
+import sys
+from typing import Annotated
+
+import msgspec
+import typer
+
+from tripcoil.cli.offline import history
+from tripcoil.cli.offline.history import Kafka, Since, TraceFiles, Until
+from tripcoil.cli.offline.text import Tone, described, heading, paint, say
+from tripcoil.cli.options import DEFAULT_DATA_DIR, DataDir, PolicyFile
+from tripcoil.cli.terminal import show_log
+from tripcoil.streams.policy_source import load_policy
+from tripcoil.tuning.explanation import Explained, explain, find_session
+from tripcoil.tuning.figures import amount, dollars, duration, plural
+from tripcoil.tuning.runs import Run, run_of
+from tripcoil.tuning.sources import replay_under
+
+_BAR = 10  # cells, up to a halt
+_MARGIN = 15  # columns before a step's text
+
+
+def command(
+    session: Annotated[str, typer.Argument(help="A session's id, or the start of it.")],
+    files: TraceFiles = None,
+    policy: PolicyFile = None,
+    data_dir: DataDir = DEFAULT_DATA_DIR,
+    kafka: Kafka = None,
+    since: Since = None,
+    until: Until = None,
+    everything: Annotated[bool, typer.Option("--all", help="Also show model calls that only ask for tools.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON line per step.")] = False,
+) -> None:
+    """Show one session step by step: what was new in each, and the evidence as it built up."""
+    show_log()
+    with history.failing_on_bad_input():
+        chosen = load_policy(policy)
+        others_matter = chosen.services or chosen.tenants or chosen.users
+        window = history.window_of(since, until, "" if others_matter else session)
+        source, verdicts = history.open_history(files, data_dir, kafka, window)
+        with history.progress_bar() as progress:
+            (replay,) = replay_under(source, [chosen], progress)
+        history.warn_of_gaps(source, replay, {})
+        summary = find_session(replay, session)
+    steps = explain(replay, summary)
+    if as_json:
+        sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(steps))
+        return
+    run = run_of(replay, summary, verdicts)
+    _print_title(run)
+    _print_steps(steps, everything)
+    _print_verdict(run, steps)
+
+
+def _print_title(run: Run) -> None:
+    spent = run.spent
+    facts = [run.workflow, plural(spent.model_calls, "model call"), plural(spent.steps, "tool call")]
+    facts += [f"{amount(spent.tokens)} tokens"] * bool(spent.tokens) + [dollars(spent.cost_usd)] * bool(spent.cost_usd)
+    facts += [duration(spent.seconds), run.known.label, run.known.outcome]
+    say(paint(run.session, "bold"), paint(", ".join(filter(None, facts)), "dim"))
+
+
+def _print_steps(steps: list[Explained], everything: bool) -> None:
+    turns, began, several_agents = 0, 0.0, len({step.agent for step in steps} - {""}) > 1
+    for step in steps:
+        if step.new_turn:
+            turns, began = turns + 1, step.start
+            heading(f"Turn {turns}", step.prompt)
+        tells = step.brought or step.findings or step.commands or step.failed
+        if step.kind != "user" and (tells or everything):
+            _print_step(step, max(step.start - began, 0.0), several_agents)
+
+
+def _print_step(step: Explained, elapsed: float, with_agent: bool) -> None:
+    what = f"{step.name}({step.arguments})" if step.kind == "tool" else f"{step.kind} {step.name}"
+    agent = paint(f"[{step.agent}]", "dim") if with_agent and step.agent else ""
+    say(f"{step.call:>5}", paint(f"+{duration(elapsed)}", "dim", 6), agent, paint(what, "bold"))
+    if step.result or step.failed:
+        say(paint(f"{'failed: ' * step.failed}{step.result}".removesuffix(": "), "dim"), indent=_MARGIN)
+    if step.brought:
+        case = step.case and paint(f"({step.case})", "dim")
+        say(paint(step.brought, "green" if step.progress else "yellow"), case, indent=_MARGIN)
+    for rule, finding in sorted(step.findings.items(), key=lambda each: -each[1]["pressure"]):
+        repeated_below = any(each.rule == rule for each in step.commands)
+        reason = "" if repeated_below else paint(finding["reason"], "dim")
+        say(_gauge(finding["pressure"]), paint(rule), reason, indent=_MARGIN)
+    for each in step.commands:
+        say(f"=> {described(each)}", indent=_MARGIN)
+
+
+def _gauge(pressure: float) -> str:
+    filled = min(round(pressure * _BAR), _BAR)
+    tone: Tone = "red" if pressure >= 1 else "yellow" if pressure >= 0.5 else "dim"
+    return f"{paint('[' + '#' * filled + '.' * (_BAR - filled) + ']', tone)} {pressure:>4.0%}"
+
+
+def _print_verdict(run: Run, steps: list[Explained]) -> None:
+    findings = [(found["pressure"], -step.call, rule) for step in steps for rule, found in step.findings.items()]
+    if run.halt:
+        heading(f"Halted at call {run.halt_at:,}.", f"It went on for {plural(run.cut.calls, 'call')}.")
+        say(described(run.halt), indent=2)
+    elif run.halted_in_shadow:
+        heading("Halted in shadow only.")
+    elif findings:
+        pressure, call, rule = max(findings)
+        heading("Not halted.", f"It came closest at call {-call:,}: {rule}, {pressure:.0%} of the way.")
+    else:
+        heading("Not halted.", "No loop detector found anything.")

@@ -1,0 +1,1 @@
+"""What `replay`, `explain`, `tune` and `policy test` share: their sources of history, and how they print."""

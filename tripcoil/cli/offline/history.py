@@ -1,0 +1,137 @@
+"""Opens the history that a command was pointed at."""
+
+import math
+import sqlite3
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import UTC, datetime
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tripcoil.cli.terminal import fail, failing_on, one_line
+from tripcoil.collector.errors import Malformed
+from tripcoil.detectors.policy.file import PolicyError
+from tripcoil.detectors.units import parse_duration
+from tripcoil.streams.replay import Replay
+from tripcoil.streams.store.archive import Archive
+from tripcoil.streams.store.browse import Browser
+from tripcoil.streams.store.database import FILE_NAME, StoreError, open_database
+from tripcoil.tuning.errors import TuningError
+from tripcoil.tuning.labels import Known, Labels, read_labels
+from tripcoil.tuning.sources import Advance, Files, Progress, Recording, Source, Window, silently
+
+TraceFiles = Annotated[
+    list[str] | None,
+    typer.Argument(help="OTLP files or folders; - is standard input. With none, what the server recorded is read."),
+]
+Kafka = Annotated[str | None, typer.Option(metavar="HOST:PORT[,...]", help="Read the history topic of this cluster.")]
+Since = Annotated[str | None, typer.Option(metavar="WHEN", help="From 2027-01-31, 2027-01-31T09:00 (UTC), or 7d ago.")]
+Until = Annotated[str | None, typer.Option(metavar="WHEN", help="Up to, and without, this time.")]
+LabelsFile = Annotated[
+    Path | None, typer.Option("--labels", metavar="FILE.csv", help="Columns: session, and label or outcome.")
+]
+Enforce = Annotated[bool, typer.Option("--enforce", help="Judge as if nothing were in shadow or soft mode.")]
+
+_TOPIC_LAG = 3600.0  # a step reaches the history topic after it was received, by more if processors were behind
+
+
+def failing_on_bad_input() -> AbstractContextManager[None]:
+    return failing_on(PolicyError, Malformed, StoreError, TuningError)
+
+
+def window_of(since: str | None, until: str | None, session: str = "") -> Window:
+    window = Window(_time(since, "--since") if since else 0.0, _time(until, "--until") if until else math.inf, session)
+    if window.since >= window.until:
+        fail("--since must be before --until")
+    return window
+
+
+def open_history(files: list[str] | None, data_dir: Path, kafka: str | None, window: Window) -> tuple[Source, Labels]:
+    """With the verdicts given in the console, if it is a server's."""
+    if files and kafka:
+        fail("give either files or --kafka")
+    if files:
+        return Files(files, window), {}
+    database = _topic(kafka, window) if kafka else _data_folder(data_dir)
+    return Recording(Archive(database), window), {each.key: Known(each.label) for each in Browser(database).labels()}
+
+
+def labels_in(file: Path | None) -> Labels:
+    return read_labels(file) if file else {}
+
+
+def warn_of_gaps(source: Source, replay: Replay, labels: Labels) -> None:
+    """A label that matches nothing would silently make every rate wrong."""
+    warnings = source.warnings()
+    absent = [session for session in labels if replay.archive.summary(session) is None]
+    if absent and len(absent) == len(labels):
+        fail(f"no session in the labels file is in this history; its first is {absent[0]!r}")
+    if absent:
+        warnings.append(f"{len(absent):,} of {len(labels):,} labelled sessions are not in this history: {absent[0]!r}")
+    for warning in warnings:
+        print(f"tripcoil: {one_line(warning)}", file=sys.stderr)
+
+
+def share_of(written: str) -> float:
+    """For an option. A bare 1 could mean 1% or everything."""
+    with suppress(ValueError):
+        share = float(written[:-1]) / 100 if written.endswith("%") else float(written)
+        if 0 <= share < 1 or (share == 1 and written.endswith("%")):
+            return share
+    raise typer.BadParameter("write a share such as 1% or 0.01")
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield silently
+        return
+    from rich import progress
+    from rich.console import Console
+
+    with progress.Progress(console=Console(stderr=True), transient=True) as bar:
+
+        def begin(work: str, size: int | None) -> Advance:
+            for task in bar.task_ids:
+                bar.remove_task(task)
+            return partial(bar.advance, bar.add_task(work, total=size))
+
+        yield begin
+
+
+def _time(written: str, option: str) -> float:
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(written)
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    if written[-1].isalpha():
+        with suppress(ValueError):
+            return time.time() - parse_duration(written)
+    fail(f"{option} takes a date such as 2027-01-31, a time such as 2027-01-31T09:00, or an age such as 7d")
+
+
+def _data_folder(data_dir: Path) -> sqlite3.Connection:
+    for folder in (data_dir, data_dir / "kafka"):
+        if (folder / FILE_NAME).is_file():
+            return open_database(folder, read_only=True)
+    fail(f"no server has recorded anything in {data_dir}: name trace files, the server's --data-dir, or --kafka")
+
+
+def _topic(address: str, window: Window) -> sqlite3.Connection:
+    if not find_spec("aiokafka"):
+        fail("--kafka needs the extra `kafka`: install tripcoil[kafka]")
+    import asyncio
+
+    from tripcoil.kafka_connection import KafkaConnection, KafkaSettingsError
+    from tripcoil.streams.kafka.errors import KafkaSetupError
+    from tripcoil.streams.kafka.recorded import read_history
+
+    until = window.until + _TOPIC_LAG if math.isfinite(window.until) else None
+    with failing_on(KafkaSettingsError, KafkaSetupError), progress_bar() as progress:
+        progress("Reading the history topic", None)
+        return asyncio.run(read_history(KafkaConnection.from_url(address), window.since, until))

@@ -1,0 +1,47 @@
+"""Colour and columns. Text from traces goes through `paint`, which makes it inert; a pipe gets no colour."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+import typer
+
+from tripcoil.cli.terminal import inert, one_line
+from tripcoil.detectors.command import Action, Command
+
+Tone = Literal["plain", "bold", "dim", "red", "yellow", "green"]
+
+
+def paint(text: object, tone: Tone = "plain", width: int = 0) -> str:
+    shown = one_line(text).ljust(width)
+    if tone in ("red", "yellow", "green"):
+        return typer.style(shown, fg=tone)
+    return shown if tone == "plain" else typer.style(shown, bold=tone == "bold" or None, dim=tone == "dim" or None)
+
+
+def say(*parts: str, indent: int = 0) -> None:
+    typer.echo((" " * indent + "  ".join(filter(None, parts))).rstrip())
+
+
+def heading(title: str, aside: str = "") -> None:
+    say()
+    say(paint(title, "bold"), aside and paint(aside, "dim"))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    lines = [[inert(cell).replace("\n", " ") for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    first, *rest = ("   ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    if first:
+        say(typer.style(first, dim=True), indent=2)
+    for line in rest:
+        say(line, indent=2)
+
+
+def tone_of(command: Command) -> Tone:
+    return "green" if command.action is Action.RELEASE else "red" if command.action.halts else "yellow"
+
+
+def described(command: Command) -> str:
+    ending = f"; ends with {command.fallback}" if command.fallback else ""
+    action = paint(f"{command.action} (shadow)" if command.shadow else command.action, tone_of(command))
+    return f"{action} {paint(f'{command.rule}:', 'dim')} {paint(command.reason + ending)}"

@@ -1,0 +1,159 @@
+"""What a policy would have meant for each replayed session."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct, structs
+
+from tripcoil.detectors.budgets.ledger import WRITE_RISK, Totals
+from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.content import Intent, Tone
+from tripcoil.detectors.policy import Policy, Rules
+from tripcoil.detectors.session.state import Counts
+from tripcoil.detectors.step import Kind, Step
+from tripcoil.streams.history import Summary
+from tripcoil.streams.replay import Replay
+from tripcoil.tuning.labels import Known, Labels
+
+_TO_A_PERSON = ("escalate", "stage")
+_UNLABELLED = Known()
+
+
+class Usage(Struct, gc=False):
+    steps: int = 0  # tool calls
+    model_calls: int = 0
+    tokens: int = 0
+    cost_usd: float = 0.0
+    seconds: float = 0.0  # of work, without the time between turns
+    duplicates: int = 0  # writes that had already succeeded
+
+    @property
+    def calls(self) -> int:
+        return self.steps + self.model_calls
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(a + b for a, b in zip(structs.astuple(self), structs.astuple(other), strict=True)))
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(*(max(a - b, 0) for a, b in zip(structs.astuple(self), structs.astuple(other), strict=True)))
+
+
+class Run(Struct):
+    session: str
+    workflow: str
+    known: Known
+    commands: list[Command]
+    spent: Usage
+    unpriced_calls: int
+    cut: Usage  # what was spent from each halt to the end of its turn, or of the session
+    halt: Command | None = None  # the first
+    halt_at: int = 0  # calls made by then
+
+    @property
+    def halted_in_shadow(self) -> bool:
+        return self.halt is None and any(map(is_halt, self.commands))
+
+    @property
+    def warned(self) -> bool:
+        return any(each.action in (Action.NUDGE, Action.DEGRADE) and not each.shadow for each in self.commands)
+
+    @property
+    def escalated(self) -> bool:
+        return any(_calls_a_person(each) for each in self.commands if not each.shadow)
+
+    @property
+    def ended_safely(self) -> bool:
+        return self.halt is not None and self.spent.duplicates == self.cut.duplicates
+
+
+def is_halt(command: Command) -> bool:
+    """Waiting for a service or an approval is no verdict on the run."""
+    return command.action.halts and command.service is None and command.rule != "risk.unapproved"
+
+
+def enforcing(policy: Policy, keep_rule_modes: bool = False) -> Policy:
+    workflows = {
+        name: structs.replace(each, mode=None, rules=each.rules if keep_rule_modes else {})
+        for name, each in policy.workflows.items()
+    }
+    return structs.replace(policy, mode="enforce", rules=policy.rules if keep_rule_modes else {}, workflows=workflows)
+
+
+def runs_of(replay: Replay, labels: Labels) -> Iterator[Run]:
+    for summary in replay.archive.summaries():
+        if summary.counts.model_calls or summary.counts.tool_calls:
+            yield run_of(replay, summary, labels)
+
+
+def run_of(replay: Replay, summary: Summary, labels: Labels) -> Run:
+    steps = list(replay.archive.steps(summary.session))
+    duplicates = _duplicates(steps, replay.book.rules_for(summary.workflow))
+    spent = _usage(summary.counts, summary.ledger.accounts, len(duplicates))
+    known = labels.get(summary.session, _UNLABELLED).with_outcome(summary.outcome)
+    drawn = commands_from_the_fleet(replay, summary, steps)
+    own = replay.archive.commands(summary.session)
+    commands = own + [each for found in drawn.values() for each in found if each not in own]
+    run = Run(summary.session, summary.workflow, known, commands, spent, summary.counts.unpriced_calls, Usage())
+    if any(is_halt(each) and not each.shadow for each in commands):
+        _follow_halts(run, replay, steps, duplicates, drawn)
+    return run
+
+
+def commands_from_the_fleet(replay: Replay, summary: Summary, steps: list[Step]) -> dict[int, list[Command]]:
+    """Daily caps that stopped the session, whichever session passed them, by the first step that each covers."""
+    found: dict[int, list[Command]] = {}
+    for payer in [(Scope.TENANT, summary.tenant), (Scope.USER, summary.user)]:
+        for stop in replay.daily_stops.get(payer, ()):
+            began, ends = stop.step_time.timestamp() - 1e-6, stop.expires_at.timestamp()
+            covered = (at for at, step in enumerate(steps) if step.end >= began and step.received < ends)
+            if (at := next(covered, None)) is not None:
+                found.setdefault(at, []).append(stop)
+    return found
+
+
+def _follow_halts(
+    run: Run, replay: Replay, steps: list[Step], duplicates: set[int], drawn: dict[int, list[Command]]
+) -> None:
+    standing: list[Command] = []
+    before = Usage()
+    for at, (judgement, session) in enumerate(replay.retrace(steps)):
+        if standing:
+            new_turn, now = judgement.observation.new_turn, judgement.step.received
+            standing = [each for each in standing if not new_turn or _outlasts_the_turn(each, now)]
+        used = _usage(session.counts, session.ledger.accounts, before.duplicates + (at in duplicates))
+        if standing:
+            run.cut += used - before
+        before = used
+        for command in judgement.commands + drawn.get(at, []):
+            if is_halt(command) and not command.shadow:
+                if run.halt is None:
+                    run.halt, run.halt_at = command, used.calls
+                if command.is_loop or command.action is Action.STOP:  # other refusals let the run go on
+                    standing = [*(each for each in standing if each.scope is not command.scope), command]
+
+
+def _outlasts_the_turn(command: Command, now: float) -> bool:
+    return command.scope in (Scope.SESSION, Scope.TENANT, Scope.USER) and now < command.expires_at.timestamp()
+
+
+def _calls_a_person(command: Command) -> bool:
+    paused = command.action is Action.PAUSE and command.service is None
+    return paused or command.fallback in _TO_A_PERSON or command.rule == "risk.unapproved"
+
+
+def _usage(counts: Counts, accounts: dict[str, Totals], duplicates: int) -> Usage:
+    seconds = accounts["session"].wall_clock if "session" in accounts else 0.0
+    tokens = counts.input_tokens + counts.output_tokens
+    return Usage(counts.tool_calls, counts.model_calls, tokens, counts.cost_usd, seconds, duplicates)
+
+
+def _duplicates(steps: list[Step], rules: Rules) -> set[int]:
+    done, found = set(), set()
+    for at, step in enumerate(steps):
+        tool = step.tool
+        if step.kind is Kind.TOOL and tool and tool.call and not (step.refused or tool.tone is Tone.FAILURE):
+            risk = rules.risk_of(step.name, step.risk)
+            if tool.intent is Intent.EFFECT if risk is None else risk > WRITE_RISK:
+                if tool.call in done:
+                    found.add(at)
+                done.add(tool.call)
+    return found

@@ -1,0 +1,138 @@
+"""Sums runs up, by workflow and in all."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from msgspec import structs
+
+from tripcoil.tuning.figures import Rate, Spread, amount, dollars, duration, percent
+from tripcoil.tuning.labels import Truth
+from tripcoil.tuning.runs import Run, Usage
+
+MAX_WORKFLOWS = 200
+PERCENTILES = (50, 95, 99)
+MEASURES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "steps": ("steps", amount),
+    "tokens": ("tokens", amount),
+    "cost_usd": ("spend", dollars),
+    "seconds": ("wall clock", duration),
+}
+_OF_KNOWN_RUNS = {
+    "false_alarms": "False alarms: healthy runs halted",
+    "misses": "Misses: stuck runs not halted",
+    "failures_halted": "Unlabelled failures halted",
+    "bounded_success": "Bounded success",
+    "safe_termination": "Safe termination",
+}
+
+
+class Card:
+    def __init__(self) -> None:
+        self.rates: defaultdict[str, Rate] = defaultdict(Rate)
+        self.rules: Counter[str] = Counter()  # of each run's first halt
+        self.spent, self.cut = Usage(), Usage()
+        self.unpriced_calls = 0
+        self.recorded = {measure: Spread() for measure in MEASURES}
+        self.with_policy = {measure: Spread() for measure in MEASURES}
+
+    @property
+    def runs(self) -> int:
+        return self.rates["halted"].of
+
+    def add(self, run: Run) -> None:
+        for name, hit in _verdicts(run):
+            self.rates[name].count(hit)
+        if run.halt:
+            self.rules[run.halt.rule] += 1
+        self.spent += run.spent
+        self.cut += run.cut
+        self.unpriced_calls += run.unpriced_calls
+        left = run.spent - run.cut
+        for measure in MEASURES:
+            self.recorded[measure].add(getattr(run.spent, measure))
+            self.with_policy[measure].add(getattr(left, measure))
+
+    def as_json(self) -> dict[str, Any]:
+        def percentiles(spreads: dict[str, Spread]) -> dict[str, Any]:
+            return {name: {f"p{p}": spread.percentile(p) for p in PERCENTILES} for name, spread in spreads.items()}
+
+        return {
+            "runs": self.runs,
+            "rates": {
+                name: {"hits": rate.hits, "of": rate.of, "interval": rate.interval}
+                for name, rate in self.rates.items()
+                if rate.of
+            },
+            "rules": self.rules,
+            "spent": structs.asdict(self.spent),
+            "after_halts": structs.asdict(self.cut),
+            "unpriced_calls": self.unpriced_calls,
+            "recorded": percentiles(self.recorded),
+            "with_policy": percentiles(self.with_policy),
+        }
+
+
+class Scorecard:
+    def __init__(self) -> None:
+        self.total = Card()
+        self.workflows: defaultdict[str, Card] = defaultdict(Card)
+
+    def add(self, run: Run) -> None:
+        self.total.add(run)
+        has_room = run.workflow in self.workflows or len(self.workflows) < MAX_WORKFLOWS
+        self.workflows[run.workflow if has_room else "(other workflows)"].add(run)
+
+    def as_json(self) -> dict[str, Any]:
+        workflows = {name: card.as_json() for name, card in self.workflows.items()}
+        return {"total": self.total.as_json(), "workflows": workflows}
+
+
+def verdict_rows(cards: Sequence[Card]) -> Iterator[list[str]]:
+    """A heading, and a cell for each policy's card of the same runs. Rows with nothing to say are left out."""
+    yield ["Would have halted", *(str(card.rates["halted"]) for card in cards)]
+    for rule, _ in sum((card.rules for card in cards), Counter()).most_common():
+        yield [f"  by {rule}", *(f"{card.rules[rule]:,}" for card in cards)]
+    for name, heading in [
+        ("halted_in_shadow", "Halted in shadow only"),
+        ("warned", "Nudged or degraded only"),
+        ("escalated", "Escalated to a person"),
+    ]:
+        if any(card.rates[name].hits for card in cards):
+            yield [heading, *(str(card.rates[name]) for card in cards)]
+    for measure, (name, written) in MEASURES.items():
+        if any(getattr(card.cut, measure) for card in cards):
+            parts = [(getattr(card.cut, measure), getattr(card.spent, measure)) for card in cards]
+            cells = [f"{written(cut)} of {written(spent)} ({percent(cut / (spent or 1))})" for cut, spent in parts]
+            yield [f"{name.capitalize()} after a halt", *cells]
+    if any(card.spent.duplicates for card in cards):
+        yield ["Duplicate effects", *(f"{c.spent.duplicates:,} ran, {c.cut.duplicates:,} after a halt" for c in cards)]
+    for name, heading in _OF_KNOWN_RUNS.items():
+        if cards[0].rates[name].of:
+            yield [heading, *(card.rates[name].with_interval() for card in cards)]
+
+
+def percentile_rows(cards: Sequence[Card]) -> Iterator[list[str]]:
+    """A heading, the runs as recorded, and the runs under each policy."""
+    for measure, (name, written) in MEASURES.items():
+        if getattr(cards[0].spent, measure):
+            spreads = [cards[0].recorded[measure], *(card.with_policy[measure] for card in cards)]
+            yield [name.capitalize(), *(" / ".join(written(s.percentile(p)) for p in PERCENTILES) for s in spreads)]
+
+
+def _verdicts(run: Run) -> Iterator[tuple[str, bool]]:
+    halted, truth, outcome = run.halt is not None, run.known.truth, run.known.outcome
+    yield "halted", halted
+    yield "halted_in_shadow", run.halted_in_shadow
+    yield "warned", run.warned and not halted
+    yield "escalated", run.escalated
+    if truth is Truth.HEALTHY:
+        yield "false_alarms", halted
+    elif truth is Truth.STUCK:
+        yield "misses", not halted
+    elif truth is Truth.FAILED:
+        yield "failures_halted", halted
+    if outcome:
+        yield "bounded_success", outcome == "success" and not halted
+    if outcome == "failure" or truth is Truth.STUCK:
+        yield "safe_termination", run.ended_safely

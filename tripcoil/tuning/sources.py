@@ -1,0 +1,137 @@
+"""Where past steps come from: trace files, or the history that a server kept."""
+
+import math
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Protocol
+
+import msgspec
+from msgspec import structs
+
+from tripcoil.collector.files import read_batches, total_bytes
+from tripcoil.collector.prices import price
+from tripcoil.collector.survey import Survey
+from tripcoil.collector.translate import translate
+from tripcoil.detectors.policy import Policy, Rulebook, best_match
+from tripcoil.detectors.step import Kind, Step
+from tripcoil.streams.encoders import load_encoder
+from tripcoil.streams.replay import Replay
+from tripcoil.streams.store.archive import Archive
+
+_STEPS_AT_ONCE = 512
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Step).decode
+
+Advance = Callable[[int], None]
+Progress = Callable[[str, int | None], Advance]  # begins a piece of work: its name, and its size if that is known
+
+
+def silently(work: str, size: int | None) -> Advance:
+    return lambda done: None
+
+
+@dataclass(frozen=True)
+class Window:
+    """Which steps are wanted: by time of receipt, and by the start of their session's id."""
+
+    since: float = 0.0
+    until: float = math.inf
+    session: str = ""
+
+    def holds(self, step: Step) -> bool:
+        unplaced = bool(step.link)  # only the linker knows its session
+        return self.since <= step.received < self.until and (unplaced or step.session.startswith(self.session))
+
+
+EVERYTHING = Window()
+
+
+class Source(Protocol):
+    counted: bool  # see Replay
+
+    def read(self, policies: Sequence[Policy], progress: Progress) -> Iterator[list[list[Step]]]:
+        """Each request's steps, as each policy reads them."""
+
+    def warnings(self) -> list[str]:
+        """What the reader should know, once all is read."""
+
+
+def replay_under(source: Source, policies: Sequence[Policy], progress: Progress = silently) -> list[Replay]:
+    """The source is read once, since it may be a pipe."""
+    replays = [Replay(Rulebook(each), load_encoder(each.loops, background=False), source.counted) for each in policies]
+    for readings in source.read(policies, progress):
+        for replay, steps in zip(replays, readings, strict=True):
+            replay.add(steps)
+    for replay in replays:
+        replay.flush()
+    return replays
+
+
+class Files:
+    counted = False
+
+    def __init__(self, paths: Sequence[str], window: Window = EVERYTHING) -> None:
+        self._paths, self._window = paths, window
+        self._survey = Survey()
+        self._unreadable, self._complaint = 0, ""
+
+    def read(self, policies: Sequence[Policy], progress: Progress) -> Iterator[list[list[Step]]]:
+        for batch in read_batches(self._paths, progress("Replaying", total_bytes(self._paths))):
+            self._survey.add(batch, policies[0], None)
+            # The file's reader reports records that it could not decode. These are the ones with unreadable content.
+            copies = [structs.replace(batch, rejected=0, complaint="") for _ in policies]
+            readings = [translate(copy, policy, None) for copy, policy in zip(copies, policies, strict=True)]
+            self._unreadable += copies[0].rejected
+            self._complaint = self._complaint or copies[0].complaint
+            yield readings if self._window == EVERYTHING else [[*filter(self._window.holds, each)] for each in readings]
+
+    def warnings(self) -> list[str]:
+        left_out = self._unreadable and f"{self._unreadable:,} record(s) left out; the first because {self._complaint}"
+        return [each for each in (self._survey.warning(), left_out) if each]
+
+
+class Recording:
+    """Its steps hold digests, not spans, so a policy's `attributes` and `excerpts` cannot change them."""
+
+    counted = True
+
+    def __init__(self, archive: Archive, window: Window = EVERYTHING) -> None:
+        self._archive, self._window = archive, window
+        self._refused = 0
+
+    def read(self, policies: Sequence[Policy], progress: Progress) -> Iterator[list[list[Step]]]:
+        # History is kept by session, but breakers and daily caps need all sessions' steps in order of time.
+        with closing(sqlite3.connect("")) as sorter:
+            sorter.execute("CREATE TABLE steps (at REAL, step BLOB)")
+            progress("Reading history", None)
+            count = sorter.executemany("INSERT INTO steps VALUES (?, ?)", self._rows()).rowcount
+            advance, rows = progress("Replaying", count), sorter.execute("SELECT step FROM steps ORDER BY at, rowid")
+            while packed := rows.fetchmany(_STEPS_AT_ONCE):
+                yield [[_repriced(_decode(step), policy) for (step,) in packed] for policy in policies]
+                advance(len(packed))
+
+    def warnings(self) -> list[str]:
+        if not self._refused:
+            return []
+        return [f"{self._refused:,} recorded call(s) were refused at the time; what they would have led to is unknown"]
+
+    def _rows(self) -> Iterator[tuple[float, bytes]]:
+        window = self._window
+        for summary in self._archive.summaries():
+            if summary.updated >= window.since and summary.session.startswith(window.session):
+                latest = 0.0  # collectors' clocks differ, and a session's own order must hold
+                for step in filter(window.holds, self._archive.steps(summary.session)):
+                    latest = max(latest, step.received)
+                    self._refused += step.refused
+                    yield latest, _encode(step)
+
+
+def _repriced(step: Step, policy: Policy) -> Step:
+    """A model that the policy does not price keeps its recorded cost."""
+    if policy.prices and step.kind is Kind.MODEL and step.name and (step.input_tokens or step.output_tokens):
+        names = step.name, step.name.rpartition("/")[2]
+        if any(best_match(policy.prices, name) for name in names):
+            step.cost_usd = price(policy, step.name, step.input_tokens, step.cached_tokens, step.output_tokens)
+    return step
