@@ -15,7 +15,8 @@ workflows:
     tools:
       post: {risk: R3}
       mail: {risk: R3, approval: required}
-  research: {mode: shadow}
+  research: {mode: shadow, budgets: {steps: {soft: 2}}}
+  docs: {budgets: {steps: {soft: 2}}}
 services:
   payments: {tools: [charge], failures: 3, cooldown: 10m}
 prices:
@@ -30,6 +31,8 @@ def live(fleet):
     _healthy_work(fleet)
     _loop(fleet, day.stuck)
     _loop(fleet, Run(workflow="research"))
+    for workflow in ("research", "docs"):
+        _pass_soft_limit(fleet, Run(workflow=workflow))
     for _ in range(5):
         day.over_budget.tool("search")
     fleet.collector.export(day.over_budget.take())
@@ -64,6 +67,13 @@ def _loop(fleet, run):
             run.tool("fetch_invoice", {"id": HOSTILE}, error="not found")
         fleet.collector.export(run.take())
         run.clock += 60
+
+
+def _pass_soft_limit(fleet, run):
+    """It draws a degrade, which is no incident."""
+    for _ in range(3):
+        run.tool("read_page")
+    fleet.collector.export(run.take())
 
 
 def _outage(fleet):

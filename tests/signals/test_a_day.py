@@ -18,6 +18,7 @@ COUNTS = [
     ("trips_total", {"workflow": "support"}, 1),
     ("trips_total", {"workflow": "research", "mode": "enforce"}, 0),
     ("trips_total", {"workflow": "research", "mode": "shadow", "action": "stop"}, 1),
+    ("trips_total", {"workflow": "docs", "action": "degrade"}, 1),
     ("guard_trips_total", {"workflow": "support", "action": "stop"}, 1),
     ("commands_acknowledged_total", {}, 1),
     ("commands_disobeyed_total", {"workflow": "billing", "action": "block"}, 1),

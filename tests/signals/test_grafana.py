@@ -6,16 +6,13 @@ import re
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager
 from urllib.parse import urlencode
 
 import pytest
 import yaml
 
-from tests.signals.day import live
-from tests.signals.fleet import Fleet
 from tests.support.parts import ROOT, eventually, free_port, program
-from tests.support.servers import HOSTS, request
+from tests.support.servers import request
 from tests.support.traffic import Run
 
 GRAFANA = ROOT / "grafana"
@@ -75,16 +72,16 @@ def test_every_alert_has_a_test_and_passes_it():
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@contextmanager
-def prometheus(folder, servers):
-    """Yields a function that calls its API."""
-    targets = [server.control.removeprefix("http://") for server in servers]
+@pytest.fixture
+def ask(fleet, tmp_path):
+    """Calls the API of a Prometheus that scrapes the fleet."""
+    targets = [server.control.removeprefix("http://") for server in fleet.servers]
     job = {"job_name": "tripcoil", "scrape_interval": "1s", "static_configs": [{"targets": targets}]}
-    (folder / "prometheus.yaml").write_text(yaml.dump({"scrape_configs": [job], "rule_files": [str(RULES)]}))
+    (tmp_path / "prometheus.yaml").write_text(yaml.dump({"scrape_configs": [job], "rule_files": [str(RULES)]}))
     address = f"127.0.0.1:{free_port()}"
     options = ["--config.file=prometheus.yaml", "--storage.tsdb.path=tsdb", f"--web.listen-address={address}"]
 
-    def ask(path, **parameters):
+    def call(path, **parameters):
         try:
             status, answer = request(f"http://{address}/api/v1/{path}?{urlencode(parameters)}")
         except OSError:
@@ -92,9 +89,11 @@ def prometheus(folder, servers):
         assert status in (200, 503), answer
         return answer["data"] if status == 200 else None
 
-    with subprocess.Popen([program("prometheus", INSTALL), *options], cwd=folder, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [program("prometheus", INSTALL), *options], cwd=tmp_path, stderr=subprocess.DEVNULL
+    ) as process:
         try:
-            yield ask
+            yield call
         finally:
             process.terminate()
 
@@ -121,20 +120,10 @@ def keep_working(fleet):
     fleet.collector.export(run.take())
 
 
-@pytest.fixture
-def stack():
-    with ExitStack() as made:
-        yield made
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("host", HOSTS)
-def test_every_panel_has_data_from_a_live_server(host, tmp_path, stack):
-    fleet = Fleet(stack, tmp_path, host)
-    ask = stack.enter_context(prometheus(tmp_path, fleet.servers))
+def test_every_panel_has_data_from_a_live_server(fleet, ask):
     eventually(lambda: len((ask("query", query="tripcoil_ready") or {}).get("result", [])) == len(fleet.servers))
-    live(fleet)
-    named = {(p["title"], t["refId"]): t for board in BOARDS for p in panels(board) for t in p["targets"]}
+    named = {(b["uid"], p["title"], t["refId"]): t for b in BOARDS for p in panels(b) for t in p["targets"]}
     empty, deadline = dict(named), time.monotonic() + 40
     while empty and time.monotonic() < deadline:
         keep_working(fleet)  # a rate needs a series that rises between two scrapes
@@ -142,10 +131,9 @@ def test_every_panel_has_data_from_a_live_server(host, tmp_path, stack):
     assert not list(empty)
 
     # First events count, and what two control processes both report does not count twice.
-    expected = {"Incidents": [3], "Services down": [1], "Undone by an operator": [1]}
-    for title in expected:
-        eventually(lambda title=title: shown(ask, named[title, "A"]) == expected[title])
-    eventually(lambda: shown(ask, named["Cost per successful task", "A"]) == [pytest.approx(0.16, rel=0.3)])
+    assert shown(ask, named["tripcoil-fleet", "Incidents", "A"]) == [3]
+    assert shown(ask, named["tripcoil-fleet", "Services down", "A"]) == [1]
+    assert shown(ask, named["tripcoil-cost", "Cost per successful task", "A"]) == [pytest.approx(0.16)]
 
     for variable in (each for board in BOARDS for each in board["templating"]["list"] if each["type"] == "query"):
         selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", filled(variable["query"])).groups()

@@ -34,7 +34,7 @@ class DecisionSpans:
     def __call__(self, out: Outbox) -> None:
         decisions = list(own_commands(out))
         for issued in decisions:
-            self._queue.on_end(self._span(issued, _transition(issued, decisions)))
+            self._queue.on_end(self._span(issued, transition(issued, decisions)))
 
     def close(self) -> None:
         self._queue.shutdown()  # type: ignore[no-untyped-call]
@@ -61,7 +61,7 @@ class DecisionSpans:
         )
 
 
-def _transition(issued: Issued, decisions: list[Issued]) -> tuple[Phase, Phase] | None:
+def transition(issued: Issued, decisions: list[Issued]) -> tuple[Phase, Phase] | None:
     """A failed probe draws two commands from one step: it lifts the old pause and starts a longer one."""
     command = issued.command
     if command.scope is not Scope.SERVICE:

@@ -1,0 +1,116 @@
+"""Whatever agents send and receivers do, signals stay bounded and hold up nothing."""
+
+import os
+from datetime import UTC, datetime
+
+import pytest
+from prometheus_client import CollectorRegistry, Counter
+
+from tests.signals.receiver import receiving
+from tests.support.parts import free_port
+from tripcoil.control.signals import trip_log, webhook
+from tripcoil.control.signals.activity import Activity
+from tripcoil.control.signals.labels import MAX_LENGTH, Labels
+from tripcoil.control.signals.settings import SECRET, URL, WebhookTarget, webhook_from
+from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.step import Kind, Step
+from tripcoil.streams.notes import Incident, Judged
+from tripcoil.streams.stage import Outbox
+
+KEY = "a key that is long enough"
+
+
+def tripped(times=1):
+    now, out = datetime.now(UTC), Outbox()
+    fields = {"action": Action.STOP, "scope": Scope.TURN, "rule": "repeat", "step_time": now, "expires_at": now}
+    out.issue([Command(id=str(n), reason="stuck", **fields) for n in range(times)])
+    out.notes += [Incident("loop", command) for command in out.commands]
+    return out
+
+
+def counted(deliveries):
+    samples = next(iter(deliveries.collect())).samples
+    return {each.labels["result"]: each.value for each in samples if each.value and each.name.endswith("_total")}
+
+
+@pytest.fixture
+def deliveries(monkeypatch):
+    monkeypatch.setattr(webhook, "WAITS", (0, 0))
+    return Counter("deliveries", "", ["to", "result"], registry=None)
+
+
+def test_endless_names_make_few_series_and_lose_no_count():
+    registry, out = CollectorRegistry(), Outbox()
+    activity = Activity(registry, Labels(lambda workflow: workflow == "declared"))
+    for n, workflow in enumerate([*(f"{n}{'x' * 200}" for n in range(3000)), "declared"]):
+        step = Step(Kind.TOOL, "", "", 0, 0, 0, workflow=workflow, name=f"tool {n}")
+        out.notes.append(Judged(step, 0.0, 1.0))
+    activity(out)
+    activity.flush()
+    calls = [s for family in registry.collect() for s in family.samples if s.name == "tripcoil_tool_calls_total"]
+    workflows = {each.labels["workflow"] for each in calls}
+    assert sum(each.value for each in calls) == 3001 and len(calls) <= 1000 + len(workflows)
+    assert len(workflows) == 102 and "declared" in workflows and max(map(len, workflows)) == MAX_LENGTH
+
+
+@pytest.mark.parametrize(
+    ("statuses", "results"),
+    [
+        ([500, 429, 204], {"retried": 2, "sent": 1}),
+        ([503, 503, 503], {"retried": 2, "failed": 1}),
+        ([404], {"failed": 1}),
+        ([307], {"failed": 1}),  # an incident goes nowhere but to the address that was set
+    ],
+)
+async def test_the_webhook_retries_only_what_may_pass(statuses, results, deliveries):
+    with receiving(lambda post, earlier: statuses[len(earlier)]) as (url, posts):
+        sender = webhook.Webhook(WebhookTarget(url, KEY.encode()), None, deliveries)
+        sender(tripped())
+        await sender.close()
+    assert (counted(deliveries), len(posts)) == (results, len(statuses))
+
+
+async def test_a_dead_webhook_holds_a_bounded_queue_and_keeps_its_address_out_of_the_log(
+    deliveries, monkeypatch, caplog
+):
+    monkeypatch.setattr(webhook, "MAX_WAITING", 5)
+    sender = webhook.Webhook(WebhookTarget(f"http://127.0.0.1:{free_port()}/secret", KEY.encode()), None, deliveries)
+    sender(tripped(8))
+    await sender.close()
+    assert counted(deliveries) == {"dropped": 3, "retried": 10, "failed": 5}
+    assert "gave up" in caplog.text and "secret" not in caplog.text
+
+
+def test_a_log_that_nobody_reads_drops_lines_instead_of_blocking(deliveries, monkeypatch):
+    monkeypatch.setattr(trip_log, "MAX_WAITING", 10)
+    reading, writing = os.pipe()
+    log = trip_log.TripLog(writing, deliveries)
+    log(tripped(2000))
+    assert counted(deliveries)["dropped"] > 1000
+    os.close(reading)
+    log.close()
+    os.close(writing)
+
+
+def test_secrets_come_from_files_as_editors_save_them(tmp_path):
+    (tmp_path / "url").write_bytes(b"\xef\xbb\xbfhttps://hooks.example/a \r\n\r\n")
+    found = webhook_from({f"{URL}_FILE": str(tmp_path / "url"), SECRET: KEY})
+    assert found == WebhookTarget("https://hooks.example/a", KEY.encode()) and "hooks" not in repr(found)
+    assert webhook_from({URL: "", SECRET: ""}) is None
+
+
+@pytest.mark.parametrize(
+    ("environ", "cause"),
+    [
+        ({URL: "https://hooks.example/private"}, "needs a key"),
+        ({URL: "https://hooks.example/private", SECRET: "whsec_???"}, "not base64"),
+        ({URL: "hooks.example/private", SECRET: KEY}, "starts with http"),
+        ({URL: "http://hooks.example:port/private", SECRET: KEY}, "starts with http"),
+        ({f"{URL}_FILE": "no-such-file", SECRET: KEY}, "cannot read"),
+        ({URL: "https://hooks.example/private", f"{URL}_FILE": "file"}, "not both"),
+    ],
+)
+def test_bad_settings_name_the_cause_but_not_the_secret(environ, cause):
+    with pytest.raises(ValueError, match=cause) as raised:
+        webhook_from(environ)
+    assert "private" not in str(raised.value)
