@@ -5,6 +5,7 @@ from typing import Annotated
 
 import msgspec
 import typer
+from msgspec import structs
 
 from tripcoil.cli.offline import history
 from tripcoil.cli.offline.history import Kafka, Since, TraceFiles, Until
@@ -83,10 +84,11 @@ def _print_step(step: Explained, elapsed: float, with_agent: bool) -> None:
         say(paint(step.brought, "green" if step.progress else "yellow"), case, indent=_MARGIN)
     for rule, finding in sorted(step.findings.items(), key=lambda each: -each[1]["pressure"]):
         repeated_below = any(each.rule == rule for each in step.commands)
-        reason = "" if repeated_below else paint(finding["reason"], "dim")
+        reason = "" if repeated_below else paint(finding["reason"].replace(what, "this call"), "dim")
         say(_gauge(finding["pressure"]), paint(rule), reason, indent=_MARGIN)
     for each in step.commands:
-        say(f"=> {described(each)}", indent=_MARGIN)
+        briefly = structs.replace(each, reason=each.reason.replace(what, "this call"))
+        say(f"=> {described(briefly)}", indent=_MARGIN)
 
 
 def _gauge(pressure: float) -> str:

@@ -2,12 +2,17 @@
 
 import json
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
-from tripcoil.cli.terminal import failing_on, one_line
+from tripcoil.cli.offline.history import Enforce, failing_on_bad_input
+from tripcoil.cli.offline.suites import run_suites, shipped_suites, suite_in
+from tripcoil.cli.options import PolicyFile
+from tripcoil.cli.terminal import failing_on, one_line, show_log
 from tripcoil.detectors.policy.file import PolicyError, json_schema
 from tripcoil.streams.policy_source import load_policy
+from tripcoil.tuning.cases.schema import shipped_text
 
 command = typer.Typer(no_args_is_help=True, help="Check and test policy files.")
 
@@ -24,3 +29,25 @@ def check(file: Path) -> None:
 def schema() -> None:
     """Print the JSON Schema of a policy file, for editors."""
     print(json.dumps(json_schema(), indent=2))
+
+
+@command.command()
+def test(
+    files: Annotated[
+        list[Path] | None, typer.Argument(help="Files of cases. With none, the shipped adversarial cases run.")
+    ] = None,
+    policy: PolicyFile = None,
+    workflow: Annotated[str | None, typer.Option(help="For cases that name none.")] = None,
+    enforce: Enforce = False,
+) -> None:
+    """Play short runs under a policy, and check the commands that they draw. Exits with 1 if a case fails."""
+    show_log()
+    with failing_on_bad_input():
+        suites = [suite_in(file, policy, workflow) for file in files] if files else shipped_suites(policy, workflow)
+    raise typer.Exit(0 if run_suites(suites, enforce) else 1)
+
+
+@command.command()
+def cases() -> None:
+    """Print the shipped adversarial cases, to start your own from."""
+    print(shipped_text(), end="")

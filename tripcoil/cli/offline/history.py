@@ -109,17 +109,17 @@ def _time(written: str, option: str) -> float:
     with suppress(ValueError):
         moment = datetime.fromisoformat(written)
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    if written[-1].isalpha():
-        with suppress(ValueError):
+    with suppress(ValueError):
+        if written[-1].isalpha():
             return time.time() - parse_duration(written)
-    fail(f"{option} takes a date such as 2027-01-31, a time such as 2027-01-31T09:00, or an age such as 7d")
+    raise TuningError(f"{option} takes a date such as 2027-01-31, a time such as 2027-01-31T09:00, or an age such as 7d")
 
 
 def _data_folder(data_dir: Path) -> sqlite3.Connection:
     for folder in (data_dir, data_dir / "kafka"):
         if (folder / FILE_NAME).is_file():
             return open_database(folder, read_only=True)
-    fail(f"no server has recorded anything in {data_dir}: name trace files, the server's --data-dir, or --kafka")
+    raise TuningError(f"nothing is recorded in {data_dir}: name trace files, the server's --data-dir, or --kafka")
 
 
 def _topic(address: str, window: Window) -> sqlite3.Connection:
