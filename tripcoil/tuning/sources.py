@@ -11,10 +11,10 @@ import msgspec
 from msgspec import structs
 
 from tripcoil.collector.files import read_batches, total_bytes
-from tripcoil.collector.prices import price
 from tripcoil.collector.survey import Survey
 from tripcoil.collector.translate import translate
 from tripcoil.detectors.policy import Policy, Rulebook, best_match
+from tripcoil.detectors.prices import price
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.encoders import load_encoder
 from tripcoil.streams.replay import Replay

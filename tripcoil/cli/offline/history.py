@@ -112,7 +112,9 @@ def _time(written: str, option: str) -> float:
     with suppress(ValueError):
         if written[-1].isalpha():
             return time.time() - parse_duration(written)
-    raise TuningError(f"{option} takes a date such as 2027-01-31, a time such as 2027-01-31T09:00, or an age such as 7d")
+    raise TuningError(
+        f"{option} takes a date such as 2027-01-31, a time such as 2027-01-31T09:00, or an age such as 7d"
+    )
 
 
 def _data_folder(data_dir: Path) -> sqlite3.Connection:

@@ -58,7 +58,9 @@ def _workflow(named: str | None, policy: Policy, file: Path) -> str:
     if named is not None:
         return named
     if len(policy.workflows) > 1 and best_match(policy.workflows, "") is None:
-        raise TuningError(f"{file}: say which `workflow` the cases are of; the policy has {', '.join(policy.workflows)}")
+        raise TuningError(
+            f"{file}: say which `workflow` the cases are of; the policy has {', '.join(policy.workflows)}"
+        )
     return next(iter(policy.workflows)) if len(policy.workflows) == 1 else ""
 
 
