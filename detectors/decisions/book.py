@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from tripcoil.detectors.budgets.effects import TOP_RISK
 from tripcoil.detectors.command import MARKER, Action, Command, Scope
+from tripcoil.detectors.content import excerpt
 from tripcoil.detectors.decisions.records import Claim, Decision, Outcome, Override, Probe, Ruling, Settle
 from tripcoil.detectors.issuer import command_id, moment, release
 
@@ -231,7 +232,7 @@ def _command(claim: Claim, action: Action, rule: str, what: str, advice: str, tt
         call=claim.call,
         step_time=moment(claim.at),
         expires_at=moment(claim.at + ttl),
-        reason=f"{claim.tool}({claim.arguments}) {what}",
+        reason=f"{claim.tool}({excerpt(claim.arguments)}) {what}",
         message=f"{MARKER} {advice}",
         evidence={"idempotency_key": claim.key, "risk": claim.risk, **evidence},
     )

@@ -2,16 +2,18 @@
 
 import hashlib
 import re
+import reprlib
 
-from msgspec import structs
+from msgspec import json, structs
 
 from tripcoil.detectors.budgets.effects import CLAIMED_RISK, TOP_RISK
-from tripcoil.detectors.content import ErrorClass, call_signature, tool_content
+from tripcoil.detectors.content import ErrorClass, call_signature, excerpt, mask, tool_content
 from tripcoil.detectors.decisions.records import Claim, Outcome
 from tripcoil.detectors.gate import Call
 from tripcoil.detectors.policy import Rules
 
 RULES = ("risk.duplicate", "risk.unknown_outcome", "risk.r4_limit", "risk.approval")
+MAX_SHOWN = 6000  # bytes
 _NEVER_ARRIVED = re.compile(r"\b503\b|connection ?refused", re.IGNORECASE)
 
 
@@ -32,6 +34,9 @@ def claim_for(call: Call, arguments: object | None, rules: Rules, now: float, no
     arguments = {"unknown": nonce} if arguments is None else arguments  # unknown arguments are never equal
     key = idempotency_key(call.session, call.tool, arguments, tool.target)
     content = tool_content(call.tool, arguments, None, None, excerpts=rules.policy.excerpts)
+    shown = content.arguments_excerpt
+    if tool.approval == "required" and rules.policy.excerpts:
+        shown = _for_approver(arguments)
     claim = Claim(
         id=f"{key}.{nonce}",
         at=now,
@@ -41,7 +46,7 @@ def claim_for(call: Call, arguments: object | None, rules: Rules, now: float, no
         tenant=call.tenant,
         tool=call.tool,
         call=content.call,
-        arguments=content.arguments_excerpt,
+        arguments=shown,
         risk=risk,
     )
     return under_policy(claim, rules)
@@ -67,3 +72,22 @@ def outcome_of(error: str | None, error_class: ErrorClass, risk: int | None) -> 
     if error_class in (ErrorClass.TIMEOUT, ErrorClass.UNAVAILABLE):
         return "failed" if _NEVER_ARRIVED.search(error[:2000]) else "unknown"
     return "unknown" if error_class is ErrorClass.OTHER and risk == TOP_RISK else "failed"
+
+
+def _for_approver(arguments: object) -> str:
+    """Every argument is shown, so that an amount cannot hide behind a long text. Only long values are cut."""
+    fields = arguments if isinstance(arguments, dict) else {"value": arguments}
+    written = [f"{name}={_as_json(value)}" for name, value in fields.items()]
+    if sum(len(each.encode(errors="replace")) for each in written) <= MAX_SHOWN:
+        shown = ", ".join(map(mask, written))
+    else:
+        shown = ", ".join(map(excerpt, sorted(written, key=len)[:200]))
+    whole = shown.encode(errors="replace")
+    return whole[:MAX_SHOWN].decode(errors="ignore") + ("…" if len(whole) > MAX_SHOWN else "")
+
+
+def _as_json(value: object) -> str:
+    try:
+        return json.encode(value, enc_hook=str).decode()
+    except (TypeError, ValueError, RecursionError):
+        return reprlib.repr(value)

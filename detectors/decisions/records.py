@@ -41,7 +41,7 @@ class Claim(Struct, tag="claim", kw_only=True):
     tenant: str = ""
     tool: str
     call: str
-    arguments: str = ""  # an excerpt
+    arguments: str = ""  # masked: an excerpt, or all of them for an approver
     risk: int
     window: float = 0.0  # 0 where repeats are allowed
     max_r4_actions: int = 1

@@ -81,6 +81,12 @@ def test_an_approval_is_bound_to_its_arguments_used_once_and_expires():
     assert (clerk.claim("mail", to="a", body="hello"), clerk.ruling.action) == ("risk.approval", "block")
 
 
+@pytest.mark.parametrize("length", [50, 50_000])
+def test_an_approver_sees_every_argument_but_no_secret(length):
+    shown = Clerk().make("mail", {"body": "word " * length, "amount": 4800, "password": "open sesame"}).arguments
+    assert ("amount=4800" in shown, "sesame" in shown, len(shown) < 6000) == (True, False, True)
+
+
 def test_a_target_makes_a_reworded_write_a_repeat():
     clerk = Clerk()
     clerk.claim("mail", to="a", body="hello")

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from tests.support.parts import recorded
-from tests.support.servers import HOSTS, replay, serving
+from tests.support.servers import HOSTS, replay, serving, tripcoil
 
 TOTALS = ("model_calls", "tool_calls", "input_tokens", "output_tokens", "cost_usd")
 HALTS = ("block", "pause", "stop")
@@ -69,6 +69,9 @@ def test_every_capture_sent_batch_by_batch_gives_the_same_counts_and_halts(serve
 
     def essence(report):
         halts = [(each["action"], each["tool"]) for each in report["commands"] if each["action"] in HALTS]
-        return [report[key] for key in TOTALS], halts[:1]
+        return [report[key] for key in TOTALS], halts
 
     assert_agrees(server, expected, essence)
+
+    doctor = tripcoil("doctor", "--json", "--url", server.control, env=server.env)
+    assert json.loads(doctor.stdout.splitlines()[0])["recognised"], doctor.stderr
