@@ -31,7 +31,7 @@ def gemini_cli(model, folder, settings):
     return json.loads(printed)["session_id"]
 
 
-def codex(model, folder, settings):
+def codex(model, folder, settings, *options):
     """`settings` is TOML text."""
     _write(folder / "home/.codex/config.toml", settings)
     offline = [
@@ -43,7 +43,7 @@ def codex(model, folder, settings):
         "features.plugins=false",
         'otel.metrics_exporter="none"',
     ]
-    command = [node_environment("coding-agents").bin / "codex", "exec", "--skip-git-repo-check", "--json"]
+    command = [node_environment("coding-agents").bin / "codex", "exec", "--skip-git-repo-check", "--json", *options]
     printed = _run([*command, *(f"--config={setting}" for setting in offline), TASK], folder, model.env)
     return json.loads(printed.splitlines()[0])["thread_id"]
 

@@ -1,0 +1,58 @@
+"""tripcoil run"""
+
+import os
+import secrets
+import sys
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import typer
+
+from tripcoil.cli.options import DEFAULT_CONTROL_URL, ControlUrl
+from tripcoil.cli.supervisor.environment import environment
+from tripcoil.cli.supervisor.tree import Tree
+from tripcoil.cli.supervisor.watch import Watch
+from tripcoil.cli.terminal import failing_on, one_line, show_log
+from tripcoil.detectors.units import parse_duration
+
+NOT_EXECUTABLE, NOT_FOUND = 126, 127  # as in a shell
+
+
+def command(
+    words: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
+    url: ControlUrl = DEFAULT_CONTROL_URL,
+    otlp: Annotated[
+        str | None, typer.Option(metavar="URL", show_default="port 4318 of the server", help="Where it exports to.")
+    ] = None,
+    workflow: Annotated[str | None, typer.Option(metavar="NAME", help="The policy's workflow.")] = None,
+    grace: Annotated[str, typer.Option(metavar="TIME", help="How long it may go on after a stop.")] = "30s",
+    silence: Annotated[
+        str | None, typer.Option(metavar="TIME", help="End it if it reports nothing for this long in mid-turn.")
+    ] = None,
+    kill_after: Annotated[str, typer.Option(metavar="TIME", help="From SIGTERM to SIGKILL.")] = "10s",
+) -> None:
+    """Run an agent, and end it if it ignores a stop (exit status 123) or hangs (124)."""
+    run, token = secrets.token_hex(12), os.environ.get("TRIPCOIL_AGENT_TOKEN", "").strip()
+    with failing_on(ValueError):
+        for address in filter(None, (url, otlp)):
+            if urlsplit(address).scheme not in ("http", "https"):
+                raise ValueError(f"expected a URL such as {DEFAULT_CONTROL_URL}, got {address}")
+        watch = Watch(url, token, run, parse_duration(grace), parse_duration(silence) if silence else None)
+        env, patience = environment(os.environ, run, url, otlp, workflow), parse_duration(kill_after)
+    try:
+        tree = Tree(words, env)
+    except OSError as error:
+        _say(f"cannot run {words[0]}: {error.strerror}")
+        raise typer.Exit(NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE) from None
+    show_log()
+    watch.start()
+    while (status := tree.wait(0.5)) is None:
+        if verdict := watch.verdict:
+            _say(f"ending {words[0]}: {verdict.reason}")
+            tree.end(patience)
+            raise typer.Exit(verdict.status)
+    raise typer.Exit(status)
+
+
+def _say(news: str) -> None:
+    print(f"tripcoil: {one_line(news)}", file=sys.stderr)

@@ -1,0 +1,89 @@
+"""For agents with no Guard: ask before a call, and report after it."""
+
+import secrets
+import time
+
+from aiohttp import web
+
+from tripcoil.collector.errors import Malformed
+from tripcoil.control.access import Grant
+from tripcoil.control.calls.bodies import Answer, Check, Report
+from tripcoil.control.calls.caller import Caller
+from tripcoil.control.calls.runs import Conduct, conduct_of
+from tripcoil.control.calls.steps import error_of
+from tripcoil.control.desk import Desk
+from tripcoil.control.guards import settle, settle_probe
+from tripcoil.control.web import body, needs
+from tripcoil.detectors.command import Command, Scope
+from tripcoil.detectors.decisions import Probe
+from tripcoil.detectors.decisions.claims import claim_for, outcome_of
+from tripcoil.detectors.fleet.services import probe_lease
+from tripcoil.detectors.step import Step
+from tripcoil.streams.stage import Outbox
+
+routes = web.RouteTableDef()
+
+
+@routes.post("/v1/check")
+@needs("agent")
+async def check(request: web.Request, desk: Desk, grant: Grant) -> Answer:
+    asked = await body(request, Check)
+    caller = Caller(asked, desk, grant)
+    commands = [command for command in caller.commands(asked.estimate) if not _for_another(command, asked.transcript)]
+    probe = commands.pop(0).id if await _may_probe(commands, desk, caller.now) else None
+    claim = None
+    if not (commands and commands[0].action.halts):
+        claim = claim_for(caller.call, asked.arguments, caller.rules, caller.now, secrets.token_hex(8))
+    if claim and (ruling := await desk.decide(claim)).action:
+        commands, claim, probe = ruling.commands, None, None
+    answer = await caller.answer(commands, for_model=not asked.tool)
+    answer.probe = probe
+    if claim:
+        answer.claim, answer.idempotency_key = claim.id, claim.key
+    return answer
+
+
+@routes.post("/v1/report")
+@needs("agent")
+async def report(request: web.Request, desk: Desk, grant: Grant) -> Answer:
+    """The answer is for the agent's next model call."""
+    told = await body(request, Report)
+    caller = Caller(told, desk, grant)
+    if not (steps := caller.steps.reported(told)):
+        raise Malformed("a report needs a tool, usage, text, prompt, done or outcome")
+    for step in steps:
+        await _settle(step, told, desk)
+    out = Outbox()
+    out.send_steps(steps)
+    await desk.host.publish(out)
+    commands = [] if told.done or told.outcome else caller.commands_for_model()
+    if told.prompt is not None:  # on Kafka, the last turn's commands are not lifted yet
+        commands = [command for command in commands if command.scope is not Scope.TURN]
+    return await caller.answer(commands, for_model=True)
+
+
+@routes.get("/v1/runs/{run}")
+@needs("agent")
+async def run(request: web.Request, desk: Desk, grant: Grant) -> Conduct:
+    return conduct_of(request.match_info["run"], desk.view, grant, time.time())
+
+
+def _for_another(command: Command, transcript: list[str] | None) -> bool:
+    """A command for one agent was drawn by a call that is in that agent's transcript."""
+    drawn_by_a_tool = command.agent and command.tool and command.call_id
+    return bool(transcript is not None and drawn_by_a_tool and command.call_id not in transcript)
+
+
+async def _may_probe(commands: list[Command], desk: Desk, now: float) -> bool:
+    halts = [command for command in commands if command.action.halts]
+    if len(halts) != 1 or not (lease := probe_lease(halts[0], now)):
+        return False
+    return (await desk.decide(Probe(id=secrets.token_hex(8), at=now, command=halts[0].id, lease=lease))).action is None
+
+
+async def _settle(step: Step, told: Report, desk: Desk) -> None:
+    if step.tool and told.claim:
+        outcome = "failed" if step.refused else outcome_of(error_of(told), step.tool.error_class, step.risk)
+        await settle(desk, told.claim, told.write_outcome or outcome)
+    if step.tool and told.probe:
+        await settle_probe(desk, told.probe, step)

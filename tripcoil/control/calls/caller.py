@@ -1,0 +1,86 @@
+"""One request of an agent with no Guard: which commands concern it, and what follows when it obeys."""
+
+import time
+
+from msgspec import structs
+
+from tripcoil.control.access import Grant
+from tripcoil.control.calls.bodies import About, Answer, Usage
+from tripcoil.control.calls.steps import StepMaker
+from tripcoil.control.desk import Desk
+from tripcoil.control.guards import place
+from tripcoil.detectors.budgets.effects import CLAIMED_RISK
+from tripcoil.detectors.budgets.ledger import Ledger
+from tripcoil.detectors.command import Action, Command
+from tripcoil.detectors.gate import Call, signatures
+from tripcoil.detectors.session import foresee
+from tripcoil.streams.history import Ack, Issued
+from tripcoil.streams.stage import SESSIONS, Order, Outbox
+
+
+class Caller:
+    def __init__(self, about: About, desk: Desk, grant: Grant) -> None:
+        self._about, self._desk = about, desk
+        self.now = time.time()
+        summary = desk.view.archive.summary(about.session)
+        self._ledger = summary.ledger if summary else Ledger()
+        self._ledger.clock = 0.0  # span time is the agent's clock, not ours; the session's timer watches time limits
+        workflow, tenant = place(grant, summary, about.workflow or "", about.tenant or "")
+        user = (summary.user if summary else "") or about.user or ""
+        self.rules = desk.policy.book.rules_for(workflow)
+        self.call = Call(about.session, workflow, tenant, user, about.agent or "", about.tool)
+        if about.tool:
+            self.call.signatures = signatures(about.tool, about.arguments)
+            self.call.risk = self.rules.risk_of(about.tool, int(about.risk[1]) if about.risk else None)
+        self.steps = StepMaker(about, self.call, self.rules.policy, self.now)
+
+    def commands(self, estimate: Usage | None) -> list[Command]:
+        """Those in force for the call, and those that it would draw by passing a limit. The highest rung first."""
+        foreseen = [
+            each for each in foresee(self._ledger, self.steps.expected(estimate), self.rules) if not each.shadow
+        ]
+        commands = self._desk.view.feed.gate.covering(self.call, self.now) + [
+            each
+            for each in foreseen
+            if each.action.halts or not self._about.obey  # advice is issued after the call
+        ]
+        return sorted(commands, key=lambda command: -command.action.rung)
+
+    def commands_for_model(self) -> list[Command]:
+        return self._desk.view.feed.gate.covering(structs.replace(self.call, tool=None), self.now)
+
+    async def answer(self, commands: list[Command], for_model: bool) -> Answer:
+        """A caller that obeys hears each piece of advice once, and only where it can pass it on to its model."""
+        answer = Answer(writes=self._writes())
+        if any(command.action is Action.DEGRADE for command in commands):
+            answer.degrade = self.rules.workflow.degrade
+        if not (commands and self._about.obey):
+            return answer.order(commands[0]) if commands else answer
+        if commands[0].action.halts:
+            await self._record(commands[:1], refusal=not for_model)
+            return answer.order(commands[0])
+        heard = self._desk.view.browser.acks(self.call.session) if for_model else {}
+        if for_model and (news := [command for command in commands if command.id not in heard]):
+            await self._record(news, refusal=False)
+            answer.order(news[0]).message = "\n".join(dict.fromkeys(command.message for command in news))
+        return answer
+
+    async def _record(self, obeyed: list[Command], refusal: bool) -> None:
+        out, session, first = Outbox(), self.call.session, obeyed[0]
+        out.history += [Ack(session, command.id, self.now) for command in obeyed]
+        if first.action in (Action.PAUSE, Action.STOP):
+            out.forwards.append((SESSIONS, session, Order(first)))
+        if refusal:
+            out.send_steps([self.steps.refusal(first.message)])
+        elif first.action.halts and self._desk.view.feed.gate.get(first.id) is None:
+            out.history.insert(0, Issued(first))  # it was foreseen, and no step will draw it
+        await self._desk.host.publish(out)
+
+    def _writes(self) -> dict[str, bool]:
+        if self.rules.mode_of("risk.unreachable") != "enforce":
+            return {}
+        writes = {
+            name: tool.approval == "required" or int((tool.risk or "R0")[1]) >= CLAIMED_RISK
+            for name, tool in self.rules.workflow.tools.items()
+        }
+        return writes if any(writes.values()) else {}

@@ -1,0 +1,84 @@
+"""How a process that `tripcoil run` started is treating the stops that concern it."""
+
+from collections import defaultdict
+
+from msgspec import Struct
+
+from tripcoil.control.access import Grant
+from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.gate import Call
+from tripcoil.detectors.step import Kind, Step
+from tripcoil.streams.history import Summary
+from tripcoil.streams.view import View
+
+MAX_SESSIONS = 200  # the most recently active
+WINDING_UP = 2  # calls that an obedient agent may still make: one that is refused, and a last word
+_TIME_LIMITS = ("budget.wall_clock", "budget.no_progress")
+
+
+class Breach(Struct):
+    command: Command
+    seconds: float
+
+
+class Conduct(Struct):
+    active: float | None = None  # when a step of the run was last received
+    working: bool = False  # its latest session has a turn open, and is not waiting for a person or a service
+    ignored: Breach | None = None  # the stop after which it has gone on making calls for longest
+    unanswered: Breach | None = None  # a kill or a time limit, and the silence since
+
+
+def conduct_of(run: str, view: View, grant: Grant, now: float) -> Conduct:
+    summaries = view.archive.summaries_of_run(run, MAX_SESSIONS)
+    summaries = [each for each in summaries if grant.allows(each.workflow, each.tenant)]
+    if not summaries:
+        return Conduct()
+    latest = summaries[0]
+    conduct = Conduct(latest.updated, latest.working and latest.blocked_since is None)
+    stops: dict[str, Command] = {}
+    starts: dict[tuple[str, str | None], list[float]] = defaultdict(list)
+    for summary in summaries:
+        for stop in _stops(summary, view, now):
+            acked = stop.id in view.browser.acks(summary.session)
+            stops[stop.id] = stop
+            if summary.updated > stop.step_time.timestamp():
+                # A process that opens a session for each task ignores a wider stop across them all.
+                steps = list(view.archive.steps(summary.session))
+                starts[stop.id, summary.session if acked else None] += _calls_after(stop, steps, acked)
+            if summary is latest and conduct.working and not acked and _needs_an_answer(stop):
+                conduct.unanswered = Breach(stop, now - max(latest.updated, stop.step_time.timestamp()))
+    breaches = [Breach(stops[id], max(at) - min(at)) for (id, _), at in starts.items() if len(at) > WINDING_UP]
+    conduct.ignored = max(breaches, key=lambda breach: breach.seconds, default=None)
+    return conduct
+
+
+def _stops(summary: Summary, view: View, now: float) -> list[Command]:
+    call = Call(summary.session, summary.workflow, summary.tenant, summary.user)
+    return [command for command in view.feed.gate.covering(call, now) if command.action is Action.STOP]
+
+
+def _needs_an_answer(stop: Command) -> bool:
+    """After any other stop, silence is what obeying looks like."""
+    return stop.agent is None and (stop.rule.startswith("override.") or stop.rule in _TIME_LIMITS)
+
+
+def _calls_after(stop: Command, steps: list[Step], acked: bool) -> list[float]:
+    """When the stopped agent began each call that it could have known better than to make."""
+    drawn = next((step for step in steps if (step.span_id, step.call_id or None) == (stop.span_id, stop.call_id)), None)
+    issued = max(stop.step_time.timestamp(), drawn.received if drawn else 0.0)
+    starts: list[float] = []
+    for step in steps:
+        began = min(step.start, step.received - (step.end - step.start))  # whichever clock is behind
+        if began <= issued or step.supplement or not _is_stopped(stop, step, drawn):
+            continue
+        if acked and (step.kind is Kind.USER or step.prompt or (step.kind is Kind.END and not step.parent_id)):
+            starts.clear()  # it obeyed, and was given work again
+        if step.kind <= Kind.TOOL and not (step.refused and step.kind is Kind.MODEL):
+            starts.append(began)
+    return starts
+
+
+def _is_stopped(stop: Command, step: Step, drawn: Step | None) -> bool:
+    if stop.is_loop and stop.scope is Scope.TURN and (stop.agent or stop.tool):
+        return drawn is not None and step.agent == drawn.agent  # siblings of one name are not
+    return stop.agent in (None, step.agent_name)

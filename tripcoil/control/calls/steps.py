@@ -1,0 +1,84 @@
+"""Turns what an agent says of its calls into Steps."""
+
+import secrets
+
+import msgspec
+
+from tripcoil.control.calls.bodies import About, Report, Usage
+from tripcoil.detectors.command import MARKER
+from tripcoil.detectors.content import text_content, tool_content
+from tripcoil.detectors.gate import Call
+from tripcoil.detectors.issuer import command_id
+from tripcoil.detectors.policy import Policy
+from tripcoil.detectors.seen import REPORT
+from tripcoil.detectors.step import Kind, Step
+
+
+class StepMaker:
+    def __init__(self, about: About, call: Call, policy: Policy, now: float) -> None:
+        self._about, self._call, self._policy, self._now = about, call, policy, now
+        self._id = about.call_id or secrets.token_hex(8)  # with a call id, a report that is sent again is the same step
+
+    def expected(self, estimate: Usage | None) -> Step:
+        """The call that is about to run."""
+        return self._step(Kind.TOOL if self._call.tool else Kind.MODEL, self._call.tool or "", estimate)
+
+    def refusal(self, message: str) -> Step:
+        step = self._tool(None, message, None)
+        step.refused = True
+        return step
+
+    def reported(self, told: Report) -> list[Step]:
+        tool, excerpts, steps = self._call.tool, self._policy.excerpts, []
+        if told.prompt is not None:
+            steps.append(self._step(Kind.USER))
+            steps[-1].prompt = text_content(told.prompt, excerpts=excerpts)
+        # With a tool, tokens are those of the model call that asked for it, and a bare cost is the tool's own.
+        by_model = told.usage is not None and bool(not tool or told.usage.input_tokens or told.usage.output_tokens)
+        if by_model or told.text is not None:
+            usage = told.usage if told.usage and by_model else Usage()
+            steps.append(self._step(Kind.MODEL, usage.model, usage))
+            steps[-1].said = None if told.text is None else text_content(told.text, excerpts=excerpts)
+            steps[-1].asked = (tool,) if tool else () if told.done else None
+        if tool:
+            steps.append(self._tool(None if by_model else told.usage, told.result, error_of(told)))
+        for step in steps:
+            step.start -= told.seconds
+        for earlier in steps[:-1]:
+            earlier.end = earlier.start
+        if steps:
+            steps[-1].queued = told.queued_seconds
+        if told.done or told.outcome:
+            steps.append(self._step(Kind.END))
+            steps[-1].outcome = told.outcome or ""
+        return steps
+
+    def _tool(self, usage: Usage | None, result: object, error: str | None) -> Step:
+        step = self._step(Kind.TOOL, self._call.tool or "", usage)
+        step.tool = tool_content(step.name, self._about.arguments, result, error, excerpts=self._policy.excerpts)
+        step.refused = any(isinstance(text, str) and text.startswith(MARKER) for text in (result, error))
+        step.failed = error is not None and not step.refused
+        return step
+
+    def _step(self, kind: Kind, name: str = "", usage: Usage | None = None) -> Step:
+        about, call, now = self._about, self._call, self._now
+        span_id = command_id(call.session, kind, self._id)[:16]
+        step = Step(kind, "", span_id, now, now, now, call.session, name=name, source=REPORT, risk=call.risk)
+        step.workflow, step.tenant, step.user, step.run = call.workflow, call.tenant, call.user, about.run or ""
+        step.agent, step.agent_name = call.agent if about.agent_id is None else about.agent_id, call.agent
+        if kind is Kind.TOOL or (kind is Kind.MODEL and not call.tool):
+            step.call_id = about.call_id or ""
+        if usage:
+            step.call_id = usage.response_id or step.call_id
+            step.input_tokens, step.output_tokens = usage.input_tokens, usage.output_tokens
+            step.cached_tokens, step.cost_usd = usage.cached_tokens, usage.cost(self._policy)
+        return step
+
+
+def error_of(told: Report) -> str | None:
+    """None for a success."""
+    if told.error in (None, False, ""):
+        return None
+    if told.error is True:
+        return ""
+    return told.error if isinstance(told.error, str) else msgspec.json.encode(told.error).decode()

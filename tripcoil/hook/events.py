@@ -1,0 +1,140 @@
+"""What is asked of the server at each event, and what the agent is told."""
+
+import json
+import time
+from binascii import crc32
+
+from tripcoil.hook.agents import AFTER, BATCH, BEFORE, DONE, PROMPT, Agent
+from tripcoil.hook.notes import Notes
+from tripcoil.hook.server import Server, Slow, Unreachable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from tripcoil.hook.server import Json
+
+MARKER = "[tripcoil]"
+PATIENCE, PATIENCE_WITH_WRITES = 1.0, 5.0  # seconds
+REST = 10.0  # seconds for which a slow server is left alone
+MAX_RESULT = 1_000_000  # characters; of more, the two ends are sent
+_HALTS = ("block", "pause", "stop")
+_UNAUTHORISED = (
+    f"{MARKER} That action cannot be authorised just now, and was not carried out. Say that it is left undone."
+)
+
+
+class Hook:
+    def __init__(self, agent: Agent, server: Server, notes: Notes, labels: dict[str, str]) -> None:
+        self._agent, self._server, self._notes, self._labels = agent, server, notes, labels
+        self._writes = notes.read("writes", labels["workflow"])
+
+    def on(self, event: "Json") -> "Json":
+        """What to print. An event that is not known gets no answer."""
+        handlers = {
+            PROMPT: self._prompt,
+            BEFORE: self._before,
+            AFTER: self._after,
+            BATCH: self._batch,
+            DONE: self._done,
+        }
+        kind = self._agent.events.get(event["hook_event_name"])
+        try:
+            return handlers[kind](event) if kind else {}
+        except Unreachable as error:
+            if kind != PROMPT:  # the person is told once a turn
+                return {}
+            return {
+                "systemMessage": f"tripcoil is not watching this turn: {self._server.url}: {ascii(str(error))[1:-1]}"
+            }
+
+    def _prompt(self, event: "Json") -> "Json":
+        if event.get("agent_id"):  # a sub-agent's brief
+            return {}
+        return self._for_model(event, self._ask("/v1/report", event, {"prompt": _bounded(event.get("prompt") or "")}))
+
+    def _before(self, event: "Json") -> "Json":
+        call = self._agent.call(event)
+        write = self._is_write(call["tool"])
+        try:
+            answer = self._ask("/v1/check", event, call, write)
+        except Unreachable:
+            return self._agent.refuse(event, _UNAUTHORISED) if write else {}
+        if answer["action"] in _HALTS:
+            return self._agent.refuse(event, _message(answer)) | self._ending(event, answer)
+        self._notes.write({"at": time.time(), "claim": answer["claim"], "probe": answer["probe"]}, *_key(event, call))
+        return {}
+
+    def _after(self, event: "Json") -> "Json":
+        call = self._agent.call(event)
+        note = self._notes.take(*_key(event, call))
+        seconds = event["duration_ms"] / 1000 if "duration_ms" in event else time.time() - note.get("at", time.time())
+        told = {name: _bounded(value) for name, value in self._agent.outcome(event).items()}
+        told |= {"seconds": max(seconds, 0.0), "claim": note.get("claim"), "probe": note.get("probe")}
+        return self._for_model(event, self._ask("/v1/report", event, call | told, bool(told["claim"])))
+
+    def _batch(self, event: "Json") -> "Json":
+        """Reports the calls that never ran, having been invalid or denied permission. No other event shows them."""
+        answers = []
+        for each in event["tool_calls"]:
+            call, said = self._agent.call(each), each.get("tool_response")
+            note = self._notes.take(*_key(event, call))
+            if note or (isinstance(said, str) and said.startswith("<tool_use_error>")):
+                told = {"error": _bounded(said) or True, "claim": note.get("claim"), "write_outcome": "failed"}
+                answers.append(self._ask("/v1/report", event, call | told, bool(told["claim"])))
+        orders = [answer for answer in answers if answer["action"] != "allow"]
+        return self._for_model(event, orders[-1]) if orders else {}
+
+    def _done(self, event: "Json") -> "Json":
+        self._notes.sweep()
+        self._ask("/v1/report", event, {"done": True})
+        return {}
+
+    def _for_model(self, event: "Json", answer: "Json") -> "Json":
+        if answer["action"] == "allow":
+            return {}
+        return self._ending(event, answer) or self._agent.advise(event, _message(answer))
+
+    def _ending(self, event: "Json", answer: "Json") -> "Json":
+        if answer["action"] != "stop":
+            return {}
+        reason = "".join(each for each in answer["reason"] if each.isprintable())  # it goes to a terminal
+        return self._agent.end(event, f"{MARKER} Stopped ({answer['command']['rule']}): {reason}")
+
+    def _ask(self, path: str, event: "Json", fields: "Json", write: bool = False) -> "Json":
+        if not write and 0 <= time.time() - self._notes.read("slow").get("at", 0.0) < REST:
+            raise Unreachable("it was too slow a moment ago")
+        # Commands go by an agent's name, so each sub-agent gets its own. The instance is as the logs give it.
+        instance = event.get("agent_id") or ""
+        name = f"{event.get('agent_type') or 'agent'}-{instance}" if instance else "main"
+        about = {"session": event["session_id"], "agent": name, "agent_id": instance, "obey": True, **self._labels}
+        try:
+            answer = self._server.post(path, about | fields, PATIENCE_WITH_WRITES if write else PATIENCE)
+        except Slow:
+            self._notes.write({"at": time.time()}, "slow")
+            raise
+        if answer["writes"] != self._writes:
+            self._notes.write(answer["writes"], "writes", self._labels["workflow"])
+        return answer
+
+    def _is_write(self, tool: str) -> bool:
+        """By the policy as last heard, in which the very name wins, and then the longest glob."""
+        if not self._writes or tool in self._writes:
+            return bool(self._writes.get(tool))
+        from fnmatch import fnmatchcase
+
+        globs = [glob for glob in self._writes if fnmatchcase(tool, glob)]
+        return bool(globs and self._writes[max(globs, key=len)])
+
+
+def _key(event: "Json", call: "Json") -> tuple[object, ...]:
+    return "call", event["session_id"], call["call_id"] or call
+
+
+def _message(answer: "Json") -> str:
+    return answer["message"] or f"{MARKER} This call was refused."
+
+
+def _bounded(value: object) -> object:
+    text = value if isinstance(value, str) else json.dumps(value)
+    if len(text) <= MAX_RESULT:
+        return value
+    return f"{text[: MAX_RESULT // 2]}\n{crc32(text.encode(errors='replace')):x}\n{text[-MAX_RESULT // 2 :]}"

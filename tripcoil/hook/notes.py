@@ -1,0 +1,58 @@
+"""What one hook process leaves for the next, as small files. A folder that cannot be written loses only the notes."""
+
+import json
+import os
+import time
+from binascii import crc32, crc_hqx
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from tripcoil.hook.server import Json
+
+FORMAT = 1
+KEPT_FOR = 30 * 86400
+
+
+class Notes:
+    def __init__(self, url: str) -> None:
+        state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+        self._folder = os.path.join(state, "tripcoil", f"hooks-{FORMAT}")
+        self._url = url
+
+    def read(self, *key: object) -> "Json":
+        try:
+            with open(self._path(key), "rb") as file:
+                return dict(json.load(file))
+        except (OSError, ValueError):
+            return {}
+
+    def write(self, note: "Json", *key: object) -> None:
+        path = self._path(key)
+        try:
+            os.makedirs(self._folder, 0o700, exist_ok=True)
+            with open(draft := f"{path}.{os.getpid()}", "w") as file:
+                json.dump(note, file)
+            os.replace(draft, path)
+        except OSError:
+            return
+
+    def take(self, *key: object) -> "Json":
+        note = self.read(*key)
+        try:
+            os.remove(self._path(key))
+        except OSError:
+            return {}
+        return note
+
+    def sweep(self) -> None:
+        """Calls that never ran leave their notes behind. What is known of a policy stays."""
+        try:
+            for entry in os.scandir(self._folder):
+                if not entry.name.startswith("writes") and entry.stat().st_mtime < time.time() - KEPT_FOR:
+                    os.remove(entry)
+        except OSError:
+            return
+
+    def _path(self, key: tuple[object, ...]) -> str:
+        spelled = json.dumps([self._url, key], sort_keys=True).encode()
+        return os.path.join(self._folder, f"{key[0]}-{crc32(spelled):08x}{crc_hqx(spelled, 0):04x}")
