@@ -27,6 +27,7 @@ class Summary(Struct, array_like=True):
     standing: Action | None  # the highest rung in force when it was updated
     counts: Counts
     ledger: Ledger
+    run: str
 
 
 class Spend(Struct, array_like=True, gc=False):

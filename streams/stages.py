@@ -7,7 +7,7 @@ from msgspec import Struct, field, structs
 
 from tripcoil.collector.linker import LinkState, link
 from tripcoil.detectors import session as core
-from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.command import Command, Scope
 from tripcoil.detectors.fleet import routing
 from tripcoil.detectors.fleet.daily import DAY, DailySpend
 from tripcoil.detectors.fleet.routing import FleetRecord, FleetState
@@ -191,7 +191,7 @@ def _add_spend(rows: dict[str, Spend], step: Step, cost_usd: float) -> None:
 
 def _post_dead_letters(session: Session, commands: list[Command], out: Outbox) -> None:
     for command in commands:
-        if command.action is Action.STOP and not command.shadow:
+        if session.standing.is_new_stop(command):
             if command.scope not in (Scope.TURN, Scope.SESSION):
                 command = structs.replace(command, session=session.id)
             counts, actions = structs.replace(session.counts), list(session.effects.recent)
@@ -214,4 +214,5 @@ def _summary(session: Session) -> Summary:
         max(actions, key=lambda action: action.rung, default=None),
         session.counts,
         session.ledger,
+        session.run,
     )
