@@ -1,0 +1,105 @@
+"""What the console's requests cost the server, over a million stored steps.
+
+Run `python -m benchmarks.console`. It reads CPU time from /proc, so it needs Linux.
+"""
+
+import asyncio
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import msgspec
+from msgspec import structs
+
+from tests.support.servers import Server
+from tripcoil.detectors.content import tool_content
+from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.step import Kind, Step
+from tripcoil.streams.embedded import EmbeddedHost
+from tripcoil.streams.history import SessionUpdate, Spend
+from tripcoil.streams.stage import Outbox
+from tripcoil.streams.stages import stages
+from tripcoil.streams.store.database import open_database
+from tripcoil.streams.view import View
+
+PAST, RUNNING, STUCK, TURNS, LONGEST = 42_000, 2_000, 1_000, 10, 100_000
+REPEATS = 10
+PATHS = [
+    "status",
+    "sessions?limit=50",
+    "sessions?limit=50&search=past-4111",
+    "sessions?limit=50&sort=cost",
+    "sessions?limit=50&show=tripped",
+    "sessions?limit=50&show=idle",
+    "timeline?session=longest",
+    "timeline?session=longest&until=50000",
+    "trips?limit=50",
+    "dead-letters?limit=50",
+    "spend",
+    "spend.csv",
+]
+FAILURE = tool_content("fetch_invoice", {"id": "INV-7"}, None, "no such invoice")
+FINDS = [tool_content("read", {"path": f"{word}.md"}, f"all about {word}", None) for word in "abcdefghijklmnop"]
+
+
+def turn(session, number, stuck):
+    now, names = time.time(), {"session": session, "workflow": "billing", "tenant": f"tenant-{hash(session) % 50}"}
+    model = Step(Kind.MODEL, session, f"m{number}", now, now, now, name="model", cost_usd=0.01, asked=("read",), **names)
+    tool = Step(Kind.TOOL, session, f"t{number}", now, now, now, name="read", failed=stuck, **names)
+    tool.tool = FAILURE if stuck else FINDS[number]
+    return [model, tool]
+
+
+async def fill(folder):
+    """Live sessions go through the stages, and the stuck ones ignore their stops. The past is copies of one."""
+    view = View(open_database(folder))
+    host = EmbeddedHost(stages(Rulebook(), None), view)
+
+    async def run(sessions, turns, stuck):
+        for number in range(turns):
+            out = Outbox()
+            out.send_steps([step for session in sessions for step in turn(session, number, stuck)])
+            await host.publish(out)
+
+    await run(["first"], TURNS, stuck=False)
+    summary, steps = view.archive.summary("first"), msgspec.Raw(msgspec.msgpack.encode(turn("first", 0, False)))
+
+    def copies(session, count, at):
+        past = structs.replace(summary, session=session, updated=at, working=False)
+        spend = [Spend(int(at // 86400), "model", count, 0, 1000, 100, 0.1)]
+        return [SessionUpdate(past, first, steps, spend) for first in range(0, count, 2)]
+
+    with view.database:
+        for number in range(PAST):
+            view.archive.add(copies(f"past-{number}", 2 * TURNS, time.time() - 600 - 20 * number))
+        view.archive.add(copies("longest", LONGEST, time.time()))
+    await run([f"running-{number}" for number in range(RUNNING)], TURNS, stuck=False)
+    await run([f"stuck-{number}" for number in range(STUCK)], TURNS, stuck=True)
+    view.database.close()
+
+
+def cpu_seconds(server):
+    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        server = Server(folder, policy="loops: {embeddings: false}")
+        server.data_dir.mkdir()
+        asyncio.run(fill(server.data_dir))
+        server.start()
+        try:
+            print(f"{(PAST + RUNNING + STUCK) * 2 * TURNS + LONGEST:,} steps", server.as_operator("/v1/sessions")["states"])
+            for path in PATHS:
+                before = cpu_seconds(server)
+                for _ in range(REPEATS):
+                    server.as_operator(f"/v1/{path}")
+                print(f"{(cpu_seconds(server) - before) / REPEATS * 1000:6.0f} ms  {path}")
+        finally:
+            server.stop()
+
+
+if __name__ == "__main__":
+    main()
