@@ -45,7 +45,9 @@ FINDS = [tool_content("read", {"path": f"{word}.md"}, f"all about {word}", None)
 
 def turn(session, number, stuck):
     now, names = time.time(), {"session": session, "workflow": "billing", "tenant": f"tenant-{hash(session) % 50}"}
-    model = Step(Kind.MODEL, session, f"m{number}", now, now, now, name="model", cost_usd=0.01, asked=("read",), **names)
+    model = Step(
+        Kind.MODEL, session, f"m{number}", now, now, now, name="model", cost_usd=0.01, asked=("read",), **names
+    )
     tool = Step(Kind.TOOL, session, f"t{number}", now, now, now, name="read", failed=stuck, **names)
     tool.tool = FAILURE if stuck else FINDS[number]
     return [model, tool]
@@ -91,7 +93,10 @@ def main():
         asyncio.run(fill(server.data_dir))
         server.start()
         try:
-            print(f"{(PAST + RUNNING + STUCK) * 2 * TURNS + LONGEST:,} steps", server.as_operator("/v1/sessions")["states"])
+            print(
+                f"{(PAST + RUNNING + STUCK) * 2 * TURNS + LONGEST:,} steps",
+                server.as_operator("/v1/sessions")["states"],
+            )
             for path in PATHS:
                 before = cpu_seconds(server)
                 for _ in range(REPEATS):

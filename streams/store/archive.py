@@ -74,6 +74,11 @@ class Archive:
         """In the order in which the sessions began."""
         return (decode_summary(summary) for (summary,) in self._run("SELECT summary FROM sessions ORDER BY rowid"))
 
+    def summaries_of_run(self, run: str, limit: int) -> list[Summary]:
+        """The most recently active first."""
+        rows = self._run("SELECT summary FROM sessions WHERE run = ? ORDER BY updated DESC LIMIT ?", (run, limit))
+        return [decode_summary(summary) for (summary,) in rows]
+
     def commands(self, session: str) -> list[Command]:
         rows = self._run("SELECT command FROM commands WHERE session = ? ORDER BY rowid", (session,))
         return [decode_command(command) for (command,) in rows]
@@ -158,12 +163,12 @@ class Archive:
         session, opened, names = summary.session, summary.opened, (summary.tenant, summary.user, summary.workflow)
         if count:
             self._add_steps(update, count)
-        state = summary.working, summary.blocked_since, summary.counts.cost_usd
+        state = summary.working, summary.blocked_since, summary.counts.cost_usd, opened, update.first + count
         newest = run(
-            "INSERT INTO sessions VALUES (?1, ?2, ?5, ?3, ?4, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO UPDATE SET "
+            "INSERT INTO sessions VALUES (?1, ?2, ?5, ?3, ?4, ?6, ?7, ?8, ?9, ?10, ?11, ?12) ON CONFLICT DO UPDATE SET "
             "updated = ?2, workflow = ?5, tenant = ?3, user = ?4, working = ?6, blocked_since = ?7, cost_usd = ?8, "
-            "opened = ?9, steps = ?10, summary = ?11 WHERE (?9, ?10) >= (opened, steps)",
-            (session, summary.updated, *names, *state, opened, update.first + count, _encode(summary)),
+            "opened = ?9, steps = ?10, run = ?11, summary = ?12 WHERE (?9, ?10) >= (opened, steps)",
+            (session, summary.updated, *names, *state, summary.run or None, _encode(summary)),
         )
         if not newest.rowcount:
             return

@@ -18,8 +18,9 @@ CREATE TABLE feed (sequence INTEGER PRIMARY KEY AUTOINCREMENT, expires REAL, com
 -- History.
 CREATE TABLE sessions (
     id TEXT UNIQUE, updated REAL, workflow TEXT, tenant TEXT, user TEXT, working INTEGER, blocked_since REAL,
-    cost_usd REAL, opened REAL, steps INTEGER, summary BLOB
+    cost_usd REAL, opened REAL, steps INTEGER, run TEXT, summary BLOB
 );
+CREATE INDEX sessions_by_run ON sessions (run, updated) WHERE run IS NOT NULL;
 CREATE INDEX sessions_blocked ON sessions (blocked_since) WHERE blocked_since IS NOT NULL;
 CREATE INDEX sessions_by_time ON sessions (updated);
 CREATE TABLE steps (session TEXT, opened REAL, first INTEGER, at REAL, steps BLOB, UNIQUE (session, opened, first));

@@ -18,7 +18,7 @@ from tripcoil.streams.view import View
 
 def update(opened, first, end):
     steps = [Step(Kind.MODEL, "", f"{opened} {number}", 0, 0, opened + number) for number in range(first, end)]
-    summary = Summary("s", opened, opened + end, "", "", "", "", "", True, None, None, Counts(end), Ledger())
+    summary = Summary("s", opened, opened + end, "", "", "", "", "", True, None, None, Counts(end), Ledger(), "")
     return SessionUpdate(summary, first, msgspec.Raw(msgspec.msgpack.encode(steps)), [Spend(0, "model", end)])
 
 

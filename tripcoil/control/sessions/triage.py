@@ -23,7 +23,7 @@ LONGEST_WAIT = 86400.0  # a session that has waited for longer has given up
 IN_FLIGHT = 2  # calls that an obedient agent may still report: the one under way, and its last words
 MAX_FOLLOWED = 200  # and to say what that has cost
 A_GLANCE = 24  # steps read back to see whether a halt is ignored
-MAX_EXAMINED = 300  # halted sessions that one request looks into, the most recently active first
+MAX_EXAMINED = 2000  # halted sessions that one request looks into, the most recently active first
 
 
 class State(StrEnum):
