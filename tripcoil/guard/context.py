@@ -1,24 +1,29 @@
 """The session that the running code is in. Tasks inherit it; a thread enters the session itself."""
 
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from tripcoil.guard.engine import Engine
-    from tripcoil.guard.session import Session
+from tripcoil.guard.engine import Engine
+from tripcoil.guard.running import running_call
+from tripcoil.guard.seat import Seat
+from tripcoil.guard.tool_call import ToolCall
 
 
 class Frame(NamedTuple):
-    session: "Session"
+    seat: Seat
     labels: dict[str, str]  # for spans
+    call: ToolCall | None  # that was running when the block was entered
     outer: "Frame | None"
 
 
 current_frame: ContextVar[Frame | None] = ContextVar("tripcoil session", default=None)
 
 
-def current_session(engine: "Engine") -> "Session | None":
-    frame = current_frame.get()
-    while frame and frame.session._seat.engine is not engine:
+def current_seat(engine: Engine) -> Seat | None:
+    """The innermost: of a `with` block, or of the tool call that is running."""
+    frame, call = current_frame.get(), running_call.get()
+    while frame and frame.seat.engine is not engine:
         frame = frame.outer
-    return frame.session if frame else None
+    if call and call.seat.engine is engine and (frame is None or frame.call is not call):
+        return call.seat
+    return frame.seat if frame else None

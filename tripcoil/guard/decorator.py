@@ -3,14 +3,17 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from tripcoil.guard import tracing
-from tripcoil.guard.context import current_session
+from tripcoil.guard import flow, tracing
+from tripcoil.guard.context import current_seat
 from tripcoil.guard.engine import Engine, log
+from tripcoil.guard.errors import NotCommitted
+from tripcoil.guard.running import arun, run, running_call
 from tripcoil.guard.seat import Seat
-from tripcoil.guard.tool_call import ToolCall, running_call
+from tripcoil.guard.tool_call import ToolCall
 from tripcoil.guard.tools import Declared
 
 KEY_PARAMETER = "idempotency_key"
@@ -31,7 +34,7 @@ class _Tool:
         self.signature = self._whole.replace(parameters=shown)
         positional = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
         self._positional = [each.name for each in shown if each.kind in positional]
-        self._defaults = {each.name: each.default for each in shown if type(each.default) in (*_JSON, bool)}
+        declared.defaults.update({each.name: each.default for each in shown if type(each.default) in (*_JSON, bool)})
         self._unlike_arguments = [name for name in parameters if name in _RECEIVERS + _CONTEXTS]
         self._warned = False
 
@@ -40,17 +43,13 @@ class _Tool:
         engine, outer = self._engine(), running_call.get()
         if outer and outer.seat.engine is engine and outer.tool.name == self._declared.name and not outer.in_body:
             return outer, True
-        session = current_session(engine)
-        seat = session._seat if session else outer.seat if outer and outer.seat.engine is engine else None
+        seat = current_seat(engine)
         given = self._arguments(args, kwargs)
-        arguments, spelt = given, None
-        if self._defaults:  # leaving a default out and spelling it out are one call
-            arguments = {name: value for name, value in given.items() if not self._is_default(name, value)}
-            spelt = given if len(arguments) < len(given) else self._defaults | given
-        return ToolCall(seat or self._stray_seat(engine), self._declared, arguments, spelt=spelt), False
+        call = ToolCall(seat or self._stray_seat(engine), self._declared, given)
+        call.in_body = True
+        return call, False
 
     def invoke(self, call: ToolCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        call.in_body = True
         if not self._takes_key:
             return self._function(*args, **kwargs)
         bound = self.signature.bind(*args, **kwargs)
@@ -67,10 +66,6 @@ class _Tool:
                 arguments.pop(name, None)
         return arguments
 
-    def _is_default(self, name: str, value: object) -> bool:
-        default = self._defaults.get(name, self)
-        return type(value) is type(default) and value == default
-
     def _stray_seat(self, engine: Engine) -> Seat:
         """Outside a session the trace stands for one. With no trace either, each call is on its own."""
         if not self._warned:
@@ -82,6 +77,21 @@ class _Tool:
         return seat
 
 
+@contextmanager
+def _inside(call: ToolCall) -> Iterator[None]:
+    """An adapter's call. The framework between it and the function may hide an error, or try again."""
+    if call.raised and call.is_claimed and not isinstance(call.raised, NotCommitted):
+        raise call.raised
+    call.in_body, call.raised = True, None
+    try:
+        yield
+    except BaseException as error:
+        call.raised = None if isinstance(error, call.deferrals) else error
+        raise
+    finally:
+        call.in_body = False
+
+
 def guarded(engine: Callable[[], Engine], declared: Declared, function: Callable[..., Any]) -> Callable[..., Any]:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(f"{declared.name} is a generator, which has no one result to judge; guard what consumes it")
@@ -90,12 +100,20 @@ def guarded(engine: Callable[[], Engine], declared: Declared, function: Callable
     def sync(*args: Any, **kwargs: Any) -> Any:
         call, is_guarded = tool.call(args, kwargs)
         body = functools.partial(tool.invoke, call, args, kwargs)
-        return body() if is_guarded else call.run(body)
+        if is_guarded:
+            with _inside(call):
+                return body()
+        flow.run(call.admit())
+        return call.substitute.value if call.substitute else run(call, body)
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         call, is_guarded = tool.call(args, kwargs)
         body = functools.partial(tool.invoke, call, args, kwargs)
-        return await (body() if is_guarded else call.arun(body))
+        if is_guarded:
+            with _inside(call):
+                return await body()
+        await flow.arun(call.admit())
+        return call.substitute.value if call.substitute else await arun(call, body)
 
     is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
     wrapper: Any = functools.wraps(function)(awaited if is_async else sync)

@@ -93,7 +93,7 @@ class Engine:
         judgement = judge(memory.core, step, self.book)
         assert judgement is not None
         self.memories.keep(memory)
-        if step.kind is not Kind.USER:
+        if step.kind <= Kind.TOOL:
             memory.recent.append(Made(step.call_id, step.tool.call if step.tool else "", step.name, lane, step.end))
             if judgement.observation.progress:
                 lane.progressed = step.start

@@ -12,6 +12,7 @@ class Tripped(Exception):
         super().__init__(command)
         self.command = command
         self.retry_after: float | None = None  # seconds, where trying later can help
+        self.messages: list[Any] = []  # from an adapter: the transcript so far, in the framework's own types
         self.__notes__ = [f"{command.rule}: {command.reason}"]
 
     def __str__(self) -> str:
@@ -41,7 +42,6 @@ class Stopped(Tripped):
         self.fallback = command.fallback or "best_effort"
         self.answer: str | None = None  # what the model said in its last turn, if it had one
         self.staged: list[tuple[str, Any]] = []  # the tool and arguments of each call that the stop turned away
-        self.messages: list[Any] = []  # from an adapter: the transcript so far, in the framework's own types
 
 
 class NotCommitted(Exception):

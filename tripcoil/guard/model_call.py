@@ -32,13 +32,18 @@ class ModelCall(Attempt):
         self, seat: Seat, model: str, input_tokens: int, output_tokens: int, cost_usd: float | None, template: str
     ) -> None:
         super().__init__(seat, Kind.MODEL, model)
-        self.model = model
+        self.model = self._wanted = model
         self._estimate = _count(input_tokens), _count(output_tokens), _dollars(cost_usd)
         self._step.template = template
         self._dropped: list[str] = []
         self._stop: Command | None = None
         self._text: str | None = None
         self._recorded = False
+
+    @property
+    def switched(self) -> bool:
+        """Whether `model` is another than the one asked for."""
+        return self.model != self._wanted
 
     def offers(self, tool: str) -> bool:
         """Whether the request should include this tool."""

@@ -65,6 +65,13 @@ class Seat(Struct, eq=False):
     def for_agent(self, name: str) -> "Seat":
         return structs.replace(self, own_lane=Lane(_serials.next(), name))
 
+    def end(self) -> None:
+        """The agent has finished, so the next one to appear is not its child."""
+        step = self.step(Kind.END, "", self.engine.now())
+        step.parent_id = step.session
+        with self.engine.lock:
+            self.engine.record(self.memory, self.lane, step)
+
     def known_as(self, alias: str | None) -> None:
         if alias and alias not in self.memory.aliases and alias != self.memory.core.id:
             with self.engine.lock:

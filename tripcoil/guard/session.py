@@ -6,6 +6,7 @@ from typing import Self
 from tripcoil.guard import flow, tracing
 from tripcoil.guard.context import Frame, current_frame
 from tripcoil.guard.model_call import ModelCall
+from tripcoil.guard.running import running_call
 from tripcoil.guard.seat import Seat
 from tripcoil.guard.tools import Effect
 
@@ -72,15 +73,17 @@ class Session:
             from tripcoil.guard.labels import label_spans
 
             label_spans(provider)
-        current_frame.set(Frame(self, self._labels, current_frame.get()))
+        current_frame.set(Frame(seat, self._labels, running_call.get(), current_frame.get()))
         return self
 
     def __exit__(self, *error: object) -> None:
-        if (frame := current_frame.get()) and frame.session is self:
+        if (frame := current_frame.get()) and frame.seat is self._seat:
             current_frame.set(frame.outer)
         if self._is_turn:
             with self._seat.engine.lock:
                 self._seat.memory.entered -= 1
+        else:
+            self._seat.end()
 
     async def __aenter__(self) -> Self:
         return self.__enter__()

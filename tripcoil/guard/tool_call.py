@@ -1,9 +1,7 @@
-"""One call to a tool: checked, claimed if it is a write, run, and recorded."""
+"""One call to a tool: checked, claimed if it is a write, and recorded."""
 
 import os
-from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -29,16 +27,6 @@ MAX_STAGED = 64
 _TWIN_FINISHES_WITHIN = 30.0  # the same write, running in another thread or task
 _NO_CLAIM = "That action cannot be authorised just now, and was not carried out. Say that it is left undone."
 
-running_call: ContextVar["ToolCall | None"] = ContextVar("tripcoil tool call", default=None)
-
-
-def idempotency_key() -> str:
-    """Inside a guarded tool: the key to send with its write. It is the same whenever the session repeats the call."""
-    call = running_call.get()
-    if call is None:
-        raise RuntimeError("idempotency_key() is only known inside a guarded tool")
-    return call.key
-
 
 class Substitute(NamedTuple):
     """What answers a call that did not run."""
@@ -48,13 +36,14 @@ class Substitute(NamedTuple):
 
 
 class ToolCall(Attempt):
-    def __init__(self, seat: Seat, tool: Declared, arguments: object, call_id: str = "", spelt: object = None) -> None:
-        """`spelt` is another way in which a trace may write the same arguments."""
+    def __init__(self, seat: Seat, tool: Declared, arguments: object, call_id: str = "") -> None:
         super().__init__(seat, Kind.TOOL, tool.name)
         self.tool, self.seat = tool, seat
         self.substitute: Substitute | None = None
         self.in_body = False  # of a decorated function
-        self._arguments, self._spelt = arguments, spelt
+        self.raised: BaseException | None = None  # by the tool itself, where a framework hides that
+        self.deferrals: tuple[type[BaseException], ...] = ()  # by which a framework puts a call off, to run it again
+        self._given, self._arguments = arguments, tool.without_defaults(arguments)
         self._step.call_id = call_id
         self._claim: Claim | None = None
         self._probe: Command | None = None
@@ -68,59 +57,28 @@ class ToolCall(Attempt):
         return claims.idempotency_key(self._step.session, name, self._arguments, self._seat.rules.tool(name).target)
 
     @property
+    def is_claimed(self) -> bool:
+        return self._claim is not None
+
+    @property
     def timeout(self) -> float | None:
         rules = self._seat.rules
         timeout = rules.tool(self.tool.name).timeout
         return timeout if timeout and rules.mode_of("budget.timeout") == "enforce" else None
-
-    def run(self, function: Callable[[], Any], read: Callable[[Any], tuple[object, str | None]] | None = None) -> Any:
-        """`read` finds the result and the error in what a framework returns."""
-        flow.run(self.admit())
-        if self.substitute:
-            return self.substitute.value
-        token = running_call.set(self)
-        try:
-            timeout = self.timeout
-            value = failures.within(timeout, self.tool.name, function) if timeout else function()
-        except BaseException as error:
-            flow.run(self.finish(None, error))
-            raise
-        finally:
-            running_call.reset(token)
-        flow.run(self.finish(*(read(value) if read else (value, None))))
-        return value
-
-    async def arun(
-        self, function: Callable[[], Awaitable[Any]], read: Callable[[Any], tuple[object, str | None]] | None = None
-    ) -> Any:
-        await flow.arun(self.admit())
-        if self.substitute:
-            return self.substitute.value
-        token = running_call.set(self)
-        try:
-            timeout = self.timeout
-            value = await (failures.awithin(timeout, self.tool.name, function) if timeout else function())
-        except BaseException as error:
-            await flow.arun(self.finish(None, error))
-            raise
-        finally:
-            running_call.reset(token)
-        await flow.arun(self.finish(*(read(value) if read else (value, None))))
-        return value
 
     def admit(self) -> flow.Flow[None]:
         """Raises a refusal, or sets `substitute`, or leaves the call to be run and then finished."""
         try:
             halt = yield from self._admit()
         except BaseException:  # cancelled or interrupted while it waited
-            self._withdraw()
+            self.withdraw()
             raise
         if halt is None:
             return
         if halt.action is Action.STOP:
             self._lane.staged[MAX_STAGED:] = []
-            if (self.tool.name, self._arguments) not in self._lane.staged:
-                self._lane.staged.append((self.tool.name, self._arguments))
+            if (self.tool.name, self._given) not in self._lane.staged:
+                self._lane.staged.append((self.tool.name, self._given))
         elif halt.rule != "risk.approval":
             self.substitute = self._fallback(halt)
         if not self.substitute:
@@ -128,6 +86,10 @@ class ToolCall(Attempt):
 
     def finish(self, result: object, error: BaseException | str | None) -> flow.Flow[None]:
         step, engine, memory, rules = self._step, self._engine, self._memory, self._seat.rules
+        if isinstance(error, self.deferrals):
+            self.withdraw()
+            return
+        error = self.raised or error
         step.end = step.received = engine.now()
         # A call that was cancelled, or refused somewhere inside, says nothing of the tool.
         cut_short = isinstance(error, BaseException) and (
@@ -173,7 +135,7 @@ class ToolCall(Attempt):
             return halt
         halt = yield from self._ask()
         if halt:
-            self._withdraw()
+            self.withdraw()
         self._step.start = engine.now()
         return halt
 
@@ -252,7 +214,7 @@ class ToolCall(Attempt):
         if outcome == "failed":
             return
         effect = Effect(
-            tool=step.name, arguments=self._arguments, result=result, idempotency_key=key, state=outcome, at=step.end
+            tool=step.name, arguments=self._given, result=result, idempotency_key=key, state=outcome, at=step.end
         )
         effect._claim, effect._undo = self._claim, self.tool.compensate
         effects = self._memory.effects
@@ -260,7 +222,8 @@ class ToolCall(Attempt):
             effects[f"{key} {step.span_id}"] = earlier
         put(effects, key, effect, MAX_EFFECTS)
 
-    def _withdraw(self) -> None:
+    def withdraw(self) -> None:
+        """For a call that was admitted and will not run."""
         if self._claim:
             self._engine.authority.abandon(self._claim)
         self._forget_claim()
@@ -274,8 +237,10 @@ class ToolCall(Attempt):
 
     def _spell(self) -> None:
         if not self._call.signatures:
-            name = self.tool.name
-            self._call.signatures = signatures(name, self._arguments) + signatures(name, self._spelt)
+            name, defaults, given = self.tool.name, self.tool.defaults, self._given
+            self._call.signatures = signatures(name, self._arguments)
+            if defaults and isinstance(given, dict):  # a trace may show them left out, as given, or filled in
+                self._call.signatures += signatures(name, given) + signatures(name, defaults | given)
 
     def _refused_step(self) -> Step:
         content = tool_content(self.tool.name, self._arguments, None, None, excerpts=self._seat.rules.policy.excerpts)

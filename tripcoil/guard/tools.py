@@ -27,6 +27,18 @@ class Declared(Struct, frozen=True):
     name: str
     risk: int | None = None
     compensate: Callable[[Effect], object] | None = None
+    defaults: dict[str, object] = {}
+
+    def without_defaults(self, arguments: object) -> object:
+        """Leaving a default out and spelling it out are one call."""
+        defaults = self.defaults
+        if not defaults or not isinstance(arguments, dict):
+            return arguments
+        return {
+            name: value
+            for name, value in arguments.items()
+            if not (name in defaults and type(value) is type(defaults[name]) and value == defaults[name])
+        }
 
 
 def declared_risk(risk: Risk | None, annotations: object = None) -> int | None:

@@ -21,6 +21,12 @@ def current_trace() -> str | None:
     return current_ids()[0] if "opentelemetry.sdk.trace" in sys.modules else None
 
 
+def context_session() -> str | None:
+    """As OpenInference's `using_session` sets it."""
+    context = sys.modules.get("opentelemetry.context")
+    return context.get_value("session.id") if context else None
+
+
 def emit(
     command: Command, step: Step | None, retries: int = 0, *, refused: bool = False, estimate: Step | None = None
 ) -> None:

@@ -1,0 +1,55 @@
+import asyncio
+import os
+
+from google.adk import apps
+from google.adk.agents import Agent, RunConfig
+from google.adk.agents.run_config import StreamingMode
+from google.adk.models import Gemini
+from google.adk.runners import InMemoryRunner
+from google.adk.tools.agent_tool import AgentTool
+from google.genai import types
+
+from tests.integrations.drivers import MODEL, Ending
+from tripcoil.integrations.google_adk import STOPPED, GuardPlugin
+
+
+def instrument(provider):
+    os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "SPAN_ONLY"
+
+
+def show_error(tool, args, tool_context, error):
+    return {"error": str(error)}
+
+
+class App:
+    def __init__(self, guard, url, tools, session, helper=None):
+        model = Gemini(model=MODEL, base_url=url.removesuffix("/v1"))
+        if helper:
+            tools = [*tools, AgentTool(Agent(name="helper", model=model, tools=helper))]
+        agent = Agent(name="billing", model=model, tools=tools, on_tool_error_callback=show_error)
+        self.runner = InMemoryRunner(app=apps.App(name="shop", root_agent=agent, plugins=[GuardPlugin(guard)]))
+        self.place, self.asked, self.loop = {"user_id": "ann", "session_id": session}, [], asyncio.new_event_loop()
+        self.loop.run_until_complete(self.runner.session_service.create_session(app_name="shop", **self.place))
+
+    def run(self, prompt, stream=False):
+        return self.loop.run_until_complete(self.send([types.Part(text=prompt)], stream))
+
+    def resume(self):
+        answers = [
+            types.FunctionResponse(id=each.id, name=each.name, response={"confirmed": True}) for each in self.asked
+        ]
+        return self.loop.run_until_complete(self.send([types.Part(function_response=each) for each in answers], False))
+
+    async def send(self, parts, stream):
+        config = RunConfig(streaming_mode=StreamingMode.SSE if stream else StreamingMode.NONE)
+        message = types.Content(role="user", parts=parts)
+        events = [event async for event in self.runner.run_async(**self.place, new_message=message, run_config=config)]
+        self.asked = [call for event in events for call in event.get_function_calls() if call.name.startswith("adk_")]
+        if self.asked:
+            return Ending("paused", rule=self.asked[0].args["toolConfirmation"]["payload"]["tripcoil"]["rule"])
+        last = events[-1]
+        if last.error_code == STOPPED:
+            kept = await self.runner.session_service.get_session(app_name="shop", **self.place)
+            return Ending("stopped", last.content.parts[0].text, last.custom_metadata["tripcoil"]["rule"], kept.events)
+        assert not last.error_code, last
+        return Ending("done", last.content.parts[0].text)

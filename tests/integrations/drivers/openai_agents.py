@@ -1,0 +1,53 @@
+import asyncio
+
+from agents import Agent, OpenAIProvider, RunConfig, function_tool, set_trace_processors, set_tracing_disabled
+from openinference.instrumentation import using_session
+from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
+
+import tripcoil
+from tests.integrations.drivers import MODEL, Ending, stopped
+from tripcoil.integrations.openai_agents import GuardedRunner
+
+
+def instrument(provider):
+    set_trace_processors([])  # so that nothing goes to OpenAI
+    OpenAIAgentsInstrumentor().instrument(tracer_provider=provider)
+    set_tracing_disabled(False)
+
+
+class App:
+    def __init__(self, guard, url, tools, session, helper=None):
+        tools = [function_tool(tool) for tool in tools]
+        if helper:
+            child = Agent("helper", model=MODEL, tools=[function_tool(tool) for tool in helper])
+            tools.append(child.as_tool("helper", "Ask the helper.", max_turns=99))
+        self.agent, self.runner = Agent("billing", model=MODEL, tools=tools), GuardedRunner(guard)
+        self.url, self.session, self.history, self.result = url, session, [], None
+
+    def run(self, prompt, stream=False):
+        return self.start([*self.history, {"role": "user", "content": prompt}], stream)
+
+    def resume(self):
+        state = self.result.to_state()
+        for interruption in self.result.interruptions:
+            state.approve(interruption)
+        return self.start(state, False)
+
+    def start(self, given, stream):
+        options = {"max_turns": 99, "run_config": RunConfig(model_provider=OpenAIProvider(base_url=self.url))}
+        try:
+            with using_session(self.session):
+                self.result = asyncio.run((self.stream if stream else self.runner.run)(self.agent, given, **options))
+        except tripcoil.Stopped as stop:
+            self.history = stop.messages
+            return stopped(stop)
+        if self.result.interruptions:
+            return Ending("paused")
+        self.history = self.result.to_input_list()
+        return Ending("done", self.result.final_output)
+
+    async def stream(self, *arguments, **options):
+        result = self.runner.run_streamed(*arguments, **options)
+        async for _ in result.stream_events():
+            pass
+        return result

@@ -1,0 +1,57 @@
+from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, UsageLimits
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
+
+import tripcoil
+from tests.integrations.drivers import MODEL, Ending, stopped
+from tripcoil.integrations.pydantic_ai import GuardCapability
+
+
+def instrument(provider):
+    Agent.instrument_all()
+
+
+class ShowErrors(AbstractCapability):
+    async def on_tool_execute_error(self, ctx, *, error, **call):
+        if isinstance(error, tripcoil.Tripped):
+            raise error
+        return f"Error: {error}"
+
+
+async def drain(ctx, events):
+    async for _ in events:
+        pass
+
+
+class App:
+    def __init__(self, guard, url, tools, session, helper=None):
+        model = OpenAIChatModel(MODEL, provider=OpenAIProvider(base_url=url))
+        if helper:
+            child = Agent(model, name="helper", tools=helper, capabilities=[GuardCapability(guard)])
+
+            async def helper(request: str) -> str:
+                """Ask the helper."""
+                return (await child.run(request)).output
+
+            tools = [*tools, helper]
+        capabilities, outputs = [GuardCapability(guard), ShowErrors()], [str, DeferredToolRequests]
+        self.agent = Agent(model, name="billing", tools=tools, capabilities=capabilities, output_type=outputs)
+        self.session, self.history, self.deferred = session, [], None
+
+    def run(self, prompt, stream=False, **options):
+        options |= {"event_stream_handler": drain if stream else None, "usage_limits": UsageLimits(request_limit=99)}
+        try:
+            result = self.agent.run_sync(prompt, conversation_id=self.session, message_history=self.history, **options)
+        except tripcoil.Stopped as stop:
+            self.history = stop.messages
+            return stopped(stop)
+        self.history = result.all_messages()
+        if isinstance(result.output, DeferredToolRequests):
+            self.deferred = result.output
+            return Ending("paused", rule=next(iter(result.output.metadata.values()))["tripcoil"]["rule"])
+        return Ending("done", result.output)
+
+    def resume(self):
+        approvals = {call.tool_call_id: True for call in self.deferred.approvals}
+        return self.run(None, deferred_tool_results=DeferredToolResults(approvals=approvals))

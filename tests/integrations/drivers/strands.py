@@ -1,0 +1,35 @@
+from strands import Agent, tool
+from strands.models.openai import OpenAIModel
+
+import tripcoil
+from tests.integrations.drivers import MODEL, Ending, stopped
+from tripcoil.integrations.strands import GuardPlugin
+
+
+def instrument(provider):
+    pass  # Strands traces to the global provider by itself
+
+
+class App:
+    def __init__(self, guard, url, tools, session, helper=None):
+        def build(name, tools, **options):
+            model = OpenAIModel(model_id=MODEL, client_args={"base_url": url})
+            return Agent(model, tools=tools, name=name, plugins=[GuardPlugin(guard)], callback_handler=None, **options)
+
+        tools = [tool(each) for each in tools]
+        if helper:
+            tools.append(build("helper", [tool(each) for each in helper]).as_tool(description="Ask the helper."))
+        self.agent, self.result = build("billing", tools, trace_attributes={"session.id": session}), None
+
+    def run(self, prompt, stream=False):  # it always streams
+        try:
+            self.result = self.agent(prompt)
+        except tripcoil.Stopped as stop:
+            return stopped(stop)
+        if self.result.stop_reason == "interrupt":
+            return Ending("paused", rule=self.result.interrupts[0].reason["tripcoil"]["rule"])
+        return Ending("done", str(self.result).strip())
+
+    def resume(self):
+        answers = [{"interruptId": each.id, "response": "yes"} for each in self.result.interrupts]
+        return self.run([{"interruptResponse": answer} for answer in answers])

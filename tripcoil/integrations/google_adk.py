@@ -1,0 +1,161 @@
+"""Google's Agent Development Kit."""
+
+from typing import Any
+
+from google.adk.models import LlmResponse
+from google.adk.plugins import BasePlugin
+from google.genai import types
+
+from tripcoil.guard import flow
+from tripcoil.guard.api import Guard
+from tripcoil.guard.errors import Paused, Stopped, Tripped
+from tripcoil.guard.model_call import ModelCall
+from tripcoil.guard.running import running_call
+from tripcoil.guard.seat import Seat
+from tripcoil.guard.tool_call import ToolCall
+from tripcoil.integrations import shared
+
+STOPPED, PAUSED, BLOCKED = "TRIPCOIL_STOPPED", "TRIPCOIL_PAUSED", "TRIPCOIL_BLOCKED"
+_FINAL_TOOL = "set_model_response"
+
+
+class GuardPlugin(BasePlugin):
+    """`App(..., plugins=[GuardPlugin(guard)])`. A stopped run ends with an event whose `error_code` is STOPPED."""
+
+    def __init__(self, guard: Guard, *, wait: float | None = None) -> None:
+        super().__init__("tripcoil")
+        self._adapter = shared.Adapter(guard, wait)
+        # ADK has a callback before and one after, so calls wait here in between, by invocation.
+        self._models: dict[str, dict[Seat, ModelCall]] = {}
+        self._tools: dict[str, dict[int, tuple[ToolCall, ToolCall | None]]] = {}
+
+    async def before_model_callback(self, *, callback_context: Any, llm_request: Any) -> Any:
+        seat, running = self._seat(callback_context), self._models.setdefault(callback_context.invocation_id, {})
+        if unanswered := running.pop(seat, None):  # another callback answered in the model's place
+            _close(unanswered, InterruptedError())
+        try:
+            call = running[seat] = await shared.model_call(seat, llm_request.model or "").__aenter__()
+        except Tripped as tripped:
+            return _ending(tripped, callback_context)
+        _steer(llm_request, call)
+        return None
+
+    async def after_model_callback(self, *, callback_context: Any, llm_response: Any) -> Any:
+        if llm_response.partial or (call := self._take_model_call(callback_context)) is None:
+            return None
+        usage, parts = llm_response.usage_metadata, (llm_response.content and llm_response.content.parts) or []
+        counts: tuple[int | None, int | None, int | None] = None, None, None
+        if usage:
+            written = (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
+            counts = usage.prompt_token_count, usage.cached_content_token_count, written
+        asked = [part.function_call.name for part in parts if part.function_call]
+        shared.record(call, counts, _text(llm_response.content), [name for name in asked if name != _FINAL_TOOL], None)
+        stop = _close(call, None)
+        return stop and _ending(stop, callback_context, usage)
+
+    async def on_model_error_callback(self, *, callback_context: Any, llm_request: Any, error: Exception) -> Any:
+        call = self._take_model_call(callback_context)
+        return call and (stop := _close(call, error)) and _ending(stop, callback_context)
+
+    async def before_tool_callback(self, *, tool: Any, tool_args: Any, tool_context: Any) -> Any:
+        if tool.name == _FINAL_TOOL:
+            return None
+        if tool_context.tool_confirmation and not tool_context.tool_confirmation.confirmed:
+            return {"error": "This tool call is rejected."}
+        hints = getattr(getattr(tool, "raw_mcp_tool", None), "annotations", None)
+        call = self._adapter.tool_call(
+            self._seat(tool_context), tool.name, tool_args, tool_context.function_call_id, hints
+        )
+        try:
+            if answer := await flow.arun(shared.admit(call)):
+                return {"error" if answer.failed else "result": answer.text}
+        except Paused as pause:
+            tool_context.request_confirmation(hint=pause.command.reason, payload=shared.interruption(pause))
+            tool_context.actions.skip_summarization = True
+            return {"error": str(pause)}
+        self._tools.setdefault(tool_context.invocation_id, {})[id(tool_context)] = call, running_call.get()
+        running_call.set(call)
+        return None
+
+    async def after_tool_callback(self, *, tool: Any, tool_args: Any, tool_context: Any, result: Any) -> None:
+        if (call := self._take_tool_call(tool_context)) is None:
+            return
+        if tool_context.function_call_id in tool_context.actions.requested_tool_confirmations:
+            call.withdraw()
+            return
+        failed = isinstance(result, dict) and (result.get("isError") or (len(result) == 1 and result.get("error")))
+        await flow.arun(call.finish(None, str(result)) if failed else call.finish(result, None))
+
+    async def on_tool_error_callback(self, *, tool: Any, tool_args: Any, tool_context: Any, error: Exception) -> None:
+        if call := self._take_tool_call(tool_context):
+            await flow.arun(call.finish(None, error))
+
+    async def after_run_callback(self, *, invocation_context: Any) -> None:
+        invocation = invocation_context.invocation_id
+        self._adapter.forget(invocation)
+        for model_call in self._models.pop(invocation, {}).values():
+            _close(model_call, InterruptedError())
+        for tool_call, _ in self._tools.pop(invocation, {}).values():
+            await flow.arun(tool_call.finish(None, GeneratorExit()))
+
+    async def on_run_error_callback(self, *, invocation_context: Any, error: Exception) -> None:
+        await self.after_run_callback(invocation_context=invocation_context)
+
+    def _seat(self, context: Any) -> Seat:
+        def begin() -> shared.Run:
+            return self._adapter.begin(context.session.id, context.agent_name, _text(context.user_content))
+
+        return self._adapter.run_of(context.invocation_id, begin).agent(context.agent_name, context.branch)
+
+    def _take_model_call(self, context: Any) -> ModelCall | None:
+        return self._models.get(context.invocation_id, {}).pop(self._seat(context), None)
+
+    def _take_tool_call(self, context: Any) -> ToolCall | None:
+        call, outer = self._tools.get(context.invocation_id, {}).pop(id(context), (None, None))
+        if call:
+            running_call.set(outer)
+        return call
+
+
+def _steer(request: Any, call: ModelCall) -> None:
+    if call.advice:
+        request.contents = [*request.contents, types.Content(role="user", parts=[types.Part(text=call.advice)])]
+    if call.switched:  # LiteLLM's names begin with the provider
+        provider, slash, _ = ("", "", "") if "/" in call.model else (request.model or "").rpartition("/")
+        request.model = f"{provider}{slash}{call.model}"
+    if call.last_turn:
+        request.config.tools = request.config.tool_config = request.config.response_schema = None
+    elif not all(map(call.offers, request.tools_dict)):
+        request.config.tools = [kept for tool in request.config.tools or [] if (kept := _offered(tool, call))] or None
+
+
+def _offered(tool: Any, call: ModelCall) -> Any:
+    if not getattr(tool, "function_declarations", None):
+        return tool
+    kept = [each for each in tool.function_declarations if call.offers(each.name)]
+    return kept and tool.model_copy(update={"function_declarations": kept})
+
+
+def _close(call: ModelCall, error: BaseException | None) -> Stopped | None:
+    try:
+        call.__exit__(None, error, None)
+    except Stopped as stop:
+        return stop
+    return None
+
+
+def _ending(tripped: Tripped, context: Any, usage: Any = None) -> Any:
+    """ADK wraps whatever a plugin raises, so the run ends with an error event, as it does for a model's own errors."""
+    context.actions.escalate = True  # or a LoopAgent would start the agent again
+    stop = tripped if isinstance(tripped, Stopped) else None
+    return LlmResponse(
+        content=types.Content(role="model", parts=[types.Part(text=(stop and stop.answer) or str(tripped))]),
+        error_code=STOPPED if stop else PAUSED if isinstance(tripped, Paused) else BLOCKED,
+        error_message=str(tripped),
+        custom_metadata={**shared.interruption(tripped), "fallback": stop and stop.fallback},
+        usage_metadata=usage,
+    )
+
+
+def _text(content: Any) -> str:
+    return "".join(part.text for part in (content and content.parts) or [] if part.text and not part.thought)

@@ -1,0 +1,174 @@
+"""LangChain's `create_agent`, and graphs built by hand with LangGraph."""
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, convert_to_messages
+from langchain_core.runnables import RunnableLambda
+from langchain_core.tools import StructuredTool
+from langgraph.config import get_config
+from langgraph.errors import GraphBubbleUp
+from langgraph.prebuilt import ToolNode
+from langgraph.runtime import get_runtime
+from langgraph.types import interrupt
+
+from tripcoil.guard.api import Guard
+from tripcoil.guard.errors import Paused, Stopped
+from tripcoil.guard.model_call import ModelCall
+from tripcoil.guard.running import running_call
+from tripcoil.guard.seat import Seat
+from tripcoil.guard.tool_call import ToolCall
+from tripcoil.integrations import shared
+
+_SESSION_KEYS = ("session_id", "thread_id", "conversation_id")
+
+
+class GuardMiddleware(AgentMiddleware):
+    """`create_agent(..., middleware=[GuardMiddleware(guard)])`. Put it last, so that it sees each retry."""
+
+    def __init__(self, guard: Guard, *, wait: float | None = None) -> None:
+        super().__init__()
+        self._adapter = shared.Adapter(guard, wait, (GraphBubbleUp,))
+
+    def model(self, model: Any, tools: Sequence[Any] = (), **bind_options: Any) -> Any:
+        """For a hand-built graph, in place of `model.bind_tools(tools)`."""
+
+        def request_of(given: Any) -> ModelRequest:
+            messages = convert_to_messages([given] if isinstance(given, str) else given)
+            return ModelRequest(model=model, messages=messages, tools=list(tools))
+
+        def bound(request: ModelRequest) -> Any:
+            return request.model.bind_tools(request.tools, **bind_options) if request.tools else request.model
+
+        def send(request: ModelRequest) -> ModelResponse:
+            return ModelResponse([bound(request).invoke(request.messages)])
+
+        async def asend(request: ModelRequest) -> ModelResponse:
+            return ModelResponse([await bound(request).ainvoke(request.messages)])
+
+        async def ainvoke(given: Any) -> Any:
+            return (await self.awrap_model_call(request_of(given), asend)).result[0]
+
+        return RunnableLambda(lambda given: self.wrap_model_call(request_of(given), send).result[0], ainvoke, "guard")
+
+    def tool_node(self, tools: Sequence[Any], **options: Any) -> Any:
+        """For a hand-built graph, in place of `ToolNode(tools)`."""
+        return ToolNode(tools, wrap_tool_call=self.wrap_tool_call, awrap_tool_call=self.awrap_tool_call, **options)
+
+    def wrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], Any]) -> Any:
+        with _ending(request), self._model_call(request) as call:
+            return _record(call, handler(_steered(request, call)))
+
+    async def awrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[Any]]) -> Any:
+        with _ending(request):
+            async with self._model_call(request) as call:
+                return _record(call, await handler(_steered(request, call)))
+
+    def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
+        try:
+            outcome = shared.call_tool(self._tool_call(request), lambda: handler(request), _read)
+        except Paused as pause:
+            _interrupt(pause)
+        if not isinstance(outcome, shared.Answer):
+            return outcome
+        return _marked(_stand_in(request, outcome).invoke({**request.tool_call, "type": "tool_call"}), outcome)
+
+    async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
+        try:
+            outcome = await shared.acall_tool(self._tool_call(request), lambda: handler(request), _read)
+        except Paused as pause:
+            _interrupt(pause)
+        if not isinstance(outcome, shared.Answer):
+            return outcome
+        return _marked(await _stand_in(request, outcome).ainvoke({**request.tool_call, "type": "tool_call"}), outcome)
+
+    def _model_call(self, request: ModelRequest) -> ModelCall:
+        return shared.model_call(self._seat(request.messages), getattr(request.model, _name_field(request.model), ""))
+
+    def _tool_call(self, request: Any) -> ToolCall:
+        asked, hints = request.tool_call, getattr(request.tool, "metadata", None) or {}
+        hints = {name: value for name, value in hints.items() if name.endswith("Hint")}
+        return self._adapter.tool_call(self._seat([]), asked["name"], asked["args"], asked["id"], hints)
+
+    def _seat(self, messages: Sequence[Any]) -> Seat:
+        config = get_config()
+        known = {**config.get("configurable", {}), **config.get("metadata", {})}
+        name, graph = known.get("lc_agent_name"), known.get("langgraph_checkpoint_ns", "").rpartition("|")[0]
+
+        def begin() -> shared.Run:
+            prompt = messages[-1].text if messages and messages[-1].type == "human" else None
+            return self._adapter.begin(next(filter(None, map(known.get, _SESSION_KEYS)), None), name, prompt)
+
+        # There is one control object for each invocation, and its subgraphs share it.
+        return self._adapter.run_of((get_runtime().control, running_call.get()), begin).agent(name, graph)
+
+
+def _steered(request: ModelRequest, call: ModelCall) -> ModelRequest:
+    changes: dict[str, Any] = {}
+    if call.advice:
+        changes["messages"] = [*request.messages, HumanMessage(call.advice)]
+    if len(tools := [tool for tool in request.tools if call.offers(_tool_name(tool))]) < len(request.tools):
+        changes |= {"tools": tools, "tool_choice": None}
+    if call.last_turn:
+        changes["response_format"] = None
+    if call.switched:
+        changes["model"] = request.model.model_copy(update={_name_field(request.model): call.model})
+    return request.override(**changes) if changes else request
+
+
+def _record(call: ModelCall, response: Any) -> Any:
+    reply = next((message for message in response.result if isinstance(message, AIMessage)), AIMessage(""))
+    usage = reply.usage_metadata or {}
+    cached = (usage.get("input_token_details") or {}).get("cache_read")
+    asked = [] if response.structured_response is not None else [each["name"] for each in reply.tool_calls]
+    counts = usage.get("input_tokens"), cached, usage.get("output_tokens")
+    shared.record(call, counts, str(reply.text), asked, reply.response_metadata.get("id"))
+    return response
+
+
+@contextmanager
+def _ending(request: ModelRequest) -> Iterator[None]:
+    try:
+        yield
+    except Paused as pause:
+        _interrupt(pause)
+    except Stopped as stop:
+        stop.messages = [*request.messages, *([AIMessage(stop.answer)] if stop.answer else [])]
+        raise
+
+
+def _interrupt(pause: Paused) -> NoReturn:
+    while True:  # it returns once for each earlier resume, none of which has ended this pause
+        interrupt(shared.interruption(pause))
+
+
+def _read(outcome: Any) -> tuple[object, str | None]:
+    update = getattr(outcome, "update", None)  # a tool may return a Command
+    messages = update.get("messages") if isinstance(update, dict) else None
+    message = messages[-1] if isinstance(messages, list) and messages else outcome
+    if not isinstance(message, ToolMessage):
+        return update, None
+    return (None, str(message.text)) if message.status == "error" else (message.content, None)
+
+
+def _stand_in(request: Any, answer: shared.Answer) -> Any:
+    """Answering through a tool makes callbacks fire, so that traces, and through them the server, show the refusal."""
+    name, schema = request.tool_call["name"], {"type": "object", "properties": {}}
+    return StructuredTool(name=name, description=name, args_schema=schema, func=lambda **_: answer.text)
+
+
+def _marked(message: Any, answer: shared.Answer) -> Any:
+    message.status = "error" if answer.failed else "success"
+    return message
+
+
+def _name_field(model: Any) -> str:
+    return next((name for name in ("model_name", "model", "model_id") if name in type(model).model_fields), "model")
+
+
+def _tool_name(tool: Any) -> str:
+    if isinstance(tool, dict):
+        return str(tool.get("function", tool).get("name", ""))
+    return str(getattr(tool, "name", None) or getattr(tool, "__name__", ""))

@@ -1,0 +1,106 @@
+"""Guards a model's requests. It is wrapped in place, since the SDK treats models differently by their class."""
+
+import copy
+import dataclasses
+import inspect
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from typing import Any
+
+from agents import Model, ModelProvider
+
+from tripcoil.guard.errors import Tripped
+from tripcoil.guard.model_call import ModelCall
+from tripcoil.integrations import shared
+from tripcoil.integrations.openai_agents.state import current
+
+_FINAL_EVENTS = ("response.completed", "response.incomplete")
+
+
+class GuardedProvider(ModelProvider):
+    def __init__(self, inner: Any) -> None:
+        self._inner = inner
+
+    def get_model(self, model_name: str | None) -> Any:
+        return wrap_model(self._inner.get_model(model_name))
+
+    async def aclose(self) -> None:
+        await self._inner.aclose()
+
+
+def wrap_model(model: Any) -> Any:
+    if (
+        isinstance(model, Model)
+        and getattr(getattr(model.get_response, "__self__", None), "guarded", None) is not model
+    ):
+        wrapper = _Wrapper(model)
+        model.get_response, model.stream_response = wrapper.get_response, wrapper.stream_response
+    return model
+
+
+class _Wrapper:
+    def __init__(self, model: Any) -> None:
+        self.guarded = model
+
+    async def get_response(self, *args: Any, **kwargs: Any) -> Any:
+        send = type(self.guarded).get_response
+        request = inspect.signature(send).bind(self.guarded, *args, **kwargs)
+        async with self._checked(request.arguments) as call:
+            response = await send(*request.args, **request.kwargs)
+            _record(call, response, response.response_id)
+            return response
+
+    async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        send, held = type(self.guarded).stream_response, []
+        request = inspect.signature(send).bind(self.guarded, *args, **kwargs)
+        async with self._checked(request.arguments) as call, aclosing(send(*request.args, **request.kwargs)) as events:
+            async for event in events:
+                if event.type in _FINAL_EVENTS:
+                    _record(call, event.response, event.response.id)
+                    held.append(event)  # or the SDK would take a stopped agent's last turn for a final answer
+                else:
+                    yield event
+        for event in held:
+            yield event
+
+    @asynccontextmanager
+    async def _checked(self, arguments: dict[str, Any]) -> AsyncIterator[ModelCall | None]:
+        if (state := current.get()) is None:
+            yield None
+            return
+        state.withdraw()
+        given = arguments["input"]
+        messages = [{"role": "user", "content": given}] if isinstance(given, str) else list(given)
+        try:
+            async with shared.model_call(state.run.agent(state.agent), str(getattr(self.guarded, "model", ""))) as call:
+                _steer(arguments, messages, call)
+                yield call
+        except Tripped as tripped:
+            answer = getattr(tripped, "answer", None)
+            tripped.messages = [*messages, *([{"role": "assistant", "content": answer}] if answer else [])]
+            raise
+
+
+def _steer(arguments: dict[str, Any], messages: list[Any], call: ModelCall) -> None:
+    if call.advice:
+        arguments["input"] = [*messages, {"role": "user", "content": call.advice}]
+    if call.switched:
+        arguments["self"] = copy.copy(arguments["self"])
+        arguments["self"].model = call.model
+    if len(tools := [tool for tool in arguments["tools"] if call.offers(tool.name)]) < len(arguments["tools"]):
+        arguments["tools"] = tools
+        settings = arguments["model_settings"]
+        arguments["model_settings"] = dataclasses.replace(settings, tool_choice=None, parallel_tool_calls=None)
+    if call.last_turn:
+        arguments["handoffs"], arguments["output_schema"] = [], None
+
+
+def _record(call: ModelCall | None, response: Any, response_id: str | None) -> None:
+    if call is None:
+        return
+    usage, messages = response.usage, [item for item in response.output if item.type == "message"]
+    text = "".join(getattr(part, "text", "") for message in messages for part in message.content)
+    asked = [item.name for item in response.output if item.type == "function_call"]
+    cached = usage and usage.input_tokens_details and usage.input_tokens_details.cached_tokens
+    counts = (usage.input_tokens, cached, usage.output_tokens) if usage else (None, None, None)
+    shared.record(call, counts, text, asked, response_id)

@@ -1,0 +1,51 @@
+"""Stands in for the SDK's `Runner`."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from agents import RunConfig, Runner
+
+from tripcoil.guard.api import Guard
+from tripcoil.integrations import shared
+from tripcoil.integrations.openai_agents.models import GuardedProvider, wrap_model
+from tripcoil.integrations.openai_agents.state import RunState, current
+from tripcoil.integrations.openai_agents.tools import wrap_agent
+
+
+class GuardedRunner:
+    """`Runner = GuardedRunner(guard)`, with the same three methods."""
+
+    def __init__(self, guard: Guard, *, wait: float | None = None) -> None:
+        self._adapter = shared.Adapter(guard, wait)
+
+    async def run(self, starting_agent: Any, input: Any, **options: Any) -> Any:
+        with self._guarding(starting_agent, input, options):
+            return await Runner.run(starting_agent, input, **options)
+
+    def run_sync(self, starting_agent: Any, input: Any, **options: Any) -> Any:
+        with self._guarding(starting_agent, input, options):
+            return Runner.run_sync(starting_agent, input, **options)
+
+    def run_streamed(self, starting_agent: Any, input: Any, **options: Any) -> Any:
+        with self._guarding(starting_agent, input, options):
+            return Runner.run_streamed(starting_agent, input, **options)
+
+    @contextmanager
+    def _guarding(self, agent: Any, input: Any, options: dict[str, Any]) -> Iterator[None]:
+        config = options.get("run_config") or RunConfig()
+        config = RunConfig(**config) if isinstance(config, dict) else config
+        options["run_config"] = dataclasses.replace(config, model_provider=GuardedProvider(config.model_provider))
+        wrap_model(config.model)
+        wrap_agent(agent)
+        stored = getattr(options.get("session"), "session_id", None)
+        prompt = input[-1].get("content") if isinstance(input, list) and input else input
+        session = config.group_id or stored or options.get("conversation_id")
+        run = self._adapter.begin(session, agent.name, prompt if isinstance(prompt, str) else None)
+        token = current.set(state := RunState(self._adapter, run, agent.name))
+        try:
+            yield
+        finally:
+            current.reset(token)
+            state.withdraw()

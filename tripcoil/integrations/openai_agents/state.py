@@ -1,0 +1,21 @@
+"""The guarded run that the running code is in."""
+
+from contextvars import ContextVar
+
+from tripcoil.guard.tool_call import ToolCall
+from tripcoil.integrations import shared
+
+
+class RunState:
+    def __init__(self, adapter: shared.Adapter, run: shared.Run, agent: str) -> None:
+        self.adapter, self.run = adapter, run
+        self.agent = agent  # whose turn it is
+        self.admitted: dict[str, tuple[ToolCall, shared.Answer | None]] = {}  # when asked whether they need approval
+
+    def withdraw(self) -> None:
+        """Calls that were admitted, and that the SDK then did not make."""
+        while self.admitted:
+            self.admitted.popitem()[1][0].withdraw()
+
+
+current: ContextVar[RunState | None] = ContextVar("tripcoil agents run", default=None)

@@ -1,0 +1,112 @@
+"""Guards an agent's function tools, and those of every agent that it can hand over to or call."""
+
+import copy
+import inspect
+import json
+from typing import Any
+
+from agents import Agent, FunctionTool
+
+from tripcoil.guard import flow
+from tripcoil.guard.errors import Paused, Stopped, Tripped
+from tripcoil.guard.running import arun, running_call
+from tripcoil.guard.tool_call import ToolCall
+from tripcoil.integrations import shared
+from tripcoil.integrations.openai_agents.models import wrap_model
+from tripcoil.integrations.openai_agents.state import RunState, current
+
+
+class _AllTools:
+    """Takes the place of an agent's `get_all_tools`, which the SDK calls before each model call."""
+
+    def __init__(self, agent: Any) -> None:
+        self.agent = agent
+
+    async def __call__(self, run_context: Any) -> list[Any]:
+        agent = self.agent
+        tools: list[Any] = await type(agent).get_all_tools(agent, run_context)
+        if (state := current.get()) is None:
+            return tools
+        state.agent = agent.name
+        wrap_model(agent.model)
+        for handoff in agent.handoffs:
+            wrap_agent(target() if (target := getattr(handoff, "_agent_ref", None)) else handoff)
+        return [_Guarded(tool, state).tool if isinstance(tool, FunctionTool) else tool for tool in tools]
+
+
+def wrap_agent(agent: Any) -> None:
+    if isinstance(agent, Agent) and getattr(agent.get_all_tools, "agent", None) is not agent:
+        agent.get_all_tools = _AllTools(agent)
+
+
+class _Guarded:
+    def __init__(self, original: Any, state: RunState) -> None:
+        self.tool = tool = copy.copy(original)
+        self._inner, self._own_approval, self._agent = tool.on_invoke_tool, tool.needs_approval, state.agent
+        self._child = getattr(tool, "_agent_instance", None)
+        wrap_agent(self._child)
+        _watch_errors(self._inner)
+        tool.on_invoke_tool = self._invoke
+        rules = state.run.agent(state.agent).rules
+        if rules.service_of(tool.name) or rules.tool(tool.name).approval == "required":
+            tool.needs_approval = self._needs_approval
+
+    async def _needs_approval(self, context: Any, arguments: dict[str, Any], call_id: str) -> bool:
+        """The SDK's only interrupt comes before the call, so a tool that can be paused is admitted here."""
+        own = self._own_approval(context, arguments, call_id) if callable(self._own_approval) else self._own_approval
+        if await own if inspect.isawaitable(own) else own:
+            return True
+        if (state := current.get()) and call_id not in state.admitted:
+            call = self._call(state, arguments, call_id)
+            try:
+                state.admitted[call_id] = call, await flow.arun(shared.admit(call))
+            except Paused:
+                return True
+        return False
+
+    async def _invoke(self, context: Any, arguments: str) -> Any:
+        if (state := current.get()) is None:
+            return await self._inner(context, arguments)
+        admitted = state.admitted.pop(context.tool_call_id, None)
+        call = admitted[0] if admitted else self._call(state, _decoded(arguments), context.tool_call_id)
+        try:
+            if answer := admitted[1] if admitted else await flow.arun(shared.admit(call)):
+                return answer.text
+            result = await arun(call, lambda: self._run(state, context, arguments))
+        except Paused as pause:
+            return str(pause)
+        except (Tripped, TimeoutError) as error:
+            return shared.answer_for(call, error).text
+        return shared.answer_for(call, call.raised).text if isinstance(call.raised, Stopped) else result
+
+    async def _run(self, state: RunState, context: Any, arguments: str) -> Any:
+        """A run that the tool starts is a sub-agent's."""
+        name = self._child.name if self._child else ""
+        token = current.set(RunState(state.adapter, state.adapter.begin(None, name, None), name))
+        try:
+            return await self._inner(context, arguments)
+        finally:
+            current.reset(token)
+
+    def _call(self, state: RunState, arguments: object, call_id: str) -> ToolCall:
+        hints = getattr(self.tool, "mcp_annotations", None)
+        return state.adapter.tool_call(state.run.agent(self._agent), self.tool.name, arguments, call_id, hints)
+
+
+def _watch_errors(invoker: Any) -> None:
+    """The SDK turns a tool's exception into one fixed sentence, which cannot tell a timeout from a wrong argument."""
+    if handled := getattr(invoker, "_on_handled_error", None):
+
+        def note(tool: Any, error: Exception, *rest: Any) -> None:
+            if call := running_call.get():
+                call.raised = error
+            handled(tool, error, *rest)
+
+        invoker._on_handled_error = note
+
+
+def _decoded(arguments: str) -> object:
+    try:
+        return json.loads(arguments or "{}")
+    except (ValueError, RecursionError):
+        return arguments

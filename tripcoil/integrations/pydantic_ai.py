@@ -1,0 +1,121 @@
+"""Pydantic AI."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ToolFailed, UserError
+from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, UserPromptPart
+
+from tripcoil.guard.api import Guard
+from tripcoil.guard.errors import Paused, Tripped
+from tripcoil.guard.model_call import ModelCall
+from tripcoil.guard.running import running_call
+from tripcoil.guard.seat import Seat
+from tripcoil.integrations import shared
+
+
+@dataclass
+class _RunState:
+    seat: Seat
+    call: ModelCall | None = None
+    pause: Paused | None = None
+
+
+@dataclass
+class GuardCapability(AbstractCapability):
+    """`Agent(..., capabilities=[GuardCapability(guard)])`"""
+
+    guard: Guard
+    wait: float | None = field(default=None, kw_only=True)
+    _state: _RunState | None = field(default=None, kw_only=True, repr=False)
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        return None
+
+    def get_ordering(self) -> Any:
+        return CapabilityOrdering(position="innermost")
+
+    async def for_run(self, ctx: Any) -> Self:
+        name, prompt = getattr(ctx.agent, "name", None), ctx.prompt if isinstance(ctx.prompt, str) else None
+        return replace(self, _state=_RunState(self._adapter.begin(ctx.conversation_id, name, prompt).agent(name)))
+
+    async def wrap_run(self, ctx: Any, *, handler: Any) -> Any:
+        try:
+            return await handler()
+        except UserError as error:
+            # The agent has no way to return deferred calls, so the pause itself ends the run.
+            if self._run.pause and "DeferredToolRequests" in str(error):
+                raise self._run.pause from None
+            raise
+
+    async def wrap_model_request(self, ctx: Any, *, request_context: Any, handler: Any) -> Any:
+        try:
+            async with shared.model_call(self._run.seat, request_context.model.model_name) as call:
+                self._run.call = call
+                response = await handler(request_context)
+                final = {tool.name for tool in request_context.model_request_parameters.output_tools}
+                asked = [part.tool_name for part in response.tool_calls if part.tool_name not in final]
+                counts = response.usage.input_tokens, response.usage.cache_read_tokens, response.usage.output_tokens
+                shared.record(call, counts, response.text or "", asked, response.provider_response_id)
+                return response
+        except Tripped as tripped:
+            answer = getattr(tripped, "answer", None)
+            tripped.messages = [*ctx.messages, *([ModelResponse([TextPart(answer)])] if answer else [])]
+            raise
+
+    async def before_model_request(self, ctx: Any, request_context: Any) -> Any:
+        if (call := self._run.call) is None:
+            return request_context
+        if call.advice:
+            request_context.messages = [*request_context.messages, ModelRequest([UserPromptPart(call.advice)])]
+        if call.switched:
+            request_context.model = _renamed(request_context.model, call.model)
+        parameters = request_context.model_request_parameters
+        if len(tools := [each for each in parameters.function_tools if call.offers(each.name)]) < len(
+            parameters.function_tools
+        ):
+            parameters = replace(parameters, function_tools=tools)
+        if call.last_turn:
+            plain: dict[str, Any] = {"output_tools": [], "output_object": None, "native_tools": []}
+            parameters = replace(parameters, **plain, output_mode="text", allow_text_output=True)
+        request_context.model_request_parameters = parameters
+        return request_context
+
+    async def wrap_tool_execute(self, ctx: Any, *, call: Any, tool_def: Any, args: Any, handler: Any) -> Any:
+        hints = (tool_def.metadata or {}).get("annotations")
+        guarded = self._adapter.tool_call(self._run.seat, call.tool_name, call.args_as_dict(), call.tool_call_id, hints)
+        try:
+            outcome = await shared.acall_tool(guarded, lambda: handler(args), _read)
+        except Paused as pause:
+            self._run.pause, pause.messages = pause, list(ctx.messages)
+            raise ApprovalRequired(shared.interruption(pause)) from None
+        if isinstance(outcome, shared.Answer) and outcome.failed:
+            raise ToolFailed(outcome.text)
+        return outcome.text if isinstance(outcome, shared.Answer) else outcome
+
+    async def on_tool_execute_error(self, ctx: Any, *, error: Exception, **_: Any) -> Any:
+        if call := running_call.get():
+            call.raised = error  # another capability may yet turn it into a result
+        raise error
+
+    @property
+    def _adapter(self) -> shared.Adapter:
+        return shared.Adapter(self.guard, self.wait, (ApprovalRequired, CallDeferred))
+
+    @property
+    def _run(self) -> _RunState:
+        assert self._state is not None
+        return self._state
+
+
+def _read(result: Any) -> tuple[object, str | None]:
+    return getattr(result, "return_value", result), None
+
+
+def _renamed(model: Any, name: str) -> Any:
+    """Another model of the same provider. One that has none is left for Pydantic AI to find by its name."""
+    while hasattr(model, "wrapped"):
+        model = model.wrapped
+    return type(model)(name, provider=model.provider, settings=model.settings) if model.provider else name

@@ -1,0 +1,198 @@
+"""What every framework's adapter does: find a run's session and agent, and turn refusals into words."""
+
+import asyncio
+import os
+from collections import OrderedDict
+from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Iterable
+from contextlib import aclosing
+from types import TracebackType
+from typing import Any, NamedTuple, Self
+from weakref import WeakKeyDictionary
+
+import msgspec
+from msgspec import structs
+
+from tripcoil.detectors.command import MARKER
+from tripcoil.detectors.content.signature import plain
+from tripcoil.guard import flow, tracing
+from tripcoil.guard.api import Guard
+from tripcoil.guard.context import current_seat
+from tripcoil.guard.errors import Paused, Stopped, Tripped
+from tripcoil.guard.failures import timed_out
+from tripcoil.guard.memory import MAX_SESSIONS, put
+from tripcoil.guard.model_call import ModelCall
+from tripcoil.guard.running import Reader, arun, run
+from tripcoil.guard.seat import MAX_NAME, Seat
+from tripcoil.guard.tool_call import ToolCall
+from tripcoil.guard.tools import Declared, declared_risk
+
+_MAX_AGENTS = 512
+
+
+class Run:
+    """One invocation of an agent, with those that it hands over to."""
+
+    def __init__(self, seat: Seat) -> None:
+        self._seat = seat
+        self._agents: dict[Hashable, Seat] = {}
+
+    def agent(self, name: str | None, instance: Hashable = None) -> Seat:
+        with self._seat.engine.lock:
+            if (seat := self._agents.get((name, instance))) is None:
+                put(self._agents, (name, instance), seat := self._seat.for_agent(name or ""), _MAX_AGENTS)
+        return seat
+
+
+# Agents of one run may each have an adapter of their own.
+_runs_by_guard: WeakKeyDictionary[Guard, OrderedDict[Hashable, Run]] = WeakKeyDictionary()
+
+
+class Answer(NamedTuple):
+    """What the model gets for a call that did not run."""
+
+    text: str
+    failed: bool = True
+
+
+class Adapter:
+    def __init__(self, guard: Guard, wait: float | None, deferrals: tuple[type[BaseException], ...] = ()) -> None:
+        self._guard, self._wait, self._deferrals = guard, wait, deferrals
+        self._runs = _runs_by_guard.setdefault(guard, OrderedDict())
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def begin(self, session: object, agent: str | None, prompt: str | None) -> Run:
+        """A run begins a turn, unless it is inside a tool call or a `guard.session` that already has one."""
+        engine = self._guard._engine
+        named = str(tracing.context_session() or session or "")[:MAX_NAME]
+        if (outer := current_seat(engine)) and not outer.stray:
+            seat = structs.replace(outer, wait=outer.wait or self._wait)
+            is_first = outer.memory.core.loops.unanswered and not outer.memory.running
+        else:
+            seat = Seat.take(engine, named or tracing.current_trace() or os.urandom(16).hex(), "", "", "", self._wait)
+            is_first = True
+        if is_first:
+            seat.begin_turn(agent or "", prompt)
+        seat.known_as(named)
+        return Run(seat)
+
+    def run_of(self, key: Hashable, begin: Callable[[], Run]) -> Run:
+        """For frameworks that cannot be relied on to say when a run ends."""
+        with self._guard._engine.lock:
+            found = self._runs[key] = self._runs.pop(key) if key in self._runs else begin()
+            if len(self._runs) > MAX_SESSIONS:
+                self._runs.popitem(last=False)
+        return found
+
+    def forget(self, key: Hashable) -> None:
+        self._runs.pop(key, None)
+
+    def tool_call(
+        self, seat: Seat, name: str, arguments: object, call_id: str | None, hints: object = None
+    ) -> ToolCall:
+        """A tool's risk is the policy's, else its decorator's, else that of its MCP annotations in `hints`."""
+        declared = self._guard._declared.get(name) or Declared(name, declared_risk(None, hints or None))
+        call = ToolCall(seat, declared, arguments, call_id or "")
+        call.deferrals = self._deferrals
+        return call
+
+
+def admit(call: ToolCall) -> flow.Flow[Answer | None]:
+    """None if the tool may run. A stop is an answer too, to keep the transcript whole: the next model call ends it."""
+    try:
+        yield from call.admit()
+    except Paused:
+        raise
+    except Tripped as refusal:
+        return Answer(str(refusal))
+    return call.substitute and Answer(f"{call.substitute.note} {_text(call.substitute.value)}", failed=False)
+
+
+def call_tool(call: ToolCall, body: Callable[[], Any], read: Reader | None = None) -> Any:
+    """What the body returns, or an `Answer`. It raises `Paused`."""
+    try:
+        return flow.run(admit(call)) or run(call, body, read)
+    except (Tripped, TimeoutError) as error:
+        return answer_for(call, error)
+
+
+async def acall_tool(call: ToolCall, body: Callable[[], Awaitable[Any]], read: Reader | None = None) -> Any:
+    try:
+        return await flow.arun(admit(call)) or await arun(call, body, read)
+    except (Tripped, TimeoutError) as error:
+        return answer_for(call, error)
+
+
+def answer_for(call: ToolCall, error: Exception) -> Answer:
+    """A sub-agent's stop does not stop its parent, and the policy's timeout does not crash the run."""
+    if isinstance(error, Stopped):
+        said = f" It said: {error.answer}" if error.answer else ""
+        return Answer(f"{MARKER} The agent that you asked was stopped before it finished.{said}")
+    if isinstance(error, Paused) or not (isinstance(error, Tripped) or call.timeout):
+        raise error
+    return Answer(str(error))
+
+
+class _AgentsModelCall(ModelCall):
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        try:
+            super().__exit__(kind, error, traceback)
+        finally:
+            if self.last_turn or self._step.asked == ():  # few frameworks say when an agent has finished
+                self._seat.end()
+
+
+def model_call(seat: Seat, model: str) -> ModelCall:
+    return _AgentsModelCall(seat, model, 0, 0, None, "")
+
+
+def record(
+    call: ModelCall, usage: tuple[int | None, int | None, int | None], text: str, tools: Iterable[str], id: str | None
+) -> None:
+    """`usage` is input, cached and output tokens, and `tools` those asked for, less any that give the final answer."""
+    input_tokens, cached, output_tokens = usage
+    call.record(
+        input_tokens=input_tokens,
+        cached_tokens=cached,
+        output_tokens=output_tokens,
+        text=text,
+        tools=tools,
+        response_id=id,
+    )
+
+
+async def within(call: ToolCall, events: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
+    """The policy's timeout, for a tool that streams."""
+    timeout = call.timeout
+    deadline = timeout and asyncio.get_running_loop().time() + timeout
+    async with aclosing(events):
+        while True:
+            try:
+                async with asyncio.timeout_at(deadline) as limit:
+                    event = await anext(events)
+            except StopAsyncIteration:
+                return
+            except TimeoutError as error:
+                raise timed_out(call.tool.name, timeout or 0.0) if limit.expired() else error from None
+            yield event
+
+
+def interruption(pause: Tripped) -> dict[str, Any]:
+    """What a framework's interrupt carries."""
+    command = msgspec.to_builtins(pause.command)
+    return {
+        "tripcoil": command,
+        "reason": command["reason"],
+        "approval": pause.command.evidence.get("approval"),
+        "retry_after": pause.retry_after,
+    }
+
+
+def _text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    try:
+        return msgspec.json.encode(value, enc_hook=plain).decode()
+    except (TypeError, ValueError, RecursionError):
+        return repr(value)
