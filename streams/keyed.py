@@ -71,8 +71,7 @@ class Keyed(Generic[State]):
             stored = self._load(key)
             self._states[key] = self._decode(stored) if stored else None
         state = self._states[key]
-        if key not in self._touched:
-            self._touched[key] = None
-            if state is not None and self.gap_ended:
-                self.stage.after_gap(state, self.gap_ended)
+        self._touched[key] = None
+        if self.gap_ended and state is not None:
+            self.stage.after_gap(state, self.gap_ended)
         return state

@@ -102,7 +102,7 @@ def _secret(given: Mapping[str, str], name: str) -> str:
     if name in given:
         raise KafkaSettingsError(f"set {_ENV}{name} or {_ENV}{name}_FILE, not both")
     try:
-        return Path(path).read_text(encoding="utf-8-sig").rstrip("\n")
+        return Path(path).read_text(encoding="utf-8-sig").strip()
     except (OSError, UnicodeDecodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
         raise KafkaSettingsError(f"{_ENV}{name}_FILE: cannot read {path}: {cause}") from None

@@ -42,7 +42,7 @@ class Checkpoint(Struct):
 
     offset: int = 0  # where the input goes on from
     clock: float = 0.0
-    gap_ended: float = 0.0
+    gap: tuple[float, float] = (0.0, 0.0)  # when the last outage began and ended
 
 
 def partition_of(key: str, partitions: int) -> int:

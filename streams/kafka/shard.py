@@ -40,6 +40,7 @@ class Shard:
         self.backlog = 0  # input records known to lie beyond `offset`
         self.restored_to = -1  # in the changelog
         self.clock = 0.0  # the latest time of any pack
+        self._gap = 0.0, 0.0
         self._pulsed = 0.0  # the time of the last pulse from a collector
         self._linked: dict[int, float] = {}  # the same from each linker partition
         self._second = 0
@@ -77,8 +78,9 @@ class Shard:
 
     def wake(self, now: float, out: Outbox) -> None:
         self._settle()
-        woken: set[str] = set()
-        while self._timers and self._timers[0][0] <= now and len(woken) < WOKEN_AT_ONCE:
+        self._keyed.gap_ended = self._gap[1]
+        woken = 0
+        while self._timers and self._timers[0][0] <= now and woken < WOKEN_AT_ONCE:
             _, key = heapq.heappop(self._timers)
             if (due := self._due.get(key)) is None:
                 continue
@@ -86,7 +88,7 @@ class Shard:
                 heapq.heappush(self._timers, (due, key))
                 continue
             del self._due[key]
-            woken.add(key)
+            woken += 1
             try:
                 self._keyed.wake(key, now, out)
             except Exception:
@@ -107,7 +109,7 @@ class Shard:
         self._unwritten.clear()
         self.applied.clear()
         self._drop_passed()
-        checkpoint = msgspec.msgpack.encode(Checkpoint(self.offset, self.clock, self._keyed.gap_ended))
+        checkpoint = msgspec.msgpack.encode(Checkpoint(self.offset, self.clock, self._gap))
         return states, Message(topic, checkpoint, CHECKPOINT_KEY, self.partition)
 
     def restore(self, records: Sequence[ConsumerRecord]) -> list[Message]:
@@ -133,13 +135,15 @@ class Shard:
         pack.time = min(pack.time, now)  # or one collector with a fast clock would fire every timer
         self._keep_time(pack)
         failure = None
-        apply, ahead, applied = self._keyed.apply, self._ahead, self.applied
+        keyed, ahead, applied, (began, ended) = self._keyed, self._ahead, self.applied, self._gap
         for key, item in pack.items:
             if ahead and record.offset < ahead.get(key, 0):
                 continue
             applied[key] += 1
+            if ended:  # a step from before an outage may leave the linker's backlog after it
+                keyed.gap_ended = ended if getattr(item, "received", ended) > began else 0.0
             try:
-                apply(key, item, out)
+                keyed.apply(key, item, out)
             except Exception as error:  # one item must not take the rest of its pack down with it
                 log.exception("the %s stage could not take a record", self.stage.name)
                 failure = error
@@ -148,7 +152,7 @@ class Shard:
     def _keep_time(self, pack: Pack[Any]) -> None:
         if pack.time > self.clock:
             if self.clock and pack.time - self.clock > OUTAGE:
-                self._keyed.gap_ended = pack.time
+                self._gap = self.clock, pack.time
             self.clock = pack.time
         if pack.linked:
             self._linked |= dict.fromkeys(pack.linked, pack.time)
@@ -160,7 +164,7 @@ class Shard:
             checkpoint = msgspec.msgpack.decode(record.value or b"", type=Checkpoint)
             if checkpoint.offset > self.offset:
                 self.offset = self.checkpointed = checkpoint.offset
-                self.clock, self._keyed.gap_ended = checkpoint.clock, checkpoint.gap_ended
+                self.clock, self._gap = checkpoint.clock, checkpoint.gap
                 self._drop_passed()
             return
         key, as_of = (record.key or b"").decode(), int(header(record, AS_OF_HEADER))

@@ -25,7 +25,7 @@ def test_groups_follow_the_topic_prefix_so_that_two_installations_never_share_on
     assert connection(TOPIC_PREFIX="staging.", GROUP_PREFIX="g-").group("processors") == "g-processors"
 
 
-@pytest.mark.parametrize("saved", [b"s3 cret", b"s3 cret\n", b"s3 cret\r\n", b"\xef\xbb\xbfs3 cret\r\n\r\n"])
+@pytest.mark.parametrize("saved", [b"s3 cret", b"s3 cret \n", b"s3 cret\r\n", b"\xef\xbb\xbfs3 cret\r\n\r\n"])
 def test_a_password_file_as_editors_save_it(tmp_path, saved):
     (tmp_path / "password").write_bytes(saved)
     made = connection(USERNAME="ops", PASSWORD_FILE=tmp_path / "password", TLS="True")

@@ -1,14 +1,18 @@
 """One partition's states, against a log that is only a list."""
 
 import msgspec
+import pytest
 from aiokafka import ConsumerRecord
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.kafka import workload
+from tripcoil.detectors.policy import Rulebook
 from tripcoil.streams.host import OUTAGE
 from tripcoil.streams.kafka.formats import CHECKPOINT_KEY, Message, Pack
 from tripcoil.streams.kafka.shard import Shard
 from tripcoil.streams.stage import SESSIONS, Outbox
+from tripcoil.streams.stages import SessionStage
 
 NOW = 10_000.0
 DELETE, BREAK = 0, -1
@@ -120,6 +124,17 @@ def test_only_a_break_in_the_log_is_an_outage_and_it_is_remembered():
     successor.restore(records([*changed, checkpoint]))
     feed(successor, pack(("a", 2), time=501))
     assert states(successor)["a"].gap_ended == 500
+
+
+@pytest.mark.parametrize(("received", "draws_a_block"), [(101, True), (500, False)])
+def test_an_outage_clears_evidence_only_for_steps_that_came_after_it(received, draws_a_block):
+    def steps(turn, at):
+        return [(step.session, step) for step in workload.steps(workload.request([3], turn), at)]
+
+    shard, out = Shard(SessionStage(Rulebook(), None), 0), Outbox()
+    log = [pack(*steps(0, 100), *steps(1, 101), time=101), pack(time=500), pack(*steps(2, received), time=500)]
+    shard.apply(records(log), NOW, out)
+    assert any(command.action.halts for command in out.commands) == draws_a_block
 
 
 def test_timers_wait_for_every_linker_partition():
