@@ -1,17 +1,17 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t tripcoil .
-FROM python:3.12-slim AS build
-ENV PATH=/opt/tripcoil/bin:$PATH HF_HOME=/opt/models
+FROM python:3.11-slim AS build
+ENV PATH=/opt/tripcoil/bin:$PATH HF_HOME=/opt/models ORT_DISABLE_TELEMETRY=1
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/tripcoil && pip install --no-cache-dir ".[kafka]"
 # Fetches the embedding model as the server would, and fails the build if it cannot be used.
 RUN python -P deploy/fetch_model.py && chmod -R a+rX /opt/models
 
-FROM python:3.12-slim
+FROM python:3.11-slim
 RUN useradd --uid 10001 --no-create-home tripcoil && install -d -o 10001 -m 700 /data
 COPY --from=build /opt/tripcoil /opt/tripcoil
 COPY --from=build /opt/models /opt/models
-ENV PATH=/opt/tripcoil/bin:$PATH HF_HOME=/opt/models HF_HUB_OFFLINE=1 TRIPCOIL_DATA_DIR=/data
+ENV PATH=/opt/tripcoil/bin:$PATH HF_HOME=/opt/models HF_HUB_OFFLINE=1 ORT_DISABLE_TELEMETRY=1 TRIPCOIL_DATA_DIR=/data
 USER 10001
 WORKDIR /data
 EXPOSE 4317 4318 4319

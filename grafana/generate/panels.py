@@ -10,6 +10,7 @@ from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 DATASOURCE = options.DataSourceRef(type_val="prometheus", uid="${datasource}")
+CONSOLE = "http://127.0.0.1:4319"
 COLOURS = {
     "nudge": "blue",
     "degrade": "yellow",
@@ -49,7 +50,8 @@ def board(uid: str, title: str, purpose: str, rows: Mapping[str, Sequence[Panel]
     )
     if uid != "pipeline":
         made.with_variable(_variable("workflow", 'tripcoil_steps_total{job=~"$job"}'))
-    made.with_variable(dashboard.TextBoxVariable("console").label("Console").default_value("http://127.0.0.1:4319"))
+    console = dashboard.TextBoxVariable("console").label("Console").default_value(CONSOLE)
+    made.with_variable(console.current(model.VariableOption(text=CONSOLE, value=CONSOLE)))
     ids = count(1)
     for heading, panels in rows.items():
         made.with_row(dashboard.Row(heading).id(next(ids)))

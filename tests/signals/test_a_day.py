@@ -8,7 +8,7 @@ import re
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from tests.support.parts import eventually
+from tests.support.parts import ROOT, eventually
 from tests.support.servers import OPERATOR_TOKEN, request
 
 COUNTS = [
@@ -70,6 +70,12 @@ def test_no_label_names_a_session(fleet):
         status, text = request(f"{server.control}/metrics")
         assert status == 200 and "tripcoil_ready 1.0" in text
         assert not re.search(r"s-[0-9a-f]{8}|[0-9a-f]{32}", text)
+
+
+def test_the_manual_lists_every_metric(fleet):
+    pages = "".join(request(f"{server.control}/metrics")[1] for server in fleet.servers)
+    manual = (ROOT / "docs/monitoring.md").read_text()
+    assert [name for name in re.findall(r"# TYPE tripcoil_(\w+)", pages) if f"`{name}`" not in manual] == []
 
 
 def test_one_signed_webhook_per_incident_and_a_retry_of_each(fleet):

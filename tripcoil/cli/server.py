@@ -118,7 +118,7 @@ class Server:
         await asyncio.gather(self.host.failure(), asyncio.shield(self._chores))
 
     def url(self, address: Address) -> str:
-        host, port = address
+        host, port = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address[0], address[0]), address[1]  # one to connect to
         return f"http{'s' if self.settings.tls else ''}://{f'[{host}]' if ':' in host else host}:{port}"
 
     def _make_host(self, encoder: LazyEncoder | None) -> Host:
