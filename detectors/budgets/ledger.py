@@ -8,6 +8,7 @@ from tripcoil.detectors.step import Kind, Step
 
 MAX_ACCOUNTS = 128
 WRITE_RISK = 2
+_ALWAYS = ("turn", "session")
 
 
 class Totals(Struct, array_like=True, gc=False):
@@ -81,10 +82,10 @@ class Ledger(Struct):
                 amounts.writes, amounts.steps = 1, rules.workflow.shaping.write_weight
         return amounts
 
-    def post(self, amounts: Totals, gauges: list[Gauge], sign: int = 1) -> None:
+    def post(self, amounts: Totals, gauges: list[Gauge], sign: int = 1, always: tuple[str, ...] = _ALWAYS) -> None:
         """A Guard also posts the estimate of a call while it runs, and takes it back with `sign` -1."""
         accounts = self.accounts
-        for name in {"turn", "session", *[gauge.account for gauge in gauges if gauge.per != "step"]}:
+        for name in {*always, *[gauge.account for gauge in gauges if gauge.per != "step"]}:
             if name not in accounts:
                 if sign < 0 or len(accounts) >= MAX_ACCOUNTS:
                     continue

@@ -26,9 +26,9 @@ def records_for(session: Session, judgement: Judgement, book: Rulebook) -> list[
     records: list[tuple[str, FleetRecord]] = []
     if step.refused:
         return records
-    ran_now = step.kind is Kind.TOOL and not step.relinked and not step.supplement
+    ran_now = step.kind is Kind.TOOL and not (step.relinked or step.supplement or session.clocks.behind)
     if ran_now and (service := book.fleet_rules.service_of(step.name)):
-        records.append((fleet_key("service", service), ServiceCall(service, step)))
+        records.append((fleet_key("service", service), ServiceCall(service, session.clocks.by_receipt(step))))
     day = int(step.received // DAY)
     if day > session.day:
         session.day, session.today, session.told = day, (0.0, 0.0), {}

@@ -9,6 +9,7 @@ from tripcoil.detectors.content import ErrorClass
 from tripcoil.detectors.issuer import Issuer, release
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.schema import Service
+from tripcoil.detectors.session.clocks import LATE
 from tripcoil.detectors.step import Step
 
 RULE = "service.breaker"
@@ -40,6 +41,7 @@ class ServiceHealth(Struct, tag="service"):
     incident: Incident | None = None
     pause: Command | None = None
     received: float = 0.0
+    latest: float = 0.0  # the end of the newest call
 
 
 def add_call(health: ServiceHealth, call: ServiceCall, book: Rulebook) -> list[Command]:
@@ -53,13 +55,14 @@ def add_call(health: ServiceHealth, call: ServiceCall, book: Rulebook) -> list[C
         return []
     # The caller's own mistakes show that the service is answering.
     failed = step.failed and (step.tool.error_class or ErrorClass.OTHER) in _OUTAGE
-    health.received = step.received
+    health.received, health.latest = step.received, max(health.latest, min(step.end, step.received))
     health.calls[identity] = step.end, failed and step.start >= breaker.since
     if len(health.calls) > MAX_CALLS:
         del health.calls[next(iter(health.calls))]
 
     if breaker.phase is Phase.CLOSED:
-        if not failed or not (failures := _failures_if_down(health, service, step.end)):
+        old_news = step.end < health.latest - max(service.window, LATE)
+        if not failed or old_news or not (failures := _failures_if_down(health, service, step.end)):
             return []
         health.incident = Incident(f"{identity:016x}", step.received, failures - 1)
         breaker.on(Event.TRIP, step.end, service.cooldown)

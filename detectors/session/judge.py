@@ -1,19 +1,21 @@
 """Takes a session's steps in order, and says which commands each one draws."""
 
+from datetime import timedelta
+
 from msgspec import Struct
 
 from tripcoil.detectors.budgets.backoff import back_off
 from tripcoil.detectors.budgets.effects import note_effect
 from tripcoil.detectors.budgets.ledger import Ledger, Totals
 from tripcoil.detectors.budgets.limits import check_allowed, check_lateness, check_limits, check_timeout
-from tripcoil.detectors.command import Command
+from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.issuer import Issuer
-from tripcoil.detectors.loops.watch import Encoder, Observation, observe
+from tripcoil.detectors.loops.watch import Encoder, LoopState, Observation, observe
 from tripcoil.detectors.policy import Rulebook, Rules
 from tripcoil.detectors.session.state import Session
 from tripcoil.detectors.step import Kind, Step
 
-LATE_SPANS = 600.0  # how long after a reset earlier work may still arrive; past it, an early start is a wrong clock
+LATE_SPANS = 600.0  # how long after a reset earlier work may still arrive
 
 
 class Judgement(Struct, gc=False):
@@ -30,13 +32,19 @@ def judge(
     admitted = session.seen.admit(step)
     if admitted is None:
         return None
-    step = admitted
+    clocks = session.clocks
+    step = clocks.align(admitted)
     session.identify(step)
     session.steps += 1
     session.received = max(session.received, step.received)
     issuer = Issuer(step, book.rules_for(session.workflow), [])
+    if clocks.is_overtaken(step):
+        return _judge_overtaken(session, issuer)
+    if session.withheld and not clocks.behind:  # or the ladder would take the agent for already told
+        session.loops, session.withheld = LoopState(), False
     # Work that began before an operator's reset is counted, but must not trip the session again.
-    ledger_only = step.supplement or step.start < session.reset_at <= step.received < session.reset_at + LATE_SPANS
+    before_reset = step.start + clocks.error < session.reset_at <= step.received < session.reset_at + LATE_SPANS
+    ledger_only = step.supplement or before_reset
     waiting = step.refused and _is_waiting(session, step, issuer.rules)
 
     observation = Observation(progress=False)
@@ -55,7 +63,7 @@ def judge(
     elif step.supplement or step.kind <= Kind.TOOL:
         cost_usd = _account(session, observation, issuer)
     _follow_turn(session, step)
-    commands = session.standing.admit(issuer.commands, step.received) if issuer.commands else issuer.commands
+    commands = _send(session, issuer) if issuer.commands else issuer.commands
     return Judgement(step, observation, cost_usd, commands)
 
 
@@ -73,6 +81,31 @@ def foresee(ledger: Ledger, call: Step, rules: Rules) -> list[Command]:
     check_allowed(issuer)
     check_limits(ledger, amounts, rules.gauges_for(call), issuer, ahead=True)
     return issuer.commands
+
+
+def _send(session: Session, issuer: Issuer) -> list[Command]:
+    clocks = session.clocks
+    for command in issuer.commands:
+        command.step_time -= timedelta(seconds=clocks.shift)  # a Guard compares it with its own clock
+        if clocks.behind and not (command.shadow or command.outlasts_turn or command.action is Action.RELEASE):
+            command.shadow = session.withheld = True
+            command.evidence = {**command.evidence, "late_by": issuer.step.received - issuer.step.end - clocks.lag}
+    return session.standing.admit(issuer.commands, issuer.step.received)
+
+
+def _judge_overtaken(session: Session, issuer: Issuer) -> Judgement:
+    """It says nothing of the turn that is running, but what it spent is spent."""
+    step, ledger = issuer.step, session.ledger
+    cost_usd = _count_only(session, issuer)
+    if step.kind <= Kind.TOOL and not step.refused and step.start + session.clocks.error >= session.reset_at:
+        gauges = [gauge for gauge in issuer.rules.gauges_for(step) if gauge.per == "session"]
+        amounts = ledger.amounts(step, issuer.rules)
+        amounts.wall_clock = amounts.no_progress = 0.0
+        check_limits(ledger, amounts, gauges, issuer)
+        ledger.post(amounts, gauges, always=("session",))
+        if step.kind is Kind.TOOL and not step.supplement:
+            note_effect(session.effects, ledger, issuer)
+    return Judgement(step, Observation(progress=False), cost_usd, _send(session, issuer))
 
 
 def _account(session: Session, observation: Observation, issuer: Issuer) -> float:

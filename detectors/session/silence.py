@@ -7,16 +7,15 @@ from tripcoil.detectors.issuer import Issuer
 from tripcoil.detectors.loops.watch import LoopState
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.gauges import Gauge
+from tripcoil.detectors.session.clocks import EXPORT_DELAY
 from tripcoil.detectors.session.state import Session
 from tripcoil.detectors.step import Kind, Step
-
-EXPORT_DELAY = 6.0  # a final answer may sit this long in an exporter's batch
 
 
 def deadline(session: Session, book: Rulebook) -> float | None:
     """When, by the clock of receipt, silence would next pass a limit."""
     ledger = session.ledger
-    if not session.working or ledger.paused:
+    if not session.working or ledger.paused or session.clocks.behind:
         return None
     times = []
     for gauge in book.rules_for(session.workflow).timed:
@@ -34,6 +33,7 @@ def judge_silence(session: Session, book: Rulebook, now: float) -> list[Command]
     session.timed_until = now
     silent = now - session.received
     trace_id, span_id, end = session.latest
+    end -= session.clocks.shift
     last = Step(Kind.MODEL, trace_id, span_id, end, end + silent, now, session.id)
     session.identify(last)
     issuer = Issuer(last, book.rules_for(session.workflow), [])
@@ -54,4 +54,5 @@ def after_gap(session: Session, ended: float) -> None:
 
 
 def _grace(gauge: Gauge) -> float:
+    """A final answer may be on its way."""
     return min(gauge.hard or gauge.soft or 0.0, EXPORT_DELAY)

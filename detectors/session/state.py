@@ -6,6 +6,7 @@ from tripcoil.detectors.budgets.effects import Effects
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.loops.watch import LoopState
 from tripcoil.detectors.seen import Seen
+from tripcoil.detectors.session.clocks import Clocks
 from tripcoil.detectors.session.standing import Standing
 from tripcoil.detectors.step import Kind, Step
 
@@ -50,10 +51,12 @@ class Session(Struct):
     blocked_since: float | None = None
     reset_at: float = 0.0
     gap_ended: float = 0.0
+    withheld: bool = False  # old news drew commands, which were only recorded
     timed_until: float = 0.0  # silence has been judged up to here
     day: int = 0
     today: tuple[float, float] = (0.0, 0.0)  # tokens and dollars
     told: dict[str, tuple[float, float]] = {}  # what its tenant and its user last heard of `today`
+    clocks: Clocks = field(default_factory=Clocks)
     counts: Counts = field(default_factory=Counts)
     seen: Seen = field(default_factory=Seen)
     loops: LoopState = field(default_factory=LoopState)
