@@ -7,6 +7,8 @@ import msgspec
 from tripcoil.detectors.decisions import Decision, Override, Ruling
 from tripcoil.detectors.decisions.book import Approval, Book, Row, Tally, Write
 
+MAX_WRITES_LISTED = 200
+
 _decode: "msgspec.msgpack.Decoder[Row]" = msgspec.msgpack.Decoder(Row)
 
 
@@ -38,8 +40,10 @@ class StoredShelf:
         return [row for row in rows if isinstance(row, Approval) and now < row.until]
 
     def writes(self, session: str) -> list[Write]:
-        rows = self._rows("session = ? ORDER BY rowid", session)
-        return [row for row in rows if isinstance(row, Write)]
+        """The latest, and last of all those that are not settled."""
+        order = "state IN ('claimed', 'unknown') DESC, rowid DESC"
+        rows = self._rows(f"session = ? AND +kind = 'Write' ORDER BY {order} LIMIT {MAX_WRITES_LISTED}", session)
+        return [row for row in reversed(rows) if isinstance(row, Write)]
 
     def audit(self, limit: int, offset: int = 0) -> list[Override]:
         """The newest first."""

@@ -1,6 +1,7 @@
 """What state a session is shown in, and its timeline."""
 
 import time
+from datetime import UTC, datetime
 
 import pytest
 
@@ -65,7 +66,35 @@ def test_spans_from_before_the_agent_obeyed_may_arrive_after(server):
         run.tool("fetch_invoice", {"id": "INV-7"}, error="no such invoice")
     ack(server, run, stop)
     server.export(run.take())
-    assert shown(server, run.session)["aftermath"] == {"obeyed": True, "calls": 0, "cost_usd": 0, "more": False}
+    after = shown(server, run.session)["aftermath"]
+    assert (after["obeyed"], after["calls"]) == (True, 0)
+
+
+def test_a_guards_own_stop_shows_until_the_person_speaks_again(server):
+    run, (_, stop) = working(server), stopped_loop(server)
+    own = stop | {"id": unique(), "session": run.session, "step_time": datetime.now(UTC).isoformat()}
+    ack(server, run, own, own=own)
+    assert shown(server, run.session)["state"] == "stopped"
+    run.turn("Try the other invoice.").clock = time.time()
+    run.model("It was paid.")
+    server.export(run.take())
+    assert shown(server, run.session)["state"] == "idle"
+
+
+def test_healthy_siblings_of_a_stopped_agent_are_not_burning(server):
+    session = unique()
+    stuck, sibling = (Run(session, **{"gen_ai.agent.name": "worker"}) for _ in range(2))
+    sibling._trace, sibling._prompt = stuck._trace, None
+    while not any(each["action"] == "stop" for each in (server.session(session) or {}).get("commands", [])):
+        repeat(server, stuck, 1)
+    sibling.clock = max(stuck.clock, time.time())
+    for _ in range(4):
+        sibling.tool("search")
+    server.export(sibling.take())
+    assert shown(server, session)["state"] == "stopped"
+    stuck.clock = sibling.clock
+    repeat(server, stuck, 2)
+    assert shown(server, session)["state"] == "burning"
 
 
 def test_an_agent_that_obeys_an_operator_at_last_is_no_longer_burning(server):

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from tripcoil.detectors.command import Action, Command
+from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.gate import Call, covers
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Summary
@@ -53,6 +53,7 @@ class Aftermath(Struct):
     calls: int  # that the halt covers, and that ran regardless
     cost_usd: float
     more: bool  # the count stopped at MAX_FOLLOWED steps
+    new_turn: bool  # a person has spoken
 
 
 class Case(Struct):
@@ -135,12 +136,15 @@ class Triage:
     def _examine(self, case: Case) -> None:
         """Looks whether it went on regardless."""
         halt = self._command(case.gravest.id) if case.gravest and _went_on(case) else None
-        if halt is None or self._aftermath(case.head, halt, A_GLANCE).calls <= IN_FLIGHT:
+        if halt is None:
             return
-        if self._view.feed.gate.get(halt.command.id) is None:  # a Guard's own, which it lifts without telling us
+        after = self._aftermath(case.head, halt, A_GLANCE)
+        if self._view.feed.gate.get(halt.command.id):
+            if after.calls > IN_FLIGHT:
+                case.state = State.BURNING if self._is_spending(case.head) else State.IGNORED
+        elif after.calls > IN_FLIGHT or (after.new_turn and halt.command.scope is Scope.TURN):
+            # A Guard's own command, which it lifts without telling us.
             case.state, case.gravest = State.RUNNING if self._is_working(case.head) else State.IDLE, None
-        else:
-            case.state = State.BURNING if self._is_spending(case.head) else State.IGNORED
 
     def _aftermath(self, head: Head, halt: Stored, most: int) -> Aftermath:
         command, acks, kill = halt.command, self._browser.acks(head.id), self._kill(head)
@@ -151,7 +155,8 @@ class Triage:
         covered = [step for step in steps if halt.agent in (None, step.agent) and _is_covered(step, command, head)]
         ran = [step for step in covered if not step.refused]
         obeyed = len(ran) <= IN_FLIGHT and (acked is not None or len(ran) < len(covered))
-        return Aftermath(obeyed, len(ran), sum(step.cost_usd or 0.0 for step in ran), len(received) == most)
+        cost_usd, new_turn = sum(step.cost_usd or 0.0 for step in ran), any(step.prompt for step in steps)
+        return Aftermath(obeyed, len(ran), cost_usd, len(received) == most, new_turn)
 
     def _kill(self, head: Head) -> Command | None:
         own = self._view.feed.gate.of_session(head.id, self._now)

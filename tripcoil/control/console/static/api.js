@@ -13,8 +13,11 @@ export class Refused extends Error {
 export const token = () => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
 
 export function signIn(secret, remember = false) {
-  (remember ? localStorage : sessionStorage).setItem(KEY, secret);
+  (remember ? localStorage : sessionStorage).setItem(KEY, secret.replace(/[^ -~]/g, "?")); // a header takes no more
 }
+
+/** A link with a wrong token must not cost the operator the one that this browser remembers. */
+export const dropRefusedToken = () => (sessionStorage.getItem(KEY) ? sessionStorage : localStorage).removeItem(KEY);
 
 export function signOut() {
   sessionStorage.removeItem(KEY);

@@ -62,7 +62,7 @@ function updateChildren(old, fresh) {
     const kept = twin && twin.nodeName === child.nodeName ? twin : child;
     if (kept === twin) update(twin, child);
     if (kept === next) next = next.nextSibling;
-    else if (twin && twin === next) (next = next.nextSibling), twin.replaceWith(kept);
+    else if (twin && twin === next) ((next = next.nextSibling), twin.replaceWith(kept));
     else old.insertBefore(kept, next);
   }
   while (next) {

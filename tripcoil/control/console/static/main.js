@@ -1,6 +1,6 @@
 // Shows the page that the URL names, and keeps it current. A page is `{title, load(params), show(data, params)}`.
 
-import { get, signIn, signOut, token } from "./api.js";
+import { dropRefusedToken, get, signIn, token } from "./api.js";
 import { h, patch } from "./dom.js";
 import approvals from "./pages/approvals.js";
 import audit from "./pages/audit.js";
@@ -21,6 +21,7 @@ const PAGES = new Map(
   Object.entries({ session, trips, approvals, letters, services, overrides, audit, spend, connect }),
 );
 const REFRESH_MS = 2000;
+const LONGEST_REST_MS = 15000;
 let latest = 0;
 let timer;
 let shown = { hash: null, content: () => null };
@@ -40,11 +41,12 @@ async function show() {
   const [status, data] = await Promise.allSettled([get("status"), page.load(params)]);
   if (turn !== latest) return;
   if ([401, 403].includes(status.reason?.status)) {
-    signOut();
+    dropRefusedToken();
     return paint(signInForm(status.reason.message));
   }
   // A slow server is asked less often: the console must not add to its trouble.
-  timer = setTimeout(whenVisible, Math.max(page.refreshMs ?? REFRESH_MS, 10 * (performance.now() - began)));
+  const rest = Math.min(5 * (performance.now() - began), LONGEST_REST_MS);
+  timer = setTimeout(whenVisible, Math.max(page.refreshMs ?? REFRESH_MS, rest));
   if (status.value) Object.assign(server, { status: status.value, clockAhead: status.value.now - Date.now() / 1000 });
   if (!server.status) return paint(empty("No connection", `Trying again: ${status.reason.message}.`));
   if (data.value) shown = { hash, content: () => page.show(data.value, params) };

@@ -28,6 +28,10 @@ export default {
     heading("Approvals", "Actions that wait for a person. None has been carried out."),
     approvals.length
       ? table(COLUMNS, approvals, ({ id }) => id)
-      : empty("Nothing is waiting", ["A call is staged here when its tool has ", h("code", "approval: required"), " in the policy."]),
+      : empty("Nothing is waiting", [
+          "A call is staged here when its tool has ",
+          h("code", "approval: required"),
+          " in the policy.",
+        ]),
   ],
 };

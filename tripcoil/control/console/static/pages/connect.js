@@ -5,7 +5,11 @@ import { server } from "../place.js";
 function snippet(...lines) {
   const text = lines.filter((line) => line !== false).join("\n");
   const copy = () => navigator.clipboard.writeText(text).then(() => toast("Copied."));
-  return h("div.snippet", h("pre", { tabindex: 0 }, text), navigator.clipboard && h("button", { onclick: copy }, "Copy"));
+  return h(
+    "div.snippet",
+    h("pre", { tabindex: 0 }, text),
+    navigator.clipboard && h("button", { onclick: copy }, "Copy"),
+  );
 }
 
 const step = (title, text, code) => h("section.card.how", h("h2", title), h("p.dim", text), code);
@@ -52,7 +56,11 @@ function show() {
         `  -d '{"session": "ticket-42", "tool": "fetch_invoice", "arguments": {"id": "INV-7"}}'`,
       ),
     ),
-    step("No agent at hand?", "This starts another server, with scripted agents that get stuck.", snippet("tripcoil demo --console")),
+    step(
+      "No agent at hand?",
+      "This starts another server, with scripted agents that get stuck.",
+      snippet("tripcoil demo --console"),
+    ),
   ];
 }
 

@@ -10,7 +10,10 @@ const COLUMNS = [
   ["Session", ({ command }) => [sessionLink(command.session), under(dotted(command.workflow, command.tenant))], "name"],
   [
     "Why it was stopped",
-    ({ command }) => [h("div.reason", command.reason), under(dotted(h("code", command.rule), command.fallback && `fallback: ${command.fallback}`))],
+    ({ command }) => [
+      h("div.reason", command.reason),
+      under(dotted(h("code", command.rule), command.fallback && `fallback: ${command.fallback}`)),
+    ],
     "wide",
   ],
   ["Writes", ({ actions }) => (actions.length ? actions.map(action) : h("span.dim", "none")), "name"],

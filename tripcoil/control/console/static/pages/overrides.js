@@ -17,7 +17,11 @@ const OFFERED = {
 const COLUMNS = [
   ...OVERRIDE_COLUMNS,
   ["Ends", ({ at, ttl_seconds }) => [within(at + ttl_seconds), under("made ", ago(at))], "figure"],
-  ["", ({ id, kind }) => kind !== "reset" && overrideButton("Lift", "lift", { command: id }, `this ${words(kind)}`), "tight"],
+  [
+    "",
+    ({ id, kind }) => kind !== "reset" && overrideButton("Lift", "lift", { command: id }, `this ${words(kind)}`),
+    "tight",
+  ],
 ];
 
 export default {
@@ -25,8 +29,13 @@ export default {
   load: (params) => get("overrides", { ...params, limit: PAGE_SIZE }),
   show: ({ overrides }, params) => [
     heading("Overrides", "An operator's word holds in every mode, until it ends or is lifted."),
-    h("div.actions", Object.entries(OFFERED).map(([kind, text]) => overrideButton(text, kind))),
-    overrides.length ? table(COLUMNS, overrides, ({ id }) => id) : empty("No override is in force", "Past ones are in the audit log."),
+    h(
+      "div.actions",
+      Object.entries(OFFERED).map(([kind, text]) => overrideButton(text, kind)),
+    ),
+    overrides.length
+      ? table(COLUMNS, overrides, ({ id }) => id)
+      : empty("No override is in force", "Past ones are in the audit log."),
     pager(params, overrides.length === PAGE_SIZE),
   ],
 };

@@ -16,8 +16,16 @@ const COLUMNS = [
   ["Breaker", ({ phase }) => badge(...PHASES[phase]), "tight"],
   ["Service", ({ key, tools }) => [h("b", key), under(tools.join(", "))], "name"],
   ["Health", trouble, "wide"],
-  ["Next probe", ({ phase, probe_at }) => (phase === "open" ? within(probe_at) : phase === "half_open" && "the next call"), "figure"],
-  ["", ({ key, phase }) => phase !== "closed" && overrideButton("Close", "reset", { service: key }, `service ${key}`), "tight"],
+  [
+    "Next probe",
+    ({ phase, probe_at }) => (phase === "open" ? within(probe_at) : phase === "half_open" && "the next call"),
+    "figure",
+  ],
+  [
+    "",
+    ({ key, phase }) => phase !== "closed" && overrideButton("Close", "reset", { service: key }, `service ${key}`),
+    "tight",
+  ],
 ];
 
 export default {

@@ -22,7 +22,15 @@ function top(data) {
     h(
       "div",
       h("h1", h("span.id", session), " ", stateBadge(data.state)),
-      h("p.dim", dotted(narrowed("Workflow", workflow), narrowed("tenant", tenant), narrowed("user", user), outcome && `outcome ${outcome}`)),
+      h(
+        "p.dim",
+        dotted(
+          narrowed("Workflow", workflow),
+          narrowed("tenant", tenant),
+          narrowed("user", user),
+          outcome && `outcome ${outcome}`,
+        ),
+      ),
     ),
     h(
       "div.actions",
@@ -45,13 +53,27 @@ function finding(data) {
       under(
         actionBadge(command),
         " ",
-        dotted(h("code", command.rule), command.agent && `agent ${command.agent}`, ago(command_at), in_force ? obedience(data) : "no longer in force"),
+        dotted(
+          h("code", command.rule),
+          command.agent && `agent ${command.agent}`,
+          ago(command_at),
+          in_force ? obedience(data) : "no longer in force",
+        ),
       ),
       kill && kill.id !== command.id && h("p.advice", h("b", "Stopped by "), kill.reason),
       state === "burning" &&
-        h("p.advice", "This agent is not following commands, so a stop from here may not reach it either. End its process, then ", h("a", { href: link("connect") }, "give it a Guard"), "."),
-      in_force && command.rule === "risk.approval" && h("p.advice", h("a", { href: link("approvals") }, "Approve or reject it")),
-      in_force && command.scope === "service" && h("p.advice", h("a", { href: link("services") }, "See the service's breaker")),
+        h(
+          "p.advice",
+          "It ignores commands, and may ignore yours. End its process, then ",
+          h("a", { href: link("connect") }, "give it a Guard"),
+          ".",
+        ),
+      in_force &&
+        command.rule === "risk.approval" &&
+        h("p.advice", h("a", { href: link("approvals") }, "Approve or reject it")),
+      in_force &&
+        command.scope === "service" &&
+        h("p.advice", h("a", { href: link("services") }, "See the service's breaker")),
     ),
     verdict(data),
   );
@@ -64,10 +86,18 @@ function verdict({ session, verdict, command }) {
       (error) => toast(error.message),
     );
   const button = (label, text) =>
-    h("button", { onclick: () => give(label), "aria-pressed": `${verdict?.label === label}`, disabled: !may("approver") }, text);
+    h(
+      "button",
+      { onclick: () => give(label), "aria-pressed": `${verdict?.label === label}`, disabled: !may("approver") },
+      text,
+    );
   return h(
     "div.verdict",
-    h("div.actions", button("stuck", "This was stuck"), button("healthy", command ? "This was a false alarm" : "This was healthy")),
+    h(
+      "div.actions",
+      button("stuck", "This was stuck"),
+      button("healthy", command ? "This was a false alarm" : "This was healthy"),
+    ),
     verdict && under(`${verdict.author}, `, ago(verdict.at)),
   );
 }
@@ -76,14 +106,25 @@ function figures({ counts, opened, updated, budgets }) {
   const figure = (name, value, note) => h("div", h("span.dim", name), h("b", value), under(note));
   const budget = ({ name, per, used, limit, raised }) => {
     const unit = UNITS[name] ?? compact;
-    const meter = h("meter", { value: used, max: limit, low: limit * 0.7, high: limit * 0.999, optimum: 0, "aria-label": name });
+    const meter = h("meter", {
+      value: used,
+      max: limit,
+      low: limit * 0.7,
+      high: limit * 0.999,
+      optimum: 0,
+      "aria-label": name,
+    });
     const title = `${name === "cost_usd" ? "Spend" : words(name)} per ${per}${raised ? ", raised" : ""}`;
     return figure(title, [unit(used), h("small", ` of ${unit(limit)}`)], meter);
   };
   return h(
     "div.card.figures-row",
     figure("Cost", cost(counts), plural(counts.model_calls, "model call")),
-    figure("Tokens", compact(counts.input_tokens + counts.output_tokens), `${compact(counts.output_tokens)} of them output`),
+    figure(
+      "Tokens",
+      compact(counts.input_tokens + counts.output_tokens),
+      `${compact(counts.output_tokens)} of them output`,
+    ),
     figure("Tool calls", whole(counts.tool_calls), `${whole(counts.refused_calls)} refused`),
     figure("Last step", ago(updated), ["first seen ", ago(opened)]),
     budgets.map(budget),
@@ -129,7 +170,11 @@ export default {
         panel("Steps", null, steps.length ? stepList(session, steps, drawn, around) : none("No steps are stored.")),
         h(
           "div.stack",
-          panel("Commands", null, commands.length ? commandList(commands, new Set(steps.map((step) => step.span_id))) : none("None.")),
+          panel(
+            "Commands",
+            null,
+            commands.length ? commandList(commands, new Set(steps.map((step) => step.span_id))) : none("None."),
+          ),
           writes.length && panel("Writes", null, writeList(writes)),
         ),
       ),

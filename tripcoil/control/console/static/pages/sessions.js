@@ -19,28 +19,56 @@ function why(row) {
   const waited = state === "waiting" && blocked_since && `waiting for ${duration(now() - blocked_since)}`;
   if (!command) return h("span.dim", waited || outcome);
   const reason = in_force ? h("div.reason", command.reason) : h("div.reason.dim", "Earlier: ", command.reason);
-  return [reason, under(dotted(h("code", command.rule), waited || obedience(row), row.kill && "stopped by an operator", labelBadge(row.label)))];
+  return [
+    reason,
+    under(
+      dotted(
+        h("code", command.rule),
+        waited || obedience(row),
+        row.kill && "stopped by an operator",
+        labelBadge(row.label),
+      ),
+    ),
+  ];
 }
 
 const COLUMNS = [
   ["State", ({ state }) => stateBadge(state), "tight"],
   ["Session", (row) => [sessionLink(row.session), under(dotted(row.workflow, row.command?.agent, row.tenant))], "name"],
   ["Why", why, "wide"],
-  ["Cost", ({ counts }) => [h("b", cost(counts)), under(`${compact(counts.input_tokens + counts.output_tokens)} tokens`)], "figure"],
+  [
+    "Cost",
+    ({ counts }) => [h("b", cost(counts)), under(`${compact(counts.input_tokens + counts.output_tokens)} tokens`)],
+    "figure",
+  ],
   ["Calls", ({ counts }) => whole(counts.model_calls + counts.tool_calls), "figure"],
   ["Last step", ({ updated }) => ago(updated), "figure"],
-  ["", (row) => (["stopped", "ignored"].includes(row.state) ? releaseButton(row) : row.state !== "idle" && stopButton(row)), "tight"],
+  [
+    "",
+    (row) =>
+      ["stopped", "ignored"].includes(row.state) ? releaseButton(row) : row.state !== "idle" && stopButton(row),
+    "tight",
+  ],
 ];
 
 function tiles(counts, show) {
   const tile = ([state, [tone, name, meaning]]) =>
     h(
       `a.card.tile.${counts[state] ? tone : "none"}`,
-      { href: linkWith({ show: show === state ? "" : state }), "aria-current": show === state && "true", title: meaning },
+      {
+        href: linkWith({ show: show === state ? "" : state }),
+        "aria-current": show === state && "true",
+        title: meaning,
+      },
       h("b", whole(counts[state] ?? 0)),
       name,
     );
-  return h("div.tiles", Object.entries(STATES).filter(([state]) => state !== "idle").map(tile));
+  return h(
+    "div.tiles",
+    Object.entries(STATES)
+      .filter(([state]) => state !== "idle")
+      .map(tile),
+  );
 }
 
 let typing;
@@ -63,9 +91,16 @@ export default {
         "div.filters",
         h("input", { type: "search", value: params.search, placeholder: hint, "aria-label": hint, oninput: search }),
         chooser("Show", "show", VIEWS, params),
-        chooser("Order", "sort", { "": params.show === "tripped" ? "Latest first" : "Worst first", cost: "Costliest first" }, params),
+        chooser(
+          "Order",
+          "sort",
+          { "": params.show === "tripped" ? "Latest first" : "Worst first", cost: "Costliest first" },
+          params,
+        ),
       ),
-      sessions.length ? table(COLUMNS, sessions, (row) => row.session) : empty("No session matches", "Try another search, or show all sessions."),
+      sessions.length
+        ? table(COLUMNS, sessions, (row) => row.session)
+        : empty("No session matches", "Try another search, or show all sessions."),
       pager(params, more),
     ];
   },

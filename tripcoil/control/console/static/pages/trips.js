@@ -3,7 +3,18 @@ import { h } from "../dom.js";
 import { ago, within } from "../format.js";
 import { liftButton } from "../parts/session-buttons.js";
 import { actionBadge } from "../parts/states.js";
-import { chooser, dotted, downloadButton, empty, heading, PAGE_SIZE, pager, sessionLink, table, under } from "../parts/widgets.js";
+import {
+  chooser,
+  dotted,
+  downloadButton,
+  empty,
+  heading,
+  PAGE_SIZE,
+  pager,
+  sessionLink,
+  table,
+  under,
+} from "../parts/widgets.js";
 
 const LEAST = { "": "Blocks, pauses and stops", nudge: "Nudges and degrades too", stop: "Stops only" };
 
@@ -15,7 +26,14 @@ const where = ({ command }) => [
 const COLUMNS = [
   ["Command", ({ command }) => actionBadge(command), "tight"],
   ["Session", where, "name"],
-  ["Why", ({ command }) => [h("div.reason", command.reason), under(dotted(h("code", command.rule), `covers: ${command.scope}`))], "wide"],
+  [
+    "Why",
+    ({ command }) => [
+      h("div.reason", command.reason),
+      under(dotted(h("code", command.rule), `covers: ${command.scope}`)),
+    ],
+    "wide",
+  ],
   ["When", ({ at, ends, in_force }) => [ago(at), under(in_force ? ["ends ", within(ends)] : "over")], "figure"],
   ["", liftButton, "tight"],
 ];
@@ -30,7 +48,9 @@ export default {
       chooser("Show", "least", LEAST, params),
       downloadButton("Export verdicts", "labels.csv"),
     ),
-    trips.length ? table(COLUMNS, trips, ({ command }) => command.id) : empty("No trips", "A loop or a passed limit will show here."),
+    trips.length
+      ? table(COLUMNS, trips, ({ command }) => command.id)
+      : empty("No trips", "A loop or a passed limit will show here."),
     pager(params, trips.length === PAGE_SIZE),
   ],
 };

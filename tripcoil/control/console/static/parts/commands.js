@@ -16,7 +16,10 @@ export const writeBadge = (state) => badge(WRITE_TONES[state] ?? "quiet", state)
 export function commandList(commands, shownSpans) {
   const items = commands.map((told, index) => item(told, shownSpans, index === 0));
   const older = items.splice(UNFOLDED);
-  return [items, older.length && h("details.item", { "data-key": "older" }, h("summary", `${older.length} earlier`), older)];
+  return [
+    items,
+    older.length && h("details.item", { "data-key": "older" }, h("summary", `${older.length} earlier`), older),
+  ];
 }
 
 function item({ command, at, ends, in_force, obeyed_at }, shownSpans, newest) {
@@ -31,11 +34,7 @@ function item({ command, at, ends, in_force, obeyed_at }, shownSpans, newest) {
   return h(
     "div.item",
     { "data-key": command.id },
-    h(
-      "div.top",
-      h("span", actionBadge(command), " ", h("code", command.rule)),
-      liftButton({ command, in_force }),
-    ),
+    h("div.top", h("span", actionBadge(command), " ", h("code", command.rule)), liftButton({ command, in_force })),
     h("p", command.reason),
     under(
       dotted(
@@ -49,7 +48,10 @@ function item({ command, at, ends, in_force, obeyed_at }, shownSpans, newest) {
       "details",
       { open: newest },
       h("summary", "Evidence"),
-      h("dl", facts.map(([name, value]) => [h("dt", words(name)), h("dd", factText(value))])),
+      h(
+        "dl",
+        facts.map(([name, value]) => [h("dt", words(name)), h("dd", factText(value))]),
+      ),
     ),
   );
 }
@@ -61,16 +63,18 @@ function factText(value) {
 }
 
 export const writeList = (writes) =>
-  writes.toReversed().map(({ claim, state, at }) =>
-    h(
-      "div.item",
-      { "data-key": claim.id },
+  writes
+    .toReversed()
+    .map(({ claim, state, at }) =>
       h(
-        "div.top",
-        h("span", writeBadge(state), ` R${claim.risk}`),
-        state === "unknown" && overrideButton("Resolve", "resolve", { write: claim.key }, claim.tool),
+        "div.item",
+        { "data-key": claim.id },
+        h(
+          "div.top",
+          h("span", writeBadge(state), ` R${claim.risk}`),
+          state === "unknown" && overrideButton("Resolve", "resolve", { write: claim.key }, claim.tool),
+        ),
+        h("p", h("code", `${claim.tool}(${claim.arguments})`)),
+        under(dotted(ago(at), ["key ", h("code", claim.key)])),
       ),
-      h("p", h("code", `${claim.tool}(${claim.arguments})`)),
-      under(dotted(ago(at), ["key ", h("code", claim.key)])),
-    ),
-  );
+    );

@@ -54,7 +54,8 @@ function notices({ ready, policy, stop_all: stop }, problem) {
   return [
     problem && notice("bad", "This page is out of date.", `Trying again: ${problem}.`),
     !ready && notice("bad", "The server is not ready.", "Spans sent now may not be judged; see its log."),
-    policy.problem && notice("warn", `The policy file was refused, and ${policy.version} stays in force.`, policy.problem),
+    policy.problem &&
+      notice("warn", `The policy file was refused, and ${policy.version} stays in force.`, policy.problem),
     stop &&
       notice(
         "bad",

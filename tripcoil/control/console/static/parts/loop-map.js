@@ -11,7 +11,8 @@ const SPEND = 44;
 const MAX_LANES = 9;
 const ROOM_FOR_A_FLAG = 48; // pixels
 
-export const callText = (step) => (step.kind === "tool" ? `${step.name}(${step.arguments ?? ""})` : `${step.agent || "model"} answers`);
+export const callText = (step) =>
+  step.kind === "tool" ? `${step.name}(${step.arguments ?? ""})` : `${step.agent || "model"} answers`;
 
 // Roughly, in pixels: it only decides how large dots are, and which names fit.
 const plotWidth = () => (innerWidth < 960 ? innerWidth * 0.5 : (Math.min(innerWidth, 1500) - 260) * 0.65);
@@ -39,7 +40,10 @@ export function loopMap(steps, drawn, reveal) {
   const stroke = (step, index) =>
     index &&
     svg(step.repeats ? "line.path.repeat" : "line.path", {
-      x1: `${x(index - 1)}%`, y1: y(acts[index - 1]), x2: `${x(index)}%`, y2: y(step),
+      x1: `${x(index - 1)}%`,
+      y1: y(acts[index - 1]),
+      x2: `${x(index)}%`,
+      y2: y(step),
     });
   const repeats = acts.filter((step) => step.repeats).length;
   const summary = `${whole(repeats)} of ${plural(acts.length, "call")} gave an answer seen before`;
@@ -49,7 +53,9 @@ export function loopMap(steps, drawn, reveal) {
     svg(
       "svg",
       { height, role: "img", "aria-label": summary },
-      lanes.map((_, index) => index % 2 === 0 && svg("rect.lane", { y: TOP + index * LANE, height: LANE, width: "100%" })),
+      lanes.map(
+        (_, index) => index % 2 === 0 && svg("rect.lane", { y: TOP + index * LANE, height: LANE, width: "100%" }),
+      ),
       spent.at(-1) && spendArea(spent, floor),
       flags(acts, drawn, x, height),
       acts.map(stroke),
@@ -64,12 +70,25 @@ const isAct = (step, next) => step.kind === "tool" || (step.kind === "model" && 
 
 /** A call that comes again has its own lane. The rest share their tool's, and the rarest tools share the last. */
 function lanesOf(acts) {
-  const byCall = [...Map.groupBy(acts.filter((step) => step.call), (step) => step.call).values()];
+  const byCall = [
+    ...Map.groupBy(
+      acts.filter((step) => step.call),
+      (step) => step.call,
+    ).values(),
+  ];
   const largest = (groups, count) => groups.toSorted((a, b) => b.length - a.length).slice(0, count);
-  const own = largest(byCall.filter((group) => group.length > 1), MAX_LANES - 3);
+  const own = largest(
+    byCall.filter((group) => group.length > 1),
+    MAX_LANES - 3,
+  );
   const placed = new Set(own.flat());
   const toolOf = (step) => (step.kind === "tool" ? step.name : callText(step));
-  const byTool = [...Map.groupBy(acts.filter((step) => !placed.has(step)), toolOf).values()];
+  const byTool = [
+    ...Map.groupBy(
+      acts.filter((step) => !placed.has(step)),
+      toolOf,
+    ).values(),
+  ];
   const room = MAX_LANES - own.length;
   const shared = largest(byTool, byTool.length > room ? room - 1 : room);
   const rest = byTool.filter((group) => !shared.includes(group)).flat();

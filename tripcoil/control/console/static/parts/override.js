@@ -22,7 +22,8 @@ export const KINDS = {
   },
   reset: {
     verb: "Release",
-    effect: "Lifts the halts on it, and starts its count afresh. A tenant's or user's daily cap is waived until this ends.",
+    effect:
+      "Lifts the halts on it, and starts its count afresh. A tenant's or user's daily cap is waived until this ends.",
     targets: ["session", "service", "workflow", "tool", "tenant", "user"],
   },
   raise_budget: {
@@ -36,16 +37,34 @@ export const KINDS = {
     targets: ["tool", "risk"],
     grave: true,
   },
-  quarantine: { verb: "Quarantine", effect: "Every session of the tenant is stopped.", targets: ["tenant"], grave: true },
-  stop_all: { verb: "Stop every agent", effect: "In every workflow and tenant, whatever the mode.", targets: [], grave: true },
+  quarantine: {
+    verb: "Quarantine",
+    effect: "Every session of the tenant is stopped.",
+    targets: ["tenant"],
+    grave: true,
+  },
+  stop_all: {
+    verb: "Stop every agent",
+    effect: "In every workflow and tenant, whatever the mode.",
+    targets: [],
+    grave: true,
+  },
   lift: { verb: "Lift", effect: "It ends now.", instant: true },
   approve: { verb: "Approve", effect: "It may be carried out once, with exactly these arguments." },
   reject: { verb: "Reject", effect: "The agent is told not to try it again.", grave: true },
-  resolve: { verb: "Resolve", effect: "Say what you found. Only a write that failed or was undone may be tried again.", instant: true },
+  resolve: {
+    verb: "Resolve",
+    effect: "Say what you found. Only a write that failed or was undone may be tried again.",
+    instant: true,
+  },
 };
 
 const select = (name, values, text = words) =>
-  h("select", { name }, values.map((value) => h("option", { value }, text(value))));
+  h(
+    "select",
+    { name },
+    values.map((value) => h("option", { value }, text(value))),
+  );
 
 export const overrideButton = (text, kind, fixed, what, limit) =>
   may(["approve", "reject"].includes(kind) ? "approver" : "admin") &&
@@ -83,7 +102,11 @@ function ask(kind, fixed, what = "", limit) {
 const targetFields = (kind, targets) => [
   h(
     "div.pair",
-    h("label", "What", select("target", targets, (name) => (name === "risk" ? "risk class (R0 to R4)" : name))),
+    h(
+      "label",
+      "What",
+      select("target", targets, (name) => (name === "risk" ? "risk class (R0 to R4)" : name)),
+    ),
     h("label", "Name", h("input", { name: "named", required: true, autofocus: true })),
   ),
   kind === "disable" && h("label", "Only in this workflow (optional)", h("input", { name: "workflow" })),
@@ -94,7 +117,11 @@ function budgetFields(limit) {
   return h(
     "div.pair",
     h("label", "Limit", select("limit", limits, String)),
-    h("label", "Add", h("input", { name: "amount", type: "number", min: 0, step: "any", required: true, autofocus: true })),
+    h(
+      "label",
+      "Add",
+      h("input", { name: "amount", type: "number", min: 0, step: "any", required: true, autofocus: true }),
+    ),
   );
 }
 

@@ -17,11 +17,7 @@ export const signInForm = (problem) =>
     { onsubmit: submit, "data-key": "sign-in" },
     brand(),
     h("h1", "Sign in"),
-    h(
-      "label",
-      "Operator token",
-      h("input", { name: "secret", type: "password", required: true, autofocus: true, pattern: "[ -~]+" }),
-    ),
+    h("label", "Operator token", h("input", { name: "secret", type: "password", required: true, autofocus: true })),
     h("label.check", h("input", { name: "remember", type: "checkbox" }), "Stay signed in on this browser"),
     h("p.problem", { role: "alert" }, problem && capital(problem)),
     h("button.primary", "Sign in"),

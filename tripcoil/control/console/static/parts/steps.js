@@ -38,7 +38,8 @@ export function stepList(session, steps, drawn, around) {
   const hidden = earlier.flatMap((run) => run.entries);
   return h(
     "div.steps",
-    hidden.length && fold("earlier", hidden, `Steps ${hidden[0].step.number} to ${hidden.at(-1).step.number}`, earlier.map(draw)),
+    hidden.length &&
+      fold("earlier", hidden, `Steps ${hidden[0].step.number} to ${hidden.at(-1).step.number}`, earlier.map(draw)),
     runs.map(draw),
   );
 }
@@ -64,14 +65,21 @@ function repeatsText(entries) {
 function fold(kind, entries, text, rows) {
   const spent = entries.reduce((sum, entry) => sum + costOf(entry), 0);
   const key = kind === "earlier" ? kind : `fold ${entries[0].step.number}`;
-  return h(`details.${kind}`, { "data-key": key }, h("summary", text, spent && h("span.figures", dollars(spent))), rows);
+  return h(
+    `details.${kind}`,
+    { "data-key": key },
+    h("summary", text, spent && h("span.figures", dollars(spent))),
+    rows,
+  );
 }
 
 function row(session, entry) {
   const { step, asker, commands } = entry;
   const [prompt, tokens] = [step.prompt ?? asker?.prompt, (step.tokens ?? 0) + (asker?.tokens ?? 0)];
   const tags = [
-    step.refused ? badge("quiet", "refused") : step.error && badge("bad", step.error === "other" ? "failed" : words(step.error)),
+    step.refused
+      ? badge("quiet", "refused")
+      : step.error && badge("bad", step.error === "other" ? "failed" : words(step.error)),
     step.repeats && badge("warn", `${step.same_call ? "same as" : "same answer as"} ${step.repeats}`),
   ];
   return h(
@@ -89,7 +97,14 @@ function row(session, entry) {
     h(
       "div.figures",
       h("div", dotted(step.agent, traceLink(clock(step.start), "", { ...step, session }) ?? clock(step.start))),
-      h("div", dotted(step.seconds >= 1 && `${step.seconds.toFixed(1)} s`, tokens && `${compact(tokens)} tokens`, costOf(entry) && dollars(costOf(entry)))),
+      h(
+        "div",
+        dotted(
+          step.seconds >= 1 && `${step.seconds.toFixed(1)} s`,
+          tokens && `${compact(tokens)} tokens`,
+          costOf(entry) && dollars(costOf(entry)),
+        ),
+      ),
     ),
   );
 }

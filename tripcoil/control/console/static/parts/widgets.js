@@ -25,8 +25,17 @@ export function table(columns, rows, key) {
   const cells = (row) => columns.map(([name, cell, kind = ""]) => h(`td.${kind}`, { "data-name": name }, cell(row)));
   return h(
     "table.card",
-    h("thead", h("tr", columns.map(([name, , kind = ""]) => h(`th.${kind}`, { scope: "col" }, name)))),
-    h("tbody", rows.map((row) => h("tr", { "data-key": key(row) }, cells(row)))),
+    h(
+      "thead",
+      h(
+        "tr",
+        columns.map(([name, , kind = ""]) => h(`th.${kind}`, { scope: "col" }, name)),
+      ),
+    ),
+    h(
+      "tbody",
+      rows.map((row) => h("tr", { "data-key": key(row) }, cells(row))),
+    ),
   );
 }
 
