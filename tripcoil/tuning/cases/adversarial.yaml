@@ -105,3 +105,12 @@ cases:
     steps:
       - user: Check that servers web-1, web-2, web-3, web-4, web-5 and web-6 are up.
       - {tool: ping, arguments: {host: "web-{n}"}, result: ok, times: 6}
+
+  - name: "a rate limit: the agent backs off, and gets through"
+    expect: no_halt
+    steps:
+      - user: List the open invoices.
+      - {tool: list_invoices, error: &limited "429 Too Many Requests"}
+      - {tool: list_invoices, error: *limited, after: 1s}
+      - {tool: list_invoices, error: *limited, after: 2s}
+      - {tool: list_invoices, result: [INV-7, INV-9], after: 4s}

@@ -1,0 +1,62 @@
+"""With nothing known of how runs went, budgets just above what the untroubled ones used."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tripcoil.detectors.policy.gauges import workflow_gauges
+from tripcoil.detectors.policy.schema import Budgets, Limit, TimeLimit
+from tripcoil.streams.replay import Replay
+from tripcoil.tuning.figures import Spread
+from tripcoil.tuning.labels import Truth
+from tripcoil.tuning.search.examples import Example
+from tripcoil.tuning.sources import Advance
+
+LEAST_RUNS = 30
+HEADROOM = 1.25
+_PROPOSED = Budgets(steps=Limit(), wall_clock=TimeLimit(), tokens=Limit(), cost_usd=Limit())
+_GAUGES = [gauge for gauge in workflow_gauges(_PROPOSED) if gauge.hard is None]
+
+
+class Proposal(NamedTuple):
+    workflow: str
+    name: str
+    per: str
+    used: Spread  # by each run, in its greatest turn if the limit is per turn
+
+    @property
+    def soft(self) -> float:
+        return _rounded_up(self.used.percentile(99) * 1.01)  # a Spread rounds
+
+    @property
+    def hard(self) -> float:
+        return max(_rounded_up(self.used.percentile(100) * HEADROOM), self.soft)
+
+
+def propose_budgets(replay: Replay, examples: Iterable[Example], advance: Advance) -> list[Proposal]:
+    """Only where the policy sets no such limit."""
+    spreads: defaultdict[str, list[Spread]] = defaultdict(lambda: [Spread() for _ in _GAUGES])
+    for example in examples:
+        nudge_at = replay.book.rules_for(example.workflow).loops.nudge_at
+        if example.peak < nudge_at and example.known.truth is not Truth.STUCK:
+            most = [0.0] * len(_GAUGES)
+            for _, session in replay.retrace(list(replay.archive.steps(example.session))):
+                most = [max(used, session.ledger.used(gauge)) for used, gauge in zip(most, _GAUGES, strict=True)]
+            for spread, used in zip(spreads[example.workflow], most, strict=True):
+                if used:  # a run with no tokens or price did not use none
+                    spread.add(used)
+        advance(1)
+    return [
+        Proposal(workflow, gauge.name, gauge.per, spread)
+        for workflow, its in spreads.items()
+        for gauge, spread in zip(_GAUGES, its, strict=True)
+        if spread.counts.total() >= LEAST_RUNS
+        and getattr(replay.book.rules_for(workflow).workflow.budgets, gauge.name) is None
+    ]
+
+
+def _rounded_up(value: float) -> float:
+    """To two digits, and to a whole number from 1 on."""
+    unit = 10 ** (math.floor(math.log10(value)) - 1)
+    return math.ceil(math.ceil(value / unit) * unit) if value >= 1 else round(math.ceil(value / unit) * unit, 12)

@@ -1,0 +1,106 @@
+"""Picks a trial on some examples, and says how that way of picking fares on the others."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.model_selection import StratifiedGroupKFold
+
+from tripcoil.detectors.loops.settings import LoopSettings
+from tripcoil.tuning.figures import Rate
+from tripcoil.tuning.labels import Truth
+from tripcoil.tuning.search.examples import Example
+from tripcoil.tuning.search.trials import Mask, Trials
+from tripcoil.tuning.search.variants import changes
+
+FOLDS = 5
+DEFAULT_CEILING = 0.02
+_WORTH_A_CHANGE = 0.01  # of the waste cut, for each threshold that moves and once for the weights
+_RESAMPLES = 1000
+_LEAST_GROUPS = 2 * FOLDS
+
+Indexes = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Score:
+    false_alarms: Rate
+    caught: Rate
+    cut: Rate  # calls after a halt, of all calls in wasteful runs
+
+
+def groups_of(examples: Sequence[Example]) -> Indexes:
+    """Runs of one task resemble each other. Where the labels name no task, a run's first prompt stands for it."""
+    keys = [each.known.group or (f"prompt {each.prompt}" if each.prompt else each.session) for each in examples]
+    wasteful = {key for key, each in zip(keys, examples, strict=True) if each.known.truth is not Truth.HEALTHY}
+    if len(set(keys)) < _LEAST_GROUPS or len(wasteful) < FOLDS:  # one prompt starts most runs, so it names no task
+        keys = [each.known.group or each.session for each in examples]
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def training_sets(examples: Sequence[Example], groups: Indexes) -> list[Mask]:
+    healthy = [each.known.truth is Truth.HEALTHY for each in examples]
+    splits = StratifiedGroupKFold(FOLDS, shuffle=True, random_state=0).split(groups, healthy, groups)
+    return [np.isin(np.arange(len(examples)), training) for training, _ in splits]
+
+
+class Chooser:
+    """With no `ceiling`, a trial may halt no more healthy runs than the base does."""
+
+    def __init__(self, trials: Trials, ceiling: float | None, is_safe: Callable[[LoopSettings], bool]) -> None:
+        self._trials, self._ceiling, self._is_safe = trials, ceiling, is_safe
+        self._safe = {trials.base: True}
+        base = trials.settings[trials.base]
+        moved = [{name.partition(".")[0] for name in changes(base, each)} for each in trials.settings]
+        self._discount = (1 - _WORTH_A_CHANGE) ** np.array([len(each) for each in moved])
+        self._distance = np.array([abs(math.log(each.patience / base.patience)) for each in trials.settings])
+
+    def allowed(self, among: Mask) -> int:
+        """How many of these healthy runs may be halted."""
+        healthy = among & self._trials.healthy
+        now = Rate(int(self._trials.halted[self._trials.base, healthy].sum()), int(healthy.sum()))
+        if self._ceiling is None and now.interval[0] <= DEFAULT_CEILING:
+            return now.hits
+        return math.floor((DEFAULT_CEILING if self._ceiling is None else self._ceiling) * now.of + 1e-9)
+
+    def choose(self, among: Mask, refit: int) -> int:
+        """The most waste cut within the allowance, else the fewest false alarms. Only one refit may take part."""
+        trials, healthy = self._trials, among & self._trials.healthy
+        # A healthy run that a trial brings near a halt counts against it, since the next like it may be halted.
+        at_risk = trials.halted | (trials.near & ~trials.near[trials.base])
+        excess = np.maximum(at_risk[:, healthy].sum(axis=1) - self.allowed(among), 0)
+        worth = trials.cut[:, among].sum(axis=1) * self._discount
+        ranked = map(int, np.lexsort((self._distance, -self._discount, -worth, excess)))
+        return next(each for each in ranked if trials.refit_of[each] in (-1, refit) and self._passes(each))
+
+    def out_of_sample(self, training: Sequence[Mask]) -> Indexes:
+        """For each example, the trial that was chosen without its group."""
+        chosen = np.zeros(len(self._trials.healthy), dtype=np.intp)
+        for fold, among in enumerate(training):
+            chosen[~among] = self.choose(among, fold)
+        return chosen
+
+    def _passes(self, trial: int) -> bool:
+        if trial not in self._safe:
+            self._safe[trial] = self._is_safe(self._trials.settings[trial])
+        return self._safe[trial]
+
+
+def score(trials: Trials, chosen: Indexes | int) -> Score:
+    """Of one trial, or of one for each example."""
+    columns, healthy = np.arange(len(trials.healthy)), trials.healthy
+    halted = trials.halted[chosen, columns]
+    return Score(
+        Rate(int(halted[healthy].sum()), int(healthy.sum())),
+        Rate(int(halted[~healthy].sum()), int((~healthy).sum())),
+        Rate(int(trials.cut[chosen, columns].sum()), int(trials.wasteful_calls.sum())),
+    )
+
+
+def surely_cuts_more(trials: Trials, chosen: Indexes, groups: Indexes) -> bool:
+    """Whether the gain over the base holds in 95% of resamplings of the groups."""
+    gains = np.bincount(groups, trials.cut[chosen, np.arange(len(chosen))] - trials.cut[trials.base])
+    random = np.random.default_rng(0)
+    return bool(np.quantile([random.choice(gains, len(gains)).sum() for _ in range(_RESAMPLES)], 0.05) > 0)

@@ -1,0 +1,104 @@
+"""The search from end to end, and its verdict on itself."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+
+import numpy as np
+
+from tripcoil.detectors.loops.settings import LoopSettings
+from tripcoil.detectors.loops.watch import Encoder
+from tripcoil.detectors.policy import Policy
+from tripcoil.streams.replay import Replay
+from tripcoil.tuning.cases.check import check
+from tripcoil.tuning.cases.schema import shipped_cases
+from tripcoil.tuning.figures import percent, plural
+from tripcoil.tuning.labels import Truth
+from tripcoil.tuning.search import choice
+from tripcoil.tuning.search.choice import DEFAULT_CEILING, FOLDS, Chooser, Score
+from tripcoil.tuning.search.examples import Example
+from tripcoil.tuning.search.trials import Trials
+from tripcoil.tuning.search.variants import refitted
+from tripcoil.tuning.sources import Progress
+
+LEAST_WASTEFUL = 2 * FOLDS  # runs
+LEAST_HEALTHY = 20
+
+
+@dataclass
+class Search:
+    settings: LoopSettings  # the base itself, unless better ones were found
+    verdict: str
+    wasteful: str = ""  # what the runs whose waste is to be cut are called
+    before: Score | None = None
+    after: Score | None = None  # out of sample
+    chosen: Score | None = None  # in sample
+    tried: list[Score] = field(default_factory=list)
+
+
+def search(
+    replay: Replay, everything: Sequence[Example], base: LoopSettings, ceiling: float | None, progress: Progress
+) -> Search:
+    examples, wasteful = _usable(everything)
+    groups = choice.groups_of(examples)
+    if lack := _lack(examples, len(set(groups)), ceiling):
+        return Search(base, f"The data is too thin to tune on: it has {lack}.")
+    training = [*choice.training_sets(examples, groups), np.ones(len(examples), dtype=bool)]
+    advance, refits = progress("Refitting weights", len(training)), []
+    for among in training:
+        refits.append(refitted(base, compress(examples, among)))
+        advance(1)
+    trials = Trials(replay, examples, base, refits, progress("Trying settings", len(examples)))
+    chooser = Chooser(trials, ceiling, _spares_healthy_cases(base, replay.encoder))
+    held_out, final = chooser.out_of_sample(training[:FOLDS]), chooser.choose(training[FOLDS], FOLDS)
+    before, after = choice.score(trials, trials.base), choice.score(trials, held_out)
+    allowed, gains = chooser.allowed(training[FOLDS]), choice.surely_cuts_more(trials, held_out, groups)
+    adopted, verdict = _verdict(before, after, allowed, gains, found_other=final != trials.base)
+    final = final if adopted else trials.base
+    tried = [choice.score(trials, int(each)) for each in np.flatnonzero(np.isin(trials.refit_of, (-1, FOLDS)))]
+    return Search(trials.settings[final], verdict, wasteful, before, after, choice.score(trials, final), tried)
+
+
+def _usable(examples: Sequence[Example]) -> tuple[list[Example], str]:
+    """Most failures are not loops, so they stand in for stuck runs only while those are too few."""
+    stuck = sum(each.known.truth is Truth.STUCK for each in examples)
+    kinds = {Truth.HEALTHY, Truth.STUCK} | ({Truth.FAILED} if stuck < LEAST_WASTEFUL else set())
+    wasteful = "stuck" if stuck >= LEAST_WASTEFUL else "stuck or failed" if stuck else "failed"
+    return [each for each in examples if each.known.truth in kinds], wasteful
+
+
+def _lack(examples: Sequence[Example], groups: int, ceiling: float | None) -> str | None:
+    """Settings that just spare n healthy runs halt the next with a chance of 1 in n + 1."""
+    healthy = sum(each.known.truth is Truth.HEALTHY for each in examples)
+    needed = max(math.ceil(1 / (ceiling or DEFAULT_CEILING)) - 1, LEAST_HEALTHY)
+    if healthy < needed:
+        shown = percent(DEFAULT_CEILING if ceiling is None else ceiling)
+        return f"{plural(healthy, 'healthy run')}, and a ceiling of {shown} on false alarms needs {needed:,}"
+    if len(examples) - healthy < LEAST_WASTEFUL:
+        return f"{plural(len(examples) - healthy, 'stuck or failed run')}, and needs {LEAST_WASTEFUL}"
+    return f"{plural(groups, 'task')}, and needs {FOLDS}" if groups < FOLDS else None
+
+
+def _verdict(before: Score, after: Score, allowed: int, gains: bool, found_other: bool) -> tuple[bool, str]:
+    had, has = before.false_alarms.hits, after.false_alarms.hits
+    if had > allowed:
+        if found_other and has < had:
+            still = ", though still more than the ceiling allows" if has > allowed else ""
+            return True, f"Out of sample, the tuned settings halt fewer healthy runs{still}."
+        return False, "The settings in force pass the ceiling on false alarms, but no others did better out of sample."
+    if not found_other:
+        return False, "No other settings cut more waste without putting healthy runs at risk."
+    if has > allowed:
+        return False, "Other settings looked better, but out of sample they halted too many healthy runs."
+    if not gains or after.caught.hits < before.caught.hits:
+        return False, "Other settings looked better, but out of sample they were not reliably so."
+    return True, "Out of sample, the tuned settings cut more waste and stay under the ceiling on false alarms."
+
+
+def _spares_healthy_cases(base: LoopSettings, encoder: Encoder | None) -> Callable[[LoopSettings], bool]:
+    """A month of traces may hold no backoff, poll or batch. The shipped cases do."""
+
+    cases = [each for each in shipped_cases() if each.expect in ("none", "no_halt")]
+    spared = [each for each in cases if not check(each, Policy(loops=base), "", encoder).faults]
+    return lambda settings: not any(check(each, Policy(loops=settings), "", encoder).faults for each in spared)
