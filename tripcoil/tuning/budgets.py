@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tripcoil.detectors.policy.gauges import workflow_gauges
 from tripcoil.detectors.policy.schema import Budgets, Limit, TimeLimit
 from tripcoil.streams.replay import Replay
-from tripcoil.tuning.figures import Spread
+from tripcoil.tuning.figures import Spread, amount, dollars, duration
 from tripcoil.tuning.labels import Truth
 from tripcoil.tuning.search.examples import Example
 from tripcoil.tuning.sources import Advance
@@ -32,6 +32,13 @@ class Proposal(NamedTuple):
     @property
     def hard(self) -> float:
         return max(_rounded_up(self.used.percentile(100) * HEADROOM), self.soft)
+
+    @property
+    def limits(self) -> str:
+        return f"soft {self.written(self.soft)}, hard {self.written(self.hard)} per {self.per}"
+
+    def written(self, value: float) -> str:
+        return {"cost_usd": dollars, "wall_clock": duration}.get(self.name, amount)(value)
 
 
 def propose_budgets(replay: Replay, examples: Iterable[Example], advance: Advance) -> list[Proposal]:
@@ -58,5 +65,5 @@ def propose_budgets(replay: Replay, examples: Iterable[Example], advance: Advanc
 
 def _rounded_up(value: float) -> float:
     """To two digits, and to a whole number from 1 on."""
-    unit = 10 ** (math.floor(math.log10(value)) - 1)
+    unit = 10.0 ** (math.floor(math.log10(value)) - 1)
     return math.ceil(math.ceil(value / unit) * unit) if value >= 1 else round(math.ceil(value / unit) * unit, 12)

@@ -72,7 +72,7 @@ def dollars(value: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    if seconds < 100:
+    if seconds < 600:
         return f"{seconds:.1f}s" if seconds < 10 else f"{seconds:.0f}s"
     return f"{seconds / 60:.0f}m" if seconds < 6000 else f"{seconds / 3600:,.1f}h"
 

@@ -32,6 +32,7 @@ class Card:
         self.rates: defaultdict[str, Rate] = defaultdict(Rate)
         self.rules: Counter[str] = Counter()  # of each run's first halt
         self.spent, self.cut = Usage(), Usage()
+        self.waste_cut = Rate()  # calls after a halt, of all calls in stuck runs
         self.unpriced_calls = 0
         self.recorded = {measure: Spread() for measure in MEASURES}
         self.with_policy = {measure: Spread() for measure in MEASURES}
@@ -45,6 +46,8 @@ class Card:
             self.rates[name].count(hit)
         if run.halt:
             self.rules[run.halt.rule] += 1
+        if run.known.truth is Truth.STUCK:
+            self.waste_cut = Rate(self.waste_cut.hits + run.cut.calls, self.waste_cut.of + run.spent.calls)
         self.spent += run.spent
         self.cut += run.cut
         self.unpriced_calls += run.unpriced_calls
@@ -67,6 +70,7 @@ class Card:
             "rules": self.rules,
             "spent": structs.asdict(self.spent),
             "after_halts": structs.asdict(self.cut),
+            "waste_cut": {"hits": self.waste_cut.hits, "of": self.waste_cut.of},
             "unpriced_calls": self.unpriced_calls,
             "recorded": percentiles(self.recorded),
             "with_policy": percentiles(self.with_policy),
@@ -107,6 +111,8 @@ def verdict_rows(cards: Sequence[Card]) -> Iterator[list[str]]:
             yield [f"{name.capitalize()} after a halt", *cells]
     if any(card.spent.duplicates for card in cards):
         yield ["Duplicate effects", *(f"{c.spent.duplicates:,} ran, {c.cut.duplicates:,} after a halt" for c in cards)]
+    if cards[0].waste_cut.of:
+        yield ["Calls of stuck runs after a halt", *(str(card.waste_cut) for card in cards)]
     for name, heading in _OF_KNOWN_RUNS.items():
         if cards[0].rates[name].of:
             yield [heading, *(card.rates[name].with_interval() for card in cards)]

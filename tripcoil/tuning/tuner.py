@@ -45,6 +45,28 @@ class Tuned:
         return "Kept the defaults." if self.policy == Policy() else "Kept the policy as it is."
 
     @property
+    def score_rows(self) -> list[list[str]]:
+        """A heading, the settings in force, and the search's choices on runs that they were not chosen on."""
+        found = self.search
+        if not (found and found.before and found.after):
+            return []
+        both = found.before, found.after
+        return [
+            ["Healthy runs halted", *(each.false_alarms.with_interval() for each in both)],
+            [f"{found.wasteful.capitalize()} runs halted", *(each.caught.with_interval() for each in both)],
+            ["Their calls after a halt", *(str(each.cut) for each in both)],
+        ]
+
+    @property
+    def score_header(self) -> list[str]:
+        return ["", "in force", f"{'tuned' if self.changed else 'best other'}, out of sample"]
+
+    @property
+    def change_rows(self) -> list[list[str]]:
+        moved = [[".".join(path), f"{old:g}", f"{new:g}"] for path, (old, new) in self.changes.items()]
+        return moved + [[".".join(key_of(each, self.policy)), "none", each.limits] for each in self.budgets]
+
+    @property
     def worth_labelling(self) -> list[Example]:
         """Those nearest to the line between halted and not, where a label moves the line. The longer first."""
         open_cases = (each for each in self.examples if not each.known.label and each.known.truth is not Truth.HEALTHY)

@@ -12,7 +12,7 @@ from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.tuning.figures import Rate
 from tripcoil.tuning.labels import Truth
 from tripcoil.tuning.search.examples import Example
-from tripcoil.tuning.search.trials import Mask, Trials
+from tripcoil.tuning.search.trials import SHARED, Mask, Trials
 from tripcoil.tuning.search.variants import changes
 
 FOLDS = 5
@@ -52,10 +52,6 @@ class Chooser:
     def __init__(self, trials: Trials, ceiling: float | None, is_safe: Callable[[LoopSettings], bool]) -> None:
         self._trials, self._ceiling, self._is_safe = trials, ceiling, is_safe
         self._safe = {trials.base: True}
-        base = trials.settings[trials.base]
-        moved = [{name.partition(".")[0] for name in changes(base, each)} for each in trials.settings]
-        self._discount = (1 - _WORTH_A_CHANGE) ** np.array([len(each) for each in moved])
-        self._distance = np.array([abs(math.log(each.patience / base.patience)) for each in trials.settings])
 
     def allowed(self, among: Mask) -> int:
         """How many of these healthy runs may be halted."""
@@ -65,15 +61,31 @@ class Chooser:
             return now.hits
         return math.floor((DEFAULT_CEILING if self._ceiling is None else self._ceiling) * now.of + 1e-9)
 
-    def choose(self, among: Mask, refit: int) -> int:
-        """The most waste cut within the allowance, else the fewest false alarms. Only one refit may take part."""
-        trials, healthy = self._trials, among & self._trials.healthy
+    def choose(self, among: Mask, fold: int) -> int:
+        return next(each for each in self._ranked(among, fold) if self._passes(each))
+
+    def good_moves(self, among: Mask, fold: int) -> list[LoopSettings]:
+        """Those that beat the base at its own patience, the best first."""
+        trials, ranked = self._trials, self._ranked(among, fold)
+        better = ranked[: ranked.index(trials.base)]
+        patience = trials.settings[trials.base].patience
+        return [trials.settings[each] for each in better if trials.settings[each].patience == patience]
+
+    def _ranked(self, among: Mask, fold: int) -> list[int]:
+        """By false alarms past the allowance, then by waste cut. What another fold made has seen the test set."""
+        trials, base = self._trials, self._trials.settings[self._trials.base]
         # A healthy run that a trial brings near a halt counts against it, since the next like it may be halted.
         at_risk = trials.halted | (trials.near & ~trials.near[trials.base])
-        excess = np.maximum(at_risk[:, healthy].sum(axis=1) - self.allowed(among), 0)
-        worth = trials.cut[:, among].sum(axis=1) * self._discount
-        ranked = map(int, np.lexsort((self._distance, -self._discount, -worth, excess)))
-        return next(each for each in ranked if trials.refit_of[each] in (-1, refit) and self._passes(each))
+        excess = np.maximum(at_risk[:, among & trials.healthy].sum(axis=1) - self.allowed(among), 0)
+        cut = trials.cut[:, among].sum(axis=1)
+
+        def rank(trial: int) -> tuple[float, ...]:
+            settings = trials.settings[trial]
+            moves = len({name.partition(".")[0] for name in changes(base, settings)})
+            worth = cut[trial] * (1 - _WORTH_A_CHANGE) ** moves
+            return excess[trial], -worth, moves, abs(settings.patience - base.patience)
+
+        return sorted((trial for trial, its in enumerate(trials.fold) if its in (SHARED, fold)), key=rank)
 
     def out_of_sample(self, training: Sequence[Mask]) -> Indexes:
         """For each example, the trial that was chosen without its group."""

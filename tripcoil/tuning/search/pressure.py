@@ -11,6 +11,8 @@ from tripcoil.detectors.loops.watch import Encoder, LoopState, Observation, obse
 from tripcoil.detectors.policy import Rules
 from tripcoil.detectors.step import Kind, Step
 
+NEAR = 0.85  # of the way to a halt
+
 
 class Trace(Struct, gc=False):
     peak: float  # at a patience of 1
@@ -37,23 +39,27 @@ def pressure_of(seen: Observation, rules: Rules) -> float:
 class Course:
     """One session's steps, ready to be judged under many settings."""
 
-    def __init__(self, steps: Sequence[Step], turn_starts: Sequence[int], patiences: Sequence[float], near: float):
+    def __init__(
+        self, steps: Sequence[Step], turn_starts: Sequence[int], patiences: Sequence[float], encoder: Encoder | None
+    ) -> None:
         self._steps, self._turn_starts = steps, turn_starts
-        self._patiences, self._near = patiences, near
+        self._patiences, self._encoder = patiences, encoder
         self._calls_left = [0] * len(steps)
         for start, end in zip(turn_starts, [*turn_starts[1:], len(steps)], strict=True):
             for at in range(end - 1, start, -1):
-                self._calls_left[at - 1] = self._calls_left[at] + (steps[at].kind <= Kind.TOOL and not steps[at].refused)
+                self._calls_left[at - 1] = self._calls_left[at] + (
+                    steps[at].kind <= Kind.TOOL and not steps[at].refused
+                )
 
-    def trace(self, rules: Rules, encoder: Encoder | None, steps: int | None = None) -> Trace:
+    def trace(self, rules: Rules, steps: int | None = None) -> Trace:
         """Reads no more than the first `steps`."""
         patiences, trace, passed = self._patiences, Trace(0.0, [0] * len(self._patiences), 0), 0
-        for at, seen in enumerate(observations(self._steps[:steps], rules, encoder)):
+        for at, seen in enumerate(observations(self._steps[:steps], rules, self._encoder)):
             pressure = pressure_of(seen, rules)
             passed = 0 if seen.new_turn else passed
             if pressure:
                 trace.peak = max(trace.peak, pressure)
-                trace.needed = at + 1 if pressure >= self._near else trace.needed
+                trace.needed = at + 1 if pressure >= patiences[0] * NEAR else trace.needed
                 while passed < len(patiences) and pressure >= patiences[passed] * HALT:
                     trace.cut[passed] += self._calls_left[at]
                     passed += 1

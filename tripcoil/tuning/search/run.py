@@ -18,8 +18,8 @@ from tripcoil.tuning.labels import Truth
 from tripcoil.tuning.search import choice
 from tripcoil.tuning.search.choice import DEFAULT_CEILING, FOLDS, Chooser, Score
 from tripcoil.tuning.search.examples import Example
-from tripcoil.tuning.search.trials import Trials
-from tripcoil.tuning.search.variants import refitted
+from tripcoil.tuning.search.trials import SHARED, Trials
+from tripcoil.tuning.search.variants import combinations, refitted
 from tripcoil.tuning.sources import Progress
 
 LEAST_WASTEFUL = 2 * FOLDS  # runs
@@ -45,18 +45,19 @@ def search(
     if lack := _lack(examples, len(set(groups)), ceiling):
         return Search(base, f"The data is too thin to tune on: it has {lack}.")
     training = [*choice.training_sets(examples, groups), np.ones(len(examples), dtype=bool)]
-    advance, refits = progress("Refitting weights", len(training)), []
-    for among in training:
-        refits.append(refitted(base, compress(examples, among)))
-        advance(1)
-    trials = Trials(replay, examples, base, refits, progress("Trying settings", len(examples)))
+    trials = Trials(replay, examples, base)
     chooser = Chooser(trials, ceiling, _spares_healthy_cases(base, replay.encoder))
+    progress("Refitting weights", None)
+    refits = [refitted(base, compress(examples, among)) for among in training]
+    trials.try_moves(base, refits, progress("Trying settings", len(examples)))
+    combined = [combinations(base, chooser.good_moves(among, fold)) for fold, among in enumerate(training)]
+    trials.try_combinations(combined, progress("Combining them", len(examples)))
     held_out, final = chooser.out_of_sample(training[:FOLDS]), chooser.choose(training[FOLDS], FOLDS)
     before, after = choice.score(trials, trials.base), choice.score(trials, held_out)
     allowed, gains = chooser.allowed(training[FOLDS]), choice.surely_cuts_more(trials, held_out, groups)
     adopted, verdict = _verdict(before, after, allowed, gains, found_other=final != trials.base)
     final = final if adopted else trials.base
-    tried = [choice.score(trials, int(each)) for each in np.flatnonzero(np.isin(trials.refit_of, (-1, FOLDS)))]
+    tried = [choice.score(trials, each) for each, fold in enumerate(trials.fold) if fold in (SHARED, FOLDS)]
     return Search(trials.settings[final], verdict, wasteful, before, after, choice.score(trials, final), tried)
 
 
@@ -98,7 +99,6 @@ def _verdict(before: Score, after: Score, allowed: int, gains: bool, found_other
 
 def _spares_healthy_cases(base: LoopSettings, encoder: Encoder | None) -> Callable[[LoopSettings], bool]:
     """A month of traces may hold no backoff, poll or batch. The shipped cases do."""
-
     cases = [each for each in shipped_cases() if each.expect in ("none", "no_halt")]
     spared = [each for each in cases if not check(each, Policy(loops=base), "", encoder).faults]
     return lambda settings: not any(check(each, Policy(loops=settings), "", encoder).faults for each in spared)

@@ -1,4 +1,4 @@
-"""The settings that are tried. Each moves one thing besides `patience`: few labels cannot pin down more."""
+"""The settings that are tried. They are few and coarse, since labels are too."""
 
 from collections.abc import Iterable, Sequence
 
@@ -13,7 +13,8 @@ from tripcoil.tuning.search.examples import Example
 _PATIENCES = (0.7, 0.8, 0.9, 1.0, 1.1, 1.25, 1.5, 1.75, 2.0, 2.5, 3.0)
 _THRESHOLDS = {name: bounds for name, bounds in TUNABLE.items() if name != "patience"}
 _COSTS = {Truth.HEALTHY: 5.0, Truth.STUCK: 1.0, Truth.FAILED: 0.2}  # of a wrong verdict, when refitting
-_MOST_CALLS_FITTED = 12_000
+_MOST_MOVES = 4
+_MOST_CALLS_FITTED = 40_000
 
 
 def patiences_from(base: LoopSettings) -> list[float]:
@@ -21,16 +22,16 @@ def patiences_from(base: LoopSettings) -> list[float]:
     return sorted({base.patience, *(each for each in _PATIENCES if least <= each <= greatest)})
 
 
-def ladders_from(base: LoopSettings) -> tuple[list[list[LoopSettings]], list[list[LoopSettings]]]:
+def ladders_from(base: LoopSettings) -> list[list[LoopSettings]]:
     """For each threshold, the keener values and the laxer ones, with the furthest from `base` first."""
-    keener, laxer = [], []
+    ladders = []
     for name, (least, greatest) in _THRESHOLDS.items():
         now, digits = getattr(base, name), 2 if greatest <= 1 else 0
         lower = {least, round((least + now) / 2, digits)}
         higher = {greatest, round(now + (greatest - now) / 3, digits)}
-        keener.append([structs.replace(base, **{name: each}) for each in sorted(lower) if each < now])
-        laxer.append([structs.replace(base, **{name: each}) for each in sorted(higher, reverse=True) if each > now])
-    return keener, laxer
+        ladders.append([structs.replace(base, **{name: each}) for each in sorted(lower) if each < now])
+        ladders.append([structs.replace(base, **{name: each}) for each in sorted(higher, reverse=True) if each > now])
+    return ladders
 
 
 def keenest(variants: Sequence[LoopSettings]) -> LoopSettings:
@@ -38,6 +39,18 @@ def keenest(variants: Sequence[LoopSettings]) -> LoopSettings:
     weights = {case: max(_weight(each, case) for each in variants) for case in CASES}
     thresholds = {name: min(getattr(each, name) for each in variants) for name in _THRESHOLDS}
     return structs.replace(variants[0], weights=weights, **thresholds)
+
+
+def combinations(base: LoopSettings, moves: Sequence[LoopSettings]) -> list[LoopSettings]:
+    """The best two moves together, the best three, and so on. Each setting takes its best value."""
+    moved: dict[str, object] = {}
+    combined: list[LoopSettings] = []
+    for move in moves:
+        new = {name: value for name, value in structs.asdict(move).items() if value != getattr(base, name)}
+        if new.keys() - moved.keys() - {"patience"} and len(combined) < _MOST_MOVES:
+            moved = new | moved
+            combined.append(structs.replace(base, **moved))
+    return combined[1:]
 
 
 def refitted(base: LoopSettings, examples: Iterable[Example]) -> LoopSettings:
