@@ -39,6 +39,7 @@ def board(uid: str, title: str, purpose: str, rows: Mapping[str, Sequence[Panel]
         .description(purpose)
         .tags(["tripcoil"])
         .readonly()
+        .annotations([])
         .refresh("30s")
         .time(f"now-{hours}h", "now")
         .tooltip(model.DashboardCursorSync.CROSSHAIR)
@@ -128,7 +129,8 @@ def _thresholds(steps: Sequence[tuple[str, float | None]]) -> dashboard.Threshol
 
 
 def _link(title: str, kind: model.DashboardLinkType) -> dashboard.DashboardLink:
-    return dashboard.DashboardLink(title).type(kind).keep_time(kind is model.DashboardLinkType.DASHBOARDS)
+    link = dashboard.DashboardLink(title).type(kind).keep_time(kind is model.DashboardLinkType.DASHBOARDS)
+    return link.placement("")  # the SDK's default hides it in a menu
 
 
 def _variable(label: str, selector: str) -> dashboard.QueryVariable:
