@@ -134,6 +134,14 @@ def test_a_reset_clears_the_state_and_keeps_the_history(server, workflow, state)
     assert len(read(server, "sessions", search=run.session, show="tripped")["sessions"]) == 1
 
 
+def test_a_wait_is_over_once_it_is_answered(server):
+    run = working(server, "shop")
+    approval = check(server, run.session, "refund", {"order": 1})["command"]["evidence"]["approval"]
+    assert shown(server, run.session)["state"] == "waiting"
+    server.override("reject", approval=approval)
+    assert shown(server, run.session)["state"] == "running"
+
+
 def test_the_worst_come_first_and_lists_filter_and_page(server):
     mark = unique("mark")
     finished, running, waiting = (working(server, f"shop-{mark}") for _ in range(3))

@@ -54,9 +54,9 @@ def command(
 
     \b
     kill SESSION            or --workflow, --user
-    reset SESSION           lift its halts; or --service, --workflow, --tool, --tenant, --user
+    reset SESSION           lift its halts; or name any other target
     raise-budget SESSION    with --add cost_usd=5
-    disable TOOL            or --risk R3; narrow it with --session, --workflow, --tenant
+    disable TOOL            or --risk R3; other targets narrow it
     quarantine TENANT
     stop-all
     approve ID, reject ID   an id from `tripcoil approvals`

@@ -44,7 +44,9 @@ def _why(row: Row) -> str:
     if row["command"] is None:
         return ""
     after = row["aftermath"]
-    since = "" if not after else " (obeyed)" if after["obeyed"] else f" (calls since: {after['calls']})"
+    since = f" (calls since: {after['calls']}{'+' if after['more'] else ''})" if after else ""
+    if after and after["obeyed"]:
+        since = " (obeyed)"
     return f"{'' if row['in_force'] else 'earlier: '}{row['command']['reason']}{since}"
 
 

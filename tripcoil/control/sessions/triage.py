@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.gate import Call, covers
 from tripcoil.detectors.step import Kind, Step
@@ -66,6 +67,8 @@ class Triage:
     def __init__(self, view: View, now: float) -> None:
         self._view, self._browser, self._now = view, view.browser, now
         self._command = cache(view.browser.command)
+        # A service's pause names only the session that drew it. Every other wait has a pause of its own.
+        self._outage = any(service.phase is not Phase.CLOSED for service in view.archive.services(now))
 
     def listing(self, text: str, show: str, by_cost: bool, limit: int, offset: int) -> dict[str, Any]:
         """`show` is a state, `all` or `tripped`."""
@@ -110,7 +113,7 @@ class Triage:
         weight = gravest.weight if gravest else 0
         if weight in _HELD:
             state = _HELD[weight]
-        elif (head.blocked_since or 0) > self._now - LONGEST_WAIT:
+        elif self._outage and (head.blocked_since or 0) > self._now - LONGEST_WAIT:
             state = State.WAITING
         elif not (self._is_spending(head) if weight else self._is_working(head)):
             state = State.IDLE

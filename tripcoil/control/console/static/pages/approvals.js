@@ -9,8 +9,8 @@ const call = ({ tool, arguments: given }) => `${tool}(${given})`;
 const answers = ({ id, claim }) =>
   h(
     "div.actions",
-    overrideButton("Approve", "approve", { approval: id }, call(claim)),
-    overrideButton("Reject", "reject", { approval: id }, call(claim)),
+    overrideButton("Approve", "approve", { approval: id }, `${claim.tool} in ${claim.session}`),
+    overrideButton("Reject", "reject", { approval: id }, `${claim.tool} in ${claim.session}`),
   );
 
 const COLUMNS = [
