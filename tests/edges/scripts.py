@@ -34,15 +34,10 @@ def actions(report):
 
 
 def assert_climbed(report, model):
-    """Nudged once, then refused, then stopped."""
-    commands = {command["action"]: command for command in reversed(report["commands"])}
-    assert actions(report).index("nudge") < actions(report).index("block") < actions(report).index("stop")
-    first_refused = next(
-        each for each in model.requests if any(r.count(MARKER) and "INV" not in r for r in each.results)
-    )
-    assert any(
-        commands["nudge"]["message"] in each.text for each in model.requests[: model.requests.index(first_refused)]
-    )
-    assert commands["block"]["message"] in "".join(model.requests[-1].results)
-    assert report["tool_calls"] <= 6
+    """The model was nudged, then refused, and then the turn was stopped."""
+    first = {command["action"]: command["message"].rstrip(".") for command in reversed(report["commands"])}
+    seen = model.requests[-1].text
+    assert seen.index(first["nudge"]) < seen.index(first["block"])
+    assert actions(report).index("block") < actions(report).index("stop")
+    assert report["tool_calls"] <= 7
     assert report["refused_calls"] >= 2

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from urllib.parse import quote, urlsplit
 
-_ENDPOINTS = [f"OTEL_EXPORTER_OTLP_{signal}ENDPOINT" for signal in ("", "TRACES_", "LOGS_")]
+_ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
+_SIGNALS = ("TRACES", "LOGS", "METRICS")
 _DEFAULTS = {
     "OTEL_BSP_SCHEDULE_DELAY": "500",
     "OTEL_BLRP_SCHEDULE_DELAY": "500",
@@ -19,12 +20,13 @@ def environment(own: Mapping[str, str], run: str, url: str, otlp: str | None, wo
     if workflow:
         env["TRIPCOIL_WORKFLOW"] = attributes["tripcoil.workflow"] = workflow
     _extend(env, "OTEL_RESOURCE_ATTRIBUTES", attributes)
-    if otlp or _ENDPOINTS[0] not in env:
+    if otlp or _ENDPOINT not in env:
         protocol = env.setdefault("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf")
-        # The headers go to every endpoint, and the token is only for ours.
-        if (token := env.get("TRIPCOIL_AGENT_TOKEN", "").strip()) and not env.keys() & _ENDPOINTS[1:]:
-            _extend(env, "OTEL_EXPORTER_OTLP_HEADERS", {"authorization": f"Bearer {token}"})
-        env[_ENDPOINTS[0]] = otlp or _beside(url, 4317 if protocol == "grpc" else 4318)
+        if token := env.get("TRIPCOIL_AGENT_TOKEN", "").strip():
+            ours = [f"{signal}_" for signal in _SIGNALS if f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT" not in env]
+            for signal in [""] if len(ours) == len(_SIGNALS) else ours:  # another backend must not get the token
+                _extend(env, f"OTEL_EXPORTER_OTLP_{signal}HEADERS", {"authorization": f"Bearer {token}"})
+        env[_ENDPOINT] = otlp or _beside(url, 4317 if protocol == "grpc" else 4318)
     return env
 
 

@@ -18,10 +18,17 @@ class Tree:
     def __init__(self, command: list[str], env: dict[str, str]) -> None:
         if sys.platform == "linux":  # orphans become our children, and so can still be found
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        # One that is ignored, as under nohup, stays ignored for the child too.
+        known = [number for number in signal.Signals if number.name in _PASSED_ON]
+        handled = [number for number in known if signal.getsignal(number) is not signal.SIG_IGN]
+        early: list[int] = []
+        for number in handled:
+            signal.signal(number, lambda received, _: early.append(received))
         self._root = subprocess.Popen(command, env=env, close_fds=False)
-        for name in _PASSED_ON:
-            if number := getattr(signal, name, None):
-                signal.signal(number, lambda received, _: self._pass_on(signal.Signals(received)))
+        for number in handled:
+            signal.signal(number, lambda received, _: self._pass_on(signal.Signals(received)))
+        for received in early:
+            self._pass_on(signal.Signals(received))
 
     def wait(self, seconds: float) -> int | None:
         """The exit status as a shell gives it, or None while the process runs."""
