@@ -1,5 +1,7 @@
 """Real parts that a test may need. A missing one skips the test, and fails it in CI."""
 
+import contextlib
+import itertools
 import os
 import shutil
 import socket
@@ -10,6 +12,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tripcoil"
+_FIRST_PORT = 10_000 + os.getpid() % 22 * 1000  # test processes that run side by side keep apart
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 1000))
 
 
 def missing(reason):
@@ -29,9 +33,11 @@ def recorded(*path):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the range of outgoing connections, which could take it before its server starts."""
+    for port in _PORTS:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def eventually(check, timeout=30):
