@@ -17,6 +17,7 @@ _AN_ECHO = 12  # bytes
 _A_PIECE = 5  # letters, more than
 _NUMERIC, _CODE = 0.08, 0.015  # shares of digits that make a table, and of brackets and signs that make code
 _MAY_SEND = (Intent.UNKNOWN, Intent.EFFECT, Intent.EDIT)
+_OUTCOME, _FACT, _GIST = 0x9E3779B1, 0x85EBCA77, 0xC2B2AE3D  # seeds, so that none equals another, or the 0 of unknown
 _EDGE = 16  # words at each end of a long result, where its clocks and durations are
 _WINDOW, _WINDOWS = 2400, 5  # how much of a very long result is read
 _LISTS_END_BY = 2400  # bytes
@@ -61,13 +62,13 @@ def _digest_short(content: ToolContent, text: bytes, echoes: set[bytes], failed:
         in_order = split(steady)
     own = [*filterfalse(echoes.__contains__, in_order)]
     content.offers = first_words(own, MAX_OFFERS)
-    content.outcome = crc32(steady.translate(None, b" \n"))
+    content.outcome = crc32(steady.translate(None, b" \n"), _OUTCOME)
     facts = (
         [word for word in own if word.isdigit() or _has_no_digits(word)] if content.tone is Tone.EMPTY else own
     )  # no cursors
-    content.fact = crc32(b" ".join(facts), 1)
+    content.fact = crc32(b" ".join(facts), _FACT)
     wording = [*filter(bytes.isalpha if text.isascii() else _has_no_digits, own)]
-    content.gist = crc32(b" ".join(wording), 2)
+    content.gist = crc32(b" ".join(wording), _GIST)
     if len(wording) < len(own) and content.tone is not Tone.FAILURE and content.intent in _MAY_SEND:
         content.receipt = crc32(b" ".join(volatile.ids(steady)))
         if content.receipt and content.intent is Intent.UNKNOWN and tone.tells_of_an_effect(said):
@@ -83,7 +84,7 @@ def _digest_long(content: ToolContent, text: bytes, failed: bool) -> None:
     head, middle, tail = _edges(text)
     edges = (head + b" \n" + tail).lower()
     edge_words = split(edges)
-    content.tone = tone.tone_of_long(edge_words, failed)
+    content.tone = tone.tone_of_long(head, edge_words, failed)
     failed = content.tone is Tone.FAILURE
     steady, content.stamp = volatile.steady(edges, set(edge_words), failed)
     content.outcome = content.fact = crc32(steady, xxh32_intdigest(middle))

@@ -22,7 +22,10 @@ _PENDING = _words(
     "initializing indexing uploading rendering "
     "läuft wartet cours pendiente procesando 进行 处理 等待 运行 排队 処理 実行"
 )
-_UNDER_WAY = _words("running pending queued progress processing")
+_UNDER_WAY = re.compile(
+    rb"(?:^|stat\w+\W{1,4}|phase\W{1,4}|is |still )(?:running|pending|queued|processing|in.progress)"
+)
+_IN_PASSING = re.compile(rb"(?:not|of|by|try|after|before|while|when) \w+ing")
 _EFFECTED = _words("created sent delivered posted submitted published refunded charged booked issued filed placed")
 _ANY_TONE = _FAILURE | _EMPTY | _VOID | _PENDING | _DONE | _words("sign log login requests notready yet still")
 _A_DENIAL, _A_STATUS = 20, 4  # words, at most
@@ -42,8 +45,8 @@ def tone_of(text: bytes, said: set[bytes], failed: bool) -> Tone:
         return Tone.FAILURE if failed else Tone.EMPTY if _is_hollow(text, said) else Tone.PLAIN
     says_failure = not clues.isdisjoint(_FAILURE) and not _FAILURE.isdisjoint(split(_NO_FAILURE.sub(b"", text)))
     # A failure may mention anything in passing, so there a lone word counts only as a bare status.
-    a_status = not says_failure and (not failed or len(said) <= _A_STATUS) and b"not running" not in text
-    if _NOT_YET.search(text) or (a_status and not clues.isdisjoint(_PENDING)):
+    a_status = not says_failure and (not failed or len(said) <= _A_STATUS) and not clues.isdisjoint(_PENDING)
+    if _NOT_YET.search(text) or (a_status and not _PENDING.isdisjoint(split(_IN_PASSING.sub(b"", text)))):
         return Tone.PENDING
     if failed or says_failure or _WALL.search(text):
         return Tone.FAILURE
@@ -55,11 +58,11 @@ def tone_of(text: bytes, said: set[bytes], failed: bool) -> Tone:
     return Tone.EMPTY if denies or (len(said) <= 3 and not clues.isdisjoint(_VOID)) else Tone.PLAIN
 
 
-def tone_of_long(edge_words: list[bytes], failed: bool) -> Tone:
+def tone_of_long(head: bytes, edge_words: list[bytes], failed: bool) -> Tone:
     """A long result may mention anything, so only its opening words count."""
     if failed or not _FAILURE.isdisjoint(edge_words[:2]):
         return Tone.FAILURE
-    return Tone.PLAIN if _UNDER_WAY.isdisjoint(edge_words[:20]) else Tone.PENDING
+    return Tone.PENDING if not _PENDING.isdisjoint(edge_words) and _UNDER_WAY.search(head.lower()) else Tone.PLAIN
 
 
 def tells_of_an_effect(said: set[bytes]) -> bool:

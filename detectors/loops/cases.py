@@ -29,7 +29,7 @@ class Why(IntEnum):
 # A positive weight is added to the drift. A negative one is the share of the drift that is forgiven.
 CASES: dict[str, tuple[Why, float]] = {
     # An answer not seen before.
-    "news": (Why.LEARNED, -0.8),
+    "news": (Why.LEARNED, -0.7),
     "little_news": (Why.LEARNED, -0.2),  # under two fifths of a long result
     "new_failure": (Why.LEARNED, -0.1),
     "new_failure_of_like_call": (Why.LEARNED, 0.4),  # straight after a similar call failed
@@ -37,7 +37,7 @@ CASES: dict[str, tuple[Why, float]] = {
     "new_change": (Why.CHANGED, -0.6),
     # A call made before, with the same answer.
     "same_refusal": (Why.REPEATED, 1.3),
-    "same_answer": (Why.REPEATED, 0.9),
+    "same_answer": (Why.REPEATED, 1.0),
     "finished_again": (Why.REPEATED, 1.0),  # the task is declared done again
     "reread": (Why.REPEATED, 0.4),  # a long answer, for the second time
     "fails_otherwise": (Why.REPEATED, 1.2),  # it fails at once again, in other words
@@ -62,11 +62,13 @@ CASES: dict[str, tuple[Why, float]] = {
     "window_shifted": (Why.RETOLD, 0.4),  # old text at other line numbers
     "wall": (Why.WALL, 1.4),  # a failure
     "wall_respelled": (Why.WALL, 1.5),  # exactly that failure, for much the same call
+    "blind_failure": (Why.WALL, 1.0),  # its arguments were not recorded
+    "blind_failure_of_working_tool": (Why.WALL, 0.6),
     "wall_after_wait": (Why.WALL, 0.45),
     "counting_on": (Why.WALL, 1.3),  # a refusal, for the next number
     "emptiness": (Why.WALL, 1.0),
     "other_question": (Why.WALL, 0.12),  # an answer that says little, about another thing
-    "respelled": (Why.RETOLD, 0.8),  # old content, for much the same call
+    "respelled": (Why.RETOLD, 0.9),  # old content, for much the same call
     "retold": (Why.RETOLD, 0.7),  # old content
     # Neither for nor against.
     "aside": (Why.ASIDE, 0.0),

@@ -37,8 +37,8 @@ class _Variation(NamedTuple):
 
 
 def old_answer_case(scene: Scene, content: ToolContent, mark: Mark) -> str:
-    if not content.call and mark.tone is not Tone.FAILURE:
-        return "unknown"
+    if not content.call:
+        return _blind_case(scene, content, mark)
     if content.intent is Intent.NOTE and mark.tone not in NEGATIVE:
         return note_case(scene.agent, mark)
     varies = _variation(scene, content, mark)
@@ -59,12 +59,24 @@ def old_answer_case(scene: Scene, content: ToolContent, mark: Mark) -> str:
     return _action_case(content, mark, varies)
 
 
+def _blind_case(scene: Scene, content: ToolContent, mark: Mark) -> str:
+    """With no arguments to compare, only failures count, and less so those of a tool that is known to work."""
+    if mark.tone is not Tone.FAILURE:
+        return "unknown"
+    if waiting.waited(scene.agent, scene.step, content):
+        return "wall_after_wait"
+    works = any(each.tool == mark.tool and each.tone is not Tone.FAILURE for each in scene.agent.trail)
+    return (
+        "blind_failure_of_working_tool" if works and content.error_class not in waiting.TRANSIENT else "blind_failure"
+    )
+
+
 def _refusal_case(scene: Scene, content: ToolContent, mark: Mark, varies: _Variation) -> str:
     trail = scene.agent.trail
     if waiting.waited(scene.agent, scene.step, content):
         return "wall_after_wait"
     # A failure that says next to nothing is how a search in a shell reports no match.
-    mute = content.call and content.error_class is ErrorClass.OTHER and size(content.offers) <= _SOME
+    mute = content.error_class is ErrorClass.OTHER and size(content.offers) <= _SOME
     if mark.tone is Tone.FAILURE and not mute:
         return "wall_respelled" if varies.alike and not varies.a_form and varies.identical else "wall"
     if varies.renumbered or (content.paging and varies.stride):

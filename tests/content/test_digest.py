@@ -62,6 +62,8 @@ def test_retry_after(error, seconds):
         ("not ready", "", Tone.PENDING),
         ("File does not exist. Note: your current working directory is /tmp/a.", "", Tone.FAILURE),
         ("something went wrong while processing the request", "", Tone.FAILURE),
+        ("The result of running the tests: " + "fine " * 90, None, Tone.PLAIN),
+        ({"status": "RUNNING", "log": "line " * 90}, None, Tone.PENDING),
         ("The capital is Oslo.", None, Tone.PLAIN),
     ],
 )

@@ -361,3 +361,9 @@ def refund_with_a_long_receipt(s):
     fields = dict.fromkeys(s.words(40))
     for _ in s.loop(2, 4):
         s.call("create_refund", {"charge": "ch_91", "amount": 500}, {"id": f"re_{s.hex()}", **fields})
+
+
+def tool_breaks_with_content_off(s):
+    s.call("fetch_invoice", None, None)
+    for _ in s.loop(6, 8):
+        s.call("fetch_invoice", None, None, failed=True)
