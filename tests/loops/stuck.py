@@ -275,7 +275,9 @@ def endless_inspection(s):
         "git status": "clean",
         "cat a.py": s.text(),
     }
-    for _ in s.loop(5, 20):
+    for command, view in views.items():
+        s.call("bash", {"command": command}, view)
+    for _ in s.loop(3, 12):
         command = s.pick(*views)
         s.call("bash", {"command": command}, views[command])
 
