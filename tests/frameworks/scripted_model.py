@@ -62,7 +62,8 @@ class ScriptedModel:
         return Usage(sum(u.input for u in used), sum(u.cached for u in used), sum(u.output for u in used))
 
     def reply_to(self, request):
-        check_transcript(request.messages)
+        # Codex puts a hook's advice, as a developer's message, between a call and its result.
+        check_transcript([each for each in request.messages if each.role != "system" or request.path != "/v1/responses"])
         request.reply = _message(self.script(request))
         request.usage = self._usage(request)
         self.requests.append(request)

@@ -11,6 +11,7 @@ from tripcoil.guard import flow, tracing
 from tripcoil.guard.context import current_seat
 from tripcoil.guard.engine import Engine, log
 from tripcoil.guard.errors import NotCommitted
+from tripcoil.guard.failures import within
 from tripcoil.guard.running import arun, run, running_call
 from tripcoil.guard.seat import Seat
 from tripcoil.guard.tool_call import ToolCall
@@ -101,8 +102,8 @@ def guarded(engine: Callable[[], Engine], declared: Declared, function: Callable
         call, is_guarded = tool.call(args, kwargs)
         body = functools.partial(tool.invoke, call, args, kwargs)
         if is_guarded:
-            with _inside(call):
-                return body()
+            with _inside(call):  # a framework may run it on the event loop, where its adapter cannot cut it short
+                return within(call.timeout, declared.name, body) if call.timeout else body()
         flow.run(call.admit())
         return call.substitute.value if call.substitute else run(call, body)
 

@@ -20,7 +20,7 @@ from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
 from tripcoil.guard.authority import Authority
 from tripcoil.guard.memory import Lane, Made, Memories, Memory, put
-from tripcoil.guard.relevance import concerns, origin, outlasts_turn, rung_of
+from tripcoil.guard.relevance import concerns, origin, rung_of
 
 _MAX_OWN = 128
 _MAX_OBEYED = 256
@@ -64,7 +64,7 @@ class Engine:
         self.record(memory, memory.root, step)
         memory.core.ledger.clock = step.start
         if memory.own:
-            memory.own = {key: held for key, held in memory.own.items() if outlasts_turn(held[0])}
+            memory.own = {key: held for key, held in memory.own.items() if held[0].outlasts_turn}
 
     def standing(self, memory: Memory, lane: Lane, call: Call, spell: Callable[[], None], now: float) -> list[Command]:
         """The commands in force that cover a call. `spell` fills in its signatures, which few commands need."""

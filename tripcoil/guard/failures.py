@@ -24,8 +24,12 @@ def describe(error: BaseException) -> str:
     return text
 
 
-def timed_out(tool: str, seconds: float) -> TimeoutError:
-    return TimeoutError(f"{tool} timed out after {seconds:g} s")
+class ToolTimeout(TimeoutError):
+    """The policy's, as against one that the tool raised."""
+
+
+def timed_out(tool: str, seconds: float) -> ToolTimeout:
+    return ToolTimeout(f"{tool} timed out after {seconds:g} s")
 
 
 def within(seconds: float, tool: str, function: Callable[[], T]) -> T:

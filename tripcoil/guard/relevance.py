@@ -10,15 +10,6 @@ _SAME_STEP = 1.0  # seconds by which a span's end and the Guard's own record of 
 _MAX_ORIGINS = 128
 
 
-def outlasts_turn(command: Command) -> bool:
-    return (
-        command.scope not in (Scope.CALL, Scope.TOOL, Scope.TURN)
-        or command.evidence.get("per") == "session"
-        or command.service is not None
-        or command.rule.startswith("override.")
-    )
-
-
 def rung_of(command: Command) -> tuple[str, str, str | None]:
     """The same for two commands that say one thing, whichever core drew them."""
     if command.is_loop:
@@ -38,7 +29,7 @@ def concerns(command: Command, memory: Memory, lane: Lane, now: float) -> bool:
     owner, drawn = origin(command, memory, now)
     if rule.startswith("risk."):
         return owner is None  # a write seen here had a claim
-    if drawn < memory.began and not outlasts_turn(command):
+    if drawn < memory.began and not command.outlasts_turn:
         return False
     if command.is_loop and drawn < (owner or lane).progressed:
         return False

@@ -9,6 +9,7 @@ from google.genai import types
 from tripcoil.guard import flow
 from tripcoil.guard.api import Guard
 from tripcoil.guard.errors import Paused, Stopped, Tripped
+from tripcoil.guard.failures import ToolTimeout, awithin
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.guard.running import running_call
 from tripcoil.guard.seat import Seat
@@ -75,6 +76,8 @@ class GuardPlugin(BasePlugin):
             return {"error": str(pause)}
         self._tools.setdefault(tool_context.invocation_id, {})[id(tool_context)] = call, running_call.get()
         running_call.set(call)
+        if call.timeout:
+            _limit_time(tool)
         return None
 
     async def after_tool_callback(self, *, tool: Any, tool_args: Any, tool_context: Any, result: Any) -> None:
@@ -86,9 +89,10 @@ class GuardPlugin(BasePlugin):
         failed = isinstance(result, dict) and (result.get("isError") or (len(result) == 1 and result.get("error")))
         await flow.arun(call.finish(None, str(result)) if failed else call.finish(result, None))
 
-    async def on_tool_error_callback(self, *, tool: Any, tool_args: Any, tool_context: Any, error: Exception) -> None:
+    async def on_tool_error_callback(self, *, tool: Any, tool_args: Any, tool_context: Any, error: Exception) -> Any:
         if call := self._take_tool_call(tool_context):
             await flow.arun(call.finish(None, error))
+        return {"error": str(error)} if isinstance(error, ToolTimeout) else None
 
     async def after_run_callback(self, *, invocation_context: Any) -> None:
         invocation = invocation_context.invocation_id
@@ -115,6 +119,17 @@ class GuardPlugin(BasePlugin):
         if call:
             running_call.set(outer)
         return call
+
+
+def _limit_time(tool: Any) -> None:
+    """No callback surrounds a tool, so its own method is wrapped."""
+
+    async def run_async(**arguments: Any) -> Any:
+        call, body = running_call.get(), lambda: type(tool).run_async(tool, **arguments)
+        timeout = call.timeout if call and call.tool.name == tool.name else None
+        return await (awithin(timeout, tool.name, body) if timeout else body())
+
+    tool.run_async = run_async
 
 
 def _steer(request: Any, call: ModelCall) -> None:

@@ -18,7 +18,7 @@ from tripcoil.guard import flow, tracing
 from tripcoil.guard.api import Guard
 from tripcoil.guard.context import current_seat
 from tripcoil.guard.errors import Paused, Stopped, Tripped
-from tripcoil.guard.failures import timed_out
+from tripcoil.guard.failures import ToolTimeout, timed_out
 from tripcoil.guard.memory import MAX_SESSIONS, put
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.guard.running import Reader, arun, run
@@ -113,23 +113,23 @@ def call_tool(call: ToolCall, body: Callable[[], Any], read: Reader | None = Non
     """What the body returns, or an `Answer`. It raises `Paused`."""
     try:
         return flow.run(admit(call)) or run(call, body, read)
-    except (Tripped, TimeoutError) as error:
-        return answer_for(call, error)
+    except (Tripped, ToolTimeout) as error:
+        return answer_for(error)
 
 
 async def acall_tool(call: ToolCall, body: Callable[[], Awaitable[Any]], read: Reader | None = None) -> Any:
     try:
         return await flow.arun(admit(call)) or await arun(call, body, read)
-    except (Tripped, TimeoutError) as error:
-        return answer_for(call, error)
+    except (Tripped, ToolTimeout) as error:
+        return answer_for(error)
 
 
-def answer_for(call: ToolCall, error: Exception) -> Answer:
+def answer_for(error: Tripped | ToolTimeout) -> Answer:
     """A sub-agent's stop does not stop its parent, and the policy's timeout does not crash the run."""
     if isinstance(error, Stopped):
         said = f" It said: {error.answer}" if error.answer else ""
         return Answer(f"{MARKER} The agent that you asked was stopped before it finished.{said}")
-    if isinstance(error, Paused) or not (isinstance(error, Tripped) or call.timeout):
+    if isinstance(error, Paused):
         raise error
     return Answer(str(error))
 

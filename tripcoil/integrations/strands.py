@@ -17,6 +17,7 @@ from strands.tools import PythonAgentTool
 from tripcoil.guard import flow
 from tripcoil.guard.api import Guard
 from tripcoil.guard.errors import Paused, Tripped
+from tripcoil.guard.failures import ToolTimeout
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.guard.running import running_call
 from tripcoil.guard.seat import Seat
@@ -112,7 +113,7 @@ async def _watched(call: ToolCall, context: Any, next_fn: Any) -> Any:
                     last = event
                 else:
                     yield event
-    except TimeoutError as error:
+    except ToolTimeout as error:
         last = ToolResultEvent(_result(context, shared.Answer(str(error))), error)
     except BaseException as error:
         await flow.arun(call.finish(None, error))

@@ -9,6 +9,7 @@ from agents import Agent, FunctionTool
 
 from tripcoil.guard import flow
 from tripcoil.guard.errors import Paused, Stopped, Tripped
+from tripcoil.guard.failures import ToolTimeout
 from tripcoil.guard.running import arun, running_call
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.integrations import shared
@@ -75,9 +76,9 @@ class _Guarded:
             result = await arun(call, lambda: self._run(state, context, arguments))
         except Paused as pause:
             return str(pause)
-        except (Tripped, TimeoutError) as error:
-            return shared.answer_for(call, error).text
-        return shared.answer_for(call, call.raised).text if isinstance(call.raised, Stopped) else result
+        except (Tripped, ToolTimeout) as error:
+            return shared.answer_for(error).text
+        return shared.answer_for(call.raised).text if isinstance(call.raised, Stopped) else result
 
     async def _run(self, state: RunState, context: Any, arguments: str) -> Any:
         """A run that the tool starts is a sub-agent's."""
