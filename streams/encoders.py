@@ -1,6 +1,8 @@
 """Sentence encoders for the near-duplicate rules: MiniLM through ONNX Runtime, or any sentence-transformers model."""
 
+import json
 import logging
+import os
 import threading
 from array import array
 from collections.abc import Callable, Sequence
@@ -79,6 +81,7 @@ def _from_hub(file: str) -> str:
 
 
 def _onnx(path_of: Callable[[str], str]) -> Embed:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import numpy as np
     import onnxruntime
     from tokenizers import Tokenizer
@@ -89,14 +92,17 @@ def _onnx(path_of: Callable[[str], str]) -> Embed:
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
     tokenizer = Tokenizer.from_file(vocabulary)
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from tokenizers 1.0 on
+    spelling = {number: token for token, number in json.loads(Path(vocabulary).read_bytes())["model"]["vocab"].items()}
     wanted = [each.name for each in session.get_inputs()]
 
     def embed(text: str) -> Sequence[float] | None:
         tokens = tokenizer.encode(text)
-        if not _can_read(tokens.tokens):
+        numbers = [*tokens.ids][: min(sum(tokens.attention_mask), _MAX_TOKENS)]
+        if not _can_read([spelling.get(number, "") for number in numbers]):
             return None
         # One text at a time: a quantised model's vectors depend on the rest of their batch.
-        ids = np.array([tokens.ids[: min(sum(tokens.attention_mask), _MAX_TOKENS)]], dtype=np.int64)
+        ids = np.array([numbers], dtype=np.int64)
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         mean = session.run(None, {name: inputs[name] for name in wanted})[0][0].mean(axis=0)
         return array("f", (mean / np.linalg.norm(mean)).tolist())

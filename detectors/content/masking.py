@@ -12,7 +12,7 @@ _NAME = (
 )
 _VALUE = r"""(?:\\?"(?:\\.|[^"])*"?|'[^']*'?|\[[^\]]*\]?|\{[^}]*\}?|(?:(?:bearer|basic|token)\s+)?[^\s&]+)"""
 # Each pattern's first group is kept and the rest is masked. It runs only on text that holds one of its clues.
-_NAMED = rf"""({_NAME}s?(?:\\?["']?\s*(?:=>|[:=])\s*|\s+(?:is|was)\s+|\s+(?=\S*\d))|(?:bearer|basic)\s+){_VALUE}"""
+_NAMED = rf"""({_NAME}s?(?:\\?["']?\s*(?:=>|[:=])\s*|\s+(?:is|was)\s+|\s+(?=\S*\d))|bearer\s+|basic\s+(?=\S*[\d=])){_VALUE}"""
 _OPTION = rf"(-(?:-[\w-]{{0,24}}{_NAME}\s+|(?<!\S-)(?:u|-user)\s*(?=\S+:)|(?<!\S-)p(?=\S)|(?<=sshpass -)p\s+)){_VALUE}"
 _ADDRESS = r"(://)[^\s/]+(?=@)|(?<![\w.+-])[\w.+-]+(?:@|%40)[\w-]+(?:\.[\w-]+)+"
 _CARD = r"()\d(?<!\d\d)(?:[ -]?\d){12,18}(?!\d)"
@@ -20,7 +20,7 @@ _PREFIXED = r"()(?:-----BEGIN.*|\b(?:[spr]k[-_]|gh[pousr]_|github_pat_|glpat-|xo
 _NAME_CLUES = "pass pw secret token key cred auth cookie session sig pin otp cv ssn bearer basic".split()  # noqa: SIM905
 _PREFIX_CLUES = ("k-", "k_", "gh", "github_", "glpat", "xox", "hf_", "akia", "asia", "aiza", "eyj", "-begin")
 
-_RUN = re.compile(r"[A-Za-z0-9+/=_-]{20,}")
+_RUN = re.compile(r"[A-Za-z0-9+/_-]{20,}")
 _SHAPES = bytes.maketrans(
     b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789", b"a" * 26 + b"A" * 26 + b"0" * 10
 )

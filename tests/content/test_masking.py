@@ -53,7 +53,15 @@ def test_the_whole_value_of_a_secret_parameter_is_masked(value):
 
 @pytest.mark.parametrize(
     "text",
-    ["id=INV-7", "pytest -q tests/test_checkpointing.py", "SELECT name FROM people", "2026-05-04T12:00:08Z", "你好"],
+    [
+        "id=INV-7",
+        "reservation_id=3RK2T9",
+        "basic economy",
+        "pytest -q tests/test_checkpointing.py",
+        "SELECT name FROM people",
+        "2026-05-04T12:00:08Z",
+        "你好",
+    ],
 )
 def test_ordinary_text_is_left_readable(text):
     assert excerpt(text) == text
