@@ -11,8 +11,9 @@ _NAME = (
     r"|signature|(?<![a-z])(?:sig|pin|otp|cv[vc]|ssn|pw))"
 )
 _VALUE = r"""(?:\\?"(?:\\.|[^"])*"?|'[^']*'?|\[[^\]]*\]?|\{[^}]*\}?|(?:(?:bearer|basic|token)\s+)?[^\s&]+)"""
+_IS = r"""(?:\\?["']?\s*(?:=>|[:=])\s*|\s+(?:is|was)\s+|\s+(?=\S*\d))"""
 # Each pattern's first group is kept and the rest is masked. It runs only on text that holds one of its clues.
-_NAMED = rf"""({_NAME}s?(?:\\?["']?\s*(?:=>|[:=])\s*|\s+(?:is|was)\s+|\s+(?=\S*\d))|bearer\s+|basic\s+(?=\S*[\d=])){_VALUE}"""
+_NAMED = rf"({_NAME}s?{_IS}|bearer\s+|basic\s+(?=\S*[\d=])){_VALUE}"
 _OPTION = rf"(-(?:-[\w-]{{0,24}}{_NAME}\s+|(?<!\S-)(?:u|-user)\s*(?=\S+:)|(?<!\S-)p(?=\S)|(?<=sshpass -)p\s+)){_VALUE}"
 _ADDRESS = r"(://)[^\s/]+(?=@)|(?<![\w.+-])[\w.+-]+(?:@|%40)[\w-]+(?:\.[\w-]+)+"
 _CARD = r"()\d(?<!\d\d)(?:[ -]?\d){12,18}(?!\d)"
