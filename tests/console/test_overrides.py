@@ -7,7 +7,7 @@ from typing import NamedTuple, get_args
 
 import pytest
 
-from tests.console.fleet import POLICY, check, cli, read, token_for
+from tests.console.fleet import POLICY, check, cli, read, repeat, token_for
 from tests.support.parts import eventually
 from tests.support.servers import HOSTS, OPERATOR_TOKEN, Server, request, serving
 from tests.support.traffic import Run, unique
@@ -206,6 +206,17 @@ def test_of_two_operators_only_one_answers_an_approval(cluster):
 
     with ThreadPoolExecutor() as pool:
         assert sorted(pool.map(answer, cluster[:2], ["approve", "reject"])) == [200, 409]
+
+
+def test_every_control_process_shows_the_same_session_and_verdict(cluster):
+    repeat(cluster.operators, run := Run(), 10)
+    for server in (cluster.operators, cluster.agents):
+        eventually(lambda server=server: (server.session(run.session) or {}).get("tool_calls") == 10)
+    cluster.agents.as_operator("/v1/labels", {"session": run.session, "label": "stuck"})
+    for server in (cluster.operators, cluster.agents):
+        eventually(lambda server=server: f"{run.session},stuck" in server.as_operator("/v1/labels.csv"))
+        timeline = read(server, "timeline", session=run.session)
+        assert (timeline["state"], timeline["total_steps"], timeline["label"]) == ("burning", 20, "stuck")
 
 
 def test_every_kind_survives_a_crash(cluster):
