@@ -31,7 +31,7 @@ def write_half(traces: Path, half: int, path: Path) -> None:
         writer = csv.writer(file)
         writer.writerow(["session", "label", "outcome", "task"])
         for session, known in read_labels(traces.with_suffix(".csv")).items():
-            own = hashlib.sha256((known.group or session).encode()).digest()[0] % 2 == half
+            own = hashlib.sha256((known.group or session).encode()).digest()[-1] % 2 == half
             writer.writerow([session, known.label if own else "unclear", known.outcome, known.group])
 
 

@@ -114,7 +114,7 @@ def _follow_halts(
     run: Run, replay: Replay, steps: list[Step], duplicates: set[int], drawn: dict[int, list[Command]]
 ) -> None:
     standing: list[Command] = []
-    before = Usage()
+    before, blocked_calls = Usage(), set[str | None]()
     for at, (judgement, session) in enumerate(replay.retrace(steps)):
         if standing:
             new_turn, now = judgement.observation.new_turn, judgement.step.received
@@ -122,6 +122,8 @@ def _follow_halts(
         used = _usage(session.counts, session.ledger.accounts, before.duplicates + (at in duplicates))
         if standing:
             run.cut += used - before
+        elif at in duplicates and (tool := judgement.step.tool) and tool.call in blocked_calls:
+            run.cut.duplicates += 1
         before = used
         for command in judgement.commands + drawn.get(at, []):
             if is_halt(command) and not command.shadow:
@@ -129,6 +131,8 @@ def _follow_halts(
                     run.halt, run.halt_at = command, used.calls
                 if command.is_loop or command.action is Action.STOP:  # other refusals let the run go on
                     standing = [*(each for each in standing if each.scope is not command.scope), command]
+                else:
+                    blocked_calls.add(command.call)
 
 
 def _outlasts_the_turn(command: Command, now: float) -> bool:

@@ -4,7 +4,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from tripcoil.detectors.policy.file import MAX_BYTES, parse_as
 from tripcoil.detectors.policy.schema import Amount, FallbackAction, Risk
@@ -12,6 +12,11 @@ from tripcoil.detectors.units import Duration, Section
 from tripcoil.tuning.errors import TuningError
 
 MAX_STEPS = 20_000  # of a case, with `times` multiplied out
+_A_YEAR = 365 * 86400
+_BELONGS_TO = {
+    **dict.fromkeys(["arguments", "result", "error", "risk"], ("tool",)),
+    **dict.fromkeys(["agent", "seconds", "tokens", "cost_usd"], ("tool", "say")),
+}
 
 
 class Expecting(Section):
@@ -31,7 +36,7 @@ class Move(Expecting):
     say: str | None = None
     tool: str | None = None
     steps: list["Move"] = []
-    arguments: dict[str, Any] = {}
+    arguments: dict[str, Any] | None = None
     result: Any = None
     error: str | None = None
     risk: Risk | None = None
@@ -46,8 +51,14 @@ class Move(Expecting):
         super().__post_init__()
         if sum(each is not None for each in (self.user, self.say, self.tool, self.steps or None)) != 1:
             raise ValueError("a step has exactly one of `user`, `say`, `tool` and `steps`")
-        if self.tool is None and (self.arguments or self.risk or (self.result, self.error) != (None, None)):
-            raise ValueError("`arguments`, `result`, `error` and `risk` belong to a `tool` step")
+        kind = "user" if self.user is not None else "say" if self.say is not None else "steps" if self.steps else "tool"
+        for name, kinds in _BELONGS_TO.items():
+            if kind not in kinds and getattr(self, name) != _DEFAULTS[name]:
+                raise ValueError(f"`{name}` does nothing beside `{kind}`")
+
+    @property
+    def lasts(self) -> float:
+        return self.times * (self.after + (sum(each.lasts for each in self.steps) or self.seconds))
 
     @property
     def size(self) -> int:
@@ -56,6 +67,9 @@ class Move(Expecting):
     @property
     def expects(self) -> bool:
         return self.expect is not None or any(each.expects for each in self.steps)
+
+
+_DEFAULTS = {each.name: each.default for each in structs.fields(Move)}
 
 
 class Case(Expecting, kw_only=True):
@@ -70,6 +84,8 @@ class Case(Expecting, kw_only=True):
             raise ValueError("a case needs steps, and an `expect` on itself or on one of them")
         if sum(each.size for each in self.steps) > MAX_STEPS:
             raise ValueError(f"a case may have at most {MAX_STEPS:,} steps")
+        if sum(each.lasts for each in self.steps) > _A_YEAR:
+            raise ValueError("a case may last a year at most")
 
 
 class CaseFile(Section, kw_only=True):

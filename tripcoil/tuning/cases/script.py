@@ -52,7 +52,7 @@ class Script:
             return
         call = self._add(Kind.TOOL, move, move.seconds)
         call.name, call.failed, call.risk = move.tool, move.error is not None, int(move.risk[1]) if move.risk else None
-        call.tool = tool_content(move.tool, *_numbered([move.arguments, move.result, move.error], round_number))
+        call.tool = tool_content(move.tool, *_numbered([move.arguments or {}, move.result, move.error], round_number))
 
     def _add(self, kind: Kind, move: Move, seconds: float) -> Step:
         start, self._now = self._now, self._now + seconds

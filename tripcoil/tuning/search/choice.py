@@ -18,6 +18,7 @@ from tripcoil.tuning.search.variants import changes
 FOLDS = 5
 DEFAULT_CEILING = 0.02
 _WORTH_A_CHANGE = 0.01  # of the waste cut, for each threshold that moves and once for the weights
+_WORTH_THE_RISK = 0.05  # of the waste cut; keener settings always risk a healthy run that was not in the sample
 _RESAMPLES = 1000
 _LEAST_GROUPS = 2 * FOLDS
 
@@ -112,7 +113,8 @@ def score(trials: Trials, chosen: Indexes | int) -> Score:
 
 
 def surely_cuts_more(trials: Trials, chosen: Indexes, groups: Indexes) -> bool:
-    """Whether the gain over the base holds in 95% of resamplings of the groups."""
+    """Whether the gain over the base is worth having, and is a gain in 95% of resamplings of the groups."""
     gains = np.bincount(groups, trials.cut[chosen, np.arange(len(chosen))] - trials.cut[trials.base])
     random = np.random.default_rng(0)
-    return bool(np.quantile([random.choice(gains, len(gains)).sum() for _ in range(_RESAMPLES)], 0.05) > 0)
+    least = np.quantile([random.choice(gains, len(gains)).sum() for _ in range(_RESAMPLES)], 0.05)
+    return bool(least > 0 and gains.sum() >= _WORTH_THE_RISK * trials.cut[trials.base].sum())

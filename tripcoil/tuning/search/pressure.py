@@ -11,7 +11,7 @@ from tripcoil.detectors.loops.watch import Encoder, LoopState, Observation, obse
 from tripcoil.detectors.policy import Rules
 from tripcoil.detectors.step import Kind, Step
 
-NEAR = 0.85  # of the way to a halt
+NEAR = 0.75  # of the way to a halt, where by default a nudge comes
 
 
 class Trace(Struct, gc=False):

@@ -93,7 +93,7 @@ def _verdict(before: Score, after: Score, allowed: int, gains: bool, found_other
     if has > allowed:
         return False, "Other settings looked better, but out of sample they halted too many healthy runs."
     if not gains or after.caught.hits < before.caught.hits:
-        return False, "Other settings looked better, but out of sample they were not reliably so."
+        return False, "Other settings looked better, but out of sample the gain was small or uncertain."
     return True, "Out of sample, the tuned settings cut more waste and stay under the ceiling on false alarms."
 
 
