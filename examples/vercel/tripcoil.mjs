@@ -52,7 +52,7 @@ export function tripcoil({ session, workflow, url = process.env.TRIPCOIL_URL ?? 
     return { ...tool, execute };
   }
 
-  // Takes the options of generateText, and returns them guarded.
+  // Takes the options of generateText, and returns them guarded. It sets prepareStep and onStepFinish.
   return (options) => ({
     ...options,
     tools: Object.fromEntries(Object.entries(options.tools).map(([name, tool]) => [name, guarded(name, tool)])),

@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 
@@ -23,8 +24,8 @@ sent = []
 http = openai.DefaultHttpxClient(event_hooks={"request": [sent.append]})
 client = openai.OpenAI(base_url=sys.argv[1], api_key=sys.argv[2], max_retries=3, http_client=http)
 try:
-    messages = [{"role": "user", "content": "Hello"}]
-    client.chat.completions.create(model="gpt-4o-mini", messages=messages, extra_headers={"x-litellm-session-id": sys.argv[3]})
+    messages, headers = [{"role": "user", "content": "Hello"}], {"x-litellm-session-id": sys.argv[3]}
+    client.chat.completions.create(model="gpt-4o-mini", messages=messages, extra_headers=headers)
 except openai.BadRequestError as error:
     print(len(sent), error.type, error.response.headers["x-tripcoil-action"])
 """
@@ -119,6 +120,17 @@ def test_a_client_recognises_a_kill_and_does_not_retry(proxy, server):
     server.override("kill", session=(session := unique()))
     done = proxy.environment.run("-c", RETRYING_CLIENT, proxy.url, KEY, session)
     assert done.stdout.split() == ["1", "tripcoil_stop", "stop"]
+
+
+@pytest.mark.parametrize("header", ["x-claude-code-session-id", "baggage", "traceparent"])
+def test_the_session_is_found_in_other_headers(proxy, server, header):
+    server.override("kill", session=(session := uuid4().hex))
+    value = {"baggage": f"session.id={session}", "traceparent": f"00-{session}-00f067aa0ba902b7-01"}.get(
+        header, session
+    )
+    body = {"model": "gpt-4o-mini", "input": "Hello"}
+    assert request(f"{proxy.url}/v1/responses", body, KEY)[0] == 200
+    assert "override.kill" in request(f"{proxy.url}/v1/responses", body, KEY, {header: value})[1]["error"]["message"]
 
 
 def test_a_call_that_would_pass_a_budget_is_refused(proxy, server):

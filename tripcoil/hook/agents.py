@@ -43,7 +43,7 @@ class ClaudeCode(Agent):
         if "error" in event:
             return {"error": event["error"] or True, "write_outcome": "unknown" if event.get("is_interrupt") else None}
         match event.get("tool_response"):
-            case {"stdout": str(out), "stderr": str(errors)} as shell if not shell.get("backgroundTaskId"):
+            case {"stdout": str(out), "stderr": str(errors), **rest} if "backgroundTaskId" not in rest:
                 return {"result": out + errors}
             case {"type": "text", "file": {"content": str(content)}}:
                 return {"result": content}

@@ -48,8 +48,7 @@ class Gateway(CustomLogger):  # type: ignore[misc]
 
     async def _answer(self, about: Json, transcript: list[Json] | None, data: Json) -> Json:
         # A request that continues a stored response holds only the end of its transcript.
-        whole = transcript is not None and not data.get("previous_response_id")
-        call_ids = _call_ids(transcript or []) if whole else None
+        call_ids = None if data.get("previous_response_id") else _call_ids(transcript or [])
         # Advice is taken only where there is a conversation to add it to.
         answer = await self._post("/v1/check", about | {"transcript": call_ids, "obey": bool(transcript)})
         if answer.get("action") == "stop" and answer["command"]["scope"] == "turn" and (said := _prompt(transcript)):

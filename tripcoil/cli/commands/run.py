@@ -19,7 +19,7 @@ NOT_EXECUTABLE, NOT_FOUND = 126, 127  # as in a shell
 
 
 def command(
-    words: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
+    words: Annotated[list[str], typer.Argument(metavar="COMMAND", help="The program and its arguments, after `--`.")],
     url: ControlUrl = DEFAULT_CONTROL_URL,
     otlp: Annotated[
         str | None, typer.Option(metavar="URL", show_default="port 4318 of the server", help="Where it exports to.")

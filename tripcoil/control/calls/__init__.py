@@ -14,7 +14,7 @@ from tripcoil.control.calls.steps import error_of
 from tripcoil.control.desk import Desk
 from tripcoil.control.guards import settle, settle_probe
 from tripcoil.control.web import body, needs
-from tripcoil.detectors.command import Command, Scope
+from tripcoil.detectors.command import Command
 from tripcoil.detectors.decisions import Probe
 from tripcoil.detectors.decisions.claims import claim_for, outcome_of
 from tripcoil.detectors.fleet.services import probe_lease
@@ -58,7 +58,7 @@ async def report(request: web.Request, desk: Desk, grant: Grant) -> Answer:
     await desk.host.publish(out)
     commands = [] if told.done or told.outcome else caller.commands_for_model()
     if told.prompt is not None:  # on Kafka, the last turn's commands are not lifted yet
-        commands = [command for command in commands if command.scope is not Scope.TURN]
+        commands = [command for command in commands if command.outlasts_turn]
     return await caller.answer(commands, for_model=True)
 
 
