@@ -57,6 +57,21 @@ class Gate:
             self._drop(command_id)
             del self._known[command_id]
 
+    def shed(self, most: int) -> None:
+        """In a flood, forgets the tenth that would expire first, but nothing that an operator or the fleet said."""
+        if len(self._known) <= most:
+            return
+        kept, excess = [], len(self._known) - most * 9 // 10
+        for expiry in sorted(self._expiries):
+            command = self.get(expiry[1]) if excess else None
+            if not excess or (command and (command.scope not in _OF_ONE_SESSION or _is_override(command))):
+                kept.append(expiry)
+            else:
+                self._drop(expiry[1])
+                del self._known[expiry[1]]
+                excess -= 1
+        self._expiries = kept
+
     def in_force(self, now: float) -> Iterator[Command]:
         """With the resets and raised budgets that still hold, which are releases of no one command."""
         for commands in self._by_target.values():
@@ -110,6 +125,9 @@ def covers(command: Command, call: Call) -> bool:
     scope = command.scope
     if command.action is Action.RELEASE or (command.agent and call.agent and command.agent != call.agent):
         return False
+    other_tenant = command.tenant and call.tenant not in ("", command.tenant)
+    if other_tenant and scope in _OF_ONE_SESSION and not _is_override(command):
+        return False  # two tenants use this session id
     if scope is Scope.WORKFLOW:
         return fnmatchcase(call.workflow, command.workflow or "")
     if scope not in (Scope.CALL, Scope.TOOL, Scope.SERVICE):
@@ -118,13 +136,17 @@ def covers(command: Command, call: Call) -> bool:
         return not command.action.halts  # advice about a tool is for the model
     if scope is Scope.SERVICE:
         return matches_any(command.evidence.get("tools", ()), call.tool)
-    if command.rule.startswith("override."):  # only an operator's names are globs
+    if _is_override(command):  # only an operator's names are globs
         names = [(call.tool, command.tool), (call.workflow, command.workflow), (call.tenant, command.tenant)]
         risky = command.risk is None or (call.risk is not None and call.risk >= command.risk)
         return risky and all(glob is None or fnmatchcase(name, glob) for name, glob in names)
     if command.tool is not None and command.tool != call.tool:
         return False
     return scope is Scope.TOOL or command.call is None or command.call in call.signatures
+
+
+def _is_override(command: Command) -> bool:
+    return command.rule.startswith("override.")
 
 
 def _target(command: Command) -> tuple[str, str | None]:

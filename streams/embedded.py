@@ -1,4 +1,4 @@
-"""The host with no broker. A request's states, commands and history are one SQLite transaction."""
+"""The host with no broker. The states, commands and history that some steps give are one SQLite transaction."""
 
 import asyncio
 import contextlib
@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from tripcoil.collector.errors import Unavailable
+from tripcoil.collector.otlp.line import give_way
 from tripcoil.detectors.decisions import Decision, Ruling
 from tripcoil.streams.host import OUTAGE, Load
 from tripcoil.streams.pipeline import Pipeline
@@ -21,6 +22,7 @@ from tripcoil.streams.store.database import get_mark, set_mark
 from tripcoil.streams.view import View
 
 TICK = 0.25
+STEPS_AT_ONCE = 1024
 log = logging.getLogger(__name__)
 
 
@@ -61,7 +63,13 @@ class EmbeddedHost:
         return Load(0, self.pipeline.set_aside, keys, size)
 
     async def publish(self, out: Outbox) -> None:
+        later, out.forwards = out.forwards[STEPS_AT_ONCE:], out.forwards[:STEPS_AT_ONCE]
         self._deliver(out)
+        for first in range(0, len(later), STEPS_AT_ONCE):
+            await give_way()
+            part = Outbox()
+            part.forwards = later[first : first + STEPS_AT_ONCE]
+            self._deliver(part)
 
     async def decide(self, decision: Decision) -> Ruling:
         with self._transaction():
@@ -70,11 +78,11 @@ class EmbeddedHost:
     async def publish_policy(self, encoded: bytes) -> None:
         """Every Guard of this host asks the control API."""
 
-    def _deliver(self, out: Outbox, now: float | None = None) -> None:
+    def _deliver(self, out: Outbox, now: float | None = None) -> bool:
+        """With `now`, timers run first. Returns whether more of them may be due."""
         numbered = []
         with self._transaction():
-            if now is not None:
-                self.pipeline.wake(now, out)
+            more = now is not None and self.pipeline.wake(now, out)
             self.pipeline.run(out)
             self.pipeline.store(out)
             for command in out.commands:
@@ -86,14 +94,16 @@ class EmbeddedHost:
         if out.history:
             for observer in self._observers:
                 observer(out)
+        return more
 
     async def _keep_ticking(self) -> None:
         while True:
             await asyncio.sleep(TICK)
             with contextlib.suppress(Unavailable):
-                self._tick()
+                while self._tick():  # keys must expire as fast as they can arrive
+                    await give_way()
 
-    def _tick(self) -> None:
+    def _tick(self) -> bool:
         now = time.time()
         if int(now) != self._alive:
             with self._transaction():
@@ -102,10 +112,10 @@ class EmbeddedHost:
                 set_mark(self._database, "alive", int(now))
                 # The newest row stays, so that the cursor does not go back after a restart.
                 self._database.execute(
-                    "DELETE FROM feed WHERE expires < ? AND sequence < ?", (now - 60, self._view.feed.last)
+                    "DELETE FROM feed WHERE expires < ? AND +sequence < ?", (now - 60, self._view.feed.last)
                 )
             self._alive, self._writable = int(now), True
-        self._deliver(Outbox(), now)
+        return self._deliver(Outbox(), now)
 
     def _note_gap(self, ended: int) -> None:
         set_mark(self._database, "gap", ended)
@@ -123,3 +133,6 @@ class EmbeddedHost:
                 log.error("cannot write to the data folder: %s", error)
             self._writable = False
             raise Unavailable(f"cannot write to the data folder: {error}") from error
+        except Exception:
+            self.pipeline.forget()  # or a state that cannot be stored would fail every later request too
+            raise

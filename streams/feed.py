@@ -10,6 +10,7 @@ from tripcoil.detectors.command import Command
 from tripcoil.detectors.gate import Gate
 
 RECENT = 20_000
+MOST_KNOWN = 100_000
 
 
 class Feed:
@@ -27,8 +28,9 @@ class Feed:
         for self.last, command in numbered:
             self.gate.add(command)
             self._recent.append((self.last, command))
-        while len(self._recent) > RECENT:
-            self._dropped = self._recent.popleft()[0]
+            if len(self._recent) > RECENT:
+                self._dropped = self._recent.popleft()[0]
+                self.gate.shed(MOST_KNOWN)
         if self.last != before:
             self.notify()
 

@@ -9,7 +9,7 @@ from tripcoil.streams.keyed import Keyed
 from tripcoil.streams.stage import Outbox, Stage
 from tripcoil.streams.store.archive import Archive
 
-WOKEN_AT_ONCE = 2000
+WOKEN_AT_ONCE = 500
 log = logging.getLogger(__name__)
 
 
@@ -39,10 +39,20 @@ class Pipeline:
                 pending += reversed(out.forwards)
                 out.forwards.clear()
 
-    def wake(self, now: float, out: Outbox) -> None:
+    def wake(self, now: float, out: Outbox) -> bool:
+        """Whether more may be due."""
         query = "SELECT stage, key FROM states WHERE due <= ? ORDER BY due LIMIT ?"
-        for stage, key in self._database.execute(query, (now, WOKEN_AT_ONCE)).fetchall():
-            self.keyed[stage].wake(key, now, out)
+        due = self._database.execute(query, (now, WOKEN_AT_ONCE)).fetchall()
+        for stage, key in due:
+            try:
+                self.keyed[stage].wake(key, now, out)
+            except sqlite3.Error:
+                raise
+            except Exception:  # it would come first again at every tick, and after every restart
+                self.set_aside += 1
+                log.exception("dropped the %s state of %r, whose timer failed", stage, key)
+                self._database.execute("DELETE FROM states WHERE stage = ? AND key = ?", (stage, key))
+        return len(due) == WOKEN_AT_ONCE
 
     def store(self, out: Outbox) -> None:
         run = self._database.execute

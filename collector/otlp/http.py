@@ -1,10 +1,9 @@
 """OTLP over HTTP."""
 
-import asyncio
 import logging
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 import msgspec
@@ -15,6 +14,7 @@ from google.rpc.status_pb2 import Status
 
 from tripcoil.collector.errors import Malformed
 from tripcoil.collector.otlp.body import check_size, inflated
+from tripcoil.collector.otlp.connections import serve_app
 from tripcoil.collector.otlp.decode import Encoding
 from tripcoil.collector.otlp.intake import AnySignal, Export, Intake
 from tripcoil.collector.otlp.refusals import RETRY_AFTER_SECONDS, Refusal, Refused
@@ -32,52 +32,18 @@ _HEADERS = {
     Refusal.OVERLOADED: {"Retry-After": str(RETRY_AFTER_SECONDS)},
     Refusal.UNAVAILABLE: {"Retry-After": str(RETRY_AFTER_SECONDS)},
 }
-_IDLE_SECONDS = 120  # longer than the 90 s after which Go's client closes, so that we do not close under a request
 
 
-@asynccontextmanager
-async def serve(intake: Intake[Any], host: str, port: int, tls: ssl.SSLContext | None) -> AsyncIterator[int]:
+def serve(intake: Intake[Any], host: str, port: int, tls: ssl.SSLContext | None) -> AbstractAsyncContextManager[int]:
     """Gives the bound port."""
-    loop = asyncio.get_running_loop()
-    awaiting_headers: dict[object, asyncio.TimerHandle] = {}
 
     async def handle(request: web.Request) -> web.Response:
-        if timer := awaiting_headers.pop(request.protocol, None):
-            timer.cancel()
         return _reply(request, _turned_away(intake, request) or await intake.take(_export(intake, request)))
-
-    def connect() -> web.RequestHandler:
-        # aiohttp would wait for ever for a connection's first request.
-        assert runner.server
-        connection = runner.server()
-        awaiting_headers[connection] = loop.call_later(intake.limits.read_seconds, hang_up, connection)
-        return connection
-
-    def hang_up(connection: web.RequestHandler) -> None:
-        del awaiting_headers[connection]
-        connection.force_close()
 
     app = web.Application()
     app.router.add_route("*", "/{path:.*}", handle)
-    runner = web.AppRunner(
-        app,
-        access_log=None,
-        logger=_protocol_log(intake),
-        auto_decompress=False,
-        keepalive_timeout=_IDLE_SECONDS,
-        shutdown_timeout=1,
-    )
-    await runner.setup()
-    try:
-        listener = await loop.create_server(connect, host, port, ssl=tls, backlog=1024)
-        try:
-            yield listener.sockets[0].getsockname()[1]
-        finally:
-            listener.close()
-    finally:
-        await runner.cleanup()
-        for timer in awaiting_headers.values():
-            timer.cancel()
+    patience = intake.limits.read_seconds
+    return serve_app(app, host, port, tls, patience, logger=_protocol_log(intake), auto_decompress=False)
 
 
 def _protocol_log(intake: Intake[Any]) -> logging.Logger:

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import Struct
@@ -13,8 +14,13 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from tripcoil.collector.errors import Overloaded, Unavailable
 from tripcoil.collector.otlp.body import Body, InFlight, Limits
 from tripcoil.collector.otlp.decode import Encoding, Signal, decode
+from tripcoil.collector.otlp.line import Line
 from tripcoil.collector.otlp.refusals import FOR_ERROR, Refusal, Refused
 from tripcoil.collector.records import Batch
+
+# Past either of these, a request would hold the event loop for more than about a fifth of a second.
+LARGE_BYTES = 8 << 20
+LARGE_RECORDS = 2048
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +61,8 @@ class Intake(Generic[Grant]):
         self.counts = Counts(Counter(), Counter(), Counter(), Counter())
         self.in_flight = InFlight()
         self._accept, self._authorize = accept, authorize
+        self._line = Line(self.limits.line_seconds)
+        self._large = asyncio.Lock()
         self._drained: asyncio.Event | None = None
 
     async def take(self, export: Export) -> Any:
@@ -104,11 +112,9 @@ class Intake(Generic[Grant]):
             if export.signal == "metrics":
                 batch = Batch()
             else:
-                batch = decode(body.release(), export.signal, export.encoding)
-                records = len(batch.spans) + len(batch.logs)
-                if records:
-                    await self._accept(batch, grant)
-                self.counts.records[export.signal] += records
+                await self._line.turn(export.authorization, body.size)
+                batch = await self._hand_over(body, export.signal, export.encoding, grant)
+                self.counts.records[export.signal] += records_in(batch)
                 self.counts.rejected[export.signal] += batch.rejected
         finally:
             self.in_flight.bytes -= body.size
@@ -118,6 +124,33 @@ class Intake(Generic[Grant]):
         self.counts.requests[export.transport, export.signal] += 1
         self.counts.bytes += body.size
         return _response(export.signal, batch)
+
+    async def _hand_over(self, body: Body, signal: Signal, encoding: Encoding, grant: Grant) -> Batch:
+        if body.size > LARGE_BYTES:
+            async with self._one_large_request():
+                batch = await asyncio.to_thread(decode, body.release(), signal, encoding)
+                await self._accept(batch, grant)
+        elif records := records_in(batch := decode(body.release(), signal, encoding)):
+            async with self._one_large_request() if records > LARGE_RECORDS else nullcontext():
+                await self._accept(batch, grant)
+        return batch
+
+    @asynccontextmanager
+    async def _one_large_request(self) -> AsyncIterator[None]:
+        """These are worked off in parts, between other turns, so the line alone would let them pile up."""
+        try:
+            async with asyncio.timeout(self.limits.line_seconds):
+                await self._large.acquire()
+        except TimeoutError:
+            raise Overloaded("another large request is under way") from None
+        try:
+            yield
+        finally:
+            self._large.release()
+
+
+def records_in(batch: Batch) -> int:
+    return len(batch.spans) + len(batch.logs)
 
 
 def _bearer_token(header: str | None) -> str | None:

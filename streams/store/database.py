@@ -14,6 +14,7 @@ CREATE TABLE marks (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 CREATE TABLE states (stage TEXT, key TEXT, due REAL, state BLOB, PRIMARY KEY (stage, key));
 CREATE INDEX states_by_due ON states (due);
 CREATE TABLE feed (sequence INTEGER PRIMARY KEY AUTOINCREMENT, expires REAL, command BLOB);
+CREATE INDEX feed_by_expiry ON feed (expires);
 
 -- History.
 CREATE TABLE sessions (
@@ -76,6 +77,8 @@ def open_database(folder: Path | None, read_only: bool = False) -> sqlite3.Conne
         if version > FORMAT:
             raise StoreError(f"{path} has format {version}, and this tripcoil reads up to {FORMAT}: upgrade it")
         if not read_only:
+            # So that retention gives space back. It takes effect only on a new file.
+            database.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_size_limit = 16777216")
             # A commit survives the death of the process. A power cut may lose the last ones, but breaks nothing.
             database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -32000")
         if version == 0:

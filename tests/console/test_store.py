@@ -1,5 +1,6 @@
 """History read back in stretches, however it was written."""
 
+import asyncio
 import sqlite3
 
 import msgspec
@@ -56,7 +57,7 @@ def test_any_stretch_is_that_part_of_the_whole(history, start, length):
 def test_the_audit_log_only_grows(change):
     view = View(open_database(None))
     view.shelf.decide(Override(id="a", at=1.0, author="operator", kind="stop_all", reason="drill", ttl_seconds=1))
-    view.prune(1e10, 0)
+    asyncio.run(view.prune(1e10, 0))
     with pytest.raises(sqlite3.IntegrityError, match="append only"):
         view.database.execute(change)
     assert len(view.shelf.audit(10)) == 1

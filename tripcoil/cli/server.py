@@ -10,12 +10,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Literal
 
-from aiohttp import web
 from filelock import FileLock, Timeout
 from msgspec import Struct, field
 
 from tripcoil.collector.errors import CannotListen, Unauthorized
-from tripcoil.collector.otlp.intake import Intake
+from tripcoil.collector.otlp.connections import serve_app
+from tripcoil.collector.otlp.intake import LARGE_RECORDS, Intake, records_in
 from tripcoil.collector.otlp.listen import Address, Listening, Tls, listen
 from tripcoil.collector.records import Batch
 from tripcoil.collector.survey import Survey
@@ -25,6 +25,7 @@ from tripcoil.control.access import TOKENS_FILE, Access, Forbidden, Grant, opera
 from tripcoil.control.app import build_app
 from tripcoil.control.console import Setup
 from tripcoil.control.desk import Desk
+from tripcoil.control.doorway import LIMITS
 from tripcoil.control.signals import Signals
 from tripcoil.control.signals.health import Health
 from tripcoil.control.signals.settings import SignalSettings
@@ -147,15 +148,11 @@ class Server:
         app = build_app(self.host.ready, desk, is_loopback(host), frozenset(settings.allowed_hosts), setup)
         app.router.add_get("/metrics", self.signals.metrics)
         app.add_routes([doctor.route(self._survey if self.intake else None, self.policy.book, self.access)])
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
         try:
             tls = settings.tls.ssl_context() if settings.tls else None
-            await web.TCPSite(runner, host, port, ssl_context=tls, backlog=2048).start()
+            self.control = host, await stack.enter_async_context(serve_app(app, host, port, tls, LIMITS.read_seconds))
         except OSError as error:
             raise CannotListen(f"cannot listen for control on {host}:{port}: {error.strerror}") from None
-        self.control = host, runner.addresses[0][1]
 
     def _authorize(self, token: str | None) -> Grant:
         try:
@@ -165,12 +162,15 @@ class Server:
 
     async def _accept(self, batch: Batch, grant: Grant | None = None) -> None:
         policy, now = self.policy.book.policy, time.time()
-        steps = translate(batch, policy, now)
+        if records_in(batch) > LARGE_RECORDS:
+            steps = await asyncio.to_thread(translate, batch, policy, now)
+        else:
+            steps = translate(batch, policy, now)
         if steps := grant.admit(steps, batch) if grant else steps:
             out = Outbox()
             out.send_steps(steps)
             await self.host.publish(out)
-        self._survey.add(batch, policy, now)
+        self._survey.add(Batch(batch.spans[:LARGE_RECORDS], batch.logs[:LARGE_RECORDS]), policy, now)
 
     async def _announce_policy(self) -> None:
         if self.view:
@@ -193,7 +193,7 @@ class Server:
                 await self._announce_policy()
             if self.view:
                 try:
-                    self.view.prune(time.time(), self.policy.book.policy.retention.history)
+                    await self.view.prune(time.time(), self.policy.book.policy.retention.history)
                 except sqlite3.OperationalError as error:
                     log.debug("could not prune: %s", error)
 

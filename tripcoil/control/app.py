@@ -6,8 +6,9 @@ from aiohttp import web
 
 from tripcoil.control import calls, console, guards, operators, reports, subscriptions
 from tripcoil.control.desk import Desk
+from tripcoil.control.doorway import Doorway
 from tripcoil.control.sessions import routes as sessions
-from tripcoil.control.web import DESK, MAX_BODY, gatekeeper, reply
+from tripcoil.control.web import DESK, DOORWAY, MAX_BODY, gatekeeper, reply
 
 
 def build_app(
@@ -26,7 +27,7 @@ def build_app(
     app = web.Application(client_max_size=MAX_BODY, middlewares=[gatekeeper(on_loopback, allowed_hosts)])
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
     if desk:
-        app[DESK] = desk
+        app[DESK], app[DOORWAY] = desk, Doorway()
         for module in (subscriptions, calls, guards, operators, sessions, reports):
             app.add_routes(module.routes)
         app.add_routes(console.routes(setup or console.Setup()))

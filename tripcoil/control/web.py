@@ -11,13 +11,15 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from tripcoil.collector.errors import Malformed, Unauthorized, Unavailable
+from tripcoil.collector.errors import Malformed, Overloaded, TooSlow, Unauthorized, Unavailable
 from tripcoil.control.access import Forbidden, Grant, Role
 from tripcoil.control.desk import Desk
+from tripcoil.control.doorway import Doorway
 
 T = TypeVar("T")
 Route = Callable[[web.Request, Desk, Grant], Awaitable[Any]]
 DESK = web.AppKey("desk", Desk)
+DOORWAY = web.AppKey("doorway", Doorway)
 MAX_BODY = 16 * 1024 * 1024
 PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
@@ -30,8 +32,17 @@ class Conflict(Exception):
     """Something else was decided first."""
 
 
-_STATUS = {Malformed: 400, Unauthorized: 401, Forbidden: 403, NotFound: 404, Conflict: 409, Unavailable: 503}
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+_STATUS = {
+    Malformed: 400,
+    Unauthorized: 401,
+    Forbidden: 403,
+    NotFound: 404,
+    TooSlow: 408,
+    Conflict: 409,
+    Overloaded: 429,
+    Unavailable: 503,
+}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 
 
 def needs(role: Role) -> Callable[[Route], Handler]:
@@ -63,7 +74,7 @@ def reply(value: object, status: int = 200) -> web.Response:
 
 async def body(request: web.Request, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(await request.read(), type=kind)
+        return msgspec.json.decode(await request.app[DOORWAY].read(request), type=kind)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise Malformed(str(error)) from None
     except RecursionError:

@@ -1,0 +1,44 @@
+"""Holds the bodies of control requests to the kinds of limit that OTLP has: size, memory, time and a fair turn."""
+
+from collections.abc import AsyncGenerator
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from tripcoil.collector.errors import Malformed, Overloaded
+from tripcoil.collector.otlp.body import Body, InFlight, Limits
+from tripcoil.collector.otlp.line import Line
+
+LIMITS = Limits(bytes_in_flight=64 << 20, line_seconds=1.0)
+SMALL = 16 << 10  # claims and overrides, which get in however much else is in flight
+
+
+class Doorway:
+    def __init__(self) -> None:
+        self._in_flight = InFlight()
+        self._line = Line(LIMITS.line_seconds)
+
+    async def read(self, request: web.Request) -> bytes:
+        """Returns when it is the request's turn. Each route has its own lanes, so reports cannot crowd out claims."""
+        small = request.content_length is not None and request.content_length <= SMALL
+        in_flight = InFlight() if small else self._in_flight
+        if in_flight.bytes > LIMITS.bytes_in_flight * 3 // 4:
+            raise Overloaded("too many bytes are in flight")
+        body = Body(LIMITS, in_flight)
+        try:
+            await body.read(_pieces(request))
+            await self._line.turn((request.headers.get("Authorization"), request.match_info.route), body.size)
+            return body.release()
+        finally:
+            in_flight.bytes -= body.size
+
+
+async def _pieces(request: web.Request) -> AsyncGenerator[bytes]:
+    size, most = 0, request.client_max_size
+    try:
+        while piece := await request.content.readany():
+            if (size := size + len(piece)) > most:
+                raise web.HTTPRequestEntityTooLarge(most, size, text=f"this request may have {most:,} bytes")
+            yield piece
+    except (OSError, HttpProcessingError, web.RequestPayloadError):
+        raise Malformed("the body is cut off or badly encoded") from None
