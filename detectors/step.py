@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from tripcoil.detectors.content import TextContent, ToolContent
 
+Fence = tuple[tuple[str, ...], tuple[str, ...]]  # globs of workflows and of tenants; none means all
+
 
 class Kind(IntEnum):
     MODEL = 1
@@ -55,3 +57,4 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
     carried: tuple[int, int] = (0, 0)  # the model and tool calls that a supplement stands for
     ties: int = 0  # what the linker must do with it; see collector/ties.py
     run: str = ""  # names the process, if `tripcoil run` started it
+    fence: Fence | None = None  # what its sender's token is confined to

@@ -45,7 +45,10 @@ class LinkerStage:
     def apply(self, key: str, state: Linking | None, record: Step, out: Outbox) -> Linking:
         state = state or Linking(LinkState())
         state.received = max(state.received, record.received)
-        out.send_steps(link(state.links, record))
+        steps = link(state.links, record)
+        for step in steps if record.fence else ():
+            step.fence = record.fence
+        out.send_steps(steps)
         return state
 
     def finish(self, key: str, state: Linking | None, out: Outbox) -> None:
@@ -83,6 +86,9 @@ class SessionStage:
             core.obey(state.session, record.command)
             state.milestones.after_order(state.session, record.command, out.notes.append)
             _post_dead_letters(state.session, [record.command], out)
+            return state
+        if state and (stranger := core.set_apart(state.session, record)):
+            out.send_steps([stranger])
             return state
         if record.kind is Kind.MOVED:
             if state:

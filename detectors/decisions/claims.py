@@ -21,7 +21,12 @@ def idempotency_key(session: str, tool: str, arguments: object, target: list[str
     """With a `target`, those arguments alone tell one write from another, so rewording the rest is still a repeat."""
     if target and isinstance(arguments, dict) and all(name in arguments for name in target):
         arguments = {name: arguments[name] for name in target}
-    return hashlib.sha256(f"{session}\n{call_signature(tool, arguments)}".encode(errors="replace")).hexdigest()[:32]
+    return key_prefix(session) + _half_a_key(f"{session}\n{call_signature(tool, arguments)}")
+
+
+def key_prefix(session: str) -> str:
+    """Lets a server see that a claim on a key is a claim in this session."""
+    return _half_a_key(session)
 
 
 def claim_for(call: Call, arguments: object | None, rules: Rules, now: float, nonce: str) -> Claim | None:
@@ -91,3 +96,7 @@ def _as_json(value: object) -> str:
         return json.encode(value, enc_hook=str).decode()
     except (TypeError, ValueError, RecursionError):
         return reprlib.repr(value)
+
+
+def _half_a_key(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct, structs
 
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.policy.schema import Amount, Budgets, Risk
+from tripcoil.detectors.units import Duration
 
 Outcome = Literal["committed", "failed", "unknown", "compensated"]
 OverrideKind = Literal[
@@ -42,10 +43,10 @@ class Claim(Struct, tag="claim", kw_only=True):
     tool: str
     call: str
     arguments: str = ""  # masked: an excerpt, or all of them for an approver
-    risk: int
+    risk: Annotated[int, Meta(ge=0, le=4)]
     window: float = 0.0  # 0 where repeats are allowed
     max_r4_actions: int = 1
-    approval_ttl: float | None = None  # None where it needs no approval
+    approval_ttl: Duration | None = None  # None where it needs no approval
     policy: str = ""
     shadow: tuple[str, ...] = ()  # rules that only record
 

@@ -1,8 +1,9 @@
 """Judges one session: its steps as they come, a call before it runs, its silence, and operators' orders."""
 
+from tripcoil.detectors.session.fences import set_apart
 from tripcoil.detectors.session.judge import foresee, judge
 from tripcoil.detectors.session.orders import obey
 from tripcoil.detectors.session.silence import after_gap, deadline, judge_silence
 from tripcoil.detectors.session.state import Session
 
-__all__ = ["Session", "after_gap", "deadline", "foresee", "judge", "judge_silence", "obey"]
+__all__ = ["Session", "after_gap", "deadline", "foresee", "judge", "judge_silence", "obey", "set_apart"]

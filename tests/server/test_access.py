@@ -47,7 +47,7 @@ def test_a_confined_token_sends_and_reads_only_its_own(locked):
     assert locked.session(foreign.session) is None
     locked.export(spans)
     assert request(url, own.take(), "acme")[0] == 200
-    assert locked.session(own.session)["tenant"] == "acme"
+    assert [locked.session(own.session)[key] for key in ("tenant", "model_calls")] == ["acme", 3]
     read = request(f"{locked.control}/v1/commands", token="acme")[1]["commands"]
     assert {each["session"] for each in read if each["rule"] == "repeat"} == {own.session}
     check = {"session": foreign.session, "workflow": "support", "tenant": "acme"}

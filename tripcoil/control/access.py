@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from tripcoil.collector.errors import Unauthorized
 from tripcoil.collector.records import Batch
-from tripcoil.detectors.policy import matches_any
-from tripcoil.detectors.step import Step
+from tripcoil.detectors.session.fences import within
+from tripcoil.detectors.step import Fence, Kind, Step
 
 Role = Literal["agent", "viewer", "approver", "admin"]
 FORMAT = 1
@@ -48,10 +48,12 @@ class Grant(Struct, omit_defaults=True):
     def confined(self) -> bool:
         return bool(self.workflows or self.tenants)
 
+    @property
+    def fence(self) -> Fence:
+        return tuple(self.workflows), tuple(self.tenants)
+
     def allows(self, workflow: str, tenant: str) -> bool:
-        return (not self.workflows or matches_any(self.workflows, workflow)) and (
-            not self.tenants or matches_any(self.tenants, tenant)
-        )
+        return within(self.fence, workflow, tenant)
 
     def sole_tenant(self) -> str:
         """A token for exactly one tenant speaks for it, also in spans that name none."""
@@ -61,9 +63,16 @@ class Grant(Struct, omit_defaults=True):
         """The steps that this token may send. The spans of the others count as rejected."""
         if not self.confined:
             return steps
+        fence, tenant, refused = self.fence, self.sole_tenant(), set()
+        own = digest(repr(fence))[:12]  # starts its link keys, so that a known trace id leads into no other's run
         for step in steps:
-            step.tenant = step.tenant or self.sole_tenant()
-        refused = {step.span_id for step in steps if not self.allows(step.workflow, step.tenant)}
+            step.fence, step.link = fence, step.link and f"{own}:{step.link}"
+            if step.kind is Kind.LINK:  # a hint names no workflow, and reaches no session
+                step.name = step.name and f"{own}:{step.name}"
+                continue
+            step.tenant = step.tenant or tenant
+            if not within(fence, step.workflow, step.tenant):
+                refused.add(step.span_id)
         for _ in refused:
             batch.reject("the token does not cover this span's workflow or tenant")
         return [step for step in steps if step.span_id not in refused]

@@ -2,28 +2,35 @@
 
 import secrets
 import time
+from datetime import UTC
 from typing import Annotated, Any
 
+import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct, structs
 
+from tripcoil.collector.errors import Malformed
 from tripcoil.control.access import Forbidden, Grant
 from tripcoil.control.desk import Desk
 from tripcoil.control.web import Conflict, body, needs
 from tripcoil.detectors.budgets.ledger import Ledger
+from tripcoil.detectors.budgets.limits import SESSION_TTL
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.content import ErrorClass, ToolContent
 from tripcoil.detectors.decisions import Claim, Probe, Ruling, Settle
-from tripcoil.detectors.decisions.claims import under_policy
+from tripcoil.detectors.decisions.claims import key_prefix, under_policy
 from tripcoil.detectors.decisions.records import Name, Outcome
 from tripcoil.detectors.fleet.routing import fleet_key
 from tripcoil.detectors.fleet.services import ServiceCall, probe_lease
+from tripcoil.detectors.issuer import moment
+from tripcoil.detectors.session.clocks import LATE
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Ack, Issued, Summary
 from tripcoil.streams.stage import FLEET, SESSIONS, Order, Outbox
 
 MAX_LISTED = 1000
 MAX_RECORD = 16 * 1024
+MAX_NESTED = 200
 
 routes = web.RouteTableDef()
 
@@ -61,8 +68,13 @@ class Sessions(Struct):
 async def claim(request: web.Request, desk: Desk, grant: Grant) -> Ruling:
     asked = await body(request.clone(client_max_size=MAX_RECORD), Claim)
     workflow, tenant = place(grant, desk.view.archive.summary(asked.session), asked.workflow, asked.tenant)
+    if grant.confined and not asked.key.startswith(key_prefix(asked.session)):
+        raise Forbidden("the key is not one of this session's")
     asked = structs.replace(asked, at=time.time(), workflow=workflow, tenant=tenant)
-    return await desk.decide(under_policy(asked, desk.policy.book.rules_for(workflow)))
+    ruled = under_policy(asked, desk.policy.book.rules_for(workflow))
+    # The Guard may know the session by another workflow than its spans do, and that one's approval still holds.
+    ruled.approval_ttl = ruled.approval_ttl or asked.approval_ttl
+    return await desk.decide(ruled)
 
 
 @routes.post("/v1/settlements")
@@ -98,20 +110,17 @@ async def probe_result(request: web.Request, desk: Desk, grant: Grant) -> dict[s
 @routes.post("/v1/acks")
 @needs("agent")
 async def acks(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
-    out, now = Outbox(), time.time()
-    for obeyed in (await body(request, Acks)).acks:
-        own, summary = obeyed.own, desk.view.archive.summary(obeyed.session)
-        command = own or desk.view.feed.gate.get(obeyed.command)
-        if own and (own.session != obeyed.session or own.rule.startswith("override.")):
-            raise Forbidden("a Guard reports only its own core's commands, for the session that they concern")
-        if summary or own:
-            place(grant, summary, (own and own.workflow) or "", (own and own.tenant) or "")
-        if own:
-            out.history.append(Issued(own))
-        out.history.append(Ack(obeyed.session, obeyed.command, now))
-        if command and command.action in (Action.PAUSE, Action.STOP) and (summary or own or not grant.confined):
-            out.forwards.append((SESSIONS, obeyed.session, Order(command)))
+    """One that is refused does not cost the others."""
+    told, out, now = await body(request, Acks), Outbox(), time.time()
+    refusal = None
+    for obeyed in told.acks:
+        try:
+            _note_ack(obeyed, desk, grant, now, out)
+        except (Forbidden, Malformed) as error:
+            refusal = error
     await desk.host.publish(out)
+    if refusal:
+        raise refusal
     return {}
 
 
@@ -125,11 +134,39 @@ async def ledgers(request: web.Request, desk: Desk, grant: Grant) -> dict[str, L
 def place(grant: Grant, summary: Summary | None, workflow: str, tenant: str) -> tuple[str, str]:
     """The session's workflow and tenant, which the token must cover."""
     if summary:
-        workflow, tenant = summary.workflow or workflow, summary.tenant or tenant
+        workflow, tenant = summary.workflow or workflow, tenant or summary.tenant
     tenant = tenant or grant.sole_tenant()
-    if not grant.allows(workflow, tenant):
+    if not grant.allows(workflow, tenant) or (summary and not grant.allows(summary.workflow, summary.tenant)):
         raise Forbidden("the token does not cover this session's workflow or tenant")
     return workflow, tenant
+
+
+def _note_ack(obeyed: Obeyed, desk: Desk, grant: Grant, now: float, out: Outbox) -> None:
+    own, summary = obeyed.own and _fit_to_keep(obeyed.own, now), desk.view.archive.summary(obeyed.session)
+    command = own or desk.view.feed.gate.get(obeyed.command)
+    if own and (own.session != obeyed.session or own.releases or own.rule.startswith("override.")):
+        raise Forbidden("a Guard reports only its own core's commands, for the session that they concern")
+    if summary or own:
+        place(grant, summary, (own and own.workflow) or "", (own and own.tenant) or "")
+    if own:
+        out.history.append(Issued(own))
+    out.history.append(Ack(obeyed.session, obeyed.command, now))
+    if command and command.action in (Action.PAUSE, Action.STOP) and (summary or own or not grant.confined):
+        out.forwards.append((SESSIONS, obeyed.session, Order(command)))
+
+
+def _fit_to_keep(own: Command, now: float) -> Command:
+    """A Guard's own command, of a bounded size and by this server's clock."""
+    drawn, ends = (at.replace(tzinfo=at.tzinfo or UTC).timestamp() for at in (own.step_time, own.expires_at))
+    at = drawn if abs(drawn - now) <= LATE else now
+    own = structs.replace(own, step_time=moment(at), expires_at=moment(at + min(max(ends - drawn, 0), SESSION_TTL)))
+    try:
+        nested = sum(map(msgspec.json.encode(own.evidence).count, (b"[", b"{")))
+        if len(msgspec.msgpack.encode(own)) <= MAX_RECORD and nested <= MAX_NESTED:
+            return own
+    except (OverflowError, RecursionError):
+        pass
+    raise Malformed(f"a command may have {MAX_RECORD:,} bytes, {MAX_NESTED} lists and maps, and 64-bit numbers")
 
 
 async def settle(desk: Desk, claim: str, outcome: Outcome) -> Ruling:

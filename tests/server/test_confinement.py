@@ -1,0 +1,110 @@
+"""A confined token that knows another tenant's session id, trace id or idempotency key can do nothing with it."""
+
+import json
+import time
+
+import pytest
+
+from tests.support.parts import eventually
+from tests.support.servers import HOSTS, request, serving
+from tests.support.traffic import Run, unique
+from tripcoil.control.access import Grant, TokenFile, digest
+from tripcoil.detectors.decisions.claims import idempotency_key
+
+POLICY = "loops: {embeddings: null}\nworkflows: {'*': {tools: {refund: {risk: R3}}}}"
+FENCES = {"all": ([], []), "acme": ([], ["acme"]), "zeta": ([], ["zeta"]), "sales": (["sales"], [])}
+
+
+@pytest.fixture(scope="module", params=HOSTS)
+def server(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("confined")
+    tokens = folder / "tokens.json"
+    TokenFile(tokens=[Grant(name, "agent", digest(name), *fence) for name, fence in FENCES.items()]).write(tokens)
+    with serving(folder, "--tokens", tokens, host=request.param, policy=POLICY) as server:
+        yield server
+
+
+def send(server, token, spans):
+    assert request(f"{server.otlp_http}/v1/traces", spans, token) == (200, {})
+
+
+def ask(server, token, path, body=None):
+    return request(server.control + path, body, token)
+
+
+def calls(server, session, count):
+    return eventually(lambda: (report := server.session(session)) and report["tool_calls"] == count and report)
+
+
+def stuck(run):
+    for _ in range(8):
+        run.tool("fetch", {"id": 1}, error="boom")
+    return run.take()
+
+
+def healthy(server, token="acme", **names):
+    run = Run(**names)
+    run.tool("read")
+    send(server, token, run.take())
+    calls(server, run.session, 1)
+    return run
+
+
+@pytest.mark.parametrize(("owner", "other"), [("acme", "zeta"), ("all", "zeta"), ("acme", "sales")])
+def test_spans_under_a_borrowed_id_are_judged_apart(server, owner, other):
+    run = healthy(server, owner)
+    send(server, other, stuck(Run(run.session, workflow="sales")))
+    assert calls(server, f"{run.session}~{other}", 8)["commands"]
+    assert calls(server, run.session, 1)["commands"] == []
+    assert ask(server, owner, "/v1/check", {"session": run.session})[1]["action"] == "allow"
+
+
+def test_taking_an_id_first_neither_halts_nor_reveals_the_tenant_who_uses_it_next(server):
+    session, about = unique(), {"tenant": "acme", "tool": "mail", "arguments": {}}
+    send(server, "zeta", stuck(Run(session)))
+    eventually(lambda: ask(server, "zeta", "/v1/check", {"session": session})[1]["action"] == "stop")
+    assert ask(server, "all", "/v1/check", {"session": session, **about})[1]["action"] == "allow"
+    send(server, "all", stuck(Run(session, **{"tenant.id": "acme"})))
+    assert ask(server, "all", "/v1/report", {"session": session, **about})[0] == 200
+    calls(server, f"{session}~acme", 9)
+    assert calls(server, session, 8)["tenant"] == "zeta"
+    assert {each["tenant"] for each in ask(server, "zeta", "/v1/commands")[1]["commands"]} == {"zeta"}
+
+
+def test_a_borrowed_trace_id_draws_no_steps_over_and_deletes_none(server):
+    run, thief = Run(), unique()
+    run.tool("read")
+    unnamed = json.dumps(run.take()).replace("gen_ai.conversation.id", "unrelated")
+    trace = json.loads(unnamed)["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["traceId"]
+    send(server, "acme", unnamed.encode())
+    calls(server, trace, 1)
+    send(server, "zeta", unnamed.encode())
+    send(server, "zeta", unnamed.replace("unrelated", "gen_ai.conversation.id").replace(run.session, thief).encode())
+    assert calls(server, thief, 1)["tenant"] == "zeta"
+    eventually(lambda: server.session(f"{trace}~zeta") is None)
+    assert calls(server, trace, 1)["tenant"] == "acme"
+
+
+def test_the_control_api_refuses_a_borrowed_session_or_key(server):
+    session, own = healthy(server).session, healthy(server, "zeta").session
+    key = idempotency_key(session, "refund", {"order": 1}, [])
+    claim = {"id": f"{key}.1", "at": 0, "key": key, "tool": "refund", "call": "c", "risk": 3, "tenant": "zeta"}
+    stop = {"id": "c", "action": "stop", "scope": "turn", "rule": "repeat", "reason": "", "tenant": "zeta"}
+    stop |= dict.fromkeys(["step_time", "expires_at"], "2130-01-01T00:00:00Z")
+    acks = [{"session": each, "command": "c", "own": {**stop, "id": each, "session": each}} for each in (session, own)]
+    for path, body in [
+        ("/v1/check", {"session": session, "tenant": "zeta"}),
+        ("/v1/report", {"session": session, "tenant": "zeta", "tool": "read"}),
+        ("/v1/claims", {**claim, "session": session}),
+        ("/v1/claims", {**claim, "session": own}),
+        ("/v1/acks", {"acks": acks}),
+    ]:
+        assert ask(server, "zeta", path, body)[0] == 403, path
+    assert list(ask(server, "zeta", "/v1/ledgers", {"sessions": [session, own]})[1]) == [own]
+    assert ask(server, "acme", "/v1/check", {"session": session, "tool": "refund", "arguments": {"order": 1}})[1][
+        "claim"
+    ]
+    assert server.session(session)["commands"] == []
+    # The ack beside the refused one was kept, at the server's time rather than the Guard's.
+    (kept,) = eventually(lambda: server.session(own)["commands"])
+    assert kept["step_time"][:4] == time.strftime("%Y", time.gmtime())
