@@ -305,7 +305,7 @@ def the_server_stops_a_loop_that_it_sees_in_the_traces(stage):
     assert (ending.kind, ending.text) == ("stopped", BEST_EFFORT), ending
     assert stage.ran["search_docs"] < len(model.calls)
     report = operator(f"/v1/sessions/{stage.session}")
-    assert report["tool_calls"] == stage.ran["search_docs"], report
+    assert report["tool_calls"] == stage.ran["search_docs"], "a refusal was counted as a call"
     assert {"nudge", "block", "stop"} <= {command["action"] for command in report["commands"]}
     obeyed = guard._engine.memories.in_use[stage.session].obeyed
     assert any(command["action"] == "stop" and command["id"] in obeyed for command in report["commands"])

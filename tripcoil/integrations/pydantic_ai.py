@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
-from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ToolFailed, UserError
+from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, UserError
 from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, UserPromptPart
 
 from tripcoil.guard.api import Guard
@@ -91,8 +91,6 @@ class GuardCapability(AbstractCapability):
         except Paused as pause:
             self._run.pause, pause.messages = pause, list(ctx.messages)
             raise ApprovalRequired(shared.interruption(pause)) from None
-        if isinstance(outcome, shared.Answer) and outcome.failed:
-            raise ToolFailed(outcome.text)
         return outcome.text if isinstance(outcome, shared.Answer) else outcome
 
     async def on_tool_execute_error(self, ctx: Any, *, error: Exception, **_: Any) -> Any:

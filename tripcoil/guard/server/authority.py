@@ -7,7 +7,7 @@ import threading
 import time
 from typing import TypeVar
 
-from tripcoil.detectors.command import Command
+from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.decisions import Claim, Ruling
 from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.session import Session
@@ -26,6 +26,10 @@ _SILENCE = 2.0  # after a request has timed out, others fail at once for this lo
 _ASK_FOR_PROBE_EVERY = 1.0
 _FLUSH_WITHIN = 2.0
 _MAX_PROBES = 256
+
+
+class _Ruled(Ruling, kw_only=True):
+    action: Action | None  # with no default, or any JSON object from anything at that address would grant a write
 
 
 class Connected:
@@ -61,7 +65,7 @@ class Connected:
         self.starting = False
 
     def claim(self, claim: Claim) -> Flow[Ruling | str]:
-        answer: Ruling | str = yield functools.partial(self._ask, "/v1/claims", claim, Ruling)
+        answer: Ruling | str = yield functools.partial(self._ask, "/v1/claims", claim, _Ruled)
         if isinstance(answer, Ruling):
             self._engine.receive(answer.commands)
         return answer

@@ -40,20 +40,21 @@ class Client:
         self._idle: list[http.client.HTTPConnection] = []
         self._busy: set[http.client.HTTPConnection] = set()
 
-    def ask(self, path: str, body: object, kind: type[T], timeout: float = PATIENCE) -> T:
+    def ask(self, path: str, body: object, kind: type[T], wait: float = 0.0) -> T:
+        """`wait` is how long the server may hold the request."""
         try:
-            return msgspec.json.decode(self.fetch(path, body, timeout), type=kind)
+            return msgspec.json.decode(self.fetch(path, body, wait), type=kind)
         except (msgspec.DecodeError, UnicodeError) as error:
             raise Unreachable(f"its answer is not tripcoil's ({error})") from None
 
-    def fetch(self, path: str, body: object = None, timeout: float = PATIENCE) -> bytes:
+    def fetch(self, path: str, body: object = None, wait: float = 0.0) -> bytes:
         """A POST if there is a body."""
         try:
             data = None if body is None else msgspec.json.encode(body)
         except UnicodeError:
             raise Rejected("a name in the request is not valid Unicode") from None
         try:
-            status, answer = self._exchange(path, data, timeout)
+            status, answer = self._exchange(path, data, wait + PATIENCE)
         except (OSError, http.client.HTTPException) as error:
             raise Unreachable(str(error) or type(error).__name__) from error
         if status != 200:
@@ -86,7 +87,7 @@ class Client:
         self._busy.add(connection)
         try:
             if connection.sock is None:
-                connection.timeout = min(timeout, PATIENCE)
+                connection.timeout = PATIENCE
                 connection.connect()
             connection.sock.settimeout(timeout)
             connection.request("GET" if data is None else "POST", self._prefix + path, data, self._headers)

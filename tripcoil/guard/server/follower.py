@@ -14,7 +14,7 @@ from tripcoil.detectors.command import Command
 from tripcoil.detectors.policy.file import policy_from_json
 from tripcoil.guard.authority import State
 from tripcoil.guard.engine import Engine, log
-from tripcoil.guard.server.client import PATIENCE, Client
+from tripcoil.guard.server.client import Client
 
 LONG_POLL = 20
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 2.0
@@ -103,7 +103,7 @@ class HttpFollower(Follower):
         while not self._closed.is_set():
             asked = time.time()
             query = urlencode({**self._place, "wait": wait})
-            page = self._client.ask(f"/v1/commands?{query}", None, _Page, wait + PATIENCE)
+            page = self._client.ask(f"/v1/commands?{query}", None, _Page, wait)
             self._set_skew(page.now.timestamp(), asked, time.time())
             if page.policy != self._place["policy"]:
                 self._adopt(self._client.fetch("/v1/policy"))

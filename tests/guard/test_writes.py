@@ -1,0 +1,131 @@
+"""Claims, approvals and compensation, with no server."""
+
+import asyncio
+from contextlib import suppress
+
+import pytest
+
+import tripcoil
+from tests.guard.support import Tools, attempt, refusal
+from tripcoil.guard import memory
+from tripcoil.guard.alone import shelf
+
+
+def test_a_repeat_gets_the_first_result_until_the_window_ends(rehearse):
+    guard, test = rehearse("{budgets: {writes: 1}, tools: {send_email: {duplicate_window: 15m}}}")
+    tools = Tools(guard)
+    with guard.session("s"):
+        assert tools.send_email("ann") == tools.send_email(body="Hello", to="ann") == {"sent": 1}
+    test.advance(901)
+    for session in ("s", "other"):
+        with guard.session(session):
+            tools.send_email("ann")
+    assert tools.keys[0] == tools.keys[1] != tools.keys[2]
+
+
+async def test_a_concurrent_repeat_waits_for_the_first(rehearse):
+    guard, _ = rehearse()
+    ran = []
+
+    @guard.tool(risk="R3")
+    async def send(to):
+        ran.append(to)
+        await asyncio.sleep(0.02)
+        return len(ran)
+
+    with guard.session("s"):
+        assert await asyncio.gather(send("ann"), send("ann")) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("error", "retried"),
+    [
+        (TimeoutError("no answer"), False),
+        (ConnectionResetError("connection reset"), False),
+        (KeyboardInterrupt(), False),
+        (ValueError("invalid address"), True),
+        (tripcoil.NotCommitted("timed out before it was sent"), True),
+    ],
+)
+def test_only_a_write_that_surely_failed_is_tried_again(rehearse, error, retried):
+    guard, test = rehearse()
+    tools = Tools(guard)
+    with guard.session("s"):
+        tools.down = error
+        with pytest.raises(type(error)):
+            tools.send_email("ann")
+        tools.down = None
+        test.advance(7200)
+        assert (not refusal(tools.send_email, "ann")) == retried
+        guard.override("resolve", write=tools.keys[0], outcome="failed")
+        assert tools.send_email("ann") == {"sent": 2}
+
+
+async def test_a_cancelled_write_has_an_unknown_outcome(rehearse):
+    guard, _ = rehearse()
+
+    @guard.tool(risk="R3")
+    async def send():
+        await asyncio.Event().wait()
+
+    with guard.session("s") as session:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(send(), 0.01)
+        with pytest.raises(tripcoil.Blocked, match="may have taken effect"):
+            await send()
+        assert [effect.state for effect in session.effects] == ["unknown"]
+
+
+def test_one_r4_action_a_session(rehearse):
+    guard, _ = rehearse()
+    tools = Tools(guard)
+    with guard.session("s"):
+        tools.refund("A-1", 5)
+        assert refusal(tools.refund, "A-2", 5).command.rule == "risk.r4_limit"
+        guard.override("raise_budget", session="s", budgets={"r4_actions": 1})
+        assert tools.refund("A-2", 5)
+
+
+def test_an_approval_can_be_refused_and_expires(rehearse):
+    guard, test = rehearse("{tools: {send_email: {approval: required, approval_ttl: 10m}}}")
+    tools = Tools(guard)
+    with guard.session("s"):
+        guard.override("reject", approval=refusal(tools.send_email, "ann").approval)
+        assert isinstance(refusal(tools.send_email, "ann"), tripcoil.Blocked)
+        guard.override("approve", approval=refusal(tools.send_email, "bob").approval)
+        test.advance(601)
+        assert isinstance(refusal(tools.send_email, "bob"), tripcoil.Paused)
+    assert not tools.ran
+
+
+async def test_compensation_runs_latest_first_and_once(rehearse):
+    guard, _ = rehearse()
+    tools, undone = Tools(guard), []
+
+    async def cancel(effect):
+        undone.append(effect.result)
+
+    book = guard.tool(lambda room: f"booking {room}", name="book", risk="R3", compensate=cancel)
+    hold = guard.tool(lambda seat: f"hold {seat}", name="hold", risk="R2", compensate=lambda e: undone.append(e.result))
+    with guard.session("s") as session:
+        book(1), tools.send_email("ann"), hold(2)
+        assert "acompensate" in str(attempt(session.compensate))
+        assert [effect.tool for effect in await session.acompensate()] == ["send_email"]
+        session.compensate()
+    assert undone == ["hold 2", "booking 1"]
+
+
+def test_memory_is_bounded_and_no_committed_write_is_forgotten(rehearse, monkeypatch):
+    monkeypatch.setattr(memory, "MAX_SESSIONS", 10)
+    monkeypatch.setattr(memory, "MAX_LEDGERS", 10)
+    monkeypatch.setattr(shelf, "IN_MEMORY", 20)
+    guard, _ = rehearse()
+    tools = Tools(guard)
+    for number in range(200):
+        with guard.session(f"s{number}"):
+            tools.refund("A-1", 5)
+    assert len(guard._engine.memories.in_use) == 10
+    assert len(guard._engine.authority._book._shelf._rows) <= 20
+    with guard.session("s0"):
+        assert "already committed" in str(refusal(tools.refund, "A-1", 5))
+        assert refusal(tools.refund, "A-2", 5).command.rule == "risk.r4_limit"
