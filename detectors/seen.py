@@ -10,6 +10,7 @@ from tripcoil.detectors.step import Kind, Step
 WINDOW = 2048  # steps
 STANDBY = "standby/"  # starts the name of a source whose tool calls count only where nothing better traces them
 REBUILT = STANDBY + "transcript"
+HOOKED = "hooked/"  # starts the name of a source whose tool calls a hook, where there is one, reports better
 REPORT = "report"
 
 _MAX_SOURCES = 16
@@ -43,6 +44,7 @@ class Seen(Struct, omit_defaults=True):
     calls: bytearray = bytearray()  # for each report: call id (5 bytes), source (1), tool name (3)
     traced: bytearray = bytearray()  # tool names and traces that have tool spans
     announced: bytearray = bytearray()  # prompts and calls with no id that were reported, and not yet exported
+    hooked: bool = False  # this turn's prompt was reported
     sources: list[int] = []
     models: list[ModelCall] = []  # the latest, which can be matched without an id and can be supplemented
 
@@ -55,8 +57,13 @@ class Seen(Struct, omit_defaults=True):
         if step.kind is Kind.USER or step.kind is Kind.TOOL:
             if step.source == REPORT and not step.call_id:
                 _append(self.announced, _hash(step.name.lower(), _MARK), _MAX_MARKS)
+                self.hooked = self.hooked or step.kind is Kind.USER
                 return step
             if self.announced and step.source != REPORT and self._was_announced(step):
+                return None
+            if step.kind is Kind.USER:
+                self.hooked = False
+            elif self.hooked and step.source.startswith(HOOKED):  # it may overtake the hook's report
                 return None
         if step.kind is Kind.TOOL:
             return step if self._is_new_tool_call(step) else None

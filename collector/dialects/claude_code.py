@@ -7,7 +7,7 @@ from tripcoil.collector.dialects.events import EventDialect
 from tripcoil.collector.dialects.usage import Usage
 from tripcoil.collector.dialects.values import count, decoded, first, name, text
 from tripcoil.collector.records import Span
-from tripcoil.detectors.seen import STANDBY
+from tripcoil.detectors.seen import HOOKED, STANDBY
 from tripcoil.detectors.step import Kind
 
 _CUT_AT = 512  # characters of each argument that are exported
@@ -58,6 +58,7 @@ class ClaudeCode(EventDialect):
     def read_tool(self, call: Call, spans: Spans) -> None:
         super().read_tool(call, spans)
         get = call.span.attributes.get
+        call.source = HOOKED + call.source
         # Long values are cut, so two edits of one file could look the same.
         if type(call.arguments) is dict and any(len(text(value)) > _CUT_AT for value in call.arguments.values()):
             call.arguments["bytes"] = count(get("tool_input_size_bytes"))

@@ -6,6 +6,7 @@ from typing import ClassVar
 from tripcoil.collector.dialects.base import Call, Spans
 from tripcoil.collector.dialects.events import EventDialect
 from tripcoil.collector.records import LogRecord
+from tripcoil.detectors.seen import HOOKED
 from tripcoil.detectors.step import Kind
 
 # A command's output follows a header with a fresh id and a time. It counts as a success whatever the exit code.
@@ -37,6 +38,8 @@ class Codex(EventDialect):
 
     def read_tool(self, call: Call, spans: Spans) -> None:
         super().read_tool(call, spans)
+        if call.name == "exec_command":  # no hook follows a failed call of another tool
+            call.source = HOOKED + call.source
         if type(call.result) is str and (header := _HEADER.match(call.result)):
             call.result = call.result[header.end() :]
             if failed := _FAILED.search(header[0]):
