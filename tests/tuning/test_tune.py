@@ -16,6 +16,7 @@ from tripcoil.tuning.policy_text import yaml_lines
 from tripcoil.tuning.runs import runs_of
 from tripcoil.tuning.search.examples import examples_of
 from tripcoil.tuning.search.trials import Trials
+from tripcoil.tuning.search.variants import changes
 from tripcoil.tuning.sources import Files, Recording, replay_under
 
 BASE = parse_policy(NO_EMBEDDINGS)
@@ -60,6 +61,14 @@ def test_healthy_work_that_the_base_halts_is_spared_in_its_own_workflow(history)
     assert "fewer healthy runs" in said
     assert (policy.loops, policy.workflows["agent"].fallback.action) == (BASE.loops, "stage")
     assert halts(history, "false_alarms", "misses") == [0, 0]
+
+
+def test_a_few_false_alarms_are_enough_to_loosen_by_the_least_that_spares_them(history):
+    for number in range(12):
+        history.rereading(f"patient-{number}", calls=5, label="healthy")
+    policy, _ = tune(history)
+    assert list(changes(BASE.loops, policy.loops).items()) == [("patience", (1.0, 1.1))]
+    assert halts(history, "false_alarms") == [0]
 
 
 def test_outcomes_alone_are_enough_and_a_stated_ceiling_is_spent(history):

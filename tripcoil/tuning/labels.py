@@ -59,7 +59,7 @@ def read_labels(path: Path) -> Labels:
         session = _ESCAPED_FORMULA.sub("", cells.get("session", ""))
         if not session and (known.label or known.outcome):
             raise TuningError(f"{path}:{line}: this row has no session")
-        if session:
+        if session and known != Known():
             labels[session] = _merged(labels.get(session, known), known, f"{path}:{line}: session {session[:80]}")
     return labels
 

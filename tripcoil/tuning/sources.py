@@ -119,7 +119,8 @@ class Recording:
 
     def _rows(self) -> Iterator[tuple[float, bytes]]:
         window = self._window
-        for summary in self._archive.summaries():
+        named = self._archive.summary(window.session) if window.session else None
+        for summary in [named] if named else self._archive.summaries():
             if summary.updated >= window.since and summary.session.startswith(window.session):
                 latest = 0.0  # collectors' clocks differ, and a session's own order must hold
                 for step in filter(window.holds, self._archive.steps(summary.session)):

@@ -33,6 +33,7 @@ class Tuned:
     search: Search | None = None
     budgets: list[Proposal] = field(default_factory=list)
     changes: dict[KeyPath, tuple[float, float]] = field(default_factory=dict)  # of loop settings: old and new
+    worth_labelling: list[Example] = field(default_factory=list)
 
     @property
     def changed(self) -> bool:
@@ -54,7 +55,7 @@ class Tuned:
         return [
             ["Healthy runs halted", *(each.false_alarms.with_interval() for each in both)],
             [f"{found.wasteful.capitalize()} runs halted", *(each.caught.with_interval() for each in both)],
-            ["Their calls after a halt", *(str(each.cut) for each in both)],
+            ["Waste cut: their calls after a halt", *(str(each.cut) for each in both)],
         ]
 
     @property
@@ -66,13 +67,6 @@ class Tuned:
         moved = [[".".join(path), f"{old:g}", f"{new:g}"] for path, (old, new) in self.changes.items()]
         return moved + [[".".join(key_of(each, self.policy)), "none", each.limits] for each in self.budgets]
 
-    @property
-    def worth_labelling(self) -> list[Example]:
-        """Those nearest to the line between halted and not, where a label moves the line. The longer first."""
-        open_cases = (each for each in self.examples if not each.known.label and each.known.truth is not Truth.HEALTHY)
-        telling = (each for each in open_cases if each.peak >= _TELLS_SOMETHING)
-        return heapq.nsmallest(_TO_LABEL, telling, key=lambda each: (round(abs(each.peak - 1), 1), -each.calls))
-
 
 def tune(
     replay: Replay,
@@ -83,11 +77,30 @@ def tune(
     progress: Progress = silently,
 ) -> Tuned:
     """`replay` is of `policy` as if it enforced."""
-    base = policy.loops if workflow is None else replay.book.rules_for(workflow).loops
     summaries = _summaries(replay, workflow)
-    examples = examples_of(replay, summaries, labels, base, progress("Measuring", len(summaries)))
+    examples = examples_of(replay, summaries, labels, _loops(policy, workflow), progress("Measuring", len(summaries)))
     if not any(each.known.truth for each in examples):
-        return _with_budgets(replay, policy, examples, progress)
+        tuned = _with_budgets(replay, policy, examples, progress)
+    else:
+        tuned = _with_search(replay, policy, examples, workflow, ceiling, progress)
+    if tuned.search and tuned.changes:  # the line has moved
+        unsettled = [
+            summary for summary in summaries if summary.session not in labels or not labels[summary.session].label
+        ]
+        examples = examples_of(replay, unsettled, labels, tuned.search.settings, progress("Measuring", len(unsettled)))
+    tuned.worth_labelling = _worth_labelling(examples)
+    return tuned
+
+
+def _with_search(
+    replay: Replay,
+    policy: Policy,
+    examples: list[Example],
+    workflow: str | None,
+    ceiling: float | None,
+    progress: Progress,
+) -> Tuned:
+    base = _loops(policy, workflow)
     if not base.enabled:
         raise TuningError("this policy turns loop detection off, so there is nothing to tune")
     found = search(replay, examples, base, ceiling, progress)
@@ -97,6 +110,17 @@ def tune(
         tuned.changes = {(*section, *name.split(".")): values for name, values in moved.items()}
         tuned.policy = _renamed(_with_loops(policy, workflow, found.settings))
     return tuned
+
+
+def _worth_labelling(examples: list[Example]) -> list[Example]:
+    """Those nearest to the line between halted and not, where a label moves the line. The longer first."""
+    unsettled = (each for each in examples if not each.known.label and each.known.truth is not Truth.HEALTHY)
+    telling = (each for each in unsettled if each.peak >= _TELLS_SOMETHING)
+    return heapq.nsmallest(_TO_LABEL, telling, key=lambda each: (round(abs(each.peak - 1), 1), -each.calls))
+
+
+def _loops(policy: Policy, workflow: str | None) -> LoopSettings:
+    return policy.loops if workflow is None else Rulebook(policy).rules_for(workflow).loops
 
 
 def _summaries(replay: Replay, workflow: str | None) -> list[Summary]:

@@ -20,7 +20,7 @@ from tripcoil.tuning.sources import Recording, replay_under
 if TYPE_CHECKING:
     from tripcoil.tuning.tuner import Tuned
 
-_RUNS_LISTED = 25
+_RUNS_LISTED = 15
 
 
 def command(

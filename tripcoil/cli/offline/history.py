@@ -63,7 +63,10 @@ def open_history(files: list[str] | None, data_dir: Path, kafka: str | None, win
 
 
 def labels_in(file: Path | None) -> Labels:
-    return read_labels(file) if file else {}
+    labels = read_labels(file) if file else {}
+    if file and not any(each.label or each.outcome for each in labels.values()):
+        _warn(f"{file} holds no label or outcome")
+    return labels
 
 
 def warn_of_gaps(source: Source, replay: Replay, labels: Labels) -> None:
@@ -73,9 +76,9 @@ def warn_of_gaps(source: Source, replay: Replay, labels: Labels) -> None:
     if absent and len(absent) == len(labels):
         fail(f"no session in the labels file is in this history; its first is {absent[0]!r}")
     if absent:
-        warnings.append(f"{len(absent):,} of {len(labels):,} labelled sessions are not in this history: {absent[0]!r}")
+        warnings.append(f"{len(absent):,} of {len(labels):,} labelled sessions are not here, such as {absent[0]!r}")
     for warning in warnings:
-        print(f"tripcoil: {one_line(warning)}", file=sys.stderr)
+        _warn(warning)
 
 
 def share_of(written: str) -> float:
@@ -103,6 +106,10 @@ def progress_bar() -> Iterator[Progress]:
             return partial(bar.advance, bar.add_task(work, total=size))
 
         yield begin
+
+
+def _warn(warning: str) -> None:
+    print(f"tripcoil: {one_line(warning)}", file=sys.stderr)
 
 
 def _time(written: str, option: str) -> float:

@@ -102,7 +102,8 @@ def _tail(axes: Axes, card: Card, measure: str) -> None:
     axes.set(xscale="log", yscale="log", xlabel=name)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: written(value)))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value * 100:g}%"))
-    axes.locator_params("x", numticks=4)
+    least, greatest = axes.get_xlim()
+    axes.locator_params("x", numticks=4, subs=(1, 2, 5) if greatest < 50 * least else (1,))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_minor_formatter(NullFormatter())
     axes.tick_params(which="minor", length=0)

@@ -43,7 +43,7 @@ def _tiles(tuned: Tuned) -> str:
     found, tiles = tuned.search, []
     if not (found and found.before and found.after):
         return ""
-    rates = zip(vars(found.before).values(), vars(found.after).values(), strict=True)
+    rates = zip(found.before, found.after, strict=True)
     for (name, *_), (before, after) in zip(tuned.score_rows, rates, strict=True):
         now = after if tuned.changed else before
         was = f'<span class="was">{percent(before.share)} → </span>' if tuned.changed else ""
@@ -63,6 +63,7 @@ def _result(tuned: Tuned, ceiling: float | None) -> Iterator[str]:
         note = (
             f"Higher and further left is better. Out of sample, each run is judged by settings chosen without its task,"
             f" in {FOLDS} folds. Only loop rules count here."
+            " Settings that bring a healthy run near a halt are passed over."
         )
         note += " With no ceiling stated, tuning adds no false alarms to those of today." * (ceiling is None)
         yield _section("The trade-off", note, _figure(chart) + _table(tuned.score_header, tuned.score_rows))

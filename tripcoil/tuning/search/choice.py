@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,8 +25,7 @@ _LEAST_GROUPS = 2 * FOLDS
 Indexes = NDArray[np.intp]
 
 
-@dataclass(frozen=True)
-class Score:
+class Score(NamedTuple):
     false_alarms: Rate
     caught: Rate
     cut: Rate  # calls after a halt, of all calls in wasteful runs
@@ -36,13 +35,15 @@ def groups_of(examples: Sequence[Example]) -> Indexes:
     """Runs of one task resemble each other. Where the labels name no task, a run's first prompt stands for it."""
     keys = [each.known.group or (f"prompt {each.prompt}" if each.prompt else each.session) for each in examples]
     wasteful = {key for key, each in zip(keys, examples, strict=True) if each.known.truth is not Truth.HEALTHY}
-    if len(set(keys)) < _LEAST_GROUPS or len(wasteful) < FOLDS:  # one prompt starts most runs, so it names no task
+    if len(set(keys)) < _LEAST_GROUPS or 0 < len(wasteful) < FOLDS:  # one prompt starts most runs, so it names no task
         keys = [each.known.group or each.session for each in examples]
     return np.unique(keys, return_inverse=True)[1]
 
 
 def training_sets(examples: Sequence[Example], groups: Indexes) -> list[Mask]:
     healthy = [each.known.truth is Truth.HEALTHY for each in examples]
+    if healthy.count(False) < FOLDS:  # too few to spread over the folds
+        healthy = [True] * len(examples)
     splits = StratifiedGroupKFold(FOLDS, shuffle=True, random_state=0).split(groups, healthy, groups)
     return [np.isin(np.arange(len(examples)), training) for training, _ in splits]
 
@@ -81,10 +82,10 @@ class Chooser:
         cut = trials.cut[:, among].sum(axis=1)
 
         def rank(trial: int) -> tuple[float, ...]:
-            settings = trials.settings[trial]
-            moves = len({name.partition(".")[0] for name in changes(base, settings)})
+            moved = changes(base, trials.settings[trial])
+            moves = len({name.partition(".")[0] for name in moved})
             worth = cut[trial] * (1 - _WORTH_A_CHANGE) ** moves
-            return excess[trial], -worth, moves, abs(settings.patience - base.patience)
+            return excess[trial], -worth, moves, sum(abs(new - old) / (abs(old) or 1) for old, new in moved.values())
 
         return sorted((trial for trial, its in enumerate(trials.fold) if its in (SHARED, fold)), key=rank)
 

@@ -1,19 +1,21 @@
 """The search from end to end, and its verdict on itself."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 
 import numpy as np
 
+from tripcoil.detectors.loops.ladder import HALT
 from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.detectors.loops.watch import Encoder
 from tripcoil.detectors.policy import Policy
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning.cases.check import check
 from tripcoil.tuning.cases.schema import shipped_cases
-from tripcoil.tuning.figures import percent, plural
+from tripcoil.tuning.figures import Rate, percent, plural
 from tripcoil.tuning.labels import Truth
 from tripcoil.tuning.search import choice
 from tripcoil.tuning.search.choice import DEFAULT_CEILING, FOLDS, Chooser, Score
@@ -23,7 +25,7 @@ from tripcoil.tuning.search.variants import combinations, refitted
 from tripcoil.tuning.sources import Progress
 
 LEAST_WASTEFUL = 2 * FOLDS  # runs
-LEAST_HEALTHY = 20
+LEAST_HEALTHY = 2 * FOLDS
 
 
 @dataclass
@@ -63,22 +65,27 @@ def search(
 
 def _usable(examples: Sequence[Example]) -> tuple[list[Example], str]:
     """Most failures are not loops, so they stand in for stuck runs only while those are too few."""
-    stuck = sum(each.known.truth is Truth.STUCK for each in examples)
-    kinds = {Truth.HEALTHY, Truth.STUCK} | ({Truth.FAILED} if stuck < LEAST_WASTEFUL else set())
-    wasteful = "stuck" if stuck >= LEAST_WASTEFUL else "stuck or failed" if stuck else "failed"
+    counts = Counter(each.known.truth for each in examples)
+    kinds = {Truth.HEALTHY, Truth.STUCK} | ({Truth.FAILED} if counts[Truth.STUCK] < LEAST_WASTEFUL else set())
+    wasteful = " or ".join(each for each in (Truth.STUCK, Truth.FAILED) if each in kinds & counts.keys()) or "stuck"
     return [each for each in examples if each.known.truth in kinds], wasteful
 
 
 def _lack(examples: Sequence[Example], groups: int, ceiling: float | None) -> str | None:
     """Settings that just spare n healthy runs halt the next with a chance of 1 in n + 1."""
     healthy = sum(each.known.truth is Truth.HEALTHY for each in examples)
+    if groups < FOLDS <= len(examples):
+        return f"{plural(groups, 'task')}, and needs {FOLDS}"
+    alarms = Rate(sum(each.known.truth is Truth.HEALTHY and each.peak >= HALT for each in examples), healthy)
+    if healthy >= LEAST_HEALTHY and alarms.interval[0] > (ceiling or DEFAULT_CEILING):
+        return None  # few runs are enough to show that healthy work is being halted
     needed = max(math.ceil(1 / (ceiling or DEFAULT_CEILING)) - 1, LEAST_HEALTHY)
     if healthy < needed:
         shown = percent(DEFAULT_CEILING if ceiling is None else ceiling)
         return f"{plural(healthy, 'healthy run')}, and a ceiling of {shown} on false alarms needs {needed:,}"
     if len(examples) - healthy < LEAST_WASTEFUL:
         return f"{plural(len(examples) - healthy, 'stuck or failed run')}, and needs {LEAST_WASTEFUL}"
-    return f"{plural(groups, 'task')}, and needs {FOLDS}" if groups < FOLDS else None
+    return None
 
 
 def _verdict(before: Score, after: Score, allowed: int, gains: bool, found_other: bool) -> tuple[bool, str]:
