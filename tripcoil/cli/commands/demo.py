@@ -31,7 +31,7 @@ def command(
     for name in [name for name in os.environ if name.startswith(("OTEL_", "TRIPCOIL_"))]:
         del os.environ[name]
     os.environ["no_proxy"] = "*"
-    logging.getLogger("tripcoil.guard").setLevel(logging.ERROR)  # the panels show its trips
+    logging.getLogger("tripcoil").setLevel(logging.ERROR)  # the panels show the trips
     with tempfile.TemporaryDirectory(prefix="tripcoil-demo-") as folder, contextlib.suppress(KeyboardInterrupt):
         asyncio.run(_demo(Path(folder), console, 0.05 if fast else 0.3))
 
