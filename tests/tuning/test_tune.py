@@ -8,15 +8,16 @@ from hypothesis import strategies as st
 
 from tests.support.parts import ROOT, recorded
 from tests.tuning.history import NO_EMBEDDINGS, cli, counted
+from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.file import parse_policy
 from tripcoil.detectors.policy.schema import Limit, Tool, Workflow
 from tripcoil.tuning.labels import Known
 from tripcoil.tuning.policy_text import yaml_lines
 from tripcoil.tuning.runs import runs_of
-from tripcoil.tuning.search.examples import examples_of
+from tripcoil.tuning.search.examples import Example, examples_of
 from tripcoil.tuning.search.trials import Trials
-from tripcoil.tuning.search.variants import changes
+from tripcoil.tuning.search.variants import changes, refitted
 from tripcoil.tuning.sources import Files, Recording, replay_under
 
 BASE = parse_policy(NO_EMBEDDINGS)
@@ -69,6 +70,15 @@ def test_a_few_false_alarms_are_enough_to_loosen_by_the_least_that_spares_them(h
     policy, _ = tune(history)
     assert list(changes(BASE.loops, policy.loops).items()) == [("patience", (1.0, 1.1))]
     assert halts(history, "false_alarms") == [0]
+
+
+def test_a_weight_that_hides_a_loop_is_refitted():
+    base = LoopSettings(weights={"retold": 0.45})
+    stuck = Example("stuck", "", Known("stuck"), 0, 24, 0.9, [0], [["news"] + ["retold"] * 13])
+    healthy = Example("healthy", "", Known("healthy"), 0, 24, 0.4, [0], [["retold"] * 4 + ["news"]])
+    assert refitted(base, [healthy] * 10) == base
+    assert list(changes(base, fitted := refitted(base, [stuck, healthy] * 10))) == ["weights.retold"]
+    assert 0.45 < fitted.weights["retold"] < base.stale_steps / 4
 
 
 def test_outcomes_alone_are_enough_and_a_stated_ceiling_is_spent(history):

@@ -65,7 +65,7 @@ def _result(tuned: Tuned, ceiling: float | None) -> Iterator[str]:
             f" in {FOLDS} folds. Only loop rules count here."
             " Settings that bring a healthy run near a halt are passed over."
         )
-        note += " With no ceiling stated, tuning adds no false alarms to those of today." * (ceiling is None)
+        note += " With no ceiling stated, so are any that halt more healthy runs than today." * (ceiling is None)
         yield _section("The trade-off", note, _figure(chart) + _table(tuned.score_header, tuned.score_rows))
 
 

@@ -26,6 +26,7 @@ from tripcoil.tuning.sources import Progress
 
 LEAST_WASTEFUL = 2 * FOLDS  # runs
 LEAST_HEALTHY = 2 * FOLDS
+_A_LARGE_GAIN = 5  # more runs caught
 
 
 @dataclass
@@ -57,6 +58,8 @@ def search(
     held_out, final = chooser.out_of_sample(training[:FOLDS]), chooser.choose(training[FOLDS], FOLDS)
     before, after = choice.score(trials, trials.base), choice.score(trials, held_out)
     allowed, gains = chooser.allowed(training[FOLDS]), choice.surely_cuts_more(trials, held_out, groups)
+    if ceiling is None and before.false_alarms.hits <= allowed:
+        allowed = max(allowed, _tolerated(before, after))
     adopted, verdict = _verdict(before, after, allowed, gains, found_other=final != trials.base)
     final = final if adopted else trials.base
     tried = [choice.score(trials, each) for each, fold in enumerate(trials.fold) if fold in (SHARED, FOLDS)]
@@ -86,6 +89,12 @@ def _lack(examples: Sequence[Example], groups: int, ceiling: float | None) -> st
     if len(examples) - healthy < LEAST_WASTEFUL:
         return f"{plural(len(examples) - healthy, 'stuck or failed run')}, and needs {LEAST_WASTEFUL}"
     return None
+
+
+def _tolerated(before: Score, after: Score) -> int:
+    """Whichever healthy run sets the limit is halted in the fold that lacks it. That must not veto a large gain."""
+    is_large = after.caught.hits - before.caught.hits >= _A_LARGE_GAIN
+    return min(before.false_alarms.hits + is_large, math.floor(DEFAULT_CEILING * before.false_alarms.of))
 
 
 def _verdict(before: Score, after: Score, allowed: int, gains: bool, found_other: bool) -> tuple[bool, str]:
