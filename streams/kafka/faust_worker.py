@@ -8,6 +8,7 @@ import logging
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 import faust
@@ -55,6 +56,10 @@ class _DaemonThread(WorkerThread):
     def start(self) -> None:
         self.daemon = True
         super().start()
+
+    def run(self) -> None:
+        with suppress(asyncio.CancelledError):  # aiokafka lets it escape when it is stopped between two retries
+            super().run()
 
 
 class _BatchConsumer(driver.Consumer):

@@ -92,6 +92,8 @@ async def _discard(producer: AIOKafkaProducer) -> None:
         sender.cancel()
         await producer.client.close()
         await asyncio.wait([sender], timeout=2)
-    producer._message_accumulator.fail_all(KafkaError("the producer was closed"))
+    batches = producer._message_accumulator
+    batches._pending_batches.update(*batches._batches.values())  # one that awaits a retry is looked for there
+    batches.fail_all(KafkaError("the producer was closed"))
     with suppress(KafkaError, TimeoutError):
         await asyncio.wait_for(producer.stop(), 1)

@@ -115,4 +115,6 @@ def test_without_kafka_requests_are_refused_and_afterwards_taken(tmp_path, topic
         assert server.as_agent("/v1/check", refund("unpaid", "second"))["action"] == "allow"
 
         topics.broker.kill()
+        assert export(server, body) == 503
         assert server.stop() == 0
+        assert "Traceback" not in server.log

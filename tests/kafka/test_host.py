@@ -17,7 +17,7 @@ from tripcoil.detectors.decisions import Claim
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.file import parse_policy
 from tripcoil.kafka_connection import FORMAT_HEADER
-from tripcoil.streams.kafka import mirror
+from tripcoil.streams.kafka import mirror, processor
 from tripcoil.streams.kafka.errors import KafkaSetupError, NewerFormat
 from tripcoil.streams.kafka.host import KafkaHost
 from tripcoil.streams.kafka.recorded import read_history
@@ -82,6 +82,22 @@ async def test_a_run_that_spans_a_restart_is_judged_as_in_replay_and_recorded(to
     assert workload.verdicts(Archive(await read_history(topics.connection))) == expected
     assert len(list(Archive(await read_history(topics.connection, until=between)).steps("session-1"))) == 4
     assert len(list(Archive(await read_history(topics.connection, since=between)).steps("session-1"))) == 20
+
+
+async def test_a_planned_hand_over_redoes_no_work(topics, monkeypatch):
+    monkeypatch.setattr(processor, "CHECKPOINT_EVERY", 1e6)
+    async with hosted(topics) as (host, view):
+        await send(host, BODIES[:4])
+        await judged_as_in_replay(view, BODIES[:4])
+        async with hosted(topics, "processor") as (joined, _):
+            await send(host, BODIES[4:8])
+            await judged_as_in_replay(view, BODIES[:8])
+            assert joined.load().keys["sessions"] + host.load().keys["sessions"] == 9
+            assert 0 < host.load().keys["sessions"] < 9
+        await send(host, BODIES[8:])
+        await judged_as_in_replay(view, BODIES)
+    ids = [record.key for record in await read(topics, "control")]
+    assert len(ids) == len(set(ids)) > 0
 
 
 async def test_a_request_far_above_kafkas_record_size_is_taken(topics):
