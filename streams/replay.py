@@ -50,10 +50,11 @@ class Replay:
         if self._pipeline.set_aside:
             raise RuntimeError(f"{self._pipeline.set_aside} steps could not be judged; this is a fault in tripcoil")
 
-    def retrace(self, steps: list[Step], explain: bool = False) -> Iterator[tuple[Judgement, Session]]:
+    def retrace(self, session_id: str, explain: bool = False) -> Iterator[tuple[Judgement, Session]]:
         """Goes through one session's archived steps again, for what history does not keep of each."""
-        session = Session(steps[0].session, steps[0].received, seen=_ALREADY_COUNTED)
-        for step in steps:
+        session = None
+        for step in self.archive.steps(session_id):
+            session = session or Session(session_id, step.received, seen=_ALREADY_COUNTED)
             if judgement := judge(session, step, self.book, self.encoder, explain):
                 yield judgement, session
 

@@ -43,6 +43,12 @@ def test_the_shipped_cases_catch_a_lax_and_a_harsh_policy(history, policy, faili
     assert (done.exit_code, done.stdout.count(f"FAIL  {failing}")) == (1, 1)
 
 
+def test_the_manuals_cases_pass_under_the_example_policy(history):
+    cases = (ROOT / "docs" / "tuning.md").read_text(encoding="utf-8").partition("```yaml")[2].partition("```")[0]
+    history.write("support.yaml", (ROOT / "examples" / "policies" / "support.yaml").read_text())
+    assert "2 passed, 0 failed" in cli("policy", "test", history.write("cases.yaml", cases)).stdout
+
+
 def test_the_printed_cases_are_a_file_of_cases(history):
     file = history.write("mine.yaml", cli("policy", "cases").stdout)
     assert cli("policy", "test", file, "--policy", history.write("policy.yaml", NO_EMBEDDINGS)).exit_code == 0

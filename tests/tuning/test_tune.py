@@ -121,9 +121,10 @@ def test_with_no_labels_budgets_lie_just_above_untroubled_runs(history):
         history.working(f"run-{number}", calls=1 + number % 8, workflow="team*")
     history.failing("runaway", calls=60, workflow="team*")
     history.rereading("borderline", calls=4, workflow="team*")
-    policy, said = tune(history)
-    (workflow,) = policy.workflows.values()
-    assert list(policy.workflows) == ["team[*]"]
+    own_limit = "workflows: {'*': {agents: {checker: {budgets: {cost_usd: 1}}}}}"
+    policy, said = tune(history, policy=NO_EMBEDDINGS + own_limit)
+    workflow = policy.workflows["team[*]"]
+    assert "budget.cost_usd" not in workflow.rules
     assert workflow.budgets.steps == Limit(soft=9, hard=10)
     assert workflow.budgets.tokens.hard == 1100
     assert set(workflow.rules.values()) == {"shadow"}

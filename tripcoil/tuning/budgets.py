@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tripcoil.detectors.policy.gauges import workflow_gauges
-from tripcoil.detectors.policy.schema import Budgets, Limit, TimeLimit
+from tripcoil.detectors.policy.schema import Budgets, Limit, TimeLimit, Workflow
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning.figures import Spread, amount, dollars, duration
 from tripcoil.tuning.labels import Truth
@@ -48,7 +48,7 @@ def propose_budgets(replay: Replay, examples: Iterable[Example], advance: Advanc
         nudge_at = replay.book.rules_for(example.workflow).loops.nudge_at
         if example.peak < nudge_at and example.known.truth is not Truth.STUCK:
             most = [0.0] * len(_GAUGES)
-            for _, session in replay.retrace(list(replay.archive.steps(example.session))):
+            for _, session in replay.retrace(example.session):
                 most = [max(used, session.ledger.used(gauge)) for used, gauge in zip(most, _GAUGES, strict=True)]
             for spread, used in zip(spreads[example.workflow], most, strict=True):
                 if used:  # a run with no tokens or price did not use none
@@ -59,8 +59,13 @@ def propose_budgets(replay: Replay, examples: Iterable[Example], advance: Advanc
         for workflow, its in spreads.items()
         for gauge, spread in zip(_GAUGES, its, strict=True)
         if spread.counts.total() >= LEAST_RUNS
-        and getattr(replay.book.rules_for(workflow).workflow.budgets, gauge.name) is None
+        and not _limits(replay.book.rules_for(workflow).workflow, gauge.name)
     ]
+
+
+def _limits(workflow: Workflow, name: str) -> bool:
+    """An agent's own limit shares the rule's name, so it would go into shadow with the proposal."""
+    return any(getattr(each, name) for each in (workflow.budgets, *(agent.budgets for agent in workflow.agents.values())))
 
 
 def _rounded_up(value: float) -> float:

@@ -64,11 +64,10 @@ def find_session(replay: Replay, start_of_id: str) -> Summary:
 
 
 def explain(replay: Replay, summary: Summary) -> list[Explained]:
-    steps = list(replay.archive.steps(summary.session))
-    daily = commands_from_the_fleet(replay, summary, steps)
+    daily = commands_from_the_fleet(replay, summary)
     of_services = [each for each in replay.archive.commands(summary.session) if each.service]
     explained = []
-    for at, (judgement, session) in enumerate(replay.retrace(steps, explain=True)):
+    for at, (judgement, session) in enumerate(replay.retrace(summary.session, explain=True)):
         step, own = judgement.step, judgement.commands
         shared = [each for each in of_services if each.span_id == step.span_id and each not in own]
         commands = own + daily.get(at, []) + (shared if step.kind is Kind.TOOL else [])

@@ -1,12 +1,13 @@
 """What a policy would have meant for each replayed session."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct, structs
 
 from tripcoil.detectors.budgets.ledger import WRITE_RISK, Totals
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.content import Intent, Tone
+from tripcoil.detectors.fleet.daily import DAY
 from tripcoil.detectors.policy import Policy, Rules
 from tripcoil.detectors.session.state import Counts
 from tripcoil.detectors.step import Kind, Step
@@ -85,37 +86,39 @@ def runs_of(replay: Replay, labels: Labels) -> Iterator[Run]:
 
 
 def run_of(replay: Replay, summary: Summary, labels: Labels) -> Run:
-    steps = list(replay.archive.steps(summary.session))
-    duplicates = _duplicates(steps, replay.book.rules_for(summary.workflow))
+    duplicates = _duplicates(replay.archive.steps(summary.session), replay.book.rules_for(summary.workflow))
     spent = _usage(summary.counts, summary.ledger.accounts, len(duplicates))
     known = labels.get(summary.session, _UNLABELLED).with_outcome(summary.outcome)
-    drawn = commands_from_the_fleet(replay, summary, steps)
+    drawn = commands_from_the_fleet(replay, summary)
     own = replay.archive.commands(summary.session)
     commands = own + [each for found in drawn.values() for each in found if each not in own]
     run = Run(summary.session, summary.workflow, known, commands, spent, summary.counts.unpriced_calls, Usage())
     if any(is_halt(each) and not each.shadow for each in commands):
-        _follow_halts(run, replay, steps, duplicates, drawn)
+        _follow_halts(run, replay, duplicates, drawn)
     return run
 
 
-def commands_from_the_fleet(replay: Replay, summary: Summary, steps: list[Step]) -> dict[int, list[Command]]:
+def commands_from_the_fleet(replay: Replay, summary: Summary) -> dict[int, list[Command]]:
     """Daily caps that stopped the session, whichever session passed them, by the first step that each covers."""
     found: dict[int, list[Command]] = {}
     for payer in [(Scope.TENANT, summary.tenant), (Scope.USER, summary.user)]:
         for stop in replay.daily_stops.get(payer, ()):
             began, ends = stop.step_time.timestamp() - 1e-6, stop.expires_at.timestamp()
-            covered = (at for at, step in enumerate(steps) if step.end >= began and step.received < ends)
+            if summary.opened >= ends or summary.updated < ends - DAY:
+                continue
+            steps = enumerate(replay.archive.steps(summary.session))
+            covered = (at for at, step in steps if step.end >= began and step.received < ends)
             if (at := next(covered, None)) is not None:
                 found.setdefault(at, []).append(stop)
     return found
 
 
 def _follow_halts(
-    run: Run, replay: Replay, steps: list[Step], duplicates: set[int], drawn: dict[int, list[Command]]
+    run: Run, replay: Replay, duplicates: set[int], drawn: dict[int, list[Command]]
 ) -> None:
     standing: list[Command] = []
     before, blocked_calls = Usage(), set[str | None]()
-    for at, (judgement, session) in enumerate(replay.retrace(steps)):
+    for at, (judgement, session) in enumerate(replay.retrace(run.session)):
         if standing:
             new_turn, now = judgement.observation.new_turn, judgement.step.received
             standing = [each for each in standing if not new_turn or _outlasts_the_turn(each, now)]
@@ -150,14 +153,15 @@ def _usage(counts: Counts, accounts: dict[str, Totals], duplicates: int) -> Usag
     return Usage(counts.tool_calls, counts.model_calls, tokens, counts.cost_usd, seconds, duplicates)
 
 
-def _duplicates(steps: list[Step], rules: Rules) -> set[int]:
-    done, found = set(), set()
+def _duplicates(steps: Iterable[Step], rules: Rules) -> set[int]:
+    done: dict[str, float] = {}
+    found = set()
     for at, step in enumerate(steps):
         tool = step.tool
         if step.kind is Kind.TOOL and tool and tool.call and not (step.refused or tool.tone is Tone.FAILURE):
             risk = rules.risk_of(step.name, step.risk)
             if tool.intent is Intent.EFFECT if risk is None else risk > WRITE_RISK:
-                if tool.call in done:
+                if tool.call in done and step.end - done[tool.call] < rules.tool(step.name).duplicate_window:
                     found.add(at)
-                done.add(tool.call)
+                done[tool.call] = step.end
     return found

@@ -84,11 +84,16 @@ def _print_step(step: Explained, elapsed: float, with_agent: bool) -> None:
         say(paint(step.brought, "green" if step.progress else "yellow"), case, indent=_MARGIN)
     for rule, finding in sorted(step.findings.items(), key=lambda each: -each[1]["pressure"]):
         repeated_below = any(each.rule == rule for each in step.commands)
-        reason = "" if repeated_below else paint(finding["reason"].replace(what, "this call"), "dim")
+        reason = "" if repeated_below else paint(_shortened(finding["reason"], what), "dim")
         say(_gauge(finding["pressure"]), paint(rule), reason, indent=_MARGIN)
     for each in step.commands:
-        briefly = structs.replace(each, reason=each.reason.replace(what, "this call"))
+        briefly = structs.replace(each, reason=_shortened(each.reason, what))
         say(f"=> {described(briefly)}", indent=_MARGIN)
+
+
+def _shortened(reason: str, call: str) -> str:
+    """The call stands just above."""
+    return reason.replace(f", the last {call}", "").replace(call, "this call")
 
 
 def _gauge(pressure: float) -> str:
