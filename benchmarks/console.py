@@ -1,17 +1,12 @@
-"""What the console's requests cost the server, over a million stored steps.
-
-Run `python -m benchmarks.console`. It reads CPU time from /proc, so it needs Linux.
-"""
+"""What the console's requests cost the server, over a million stored steps."""
 
 import asyncio
-import os
-import tempfile
 import time
-from pathlib import Path
 
 import msgspec
 from msgspec import structs
 
+from benchmarks.measure import Row, cpu_seconds
 from tests.support.servers import Server
 from tripcoil.detectors.content import tool_content
 from tripcoil.detectors.policy import Rulebook
@@ -53,18 +48,18 @@ def turn(session, number, stuck):
     return [model, tool]
 
 
-async def fill(folder):
+async def fill(folder, shrink):
     """Live sessions go through the stages, and the stuck ones ignore their stops. The past is copies of one."""
     view = View(open_database(folder))
     host = EmbeddedHost(stages(Rulebook(), None), view)
 
-    async def run(sessions, turns, stuck):
+    async def judge(sessions, turns, stuck):
         for number in range(turns):
             out = Outbox()
             out.send_steps([step for session in sessions for step in turn(session, number, stuck)])
             await host.publish(out)
 
-    await run(["first"], TURNS, stuck=False)
+    await judge(["first"], TURNS, stuck=False)
     summary, steps = view.archive.summary("first"), msgspec.Raw(msgspec.msgpack.encode(turn("first", 0, False)))
 
     def copies(session, count, at):
@@ -73,38 +68,24 @@ async def fill(folder):
         return [SessionUpdate(past, first, steps, spend) for first in range(0, count, 2)]
 
     with view.database:
-        for number in range(PAST):
+        for number in range(PAST // shrink):
             view.archive.add(copies(f"past-{number}", 2 * TURNS, time.time() - 600 - 20 * number))
-        view.archive.add(copies("longest", LONGEST, time.time()))
-    await run([f"running-{number}" for number in range(RUNNING)], TURNS, stuck=False)
-    await run([f"stuck-{number}" for number in range(STUCK)], TURNS, stuck=True)
+        view.archive.add(copies("longest", LONGEST // shrink, time.time()))
+    await judge([f"running-{number}" for number in range(RUNNING // shrink)], TURNS, stuck=False)
+    await judge([f"stuck-{number}" for number in range(STUCK // shrink)], TURNS, stuck=True)
     view.database.close()
 
 
-def cpu_seconds(server):
-    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def main():
-    with tempfile.TemporaryDirectory() as folder:
-        server = Server(folder, policy="loops: {embeddings: false}")
-        server.data_dir.mkdir()
-        asyncio.run(fill(server.data_dir))
-        server.start()
-        try:
-            print(
-                f"{(PAST + RUNNING + STUCK) * 2 * TURNS + LONGEST:,} steps",
-                server.as_operator("/v1/sessions")["states"],
-            )
-            for path in PATHS:
-                before = cpu_seconds(server)
-                for _ in range(REPEATS):
-                    server.as_operator(f"/v1/{path}")
-                print(f"{(cpu_seconds(server) - before) / REPEATS * 1000:6.0f} ms  {path}")
-        finally:
-            server.stop()
-
-
-if __name__ == "__main__":
-    main()
+def run(setup):
+    server = Server(setup.folder(), policy="loops: {embeddings: null}")
+    server.data_dir.mkdir()
+    asyncio.run(fill(server.data_dir, setup.size(1, 1000)))
+    server.start()
+    try:
+        for path in PATHS:
+            before = cpu_seconds(server)
+            for _ in range(REPEATS):
+                server.as_operator(f"/v1/{path}")
+            yield Row(f"GET /v1/{path}", (cpu_seconds(server) - before) / REPEATS * 1e3, "ms")
+    finally:
+        server.stop()

@@ -1,0 +1,81 @@
+"""How long a person waits for the command line, and an agent for /v1/check."""
+
+import json
+import resource
+import statistics
+import subprocess
+import sys
+import time
+
+from benchmarks.measure import BATCH, Row, cpu_seconds, over_http, percentile
+from benchmarks.traffic import as_json
+from tests.support.servers import TRIPCOIL, Server
+
+STARTS = {
+    "Python alone": "pass",
+    "import tripcoil": "import tripcoil",
+    "import tripcoil, and make a Guard": "import tripcoil; tripcoil.Guard()",
+}
+
+
+def run(setup):
+    repeats = setup.size(5, 1)
+    for what, code in STARTS.items():
+        wall, cpu, _ = min(timed(sys.executable, "-c", code) for _ in range(repeats))
+        yield Row(what, wall * 1e3, "ms", f"CPU {cpu * 1e3:.0f} ms")
+    yield from serving(setup)
+    for traffic in setup.traffics[: setup.size(None, 1)]:
+        yield from offline(setup, traffic)
+
+
+def timed(*command):
+    """Seconds on the clock, seconds of CPU, and the output."""
+    before, began = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True)
+    wall, after = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
+    assert done.returncode == 0, done.stderr
+    return wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, done.stdout
+
+
+def serving(setup):
+    server, began = Server(setup.folder(), policy=setup.policy()), time.perf_counter()
+    server.start()
+    try:
+        yield Row("serve, until ready", time.perf_counter() - began, "s", f"CPU {cpu_seconds(server):.2f} s")
+        setup.await_model(server)
+        with over_http(server.control, "application/json", "/v1/check") as send:
+            delays = []
+            for number in range(setup.size(2000, 20)):
+                body = json.dumps({"session": f"s{number % 50}", "tool": "read", "arguments": {"page": number}})
+                began = time.perf_counter()
+                send(body.encode())
+                delays.append((time.perf_counter() - began) * 1e3)
+        yield Row("POST /v1/check, median", statistics.median(delays), "ms", f"p99 {percentile(delays, 99):.2f}")
+    finally:
+        server.stop()
+
+
+def offline(setup, traffic):
+    folder, batches = setup.folder(), traffic.batches(BATCH)
+    traces, policy, labels = folder / "traces.jsonl", folder / "policy.yaml", folder / "labels.csv"
+    traces.write_bytes(b"\n".join(map(as_json, batches)))
+    policy.write_text(setup.policy())
+    spans, given = sum(map(len, batches)), (traces, "--policy", policy)
+
+    wall, cpu, printed = timed(*TRIPCOIL, "replay", "--json", *given)
+    note = f"{spans:,} spans, {traces.stat().st_size / 1e6:.0f} MB, in {wall:.1f} s with its start; CPU {cpu:.1f} s"
+    yield Row(f"{traffic.name}: replay --json", spans / wall, "spans/s", note)
+    reports = [json.loads(line) for line in printed.splitlines()]
+    longest = max(reports, key=lambda report: report["tool_calls"])["session"]
+    # The labels matter only in that there is something to tune for: a long run counts as stuck.
+    middle = statistics.median(report["tool_calls"] for report in reports)
+    rows = [f"{each['session']},{'stuck' if each['tool_calls'] > middle else 'healthy'}" for each in reports]
+    labels.write_text("\n".join(["session,label", *rows]))
+    others = {
+        "replay, with its report": ["replay"],
+        "explain": ["explain", longest],
+        f"tune on {len(reports):,} runs": ["tune", "--labels", labels, "--out", folder / "tuned.yaml"],
+    }
+    for what, command in list(others.items())[: setup.size(None, 2)]:
+        wall, cpu, _ = timed(*TRIPCOIL, *command, *given)
+        yield Row(f"{traffic.name}: {what}", wall, "s", f"CPU {cpu:.1f} s")

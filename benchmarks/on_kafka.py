@@ -1,0 +1,128 @@
+"""The CPU of each role on Kafka, beside the embedded server and an OpenTelemetry Collector that only forwards."""
+
+import asyncio
+import json
+import subprocess
+import time
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+
+from benchmarks.measure import BATCH, Row, after_warm_up, cpu_to_take, cpu_when_idle, metric, over_http
+from benchmarks.traffic import as_protobuf
+from tests.kafka.cluster import Cluster, export
+from tests.support import flood, kafka
+from tests.support.parts import ROOT, eventually, free_port, program
+from tripcoil.streams.stage import LINKER, SESSIONS
+
+PARTITIONS = 6
+
+
+def run(setup):
+    for traffic in setup.traffics:
+        warm_up, batches = after_warm_up(traffic.batches(BATCH))
+        warm_up, bodies, spans = [*map(as_protobuf, warm_up)], [*map(as_protobuf, batches)], sum(map(len, batches))
+        with setup.server() as server:
+            (embedded,) = cpu_of([server], warm_up, bodies)
+            judged = metric(server, "tripcoil_steps_total")
+        for processors in setup.size([1, 2, 4], [1]):
+            with roles(setup, processors) as cluster:
+                collector, control, *judging = cpu_of(cluster.servers, warm_up, bodies)
+                assert sum(metric(each, "tripcoil_steps_total") for each in cluster.servers) > 0.98 * judged
+                our_bytes = stored(cluster.topics, LINKER, SESSIONS)
+            total, parts = collector + control + sum(judging), [collector, sum(judging), control]
+            note = "collector {:.0f}, processors {:.0f}, control {:.0f}; ".format(
+                *(1e6 * each / spans for each in parts)
+            )
+            what = f"{traffic.name}: all roles, with {processors} processor(s)"
+            yield Row(what, total / spans * 1e6, "µs", f"{note}{total / embedded:.2f}x embedded")
+        with forwarding(setup.folder(), topics := kafka.namespace()) as otelcol:
+            (theirs,) = cpu_of([otelcol], warm_up, bodies)
+        note = f"our collector role takes {collector / theirs:.1f}x its CPU, "
+        note += f"and writes 1/{stored(topics, 'spans') / our_bytes:.1f} of its bytes"
+        yield Row(f"{traffic.name}: the Collector", theirs / spans * 1e6, "µs", note)
+    yield failover(setup, setup.size(50_000, 250))
+
+
+def cpu_of(servers, warm_up, bodies):
+    """The first server takes the requests."""
+    with over_http(servers[0].otlp_http) as send:
+        cpu_to_take(servers[0], send, warm_up)
+        before = cpu_when_idle(servers)
+        cpu_to_take(servers[0], send, bodies)
+    return [after - began for after, began in zip(cpu_when_idle(servers), before, strict=True)]
+
+
+@contextmanager
+def roles(setup, processors):
+    with Cluster(setup.folder(), kafka.namespace(PARTITIONS)) as cluster:
+        for role in ["collector", "control", *["processor"] * processors]:
+            cluster.add(role, policy=setup.policy())
+        cluster.wait_until_ready()
+        for processor in cluster.servers[2:]:
+            setup.await_model(processor)
+        yield cluster
+
+
+@contextmanager
+def forwarding(folder, topics):
+    """The Collector at its cheapest: it compresses nothing, and only cuts requests down to what Kafka takes."""
+    program("go", "install Go, to build the OpenTelemetry Collector")
+    otelcol = subprocess.check_output([ROOT / "deploy/otel-collector/build"], text=True).strip()
+    address, topic, log = f"127.0.0.1:{free_port()}", topics.connection.topic("spans"), folder / "log"
+    asyncio.run(create(topics.address, topic))
+    queue = {"batch": {"sizer": "bytes", "min_size": 1, "max_size": 900_000, "flush_timeout": "100ms"}}
+    exporter = {"brokers": [topics.address], "traces": {"topic": topic}, "producer": {"required_acks": -1}}
+    config = {
+        "receivers": {"otlp": {"protocols": {"http": {"endpoint": address}}}},
+        "exporters": {"kafka": exporter | {"sending_queue": queue}},
+        "service": {
+            "pipelines": {"traces": {"receivers": ["otlp"], "exporters": ["kafka"]}},
+            "telemetry": {"metrics": {"level": "none"}},
+        },
+    }
+    with log.open("w") as output:
+        process = subprocess.Popen([otelcol, f"--config=yaml:{json.dumps(config)}"], stderr=output)
+    try:
+        eventually(lambda: "is ready" in log.read_text() or process.poll())
+        assert process.poll() is None, log.read_text()
+        yield SimpleNamespace(process=process, otlp_http=f"http://{address}")
+    finally:
+        process.terminate()
+        process.wait()
+
+
+async def create(address, topic):
+    admin = AIOKafkaAdminClient(bootstrap_servers=address)
+    await admin.start()
+    await admin.create_topics([NewTopic(topic, PARTITIONS, 1)])
+    await admin.close()
+
+
+def stored(topics, *names):
+    """Bytes on the broker's disk."""
+    folder = topics.broker.folder
+    return sum(
+        file.stat().st_size for name in names for file in folder.rglob(f"{topics.connection.topic(name)}-*/*.log")
+    )
+
+
+def failover(setup, sessions):
+    def judge(some, turns):
+        assert export(survivor, flood.request(some)) == 200
+        for name in map(flood.name, some[-40:]):
+            eventually(lambda name=name: (survivor.session(name) or {}).get("tool_calls") == turns, 300)
+
+    with Cluster(setup.folder(), kafka.namespace(PARTITIONS)) as cluster:
+        survivor, victim = cluster.add("all"), cluster.add("processor")
+        cluster.wait_until_ready()
+        for first in range(250, sessions, 250):
+            assert export(survivor, flood.request(range(first, first + 250))) == 200
+        judge(range(250), 1)
+        victim.kill()
+        began = time.monotonic()
+        judge(range(250), 2)
+        return Row(
+            f"from a processor's death to the next verdicts, with {sessions:,} sessions", time.monotonic() - began, "s"
+        )

@@ -1,0 +1,50 @@
+"""Prints the CPU seconds that OpenHands' stuck detector takes over a file of runs. guard.py runs this."""
+
+import gc
+import json
+import logging
+import sys
+import time
+import uuid
+from pathlib import Path
+
+from openhands.sdk import LLM, Action, Agent, Observation
+from openhands.sdk.conversation.state import ConversationState
+from openhands.sdk.conversation.stuck_detector import StuckDetector
+from openhands.sdk.event import ActionEvent, ObservationEvent
+from openhands.sdk.llm import MessageToolCall
+from openhands.sdk.workspace import LocalWorkspace
+
+
+class Called(Action):
+    arguments: dict
+
+
+class Returned(Observation):
+    pass
+
+
+def seconds_on(calls, agent):
+    """Only the detector is timed, and not the keeping of the events that it reads."""
+    state = ConversationState.create(uuid.uuid4(), agent, LocalWorkspace(working_dir="."))
+    detector, seconds = StuckDetector(state), 0.0
+    for number, (name, arguments, result, error) in enumerate(calls):
+        names = {"tool_name": name, "tool_call_id": str(number)}
+        asked = MessageToolCall(id=str(number), name=name, arguments=json.dumps(arguments), origin="completion")
+        action = ActionEvent(
+            thought=[], action=Called(arguments=arguments), tool_call=asked, llm_response_id=str(number), **names
+        )
+        state.append_event(action)
+        observation = Returned.from_text(error or result, is_error=error is not None)
+        state.append_event(ObservationEvent(observation=observation, action_id=action.id, **names))
+        began = time.thread_time()
+        detector.is_stuck()
+        seconds += time.thread_time() - began
+    return seconds
+
+
+if __name__ == "__main__":
+    logging.disable()
+    runs, agent = json.loads(Path(sys.argv[1]).read_text()), Agent(llm=LLM(model="gpt-4o-mini"), tools=[])
+    gc.freeze()
+    print(sum(seconds_on(calls, agent) for calls in runs))
