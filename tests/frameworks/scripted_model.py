@@ -63,7 +63,9 @@ class ScriptedModel:
 
     def reply_to(self, request):
         # Codex puts a hook's advice, as a developer's message, between a call and its result.
-        check_transcript([each for each in request.messages if each.role != "system" or request.path != "/v1/responses"])
+        check_transcript(
+            [each for each in request.messages if each.role != "system" or request.path != "/v1/responses"]
+        )
         request.reply = _message(self.script(request))
         request.usage = self._usage(request)
         self.requests.append(request)

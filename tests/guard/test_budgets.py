@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import structs
 
 import tripcoil
 from tests.guard.support import Tools, ask_model, attempt, refusal
@@ -122,6 +123,14 @@ def test_only_enforce_refuses(rehearse, mode):
     with guard.session("s"):
         assert not any(refusal(tools.broken, 7) for _ in range(9))
     assert [command.shadow for command in test.commands if command.rule == "budget.steps"] == [True]
+
+
+def test_lowering_the_mode_lifts_the_guards_own_commands(rehearse):
+    guard, _ = rehearse("{budgets: {steps: 0}}")
+    with guard.session("s"):
+        assert refusal(Tools(guard).fetch, 1)
+        guard._engine.book.replace(structs.replace(guard._engine.book.policy, mode="shadow"))
+        assert Tools(guard).fetch(1)
 
 
 def stop_with(rehearse, fallback):

@@ -1,6 +1,7 @@
 """A monitor that is dead, hung, confused or restarted."""
 
 import os
+import shlex
 import socket
 import ssl
 import subprocess
@@ -43,9 +44,9 @@ def test_a_broker_that_was_never_there():
 def test_a_server_that_never_answers(monkeypatch):
     monkeypatch.setattr(client, "PATIENCE", 0.1)
     monkeypatch.setattr(follower.Follower, "start_within", 0.05)
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        with tripcoil.Guard(f"http://127.0.0.1:{silent.getsockname()[1]}") as guard:
-            assert_reads_go_on_and_writes_are_refused(guard)
+    port = free_port()
+    with socket.create_server(("127.0.0.1", port)), tripcoil.Guard(f"http://127.0.0.1:{port}") as guard:
+        assert_reads_go_on_and_writes_are_refused(guard)
 
 
 @pytest.mark.parametrize(("status", "answer"), [(200, b"<html>"), (200, b"{}"), (502, b"\xff")])
@@ -147,7 +148,7 @@ def test_forked_children_follow_commands_and_write_once(tmp_path):
 @pytest.mark.slow
 def test_tls_is_verified(tmp_path):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1".split()
+    request = shlex.split("req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1")
     openssl = program("openssl", "install OpenSSL")
     subprocess.run([openssl, *request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
     server = Server(tmp_path, "--tls-cert", certificate, "--tls-key", key, policy=POLICY).start(wait=False)

@@ -195,7 +195,7 @@ def a_pause_interrupts_and_resuming_repeats_no_write(stage):
     guard = stage.alone("{tools: {refund: {risk: R4, approval: required}}}")
     script = [[call("send_email", to="ann"), call("refund", order="A-1")], "Done."]
     with guard.testing() as test, stage.playing(guard, script) as (app, model):
-        assert app.run("Refund order A-1 and tell Ann.").kind == "paused"
+        assert app.run("Refund order A-1 and tell Ann.").rule == "risk.approval"
         assert not stage.ran["refund"]
         guard.override("approve", approval=test.commands[0].evidence["approval"])
         assert app.resume().text == "Done."
@@ -261,6 +261,11 @@ def a_session_around_the_run_names_its_workflow(stage):
     with stage.playing(guard, invoices(3)) as (app, _), guard.session(stage.session, workflow="support"):
         assert app.run("Fetch the invoices.").rule == "budget.steps"
     assert stage.ran.total() == 2
+
+
+@scenario
+def what_is_particular_to_the_framework(stage):
+    stage.driver.particular(stage)
 
 
 @scenario

@@ -12,6 +12,7 @@ from tripcoil.guard.context import current_seat
 from tripcoil.guard.engine import Engine, log
 from tripcoil.guard.errors import NotCommitted
 from tripcoil.guard.failures import within
+from tripcoil.guard.memory import Memory
 from tripcoil.guard.running import arun, run, running_call
 from tripcoil.guard.seat import Seat
 from tripcoil.guard.tool_call import ToolCall
@@ -72,10 +73,11 @@ class _Tool:
         if not self._warned:
             self._warned = True
             log.warning("%s was called outside `with guard.session(...)`", self._declared.name)
-        trace = tracing.current_trace()
-        seat = Seat.take(engine, trace or os.urandom(16).hex(), "", "", "", 0.0)
-        seat.stray = trace is None
-        return seat
+        if trace := tracing.current_trace():
+            return Seat.take(engine, trace, "", "", "", 0.0)
+        memory = Memory(os.urandom(16).hex(), engine.now())
+        memory.core.workflow = tracing.default_workflow()
+        return Seat(engine, memory, 0.0, stray=True)
 
 
 @contextmanager

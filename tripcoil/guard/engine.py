@@ -69,14 +69,18 @@ class Engine:
     def standing(self, memory: Memory, lane: Lane, call: Call, spell: Callable[[], None], now: float) -> list[Command]:
         """The commands in force that cover a call. `spell` fills in its signatures, which few commands need."""
         gate, there = self.gate, now + self.skew
-        theirs = [each for name in (call.session, *memory.aliases) for each in gate.of_session(name, there)]
+        theirs = gate.of_session(call.session, there)
+        for alias in memory.aliases:
+            theirs += gate.of_session(alias, there)
         if theirs or memory.own:
             spell()
-        found = [each for each in gate.covering(call, there) if each not in theirs]
-        found += [each for each in theirs if covers(each, call) and concerns(each, memory, lane, now)]
+        found = gate.covering(call, there)
+        if theirs:
+            found = [each for each in found if each not in theirs]
+            found += [each for each in theirs if covers(each, call) and concerns(each, memory, lane, now)]
         for command, owner in memory.own.values():
             mine = owner.key == lane.key if owner else command.agent in (None, lane.name)
-            if mine and command.expires_at.timestamp() > now and covers(command, call):
+            if mine and command.expires_at.timestamp() > now and covers(command, call) and self._still_acts(command):
                 found.append(command)
         return found
 
@@ -144,6 +148,11 @@ class Engine:
                 memory = self.memories.in_use.get(session)
                 if memory and asked_at > memory.core.reset_at + _RESET_REACHES_SERVER:
                     memory.core.ledger.catch_up(ledger)
+
+    def _still_acts(self, command: Command) -> bool:
+        """The mode may have been lowered since the command was drawn."""
+        mode = self.book.rules_for(command.workflow or "").mode_of(command.rule)
+        return mode == "enforce" or (mode == "soft" and not command.action.halts)
 
     def _take(self, command: Command, now: float) -> None:
         session = command.session

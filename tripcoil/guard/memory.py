@@ -60,8 +60,8 @@ class _EachOnce(Seen):
 class Memory:
     """Of one session."""
 
-    def __init__(self, core: Session) -> None:
-        self.core = core
+    def __init__(self, session: str, now: float) -> None:
+        self.core = Session(session, now, seen=_EachOnce())
         self.root = Lane("", "")
         self.began = 0.0  # the turn
         self.entered = 0  # `with` blocks that are open on it
@@ -99,7 +99,7 @@ class Memories:
     def recall(self, session: str, now: float) -> Memory:
         memory = self.in_use.get(session)
         if memory is None:
-            memory = self.in_use[session] = Memory(Session(session, now, seen=_EachOnce()))
+            memory = self.in_use[session] = Memory(session, now)
             if (kept := self._ledgers.pop(session, None)) is not None:
                 memory.core.ledger = msgspec.msgpack.decode(kept, type=Ledger)
         self.keep(memory)
@@ -109,6 +109,8 @@ class Memories:
         session, latest = memory.core.id, self._latest
         if session in latest:
             latest.move_to_end(session)
+            return
+        if session not in self.in_use:  # made up for one call
             return
         latest[session] = memory
         self._ledgers.pop(session, None)

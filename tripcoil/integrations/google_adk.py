@@ -1,5 +1,7 @@
 """Google's Agent Development Kit."""
 
+# mypy: disallow-subclassing-any=False
+from functools import partial
 from typing import Any
 
 from google.adk.models import LlmResponse
@@ -125,7 +127,7 @@ def _limit_time(tool: Any) -> None:
     """No callback surrounds a tool, so its own method is wrapped."""
 
     async def run_async(**arguments: Any) -> Any:
-        call, body = running_call.get(), lambda: type(tool).run_async(tool, **arguments)
+        call, body = running_call.get(), partial(type(tool).run_async, tool, **arguments)
         timeout = call.timeout if call and call.tool.name == tool.name else None
         return await (awithin(timeout, tool.name, body) if timeout else body())
 

@@ -1,5 +1,6 @@
 """Pydantic AI."""
 
+# mypy: disallow-subclassing-any=False
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -41,14 +42,11 @@ class GuardCapability(AbstractCapability):
         name, prompt = getattr(ctx.agent, "name", None), ctx.prompt if isinstance(ctx.prompt, str) else None
         return replace(self, _state=_RunState(self._adapter.begin(ctx.conversation_id, name, prompt).agent(name)))
 
-    async def wrap_run(self, ctx: Any, *, handler: Any) -> Any:
-        try:
-            return await handler()
-        except UserError as error:
-            # The agent has no way to return deferred calls, so the pause itself ends the run.
-            if self._run.pause and "DeferredToolRequests" in str(error):
-                raise self._run.pause from None
-            raise
+    async def on_run_error(self, ctx: Any, *, error: BaseException) -> Any:
+        # The agent has no way to return deferred calls, so the pause itself ends the run.
+        if self._run.pause and isinstance(error, UserError) and "DeferredToolRequests" in str(error):
+            raise self._run.pause from None
+        raise error
 
     async def wrap_model_request(self, ctx: Any, *, request_context: Any, handler: Any) -> Any:
         try:

@@ -1,5 +1,6 @@
 """Strands Agents."""
 
+# mypy: disallow-subclassing-any=False
 import copy
 import itertools
 from collections.abc import AsyncIterator

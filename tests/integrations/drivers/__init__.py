@@ -1,7 +1,8 @@
 """One module for each framework. Its `App` builds a guarded agent the way that a user would, and runs it.
 
 App(guard, url, tools, session, helper=tools of a sub-agent named "helper")
-app.run(prompt, stream=False) and app.resume() give an Ending. `instrument(provider)` turns the stock tracing on.
+app.run(prompt, stream=False) and app.resume() give an Ending. `instrument(provider)` turns the stock tracing on,
+and `particular(stage)` tests what the other frameworks have no match for.
 """
 
 from dataclasses import dataclass, field

@@ -2,12 +2,16 @@ import asyncio
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware
+from langchain.agents.structured_output import ToolStrategy
+from langchain_core.messages import HumanMessage
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 from openinference.instrumentation.langchain import LangChainInstrumentor
+from pydantic import BaseModel
 
 import tripcoil
+from tests.frameworks.scripted_model import ScriptedModel, call
 from tests.integrations.drivers import MODEL, Ending, stopped
 from tripcoil.integrations.langchain import GuardMiddleware
 
@@ -52,3 +56,17 @@ class App:
     async def stream(self, given):
         parts = self.agent.astream(given, self.config, stream_mode=["messages", "values"])
         return [part async for mode, part in parts if mode == "values"][-1]
+
+
+class Report(BaseModel):
+    sent: bool
+
+
+def particular(stage):
+    """With no thread each run is a session, and a structured answer is no tool call."""
+    guard, task = stage.alone("{budgets: {steps: 1}}"), {"messages": [HumanMessage("Remind Ann.")]}
+    with ScriptedModel([call("send_email", to="ann"), call("Report", sent=True)] * 2) as model:
+        llm, middleware = ChatOpenAI(model=MODEL, base_url=model.url), [GuardMiddleware(guard)]
+        agent = create_agent(llm, stage.tools(guard), middleware=middleware, response_format=ToolStrategy(Report))
+        assert [agent.invoke(task)["structured_response"].sent for _ in range(2)] == [True, True]
+    assert stage.ran["send_email"] == 2

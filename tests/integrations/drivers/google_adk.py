@@ -2,13 +2,14 @@ import asyncio
 import os
 
 from google.adk import apps
-from google.adk.agents import Agent, RunConfig
+from google.adk.agents import Agent, LoopAgent, RunConfig
 from google.adk.agents.run_config import StreamingMode
 from google.adk.models import Gemini
 from google.adk.runners import InMemoryRunner
 from google.adk.tools.agent_tool import AgentTool
 from google.genai import types
 
+from tests.frameworks.scripted_model import ScriptedModel, call
 from tests.integrations.drivers import MODEL, Ending
 from tripcoil.integrations.google_adk import STOPPED, GuardPlugin
 
@@ -53,3 +54,14 @@ class App:
             return Ending("stopped", last.content.parts[0].text, last.custom_metadata["tripcoil"]["rule"], kept.events)
         assert not last.error_code, last
         return Ending("done", last.content.parts[0].text)
+
+
+def particular(stage):
+    """A stop ends a LoopAgent, which would otherwise start the stuck agent again."""
+    guard = stage.alone()
+    with ScriptedModel(lambda request: call("search_docs", query="tax") if request.tools else "Stuck.") as model:
+        worker = Agent(name="worker", model=Gemini(model=MODEL, base_url=model.url[:-3]), tools=stage.tools(guard))
+        root = LoopAgent(name="loop", sub_agents=[worker], max_iterations=5)
+        runner = InMemoryRunner(app=apps.App(name="shop", root_agent=root, plugins=[GuardPlugin(guard)]))
+        events = asyncio.run(runner.run_debug("Look up tax.", quiet=True))
+    assert [event.error_code for event in events if event.error_code] == [STOPPED]

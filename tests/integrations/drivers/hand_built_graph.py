@@ -1,6 +1,8 @@
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
+from langgraph.types import Send
 
+from tests.frameworks.scripted_model import ScriptedModel, call
 from tests.integrations.drivers import create_agent
 from tripcoil.integrations.langchain import GuardMiddleware
 
@@ -18,3 +20,14 @@ class App(create_agent.App):
         graph.add_conditional_edges("model", tools_condition)
         graph.add_edge("tools", "model")
         return graph.compile(checkpointer)
+
+
+def particular(stage):
+    """Subgraphs that run side by side are siblings in one turn: the same call in each is no loop, and one cap holds."""
+    guard = stage.alone("{budgets: {steps: {hard: 8, action: block}}}")
+    with ScriptedModel(lambda request: "Done." if request.results else call("search_docs", query="tax")) as model:
+        app = App(guard, model.url, [], stage.session)
+        graph = StateGraph(MessagesState).add_node("worker", app.build(stage.tools(guard), "worker", None))
+        graph.add_conditional_edges(START, lambda state: [Send("worker", state)] * 10)
+        graph.compile().invoke({"messages": [("user", "Look up tax.")]})
+    assert stage.ran["search_docs"] == 8

@@ -1,10 +1,21 @@
 import asyncio
 
-from agents import Agent, OpenAIProvider, RunConfig, function_tool, set_trace_processors, set_tracing_disabled
+from agents import (
+    Agent,
+    OpenAIChatCompletionsModel,
+    OpenAIProvider,
+    RunConfig,
+    Runner,
+    function_tool,
+    set_trace_processors,
+    set_tracing_disabled,
+)
+from openai import AsyncOpenAI
 from openinference.instrumentation import using_session
 from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
 
 import tripcoil
+from tests.frameworks.scripted_model import ScriptedModel, call
 from tests.integrations.drivers import MODEL, Ending, stopped
 from tripcoil.integrations.openai_agents import GuardedRunner
 
@@ -42,7 +53,7 @@ class App:
             self.history = stop.messages
             return stopped(stop)
         if self.result.interruptions:
-            return Ending("paused")
+            return Ending("paused", rule=self.runner.pause_of(self.result.interruptions[0]).command.rule)
         self.history = self.result.to_input_list()
         return Ending("done", self.result.final_output)
 
@@ -51,3 +62,18 @@ class App:
         async for _ in result.stream_events():
             pass
         return result
+
+
+def particular(stage):
+    """A handoff is followed, a run with no session id resumes, and the SDK's own Runner is left alone."""
+    guard = stage.alone("{tools: {refund: {approval: required}}}")
+    with ScriptedModel([call("transfer_to_refunds"), call("refund", order="A-1"), "Done."] * 2) as model:
+        llm, runner = OpenAIChatCompletionsModel(MODEL, AsyncOpenAI(base_url=model.url)), GuardedRunner(guard)
+        refunds = Agent("refunds", model=llm, tools=[function_tool(tool) for tool in stage.tools(guard)])
+        triage = Agent("triage", model=llm, handoffs=[refunds])
+        result = runner.run_sync(triage, "Refund order A-1.")
+        (interruption,), state = result.interruptions, result.to_state()
+        guard.override("approve", approval=runner.pause_of(interruption).approval)
+        state.approve(interruption)
+        assert (runner.run_sync(triage, state).final_output, stage.ran["refund"]) == ("Done.", 1)
+        assert (Runner.run_sync(triage, "Refund order A-1.").final_output, stage.ran["refund"]) == ("Done.", 2)

@@ -4,6 +4,7 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 import tripcoil
+from tests.frameworks.scripted_model import ScriptedModel, call
 from tests.integrations.drivers import MODEL, Ending, stopped
 from tripcoil.integrations.pydantic_ai import GuardCapability
 
@@ -55,3 +56,16 @@ class App:
     def resume(self):
         approvals = {call.tool_call_id: True for call in self.deferred.approvals}
         return self.run(None, deferred_tool_results=DeferredToolResults(approvals=approvals))
+
+
+def particular(stage):
+    """An agent that cannot return deferred calls ends with the pause itself."""
+    guard = stage.alone("{tools: {refund: {approval: required}}}")
+    with ScriptedModel([call("refund", order="A-1")]) as model:
+        llm = OpenAIChatModel(MODEL, provider=OpenAIProvider(base_url=model.url))
+        try:
+            Agent(llm, tools=stage.tools(guard), capabilities=[GuardCapability(guard)]).run_sync("Refund order A-1.")
+        except tripcoil.Paused as pause:
+            guard.override("approve", approval=pause.approval)
+        else:
+            raise AssertionError("the run was not paused")

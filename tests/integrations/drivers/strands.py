@@ -2,6 +2,7 @@ from strands import Agent, tool
 from strands.models.openai import OpenAIModel
 
 import tripcoil
+from tests.frameworks.scripted_model import ScriptedModel, call
 from tests.integrations.drivers import MODEL, Ending, stopped
 from tripcoil.integrations.strands import GuardPlugin
 
@@ -33,3 +34,13 @@ class App:
     def resume(self):
         answers = [{"interruptId": each.id, "response": "yes"} for each in self.result.interrupts]
         return self.run([{"interruptResponse": answer} for answer in answers])
+
+
+def particular(stage):
+    """A tool that the program calls directly is guarded too, in the same session as the model's calls."""
+    guard = stage.alone()
+    with ScriptedModel([call("send_email", to="ann"), "Done."]) as model:
+        app = App(guard, model.url, stage.tools(guard), stage.session)
+        app.agent.tool.send_email(to="ann")
+        assert app.run("Remind Ann.").kind == "done"
+    assert stage.ran["send_email"] == 1

@@ -8,9 +8,10 @@ from typing import Any
 from agents import RunConfig, Runner
 
 from tripcoil.guard.api import Guard
+from tripcoil.guard.errors import Paused
 from tripcoil.integrations import shared
 from tripcoil.integrations.openai_agents.models import GuardedProvider, wrap_model
-from tripcoil.integrations.openai_agents.state import RunState, current
+from tripcoil.integrations.openai_agents.state import RunState, current, pauses
 from tripcoil.integrations.openai_agents.tools import wrap_agent
 
 
@@ -32,6 +33,10 @@ class GuardedRunner:
         with self._guarding(starting_agent, input, options):
             return Runner.run_streamed(starting_agent, input, **options)
 
+    def pause_of(self, interruption: Any) -> Paused | None:
+        """Why the Guard interrupted a run, if it was the Guard that did."""
+        return pauses.get(getattr(interruption.raw_item, "call_id", ""))
+
     @contextmanager
     def _guarding(self, agent: Any, input: Any, options: dict[str, Any]) -> Iterator[None]:
         config = options.get("run_config") or RunConfig()
@@ -42,6 +47,10 @@ class GuardedRunner:
         stored = getattr(options.get("session"), "session_id", None)
         prompt = input[-1].get("content") if isinstance(input, list) and input else input
         session = config.group_id or stored or options.get("conversation_id")
+        if not session and hasattr(input, "get_interruptions"):  # an approval holds only in the session that asked
+            session = next(
+                (each.command.session for each in map(self.pause_of, input.get_interruptions()) if each), None
+            )
         run = self._adapter.begin(session, agent.name, prompt if isinstance(prompt, str) else None)
         token = current.set(state := RunState(self._adapter, run, agent.name))
         try:

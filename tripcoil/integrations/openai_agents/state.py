@@ -2,6 +2,7 @@
 
 from contextvars import ContextVar
 
+from tripcoil.guard.errors import Paused
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.integrations import shared
 
@@ -18,4 +19,5 @@ class RunState:
             self.admitted.popitem()[1][0].withdraw()
 
 
+pauses: dict[str, Paused] = {}  # the latest, by call id, since the SDK's interruptions can carry nothing
 current: ContextVar[RunState | None] = ContextVar("tripcoil agents run", default=None)

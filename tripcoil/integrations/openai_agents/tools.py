@@ -10,11 +10,12 @@ from agents import Agent, FunctionTool
 from tripcoil.guard import flow
 from tripcoil.guard.errors import Paused, Stopped, Tripped
 from tripcoil.guard.failures import ToolTimeout
+from tripcoil.guard.memory import MAX_SESSIONS, put
 from tripcoil.guard.running import arun, running_call
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.integrations import shared
 from tripcoil.integrations.openai_agents.models import wrap_model
-from tripcoil.integrations.openai_agents.state import RunState, current
+from tripcoil.integrations.openai_agents.state import RunState, current, pauses
 
 
 class _AllTools:
@@ -61,7 +62,9 @@ class _Guarded:
             call = self._call(state, arguments, call_id)
             try:
                 state.admitted[call_id] = call, await flow.arun(shared.admit(call))
-            except Paused:
+            except Paused as pause:
+                with call.seat.engine.lock:
+                    put(pauses, call_id, pause.with_traceback(None), MAX_SESSIONS)
                 return True
         return False
 

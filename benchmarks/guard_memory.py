@@ -1,0 +1,16 @@
+"""Peak memory of a Guard with no server, over many sessions that each commit a write. Give the number of sessions."""
+
+import resource
+import sys
+
+import tripcoil
+
+sessions = int(sys.argv[1]) if sys.argv[1:] else 400_000
+guard = tripcoil.Guard()
+send = guard.tool(lambda to: "sent", name="send", risk="R3")
+
+for number in range(1, sessions + 1):
+    with guard.session(f"session-{number}"):
+        send("ann")
+    if number % (sessions // 4) == 0:
+        print(f"{number:,} sessions: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB", flush=True)
