@@ -25,8 +25,9 @@ MAX_SPEND_ROWS = 32
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def stages(book: Rulebook, encoder: Encoder | None) -> list[Stage[Any]]:
-    return [LinkerStage(book), SessionStage(book, encoder), FleetStage(book)]
+def stages(book: Rulebook, encoder: Encoder | None, *, redelivered: bool = True) -> list[Stage[Any]]:
+    """`redelivered` is whether a record that one stage sends to the next may come twice."""
+    return [LinkerStage(book), SessionStage(book, encoder), FleetStage(book, redelivered)]
 
 
 class Linking(Struct, array_like=True):
@@ -149,8 +150,9 @@ class FleetStage:
     state_type: Any = FleetState
     record_type: Any = FleetRecord | Order
 
-    def __init__(self, book: Rulebook) -> None:
+    def __init__(self, book: Rulebook, redelivered: bool = True) -> None:
         self._book = book
+        self._redelivered = redelivered
 
     def apply(self, key: str, state: FleetState | None, record: FleetRecord | Order, out: Outbox) -> FleetState | None:
         if isinstance(record, Order):
@@ -159,6 +161,8 @@ class FleetStage:
             return state
         was_down = isinstance(state, ServiceHealth) and state.incident is not None
         state, commands = routing.apply(state, record, self._book)
+        if isinstance(state, DailySpend) and not self._redelivered:
+            state.sessions.clear()  # they only tell repeats, and would be written again with every request
         out.issue(commands, record.step)
         for command in commands:
             if command.action.halts and not (command.shadow or was_down):

@@ -34,7 +34,7 @@ class Approval(Struct, tag="approval"):
 
 
 class Tally(Struct, tag="tally"):
-    """A session's R4 actions, or the one probe of an open breaker."""
+    """A session's R4 actions, the session whose limit an override raised, or the one probe of an open breaker."""
 
     keep_until: float
     used: int = 0
@@ -160,8 +160,19 @@ class Book:
         elif override.session and "r4_actions" in override.budgets:
             tally = self._get(Tally, override.session) or Tally(until + KEPT_FOR)
             tally.extra, tally.until = override.budgets["r4_actions"], until
+            tally.holder = override.id
             self._put(override.session, tally)
+            self._put(f"raise {override.id}", Tally(until, holder=override.session))
+        elif override.command:
+            self._lift_raise(override.command)
         return Ruling()
+
+    def _lift_raise(self, override_id: str) -> None:
+        if raised := self._get(Tally, f"raise {override_id}"):
+            tally = self._get(Tally, raised.holder)
+            if tally and tally.holder == override_id:
+                tally.extra = 0.0
+                self._put(raised.holder, tally)
 
     def _answer(self, override: Override, approval_id: str) -> Ruling:
         approval = self._get(Approval, approval_id)

@@ -10,6 +10,8 @@ def obey(session: Session, command: Command) -> None:
     at, ledger = command.step_time.timestamp(), session.ledger
     if command.releases:
         session.standing.notices = [notice for notice in session.standing.notices if notice.id != command.releases]
+        if command.releases == session.paused_by:
+            session.blocked_since = None
     if command.rule == "override.reset" and not command.releases:
         if at > max(session.reset_at, session.opened):
             session.reset_at = at
@@ -26,5 +28,5 @@ def obey(session: Session, command: Command) -> None:
     elif command.rule == "override.approve":
         session.effects.approved += 1
     elif command.action is Action.PAUSE and not command.shadow:
-        ledger.paused = True
+        ledger.paused, session.paused_by = True, command.id
         session.blocked_since = session.blocked_since or max(at, session.received)

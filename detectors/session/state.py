@@ -49,6 +49,7 @@ class Session(Struct):
     latest: tuple[str, str, float] = ("", "", 0.0)  # the trace id, span id and end of its latest call
     working: bool = False  # no final answer or root span has ended the turn
     blocked_since: float | None = None
+    paused_by: str = ""  # the latest pause from elsewhere
     reset_at: float = 0.0
     gap_ended: float = 0.0
     withheld: bool = False  # old news drew commands, which were only recorded

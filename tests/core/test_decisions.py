@@ -166,6 +166,18 @@ def test_an_override_allows_another_r4_action():
     assert [clerk.claim("refund", n=2), clerk.claim("refund", n=3)] == [None, "risk.r4_limit"]
 
 
+def test_lifting_that_override_takes_the_action_back():
+    clerk = Clerk()
+    clerk.claim("refund", n=1)
+    clerk.override("raise_budget", session="s", budgets={"r4_actions": 1})
+    clerk.override("lift", command="1000")
+    assert clerk.book.apply(clerk.make("refund", {"n": 2})).action is None
+    clerk.ids = map(str, count(1000))
+    clerk.override("raise_budget", session="s", budgets={"r4_actions": 2})
+    clerk.override("lift", command="1000")
+    assert clerk.claim("refund", n=3) == "risk.r4_limit"
+
+
 @given(ATTEMPTS)
 def test_sqlite_rules_as_memory_does(attempts):
     in_memory, stored = Clerk(), Clerk()

@@ -124,7 +124,8 @@ class Server:
 
     def _make_host(self, encoder: LazyEncoder | None) -> Host:
         settings = self.settings
-        own = stages(self.policy.book, encoder) if settings.has("processor") else []
+        on_kafka = settings.kafka is not None
+        own = stages(self.policy.book, encoder, redelivered=on_kafka) if settings.has("processor") else []
         if settings.kafka is None:
             assert self.view is not None
             return EmbeddedHost(own, self.view, self.observers)

@@ -82,19 +82,22 @@ class Grant(Struct, omit_defaults=True):
             raise Forbidden(f"this needs {role} rights, and the token has {self.role} rights")
 
 
-class TokenFile(Struct):
+class _Versioned(Struct):
     format: int = FORMAT
+
+
+class TokenFile(_Versioned):
     tokens: list[Grant] = []
 
     @classmethod
     def read(cls, path: Path) -> "TokenFile":
         try:
-            found = msgspec.json.decode(path.read_bytes(), type=cls) if path.exists() else cls()
+            text = path.read_bytes() if path.exists() else b"{}"
+            if (found := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
+                raise AccessError(f"{path} has format {found}, and this tripcoil reads up to {FORMAT}: upgrade it")
+            return msgspec.json.decode(text, type=cls)
         except (OSError, msgspec.DecodeError) as error:
             raise AccessError(f"cannot read {path}: {error}") from None
-        if found.format > FORMAT:
-            raise AccessError(f"{path} has format {found.format}, and this tripcoil reads up to {FORMAT}: upgrade it")
-        return found
 
     def write(self, path: Path) -> None:
         write_secret(path, msgspec.json.format(msgspec.json.encode(self)))

@@ -1,0 +1,81 @@
+"""Writes the samples of the current format: `python -m tests.formats.write_samples`.
+
+Run it when a format's number is raised. Never rewrite the samples of a format that has been released.
+"""
+
+import asyncio
+import sqlite3
+import tempfile
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from unittest import mock
+
+from tests.kafka import test_formats as topics
+from tests.kafka import workload
+from tests.support.servers import request
+from tripcoil.cli.server import Server, Settings
+from tripcoil.control.access import TOKENS_FILE, Grant, TokenFile, digest
+from tripcoil.streams.store.database import FILE_NAME, FORMAT
+
+SAMPLES = Path(__file__).with_name("samples")
+NOW = 1_800_000_000.0
+STOPPED, NEARLY_STUCK, LINKED = 3, 6, 5  # sessions of the workload
+REFUND, MAIL = ({"session": "writer", "tool": tool, "arguments": {"to": 7}} for tool in ("refund", "mail"))
+CHARGE = {"session": "payer", "tenant": "acme", "tool": "charge", "error": "503", "usage": {"cost_usd": 2}}
+
+
+class Client:
+    def __init__(self, server):
+        self.server = server
+
+    async def ask(self, path, body=None, token="admin"):
+        status, answer = await asyncio.to_thread(request, self.server.url(self.server.control) + path, body, token)
+        assert status == 200, answer
+        return answer
+
+    async def export(self, session, turns):
+        with mock.patch.object(workload, "BEGAN", int(NOW) - 2):
+            body = workload.request_of((session, turn) for turn in turns)
+        url, headers = f"{self.server.url(self.server.otlp.http)}/v1/traces", {"Content-Type": "application/protobuf"}
+        assert (await asyncio.to_thread(request, url, body, "admin", headers))[0] == 200
+
+
+@asynccontextmanager
+async def serving_at(now, folder, policy):
+    """A server in this process, whose clock stands still, so that nothing in a sample has expired."""
+    anywhere = ("127.0.0.1", 0)
+    with mock.patch("time.time", return_value=now):
+        server = Server(Settings(data_dir=folder, otlp_grpc=None, otlp_http=anywhere, control=anywhere, policy=policy))
+        async with server.running():
+            yield Client(server)
+
+
+async def fill(folder, policy):
+    grants = [Grant("ana", "admin", digest("admin")), Grant("acme", "agent", digest("acme"), tenants=["acme"])]
+    TokenFile(tokens=[*grants, Grant("old", "agent", digest("old"), revoked=True)]).write(folder / TOKENS_FILE)
+    async with serving_at(NOW, folder, policy) as client:
+        for session, turns in [(STOPPED, 6), (NEARLY_STUCK, 2), (LINKED, 2)]:
+            await client.export(session, range(turns))
+        await client.ask("/v1/check", {"session": workload.name(STOPPED), "obey": True})
+        await client.ask("/v1/labels", {"session": workload.name(STOPPED), "label": "stuck"})
+        await client.ask("/v1/report", REFUND | {"claim": (await client.ask("/v1/check", REFUND))["claim"]})
+        await client.ask("/v1/check", MAIL)
+        for call_id in "ab":
+            await client.ask("/v1/report", CHARGE | {"call_id": call_id})
+        await client.ask("/v1/overrides", {"kind": "kill", "session": "killed", "reason": "a sample"})
+
+
+def main():
+    samples = SAMPLES / str(FORMAT)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        asyncio.run(fill(folder, samples / "policy.yaml"))
+        with closing(sqlite3.connect(folder / FILE_NAME)) as database:
+            lines = [*database.iterdump(), f"PRAGMA user_version = {FORMAT};"]
+        (samples / "tripcoil.sql").write_text("\n".join(lines) + "\n")
+        (samples / TOKENS_FILE).write_text((folder / TOKENS_FILE).read_text() + "\n")
+    topics.write_samples()
+
+
+if __name__ == "__main__":
+    main()
