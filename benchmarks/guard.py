@@ -81,7 +81,7 @@ def openhands(runs, folder):
     uv = program("uv", "see https://docs.astral.sh/uv/")
 
     def build(venv):
-        subprocess.run([uv, "venv", "--quiet", "--no-project", "--python", ">=3.12", venv], check=True)
+        subprocess.run([uv, "venv", "--quiet", "--no-project", "--python", "3.12", venv], check=True)
         subprocess.run([uv, "pip", "install", "--quiet", "--python", venv, OPENHANDS], check=True)
 
     venv = cached("openhands", [OPENHANDS], build)
