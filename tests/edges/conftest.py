@@ -22,4 +22,6 @@ workflows:
 @pytest.fixture(scope="package")
 def server(tmp_path_factory):
     with serving(tmp_path_factory.mktemp("server"), policy=POLICY) as server:
+        # Loading the prices would make an answer late on a busy machine.
+        server.as_agent("/v1/report", {"session": "first", "usage": {"model": "gpt-4o-mini", "input_tokens": 1}})
         yield server

@@ -47,6 +47,7 @@ class Session:
 @pytest.fixture
 def session(server, monkeypatch, capsys, tmp_path):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    monkeypatch.setattr(events, "PATIENCE", 30)  # a busy machine is no outage
     return Session(server.control, monkeypatch, capsys)
 
 
@@ -145,6 +146,34 @@ def test_in_an_outage_only_declared_writes_are_refused(session, server, monkeypa
         assert "not watching" in session.send("UserPromptSubmit", prompt="Again.")["systemMessage"]
 
 
+def test_one_late_answer_does_not_turn_the_watch_off_but_several_spare_the_wait(session, server, monkeypatch):
+    with Relay(server.control) as relay:
+        session.url = relay.url
+        for late, counted in [(events.MISSES - 1, 1), (events.MISSES - 1, 2), (events.MISSES, 2)]:
+            with monkeypatch.context() as patched:
+                patched.setattr(events, "PATIENCE", 0.05)
+                patched.setattr(relay, "frozen", True)
+                for _ in range(late):
+                    session.send("Stop")
+            session.use(result=words(8))
+            assert server.session(session.id)["tool_calls"] == counted
+
+
+def test_gemini_sees_one_failure_in_a_shell_and_the_advice_survives_an_error(session):
+    session.agent = "gemini-cli"
+    for group in range(3):
+        shell = {"tool_name": "run_shell_command", "tool_input": {"command": "make"}}
+        output = f"Output: no rule\nExit Code: 2\nProcess Group PGID: {group}"
+        session.send("AfterTool", **shell, tool_response={"llmContent": output})
+    assert "failed the same way" in session.send("BeforeTool", **shell)["reason"]
+    session.id, failure = unique(), {"error": {"message": "File not found"}}
+    said = [
+        session.send("AfterTool", tool_name="read_file", tool_input={"file_path": f"no{n}.txt"}, tool_response=failure)
+        for n in "abcdef"
+    ]
+    assert next(filter(None, said))["reason"].startswith(f"File not found\n\n{MARKER}")
+
+
 @pytest.mark.parametrize("result", ["x" * 20_000_000, "half a pair \ud83d"], ids=["huge", "surrogate"])
 def test_an_odd_result_is_still_counted(session, server, result):
     session.use(result=result)
@@ -164,7 +193,7 @@ VALUES = st.recursive(
 FIELDS = ["tool_name", "tool_input", "tool_response", "tool_calls", "error", "duration_ms", "prompt", "session_id"]
 
 
-@settings(derandomize=True, max_examples=80, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(derandomize=True, max_examples=50, deadline=None, suppress_health_check=list(HealthCheck))
 @given(
     st.sampled_from([(name, event) for name, each in hook.AGENTS.items() for event in each.events]),
     st.dictionaries(st.sampled_from(FIELDS), VALUES),

@@ -8,6 +8,7 @@ from uuid import uuid4
 import pytest
 
 from tests.edges.relay import Relay
+from tests.frameworks import coding_agents
 from tests.frameworks.environments import python_environment
 from tests.frameworks.scripted_model import ScriptedModel
 from tests.support.parts import ROOT, eventually, free_port
@@ -47,7 +48,7 @@ def proxy(server, tmp_path_factory):
                     return request(f"{url}/health/liveliness")[0] == 200
 
             eventually(ready, timeout=120)
-            yield SimpleNamespace(url=url, model=model, relay=relay, environment=environment)
+            yield SimpleNamespace(url=url, model=model, relay=relay, environment=environment, log=log)
 
 
 def bodies(call_id):
@@ -100,7 +101,7 @@ def test_a_loop_is_nudged_once_and_then_refused_before_it_is_paid_for(proxy, ser
     call_id = repeat_until(server, run, "stop")
     for stream in (False, True):
         status, answer, paid = ask(proxy, run.session, path, call_id, stream=stream)
-        assert (status, paid) == (400, [])
+        assert (status, paid) == (402 if path == "/v1/messages" else 400, [])
         assert f"{MARKER} Refused by stop (repeat)" in answer["error"]["message"]
     assert ask(proxy, run.session, path, "call_of_a_sibling")[0] == 200
 
@@ -131,6 +132,19 @@ def test_the_session_is_found_in_other_headers(proxy, server, header):
     body = {"model": "gpt-4o-mini", "input": "Hello"}
     assert request(f"{proxy.url}/v1/responses", body, KEY)[0] == 200
     assert "override.kill" in request(f"{proxy.url}/v1/responses", body, KEY, {header: value})[1]["error"]["message"]
+
+
+@pytest.mark.parametrize(("agent", "settings"), [(coding_agents.claude_code, {}), (coding_agents.codex, "")])
+def test_a_coding_agent_asks_once_and_shows_why_it_was_refused(proxy, server, tmp_path, agent, settings):
+    keys = dict.fromkeys(["ANTHROPIC_API_KEY", "OPENAI_API_KEY"], KEY)
+    provider = SimpleNamespace(url=f"{proxy.url}/v1", env={"ANTHROPIC_BASE_URL": proxy.url, **keys})
+    before, stop = proxy.log.read_text().count('"POST '), server.override("stop_all")
+    try:
+        with pytest.raises(AssertionError, match=r"Refused by stop \(override.stop_all\)"):  # it exits with an error
+            agent(provider, tmp_path, settings)
+    finally:
+        server.override("lift", command=stop["id"])
+    assert proxy.log.read_text().count('"POST ') == before + 1
 
 
 def test_a_call_that_would_pass_a_budget_is_refused(proxy, server):

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 MARKER = "[tripcoil]"
 PATIENCE, PATIENCE_WITH_WRITES = 1.0, 5.0  # seconds
-REST = 10.0  # seconds for which a slow server is left alone
+MISSES, REST = 3, 10.0  # a server that is late so often in a row is left alone for so many seconds
 MAX_RESULT = 1_000_000  # characters; of more, the two ends are sent
 _HALTS = ("block", "pause", "stop")
 _UNAUTHORISED = (
@@ -100,7 +100,8 @@ class Hook:
         return self._agent.end(event, f"{MARKER} Stopped ({answer['command']['rule']}): {reason}")
 
     def _ask(self, path: str, event: "Json", fields: "Json", write: bool = False) -> "Json":
-        if not write and 0 <= time.time() - self._notes.read("slow").get("at", 0.0) < REST:
+        slow = self._notes.read("slow")
+        if not write and slow.get("misses", 0) >= MISSES and 0 <= time.time() - slow["at"] < REST:
             raise Unreachable("it was too slow a moment ago")
         # Commands go by an agent's name, so each sub-agent gets its own. The instance is as the logs give it.
         instance = event.get("agent_id") or ""
@@ -109,8 +110,10 @@ class Hook:
         try:
             answer = self._server.post(path, about | fields, PATIENCE_WITH_WRITES if write else PATIENCE)
         except Slow:
-            self._notes.write({"at": time.time()}, "slow")
+            self._notes.write({"at": time.time(), "misses": slow.get("misses", 0) + 1}, "slow")
             raise
+        if slow:
+            self._notes.take("slow")
         if answer["writes"] != self._writes:
             self._notes.write(answer["writes"], "writes", self._labels["workflow"])
         return answer

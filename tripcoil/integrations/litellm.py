@@ -19,7 +19,6 @@ Json = dict[str, Any]
 PATIENCE = 0.5  # seconds
 REST = 5.0  # seconds for which a server that did not answer is left alone
 MAX_CALL_IDS = 2000  # the newest
-_STATUS = 400  # clients retry 409, 429 and 5xx, and take 401 and 403 for a bad key
 _CONVERSING = ("completion", "acompletion", "responses", "aresponses", "anthropic_messages")
 log = logging.getLogger(__name__)
 
@@ -41,7 +40,7 @@ class Gateway(CustomLogger):  # type: ignore[misc]
         transcript = _transcript(data) if call_type in _CONVERSING else None
         answer = await self._answer(about, transcript, data)
         if answer.get("action") in ("block", "pause", "stop"):
-            raise _refusal(answer)
+            raise _refusal(answer, call_type)
         if answer.get("message") and transcript:
             transcript.append({"role": "user", "content": answer["message"]})
         return data
@@ -122,11 +121,13 @@ def _parts(item: Json) -> list[Json]:
     return [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
 
 
-def _refusal(answer: Json) -> Exception:
+def _refusal(answer: Json, call_type: str) -> Exception:
+    # Codex retries everything but 400, which Claude Code tries again in other forms.
+    status = 402 if call_type == "anthropic_messages" else 400
     action, command = answer["action"], answer["command"]
     headers = {"x-should-retry": "false", "x-tripcoil-action": action, "x-tripcoil-command": command["id"]}
     message = f"{MARKER} Refused by {action} ({command['rule']}): {answer['reason']}"
-    refusal: Exception = ProxyException(message, f"tripcoil_{action}", None, _STATUS, headers)
+    refusal: Exception = ProxyException(message, f"tripcoil_{action}", None, status, headers)
     return refusal
 
 
