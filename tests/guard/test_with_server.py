@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -11,6 +12,7 @@ import tripcoil
 from tests.guard.support import Tools, ask_model, attempt, refusal
 from tests.support.parts import eventually
 from tests.support.servers import HOSTS, serving
+from tripcoil.guard.engine import Engine
 
 POLICY = """
 version: guard-1
@@ -20,6 +22,7 @@ workflows:
   stepped: {budgets: {steps: 2}, fallback: escalate}
   shadowed: {mode: shadow}
   approved: {tools: {refund: {approval: required}}}
+  generous: {max_r4_actions: 2}
 tenants:
   frugal: {daily_tokens: 500}
 services:
@@ -187,3 +190,32 @@ def test_a_wrong_token_refuses_writes_and_lets_reads_go_on(connect, session_id):
     with guard.session(session_id):
         assert tools.fetch(1)
         assert "401" in refusal(tools.send_email, "ann").command.reason
+
+
+def test_a_claim_follows_the_guards_workflow_where_the_spans_name_none(server, connect, session_id):
+    report(server, session_id, workflow="some-service", usage={"input_tokens": 1})
+    eventually(lambda: server.session(session_id))
+    guard, tools = connect()
+    with guard.session(session_id, workflow="generous"):
+        assert [bool(refusal(tools.refund, order, 5)) for order in "abc"] == [False, False, True]
+
+
+def test_a_kill_reaches_a_guard_whose_clock_is_hours_ahead(server, connect, session_id, monkeypatch):
+    monkeypatch.setattr(Engine, "now", lambda self: time.time() + 7200)
+    guard, tools = connect()
+    with guard.session(session_id):
+        tools.fetch(1)
+        server.override("kill", session=session_id)
+        assert eventually(lambda: refusal(tools.fetch, os.urandom(4).hex())).command.rule == "override.kill"
+
+
+def test_the_server_knows_that_its_command_was_obeyed(server, connect, session_id):
+    guard, tools = connect(local_loops=False)
+    with guard.session(session_id):
+        for _ in range(3):
+            attempt(tools.broken, 7)
+            report(server, session_id, tool="broken", arguments={"id": 7}, error="no such invoice 7")
+        block = eventually(lambda: refusal(tools.broken, 7)).command
+    timeline = f"/v1/timeline?session={session_id}"
+    eventually(lambda: any(each["obeyed_at"] for each in server.as_operator(timeline)["commands"]))
+    assert block.id in {command["id"] for command in server.session(session_id)["commands"]}

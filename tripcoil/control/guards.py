@@ -70,8 +70,11 @@ async def claim(request: web.Request, desk: Desk, grant: Grant) -> Ruling:
     workflow, tenant = place(grant, desk.view.archive.summary(asked.session), asked.workflow, asked.tenant)
     if grant.confined and not asked.key.startswith(key_prefix(asked.session)):
         raise Forbidden("the key is not one of this session's")
+    book = desk.policy.book
+    if book.rules_for(workflow) is book.fleet_rules and asked.workflow and grant.allows(asked.workflow, tenant):
+        workflow = asked.workflow  # its spans carry only a service's name, of which the policy says nothing
     asked = structs.replace(asked, at=time.time(), workflow=workflow, tenant=tenant)
-    ruled = under_policy(asked, desk.policy.book.rules_for(workflow))
+    ruled = under_policy(asked, book.rules_for(workflow))
     # The Guard may know the session by another workflow than its spans do, and that one's approval still holds.
     ruled.approval_ttl = ruled.approval_ttl or asked.approval_ttl
     return await desk.decide(ruled)

@@ -1,6 +1,5 @@
 """Google's Agent Development Kit."""
 
-# mypy: disallow-subclassing-any=False
 from functools import partial
 from typing import Any
 

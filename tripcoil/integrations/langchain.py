@@ -1,6 +1,5 @@
 """LangChain's `create_agent`, and graphs built by hand with LangGraph."""
 
-# mypy: disallow-subclassing-any=False
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn

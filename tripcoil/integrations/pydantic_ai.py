@@ -1,6 +1,5 @@
 """Pydantic AI."""
 
-# mypy: disallow-subclassing-any=False
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 

@@ -1,6 +1,5 @@
 """Strands Agents."""
 
-# mypy: disallow-subclassing-any=False
 import copy
 import itertools
 from collections.abc import AsyncIterator

@@ -2,7 +2,6 @@
 
 import random
 import threading
-import time
 from abc import ABC, abstractmethod
 from datetime import datetime
 from urllib.parse import urlencode
@@ -101,10 +100,10 @@ class HttpFollower(Follower):
     def _follow(self) -> None:
         wait = 0
         while not self._closed.is_set():
-            asked = time.time()
+            asked = self._engine.now()
             query = urlencode({**self._place, "wait": wait})
             page = self._client.ask(f"/v1/commands?{query}", None, _Page, wait)
-            self._set_skew(page.now.timestamp(), asked, time.time())
+            self._set_skew(page.now.timestamp(), asked, self._engine.now())
             if page.policy != self._place["policy"]:
                 self._adopt(self._client.fetch("/v1/policy"))
             self._engine.receive(read_commands(page.commands), afresh=page.reset)

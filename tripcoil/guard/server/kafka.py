@@ -51,10 +51,13 @@ class KafkaFollower(Follower):
         self._heard()
         checked = time.monotonic()
         while not self._closed.is_set():
-            asked = time.time()
+            asked = self._engine.now()
             if records := await self._poll(consumer):
-                if not consumer.highwater(self._partition) > records[-1].offset + 1 and time.time() - asked < _LIVE:
-                    self._set_skew(records[-1].timestamp / 1000 - time.time())
+                if (
+                    not consumer.highwater(self._partition) > records[-1].offset + 1
+                    and self._engine.now() - asked < _LIVE
+                ):
+                    self._set_skew(records[-1].timestamp / 1000 - self._engine.now())
                 self._take(records)
             if time.monotonic() > checked + _HEARTBEAT:
                 await self._end(consumer)

@@ -1,6 +1,5 @@
 """Guards a model's requests. It is wrapped in place, since the SDK treats models differently by their class."""
 
-# mypy: disallow-subclassing-any=False
 import copy
 import dataclasses
 import inspect
