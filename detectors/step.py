@@ -58,3 +58,4 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
     ties: int = 0  # what the linker must do with it; see collector/ties.py
     run: str = ""  # names the process, if `tripcoil run` started it
     fence: Fence | None = None  # what its sender's token is confined to
+    paused: bool = False  # it was refused for an outage, a rate limit or an approval

@@ -5,6 +5,7 @@ from xxhash import xxh3_64_intdigest
 from tripcoil.detectors.command import Action, Scope
 from tripcoil.detectors.content import ErrorClass
 from tripcoil.detectors.issuer import Issuer
+from tripcoil.detectors.waits import RATE_IS_LIMITED
 
 FIRST_WAIT = 1.0
 LONGEST_OWN_WAIT = 60.0
@@ -32,6 +33,6 @@ def back_off(streaks: dict[str, int], service: str, issuer: Issuer) -> None:
         call=None,
         service=service,
         reason=f"{service} is limiting the rate of calls; waiting {wait:.1f} s",
-        message=f"That service is limiting the rate of calls. Try again in {wait:.0f} seconds.",
+        message=f"{RATE_IS_LIMITED} Try again in {wait:.0f} seconds.",
         evidence={"wait": wait, "streak": streak, "retry_after": step.tool.retry_after},
     )

@@ -44,12 +44,13 @@ class Ledger(Struct):
     idle_seconds: float = 0.0
     idle_calls: int = 0
     last_model_call: tuple[int, float] = (0, 0.0)  # tokens and dollars: the estimate for the next, where none is given
+    paused_at: float = 0.0  # a call that ended earlier, and is only exported later, does not end the pause
 
-    def start_turn(self) -> None:
+    def start_turn(self, at: float) -> None:
         self.accounts = {name: totals for name, totals in self.accounts.items() if name.startswith("session")}
         self.clock = self.idle_seconds = 0.0
         self.idle_calls = 0
-        self.paused = False
+        self.paused = self.paused and at < self.paused_at
 
     def used(self, gauge: Gauge) -> float:
         totals = self.accounts.get(gauge.account)
@@ -99,7 +100,7 @@ class Ledger(Struct):
             self.idle_calls = 0 if progress else self.idle_calls + 1
         elif not step.refused:
             self.last_model_call = int(amounts.tokens), amounts.cost_usd
-        if not step.refused:
+        if not step.refused and step.end >= self.paused_at:
             self.paused = False
 
     def catch_up(self, other: "Ledger") -> None:

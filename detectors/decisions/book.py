@@ -9,6 +9,7 @@ from tripcoil.detectors.command import MARKER, Action, Command, Scope
 from tripcoil.detectors.content import excerpt
 from tripcoil.detectors.decisions.records import Claim, Decision, Outcome, Override, Probe, Ruling, Settle
 from tripcoil.detectors.issuer import command_id, moment, release
+from tripcoil.detectors.waits import AWAITS_APPROVAL
 
 SETTLE_WITHIN = 300.0  # a write not settled by then is shown as unknown
 KEPT_FOR = 30 * 86400.0
@@ -124,7 +125,7 @@ class Book:
             if approval.state == "staged":
                 return _ruling(approval.pause)
             return _refusal(claim, "risk.approval", "was rejected", "A person rejected this action. Do not retry it.")
-        advice = "This action is staged and waits for a person's approval. It has not been carried out."
+        advice = f"{AWAITS_APPROVAL}'s approval. It has not been carried out."
         what = "waits for approval"
         pause = _command(claim, Action.PAUSE, "risk.approval", what, advice, claim.approval_ttl, approval=approval_id)
         if not pause.shadow:

@@ -14,14 +14,23 @@ from tripcoil.detectors.policy import Rules
 
 RULES = ("risk.duplicate", "risk.unknown_outcome", "risk.r4_limit", "risk.approval")
 MAX_SHOWN = 6000  # bytes
-_NEVER_ARRIVED = re.compile(r"\b503\b|connection ?refused", re.IGNORECASE)
+_NEVER_ARRIVED = re.compile(
+    r"(^|status\w*\W+|code\W+|http\S* |(error|exception)\W+)503\b|503 se|service ?unavailable|connection ?refused",
+    re.IGNORECASE,
+)
+# The request may have gone out, and its answer was lost or could not be read.
+_ANSWER_LOST = re.compile(
+    r"timed ?out|timeout(error|exception)|deadline|disconnect|connection \w* ?(closed|reset|aborted|lost)|broken ?pipe"
+    r"|hang up|(read|write|protocol|decode|encoding|eof)error|incomplete ?read|gateway|'nonetype' object",
+    re.IGNORECASE,
+)
 
 
 def idempotency_key(session: str, tool: str, arguments: object, target: list[str]) -> str:
     """With a `target`, those arguments alone tell one write from another, so rewording the rest is still a repeat."""
     if target and isinstance(arguments, dict) and all(name in arguments for name in target):
         arguments = {name: arguments[name] for name in target}
-    return key_prefix(session) + _half_a_key(f"{session}\n{call_signature(tool, arguments)}")
+    return key_prefix(session) + _half_a_key(f"{session}\n{_exact(tool, arguments)}")
 
 
 def key_prefix(session: str) -> str:
@@ -36,7 +45,8 @@ def claim_for(call: Call, arguments: object | None, rules: Rules, now: float, no
     tool, risk = rules.tool(call.tool), call.risk or 0
     if risk < CLAIMED_RISK and tool.approval == "none":
         return None
-    arguments = {"unknown": nonce} if arguments is None else arguments  # unknown arguments are never equal
+    if arguments is None or not _exact(call.tool, arguments):
+        arguments = {"unknown": nonce}  # unknown arguments are never equal
     key = idempotency_key(call.session, call.tool, arguments, tool.target)
     content = tool_content(call.tool, arguments, None, None, excerpts=rules.policy.excerpts)
     shown = content.arguments_excerpt
@@ -50,7 +60,7 @@ def claim_for(call: Call, arguments: object | None, rules: Rules, now: float, no
         workflow=call.workflow,
         tenant=call.tenant,
         tool=call.tool,
-        call=content.call,
+        call=content.call or _exact(call.tool, arguments),
         arguments=shown,
         risk=risk,
     )
@@ -74,9 +84,19 @@ def outcome_of(error: str | None, error_class: ErrorClass, risk: int | None) -> 
     """A failed write may be tried again only if it surely did not happen. The higher the risk, the less is assumed."""
     if error is None:
         return "committed"
-    if error_class in (ErrorClass.TIMEOUT, ErrorClass.UNAVAILABLE):
+    if error_class is ErrorClass.TIMEOUT or _ANSWER_LOST.search(error[:2000]):
+        return "unknown"
+    if error_class is ErrorClass.UNAVAILABLE:
         return "failed" if _NEVER_ARRIVED.search(error[:2000]) else "unknown"
     return "unknown" if error_class is ErrorClass.OTHER and risk == TOP_RISK else "failed"
+
+
+def _exact(tool: str, arguments: object) -> str:
+    """Arguments too many for a signature must not all be one write, nor share an approval. Empty if they have no JSON."""
+    try:
+        return call_signature(tool, arguments) or _half_a_key(tool + json.encode(arguments).decode())
+    except (TypeError, ValueError, RecursionError, OverflowError):
+        return ""
 
 
 def _for_approver(arguments: object) -> str:

@@ -56,6 +56,8 @@ def obey(state: FleetState, order: Command) -> None:
     if isinstance(state, DailySpend):
         if not order.releases:
             waive(state, order.expires_at.timestamp())
+        elif order.releases in state.issued:  # lifting one stop waives nothing: further spend draws another
+            waive(state, order.step_time.timestamp())
     else:
         reset(state, order.step_time.timestamp())
 

@@ -11,6 +11,7 @@ from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.schema import Service
 from tripcoil.detectors.session.clocks import LATE
 from tripcoil.detectors.step import Step
+from tripcoil.detectors.waits import SERVICE_IS_DOWN
 
 RULE = "service.breaker"
 MAX_CALLS = 2048
@@ -113,7 +114,7 @@ def _pause(health: ServiceHealth, call: ServiceCall, service: Service, book: Rul
         one_agent=False,
         service=call.service,
         reason=f"{call.service} is down: {incident.failures} calls failed ({incident.error_class})",
-        message="A service that this tool needs is down. The call was not made; do not retry it now.",
+        message=f"{SERVICE_IS_DOWN} The call was not made; do not retry it now.",
         evidence={
             "incident": incident.id,
             "tools": service.tools,

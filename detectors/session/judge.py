@@ -12,7 +12,7 @@ from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.issuer import Issuer
 from tripcoil.detectors.loops.watch import Encoder, LoopState, Observation, observe
 from tripcoil.detectors.policy import Rulebook, Rules
-from tripcoil.detectors.session.state import Session
+from tripcoil.detectors.session.state import Session, workflow_of
 from tripcoil.detectors.step import Kind, Step
 
 LATE_SPANS = 600.0  # how long after a reset earlier work may still arrive
@@ -34,6 +34,8 @@ def judge(
         return None
     clocks = session.clocks
     step = clocks.align(admitted)
+    if step.workflow != session.workflow:
+        session.workflow = workflow_of(session.workflow, step.workflow, book)
     session.identify(step)
     session.steps += 1
     session.received = max(session.received, step.received)
@@ -51,7 +53,7 @@ def judge(
     if not (ledger_only or waiting):
         observation = observe(session.loops, step, issuer, encoder, explain)
     if observation.new_turn:
-        session.ledger.start_turn()
+        session.ledger.start_turn(step.end)
         session.standing.end_turn(issuer)
     if waiting:
         session.ledger.paused = True
@@ -129,7 +131,7 @@ def _account(session: Session, observation: Observation, issuer: Issuer) -> floa
         check_lateness(ledger, gauges, issuer)
         note_effect(session.effects, ledger, issuer)
         if not step.refused:
-            session.blocked_since = None
+            session.blocked_since = session.blocked_since if ledger.paused else None
             check_timeout(issuer)
             if service := rules.service_of(step.name):
                 back_off(session.rate_limits, service, issuer)

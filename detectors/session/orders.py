@@ -28,5 +28,5 @@ def obey(session: Session, command: Command) -> None:
     elif command.rule == "override.approve":
         session.effects.approved += 1
     elif command.action is Action.PAUSE and not command.shadow:
-        ledger.paused, session.paused_by = True, command.id
+        ledger.paused, ledger.paused_at, session.paused_by = True, at - session.clocks.error, command.id
         session.blocked_since = session.blocked_since or max(at, session.received)

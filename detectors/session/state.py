@@ -5,6 +5,7 @@ from msgspec import Struct, field
 from tripcoil.detectors.budgets.effects import Effects
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.loops.watch import LoopState
+from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.seen import Seen
 from tripcoil.detectors.session.clocks import Clocks
 from tripcoil.detectors.session.standing import Standing
@@ -73,3 +74,10 @@ class Session(Struct):
         step.user = self.user = self.user or step.user
         self.outcome = step.outcome or self.outcome
         self.run = step.run or self.run
+
+
+def workflow_of(known: str, named: str, book: Rulebook) -> str:
+    """The first name holds, unless only the later has a section in the policy: the first may be just a service's."""
+    if known and named and known != named and book.rules_for(known) is book.rules_for(""):
+        return named if book.rules_for(named) is not book.rules_for("") else known
+    return known or named

@@ -6,14 +6,14 @@ import os
 import sqlite3
 import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
 from filelock import FileLock, Timeout
 from msgspec import Struct, field
 
-from tripcoil.collector.errors import CannotListen, Unauthorized
+from tripcoil.collector.errors import CannotListen, Unauthorized, Unavailable
 from tripcoil.collector.otlp.connections import serve_app
 from tripcoil.collector.otlp.intake import LARGE_RECORDS, Intake, records_in
 from tripcoil.collector.otlp.listen import Address, Listening, Tls, listen
@@ -70,6 +70,7 @@ class Server:
     host: Host
     otlp: Listening | None = None
     control: Address
+    _desk: Desk | None
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -143,7 +144,7 @@ class Server:
     async def _listen_for_control(self, stack: AsyncExitStack) -> None:
         settings = self.settings
         host, port = settings.control
-        desk = Desk(self.host, self.view, self.policy, self.access) if self.view else None
+        self._desk = desk = Desk(self.host, self.view, self.policy, self.access) if self.view else None
         otlp = [each and self.url(each) for each in (self.otlp.http, self.otlp.grpc)] if self.otlp else []
         setup = Setup(settings.trace_url, *otlp)
         app = build_app(self.host.ready, desk, is_loopback(host), frozenset(settings.allowed_hosts), setup)
@@ -187,11 +188,16 @@ class Server:
         log.warning("%s", warning)
 
     async def _do_chores(self) -> None:
+        followed = ""  # the policy to which the commands in force have been held
         while True:
             await asyncio.sleep(CHORES_EVERY)
             self.access.reload()
             if self.policy.reload():
                 await self._announce_policy()
+            if self._desk and followed != self.policy.digest:
+                with suppress(Unavailable):
+                    await self._desk.lift_outdated()
+                    followed = self.policy.digest
             if self.view:
                 try:
                     await self.view.prune(time.time(), self.policy.book.policy.retention.history)

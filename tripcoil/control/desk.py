@@ -7,8 +7,10 @@ from msgspec import Struct, structs
 from tripcoil.control.access import Access
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.decisions import Decision, Override, Ruling
+from tripcoil.detectors.decisions.outdated import is_outdated
 from tripcoil.detectors.decisions.overrides import commands_for
 from tripcoil.detectors.fleet.routing import fleet_key
+from tripcoil.detectors.issuer import release
 from tripcoil.streams.host import Host
 from tripcoil.streams.policy_source import LivePolicy
 from tripcoil.streams.stage import FLEET, SESSIONS, Order, Outbox
@@ -28,12 +30,22 @@ class Desk(Struct):
         if isinstance(decision, Override) and ruling.action is None:
             in_force = list(self.view.feed.gate.in_force(time.time()))
             ruling.commands += map(self._addressed, commands_for(decision, in_force, self.policy.book))
-        if ruling.commands:
-            out = Outbox()
-            out.issue(ruling.commands)
-            out.forwards += [order for command in ruling.commands if (order := _order(command))]
-            await self.host.publish(out)
+        await self._issue(ruling.commands)
         return ruling
+
+    async def lift_outdated(self) -> None:
+        """So that raising a limit, or going to shadow, frees the sessions that are halted now."""
+        now, book = time.time(), self.policy.book
+        outdated = [command for command in self.view.feed.gate.in_force(now) if is_outdated(command, book)]
+        reason = "the policy in force no longer calls for it"
+        await self._issue([release(command, now, reason, "override.lift") for command in outdated])
+
+    async def _issue(self, commands: list[Command]) -> None:
+        if commands:
+            out = Outbox()
+            out.issue(commands)
+            out.forwards += [order for command in commands if (order := _order(command))]
+            await self.host.publish(out)
 
     def _addressed(self, command: Command) -> Command:
         """An operator names only the session, but subscribers filter by workflow and tenant."""

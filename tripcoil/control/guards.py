@@ -23,7 +23,9 @@ from tripcoil.detectors.decisions.records import Name, Outcome
 from tripcoil.detectors.fleet.routing import fleet_key
 from tripcoil.detectors.fleet.services import ServiceCall, probe_lease
 from tripcoil.detectors.issuer import moment
+from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.session.clocks import LATE
+from tripcoil.detectors.session.state import workflow_of
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Ack, Issued, Summary
 from tripcoil.streams.stage import FLEET, SESSIONS, Order, Outbox
@@ -31,6 +33,7 @@ from tripcoil.streams.stage import FLEET, SESSIONS, Order, Outbox
 MAX_LISTED = 1000
 MAX_RECORD = 16 * 1024
 MAX_NESTED = 200
+_NO_POLICY = Rulebook()
 
 routes = web.RouteTableDef()
 
@@ -67,7 +70,8 @@ class Sessions(Struct):
 @needs("agent")
 async def claim(request: web.Request, desk: Desk, grant: Grant) -> Ruling:
     asked = await body(request.clone(client_max_size=MAX_RECORD), Claim)
-    workflow, tenant = place(grant, desk.view.archive.summary(asked.session), asked.workflow, asked.tenant)
+    summary = desk.view.archive.summary(asked.session)
+    workflow, tenant = place(grant, summary, asked.workflow, asked.tenant, desk.policy.book)
     if grant.confined and not asked.key.startswith(key_prefix(asked.session)):
         raise Forbidden("the key is not one of this session's")
     book = desk.policy.book
@@ -134,10 +138,12 @@ async def ledgers(request: web.Request, desk: Desk, grant: Grant) -> dict[str, L
     return {each.session: each.ledger for each in summaries if each and grant.allows(each.workflow, each.tenant)}
 
 
-def place(grant: Grant, summary: Summary | None, workflow: str, tenant: str) -> tuple[str, str]:
+def place(
+    grant: Grant, summary: Summary | None, workflow: str, tenant: str, book: Rulebook | None = None
+) -> tuple[str, str]:
     """The session's workflow and tenant, which the token must cover."""
     if summary:
-        workflow, tenant = summary.workflow or workflow, tenant or summary.tenant
+        workflow, tenant = workflow_of(summary.workflow, workflow, book or _NO_POLICY), tenant or summary.tenant
     tenant = tenant or grant.sole_tenant()
     if not grant.allows(workflow, tenant) or (summary and not grant.allows(summary.workflow, summary.tenant)):
         raise Forbidden("the token does not cover this session's workflow or tenant")
@@ -150,11 +156,13 @@ def _note_ack(obeyed: Obeyed, desk: Desk, grant: Grant, now: float, out: Outbox)
     if own and (own.session != obeyed.session or own.releases or own.rule.startswith("override.")):
         raise Forbidden("a Guard reports only its own core's commands, for the session that they concern")
     if summary or own:
-        place(grant, summary, (own and own.workflow) or "", (own and own.tenant) or "")
+        place(grant, summary, (own and own.workflow) or "", (own and own.tenant) or "", desk.policy.book)
     if own:
         out.history.append(Issued(own))
     out.history.append(Ack(obeyed.session, obeyed.command, now))
     if command and command.action in (Action.PAUSE, Action.STOP) and (summary or own or not grant.confined):
+        if command.service:  # the outage began earlier than this session's wait
+            command = structs.replace(command, step_time=moment(now))
         out.forwards.append((SESSIONS, obeyed.session, Order(command)))
 
 

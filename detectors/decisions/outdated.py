@@ -1,0 +1,33 @@
+"""Which commands in force a changed policy would not have given."""
+
+from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.policy import Rulebook, best_match
+from tripcoil.detectors.step import Kind, Step
+
+
+def is_outdated(command: Command, book: Rulebook) -> bool:
+    """An operator's word holds under any policy, and a staged action is answered by a person."""
+    if command.rule.startswith("override.") or command.rule == "risk.approval" or command.action is Action.RELEASE:
+        return False
+    shared = command.scope in (Scope.TENANT, Scope.USER, Scope.SERVICE)
+    mode = (book.fleet_rules if shared else book.rules_for(command.workflow or "")).mode_of(command.rule)
+    if mode == "shadow" or (mode == "soft" and command.action.halts):
+        return True
+    if command.service:
+        return command.service not in book.policy.services
+    if "used" not in command.evidence or not (shared or "per" in command.evidence):
+        return False
+    return all(bound is None or command.evidence["used"] <= bound for bound in _bounds(command, book))
+
+
+def _bounds(command: Command, book: Rulebook) -> list[float | None]:
+    """What the policy now sets for the limit that the command says was passed."""
+    if command.scope in (Scope.TENANT, Scope.USER):
+        payers = book.policy.tenants if command.scope is Scope.TENANT else book.policy.users
+        caps = best_match(payers, getattr(command, command.scope))
+        limits = [getattr(caps, command.rule.partition(".")[2], None)]
+    else:
+        call = Step(Kind.TOOL, "", "", 0, 0, 0, name=command.tool or "", agent_name=command.agent or "")
+        name = command.rule.partition(".")[2]
+        limits = [gauge for gauge in book.rules_for(command.workflow or "").gauges_for(call) if gauge.name == name]
+    return [limit.hard if command.action.halts else limit.soft for limit in limits if limit]
