@@ -23,7 +23,7 @@ _CONVERSING = ("completion", "acompletion", "responses", "aresponses", "anthropi
 log = logging.getLogger(__name__)
 
 
-class Gateway(CustomLogger):  # type: ignore[misc]
+class Gateway(CustomLogger):
     """`url` defaults to TRIPCOIL_URL, and `token` to TRIPCOIL_AGENT_TOKEN."""
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
