@@ -25,7 +25,7 @@ class Caller:
         summary = desk.view.archive.summary(about.session)
         self._ledger = summary.ledger if summary else Ledger()
         self._ledger.clock = 0.0  # span time is the agent's clock, not ours; the session's timer watches time limits
-        workflow, tenant = place(grant, summary, about.workflow or "", about.tenant or "")
+        workflow, tenant = place(grant, summary, about.workflow or "", about.tenant or "", desk.policy.book)
         user = (summary.user if summary else "") or about.user or ""
         self.rules = desk.policy.book.rules_for(workflow)
         self.call = Call(about.session, workflow, tenant, user, about.agent or "", about.tool)

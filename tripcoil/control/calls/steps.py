@@ -12,6 +12,7 @@ from tripcoil.detectors.issuer import command_id
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.seen import REPORT
 from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.waits import says_to_wait
 
 
 class StepMaker:
@@ -25,7 +26,7 @@ class StepMaker:
 
     def refusal(self, message: str) -> Step:
         step = self._tool(None, message, None)
-        step.refused = True
+        step.refused, step.paused = True, says_to_wait(message)
         return step
 
     def reported(self, told: Report) -> list[Step]:
@@ -58,6 +59,7 @@ class StepMaker:
         step.tool = tool_content(step.name, self._about.arguments, result, error, excerpts=self._policy.excerpts)
         step.refused = any(isinstance(text, str) and text.startswith(MARKER) for text in (result, error))
         step.failed = error is not None and not step.refused
+        step.paused = step.refused and says_to_wait(f"{result} {error}")
         return step
 
     def _step(self, kind: Kind, name: str = "", usage: Usage | None = None) -> Step:
