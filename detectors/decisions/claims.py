@@ -92,7 +92,7 @@ def outcome_of(error: str | None, error_class: ErrorClass, risk: int | None) -> 
 
 
 def _exact(tool: str, arguments: object) -> str:
-    """Arguments too many for a signature must not all be one write, nor share an approval. Empty if they have no JSON."""
+    """Arguments too many for a signature must not all be one write. Empty if they have no JSON."""
     try:
         return call_signature(tool, arguments) or _half_a_key(tool + json.encode(arguments).decode())
     except (TypeError, ValueError, RecursionError, OverflowError):

@@ -4,7 +4,7 @@ from tripcoil.detectors.budgets.ledger import Totals
 from tripcoil.detectors.budgets.limits import check_limits
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.issuer import Issuer
-from tripcoil.detectors.loops.watch import LoopState
+from tripcoil.detectors.loops.state import Agent, LoopState
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.gauges import Gauge
 from tripcoil.detectors.session.clocks import EXPORT_DELAY
@@ -48,9 +48,20 @@ def after_gap(session: Session, ended: float) -> None:
     """Spans lost in an outage can make a retest look like a repeat, and a finished run look hung."""
     if max(session.received, session.gap_ended) < ended:
         session.gap_ended = ended
-        session.loops = LoopState()
+        session.loops = _without_evidence(session.loops)
         session.working = False
+        session.ledger.paused = True  # the turn may have ended in the gap, so that time is not charged
         session.ledger.idle_seconds, session.ledger.idle_calls = 0.0, 0
+
+
+def _without_evidence(loops: LoopState) -> LoopState:
+    """The turn goes on with its budgets, unless the next trace is another. Progress still lifts what is in force."""
+    agents = {
+        key: Agent(agent.name, agent.number, agent.depth, latest=agent.latest, held=agent.held)
+        for key, agent in loops.agents.items()
+    }
+    kept = {name: getattr(loops, name) for name in ("current", "share", "trace", "latest", "fan_out", "prompts")}
+    return LoopState(agents, finished=True, **kept)
 
 
 def _grace(gauge: Gauge) -> float:

@@ -1,4 +1,4 @@
-"""Wrong clocks and old news. `off` is the error of the clock that timed a step, and `late` is how long it was held up."""
+"""Wrong clocks and old news. `off` is the error of a step's clock, and `late` is how long the step was held up."""
 
 import pytest
 from hypothesis import given, settings
@@ -8,7 +8,7 @@ from tests.core.bench import START, Bench, rulebook, said
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.fleet import routing
 from tripcoil.detectors.issuer import moment
-from tripcoil.detectors.session import deadline, judge, obey
+from tripcoil.detectors.session import after_gap, deadline, judge, obey
 from tripcoil.detectors.step import Kind
 
 HOUR = 3600.0
@@ -146,3 +146,20 @@ def test_old_failures_do_not_open_the_breaker_of_a_service_that_answers():
     fleet = Fleet()
     fleet.call("live")
     assert [each for n in range(9) for each in fleet.call(f"old-{n}", -600, "503 unavailable")] == []
+
+
+def test_an_outage_clears_evidence_and_stops_the_clock_but_gives_no_new_budget():
+    bench = Bench("{budgets: {steps: 3, wall_clock: 20s}}")
+    assert halts(tool(bench, **STUCK) + tool(bench, **STUCK)) == []
+    bench.now += 60
+    after_gap(bench.session, bench.now)
+    assert tool(bench, **STUCK) == []
+    assert said(tool(bench)) == ["stop turn budget.steps"]
+
+
+def test_progress_after_an_outage_lifts_a_halt_from_before_it():
+    bench = Bench()
+    (block,) = halts([each for _ in range(3) for each in tool(bench, **STUCK)])
+    bench.now += 15
+    after_gap(bench.session, bench.now)
+    assert block.id in {each.releases for each in tool(bench)}

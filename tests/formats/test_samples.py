@@ -1,4 +1,4 @@
-"""Every release must read all of each committed sample, and go on from it. `write_samples.py` says how they were made."""
+"""Every release must read all of each committed sample, and go on from it. `write_samples.py` made them."""
 
 import shutil
 import sqlite3
