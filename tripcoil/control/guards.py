@@ -33,7 +33,6 @@ from tripcoil.streams.stage import FLEET, SESSIONS, Order, Outbox
 MAX_LISTED = 1000
 MAX_RECORD = 16 * 1024
 MAX_NESTED = 200
-_NO_POLICY = Rulebook()
 
 routes = web.RouteTableDef()
 
@@ -138,12 +137,10 @@ async def ledgers(request: web.Request, desk: Desk, grant: Grant) -> dict[str, L
     return {each.session: each.ledger for each in summaries if each and grant.allows(each.workflow, each.tenant)}
 
 
-def place(
-    grant: Grant, summary: Summary | None, workflow: str, tenant: str, book: Rulebook | None = None
-) -> tuple[str, str]:
+def place(grant: Grant, summary: Summary | None, workflow: str, tenant: str, book: Rulebook) -> tuple[str, str]:
     """The session's workflow and tenant, which the token must cover."""
     if summary:
-        workflow, tenant = workflow_of(summary.workflow, workflow, book or _NO_POLICY), tenant or summary.tenant
+        workflow, tenant = workflow_of(summary.workflow, workflow, book), tenant or summary.tenant
     tenant = tenant or grant.sole_tenant()
     if not grant.allows(workflow, tenant) or (summary and not grant.allows(summary.workflow, summary.tenant)):
         raise Forbidden("the token does not cover this session's workflow or tenant")
