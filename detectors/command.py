@@ -79,7 +79,7 @@ class Command(Struct, kw_only=True):
     def outlasts_turn(self) -> bool:
         return (
             self.scope not in (Scope.CALL, Scope.TOOL, Scope.TURN)
-            or self.evidence.get("per") == "session"
+            or (self.evidence.get("per") == "session" and self.scope is not Scope.TURN)
             or self.service is not None
             or self.rule.startswith("override.")
         )

@@ -44,7 +44,7 @@ class Milestones(Struct, array_like=True):
         if not step.relinked:
             say(Judged(step, judgement.cost_usd, waited))
             if self.halts and step.kind is Kind.TOOL and not step.refused:
-                self._check_obedience(step, say)
+                self._check_obedience(step, step.start + session.clocks.error, say)
         if step.outcome and step.outcome != self.outcome:
             self.outcome = step.outcome
             if not step.relinked:
@@ -109,15 +109,15 @@ class Milestones(Struct, array_like=True):
         if command.action.halts and command.scope in _OF_ONE_SESSION:
             self.halts = [*self.halts[1 - MAX_HALTS :], (now, command)]
 
-    def _check_obedience(self, step: Step, say: Say) -> None:
+    def _check_obedience(self, step: Step, started: float, say: Say) -> None:
         """Only tool calls count, since a stopped agent may be allowed one last model call."""
         signatures = (step.tool.call,) if step.tool else ()
         call = Call(step.session, step.workflow, step.tenant, step.user, step.agent_name, step.name, signatures)
         kept = []
         for issued, command in self.halts:
-            if step.start >= command.expires_at.timestamp():
+            if started >= command.expires_at.timestamp():
                 continue
-            if step.start > issued + TIME_TO_OBEY and covers(command, call):
+            if started > issued + TIME_TO_OBEY and covers(command, call):
                 say(Disobeyed(step.workflow, command))
             else:
                 kept.append((issued, command))

@@ -64,6 +64,12 @@ def test_a_limit_per_step_does_not_add_up():
     assert [said(bench.model(tokens)) for tokens in (90, 90, 110)] == [[], [], ["stop turn budget.tokens"]]
 
 
+def test_an_estimate_that_is_too_large_ends_only_its_turn():
+    bench = Bench("{budgets: {tokens: 100}}")
+    (stop,) = bench.foresee(bench.step(Kind.MODEL, input_tokens=101))
+    assert (stop.action, stop.outlasts_turn) == ("stop", False)
+
+
 def test_late_steps_get_less_patience():
     bench = Bench("{budgets: {steps: 10}, shaping: {late_after: 0.5, late_patience: 2}}")
     assert [bench.tool() for _ in range(4)] == [[]] * 4

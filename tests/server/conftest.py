@@ -16,6 +16,19 @@ workflows:
       post: {risk: R3}
       refund: {risk: R4}
       mail: {risk: R3, approval: required}
+  shaped:
+    budgets: {steps: 8, queueing: 10s, writes: 3}
+    shaping: {write_weight: 3, late_after: 0.25}
+    tools: {update: {risk: R2}, slow: {timeout: 1s}}
+    agents: {verifier: {budgets: {steps: 1}}}
+  impatient:
+    budgets: {no_progress: 20s}
+  best_effort: {budgets: {steps: 1}}
+  simplify: {budgets: {steps: 1}, fallback: {action: simplify, model: small}}
+  escalate: {budgets: {steps: 1}, fallback: escalate}
+  stage: {budgets: {steps: 1}, fallback: stage}
+  retry_later: {budgets: {steps: 1}, fallback: {action: retry_later, after: 2m}}
+  cached: {tools: {rates: {max_calls: 1, fallback: {cached: 1m, result: unknown}}}}
   shadowed: {mode: shadow}
   softened: {mode: soft}
 tenants: {"capped-*": {daily_cost_usd: 1}}

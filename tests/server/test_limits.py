@@ -9,7 +9,7 @@ import pytest
 from tests.server.agent import Agent
 from tests.server.conftest import POLICY
 from tests.support.parts import eventually
-from tests.support.traffic import Run, unique
+from tests.support.traffic import Run, unique, words
 
 
 def test_the_call_past_a_budget_is_refused_before_it_runs_until_the_person_speaks(server):
@@ -26,6 +26,26 @@ def test_the_call_past_a_budget_is_refused_before_it_runs_until_the_person_speak
     assert agent.check()["action"] == "allow"  # the model may still answer
     agent.report(prompt="Go on, please.", usage={"input_tokens": 1})
     assert agent.check("read", {"n": 3})["action"] == "allow"
+
+
+@pytest.mark.parametrize(
+    ("workflow", "reports", "action", "rule"),
+    [
+        ("shaped", [{"tool": "read", "queued_seconds": 6}] * 2, "stop", "budget.queueing"),
+        ("shaped", [{"tool": "update"}] * 3, "stop", "budget.steps"),
+        ("shaped", [{"tool": "read", "arguments": {"a": 1}, "result": "the same"}] * 3, "stop", "budget.late_steps"),
+        ("shaped", [{"tool": "read", "agent": "verifier"}] * 2, "stop", "budget.steps"),
+        ("shaped", [{"tool": "slow", "seconds": 2}], "nudge", "budget.timeout"),
+        ("impatient", [{"usage": {"input_tokens": 1}, "seconds": 21}], "stop", "budget.no_progress"),
+    ],
+    ids=["queueing", "write weight", "late steps", "sub-agent", "timeout", "no progress"],
+)
+def test_each_kind_of_limit_draws_its_command_at_the_last_of_these(server, workflow, reports, action, rule):
+    agent = Agent(server, workflow)
+    for report in reports:
+        assert rule not in [each["rule"] for each in agent.commands()]
+        agent.report(**{"arguments": {"subject": words(2)}, **report})
+    eventually(lambda: (action, rule) in [(each["action"], each["rule"]) for each in agent.commands()])
 
 
 def test_estimates_and_paid_tools(server):

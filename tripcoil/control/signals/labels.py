@@ -22,6 +22,8 @@ class Names:
     def __call__(self, name: str | None, within: str = "") -> str:
         """With `within`, the cap is on pairs, so that two capped labels do not multiply."""
         name = (name or UNNAMED)[:MAX_LENGTH]
+        if not name.isprintable():
+            name = "".join(each if each.isprintable() else "\ufffd" for each in name)
         if (within, name) in self._known or self._declared(name):
             return name
         if len(self._known) >= self._most:
