@@ -1,5 +1,7 @@
 """Flattens a policy's limits into one form, with their defaults."""
 
+from collections.abc import Callable
+
 from msgspec import Struct, structs
 
 from tripcoil.detectors.policy.schema import Budgets, Limit, Per, TimeLimit, Tool
@@ -26,13 +28,13 @@ class Gauge(Struct, frozen=True):
         return self.measure in ("wall_clock", "no_progress") and self.per != "step"
 
 
-def workflow_gauges(budgets: Budgets) -> list[Gauge]:
+def workflow_gauges(budgets: Budgets, replaces_backstop: Callable[[str], bool] = lambda name: True) -> list[Gauge]:
     gauges = _gauges(budgets, None)
     capped = {gauge.name for gauge in gauges if gauge.hard is not None and gauge.per != "step"}
     return gauges + [
         Gauge(name, name, "turn", "turn", f"cap.{name}", None, hard, blocks=False)
         for name, hard in BACKSTOPS.items()
-        if name not in capped
+        if not (name in capped and replaces_backstop(name))
     ]
 
 

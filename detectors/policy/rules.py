@@ -37,7 +37,8 @@ class Rules:
         self.fallback = workflow.fallback
         self.tool = lru_cache(_NAMES_CACHED)(self._tool)
         self._cached_gauges = lru_cache(_NAMES_CACHED)(self._gauges)
-        self.timed = [gauge for gauge in workflow_gauges(workflow.budgets) if gauge.runs_in_silence]
+        self._own_gauges = workflow_gauges(workflow.budgets, self._replaces_backstop)
+        self.timed = [gauge for gauge in self._own_gauges if gauge.runs_in_silence]
         self.service_of = lru_cache(_NAMES_CACHED)(self._service_of)
 
     def mode_of(self, rule: str) -> Mode:
@@ -57,10 +58,14 @@ class Rules:
         return best_match(self.workflow.tools, name) or _ANY_TOOL
 
     def _gauges(self, agent: str, tool: str | None) -> list[Gauge]:
-        gauges = workflow_gauges(self.workflow.budgets)
+        gauges = [*self._own_gauges]
         if own := best_match(self.workflow.agents, agent):
             gauges += agent_gauges(agent, own.budgets)
         return gauges if tool is None else gauges + tool_gauges(tool, self.tool(tool))
+
+    def _replaces_backstop(self, name: str) -> bool:
+        """A limit that is only being tried must not lift a backstop that is enforced."""
+        return self.mode_of(f"budget.{name}") == "enforce" or self.mode_of(f"cap.{name}") != "enforce"
 
     def _service_of(self, tool: str) -> str | None:
         return next((name for name, service in self.policy.services.items() if matches_any(service.tools, tool)), None)

@@ -84,6 +84,15 @@ def test_backstops_are_caps_and_not_loops():
     assert (stop.rule, stop.is_loop) == ("cap.cost_usd", False)
 
 
+@pytest.mark.parametrize("mode", ["shadow", "soft"])
+def test_a_budget_on_trial_leaves_the_backstop_in_force(mode):
+    commands = Bench(f"{{budgets: {{cost_usd: 1}}, rules: {{budget.cost_usd: {mode}}}}}").model(cost=300.0)
+    assert [(command.rule, command.shadow) for command in commands] == [
+        ("budget.cost_usd", True),
+        ("cap.cost_usd", False),
+    ]
+
+
 @pytest.mark.parametrize(
     ("mode", "shadow"), [("shadow", [True, True]), ("soft", [False, True]), ("enforce", [False] * 2)]
 )
