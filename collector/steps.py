@@ -10,7 +10,7 @@ from tripcoil.collector.dialects.messages import Transcript, plain
 from tripcoil.collector.dialects.values import Lookup, amount, decoded, dig, first_name, name, nothing, text
 from tripcoil.collector.transcripts import prompt_of, tools_run
 from tripcoil.detectors.command import MARKER
-from tripcoil.detectors.content import text_content, tool_content
+from tripcoil.detectors.content import TextContent, excerpt, hands_off, text_content, tool_content
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.prices import price
 from tripcoil.detectors.seen import REBUILT
@@ -19,7 +19,7 @@ from tripcoil.detectors.step import Kind, Step
 MAX_ASKED = 64
 _RISKS = {f"{prefix}{risk}": risk for risk in range(5) for prefix in ("R", "r", "")}
 _WRAPPING = 300  # characters that a framework may put before a refusal
-_BEFORE_REFUSAL = re.compile(r"\W*|.*(error|exception|blocked|paused|stopped|tripped|denied).*", re.IGNORECASE)
+_BEFORE_REFUSAL = re.compile(r"\W*|.*(error|exception|fail|blocked|paused|stopped|tripped|denied).*", re.IGNORECASE)
 # With no tool span, only the result's first words can show a failure.
 _FAILURE = re.compile(
     r"""\s*( \{\s*["']error["']\s*:\s*(?!null|none|false|["']{2})\S
@@ -139,13 +139,20 @@ class StepMaker:
         if step.cost_usd is None:
             step.cost_usd = call.cost_usd or (0.0 if step.failed and not usage else None)
         if (output := call.output) is not None:
-            step.asked = tuple(request.name for request in output.requests[:MAX_ASKED])
+            step.asked = tuple([request.name for request in output.requests[:MAX_ASKED]])
             if output.text and not output.text.isspace():
-                step.said = text_content(output.text, excerpts=excerpts)
+                step.said = _said(output.text, step.asked, excerpts)
         if call.inputs is not None and not call.inputs.last.results and (prompt := prompt_of(call.inputs)):
             step.prompt = text_content(prompt, excerpts=excerpts)
         if not usage and (_is_refusal(call.error) or (output is not None and output.text.startswith(MARKER))):
             step.refused, step.failed = True, False
+
+
+def _said(words: str, asked: tuple[str, ...], excerpts: bool) -> TextContent:
+    """Words that come with a call are judged only in a handoff. Otherwise the call is judged, and they are shown."""
+    if asked and not hands_off(asked[-1]):
+        return TextContent(excerpt(words) if excerpts else "")
+    return text_content(words, excerpts=excerpts)
 
 
 def _is_refusal(value: Any) -> bool:

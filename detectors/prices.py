@@ -8,6 +8,7 @@ from typing import Any
 from tripcoil.detectors.policy import Policy, best_match
 
 Tiers = tuple[tuple[int, float], ...]  # dollars per million tokens, once the input is longer than so many
+Rates = tuple[float, ...]  # for fresh input, cache reads, cache writes and output
 
 _MODELS_CACHED = 1024
 _PERIOD = 1800  # seconds; some prices change with the date or the time of day
@@ -34,30 +35,32 @@ def price(
         return (
             (input_tokens - cached_tokens) * own.input + cached_tokens * cached_rate + output_tokens * own.output
         ) / 1e6
-    rates = _rates(model, provider, _LAST_PERIOD if at is None else min(int(at // _PERIOD), _LAST_PERIOD))
-    if rates is None:
-        return None
-    cache_written = min(cache_written, input_tokens - cached_tokens)
-    counts = (input_tokens - cached_tokens - cache_written, cached_tokens, cache_written, output_tokens)
-    dollars = 0.0
-    for tokens, tiers in zip(counts, rates, strict=True):
-        dollars += tokens * (
-            tiers[0][1] if len(tiers) == 1 else [rate for past, rate in tiers if input_tokens > past][-1]
-        )
-    return dollars / 1e6
+    period = _LAST_PERIOD if at is None else min(int(at // _PERIOD), _LAST_PERIOD)
+    for past, (fresh, read, written, output) in _rates(model, provider, period):
+        if input_tokens > past:
+            cache_written = min(cache_written, input_tokens - cached_tokens)
+            fresh_tokens = input_tokens - cached_tokens - cache_written
+            return (
+                fresh_tokens * fresh + cached_tokens * read + cache_written * written + output_tokens * output
+            ) / 1e6
+    return None
 
 
 @lru_cache(_MODELS_CACHED)
-def _rates(model: str, provider: str, period: int) -> tuple[Tiers, Tiers, Tiers, Tiers] | None:
-    """For fresh input, cache reads, cache writes and output. The library's own sums are too slow for each call."""
+def _rates(model: str, provider: str, period: int) -> list[tuple[int, Rates]]:
+    """By the length of input past which they hold, longest first. The library's own sums are too slow for each call."""
     if (found := _find(model, provider)) is None:
-        return None
+        return []
     prices = found.get_prices(datetime.fromtimestamp(period * _PERIOD, UTC))
     if prices.input_mtok is None and prices.output_mtok is None:
-        return None
+        return []
     fresh = _tiers(prices.input_mtok, ((-1, 0.0),))
     output = _tiers(prices.output_mtok, ((-1, 0.0),))
-    return fresh, _tiers(prices.cache_read_mtok, fresh), _tiers(prices.cache_write_mtok, fresh), output
+    kinds = fresh, _tiers(prices.cache_read_mtok, fresh), _tiers(prices.cache_write_mtok, fresh), output
+    lengths = sorted({past for tiers in kinds for past, _ in tiers}, reverse=True)
+    return [
+        (length, tuple(max(tier for tier in tiers if tier[0] <= length)[1] for tiers in kinds)) for length in lengths
+    ]
 
 
 def _tiers(rate: Any, default: Tiers) -> Tiers:

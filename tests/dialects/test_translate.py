@@ -26,6 +26,13 @@ def test_a_model_call_is_priced_and_says_what_it_asked_for():
     assert step.received == NOW + 1
 
 
+@pytest.mark.parametrize(("asks", "judged"), [(None, True), ("transfer_to_billing", True), ("fetch", False)])
+def test_what_a_model_says_is_always_shown_and_digested_where_it_is_judged(asks, judged):
+    parts = [{"type": "text", "content": "One moment"}] + [{"type": "tool_call", "name": asks}] * bool(asks)
+    (step,) = steps_of(chat(1, {"gen_ai.output.messages": [{"role": "assistant", "parts": parts}]}))
+    assert (step.said.excerpt, bool(step.said.words)) == ("One moment", judged)
+
+
 def test_other_spans_and_our_own_are_dropped():
     assert translate(Batch([span("GET /", 1), tool(2, scope="tripcoil")]), Policy(), None) == []
 
@@ -48,6 +55,7 @@ def test_only_a_person_prompts(inputs):
     [
         ("[tripcoil] Stop calling this.", True),
         ("Error: Blocked - [tripcoil] Stop calling this.", True),
+        ("ToolFailed: [tripcoil] Stop calling this.", True),
         ({"error": "[tripcoil] Stop calling this."}, True),
         ({"content": [{"type": "text", "text": "[tripcoil] Stop calling this."}], "isError": True}, True),
         ("guard.py:3: MARKER = [tripcoil]", False),
