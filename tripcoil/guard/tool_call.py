@@ -100,7 +100,7 @@ class ToolCall(Attempt):
         step.tool = content = tool_content(step.name, self._arguments, seen, told, excerpts=rules.policy.excerpts)
         step.failed = told is not None
         outcome: Outcome = "unknown" if cut_short else claims.outcome_of(told, content.error_class, step.risk)
-        if isinstance(error, NotCommitted) or (told and NotCommitted.__name__ in told[:200]):
+        if isinstance(error, NotCommitted):
             outcome = "failed"
         with engine.lock:
             self._drop_hold()

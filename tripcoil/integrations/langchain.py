@@ -15,7 +15,7 @@ from langgraph.runtime import get_runtime
 from langgraph.types import interrupt
 
 from tripcoil.guard.api import Guard
-from tripcoil.guard.errors import Paused, Stopped
+from tripcoil.guard.errors import Paused, Tripped
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.guard.running import running_call
 from tripcoil.guard.seat import Seat
@@ -134,8 +134,9 @@ def _ending(request: ModelRequest) -> Iterator[None]:
         yield
     except Paused as pause:
         _interrupt(pause)
-    except Stopped as stop:
-        stop.messages = [*request.messages, *([AIMessage(stop.answer)] if stop.answer else [])]
+    except Tripped as tripped:
+        answer = getattr(tripped, "answer", None)
+        tripped.messages = [*request.messages, *([AIMessage(answer)] if answer else [])]
         raise
 
 
