@@ -7,20 +7,37 @@ from contextlib import closing
 import msgspec
 import pytest
 
-from tests.formats.write_samples import CHARGE, LINKED, MAIL, NEARLY_STUCK, NOW, REFUND, SAMPLES, STOPPED, serving_at
+from tests.formats.write_samples import (
+    CHARGE,
+    LINKED,
+    MAIL,
+    NEARLY_STUCK,
+    NOW,
+    REFUND,
+    SAMPLES,
+    STOPPED,
+    serving_at,
+    turns_of,
+)
 from tests.kafka import workload
-from tests.kafka.test_formats import sample
+from tests.kafka.test_shard import records
 from tests.support.servers import tripcoil
 from tripcoil.collector.errors import Unauthorized
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.decisions import Decision, Override
-from tripcoil.detectors.decisions.book import Book, Row
+from tripcoil.detectors.decisions.book import Row
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.step import Step
 from tripcoil.streams.history import DeadLetter, Entry, ServiceStatus, Summary
-from tripcoil.streams.kafka.formats import CHECKPOINT_KEY, Checkpoint, Pack
+from tripcoil.streams.kafka.formats import CHECKPOINT_KEY, Checkpoint, Message, Pack
+from tripcoil.streams.kafka.mirror import decode_history
+from tripcoil.streams.kafka.parcel import Parcel
+from tripcoil.streams.kafka.shard import Shard
 from tripcoil.streams.stage import SESSIONS, Outbox
 from tripcoil.streams.stages import stages
+from tripcoil.streams.store.archive import decode_command
+from tripcoil.streams.store.database import open_database
+from tripcoil.streams.view import View
 
 STAGES = {stage.name: stage for stage in stages(Rulebook(), None)}
 BLOBS = {
@@ -52,6 +69,11 @@ def folder(request, tmp_path):
     return tmp_path
 
 
+def messages(folder, topic):
+    lines = msgspec.json.Decoder(Message).decode_lines((folder / "topics.jsonl").read_bytes())
+    return [message for message in lines if message.topic == topic]
+
+
 def assert_all_read(stored, kind):
     """Decoding skips a field that it does not know, so what was read is written again and compared."""
 
@@ -77,9 +99,9 @@ def test_all_of_the_data_folder_is_read(folder, blobs):
 
 
 @pytest.mark.parametrize("topic", TOPICS)
-def test_all_of_each_topic_is_read(topic):
-    assert (records := sample(topic))
-    for record in records:
+def test_all_of_each_topic_is_read(folder, topic):
+    assert messages(folder, topic)
+    for record in messages(folder, topic):
         assert_all_read(record.value, Checkpoint if record.key == CHECKPOINT_KEY else TOPICS[topic])
 
 
@@ -116,19 +138,36 @@ async def test_a_server_goes_on_from_the_data_folder(folder):
             client.server.access.check("old", "agent")
 
 
-def test_a_processor_and_a_control_process_go_on_from_the_topics():
-    stage, out = STAGES[SESSIONS], Outbox()
-    (stored,) = [record.value for record in sample("sessions-changelog") if record.key == b"session-0"]
-    state = msgspec.msgpack.decode(stored, type=stage.state_type)
-    for turn in (5, 6):  # turn 5 comes a second time
-        for step in workload.steps(workload.request([0], turn), NOW):
-            stage.apply("session-0", state, step, out)
-    assert state.session.counts.tool_calls == 7
-    assert "stop" in {notice.action for notice in state.session.standing.obeyed(NOW)}
+@pytest.mark.parametrize("name", STAGES)
+def test_a_processor_takes_the_inputs_and_restores_the_changelogs(folder, name):
+    fresh, restored = Shard(STAGES[name], 0), Shard(STAGES[name], 0)
+    assert fresh.apply(records(messages(folder, name)), NOW, Outbox()) == []
+    assert restored.restore(records(messages(folder, f"{name}-changelog"))) == []
+    fresh.snapshot()
+    assert restored.offset == fresh.offset > 0
+    assert restored.stored.keys() == fresh.stored.keys() != set()
 
-    book, (claim,) = Book({}), [msgspec.json.decode(record.value, type=Decision) for record in sample("decisions")]
-    assert book.apply(claim).action is None
-    assert book.apply(msgspec.structs.replace(claim, id="k.2", window=60)).rule == "risk.duplicate"
+
+def test_a_processor_and_a_control_process_go_on_from_the_topics(folder):
+    shard, parcel, more, out = Shard(STAGES[SESSIONS], 0), Parcel(1), Outbox(), Outbox()
+    shard.restore(records(messages(folder, "sessions-changelog")))
+    more.send_steps(workload.steps(turns_of(STOPPED, [5, 6]), NOW))  # turn 5 comes a second time
+    parcel.add(more)
+    log = messages(folder, SESSIONS) + [each for each in parcel.messages(NOW) if each.topic == SESSIONS]
+    assert shard.apply(records(log), NOW, out) == []
+
+    view, session = View(open_database(None)), workload.name(STOPPED)
+    for message in messages(folder, "history"):
+        view.archive.add(decode_history(message.value).items)
+    view.archive.add(out.history)
+    assert (view.archive.summary(session).counts.tool_calls, len(list(view.archive.steps(session)))) == (7, 14)
+    view.feed.add(enumerate(decode_command(message.value) for message in messages(folder, "control")))
+    assert "stop" in {command.action for command in view.feed.gate.of_session(session, NOW)}
+
+    decisions = [msgspec.json.decode(message.value, type=Decision) for message in messages(folder, "decisions")]
+    assert [view.shelf.decide(decision).action for decision in decisions] == [None] * 4
+    again = [view.shelf.decide(msgspec.structs.replace(decisions[n], id="k.2")).rule for n in (0, 2)]
+    assert (again, view.shelf.audit(9)) == (["risk.duplicate", "service.breaker"], decisions[3:])
 
 
 @pytest.mark.slow

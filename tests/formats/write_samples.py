@@ -1,6 +1,6 @@
 """Writes the samples of the current format: `python -m tests.formats.write_samples`.
 
-Run it when a format's number is raised. Never rewrite the samples of a format that has been released.
+The folder is named after the data folder's format. Never rewrite the samples of a format that has been released.
 """
 
 import asyncio
@@ -10,11 +10,21 @@ from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from unittest import mock
 
-from tests.kafka import test_formats as topics
+import msgspec
+
 from tests.kafka import workload
+from tests.kafka.test_shard import records
 from tests.support.servers import request
 from tripcoil.cli.server import Server, Settings
 from tripcoil.control.access import TOKENS_FILE, Grant, TokenFile, digest
+from tripcoil.detectors.decisions import Claim, Override, Probe, Settle
+from tripcoil.detectors.policy import Rulebook
+from tripcoil.streams.kafka.formats import Message
+from tripcoil.streams.kafka.parcel import Parcel
+from tripcoil.streams.kafka.shard import Shard
+from tripcoil.streams.kafka.topics import DECISIONS
+from tripcoil.streams.stage import Outbox
+from tripcoil.streams.stages import stages
 from tripcoil.streams.store.database import FILE_NAME, FORMAT
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -22,6 +32,11 @@ NOW = 1_800_000_000.0
 STOPPED, NEARLY_STUCK, LINKED = 3, 6, 5  # sessions of the workload
 REFUND, MAIL = ({"session": "writer", "tool": tool, "arguments": {"to": 7}} for tool in ("refund", "mail"))
 CHARGE = {"session": "payer", "tenant": "acme", "tool": "charge", "error": "503", "usage": {"cost_usd": 2}}
+
+
+def turns_of(session, turns):
+    with mock.patch.object(workload, "BEGAN", int(NOW) - 2):
+        return workload.request_of((session, turn) for turn in turns)
 
 
 class Client:
@@ -34,8 +49,7 @@ class Client:
         return answer
 
     async def export(self, session, turns):
-        with mock.patch.object(workload, "BEGAN", int(NOW) - 2):
-            body = workload.request_of((session, turn) for turn in turns)
+        body = turns_of(session, turns)
         url, headers = f"{self.server.url(self.server.otlp.http)}/v1/traces", {"Content-Type": "application/protobuf"}
         assert (await asyncio.to_thread(request, url, body, "admin", headers))[0] == 200
 
@@ -65,6 +79,31 @@ async def fill(folder, policy):
         await client.ask("/v1/overrides", {"kind": "kill", "session": "killed", "reason": "a sample"})
 
 
+def topics():
+    """Every record that one stuck session and a few decisions put on tripcoil's topics."""
+
+    def sent(out):
+        parcel = Parcel(1)
+        parcel.add(out)
+        return parcel.messages(NOW)
+
+    decisions = [
+        Claim(id="k.1", at=NOW, key="k", session="writer", tool="pay", call="c", risk=3, window=60),
+        Settle(id="1", at=NOW, claim="k.1", outcome="committed"),
+        Probe(id="2", at=NOW, command="pause", lease=10),
+        Override(id="3", at=NOW, author="ana", kind="kill", session="killed", reason="a sample", ttl_seconds=60),
+    ]
+    out = Outbox()
+    out.send_steps(workload.steps(turns_of(STOPPED, range(6)), NOW))
+    log = [*(Message(DECISIONS, msgspec.json.encode(each), b"0123") for each in decisions), *sent(out)]
+    for stage in stages(Rulebook(), None):
+        shard, out = Shard(stage, 0), Outbox()
+        shard.apply(records(message for message in log if message.topic == stage.name), NOW, out)
+        states, checkpoint = shard.snapshot()
+        log += [*sent(out), *states, checkpoint]
+    return log
+
+
 def main():
     samples = SAMPLES / str(FORMAT)
     with tempfile.TemporaryDirectory() as name:
@@ -74,7 +113,7 @@ def main():
             lines = [*database.iterdump(), f"PRAGMA user_version = {FORMAT};"]
         (samples / "tripcoil.sql").write_text("\n".join(lines) + "\n")
         (samples / TOKENS_FILE).write_text((folder / TOKENS_FILE).read_text() + "\n")
-    topics.write_samples()
+    (samples / "topics.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(topics()))
 
 
 if __name__ == "__main__":
