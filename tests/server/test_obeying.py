@@ -2,6 +2,8 @@
 
 from tests.server.agent import Agent
 from tests.support.parts import eventually
+from tests.support.servers import request
+from tests.support.traffic import words
 
 CALL = ("fetch", {"id": 7})
 
@@ -35,3 +37,39 @@ def test_a_model_call_that_a_budget_refuses_is_shown_to_operators(server):
     refused = agent.check(estimate={"input_tokens": 5000}, obey=True)
     assert refused["action"] == "stop"
     eventually(lambda: refused["command"] in agent.commands())
+
+
+def test_a_check_straight_after_a_report_counts_it(server):
+    agent = Agent(server, workflow="budgeted")
+    for turn in ("Find it.", "Look in the archive instead."):
+        server.as_agent("/v1/report", agent.about | {"prompt": turn})
+        ran = 0
+        while agent.check("fetch", {"id": words(1)}, obey=True)["action"] == "allow":
+            server.as_agent("/v1/report", agent.about | {"tool": "fetch", "result": words(8)})
+            assert (ran := ran + 1) <= 3
+        assert ran == 3
+
+
+def test_a_report_with_no_claim_settles_its_own_write_and_no_other(server):
+    agent, post = Agent(server, "writer"), ("post", {"a": 1})
+    agent.check(*post, call_id="first")
+    agent.report(*post, call_id="another", error="400 bad request")
+    assert "under way" in agent.check(*post)["reason"]
+    agent.report(*post, call_id="first", error="400 bad request")
+    assert agent.check(*post)["action"] == "allow"
+    agent.report(*post)
+    assert "already committed" in agent.check(*post)["reason"]
+
+
+def test_usage_is_read_in_openais_names_and_never_dropped_in_silence(server):
+    agent = Agent(server)
+    agent.report(usage={"prompt_tokens": 300, "completion_tokens": 5, "total_tokens": 305})
+    assert (server.session(agent.session)["input_tokens"], server.session(agent.session)["output_tokens"]) == (300, 5)
+    agent.report(usage={"input_tokens": 0})
+    status, answer = request(f"{server.control}/v1/report", agent.about | {"usage": {"inputTokens": 300}})
+    assert (status, "input_tokens" in answer["error"]) == (400, True)
+
+
+def test_a_tool_that_needs_approval_needs_its_arguments(server):
+    status, answer = request(f"{server.control}/v1/check", Agent(server, "writer").about | {"tool": "mail"})
+    assert (status, "arguments" in answer["error"]) == (400, True)

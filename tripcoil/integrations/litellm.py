@@ -16,7 +16,7 @@ from litellm.proxy._types import ProxyException
 from tripcoil.detectors.command import MARKER
 
 Json = dict[str, Any]
-PATIENCE = 0.5  # seconds
+PATIENCE = 1.0  # seconds
 REST = 5.0  # seconds for which a server that did not answer is left alone
 MAX_CALL_IDS = 2000  # the newest
 _CONVERSING = ("completion", "acompletion", "responses", "aresponses", "anthropic_messages")

@@ -16,7 +16,7 @@ from tripcoil.control.guards import settle, settle_probe
 from tripcoil.control.web import body, needs
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.decisions import Probe
-from tripcoil.detectors.decisions.claims import claim_for, outcome_of
+from tripcoil.detectors.decisions.claims import outcome_of
 from tripcoil.detectors.fleet.services import probe_lease
 from tripcoil.detectors.step import Step
 from tripcoil.streams.stage import Outbox
@@ -33,7 +33,7 @@ async def check(request: web.Request, desk: Desk, grant: Grant) -> Answer:
     probe = commands.pop(0).id if await _may_probe(commands, desk, caller.now) else None
     claim = None
     if not (commands and commands[0].action.halts):
-        claim = claim_for(caller.call, asked.arguments, caller.rules, caller.now, secrets.token_hex(8))
+        claim = caller.claim()
     if claim and (ruling := await desk.decide(claim)).action:
         commands, claim, probe = ruling.commands, None, None
     answer = await caller.answer(commands, for_model=not asked.tool)
@@ -52,12 +52,16 @@ async def report(request: web.Request, desk: Desk, grant: Grant) -> Answer:
     if not (steps := caller.steps.reported(told)):
         raise Malformed("a report needs a tool, usage, text, prompt, done or outcome")
     for step in steps:
+        if step.tool and not (told.claim or step.refused):
+            told.claim = caller.open_claim()
         await _settle(step, told, desk)
     out = Outbox()
     out.send_steps(steps)
     await desk.host.publish(out)
+    if told.prompt is not None or any(gauge.rule.startswith("budget.") for gauge in caller.rules.gauges_for(steps[-1])):
+        await caller.until_judged()
     commands = [] if told.done or told.outcome else caller.commands_for_model()
-    if told.prompt is not None:  # on Kafka, the last turn's commands are not lifted yet
+    if told.prompt is not None:  # on Kafka, the last turn's commands may not be lifted yet
         commands = [command for command in commands if command.outlasts_turn]
     return await caller.answer(commands, for_model=True)
 

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, ValidationError, convert
 
+from tripcoil.collector.errors import Malformed
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.decisions.records import Name, Outcome
 from tripcoil.detectors.policy import Policy
@@ -22,6 +23,12 @@ class Usage(Struct):
     cached_tokens: Tokens = 0
     cost_usd: Measure | None = None
     response_id: Label = ""
+    prompt_tokens: Tokens = 0  # OpenAI's names, so that its object can be passed on as it is
+    completion_tokens: Tokens = 0
+
+    def __post_init__(self) -> None:
+        self.input_tokens = self.input_tokens or self.prompt_tokens
+        self.output_tokens = self.output_tokens or self.completion_tokens
 
     def cost(self, policy: Policy) -> float | None:
         if self.cost_usd is not None or not self.model:
@@ -52,7 +59,7 @@ class Check(About, kw_only=True):
 class Report(About, kw_only=True):
     result: Any = None
     error: Any = None
-    usage: Usage | None = None
+    usage: dict[str, Any] | None = None
     text: str | None = None  # what the model said
     prompt: str | None = None  # a person spoke, and a turn begins
     done: bool = False  # the turn is over
@@ -62,6 +69,15 @@ class Report(About, kw_only=True):
     write_outcome: Outcome | None = None
     probe: Label | None = None
     outcome: Label | None = None  # the task's
+
+    def used(self) -> Usage | None:
+        """Tokens under other names would count as none, and a budget would never hold."""
+        if self.usage and not self.usage.keys() & Usage.__struct_fields__:
+            raise Malformed("`usage` has no known key; send input_tokens, output_tokens or cost_usd")
+        try:
+            return None if self.usage is None else convert(self.usage, Usage)
+        except ValidationError as error:
+            raise Malformed(f"in `usage`: {error}") from None
 
 
 class Answer(Struct):

@@ -1,9 +1,12 @@
 """One request of an agent with no Guard: which commands concern it, and what follows when it obeys."""
 
+import asyncio
+import secrets
 import time
 
 from msgspec import structs
 
+from tripcoil.collector.errors import Malformed
 from tripcoil.control.access import Grant
 from tripcoil.control.calls.bodies import About, Answer, Usage
 from tripcoil.control.calls.steps import StepMaker
@@ -12,10 +15,16 @@ from tripcoil.control.guards import place
 from tripcoil.detectors.budgets.effects import CLAIMED_RISK
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action, Command
+from tripcoil.detectors.decisions import Claim
+from tripcoil.detectors.decisions.book import Write
+from tripcoil.detectors.decisions.claims import claim_for
 from tripcoil.detectors.gate import Call, signatures
+from tripcoil.detectors.issuer import command_id
 from tripcoil.detectors.session import foresee
 from tripcoil.streams.history import Ack, Issued
 from tripcoil.streams.stage import SESSIONS, Order, Outbox
+
+JUDGED_WITHIN = 0.5  # seconds; a hook waits for 1
 
 
 class Caller:
@@ -48,6 +57,29 @@ class Caller:
 
     def commands_for_model(self) -> list[Command]:
         return self._desk.view.feed.gate.covering(structs.replace(self.call, tool=None), self.now)
+
+    def claim(self) -> Claim | None:
+        about = self._about
+        if about.tool and about.arguments is None and self.rules.tool(about.tool).approval == "required":
+            raise Malformed("an approval is bound to the call's `arguments`: send them, or {} for none")
+        return claim_for(self.call, about.arguments, self.rules, self.now, _tag(about.call_id) + secrets.token_hex(8))
+
+    def open_claim(self) -> str | None:
+        """For a report that names no claim: the one that this call's check was granted."""
+        wanted = claim_for(self.call, self._about.arguments, self.rules, self.now, secrets.token_hex(8))
+        write = wanted and self._desk.view.shelf.get(f"{Write.__name__} {wanted.key}")
+        if not isinstance(write, Write) or write.state != "claimed":
+            return None
+        own = write.claim.id.partition(".")[2].startswith((_tag(self._about.call_id), _tag(None)))
+        return write.claim.id if own else None
+
+    async def until_judged(self) -> None:
+        """On Kafka the view lags, and the next check would go by the last turn's stop, or by totals one call short."""
+        deadline = time.monotonic() + JUDGED_WITHIN
+        while time.monotonic() < deadline:
+            if (summary := self._desk.view.archive.summary(self.call.session)) and summary.updated >= self.now:
+                return
+            await asyncio.sleep(0.005)
 
     async def answer(self, commands: list[Command], for_model: bool) -> Answer:
         """A caller that obeys hears each piece of advice once, and only where it can pass it on to its model."""
@@ -84,3 +116,7 @@ class Caller:
             for name, tool in self.rules.workflow.tools.items()
         }
         return writes if any(writes.values()) else {}
+
+
+def _tag(call_id: str | None) -> str:
+    return command_id(call_id or "")[:8]

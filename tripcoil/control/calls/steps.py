@@ -30,19 +30,19 @@ class StepMaker:
         return step
 
     def reported(self, told: Report) -> list[Step]:
-        tool, excerpts, steps = self._call.tool, self._policy.excerpts, []
+        tool, used, excerpts, steps = self._call.tool, told.used(), self._policy.excerpts, []
         if told.prompt is not None:
             steps.append(self._step(Kind.USER))
             steps[-1].prompt = text_content(told.prompt, excerpts=excerpts)
         # With a tool, tokens are those of the model call that asked for it, and a bare cost is the tool's own.
-        by_model = told.usage is not None and bool(not tool or told.usage.input_tokens or told.usage.output_tokens)
+        by_model = used is not None and bool(not tool or used.input_tokens or used.output_tokens)
         if by_model or told.text is not None:
-            usage = told.usage if told.usage and by_model else Usage()
+            usage = used if used and by_model else Usage()
             steps.append(self._step(Kind.MODEL, usage.model, usage))
             steps[-1].said = None if told.text is None else text_content(told.text, excerpts=excerpts)
             steps[-1].asked = (tool,) if tool else () if told.done else None
         if tool:
-            steps.append(self._tool(None if by_model else told.usage, told.result, error_of(told)))
+            steps.append(self._tool(None if by_model else used, told.result, error_of(told)))
         for step in steps:
             step.start -= told.seconds
         for earlier in steps[:-1]:
