@@ -53,6 +53,7 @@ def test_loops_that_the_base_misses_are_caught(history):
     assert halts(history, "false_alarms", "misses") == [0, 0]
 
 
+@pytest.mark.slow
 def test_healthy_work_that_the_base_halts_is_spared_in_its_own_workflow(history):
     healthy_runs(history, 40)
     for number in range(12):
@@ -81,6 +82,7 @@ def test_a_weight_that_hides_a_loop_is_refitted():
     assert 0.45 < fitted.weights["retold"] < base.stale_steps / 4
 
 
+@pytest.mark.slow
 def test_outcomes_alone_are_enough_and_a_stated_ceiling_is_spent(history):
     for number in range(48):
         history.working(f"good-{number}", calls=1, **{"tripcoil.outcome": "success"})
@@ -99,6 +101,7 @@ def test_the_base_stays_when_stuck_runs_look_like_healthy_ones(history):
     assert (policy, "No other settings" in said) == (BASE, True)
 
 
+@pytest.mark.slow
 def test_the_base_stays_when_the_gain_is_in_one_task(history):
     healthy_runs(history)
     for number in range(12):

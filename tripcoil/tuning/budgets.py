@@ -58,14 +58,15 @@ def propose_budgets(replay: Replay, examples: Iterable[Example], advance: Advanc
         Proposal(workflow, gauge.name, gauge.per, spread)
         for workflow, its in spreads.items()
         for gauge, spread in zip(_GAUGES, its, strict=True)
-        if spread.counts.total() >= LEAST_RUNS
-        and not _limits(replay.book.rules_for(workflow).workflow, gauge.name)
+        if spread.counts.total() >= LEAST_RUNS and not _limits(replay.book.rules_for(workflow).workflow, gauge.name)
     ]
 
 
 def _limits(workflow: Workflow, name: str) -> bool:
     """An agent's own limit shares the rule's name, so it would go into shadow with the proposal."""
-    return any(getattr(each, name) for each in (workflow.budgets, *(agent.budgets for agent in workflow.agents.values())))
+    return any(
+        getattr(each, name) for each in (workflow.budgets, *(agent.budgets for agent in workflow.agents.values()))
+    )
 
 
 def _rounded_up(value: float) -> float:

@@ -113,9 +113,7 @@ def commands_from_the_fleet(replay: Replay, summary: Summary) -> dict[int, list[
     return found
 
 
-def _follow_halts(
-    run: Run, replay: Replay, duplicates: set[int], drawn: dict[int, list[Command]]
-) -> None:
+def _follow_halts(run: Run, replay: Replay, duplicates: set[int], drawn: dict[int, list[Command]]) -> None:
     standing: list[Command] = []
     before, blocked_calls = Usage(), set[str | None]()
     for at, (judgement, session) in enumerate(replay.retrace(run.session)):
