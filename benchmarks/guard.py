@@ -39,8 +39,11 @@ def run(setup):
         yield Row(f"{traffic.name}: the check before a call, median", statistics.median(checks) * 1e6, "µs", hashing)
         yield Row(f"{traffic.name}: check and record", ours, "µs", f"{count:,} calls in {len(runs):,} runs")
         if not setup.quick:
-            theirs = openhands(runs, setup.folder()) / count * 1e6
-            yield Row(f"{traffic.name}: OpenHands' is_stuck", theirs, "µs", f"a Guard takes {ours / theirs:.2f}x that")
+            theirs, events = (seconds / count * 1e6 for seconds in openhands(runs, setup.folder()))
+            note = (
+                f"a Guard takes {ours / theirs:.2f}x that; logging the two events that it reads takes {events:.0f} µs"
+            )
+            yield Row(f"{traffic.name}: OpenHands' detector", theirs, "µs", note)
 
 
 def tool_calls(spans):
@@ -87,4 +90,4 @@ def openhands(runs, folder):
     venv = cached("openhands", [OPENHANDS], build)
     (calls := folder / "calls.json").write_text(json.dumps(runs))
     environment = Environment(venv, venv / "bin", str(venv / "bin/python"))
-    return float(environment.run(Path(__file__).with_name("openhands_peer.py"), calls).stdout.split()[-1])
+    return map(float, environment.run(Path(__file__).with_name("openhands_peer.py"), calls).stdout.split()[-2:])

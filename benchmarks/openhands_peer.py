@@ -25,26 +25,30 @@ class Returned(Observation):
 
 
 def seconds_on(calls, agent):
-    """Only the detector is timed, and not the keeping of the events that it reads."""
+    """For the detector, and for adding the events that it reads to a log in memory."""
     state = ConversationState.create(uuid.uuid4(), agent, LocalWorkspace(working_dir="."))
-    detector, seconds = StuckDetector(state), 0.0
+    detector, detecting, logging_events = StuckDetector(state), 0.0, 0.0
     for number, (name, arguments, result, error) in enumerate(calls):
         names = {"tool_name": name, "tool_call_id": str(number)}
         asked = MessageToolCall(id=str(number), name=name, arguments=json.dumps(arguments), origin="completion")
         action = ActionEvent(
             thought=[], action=Called(arguments=arguments), tool_call=asked, llm_response_id=str(number), **names
         )
-        state.append_event(action)
         observation = Returned.from_text(error or result, is_error=error is not None)
-        state.append_event(ObservationEvent(observation=observation, action_id=action.id, **names))
+        returned = ObservationEvent(observation=observation, action_id=action.id, **names)
         began = time.thread_time()
+        state.append_event(action)
+        state.append_event(returned)
+        logged = time.thread_time()
+        detector.get_action_error_nudge()  # its agent loop asks both after each step
         detector.is_stuck()
-        seconds += time.thread_time() - began
-    return seconds
+        detecting += time.thread_time() - logged
+        logging_events += logged - began
+    return detecting, logging_events
 
 
 if __name__ == "__main__":
     logging.disable()
     runs, agent = json.loads(Path(sys.argv[1]).read_text()), Agent(llm=LLM(model="gpt-4o-mini"), tools=[])
     gc.freeze()
-    print(sum(seconds_on(calls, agent) for calls in runs))
+    print(*map(sum, zip(*[seconds_on(calls, agent) for calls in runs], strict=True)))
