@@ -7,7 +7,7 @@ from msgspec import structs
 
 from tripcoil.collector.dialects.base import Call
 from tripcoil.collector.dialects.messages import Transcript, plain
-from tripcoil.collector.dialects.values import Lookup, amount, decoded, dig, first_name, name, nothing, text
+from tripcoil.collector.dialects.values import Lookup, amount, decoded, dig, first, first_name, name, nothing, text
 from tripcoil.collector.transcripts import prompt_of, tools_run
 from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content import TextContent, excerpt, hands_off, text_content, tool_content
@@ -15,6 +15,7 @@ from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.prices import price
 from tripcoil.detectors.seen import REBUILT
 from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.waits import says_to_wait
 
 MAX_ASKED = 64
 _RISKS = {f"{prefix}{risk}": risk for risk in range(5) for prefix in ("R", "r", "")}
@@ -28,6 +29,7 @@ _FAILURE = re.compile(
            | [\w.]{1,80}(error|exception)[:(] )""",
     re.IGNORECASE | re.VERBOSE,
 )
+_ANSWERED = re.compile(r"\W*(stop|end_turn)\W*")
 _TICK = 1e-6
 
 
@@ -118,6 +120,7 @@ class StepMaker:
             error, step.failed = "", True
         result = plain(result)
         if _is_refusal(error) or _is_refusal(result):
+            step.paused = says_to_wait(f"{error} {result}")
             step.refused, step.failed, error = True, False, None
         step.tool = tool_content(step.name, arguments, result, error, excerpts=self._policy.excerpts)
 
@@ -142,10 +145,18 @@ class StepMaker:
             step.asked = tuple([request.name for request in output.requests[:MAX_ASKED]])
             if output.text and not output.text.isspace():
                 step.said = _said(output.text, step.asked, excerpts)
+        elif _ended_with_an_answer(call):
+            step.asked = ()
         if call.inputs is not None and not call.inputs.last.results and (prompt := prompt_of(call.inputs)):
             step.prompt = text_content(prompt, excerpts=excerpts)
         if not usage and (_is_refusal(call.error) or (output is not None and output.text.startswith(MARKER))):
             step.refused, step.failed = True, False
+
+
+def _ended_with_an_answer(call: Call) -> bool:
+    """With content off, the finish reason still tells. Gemini also says "stop" when it asks for a tool."""
+    reason = text(first(call.span.attributes.get, call.dialect.finish_reason))
+    return _ANSWERED.fullmatch(reason) is not None and "gemini" not in call.name
 
 
 def _said(words: str, asked: tuple[str, ...], excerpts: bool) -> TextContent:

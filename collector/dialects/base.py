@@ -113,6 +113,7 @@ class Dialect:
         "gen_ai.usage.cache_creation_input_tokens",
     )
     cost: Keys = ()
+    finish_reason: Keys = ("gen_ai.response.finish_reasons",)
     inputs: Keys = ("gen_ai.input.messages",)
     outputs: Keys = ("gen_ai.output.messages",)
     template: Keys = ("gen_ai.prompt.version",)

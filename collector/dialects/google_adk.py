@@ -18,6 +18,7 @@ class GoogleADK(Dialect):
     result = (*Dialect.result, "gcp.vertex.agent.tool_response")
     inputs = (*Dialect.inputs, "gcp.vertex.agent.llm_request")
     outputs = (*Dialect.outputs, "gcp.vertex.agent.llm_response")
+    finish_reason = ()  # it says "stop" when any model asks for a tool
 
     content_fix = "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY"
     session_fix = "run the agent through a Runner, whose session id is exported"

@@ -43,6 +43,7 @@ class OpenInference(Dialect):
     cached_tokens = ("llm.token_count.prompt_details.cache_read",)
     cache_written = ("llm.token_count.prompt_details.cache_write",)
     cost = ("llm.cost.total",)
+    finish_reason = ("llm.finish_reason",)
     template = ("llm.prompt_template.version",)
 
     content_fix = "unset OPENINFERENCE_HIDE_INPUTS and OPENINFERENCE_HIDE_OUTPUTS"

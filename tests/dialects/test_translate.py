@@ -33,6 +33,21 @@ def test_what_a_model_says_is_always_shown_and_digested_where_it_is_judged(asks,
     assert (step.said.excerpt, bool(step.said.words)) == ("One moment", judged)
 
 
+@pytest.mark.parametrize(
+    ("reason", "model", "scope", "asked"),
+    [
+        (["stop"], "gpt-4o", "app", ()),
+        ('["end_turn"]', "claude", "app", ()),
+        (["tool_calls"], "gpt-4o", "app", None),
+        (["stop"], "gemini-2.5-pro", "app", None),
+        (["stop"], "gpt-4o", "gcp.vertex.agent", None),
+    ],
+)
+def test_with_content_off_the_finish_reason_shows_an_answer(reason, model, scope, asked):
+    steps = steps_of(chat(1, {"gen_ai.response.finish_reasons": reason, "gen_ai.request.model": model}, scope=scope))
+    assert [step.asked for step in steps if step.kind is Kind.MODEL] == [asked]
+
+
 def test_other_spans_and_our_own_are_dropped():
     assert translate(Batch([span("GET /", 1), tool(2, scope="tripcoil")]), Policy(), None) == []
 
