@@ -24,6 +24,7 @@ workflows:
   approved: {tools: {refund: {approval: required}}}
   generous: {max_r4_actions: 2}
 tenants:
+  thrifty: {daily_tokens: 500}
   frugal: {daily_tokens: 500}
 services:
   bank: {tools: [rates], failures: 3, cooldown: 1s}
@@ -219,3 +220,20 @@ def test_the_server_knows_that_its_command_was_obeyed(server, connect, session_i
     timeline = f"/v1/timeline?session={session_id}"
     eventually(lambda: any(each["obeyed_at"] for each in server.as_operator(timeline)["commands"]))
     assert block.id in {command["id"] for command in server.session(session_id)["commands"]}
+
+
+def test_with_no_exporter_the_guard_keeps_breakers_and_daily_caps_itself(server, connect, session_id):
+    guard, tools = connect()
+    tools.down = ConnectionError("503 unavailable")
+    with guard.session(session_id, wait=30):
+        for currency in ("EUR", "USD", "CHF"):
+            attempt(tools.rates, currency)
+    with guard.session(f"{session_id}-next", tenant="thrifty") as session:
+        assert refusal(tools.rates, "EUR").command.rule == "service.breaker"
+        tools.down = None
+        eventually(lambda: not refusal(tools.rates, "EUR"))
+        ask_model(session, tokens=600)
+        assert refusal(ask_model, session).command.rule == "tenant.daily_tokens"
+    server.override("reset", tenant="thrifty")
+    with guard.session(f"{session_id}-last", tenant="thrifty") as session:
+        eventually(lambda: not refusal(ask_model, session))

@@ -23,6 +23,29 @@ def test_a_repeat_gets_the_first_result_until_the_window_ends(rehearse):
     assert tools.keys[0] == tools.keys[1] != tools.keys[2]
 
 
+def test_objects_tell_writes_apart_by_what_they_hold(rehearse):
+    guard, _ = rehearse()
+
+    class Order:
+        quantity = 0
+
+    class Mailbox:
+        def __init__(self, owner):
+            self._owner, self.sent = owner, 0
+
+        @guard.tool(risk="R3")
+        def send(self, order):
+            self.sent += 1
+            return self._owner, order.quantity
+
+    ann, bob, order = Mailbox("ann"), Mailbox("bob"), Order()
+    with guard.session("s"):
+        for order.quantity in (1, 2):
+            assert [box.send(order)[0] for box in (ann, bob, ann)] == ["ann", "bob", "ann"]
+        assert (again := Mailbox("ann")).send(order) == ("ann", 2)
+    assert (ann.sent, bob.sent, again.sent) == (2, 2, 0)
+
+
 async def test_a_concurrent_repeat_waits_for_the_first(rehearse):
     guard, _ = rehearse()
     ran = []

@@ -2,9 +2,12 @@
 
 from abc import ABC, abstractmethod
 
+from msgspec import structs
+
 from tripcoil.detectors.budgets.ledger import Ledger, Totals
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.gate import Call
+from tripcoil.detectors.issuer import moment
 from tripcoil.detectors.policy.gauges import Gauge
 from tripcoil.detectors.session import obey
 from tripcoil.detectors.step import Kind, Step
@@ -104,10 +107,11 @@ class Attempt(ABC):
             engine.acknowledge(memory, halt, self._is_own(halt))
             if step:
                 self._refused = step.refused = True
+                step.paused = halt.action is Action.PAUSE or halt.rule == "risk.unreachable"
                 tracing.emit(halt, step, refused=True, estimate=self._lane.estimate)
                 engine.record(memory, self._lane, step)
             if halt.action is Action.PAUSE:
-                obey(memory.core, halt)
+                obey(memory.core, structs.replace(halt, step_time=moment(engine.now())))
 
     def _error(self, halt: Command) -> Tripped:
         if halt.action is Action.STOP:

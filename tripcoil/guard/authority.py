@@ -11,6 +11,11 @@ from tripcoil.detectors.step import Step
 from tripcoil.guard.flow import Flow
 
 State = Literal["alone", "connecting", "connected", "unreachable", "closed"]
+LOCAL = "local"  # in the evidence of a service's or a payer's command that this process drew
+
+
+def is_local(command: Command) -> bool:
+    return LOCAL in command.evidence
 
 
 class Authority(Protocol):
@@ -37,6 +42,9 @@ class Authority(Protocol):
         """Called with the engine's lock held, as is `obeyed`."""
 
     def obeyed(self, session: str, command: Command, own: bool) -> None: ...
+
+    def reset(self, order: Command) -> None:
+        """An operator has reset a service, a tenant or a user."""
 
     def after_fork(self) -> None: ...
 

@@ -38,6 +38,7 @@ class _Tool:
         self._positional = [each.name for each in shown if each.kind in positional]
         declared.defaults.update({each.name: each.default for each in shown if type(each.default) in (*_JSON, bool)})
         self._unlike_arguments = [name for name in parameters if name in _RECEIVERS + _CONTEXTS]
+        self._is_method = self._positional[:1] == ["self"]
         self._warned = False
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[ToolCall, bool]:
@@ -48,7 +49,7 @@ class _Tool:
         seat = current_seat(engine)
         given = self._arguments(args, kwargs)
         call = ToolCall(seat or self._stray_seat(engine), self._declared, given)
-        call.in_body = True
+        call.in_body, call.receiver = True, args[0] if self._is_method and args else None
         return call, False
 
     def invoke(self, call: ToolCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -18,10 +18,11 @@ from tripcoil.detectors.policy import Policy, Rulebook
 from tripcoil.detectors.session import foresee, judge, obey
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
-from tripcoil.guard.authority import Authority
+from tripcoil.guard.authority import Authority, is_local
 from tripcoil.guard.memory import Lane, Made, Memories, Memory, put
 from tripcoil.guard.relevance import concerns, origin, rung_of
 
+_FLEET_WIDE = (Scope.SERVICE, Scope.TENANT, Scope.USER)
 _MAX_OWN = 128
 _MAX_OBEYED = 256
 _RESET_REACHES_SERVER = 10.0  # until then the server's totals may be those from before it
@@ -61,6 +62,7 @@ class Engine:
     def begin_turn(self, memory: Memory, step: Step, prompt: TextContent | None) -> None:
         step.kind, step.prompt = Kind.USER, prompt
         memory.root, memory.began, memory.aliases = Lane("", step.agent_name), step.start, {}
+        memory.turns += 1
         self.record(memory, memory.root, step)
         memory.core.ledger.clock = step.start
         if memory.own:
@@ -138,7 +140,8 @@ class Engine:
             before, now = self.gate, self.now()
             self.gate = Gate() if afresh else before
             self.gate.expire(now + self.skew)
-            for command in commands:
+            kept = [each for each in before.in_force(now) if is_local(each)] if afresh else []
+            for command in [*kept, *commands]:
                 if self.gate.add(command) and not (afresh and before.get(command.id)):
                     self._take(command, now)
 
@@ -155,6 +158,8 @@ class Engine:
         return mode == "enforce" or (mode == "soft" and not command.action.halts)
 
     def _take(self, command: Command, now: float) -> None:
+        if command.rule == "override.reset" and command.scope in _FLEET_WIDE and not command.releases:
+            self.authority.reset(command)
         session = command.session
         if session is None or command.shadow or not self.memories.knows(session):
             return

@@ -64,6 +64,7 @@ class Memory:
         self.core = Session(session, now, seen=_EachOnce())
         self.root = Lane("", "")
         self.began = 0.0  # the turn
+        self.turns = 0
         self.entered = 0  # `with` blocks that are open on it
         self.aliases: dict[str, None] = {}  # other ids under which the server may know this turn, such as its traces
         self.recent: deque[Made] = deque(maxlen=RECENT_CALLS)

@@ -17,6 +17,7 @@ from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import failures, flow
 from tripcoil.guard.attempt import POLL, Attempt
 from tripcoil.guard.errors import NotCommitted, Tripped
+from tripcoil.guard.identity import by_value
 from tripcoil.guard.memory import put
 from tripcoil.guard.seat import Seat
 from tripcoil.guard.tools import Declared, Effect
@@ -40,6 +41,7 @@ class ToolCall(Attempt):
         super().__init__(seat, Kind.TOOL, tool.name)
         self.tool, self.seat = tool, seat
         self.substitute: Substitute | None = None
+        self.receiver: object = None  # of a method
         self.in_body = False  # of a decorated function
         self.raised: BaseException | None = None  # by the tool itself, where a framework hides that
         self.deferrals: tuple[type[BaseException], ...] = ()  # by which a framework puts a call off, to run it again
@@ -53,8 +55,8 @@ class ToolCall(Attempt):
     def key(self) -> str:
         if self._claim:
             return self._claim.key
-        name = self.tool.name
-        return claims.idempotency_key(self._step.session, name, self._arguments, self._seat.rules.tool(name).target)
+        name, arguments = self.tool.name, by_value(self._arguments, self.receiver)
+        return claims.idempotency_key(self._step.session, name, arguments, self._seat.rules.tool(name).target)
 
     @property
     def is_claimed(self) -> bool:
@@ -122,7 +124,8 @@ class ToolCall(Attempt):
         self._call.risk = self._step.risk = rules.risk_of(self.tool.name, self.tool.risk)
         claim = None
         if (self._call.risk or 0) >= CLAIMED_RISK or rules.tool(self.tool.name).approval != "none":
-            claim = claims.claim_for(self._call, self._arguments, rules, engine.now(), os.urandom(8).hex())
+            arguments = by_value(self._arguments, self.receiver)
+            claim = claims.claim_for(self._call, arguments, rules, engine.now(), os.urandom(8).hex())
         patience = _TWIN_FINISHES_WITHIN
         while True:
             with engine.lock:
@@ -145,9 +148,9 @@ class ToolCall(Attempt):
             return self._repeat(first)
         halts = [command for command in self._check() if command.action.halts]
         there = self._engine.now() + self._engine.skew
-        self._probe = halts.pop() if len(halts) == 1 and probe_lease(halts[0], there) else None
-        if halts:
-            return halts[0]
+        if halt := next((each for each in halts if not probe_lease(each, there)), None):
+            return halt
+        self._probe = halts[0] if halts else None
         if self._staged and self._engine.gate.get(self._staged.id) and there < self._staged.expires_at.timestamp():
             return self._staged  # nobody has answered yet
         self._take_hold()

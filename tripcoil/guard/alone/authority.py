@@ -6,18 +6,19 @@ from typing import Any
 
 import msgspec
 
-from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.command import Command
 from tripcoil.detectors.decisions import Claim, Decision, Override, Probe, Ruling, Settle
 from tripcoil.detectors.decisions.book import Book
 from tripcoil.detectors.decisions.overrides import commands_for
 from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.fleet import routing
 from tripcoil.detectors.fleet.services import ServiceCall
+from tripcoil.detectors.issuer import release
 from tripcoil.detectors.session import Session
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step
 from tripcoil.guard.alone.shelf import SpillingShelf
-from tripcoil.guard.authority import State
+from tripcoil.guard.authority import LOCAL, State, is_local
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.flow import Flow
 
@@ -75,11 +76,16 @@ class Alone:
                 raise ValueError(ruling.reason)
             commands = commands_for(override, list(engine.gate.in_force(override.at)), engine.book)
             self._publish(commands, None)
-            for command in commands:
-                if command.action is Action.RELEASE and command.scope in (Scope.SERVICE, Scope.TENANT, Scope.USER):
-                    kind = command.scope.value
-                    if state := self._fleet.get(routing.fleet_key(kind, getattr(command, kind))):
-                        routing.obey(state, command)
+
+    def reset(self, order: Command) -> None:
+        kind, gate = order.scope.value, self._engine.gate
+        name = getattr(order, kind)
+        if state := self._fleet.get(routing.fleet_key(kind, name)):
+            routing.obey(state, order)
+        drawn = [each for each in gate.in_force(0.0) if each.scope is order.scope and is_local(each)]
+        self._publish(
+            [release(each, self._engine.now(), order.reason) for each in drawn if getattr(each, kind) == name], None
+        )
 
     def after_fork(self) -> None:
         pass
@@ -97,6 +103,8 @@ class Alone:
         self._fleet[key], commands = routing.apply(self._fleet.pop(key, None), record, self._engine.book)
         if len(self._fleet) > MAX_PAYERS:
             self._fleet.popitem(last=False)
+        for command in commands:
+            command.evidence[LOCAL] = True
         self._publish(commands, record.step)
 
     def _publish(self, commands: list[Command], step: Step | None) -> None:

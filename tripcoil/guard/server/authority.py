@@ -13,7 +13,9 @@ from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.session import Session
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Kind, Step
-from tripcoil.guard.authority import State
+from tripcoil.guard import tracing
+from tripcoil.guard.alone.authority import Alone
+from tripcoil.guard.authority import State, is_local
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.flow import Flow
 from tripcoil.guard.memory import put
@@ -41,6 +43,8 @@ class Connected:
             raise ValueError("control= goes with a kafka:// server; an HTTP server is its own control API")
         url = control if on_kafka else server
         self._engine = engine
+        self._local = Alone(engine)  # for services and daily caps, while no spans tell the server of this process
+        engine.authority = self  # commands may come before this returns
         self._client = None if url is None else Client(url, token, tls)
         self._courier = self._client and Courier(engine, self._client)
         self._follower = (
@@ -85,6 +89,8 @@ class Connected:
 
     def probe(self, pause: Command, lease: float) -> Flow[bool]:
         """With no server to ask, each process probes for itself, or a dead monitor would keep the service shut."""
+        if is_local(pause):
+            return (yield from self._local.probe(pause, lease))
         with self._engine.lock:
             now = time.monotonic()
             if now < self._next_probe.get(pause.id, 0.0):
@@ -98,10 +104,14 @@ class Connected:
 
     def probed(self, pause: Command, step: Step) -> None:
         error_class = (step.tool.error_class or "other") if step.failed and step.tool else ""
-        if self._courier:
+        if is_local(pause):
+            self._local.probed(pause, step)
+        elif self._courier:
             self._courier.send("/v1/probes/results", {"command": pause.id, "error_class": error_class})
 
     def judged(self, session: Session, judgement: Judgement) -> None:
+        if tracing.provider_in_use() is None:
+            self._local.judged(session, judgement)
         step = judgement.step
         gauges = self._engine.book.rules_for(session.workflow).gauges_for(step)
         if self._courier and (self.starting or any(gauge.per == "session" for gauge in gauges)):
@@ -110,6 +120,9 @@ class Connected:
     def obeyed(self, session: str, command: Command, own: bool) -> None:
         if self._courier:
             self._courier.acknowledge({"session": session, "command": command.id, "own": command if own else None})
+
+    def reset(self, order: Command) -> None:
+        self._local.reset(order)
 
     def after_fork(self) -> None:
         """Threads and connections stay with the parent. The child makes its own if it uses the Guard."""
