@@ -50,7 +50,7 @@ def soak(server, seconds, sessions, steps):
         long = [LONG] * (steps // 2 * short[-1] // sessions - turns)
         body = flood.request([*short, *long]) + b"".join(stuck)
         while (status := export(server, body)) != 200:
-            assert status in (429, 503), (status, server.log)
+            assert status == 503, (status, server.log)
             time.sleep(1)
         sent, turns, elapsed = short[-1], turns + len(long), time.monotonic() - began
         if elapsed >= (sampled + 1) * seconds / SAMPLES or sent == sessions:

@@ -20,9 +20,14 @@ class Refusal(Enum):
     TOO_SLOW = 408, codes.DEADLINE_EXCEEDED
     TOO_LARGE = 413, codes.RESOURCE_EXHAUSTED  # which, without RetryInfo, is not retried
     WRONG_TYPE = 415, codes.INVALID_ARGUMENT
-    OVERLOADED = 429, codes.UNAVAILABLE
+    OVERLOADED = 503, codes.UNAVAILABLE  # on a 429, Python's HTTP exporter 1.38 drops its spans
     INTERNAL = 500, codes.INTERNAL
     UNAVAILABLE = 503, codes.UNAVAILABLE
+
+    def __new__(cls, *_: int) -> "Refusal":
+        member = object.__new__(cls)
+        member._value_ = len(cls.__members__)  # so that two reasons with the same codes stay two
+        return member
 
     def __init__(self, http_status: int, grpc_code: int) -> None:
         self.http_status, self.grpc_code = http_status, grpc_code

@@ -57,7 +57,7 @@ async def test_work_in_flight_is_bounded(receiver, limit):
     call, post = server.call(GOOD), asyncio.create_task(server.post(GOOD))
     await server.until(lambda: server.intake.in_flight.bytes == 2 * len(GOOD))
     reply = await server.post(GOOD)
-    assert (reply.status, reply.headers["Retry-After"]) == (429, "1")
+    assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
     assert await server.call(GOOD).code() == grpc.StatusCode.UNAVAILABLE
     server.gate.set()
     assert (await call, (await post).status, (await server.post(GOOD)).status) == (b"", 200, 200)

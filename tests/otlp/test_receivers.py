@@ -143,7 +143,7 @@ async def test_the_token_decides_the_grant(receiver):
     assert server.grants == ["grant for s3cret"] * 2
 
 
-@pytest.mark.parametrize(("error", "status"), [(Overloaded("busy"), 429), (Unavailable("no broker"), 503)])
+@pytest.mark.parametrize(("error", "status"), [(Overloaded("busy"), 503), (Unavailable("no broker"), 503)])
 async def test_a_passing_failure_says_when_to_retry(receiver, error, status):
     server = await receiver()
     server.errors = [error, error]

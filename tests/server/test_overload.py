@@ -66,7 +66,7 @@ class Flood:
     async def _by_http(self, body):
         with suppress(aiohttp.ClientError):
             async with self.http.post(f"{self.server.otlp_http}/v1/traces", data=body, headers=PROTOBUF) as response:
-                retry = response.status in (429, 503) and response.headers["Retry-After"] == "1"
+                retry = response.status == 503 and response.headers["Retry-After"] == "1"
                 return "ok" if response.status == 200 else "http retry" if retry else response.status
         return "gone"
 

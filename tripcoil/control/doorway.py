@@ -20,7 +20,7 @@ class Doorway:
 
     async def read(self, request: web.Request) -> bytes:
         """Returns when it is the request's turn. Each route has its own lanes, so reports cannot crowd out claims."""
-        small = request.content_length is not None and request.content_length <= SMALL
+        small = 0 < (request.content_length or 0) <= SMALL and "Content-Encoding" not in request.headers
         in_flight = InFlight() if small else self._in_flight
         if in_flight.bytes > LIMITS.bytes_in_flight * 3 // 4:
             raise Overloaded("too many bytes are in flight")
