@@ -15,6 +15,7 @@ class _Labeller(SpanProcessor):
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if frame := current_frame.get():
             given = span.attributes or {}
+            span.set_attribute("tripcoil.turn", frame.seat.memory.began)
             span.set_attributes({key: value for key, value in frame.labels.items() if key not in given})
 
 
