@@ -20,7 +20,7 @@ MAX_SERVICES = 200
 MAX_NAMES = 200  # of tools, models or scopes in a service
 LATE = 3.0  # seconds; a record that waited this long was in a batch with the default delay of 5
 FRESH = 600.0  # seconds after which a live tally starts again, so that a fixed problem goes away
-_REST_PER_RECORD = 0.002  # seconds without sampling, about forty times what the sample took
+_REST_PER_RECORD = 0.01  # seconds without sampling, about two hundred times what the sample took
 
 
 @dataclass
