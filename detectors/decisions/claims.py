@@ -14,16 +14,16 @@ from tripcoil.detectors.policy import Rules
 
 RULES = ("risk.duplicate", "risk.unknown_outcome", "risk.r4_limit", "risk.approval")
 MAX_SHOWN = 6000  # bytes
-_NEVER_ARRIVED = re.compile(
-    r"(^|status\w*\W+|code\W+|http\S* |(error|exception)\W+)503\b|503 se|service ?unavailable|connection ?refused",
-    re.IGNORECASE,
-)
+_STATED = r"(^|status\w*\W+|code\W+|http\S* |(error|exception)\W+)"  # what stands before a status
+_NEVER_ARRIVED = re.compile(rf"{_STATED}503\b|503 se|service ?unavailable|connection ?refused", re.IGNORECASE)
 # The request may have gone out, and its answer was lost or could not be read.
 _ANSWER_LOST = re.compile(
     r"timed ?out|timeout(error|exception)|deadline|disconnect|connection \w* ?(closed|reset|aborted|lost)|broken ?pipe"
-    r"|hang up|(read|write|protocol|decode|encoding|eof)error|incomplete ?read|gateway|'nonetype' object",
+    r"|hang up|(read|write|protocol|decode|encoding|eof)error|incomplete ?read|gateway|'nonetype' object"
+    r"|waiting for|validation errors? for",
     re.IGNORECASE,
 )
+_TURNED_DOWN = re.compile(rf"{_STATED}4\d\d\b|\b4\d\d client error|declined|insufficient funds", re.IGNORECASE)
 
 
 def idempotency_key(session: str, tool: str, arguments: object, target: list[str]) -> str:
@@ -51,7 +51,7 @@ def claim_for(call: Call, arguments: object | None, rules: Rules, now: float, no
     content = tool_content(call.tool, arguments, None, None, excerpts=rules.policy.excerpts)
     shown = content.arguments_excerpt
     if tool.approval == "required" and rules.policy.excerpts:
-        shown = _for_approver(arguments)
+        shown = _for_approver(arguments, tool.target)
     claim = Claim(
         id=f"{key}.{nonce}",
         at=now,
@@ -88,7 +88,7 @@ def outcome_of(error: str | None, error_class: ErrorClass, risk: int | None) -> 
         return "unknown"
     if error_class is ErrorClass.UNAVAILABLE:
         return "failed" if _NEVER_ARRIVED.search(error[:2000]) else "unknown"
-    return "unknown" if error_class is ErrorClass.OTHER and risk == TOP_RISK else "failed"
+    return "unknown" if risk == TOP_RISK and not _TURNED_DOWN.search(error[:2000]) else "failed"
 
 
 def _exact(tool: str, arguments: object) -> str:
@@ -99,14 +99,18 @@ def _exact(tool: str, arguments: object) -> str:
         return ""
 
 
-def _for_approver(arguments: object) -> str:
-    """Every argument is shown, so that an amount cannot hide behind a long text. Only long values are cut."""
+def _for_approver(arguments: object, target: list[str]) -> str:
+    """Every argument is shown, so that an amount cannot hide behind a long text. Only long values are cut.
+
+    The `target` is what is being approved, such as an e-mail address, so it is not masked.
+    """
     fields = arguments if isinstance(arguments, dict) else {"value": arguments}
-    written = [f"{name}={_as_json(value)}" for name, value in fields.items()]
-    if sum(len(each.encode(errors="replace")) for each in written) <= MAX_SHOWN:
-        shown = ", ".join(map(mask, written))
+    named = [f"{name}={_as_json(fields[name])}"[: MAX_SHOWN // 4] for name in target if name in fields]
+    written = [f"{name}={_as_json(value)}" for name, value in fields.items() if name not in target]
+    if sum(len(each.encode(errors="replace")) for each in named + written) <= MAX_SHOWN:
+        shown = ", ".join([*named, *map(mask, written)])
     else:
-        shown = ", ".join(map(excerpt, sorted(written, key=len)[:200]))
+        shown = ", ".join([*named, *map(excerpt, sorted(written, key=len)[:200])])
     whole = shown.encode(errors="replace")
     return whole[:MAX_SHOWN].decode(errors="ignore") + ("…" if len(whole) > MAX_SHOWN else "")
 

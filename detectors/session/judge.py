@@ -10,6 +10,7 @@ from tripcoil.detectors.budgets.ledger import Ledger, Totals
 from tripcoil.detectors.budgets.limits import check_allowed, check_lateness, check_limits, check_timeout
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.issuer import Issuer
+from tripcoil.detectors.loops import ladder
 from tripcoil.detectors.loops.watch import Encoder, LoopState, Observation, observe
 from tripcoil.detectors.policy import Rulebook, Rules
 from tripcoil.detectors.session.state import Session, workflow_of
@@ -47,17 +48,15 @@ def judge(
     # Work that began before an operator's reset is counted, but must not trip the session again.
     before_reset = step.start + clocks.error < session.reset_at <= step.received < session.reset_at + LATE_SPANS
     ledger_only = step.supplement or before_reset
-    waiting = step.refused and _is_waiting(session, step, issuer.rules)
 
     observation = Observation(progress=False)
-    if not (ledger_only or waiting):
+    if not (ledger_only or step.paused):
         observation = observe(session.loops, step, issuer, encoder, explain)
     if observation.new_turn:
         session.ledger.start_turn(step.end)
         session.standing.end_turn(issuer)
-    if waiting:
-        session.ledger.paused = True
-        session.blocked_since = session.blocked_since or step.received
+    if step.paused:
+        _wait(session, issuer)
 
     cost_usd = 0.0
     if ledger_only and not step.supplement:
@@ -147,11 +146,16 @@ def _count_only(session: Session, issuer: Issuer) -> float:
     return cost_usd
 
 
-def _is_waiting(session: Session, step: Step, rules: Rules) -> bool:
-    """A call refused for an outage or an approval is blocked, not looping, unless a loop rule has halted the agent."""
-    if step.kind is not Kind.TOOL or not (rules.service_of(step.name) or rules.tool(step.name).approval == "required"):
-        return False
-    return not any(notice.is_loop and notice.action.halts for notice in session.standing.obeyed(step.received))
+def _wait(session: Session, issuer: Issuer) -> None:
+    """A call refused for an outage or an approval is blocked, not looping."""
+    step = issuer.step
+    session.ledger.paused = True
+    session.blocked_since = session.blocked_since or step.received
+    # The outage's first failures look like a loop, and their block would keep the probe from running.
+    for agent in session.loops.agents.values():
+        halts = [held for held in agent.held if held.action.halts]
+        if halts and all(held.action is Action.BLOCK and held.tool == step.name for held in halts):
+            ladder.release(agent, issuer, "the call now waits for a service or a person")
 
 
 def _follow_turn(session: Session, step: Step) -> None:

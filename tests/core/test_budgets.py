@@ -136,7 +136,7 @@ def test_what_cancels_the_timer(ending):
 
 def test_the_wall_clock_leaves_out_a_wait_for_approval():
     bench = Bench("{budgets: {wall_clock: 10s}, tools: {refund: {approval: required}}}")
-    assert bench.tool("refund", refused=True) == []
+    assert bench.tool("refund", refused=True, paused=True) == []
     assert bench.session.blocked_since
     bench.now += 3600
     assert bench.tool() == []

@@ -2,13 +2,16 @@
 
 import pytest
 
-from tests.core.bench import Bench
+from tests.core.bench import Bench, said
 from tests.core.test_gate import command
 from tripcoil.detectors.content import tool_content
-from tripcoil.detectors.decisions.claims import idempotency_key, outcome_of
+from tripcoil.detectors.decisions.claims import claim_for, idempotency_key, outcome_of
+from tripcoil.detectors.gate import Call
 from tripcoil.detectors.issuer import moment, release
 from tripcoil.detectors.session import deadline, obey
 from tripcoil.detectors.step import Kind
+
+BANK = "services: {bank: {tools: [pay]}}"
 
 
 def test_a_span_from_before_a_pause_does_not_end_it_and_a_release_does():
@@ -32,12 +35,55 @@ def test_a_span_from_before_a_pause_does_not_end_it_and_a_release_does():
         ("JSONDecodeError: Expecting value", "unknown"),
         ("TimeoutError: refund for INV-503 timed out", "unknown"),
         ("502: invalid gateway reply", "unknown"),
+        ("request expired waiting for a reply", "unknown"),
+        ("ValidationError: 1 validation error for Receipt", "unknown"),
         ("503 Service Unavailable", "failed"),
         ("ValueError: amount must be positive", "failed"),
     ],
 )
 def test_a_write_whose_answer_was_lost_is_not_free_to_run_again(error, outcome):
     assert outcome_of(error, tool_content("pay", {}, None, error).error_class, 3) == outcome
+
+
+@pytest.mark.parametrize(
+    ("error", "outcome"),
+    [("KeyError: 'id' not found", "unknown"), ("request expired", "unknown"), ("HTTP 422: no such order", "failed")],
+)
+def test_only_the_services_own_refusal_frees_an_r4_action(error, outcome):
+    assert outcome_of(error, tool_content("pay", {}, None, error).error_class, 4) == outcome
+
+
+def test_an_approver_sees_the_target_and_no_other_secret():
+    rules = Bench("{tools: {mail: {approval: required, target: [to]}}}").book.rules_for("w")
+    claim = claim_for(Call("s", tool="mail"), {"to": "a@example.org", "cc": "b@example.org"}, rules, 0, "1")
+    assert ("a@example.org" in claim.arguments, "b@example.org" in claim.arguments) == (True, False)
+
+
+def test_a_refused_estimate_does_not_stop_later_turns():
+    bench = Bench("{budgets: {tokens: 24000}}")
+    (stop,) = bench.foresee(bench.step(Kind.MODEL, input_tokens=30_000))
+    assert not stop.outlasts_turn
+
+
+def test_asking_again_for_what_a_limit_refused_is_a_loop_also_on_a_services_tool():
+    bench = Bench(rest=BANK)
+    drawn = [
+        each for _ in range(9) for each in bench.model(asked=("pay",)) + bench.tool("pay", {"id": 1}, refused=True)
+    ]
+    assert "stop turn repeat" in said(drawn)
+    assert bench.session.blocked_since is None
+
+
+def test_an_outage_lifts_the_loop_block_that_it_drew_and_waiting_for_it_is_never_stopped():
+    def attempt(**fields):
+        return bench.model(asked=("pay",)) + bench.tool("pay", {"id": 1}, **fields)
+
+    bench, held = Bench(rest=BANK), []
+    while not held:
+        held = [each.id for each in attempt(error="503 Service Unavailable") if each.action.halts]
+    drawn = [each for _ in range(20) for each in attempt(refused=True, paused=True)]
+    assert {each.action for each in drawn} == {"release"}
+    assert held[0] in {each.releases for each in drawn}
 
 
 def test_writes_too_large_for_a_signature_are_still_told_apart():

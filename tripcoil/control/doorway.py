@@ -18,8 +18,12 @@ class Doorway:
         self._in_flight = InFlight()
         self._line = Line(LIMITS.line_seconds)
 
+    async def turn(self, request: web.Request, size: int = 0) -> None:
+        """Each route has its own lanes, so that reports cannot crowd out claims."""
+        await self._line.turn((request.headers.get("Authorization"), request.match_info.route), size)
+
     async def read(self, request: web.Request) -> bytes:
-        """Returns when it is the request's turn. Each route has its own lanes, so reports cannot crowd out claims."""
+        """Returns when it is the request's turn."""
         small = 0 < (request.content_length or 0) <= SMALL and "Content-Encoding" not in request.headers
         in_flight = InFlight() if small else self._in_flight
         if in_flight.bytes > LIMITS.bytes_in_flight * 3 // 4:
@@ -27,7 +31,7 @@ class Doorway:
         body = Body(LIMITS, in_flight)
         try:
             await body.read(_pieces(request))
-            await self._line.turn((request.headers.get("Authorization"), request.match_info.route), body.size)
+            await self.turn(request, body.size)
             return body.release()
         finally:
             in_flight.bytes -= body.size

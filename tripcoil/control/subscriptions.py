@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 from tripcoil.collector.errors import Unauthorized
 from tripcoil.control.access import Grant
 from tripcoil.control.desk import Desk
-from tripcoil.control.web import bearer, needs, number
+from tripcoil.control.web import DOORWAY, bearer, needs, number
 from tripcoil.detectors.command import Command, Scope
 from tripcoil.detectors.issuer import moment
 from tripcoil.detectors.policy import matches_any
@@ -36,6 +36,8 @@ class Page(Struct):
 @needs("agent")
 async def commands(request: web.Request, desk: Desk, grant: Grant) -> Page | web.StreamResponse:
     cursor, policy = request.headers.get("Last-Event-ID") or request.query.get("after", ""), request.query.get("policy")
+    if desk.view.feed.position(cursor) is None:  # all that is in force may be much, and a fleet may ask at once
+        await request.app[DOORWAY].turn(request)
     if "text/event-stream" not in request.headers.get("Accept", ""):
         return await _next_page(request, desk, grant, cursor, policy, number(request, "wait", 0, LONGEST_WAIT))
     stream = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})
