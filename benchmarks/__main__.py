@@ -9,8 +9,8 @@ from pathlib import Path
 
 from benchmarks.measure import Setup
 
-NAMES = ["ingest", "sessions", "guard", "commands", "console", "latency", "on_kafka"]
-STUDIES = ["hook", "soak", "tuning_halves"]  # with options of their own
+NAMES = ["ingest", "sessions", "guard", "commands", "hook", "console", "latency", "on_kafka"]
+STUDIES = ["soak", "kills", "guard_memory", "tuning_halves"]  # long, and with options of their own
 
 
 def module(name):
@@ -41,6 +41,7 @@ def main():
         parser.error(f"no benchmark is called {min(unknown)}; there are {', '.join(NAMES)}")
     if absent := [path for path in asked.traffic if not path.exists()]:
         parser.error(f"{absent[0]} does not exist")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed program does not compile itself at each start
     print(f"Python {platform.python_version()} on {os.cpu_count()} cores")
     with tempfile.TemporaryDirectory() as folder:
         setup = Setup(folder, asked.traffic, asked.quick)

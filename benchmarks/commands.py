@@ -1,13 +1,11 @@
 """How long a person waits for the command line, and an agent for /v1/check."""
 
 import json
-import resource
 import statistics
-import subprocess
 import sys
 import time
 
-from benchmarks.measure import BATCH, Row, cpu_seconds, over_http, percentile
+from benchmarks.measure import BATCH, Row, cpu_seconds, over_http, percentile, timed
 from benchmarks.traffic import as_json
 from tests.support.servers import TRIPCOIL, Server
 
@@ -28,16 +26,8 @@ def run(setup):
         yield from offline(setup, traffic)
 
 
-def timed(*command):
-    """Seconds on the clock, seconds of CPU, and the output."""
-    before, began = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    done = subprocess.run([*map(str, command)], capture_output=True, text=True)
-    wall, after = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
-    assert done.returncode == 0, done.stderr
-    return wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, done.stdout
-
-
 def serving(setup):
+    timed(*TRIPCOIL, "--help")  # which compiles every command
     server, began = Server(setup.folder(), policy=setup.policy()), time.perf_counter()
     server.start()
     try:

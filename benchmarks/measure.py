@@ -1,7 +1,9 @@
 """What the benchmarks share: their settings, their rows, clocks, and ways to send a server requests."""
 
 import gc
+import resource
 import statistics
+import subprocess
 import tempfile
 import time
 from contextlib import closing, contextmanager
@@ -70,6 +72,15 @@ class Row(NamedTuple):
 def cpu_seconds(*servers):
     """Of all their threads, and in the kernel too. This is how Linux numbers another process's CPU clock."""
     return sum(time.clock_gettime(~server.process.pid << 3 | 2) for server in servers)
+
+
+def timed(*command, **options):
+    """Seconds on the clock, seconds of CPU, and the output."""
+    before, began = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True, **options)
+    wall, after = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
+    assert done.returncode == 0, done.stderr
+    return wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, done.stdout
 
 
 def metric(server, name):

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
-from benchmarks.measure import BATCH, Row, after_warm_up, cpu_to_take, cpu_when_idle, metric, over_http
+from benchmarks.measure import BATCH, Row, after_warm_up, cpu_seconds, cpu_to_take, cpu_when_idle, metric, over_http
 from benchmarks.traffic import as_protobuf
 from tests.kafka.cluster import Cluster, export
 from tests.support import flood, kafka
@@ -27,22 +27,31 @@ def run(setup):
             (embedded,) = cpu_of([server], warm_up, bodies)
             judged = metric(server, "tripcoil_steps_total")
         for processors in setup.size([1, 2, 4], [1]):
-            with roles(setup, processors) as cluster:
+            with roles(setup, "collector", "control", *["processor"] * processors) as cluster:
                 collector, control, *judging = cpu_of(cluster.servers, warm_up, bodies)
                 assert sum(metric(each, "tripcoil_steps_total") for each in cluster.servers) > 0.98 * judged
-                our_bytes = stored(cluster.topics, LINKER, SESSIONS)
+                idle = idle_share(cluster.servers)
             total, parts = collector + control + sum(judging), [collector, sum(judging), control]
             note = "collector {:.0f}, processors {:.0f}, control {:.0f}; ".format(
                 *(1e6 * each / spans for each in parts)
             )
             what = f"{traffic.name}: all roles, with {processors} processor(s)"
-            yield Row(what, total / spans * 1e6, "µs", f"{note}{total / embedded:.2f}x embedded")
-        with forwarding(setup.folder(), topics := kafka.namespace()) as otelcol:
-            (theirs,) = cpu_of([otelcol], warm_up, bodies)
-        note = f"our collector role takes {collector / theirs:.1f}x its CPU, "
-        note += f"and writes 1/{stored(topics, 'spans') / our_bytes:.1f} of its bytes"
+            yield Row(
+                what, total / spans * 1e6, "µs", f"{note}{total / embedded:.2f}x embedded; idle, {idle:.1%} of a core"
+            )
+        with roles(setup, "collector") as cluster, forwarding(setup.folder(), cluster.topics) as otelcol:
+            (ours,), (theirs,) = (cpu_of([each], warm_up, bodies) for each in (*cluster.servers, otelcol))
+            share = stored(cluster.topics, "spans") / stored(cluster.topics, LINKER, SESSIONS)
+        note = f"our collector role takes {ours / spans * 1e6:.0f} µs, {ours / theirs:.1f}x that, "
+        note += f"and writes 1/{share:.1f} of its bytes"
         yield Row(f"{traffic.name}: the Collector", theirs / spans * 1e6, "µs", note)
     yield failover(setup, setup.size(50_000, 250))
+
+
+def idle_share(servers):
+    before = cpu_seconds(*servers)
+    time.sleep(2)
+    return (cpu_seconds(*servers) - before) / 2
 
 
 def cpu_of(servers, warm_up, bodies):
@@ -55,13 +64,14 @@ def cpu_of(servers, warm_up, bodies):
 
 
 @contextmanager
-def roles(setup, processors):
+def roles(setup, *names):
     with Cluster(setup.folder(), kafka.namespace(PARTITIONS)) as cluster:
-        for role in ["collector", "control", *["processor"] * processors]:
+        for role in names:
             cluster.add(role, policy=setup.policy())
         cluster.wait_until_ready()
-        for processor in cluster.servers[2:]:
-            setup.await_model(processor)
+        for role, server in zip(names, cluster.servers, strict=True):
+            if role == "processor":
+                setup.await_model(server)
         yield cluster
 
 
