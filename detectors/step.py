@@ -59,3 +59,4 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
     run: str = ""  # names the process, if `tripcoil run` started it
     fence: Fence | None = None  # what its sender's token is confined to
     paused: bool = False  # it was refused for an outage, a rate limit or an approval
+    turn: float = 0.0  # when its turn began, if the application says so; a later value starts a new turn
