@@ -68,7 +68,7 @@ def amount(value: float) -> str:
 
 
 def dollars(value: float) -> str:
-    return "$0" if not value else f"${value:,.2f}" if value >= 0.1 else f"${value:.4f}"
+    return "$0" if not value else f"${value:,.2f}" if value >= 0.1 else f"${value:.4f}".removesuffix("00")
 
 
 def duration(seconds: float) -> str:
