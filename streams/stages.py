@@ -189,9 +189,9 @@ class FleetStage:
 
 def _add_spend(rows: dict[str, Spend], step: Step, cost_usd: float) -> None:
     day, model = int(step.received // DAY), step.name if step.kind is Kind.MODEL else f"tool:{step.name}"
-    if f"{day} {model}" not in rows and len(rows) >= MAX_SPEND_ROWS:
-        model = "(other)"
-    row = rows.get(f"{day} {model}") or rows.setdefault(f"{day} {model}", Spend(day, model))
+    if (row := rows.get(f"{day} {model}")) is None:
+        model = model if len(rows) < MAX_SPEND_ROWS else "(other)"
+        row = rows.setdefault(f"{day} {model}", Spend(day, model))
     row.calls += step.carried[0] if step.supplement else 1
     row.unpriced_calls += step.kind is Kind.MODEL and step.cost_usd is None and not step.supplement
     row.input_tokens += step.input_tokens

@@ -36,6 +36,7 @@ class Clocks(Struct, array_like=True):
         self.shift, self.behind = shift or 0.0, shift is None
         if shift:
             step, lag = structs.replace(step, start=step.start + shift, end=step.end + shift), lag - shift
+            step.turn = step.turn and step.turn + shift
         if shift is not None:
             self.lag = lag
             if lag < self.least_lag:
