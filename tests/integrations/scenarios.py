@@ -248,7 +248,7 @@ def a_stuck_sub_agent_is_stopped_and_its_parent_goes_on(stage):
     assert stage.ran["INV-0"] == 1
     assert {command.session for command in test.commands} == {stage.session}
     assert "stop" in {command.action for command in test.commands}
-    assert model.requests[-1].results[0]
+    assert MARKER in model.requests[-1].results[0]
 
 
 @scenario

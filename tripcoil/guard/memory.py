@@ -14,6 +14,7 @@ from tripcoil.detectors.session import Session
 from tripcoil.detectors.step import Step
 
 if TYPE_CHECKING:
+    from tripcoil.guard.errors import Stopped
     from tripcoil.guard.tools import Effect
 
 MAX_SESSIONS = 2_000  # besides those in use
@@ -38,6 +39,7 @@ class Lane(Struct, eq=False):
     had_last_turn: bool = False
     estimate: Step | None = None  # of its latest model call
     staged: list[tuple[str, Any]] = []
+    stop: "Stopped | None" = None  # for an adapter to raise, if its framework ends the run as a success
 
 
 class Made(NamedTuple):

@@ -164,11 +164,19 @@ def _ending(tripped: Tripped, context: Any, usage: Any = None) -> Any:
     """ADK wraps whatever a plugin raises, so the run ends with an error event, as it does for a model's own errors."""
     context.actions.escalate = True  # or a LoopAgent would start the agent again
     stop = tripped if isinstance(tripped, Stopped) else None
+    text = (stop and stop.answer) or str(tripped)
+    if stop and running_call.get():  # an AgentTool hands its parent the text alone
+        text = shared.answer_for(stop).text
+    has_schema = getattr(context._invocation_context.agent, "output_schema", None)  # which no text of ours would fit
     return LlmResponse(
-        content=types.Content(role="model", parts=[types.Part(text=(stop and stop.answer) or str(tripped))]),
+        content=None if has_schema else types.Content(role="model", parts=[types.Part(text=text)]),
         error_code=STOPPED if stop else PAUSED if isinstance(tripped, Paused) else BLOCKED,
         error_message=str(tripped),
-        custom_metadata={**shared.interruption(tripped), "fallback": stop and stop.fallback},
+        custom_metadata={
+            **shared.interruption(tripped),
+            "fallback": stop and stop.fallback,
+            "answer": stop and stop.answer,
+        },
         usage_metadata=usage,
     )
 

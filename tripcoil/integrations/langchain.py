@@ -15,7 +15,7 @@ from langgraph.runtime import get_runtime
 from langgraph.types import interrupt
 
 from tripcoil.guard.api import Guard
-from tripcoil.guard.errors import Paused, Tripped
+from tripcoil.guard.errors import Paused, Stopped, Tripped
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.guard.running import running_call
 from tripcoil.guard.seat import Seat
@@ -23,6 +23,8 @@ from tripcoil.guard.tool_call import ToolCall
 from tripcoil.integrations import shared
 
 _SESSION_KEYS = ("session_id", "thread_id", "conversation_id")
+_NAMES = ("model_name", "model", "model_id")
+_WRAPPED = ("bound", "runnable")  # by `bind` and `with_fallbacks`
 
 
 class GuardMiddleware(AgentMiddleware):
@@ -58,13 +60,18 @@ class GuardMiddleware(AgentMiddleware):
         return ToolNode(tools, wrap_tool_call=self.wrap_tool_call, awrap_tool_call=self.awrap_tool_call, **options)
 
     def wrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], Any]) -> Any:
-        with _ending(request), self._model_call(request) as call:
+        seat = self._seat(request.messages)
+        with _ending(request, seat), shared.model_call(seat, _name_of(request.model)) as call:
             return _record(call, handler(_steered(request, call)))
 
     async def awrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[Any]]) -> Any:
-        with _ending(request):
-            async with self._model_call(request) as call:
+        seat = self._seat(request.messages)
+        with _ending(request, seat):
+            async with shared.model_call(seat, _name_of(request.model)) as call:
                 return _record(call, await handler(_steered(request, call)))
+
+    def after_agent(self, state: Any, runtime: Any) -> None:
+        shared.raise_if_stopped(self._seat([]), lambda: state["messages"])
 
     def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
         try:
@@ -83,9 +90,6 @@ class GuardMiddleware(AgentMiddleware):
         if not isinstance(outcome, shared.Answer):
             return outcome
         return _marked(await _stand_in(request, outcome).ainvoke({**request.tool_call, "type": "tool_call"}), outcome)
-
-    def _model_call(self, request: ModelRequest) -> ModelCall:
-        return shared.model_call(self._seat(request.messages), getattr(request.model, _name_field(request.model), ""))
 
     def _tool_call(self, request: Any) -> ToolCall:
         asked, hints = request.tool_call, getattr(request.tool, "metadata", None) or {}
@@ -114,7 +118,7 @@ def _steered(request: ModelRequest, call: ModelCall) -> ModelRequest:
     if call.last_turn:
         changes["response_format"] = None
     if call.switched:
-        changes["model"] = request.model.model_copy(update={_name_field(request.model): call.model})
+        changes["model"] = _renamed(request.model, call.model)
     return request.override(**changes) if changes else request
 
 
@@ -129,12 +133,15 @@ def _record(call: ModelCall, response: Any) -> Any:
 
 
 @contextmanager
-def _ending(request: ModelRequest) -> Iterator[None]:
+def _ending(request: ModelRequest, seat: Seat) -> Iterator[None]:
     try:
         yield
     except Paused as pause:
         _interrupt(pause)
     except Tripped as tripped:
+        if isinstance(tripped, Stopped):  # another middleware may try again, and then make an answer of the error
+            tripped.answer = seat.lane.stop.answer if seat.lane.stop else tripped.answer
+            seat.lane.stop = tripped
         answer = getattr(tripped, "answer", None)
         tripped.messages = [*request.messages, *([AIMessage(answer)] if answer else [])]
         raise
@@ -165,8 +172,27 @@ def _marked(message: Any, answer: shared.Answer) -> Any:
     return message
 
 
-def _name_field(model: Any) -> str:
-    return next((name for name in ("model_name", "model", "model_id") if name in type(model).model_fields), "model")
+def _name_of(model: Any) -> str:
+    model = _configured(model)
+    if inner := _field_among(_WRAPPED, model):
+        return _name_of(getattr(model, inner))
+    return str(getattr(model, _field_among(_NAMES, model) or "model", None) or "")
+
+
+def _renamed(model: Any, name: str) -> Any:
+    model = _configured(model)
+    if inner := _field_among(_WRAPPED, model):
+        return model.model_copy(update={inner: _renamed(getattr(model, inner), name)})
+    return model.model_copy(update={_field_among(_NAMES, model) or "model": name})
+
+
+def _configured(model: Any) -> Any:
+    """`init_chat_model` with configurable fields picks its model in each run."""
+    return model._model(get_config()) if type(model).__name__ == "_ConfigurableModel" else model
+
+
+def _field_among(names: Sequence[str], model: Any) -> str | None:
+    return next((name for name in names if name in getattr(type(model), "model_fields", ())), None)
 
 
 def _tool_name(tool: Any) -> str:

@@ -6,6 +6,7 @@ from typing import Any, Self
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, UserError
 from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, UserPromptPart
+from pydantic_ai.models import infer_model
 
 from tripcoil.guard.api import Guard
 from tripcoil.guard.errors import Paused, Tripped
@@ -110,7 +111,7 @@ def _read(result: Any) -> tuple[object, str | None]:
 
 
 def _renamed(model: Any, name: str) -> Any:
-    """Another model of the same provider. One that has none is left for Pydantic AI to find by its name."""
-    while hasattr(model, "wrapped"):
-        model = model.wrapped
-    return type(model)(name, provider=model.provider, settings=model.settings) if model.provider else name
+    """Another model of the same provider. Of a FallbackModel, that is the first one's."""
+    while inner := getattr(model, "wrapped", None) or next(iter(getattr(model, "models", ())), None):
+        model = inner
+    return type(model)(name, provider=model.provider, settings=model.settings) if model.provider else infer_model(name)

@@ -105,6 +105,8 @@ def admit(call: ToolCall) -> flow.Flow[Answer | None]:
     except Paused:
         raise
     except Tripped as refusal:
+        if isinstance(refusal, Stopped):
+            call.seat.lane.stop = refusal.with_traceback(None)
         return Answer(str(refusal))
     return call.substitute and Answer(f"{call.substitute.note} {_text(call.substitute.value)}", failed=False)
 
@@ -134,7 +136,19 @@ def answer_for(error: Tripped | ToolTimeout) -> Answer:
     return Answer(str(error))
 
 
+def raise_if_stopped(seat: Seat, messages: Callable[[], Iterable[Any]]) -> None:
+    """At the end of a run. A tool whose result is the final output leaves no model call to raise the stop."""
+    stop, seat.lane.stop = seat.lane.stop, None
+    if stop:
+        stop.messages = stop.messages or list(messages())
+        raise stop
+
+
 class _AgentsModelCall(ModelCall):
+    def _take_hold(self) -> None:
+        super()._take_hold()
+        self._lane.stop = None  # it has been lifted, or this call will raise it
+
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         try:
             super().__exit__(kind, error, traceback)

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
@@ -79,13 +79,19 @@ class GuardPlugin(Plugin):
                     else:
                         yield event
         except Tripped as tripped:
-            run.ending = tripped
+            run.ending = run.ending or tripped  # with structured output, Strands asks once more
             message = {"role": "assistant", "content": [{"text": getattr(tripped, "answer", None) or str(tripped)}]}
             reply = ModelStopReason("end_turn", message, reply.usage if reply else _NO_USAGE, {"latencyMs": 0})
         if reply is not None:
             yield reply
 
     async def _execute_tool(self, context: Any, next_fn: Any) -> AsyncIterator[Any]:
+        is_answer = getattr(context.tool, "tool_type", None) == "structured_output"
+        async with aclosing(next_fn(context) if is_answer else self._guarded(context, next_fn)) as events:
+            async for event in events:
+                yield event
+
+    async def _guarded(self, context: Any, next_fn: Any) -> AsyncGenerator[Any, None]:
         use, hints = context.tool_use, getattr(getattr(context.tool, "mcp_tool", None), "annotations", None)
         call = self._adapter.tool_call(
             self._run_of(context.agent).seat, use["name"], use["input"], use["toolUseId"], hints

@@ -20,5 +20,13 @@ class Ending:
     messages: list = field(default_factory=list)
 
 
+def stop_of(run):
+    try:
+        run()
+    except tripcoil.Stopped as stop:
+        return stop
+    raise AssertionError("the run ended as a success")
+
+
 def stopped(stop: tripcoil.Stopped):
     return Ending("stopped", stop.answer, stop.command.rule, stop.messages)

@@ -1,9 +1,12 @@
 import asyncio
+from functools import partial
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import ToolRetryMiddleware
+from langchain.agents.middleware import ModelRetryMiddleware, ToolRetryMiddleware
 from langchain.agents.structured_output import ToolStrategy
+from langchain.chat_models import init_chat_model
 from langchain_core.messages import HumanMessage
+from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
@@ -12,7 +15,7 @@ from pydantic import BaseModel
 
 import tripcoil
 from tests.frameworks.scripted_model import ScriptedModel, call
-from tests.integrations.drivers import MODEL, Ending, stopped
+from tests.integrations.drivers import MODEL, Ending, stop_of, stopped
 from tripcoil.integrations.langchain import GuardMiddleware
 
 
@@ -70,3 +73,27 @@ def particular(stage):
         agent = create_agent(llm, stage.tools(guard), middleware=middleware, response_format=ToolStrategy(Report))
         assert [agent.invoke(task)["structured_response"].sent for _ in range(2)] == [True, True]
     assert stage.ran["send_email"] == 2
+    assert_no_stop_ends_as_a_success(stage, task)
+    assert_wrapped_models_are_degraded(stage, task)
+
+
+def assert_no_stop_ends_as_a_success(stage, task):
+    guard = stage.alone("{budgets: {steps: 1}}")
+    fetch, search, *_ = stage.tools(guard)
+    script = [call("search_docs", query="tax"), call("fetch_invoice", id="1"), "So far."]
+    retrying = [ModelRetryMiddleware(initial_delay=0)]
+    for last, outer, answer in [(tool(return_direct=True)(fetch), [], None), (fetch, retrying, "So far.")]:
+        with ScriptedModel(script) as model:
+            llm = ChatOpenAI(model=MODEL, base_url=model.url)
+            agent = create_agent(llm, [search, last], middleware=[*outer, GuardMiddleware(guard)])
+            assert stop_of(partial(agent.invoke, task)).answer == answer
+
+
+def assert_wrapped_models_are_degraded(stage, task):
+    guard = stage.alone("{budgets: {steps: {soft: 1}}, degrade: {model: gpt-4o-mini}}")
+    with ScriptedModel([call("fetch_invoice", id="1"), call("fetch_invoice", id="2"), "Done."] * 3) as model:
+        llm = ChatOpenAI(model=MODEL, base_url=model.url)
+        chosen_late = init_chat_model(f"openai:{MODEL}", base_url=model.url, configurable_fields=["temperature"])
+        for each in (llm.bind(temperature=0), llm.with_fallbacks([llm]), chosen_late):
+            create_agent(each, stage.tools(guard), middleware=[GuardMiddleware(guard)]).invoke(task)
+    assert [request.model for request in model.requests] == [MODEL, MODEL, "gpt-4o-mini"] * 3

@@ -8,6 +8,7 @@ from google.adk.models import Gemini
 from google.adk.runners import InMemoryRunner
 from google.adk.tools.agent_tool import AgentTool
 from google.genai import types
+from pydantic import BaseModel
 
 from tests.frameworks.scripted_model import ScriptedModel, call
 from tests.integrations.drivers import MODEL, Ending
@@ -65,3 +66,18 @@ def particular(stage):
         runner = InMemoryRunner(app=apps.App(name="shop", root_agent=root, plugins=[GuardPlugin(guard)]))
         events = asyncio.run(runner.run_debug("Look up tax.", quiet=True))
     assert [event.error_code for event in events if event.error_code] == [STOPPED]
+    assert_a_stop_is_not_read_as_structured_output(stage)
+
+
+class Report(BaseModel):
+    sent: bool
+
+
+def assert_a_stop_is_not_read_as_structured_output(stage):
+    guard = stage.alone()
+    with ScriptedModel(lambda request: call("search_docs", query="tax") if request.tools else "Stuck.") as model:
+        llm = Gemini(model=MODEL, base_url=model.url[:-3])
+        root = Agent(name="worker", model=llm, tools=stage.tools(guard), output_schema=Report, output_key="report")
+        runner = InMemoryRunner(app=apps.App(name="shop", root_agent=root, plugins=[GuardPlugin(guard)]))
+        last = asyncio.run(runner.run_debug("Look up tax.", quiet=True))[-1]
+    assert (last.error_code, last.custom_metadata["answer"]) == (STOPPED, "Stuck.")

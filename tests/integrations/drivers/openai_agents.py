@@ -77,3 +77,12 @@ def particular(stage):
         state.approve(interruption)
         assert (runner.run_sync(triage, state).final_output, stage.ran["refund"]) == ("Done.", 1)
         assert (Runner.run_sync(triage, "Refund order A-1.").final_output, stage.ran["refund"]) == ("Done.", 2)
+    assert_a_stop_on_a_final_tool_is_raised(stage)
+
+
+def assert_a_stop_on_a_final_tool_is_raised(stage):
+    guard = stage.alone("{budgets: {steps: 1}}")
+    with ScriptedModel([call("search_docs", query="tax"), call("fetch_invoice", id="1")] * 2) as model:
+        app = App(guard, model.url, stage.tools(guard), stage.session)
+        app.agent.tool_use_behavior = {"stop_at_tool_names": ["fetch_invoice"]}
+        assert [app.run("Fetch 1.", stream).kind for stream in (False, True)] == ["stopped"] * 2

@@ -1,5 +1,6 @@
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, UsageLimits
 from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
@@ -69,3 +70,12 @@ def particular(stage):
             guard.override("approve", approval=pause.approval)
         else:
             raise AssertionError("the run was not paused")
+    assert_a_fallback_model_is_degraded(stage)
+
+
+def assert_a_fallback_model_is_degraded(stage):
+    guard = stage.alone("{budgets: {steps: {soft: 1}}, degrade: {model: gpt-4o-mini}}")
+    with ScriptedModel([call("fetch_invoice", id="1"), call("fetch_invoice", id="2"), "Done."]) as model:
+        llm = OpenAIChatModel(MODEL, provider=OpenAIProvider(base_url=model.url))
+        Agent(FallbackModel(llm, llm), tools=stage.tools(guard), capabilities=[GuardCapability(guard)]).run_sync("Go.")
+    assert model.requests[-1].model == "gpt-4o-mini"

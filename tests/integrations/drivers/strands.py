@@ -1,3 +1,4 @@
+from pydantic import BaseModel
 from strands import Agent, tool
 from strands.models.openai import OpenAIModel
 
@@ -44,3 +45,15 @@ def particular(stage):
         app.agent.tool.send_email(to="ann")
         assert app.run("Remind Ann.").kind == "done"
     assert stage.ran["send_email"] == 1
+    assert_a_structured_answer_is_no_tool_call(stage)
+
+
+class Report(BaseModel):
+    sent: bool
+
+
+def assert_a_structured_answer_is_no_tool_call(stage):
+    guard = stage.alone("{allowed_tools: [fetch_invoice], budgets: {steps: 1}}")
+    with ScriptedModel([call("fetch_invoice", id="1"), call("Report", sent=True)]) as model:
+        agent = App(guard, model.url, stage.tools(guard), stage.session).agent
+        assert agent("Fetch 1.", structured_output_model=Report).structured_output.sent

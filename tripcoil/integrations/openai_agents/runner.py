@@ -1,8 +1,8 @@
 """Stands in for the SDK's `Runner`."""
 
 import dataclasses
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, contextmanager
 from typing import Any
 
 from agents import RunConfig, Runner
@@ -22,23 +22,32 @@ class GuardedRunner:
         self._adapter = shared.Adapter(guard, wait)
 
     async def run(self, starting_agent: Any, input: Any, **options: Any) -> Any:
-        with self._guarding(starting_agent, input, options):
-            return await Runner.run(starting_agent, input, **options)
+        with self._guarding(starting_agent, input, options) as state:
+            return _unless_stopped(await Runner.run(starting_agent, input, **options), state)
 
     def run_sync(self, starting_agent: Any, input: Any, **options: Any) -> Any:
-        with self._guarding(starting_agent, input, options):
-            return Runner.run_sync(starting_agent, input, **options)
+        with self._guarding(starting_agent, input, options) as state:
+            return _unless_stopped(Runner.run_sync(starting_agent, input, **options), state)
 
     def run_streamed(self, starting_agent: Any, input: Any, **options: Any) -> Any:
-        with self._guarding(starting_agent, input, options):
-            return Runner.run_streamed(starting_agent, input, **options)
+        with self._guarding(starting_agent, input, options) as state:
+            result = Runner.run_streamed(starting_agent, input, **options)
+
+        async def stream_events() -> AsyncIterator[Any]:
+            async with aclosing(type(result).stream_events(result)) as events:
+                async for event in events:
+                    yield event
+            _unless_stopped(result, state)
+
+        result.stream_events = stream_events
+        return result
 
     def pause_of(self, interruption: Any) -> Paused | None:
         """Why the Guard interrupted a run, if it was the Guard that did."""
         return pauses.get(getattr(interruption.raw_item, "call_id", ""))
 
     @contextmanager
-    def _guarding(self, agent: Any, input: Any, options: dict[str, Any]) -> Iterator[None]:
+    def _guarding(self, agent: Any, input: Any, options: dict[str, Any]) -> Iterator[RunState]:
         config = options.get("run_config") or RunConfig()
         config = RunConfig(**config) if isinstance(config, dict) else config
         options["run_config"] = dataclasses.replace(config, model_provider=GuardedProvider(config.model_provider))
@@ -54,7 +63,12 @@ class GuardedRunner:
         run = self._adapter.begin(session, agent.name, prompt if isinstance(prompt, str) else None)
         token = current.set(state := RunState(self._adapter, run, agent.name))
         try:
-            yield
+            yield state
         finally:
             current.reset(token)
             state.withdraw()
+
+
+def _unless_stopped(result: Any, state: RunState) -> Any:
+    shared.raise_if_stopped(state.run.agent(state.agent), result.to_input_list)
+    return result
