@@ -230,3 +230,17 @@ def test_a_guard_alone_loads_no_server_model_or_framework():
     )
     heavy = {"aiohttp", "asyncio", "grpc", "numpy", "opentelemetry", "sqlite3", "yaml", "tripcoil.streams"}
     assert not loaded & heavy
+
+
+def test_results_that_hide_their_content_are_not_taken_for_equal(rehearse):
+    guard, test = rehearse()
+
+    class Response:
+        def __repr__(self):
+            return "<Response [200]>"
+
+    get = guard.tool(lambda url: Response(), name="get")
+    with guard.session("s"):
+        for page in range(100):
+            get(f"https://example.com/{page}")
+    assert not test.commands

@@ -1,6 +1,7 @@
 """Claims, approvals and compensation, with no server."""
 
 import asyncio
+import functools
 from contextlib import suppress
 
 import pytest
@@ -152,3 +153,21 @@ def test_memory_is_bounded_and_no_committed_write_is_forgotten(rehearse, monkeyp
     with guard.session("s0"):
         assert "already committed" in str(refusal(tools.refund, "A-1", 5))
         assert refusal(tools.refund, "A-2", 5).command.rule == "risk.r4_limit"
+
+
+def test_an_async_write_behind_a_plain_wrapper_is_settled_when_it_has_run(rehearse):
+    guard, _ = rehearse()
+    ran = []
+
+    async def send(to):
+        ran.append(to)
+        if len(ran) == 1:
+            raise tripcoil.NotCommitted
+        return "sent"
+
+    logged = guard.tool(risk="R3")(functools.wraps(send)(lambda to: send(to)))
+    with guard.session("s"):
+        with pytest.raises(tripcoil.NotCommitted):
+            asyncio.run(logged("ann"))
+        assert [asyncio.run(logged("ann")) for _ in range(2)] == ["sent", "sent"]
+    assert ran == ["ann", "ann"]

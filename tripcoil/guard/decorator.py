@@ -40,6 +40,7 @@ class _Tool:
         self._unlike_arguments = [name for name in parameters if name in _RECEIVERS + _CONTEXTS]
         self._is_method = self._positional[:1] == ["self"]
         self._warned = False
+        self.gives_coroutines = False  # though it is a plain function
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[ToolCall, bool]:
         """The call, and whether an adapter is already guarding it."""
@@ -102,13 +103,18 @@ def guarded(engine: Callable[[], Engine], declared: Declared, function: Callable
     tool = _Tool(engine, declared, function)
 
     def sync(*args: Any, **kwargs: Any) -> Any:
+        if tool.gives_coroutines:
+            return awaited(*args, **kwargs)
         call, is_guarded = tool.call(args, kwargs)
         body = functools.partial(tool.invoke, call, args, kwargs)
         if is_guarded:
             with _inside(call):  # a framework may run it on the event loop, where its adapter cannot cut it short
                 return within(call.timeout, declared.name, body) if call.timeout else body()
         flow.run(call.admit())
-        return call.substitute.value if call.substitute else run(call, body)
+        value = call.substitute.value if call.substitute else run(call, body)
+        if inspect.iscoroutine(value) and inspect.iscoroutinefunction(inspect.unwrap(function)):
+            tool.gives_coroutines = True
+        return value
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         call, is_guarded = tool.call(args, kwargs)

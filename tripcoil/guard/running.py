@@ -1,5 +1,6 @@
 """Runs a tool's body between its admission and its record."""
 
+import inspect
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
@@ -29,6 +30,8 @@ def run(call: ToolCall, body: Callable[[], Any], read: Reader | None = None) -> 
         raise
     finally:
         running_call.reset(token)
+    if inspect.iscoroutine(value):  # a plain wrapper around an async function: nothing has run yet
+        return arun(call, lambda: value, read)
     flow.run(call.finish(*read(value)) if read else call.finish(value, None))
     return value
 

@@ -98,7 +98,7 @@ class ToolCall(Attempt):
             isinstance(error, Tripped) or not isinstance(error, Exception)
         )
         told = None if cut_short else failures.describe(error) if isinstance(error, BaseException) else error
-        seen = "" if result is None and error is None else result  # None is a result too, and is not unknown
+        seen = "" if result is None and error is None else _readable(result)  # None is a result too, and is not unknown
         step.tool = content = tool_content(step.name, self._arguments, seen, told, excerpts=rules.policy.excerpts)
         step.failed = told is not None
         outcome: Outcome = "unknown" if cut_short else claims.outcome_of(told, content.error_class, step.risk)
@@ -248,3 +248,13 @@ class ToolCall(Attempt):
     def _refused_step(self) -> Step:
         content = tool_content(self.tool.name, self._arguments, None, None, excerpts=self._seat.rules.policy.excerpts)
         return structs.replace(self._step, tool=content, refused=True)
+
+
+def _readable(result: object) -> object:
+    """An object that prints as `<Response [200]>` hides its content, which is then unknown and not equal."""
+    if isinstance(result, str | bytes | dict | list | tuple) or type(result).__str__ is not object.__str__:
+        return result
+    try:
+        return None if repr(result).startswith("<") else result
+    except Exception:  # another's object may raise anything when it is read
+        return None
