@@ -8,13 +8,12 @@ from tripcoil.detectors.content.forms import Form, form_of, intent_of
 from tripcoil.detectors.content.masking import EXCERPT_LENGTH, excerpt
 from tripcoil.detectors.content.records import ToolContent
 from tripcoil.detectors.content.signature import canonical, signature_of
-from tripcoil.detectors.content.words import DIGITS, join_numbered, sketch, split, unescape
+from tripcoil.detectors.content.words import DIGITS, join_numbered, sketch, split, sum_of_numbers, unescape
 
 MAX_TERMS = 32
 _READ_UP_TO = 240  # characters at each end of a long value
 _SPACING_MATTERS_FROM = 300  # bytes; an edit may change only the indentation
 _SENTENCE = 4  # words
-_ONLY_DIGITS = bytes(byte if byte in DIGITS else 32 for byte in range(256))
 _SLEEP = re.compile(rb"sleep\W{1,3}(?:seconds )?(\d{1,6}(?:\.\d+)?)(m\b)?")
 
 
@@ -29,21 +28,24 @@ def digest_arguments(content: ToolContent, tool: str, arguments: object, excerpt
     content.call, content.paging = signature_of(whole), form.paging
     if len(form.keys) < len(fields):
         whole = canonical(tool, {key: fields[key] for key in form.keys})
+    if b"sleep" in whole:  # a longer wait does not make it another call
+        whole = _SLEEP.sub(b"sleep", whole) if len(whole) < _SPACING_MATTERS_FROM else whole
     content.subject = crc32(whole.translate(None, b" ") if len(whole) < _SPACING_MATTERS_FROM else whole)
 
     values = _values(fields, form)
     text = _ends(" \n".join(values)).encode(errors="replace")
     terms = words = split(text)
     content.template = content.subject
-    if numbers := text.translate(_ONLY_DIGITS).split():
+    if len(text.translate(None, DIGITS)) < len(text):
         content.template = crc32(whole.translate(None, DIGITS))
         content.paging = content.paging or b"page=" in text or b"offset=" in text
-        content.ordinal = sum(map(int, numbers)) % 10**12
+        content.ordinal = sum_of_numbers(text)
         if (joined := join_numbered(text)) != text:
             terms = split(joined)
     content.terms = sketch(terms, MAX_TERMS)
     aimed = [value for value, body in zip(values, form.bodies, strict=True) if not (body or _is_prose(value))]
     content.wordy = len(aimed) < len(values) and len(terms) >= _SENTENCE
+    content.terse = not content.wordy and text.count(b" ") < 2 * len(values)
     content.target = crc32("\n".join([tool, *sorted(aimed)]).encode(errors="replace"))
     if b"sleep" in text:
         content.sleep = sum(float(number) * (60 if minutes else 1) for number, minutes in _SLEEP.findall(text))

@@ -10,12 +10,14 @@ from tripcoil.detectors.content.masking import excerpt
 from tripcoil.detectors.content.records import Bulk, TextContent, Tone, ToolContent
 from tripcoil.detectors.content.results import digest_result
 from tripcoil.detectors.content.signature import plain
-from tripcoil.detectors.content.words import DIGITS, join_numbered, sketch, split
+from tripcoil.detectors.content.words import DIGITS, join_numbered, sketch, split, sum_of_numbers, without_numbers
 
 MAX_WORDS = 256
 _READ_UP_TO = 1500  # characters at each end of a long message
 _RANGE = re.compile(rb"(\d\d{0,8})(?:\s?(?:-|\.\.|\xe2\x80\x93|~)\s?|\s[^\d\s]{1,8}\s)([A-Za-z]*)[-#]?(\d{1,9})")
-_LONGEST_RANGE = 128
+_RANGE_KEPT = 64  # numbers
+_TIME_OF_DAY = re.compile(rb"\d\d?:\d\d[\d:.]*")
+_HAS_A_TIME = re.compile(rb":\d").search
 _encode = msgspec.json.Encoder(enc_hook=plain).encode
 
 
@@ -42,19 +44,23 @@ def tool_content(
 def text_content(text: str, *, excerpts: bool = True) -> TextContent:
     ends = text if len(text) <= 2 * _READ_UP_TO else f"{text[:_READ_UP_TO]} {text[-_READ_UP_TO:]}"
     raw = ends.encode(errors="replace")
-    words = set(split(raw))
-    unnumbered = raw.translate(None, DIGITS)
+    in_order = split(raw)
+    words, unnumbered = set(in_order), raw.translate(None, DIGITS)
+    ordinal, named = 0, []
     if len(unnumbered) < len(raw):
-        words.update(split(join_numbered(raw)), _ranges(raw))
+        ordinal = sum_of_numbers(_TIME_OF_DAY.sub(b"", raw) if _HAS_A_TIME(raw) else raw)
+        named, unnumbered = _ranges(raw), b" ".join(without_numbers(in_order, raw))
+        words.update(named, split(joined) if len(joined := join_numbered(raw)) < len(raw) else ())
     gist = crc32(unnumbered if ends is text else text.encode(errors="replace"))
-    return TextContent(excerpt(text) if excerpts else "", gist, sketch(words, MAX_WORDS))
+    more = ends is not text or len(words) > MAX_WORDS or len(named) >= _RANGE_KEPT
+    return TextContent(excerpt(text) if excerpts else "", gist, sketch(words, MAX_WORDS), ordinal, more)
 
 
 def _ranges(text: bytes) -> list[bytes]:
     """ "Invoices 4100 to 4139" names every number between."""
     for first, prefix, last in _RANGE.findall(text):
-        if 2 < int(last) - int(first) <= _LONGEST_RANGE:
-            numbers = [b"%0*d" % (len(first), number) for number in range(int(first), int(last) + 1)]
+        if len(named := range(int(first), int(last) + 1)) > 3:
+            numbers = [b"%0*d" % (len(first), number) for number in named[:_RANGE_KEPT]]
             return numbers + [prefix.lower() + number for number in numbers if prefix]
     return []
 

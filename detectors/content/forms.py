@@ -9,7 +9,8 @@ from tripcoil.detectors.content.records import Intent
 from tripcoil.detectors.content.words import split
 
 _MECHANICS = {"timeout", "timeout_ms", "timeout_seconds", "nonce", "idempotency_key", "idempotencyKey"}
-_REMARKS = {"description", "explanation", "reason", "reasoning", "rationale", "justification", "thought"}
+_REASONS = {"explanation", "reason", "reasoning", "rationale", "justification"}
+_REMARKS = _REASONS | {"description", "thought"}
 _COMMANDS = {"command", "cmd", "script", "code", "query", "sql", "url"}
 _BODIES = {"body", "text", "message", "content", "subject", "title", "summary", "comment", "answer", "result"}
 _OPERATIONS = {"command", "action", "op", "operation", "method", "tool_name"}
@@ -20,7 +21,8 @@ _VERBS = {
     Intent.FINISH: "done finish final completion terminate",
     Intent.READ: "get list read search find view fetch lookup query show describe status check poll grep open next",
     Intent.EDIT: "edit write patch replace apply update set save delete remove move rename",
-    Intent.EFFECT: "send create post submit publish refund charge pay book notify reply invite issue place schedule",
+    Intent.EFFECT: "send create post submit publish refund charge pay buy book notify reply invite issue place "
+    "schedule",
 }
 _INTENT_OF = {verb: intent for intent, verbs in _VERBS.items() for verb in verbs.split()}
 _NAME_PARTS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -53,13 +55,16 @@ def hands_off(tool: str) -> bool:
 
 
 def _form(tool: str, keys: tuple[str, ...]) -> Form:
-    # A remark beside a command is cosmetic; elsewhere a description may be the whole point.
-    cosmetic = _MECHANICS if _COMMANDS.isdisjoint(keys) else _MECHANICS | _REMARKS
+    # A remark beside a command is cosmetic, as is the reason for a refund; elsewhere either may be the whole point.
+    intent = _intent(tool[:_LONGEST])
+    cosmetic = _MECHANICS | (_REASONS if intent is Intent.EFFECT else set())
+    if not _COMMANDS.isdisjoint(keys):
+        cosmetic |= _REMARKS
     kept = tuple(key for key in keys if key not in cosmetic) or keys
     words = split(" ".join([tool, *map(str, keys)])[:_LONGEST].encode(errors="replace"))
     operation = next((key for key in keys if key in _OPERATIONS), None)
     bodies = tuple(key in _BODIES or key in _REMARKS for key in kept)
-    return Form(_intent(tool[:_LONGEST]), tuple(words), kept, bodies, not _PAGING.isdisjoint(keys), operation)
+    return Form(intent, tuple(words), kept, bodies, not _PAGING.isdisjoint(keys), operation)
 
 
 _cached_form = lru_cache(2048)(_form)

@@ -59,6 +59,7 @@ class ToolContent(Struct, array_like=True, gc=False):
     ordinal: int = 0  # the sum of its numbers, which rises evenly when an agent counts
     paging: bool = False  # an argument is a page, an offset or a cursor
     wordy: bool = False  # an argument is a sentence or more
+    terse: bool = False  # every argument is a name or a number
     intent: Intent = Intent.UNKNOWN
     sleep: float = 0.0  # seconds that the arguments ask to sleep
 
@@ -68,15 +69,19 @@ class ToolContent(Struct, array_like=True, gc=False):
     outcome: int = 0  # the result, without clocks, durations and request ids
     fact: int = 0  # the outcome, without echoes of the arguments
     gist: int = 0  # the fact, without numbers and ids
+    blamed: bytes = b""  # the words of the call that a short failure quotes
     order: int = 0  # of a long result's pieces, which its gist leaves out
     receipt: int = 0  # the ids in a short result
     stamp: float = 0.0  # the sum of the times that the result states, in seconds
     lines: bytes = b""  # a sample of a long result's pieces
     prose: bytes = b""  # the same, without digits
     offers: bytes = b""  # the result's words, from which later calls may take their subjects
+    offers_more: bool = False  # than are kept
 
 
 class TextContent(Struct, array_like=True, gc=False):
     excerpt: str = ""
-    gist: int = 0  # the text, without its numbers
+    gist: int = 0  # the text, without its numbers and ids
     words: bytes = b""
+    ordinal: int = 0  # the sum of its numbers
+    offers_more: bool = False  # it names more than its words hold

@@ -7,12 +7,23 @@ from xxhash import xxh32_intdigest
 
 from tripcoil.detectors.content import failures, tone, volatile
 from tripcoil.detectors.content.records import Bulk, ErrorClass, Intent, Tone, ToolContent
-from tripcoil.detectors.content.words import DIGITS, first_words, pack, sketch, split, unescape
+from tripcoil.detectors.content.words import (
+    DIGITS,
+    first_words,
+    has_no_digits,
+    pack,
+    size,
+    sketch,
+    split,
+    unescape,
+    without_numbers,
+)
 
 LONG_FROM = 400  # bytes
 MAX_OFFERS = 160
 PIECES = 12
 _BRIEF_UP_TO = 12  # words
+_BLAMED = 8  # words
 _AN_ECHO = 12  # bytes
 _A_PIECE = 5  # letters, more than
 _NUMERIC, _CODE = 0.08, 0.015  # shares of digits that make a table, and of brackets and signs that make code
@@ -62,21 +73,19 @@ def _digest_short(content: ToolContent, text: bytes, echoes: set[bytes], failed:
         in_order = split(steady)
     own = [*filterfalse(echoes.__contains__, in_order)]
     content.offers = first_words(own, MAX_OFFERS)
+    if content.tone is Tone.FAILURE:
+        content.blamed = sketch(words & echoes, _BLAMED)
     content.outcome = crc32(steady.translate(None, b" \n"), _OUTCOME)
     facts = (
-        [word for word in own if word.isdigit() or _has_no_digits(word)] if content.tone is Tone.EMPTY else own
+        [word for word in own if word.isdigit() or has_no_digits(word)] if content.tone is Tone.EMPTY else own
     )  # no cursors
     content.fact = crc32(b" ".join(facts), _FACT)
-    wording = [*filter(bytes.isalpha if text.isascii() else _has_no_digits, own)]
+    wording = without_numbers(own, text)
     content.gist = crc32(b" ".join(wording), _GIST)
     if len(wording) < len(own) and content.tone is not Tone.FAILURE and content.intent in _MAY_SEND:
         content.receipt = crc32(b" ".join(volatile.ids(steady)))
         if content.receipt and content.intent is Intent.UNKNOWN and tone.tells_of_an_effect(said):
             content.intent = Intent.EFFECT
-
-
-def _has_no_digits(word: bytes) -> bool:
-    return word.isalpha() or not word.isascii()
 
 
 def _digest_long(content: ToolContent, text: bytes, failed: bool) -> None:
@@ -103,7 +112,9 @@ def _digest_long(content: ToolContent, text: bytes, failed: bool) -> None:
         content.lines = sketch(pieces.split(b"\n"), 6)
     content.prose = pack(sorted(set(hashes))[:PIECES])
     is_code = sample.count(b"(") + sample.count(b"=") >= _CODE * len(sample)
-    content.offers = first_words(split(sample[: _LISTS_END_BY // 8 if is_code else _LISTS_END_BY]), MAX_OFFERS)
+    listing = sample[: _LISTS_END_BY // 8 if is_code else _LISTS_END_BY]
+    content.offers = first_words(split(listing), MAX_OFFERS)
+    content.offers_more = len(listing) < len(sample) or size(content.offers) == MAX_OFFERS
 
 
 def _edges(text: bytes) -> tuple[bytes, bytes, bytes]:

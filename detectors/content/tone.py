@@ -27,13 +27,27 @@ _UNDER_WAY = re.compile(
 )
 _IN_PASSING = re.compile(rb"(?:not|of|by|try|after|before|while|when) \w+ing")
 _EFFECTED = _words("created sent delivered posted submitted published refunded charged booked issued filed placed")
-_ANY_TONE = _FAILURE | _EMPTY | _VOID | _PENDING | _DONE | _words("sign log login requests notready yet still")
+_IN_PHRASES = _words(
+    "sign log login requests missing must unknown false iserror exit http status statuscode "
+    ""
+    "notready yet still encore ainda ancora еще ещё 尚未 还没 まだ"
+)
+_ANY_TONE = _FAILURE | _EMPTY | _VOID | _PENDING | _DONE | _IN_PHRASES
 _A_DENIAL, _A_STATUS = 20, 4  # words, at most
-_NOT_YET = re.compile(rb"\byet\b|not[ _]?ready|no new |nothing new|in[ _]progress|still (?:run|process|wait|work|busy)")
+_A_PARAGRAPH, _AN_OPENING = 24, 40  # words, and bytes
+_NOT_YET = re.compile(
+    r"(?<!ted )\byet\b(?! (?:impl|supp))|not[ _]?ready|no new |nothing new|in[ _]progress"
+    r"|still (?:being|run|process|wait|work|busy)"
+    r"|noch nicht|pas encore|todavía no|aún no|ainda não|non ancora|ещ(?:е|ё) не|尚未|还没|まだ".encode()
+)
 _NO_FAILURE = re.compile(
     rb"(?:error|fail\w*|exception)s?\W{0,4}(?:null|none|false|0\b|\[\]|\"\")|\b(?:0|no) (?:error|fail)"
 )
-_WALL = re.compile(rb"please (?:sign|log) ?in|(?:sign|log) ?in (?:to|required)|too many requests")
+_REFUSAL = re.compile(
+    rb"please (?:sign|log) ?in|(?:sign|log) ?in (?:to|required)|too many requests|missing required|^you must|^unknown \w"
+    rb"|\b(?:ok|success)\W{1,4}false|iserror\W{1,4}true|^\W?exit (?:code|status)\W{1,3}[1-9]"
+    rb"|^\W{0,2}(?:http|status\w{0,5})\W{1,4}[45]\d\d\b"
+)
 _NOTHING = re.compile(rb"\[\s*\]|^\s*\{\s*\}\s*$|\b0 (?:results|rows|hits|matches|items|records)")
 _NOTHING_WRONG = re.compile(rb"no (?:output|content|error|issue|problem)|(?:error|warning)s?\W{0,4}(?:null|none|\[\])")
 
@@ -43,12 +57,12 @@ def tone_of(text: bytes, said: set[bytes], failed: bool) -> Tone:
     clues = said & _ANY_TONE
     if not clues:
         return Tone.FAILURE if failed else Tone.EMPTY if _is_hollow(text, said) else Tone.PLAIN
-    says_failure = not clues.isdisjoint(_FAILURE) and not _FAILURE.isdisjoint(split(_NO_FAILURE.sub(b"", text)))
+    says_failure = not clues.isdisjoint(_FAILURE) and _states_a_failure(text, len(said))
     # A failure may mention anything in passing, so there a lone word counts only as a bare status.
     a_status = not says_failure and (not failed or len(said) <= _A_STATUS) and not clues.isdisjoint(_PENDING)
     if _NOT_YET.search(text) or (a_status and not _PENDING.isdisjoint(split(_IN_PASSING.sub(b"", text)))):
         return Tone.PENDING
-    if failed or says_failure or _WALL.search(text):
+    if failed or says_failure or _REFUSAL.search(text):
         return Tone.FAILURE
     if _is_hollow(text, said):
         return Tone.EMPTY
@@ -67,6 +81,14 @@ def tone_of_long(head: bytes, edge_words: list[bytes], failed: bool) -> Tone:
 
 def tells_of_an_effect(said: set[bytes]) -> bool:
     return not said.isdisjoint(_EFFECTED)
+
+
+def _states_a_failure(text: bytes, words: int) -> bool:
+    """A paragraph may mention one in passing, so there it must open a line."""
+    text = _NO_FAILURE.sub(b"", text)
+    if words > _A_PARAGRAPH:
+        text = b" ".join([line[:_AN_OPENING] for line in text.split(b"\n")])
+    return not _FAILURE.isdisjoint(split(text))
 
 
 def _is_hollow(text: bytes, said: set[bytes]) -> bool:

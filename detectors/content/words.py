@@ -10,6 +10,7 @@ ALIKE = 0.6  # the overlap of two texts that are much the same
 A_NEW_POINT = 6  # new words that make one
 DIGITS = b"0123456789"
 _TO_WORDS = bytes(ord(chr(byte).lower()) if chr(byte).isalnum() else 32 for byte in range(128)) + bytes(range(128, 256))
+_ONLY_DIGITS = bytes(byte if byte in DIGITS else 32 for byte in range(256))
 # Scripts written without spaces (Thai, Lao, Myanmar, Khmer, kana, Han) are read as overlapping pairs of characters.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _WORD = rf"([{_UNSPACED}]+)|([^\x00-/:-@\[-`{{-\xbf\u2000-\u2bff\u3000-\u303f\uff00-\uff20{_UNSPACED}]+)"
@@ -38,6 +39,19 @@ def unescape(text: bytes) -> bytes:
 def join_numbered(text: bytes) -> bytes:
     """Makes one word of a name such as "shelf 3", whose parts say little alone."""
     return _BEFORE_A_SMALL_NUMBER.sub(b"", text)
+
+
+def has_no_digits(word: bytes) -> bool:
+    return word.isalpha() or not word.isascii()
+
+
+def without_numbers(words: list[bytes], text: bytes) -> list[bytes]:
+    """The words of `text` that are neither numbers nor ids."""
+    return [*filter(bytes.isalpha if text.isascii() else has_no_digits, words)]
+
+
+def sum_of_numbers(text: bytes) -> int:
+    return sum(int(number[-12:]) for number in text.translate(_ONLY_DIGITS).split()) % 10**12
 
 
 def sketch(parts: Iterable[bytes], size: int) -> bytes:

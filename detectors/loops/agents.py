@@ -14,6 +14,7 @@ _MAX_AWAITED = 32
 _MAX_DELEGATING = 8
 _REWORDED_FROM = 3  # new words; fewer name a narrower subject
 _SAME_BRIEF = 0.5
+_SAME_IN_A_CHAIN = 0.35  # less, since healthy chains are short and healthy trees are wide
 _STARTS_AGENTS = re.compile(r"agent|delegat|spawn|dispatch|subtask|^task$", re.IGNORECASE)
 
 
@@ -63,6 +64,7 @@ def follow(state: LoopState, agent: Agent, step: Step) -> str | None:
     if not _delegates(state, name):
         return None
     agent.delegated += not foretold
+    state.passed_on += agent.depth > 0 and bool(agent.last_brief_tool) and same_brief(agent.handed, agent.brief)
     return name
 
 
@@ -106,9 +108,11 @@ def _newcomer(state: LoopState, step: Step) -> Agent:
     if step.prompt is None:
         agent.brief, agent.brief_text = parent.handed, parent.handed_text
         state.offered = remember(state.offered, agent.brief, MEMORY)
-    if same_brief(agent.brief, parent.brief):
+    narrower = members(parent.brief) < members(agent.brief) and not same_brief(agent.brief, parent.brief)
+    if overlap(agent.brief, parent.brief) >= _SAME_IN_A_CHAIN and not narrower:
         agent.chain = parent.chain + 1
-        state.passed_on += parent.depth > 0
+    # A call that has returned was counted then.
+    state.passed_on += parent.depth > 0 and bool(parent.awaiting) and same_brief(agent.brief, parent.brief)
     return agent
 
 

@@ -30,10 +30,11 @@ class Why(IntEnum):
 CASES: dict[str, tuple[Why, float]] = {
     # An answer not seen before.
     "news": (Why.LEARNED, -0.7),
+    "recovered": (Why.LEARNED, -0.9),  # a call that had been failing
     "little_news": (Why.LEARNED, -0.2),  # under two fifths of a long result
     "new_failure": (Why.LEARNED, -0.1),
     "new_failure_of_like_call": (Why.LEARNED, 0.4),  # straight after a similar call failed
-    "new_emptiness": (Why.LEARNED, -0.2),
+    "new_emptiness": (Why.LEARNED, -0.1),
     "new_change": (Why.CHANGED, -0.6),
     # A call made before, with the same answer.
     "same_refusal": (Why.REPEATED, 1.3),
@@ -48,10 +49,11 @@ CASES: dict[str, tuple[Why, float]] = {
     "check_after_change": (Why.RECHECK, 0.0),
     "refusal_after_news": (Why.RECHECK, 0.7),
     "answer_after_news": (Why.RECHECK, 0.4),
-    "retraced": (Why.RECHECK, 1.0),  # one of a run of old calls
+    "retraced": (Why.RECHECK, 1.2),  # one of a run of old calls
     "change_redone": (Why.RECHECK, 0.6),  # an edit made before
     # A new call, with an answer seen before.
     "listed_subject": (Why.NEW_SUBJECT, -0.6),
+    "another_item": (Why.NEW_SUBJECT, -0.3),  # one that nobody is known to have supplied, and an ordinary answer
     "acknowledged": (Why.CHANGED, -0.5),
     "change_reworked": (Why.CHANGED, 0.55),  # a near copy of the last edit
     "handed_on": (Why.NEW_SUBJECT, -0.6),
@@ -66,7 +68,7 @@ CASES: dict[str, tuple[Why, float]] = {
     "blind_failure_of_working_tool": (Why.WALL, 0.6),
     "wall_after_wait": (Why.WALL, 0.45),
     "counting_on": (Why.WALL, 1.3),  # a refusal, for the next number
-    "emptiness": (Why.WALL, 1.0),
+    "emptiness": (Why.WALL, 1.1),
     "other_question": (Why.WALL, 0.12),  # an answer that says little, about another thing
     "respelled": (Why.RETOLD, 0.9),  # old content, for much the same call
     "retold": (Why.RETOLD, 0.7),  # old content

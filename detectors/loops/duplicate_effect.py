@@ -4,6 +4,7 @@ from tripcoil.detectors.content import Bulk, Intent, Tone
 from tripcoil.detectors.content.words import fills_a_form, missing, overlap, size
 from tripcoil.detectors.loops.cases import Why
 from tripcoil.detectors.loops.detector import Finding, Scene
+from tripcoil.detectors.loops.recursion import TREE_PER_CHAIN
 from tripcoil.detectors.loops.state import DETAILED, Mark
 
 _CLOSER_THAN_READS = 0.25  # messages to one person are alike in meaning even when they differ
@@ -44,8 +45,11 @@ class DuplicateEffect:
             return None
         count = len(scores) + 1
         certain = known and len(copies) == len(scores) and len({each.receipt for each in [mark, *copies]}) == count
+        allowed = scene.settings.same_effects + (not certain)
+        if scene.delegation and earlier[-1].batch == mark.batch:  # several agents may be given one brief on purpose
+            allowed = scene.settings.same_briefs * TREE_PER_CHAIN
         return Finding(
-            count / (scene.settings.same_effects + (not certain)),
+            count / allowed,
             f"{scene.call} took effect {count} times on one target",
             f"This action has already succeeded, and you have now done it {count} times. Do not do it again.",
             {"attempts": count, "similarity": round(min(scores), 2), "result": scene.content.result_excerpt},
@@ -63,9 +67,15 @@ def _earlier_effects(scene: Scene, mark: Mark) -> list[Mark]:
             if each.outcome != mark.outcome and each.receipt == mark.receipt:
                 break  # a number moved that is no id, so the answer describes the work
             found.append(each)
-        elif each.why.is_progress and (each.why is not Why.LEARNED or each.attempts == 1):
+        elif each.why.is_progress and not (each.why is Why.LEARNED and _looks_at_the_effect(scene, each)):
             break
     return found
+
+
+def _looks_at_the_effect(scene: Scene, look: Mark) -> bool:
+    """A read that is made after every write shows that write, and is no reason for another."""
+    again = sum(each.subject == look.subject for each in scene.agent.trail) > 1
+    return again and bool(scene.content.receipt) and scene.content.intent is Intent.EFFECT
 
 
 def _similarity(scene: Scene, one: Mark, other: Mark) -> float:

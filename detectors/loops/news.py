@@ -1,15 +1,20 @@
 """Whether a result holds something that the agent has not seen, and how much."""
 
+from zlib import crc32
+
 from tripcoil.detectors.content import Bulk, Intent, Tone, ToolContent
 from tripcoil.detectors.content.results import PIECES
 from tripcoil.detectors.content.words import ALIKE, missing, overlap, size
 from tripcoil.detectors.loops.state import Agent, Mark
-from tripcoil.detectors.loops.subjects import note_case, ran_dry
+from tripcoil.detectors.loops.subjects import note_case
+from tripcoil.detectors.loops.variation import ran_dry
 
 _MUCH_NEWS, _NEW_LINES = 0.4, 0.6  # shares of a long result
 
 
 def news_case(agent: Agent, content: ToolContent, mark: Mark, known_call: bool) -> str | None:
+    if content.blamed and _blames_another_part(agent, content):
+        return "new_failure"
     share = _news_in(agent, content, mark, known_call)
     if not share:
         return None
@@ -28,6 +33,13 @@ def news_case(agent: Agent, content: ToolContent, mark: Mark, known_call: bool) 
     if content.bulk is Bulk.BLANK:
         return None
     return "news" if share >= _MUCH_NEWS else "little_news"
+
+
+def _blames_another_part(agent: Agent, content: ToolContent) -> bool:
+    """The last complaint was met, and this one is about something that was in that call too."""
+    if not agent.trail or (last := agent.trail[-1]).gist != content.gist or agent.has_seen(crc32(content.blamed)):
+        return False
+    return not agent.has_seen(content.outcome) and not missing(content.blamed, last.terms)
 
 
 def _news_in(agent: Agent, content: ToolContent, mark: Mark, known_call: bool) -> float:

@@ -1,8 +1,15 @@
 """A stretch with nothing new, whatever its pattern, by steps and by time."""
 
+from tripcoil.detectors.content import Intent
 from tripcoil.detectors.loops.cases import Why
 from tripcoil.detectors.loops.detector import Finding, Scene
+from tripcoil.detectors.loops.state import Agent
 from tripcoil.detectors.loops.waiting import FEWEST_POLLS
+
+
+def goes_on_after_finishing(agent: Agent) -> bool:
+    """A second declaration may be a confirmation that was asked for. It is what follows that shows the loop."""
+    return agent.finishes > 1 and any(each.intent is Intent.FINISH for each in agent.trail[-2:])
 
 
 class NoProgress:
@@ -10,15 +17,17 @@ class NoProgress:
 
     def inspect(self, scene: Scene) -> Finding | None:
         mark, agent = scene.mark, scene.agent
-        if mark is None or (mark.why.is_progress and not mark.waste):
+        if mark is None:
             return None
-        if scene.case == "finished_again":
+        if goes_on_after_finishing(agent):
             return Finding(
-                agent.finishes / scene.settings.same_effects,
-                f"the task was declared done {agent.finishes} times, the last by {scene.call}",
+                (agent.finishes + (mark.intent is not Intent.FINISH)) / scene.settings.same_effects,
+                f"the task was declared done {agent.finishes} times, and the work goes on with {scene.call}",
                 "You have already reported this task as done. Do not check it again: end your turn.",
                 {"declarations": agent.finishes},
             )
+        if mark.why.is_progress and not mark.waste:
+            return None
         idle = next((at for at, each in enumerate(reversed(agent.trail)) if each.why.is_progress), len(agent.trail))
         seconds = scene.idle_seconds
         by_steps = agent.drift / scene.settings.stale_steps if mark.waste else 0.0

@@ -4,7 +4,7 @@ from struct import Struct
 from zlib import crc32
 
 from tripcoil.detectors.content import Bulk, Intent, Tone, ToolContent
-from tripcoil.detectors.content.words import A_NEW_POINT, missing
+from tripcoil.detectors.content.words import A_NEW_POINT, missing, overlap
 from tripcoil.detectors.loops import waiting
 from tripcoil.detectors.loops.cases import CASES, Why
 from tripcoil.detectors.loops.detector import Scene
@@ -13,6 +13,7 @@ from tripcoil.detectors.loops.revisits import same_call_case
 from tripcoil.detectors.loops.state import DETAILED, MEMORY, NEGATIVE, TRAIL, Agent, Mark, remember
 from tripcoil.detectors.loops.subjects import old_answer_case
 
+_SAME_WORK = 0.25  # the overlap of two summaries
 _pack_all = Struct("<5I").pack
 
 
@@ -37,6 +38,7 @@ def weigh(scene: Scene, content: ToolContent, exempt: bool) -> Mark:
         content.receipt,
         content.ordinal,
         content.order,
+        content.intent in (Intent.EDIT, Intent.EFFECT) or content.bulk is Bulk.BLANK or content.tone is Tone.DONE,
     )
     case = "unknown" if exempt else _case(scene, content, mark)
     if step.end < agent.latest and not CASES[case][0].is_progress:
@@ -73,20 +75,23 @@ def _handed_back(scene: Scene, mark: Mark) -> bool:
 
 def _finishes_again(agent: Agent, content: ToolContent, mark: Mark) -> bool:
     """A declaration that draws fresh objections, or that names another item, is no repeat."""
-    objection = mark.tone in NEGATIVE or (mark.tone is not Tone.DONE and not agent.has_seen(content.gist))
-    again = bool(content.call) and mark.target == agent.finished and not objection
-    agent.finished, agent.finishes = mark.target, agent.finishes * again + 1
+    accepted = mark.tone is Tone.DONE or content.bulk is Bulk.UNKNOWN or agent.has_seen(content.gist)
+    same_work = not content.wordy or overlap(mark.terms, agent.summary) >= _SAME_WORK
+    again = (
+        bool(content.call) and mark.target == agent.finished and same_work and accepted and mark.tone not in NEGATIVE
+    )
+    agent.finished, agent.summary, agent.finishes = mark.target, mark.terms, agent.finishes * again + 1
     return again
 
 
 def _case(scene: Scene, content: ToolContent, mark: Mark) -> str:
     agent = scene.agent
-    if mark.intent is Intent.HANDOFF and len(scene.state.agents) > 1 and content.call and mark.tone not in NEGATIVE:
+    if mark.intent is Intent.HANDOFF and len(scene.state.agents) > 1 and content.call and mark.tone is not Tone.FAILURE:
         return "handed_back" if _handed_back(scene, mark) else "handed_on"
-    if content.bulk is Bulk.UNKNOWN:
-        return "aside" if content.intent is Intent.WAIT else "unknown"
     if mark.intent is Intent.FINISH and _finishes_again(agent, content, mark):
         return "finished_again"
+    if content.bulk is Bulk.UNKNOWN:
+        return "aside" if content.intent is Intent.WAIT else "unknown"
     if mark.slept and waiting.only_sleeps(scene.step, content):
         return "aside"
     known_call = bool(content.call) and agent.has_seen(content.subject)
@@ -111,6 +116,8 @@ def _record(scene: Scene, content: ToolContent, mark: Mark) -> None:
         del trail[:-TRAIL]
     if mark.attempts == 1:
         fingerprints = _pack_all(content.subject, content.template, content.outcome, content.fact, content.gist)
+        if content.blamed:
+            fingerprints += crc32(content.blamed).to_bytes(4, "little")
         agent.seen = remember(agent.seen, fingerprints, MEMORY)
         agent.terms = remember(agent.terms, content.terms, MEMORY // 4)
         if content.bulk is Bulk.LONG:
@@ -121,5 +128,6 @@ def _record(scene: Scene, content: ToolContent, mark: Mark) -> None:
             state.changed = mark.end
         if mark.why is not Why.NEW_SUBJECT:  # a chain of cursors over nothing does not justify itself
             state.offered = remember(state.offered, content.offers, MEMORY)
+            state.offers_more |= content.offers_more
     if state.share < 1:
         agent.forget(state.share)

@@ -2,7 +2,7 @@
 
 from tripcoil.detectors.loops.detector import Finding, Scene
 
-_TREE_PER_CHAIN = 3  # a tree may pass a brief on this many times as often as a chain
+TREE_PER_CHAIN = 3  # a tree may pass a brief on this many times as often as a chain
 
 
 class Recursion:
@@ -17,7 +17,7 @@ class Recursion:
         # A call that waits for its sub-agent is seen only when that ends, so the model's request is judged too.
         allowed = scene.settings.same_briefs
         return Finding(
-            max(agent.chain / allowed, state.passed_on / (allowed * _TREE_PER_CHAIN)),
+            max(agent.chain / allowed, state.passed_on / (allowed * TREE_PER_CHAIN)),
             f"one brief was handed on unchanged among {state.fan_out} agents, down to depth {agent.depth}",
             "This task has been handed down to you unchanged. Do it yourself rather than delegate it again.",
             {"chain": agent.chain, "depth": agent.depth, "agents": state.fan_out, "brief": agent.brief_text},

@@ -13,6 +13,7 @@ _A_SENTENCE, _A_PARAGRAPH = 24, 48  # distinct words
 _NEW_IN_A_SENTENCE, _NEW_IN_A_PARAGRAPH = 0.45, 0.3  # shares of new words that make a new point
 _SAME_ESSAY = 0.65  # long texts on one topic share most of their words, so they are compared in pairs
 _CLOSER_THAN_CALLS = 0.15  # how much more alike in meaning than two calls two messages must be
+_A_COUNT = 3
 _SUSPECT_FROM = 3  # earlier remarks by one agent
 
 
@@ -22,10 +23,10 @@ def weigh_remark(scene: Scene, said: TextContent) -> Remark:
     words = said.words[:_WORDS]
     since = takewhile(lambda each: each.agent != number, reversed(state.remarks))
     answers_a_point = any(each.novel for each in since)
-    novel = not own or not _adds_nothing(scene, words, said.excerpt, own)
+    novel = not own or _states_new_figures(said, own) or not _adds_nothing(scene, words, said.excerpt, own)
     idle = not novel and not answers_a_point
     streak = own[-1].streak if own else 0
-    remark = Remark(number, words, said.excerpt, novel, idle, streak + 1 if idle else max(0, streak - 1))
+    remark = Remark(number, words, said.excerpt, novel, idle, said.ordinal, streak + 1 if idle else max(0, streak - 1))
     state.remarks = [*state.remarks[1 - _KEPT :], remark]
     return remark
 
@@ -38,15 +39,25 @@ def makes_a_point(scene: Scene, said: TextContent) -> bool:
     return len(fresh) >= A_NEW_POINT
 
 
+def _states_new_figures(said: TextContent, own: list[Remark]) -> bool:
+    """As a bid or a table does. A count of attempts moves too little."""
+    return (
+        said.ordinal > 0
+        and all(each.ordinal and abs(said.ordinal - each.ordinal) > _A_COUNT for each in own[-2:])
+        and all(each.ordinal != said.ordinal for each in own)
+    )
+
+
 def _adds_nothing(scene: Scene, words: bytes, text: str, own: list[Remark]) -> bool:
     state, count = scene.state, size(words)
     fresh = missing(words, b"".join([each.words for each in state.remarks]))
+    a_letter = fresh and len(own) > 1 and _fills_a_form(words, own)
+    if a_letter and not missing(b"".join(fresh), state.given + state.offered):
+        return False
     if count >= _A_PARAGRAPH:
         return any(overlap(words, each.words) >= _SAME_ESSAY for each in own)
     if not fresh:
         return True
-    if len(own) > 1 and _fills_a_form(words, own) and not missing(b"".join(fresh), state.given + state.offered):
-        return False
     if len(fresh) / count < (_NEW_IN_A_SENTENCE if count <= _A_SENTENCE else _NEW_IN_A_PARAGRAPH):
         return True
     if len(own) < _SUSPECT_FROM or count > _A_SENTENCE or _fills_a_form(words, own):

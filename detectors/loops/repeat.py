@@ -1,7 +1,7 @@
 """The same call with the same outcome."""
 
 from tripcoil.detectors.command import Action
-from tripcoil.detectors.content import Bulk, ErrorClass, Tone
+from tripcoil.detectors.content import Bulk, ErrorClass, Intent, Tone
 from tripcoil.detectors.loops.cases import Why
 from tripcoil.detectors.loops.detector import Finding, Scene
 from tripcoil.detectors.loops.state import Mark
@@ -50,7 +50,9 @@ class Repeat:
 
 def _is_a_poll(scene: Scene, mark: Mark) -> bool:
     """A failure that does not say "not yet" is a poll only at a poll's pace, and if it is of no class that lasts."""
-    if mark.tone is not Tone.FAILURE:
+    if mark.tone is not Tone.FAILURE or (
+        mark.intent is Intent.WAIT and scene.content.error_class is ErrorClass.TIMEOUT
+    ):
         return True
     unhurried = mark.lasted / (mark.attempts - 1) >= A_LONG_GAP
     return unhurried and scene.content.error_class in (ErrorClass.OTHER, ErrorClass.NOT_FOUND)

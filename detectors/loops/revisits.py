@@ -24,12 +24,12 @@ def same_call_case(scene: Scene, content: ToolContent, mark: Mark, at: int) -> s
     elif prior.tone is mark.tone is Tone.FAILURE and not between and not waited:
         return "fails_otherwise"
     elif prior.outcome == mark.outcome or (mark.subject, mark.outcome) not in map(_call_and_answer, agent.trail):
-        return "new_failure" if mark.tone is Tone.FAILURE else "news"
+        return "new_failure" if mark.tone is Tone.FAILURE else "recovered" if prior.tone is Tone.FAILURE else "news"
     if waited:
         return "waited"
     refused = mark.tone in NEGATIVE
     tried = refused and any(each.attempts == 1 and _may_have_helped(each) for each in between)
-    if changed or tried or any(each.why.is_progress for each in between):
+    if changed or tried or any(each.why.is_progress and not each.waste for each in between):
         return _recheck_case(content, mark, between, changed)
     if _polls(mark) or (mark.tone is not Tone.FAILURE and any(map(_polls, between))):
         return "hasty_poll"
@@ -61,7 +61,7 @@ def _moved(prior: Mark, mark: Mark, changed: bool) -> bool:
 def _recheck_case(content: ToolContent, mark: Mark, between: list[Mark], changed: bool) -> str:
     if content.intent is Intent.EDIT:
         return "change_redone"
-    edited = any(each.intent in (Intent.EDIT, Intent.EFFECT) and each.why is Why.CHANGED for each in between)
+    edited = any(each.acts and each.why is Why.CHANGED for each in between)
     retracing = len(between) > 1 and not between[-1].why.is_progress and (mark.attempts == 2 or not changed)
     if retracing and not edited and content.bulk is not Bulk.LONG:
         return "retraced"

@@ -37,6 +37,7 @@ class Mark(Struct, array_like=True, gc=False):
     receipt: int
     ordinal: int
     order: int
+    acts: bool  # by its name, or by an answer that only acknowledges
     why: Why = Why.UNKNOWN
     waste: float = 0  # from 0, justified, to 1, plainly pointless
     attempts: int = 1  # times in a row that this call gave this answer
@@ -51,6 +52,7 @@ class Remark(Struct, array_like=True, gc=False):
     text: str
     novel: bool  # it added to the remarks before it
     idle: bool  # it did not, and answered none that did
+    ordinal: int
     streak: int  # the agent's idle remarks, less its useful ones
 
 
@@ -74,6 +76,7 @@ class Agent(Struct, array_like=True):
     traced: bool = False  # some of its steps came as spans
     ended: bool = False
     latest: float = 0  # when its latest step ended
+    paused: float = 0  # seconds since its latest call that were spent in no step
     batch: int = 0
     modelled: bool = False  # its model calls are seen
     awaiting: list[str] = []  # tools that it asked for, which have not returned
@@ -95,6 +98,7 @@ class Agent(Struct, array_like=True):
     handed_text: str = ""
 
     finished: int = 0  # the target of its latest declaration that the task is done
+    summary: bytes = b""  # the words of that declaration
     finishes: int = 0  # such declarations in this turn
 
     held: list[Held] = []
@@ -136,6 +140,7 @@ class LoopState(Struct, array_like=True):
     prompts: list[int] = []  # gists
     given: bytes = b""  # words that people supplied
     offered: bytes = b""  # words that results supplied
+    offers_more: bool = False  # a person or a result supplied more than is kept
     remarks: list[Remark] = []  # since the last progress by an action
 
 

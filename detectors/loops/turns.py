@@ -45,9 +45,10 @@ def begin_turn(state: LoopState, step: Step) -> None:
     if not automatic:
         state.remarks = []
     root.ended, root.delegated, root.depth, root.number = False, 0, 0, 0
-    root.finished = 0
+    root.finished = root.finishes = 0
     state.agents, state.current = {step.agent: root}, step.agent
     state.finished, state.fan_out, state.passed_on = False, 1, 0
+    state.offers_more = state.offers_more or (prompt is not None and prompt.offers_more)
     state.unanswered = step.kind is Kind.USER
     if prompt is not None:
         state.prompts = [*(gist for gist in state.prompts[-_PROMPTS:] if gist != prompt.gist), prompt.gist]

@@ -14,7 +14,7 @@ A_LONG_GAP = 20.0  # a shorter one may be a model call that was not reported
 
 def slept(agent: Agent, step: Step, content: ToolContent) -> bool:
     """The call is a wait, holds one, or comes after a long silence."""
-    return _holds_a_wait(step, content) or 0 < agent.latest <= step.start - A_LONG_GAP
+    return _holds_a_wait(step, content) or agent.paused >= A_LONG_GAP
 
 
 def only_sleeps(step: Step, content: ToolContent) -> bool:
@@ -34,7 +34,7 @@ def waited(agent: Agent, step: Step, content: ToolContent) -> bool:
     passing = content.tone is Tone.PENDING or content.error_class in TRANSIENT
     if content.tone is Tone.PENDING and agent.trail and step.end - agent.trail[-1].end >= A_LONG_GAP:
         return True
-    return passing and 0 < agent.latest <= step.start - A_WAIT
+    return passing and agent.paused >= A_WAIT
 
 
 def _holds_a_wait(step: Step, content: ToolContent) -> bool:

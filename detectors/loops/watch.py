@@ -53,7 +53,11 @@ def observe(
         agent = agent_of(state, step)
         scene = Scene(step, None, agent, state, settings, encoder if settings.embeddings else None)
         scene.delegation = follow(state, agent, step)
+        if agent.latest:  # before a model call, it may only have been waiting for other agents
+            agent.paused += max(0, step.start - (agent.latest if step.kind is Kind.TOOL else state.latest))
         _judge(scene, issuer, seen, explain)
+        if step.kind is Kind.TOOL:
+            agent.paused = 0
         seen.depth, seen.fan_out = agent.depth, state.fan_out
         agent.latest = max(agent.latest, step.end)
     if step.end >= state.latest:
@@ -103,7 +107,7 @@ def _weigh_call(scene: Scene, issuer: Issuer, seen: Observation) -> bool:
     if state.remarks and content.intent is not Intent.HANDOFF:
         state.remarks = [] if seen.progress else [each for each in state.remarks if each.agent != agent.number]
     may_write = content.intent is Intent.EFFECT or bool(scene.risk) or (content.wordy and content.receipt != 0)
-    return not seen.progress or mark.waste > 0 or may_write or scene.delegation is not None
+    return not seen.progress or mark.waste > 0 or may_write or scene.delegation is not None or agent.finishes > 1
 
 
 def _weigh_message(scene: Scene, seen: Observation) -> bool:

@@ -491,3 +491,73 @@ def huge_pages_that_differ_in_one_place(s):
     above, below = s.text(300), s.text(800)
     for _ in range(12):
         s.call("fetch", {"url": "/".join(s.words(s.pick(1, 2, 3)))}, f"{above}\n{s.text(1)}\n{below}")
+
+
+def poll_that_says_not_yet_in_spanish(s):
+    s.user("Espera el informe.")
+    for _ in range(25):
+        s.call("resultado", {"id": 4}, "Todavía no está listo", failed=True, took=50)
+
+
+def poll_with_the_pause_before_the_model_call(s):
+    s.user("Wait for the approval.")
+    for _ in range(28):
+        s.call("approval", {"id": 8}, {"approved": False, "reviewer": "ops"})
+        s.now += 90
+
+
+def backoff_before_the_model_call(s):
+    s.user("Get the data.")
+    for attempt in range(7):
+        s.call("api", {"path": "/x"}, {"error": "rate_limited"})
+        s.now += 2**attempt
+
+
+def every_page_fails_twice_first(s):
+    s.user("Get these pages.")
+    for host in s.words(12):
+        for _ in range(2):
+            s.call("get", {"url": f"https://{host}.example"}, "502 Bad Gateway", failed=True)
+        s.call("get", {"url": f"https://{host}.example"}, s.text())
+
+
+def five_opinions_on_one_brief(s):
+    s.user("Get five independent reviews.")
+    brief = {"message": "Review the change and report what you find."}
+    s.batch([("spawn_agent", brief, {"id": s.hex()}) for _ in range(5)])
+
+
+def haggling(s):
+    s.user("Agree a price.")
+    for step in range(0, 160, 20):
+        s.say(f"I can offer {600 + step} euros.", "buyer")
+        s.say(f"I could come down to {930 - step} euros.", "seller")
+
+
+def tables_that_differ_in_their_figures(s):
+    s.user("Make a table for each shop.")
+    for _ in range(20):
+        s.say("\n".join(f"| {month} | {s.random.randrange(9000)} |" for month in ("Jan", "Feb", "Mar")))
+
+
+def eight_checks_after_each_silent_change(s):
+    s.user("Tidy every module.")
+    checks = s.words(8)
+    for name in s.words(6):
+        s.call("bash", {"command": f"tidy --write src/{name}.ts"}, "")
+        for check in checks:
+            s.call("bash", {"command": f"npm run {check}"}, f"{check} ok")
+
+
+def each_part_reported_done(s):
+    s.user("Work through the plan.")
+    for _ in range(8):
+        s.call("bash", {"command": s.text(1)}, s.text())
+        s.call("step_done", {"summary": s.text(1)}, "ok")
+
+
+def completion_confirmed_when_asked(s):
+    s.user("Fix it.")
+    for _ in range(2):
+        s.call("task_done", {"summary": "The bug is fixed and the tests pass."}, "ok")
+    s.say("Done.")

@@ -321,9 +321,10 @@ def reworded_search_with_one_short_answer(s):
 
 def task_declared_done_between_fresh_checks(s):
     s.user("Speed up the parser.")
+    summary = s.text(1)
     for _ in s.loop(3, 4):
         s.call("bash", {"command": f"git show {s.hex(7)}"}, s.text())
-        s.call("attempt_completion", {"result": s.text(1)}, "ok")
+        s.call("attempt_completion", {"result": f"{summary} {s.text(1)}"}, "ok")
 
 
 def sub_agent_entered_again_with_the_same_brief(s):
@@ -369,3 +370,38 @@ def tool_breaks_with_content_off(s):
     s.call("fetch_invoice", None, None)
     for _ in s.loop(6, 8):
         s.call("fetch_invoice", None, None, failed=True)
+
+
+def search_in_wordings_that_share_no_word(s):
+    s.user("How do I get back in?")
+    pages = [s.text(2) for _ in range(5)]
+    for _ in s.loop(3, 12):
+        hits = [{"text": page, "score": s.random.random()} for page in s.random.sample(pages, 4)]
+        s.call("suchen", {"anfrage": " ".join(s.words(s.pick(3, 4, 5)))}, hits)
+
+
+def backoff_inside_the_command(s):
+    s.user("Pull the image.")
+    for attempt in s.loop(3, 12):
+        command = f"sleep {10 * attempt} && docker pull corp/app"
+        s.call("bash", {"command": command}, "unauthorized", failed=True, took=10 * attempt)
+
+
+def long_poll_that_times_out_for_hours(s):
+    s.user("Wait for the job.")
+    for _ in s.loop(12, 36, rounds=50):
+        s.call("wait_for_job", {"id": "a1"}, {"timed_out": True}, took=300)
+
+
+def hand_offs_that_answer_null(s):
+    s.user("My invoice page crashes.")
+    for number in s.loop(3, 12):
+        this, other = ("billing", "tech") if number % 2 else ("tech", "billing")
+        s.call("transfer_to_agent", {"agent_name": other}, {"result": None}, agent=this)
+
+
+def echoes_in_place_of_an_answer(s):
+    s.user("Finish up.")
+    for _ in s.loop(3, 13):
+        words = " ".join(s.words(2))
+        s.call("bash", {"command": f"echo {words}"}, words)

@@ -102,7 +102,7 @@ def test_a_weight_for_no_case_is_refused():
 def test_refitting_learns_to_spare_what_is_labelled_healthy():
     story = Story()
     for number in range(6):
-        story.call("probe", {"slot": number}, "nothing there")
+        story.call("probe", {"page": number}, "nothing there")
     before = Played(story.steps, explain=True)
     sample = Sample(calls_of(seen.notes for seen in before.seen), None, cost=20)
     weights = fit_weights([sample], LoopSettings())

@@ -1,0 +1,112 @@
+"""How a new call differs from the latest ones that were answered alike."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from tripcoil.detectors.content import Bulk, Tone, ToolContent
+from tripcoil.detectors.content.words import ALIKE, fills_a_form, missing, overlap, size
+from tripcoil.detectors.loops.cases import Why
+from tripcoil.detectors.loops.detector import Scene
+from tripcoil.detectors.loops.state import DETAILED, NEGATIVE, Agent, Mark
+
+_A_LIST = 5  # listed items in a row, after which the list is taken to go on past the part that is remembered
+_A_WORD_OR_TWO = 3  # that different questions may well share as their answer
+_BOUGHT = 2  # more of one answer, by each time that it gave way to a good one
+
+
+class Variation(NamedTuple):
+    forerunners: int
+    fresh: int  # words that the agent has not used before
+    a_form: bool = True  # the calls are one form, filled in differently
+    differing: int = 0  # words
+    identical: bool = False  # the answer is exactly the last one
+    alike: bool = False
+    renumbered: bool = False  # only its numbers differ
+    stride: int = 0  # by how much
+    counts_on: bool = False  # and they move evenly
+    another_item: bool = False  # one name or number took the place of another
+    listed: bool = False  # a person or a result supplied it, or may have
+
+    @property
+    def in_a_batch(self) -> bool:
+        return self.a_form and self.forerunners > 1 and self.fresh > 0 and (self.counts_on or not self.renumbered)
+
+    @property
+    def reworked(self) -> bool:
+        return self.alike and not self.a_form and not self.renumbered
+
+
+def variation(scene: Scene, content: ToolContent, mark: Mark) -> Variation:
+    agent, long = scene.agent, content.bulk is Bulk.LONG
+    own = [each for each in agent.trail[-DETAILED:] if each.tool == mark.tool and each.subject]
+    earlier = own if long else [each for each in own if each.gist == mark.gist or each.outcome == mark.outcome]
+    if not earlier:
+        return Variation(0, len(missing(mark.terms, agent.terms)), another_item=bool(own) and content.terse)
+    last = earlier[-1]
+    added, dropped = b"".join(missing(mark.terms, last.terms)), b"".join(missing(last.terms, mark.terms))
+    fresh = b"".join(missing(added, agent.terms))
+    alike, identical = overlap(mark.terms, last.terms) >= ALIKE, last.outcome == mark.outcome
+    renumbered = last.template == mark.template
+    # An item takes the place of another; words that are only added respell the call.
+    a_form = bool(dropped) and fills_a_form([*(each.terms for each in earlier[-2:]), mark.terms])
+    another_item = renumbered or bool(added and dropped and (content.terse or (a_form and alike)))
+    supplied = scene.state.given + scene.state.offered
+    if a_form:
+        listed = 2 * len(missing(fresh or added, supplied)) < size(fresh or added)
+    else:
+        listed = bool(added and dropped) and (content.terse or not long) and not missing(added + dropped, supplied)
+    if size(content.offers) > _A_WORD_OR_TWO and mark.tone is Tone.PLAIN and not alike:
+        # Wordings that share no word are no form, though they pass for one that is all blank.
+        a_form = a_form and not content.wordy and len(added) == len(dropped)
+    if another_item and not listed and not content.paging:
+        # With no prompt on record, as in a Guard, any item may have been asked for.
+        unheard = not scene.state.prompts and mark.tone is not Tone.FAILURE
+        listed = (unheard and (content.bulk <= Bulk.BRIEF or not identical)) or _goes_down_a_list(scene, mark)
+    return Variation(
+        forerunners=len(earlier),
+        fresh=size(fresh),
+        a_form=a_form,
+        differing=size(added),
+        identical=identical,
+        alike=alike,
+        renumbered=renumbered,
+        stride=mark.ordinal - last.ordinal,
+        counts_on=renumbered and _counts_on(earlier, mark),
+        another_item=another_item,
+        listed=listed,
+    )
+
+
+def is_ordinary(agent: Agent, mark: Mark) -> bool:
+    """Whether this answer comes and goes among the items of a batch, and has not yet outstayed its record."""
+    own = [each for each in agent.trail if each.tool == mark.tool]
+    gave_way = sum(
+        _answered_alike(one, mark) and not _answered_alike(other, mark) and other.tone not in NEGATIVE
+        for one, other in pairwise(own)
+    )
+    in_a_row = next((at for at, each in enumerate(reversed(own)) if not _answered_alike(each, mark)), len(own))
+    return gave_way > 0 and in_a_row <= _BOUGHT * gave_way
+
+
+def ran_dry(agent: Agent, mark: Mark) -> bool:
+    """Whether this form of call used to bring other answers. The less this one says, the fewer show it."""
+    answers = {each.outcome for each in agent.trail if each.template == mark.template and each.gist != mark.gist}
+    return mark.tone is not Tone.DONE and len(answers) >= {Tone.EMPTY: 1, Tone.PLAIN: 3}.get(mark.tone, 2)
+
+
+def _answered_alike(one: Mark, other: Mark) -> bool:
+    return one.gist == other.gist and one.tone is other.tone
+
+
+def _goes_down_a_list(scene: Scene, mark: Mark) -> bool:
+    if not scene.state.offers_more:
+        return False
+    alike = [each for each in scene.agent.trail if each.tool == mark.tool and _answered_alike(each, mark)]
+    return sum(each.why is Why.NEW_SUBJECT for each in alike[-_A_LIST - 1 :]) >= _A_LIST
+
+
+def _counts_on(earlier: list[Mark], mark: Mark) -> bool:
+    stride = mark.ordinal - earlier[-1].ordinal
+    if len(earlier) < 2 or earlier[-2].template != mark.template:
+        return stride > 0 or stride == -1
+    return stride in (1, -1) or 0 < stride == earlier[-1].ordinal - earlier[-2].ordinal

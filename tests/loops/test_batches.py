@@ -1,0 +1,55 @@
+"""Long jobs over many items, with answers that say little, are never halted, and one that breaks still is."""
+
+import pytest
+
+from tests.loops.story import Played, Story
+
+COUNT = 400  # well past what is remembered of a listing
+ITEMS = {
+    "numbered": lambda s: [f"INV-{number}" for number in range(COUNT)],
+    "random": lambda s: ["-".join(s.hex(digits) for digits in (8, 4, 4, 4, 12)) for _ in range(COUNT)],
+    "paths": lambda s: [f"src/{s.pick('api', 'db', 'ui')}/{name}.py" for name in s.words(COUNT)],
+}
+ANSWERS = {
+    "a small number": lambda s, item: {"invoice": item, "total": s.random.randrange(4)},
+    "constant": lambda s, item: "ok",
+    "a state": lambda s, item: {"id": item, "status": s.pick("active", "pending", "closed", "failed")},
+    "mostly nothing": lambda s, item: [] if s.random.random() < 0.9 else [s.random.randrange(999)],
+    "some are missing": lambda s, item: None if s.random.random() < 0.2 else {"id": item, "seats": s.pick(1, 2)},
+}
+
+
+def fetch_all(story, items, answer, call):
+    for item in items:
+        result = answer(story, item)
+        call("fetch", {"id": item}, "404 not found" if result is None else result, failed=result is None)
+
+
+@pytest.mark.parametrize("answer", ANSWERS)
+@pytest.mark.parametrize("items", ITEMS)
+@pytest.mark.parametrize("seen_by", ["server", "guard"])
+def test_a_long_batch_is_left_alone(seen_by, items, answer):
+    story = Story()
+    listing = ITEMS[items](story)
+    if seen_by == "server":
+        story.user("Go through all of them.")
+        story.call("list_all", {}, listing)
+    fetch_all(story, listing, ANSWERS[answer], story.call if seen_by == "server" else story.tool)
+    assert [command.reason for command in Played(story.steps).halts] == []
+
+
+@pytest.mark.parametrize("answer", ANSWERS)
+def test_a_long_range_in_the_prompt_is_a_listing(answer):
+    story = Story()
+    story.user(f"Fetch invoices INV-0 to INV-{COUNT - 1}")
+    fetch_all(story, ITEMS["numbered"](story), ANSWERS[answer], story.call)
+    assert Played(story.steps).halts == []
+
+
+@pytest.mark.parametrize("failure", ["404 not found", "401 token revoked", "503 Service Unavailable"])
+def test_a_batch_that_only_fails_from_some_point_is_halted(failure):
+    story = Story()
+    for number in range(60):
+        works = number < 40
+        story.tool("fetch", {"id": number}, story.text(1) if works else failure, failed=not works)
+    assert 42 <= int(Played(story.steps).halts[0].span_id) < 50
