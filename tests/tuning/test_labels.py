@@ -87,3 +87,9 @@ def test_percentiles_hold_three_digits_in_bounded_memory():
         spread.add(value)
     assert [spread.percentile(each) for each in (50, 95, 99)] == [25_000, 47_500, 49_500]
     assert len(spread.counts) < 2500
+
+
+def test_a_label_of_true_is_not_taken_for_a_success(tmp_path):
+    (file := tmp_path / "labels.csv").write_text("session,label\na,TRUE\n")
+    with pytest.raises(TuningError, match="stuck, healthy or unclear"):
+        read_labels(file)

@@ -51,6 +51,16 @@ def test_a_halt_cuts_what_its_scope_covers(history, limits, cut):
     assert (counted(total, "halted"), total["after_halts"]["steps"]) == ((1, 1), cut)
 
 
+def test_percentiles_with_the_policy_are_of_what_would_have_run(history):
+    run = history.failing("recovers", calls=4, workflow="free")
+    for _ in range(20):
+        run.tool("look")
+    history.working("long", calls=9, workflow="capped")
+    policy = history.write("policy.yaml", "workflows: {capped: {budgets: {steps: 6}}}")
+    cards = history.scorecard(history.traces(), "--policy", policy)["workflows"]
+    assert [cards[name]["with_policy"]["steps"]["p50"] for name in ("free", "capped")] == [23, 6]
+
+
 def test_a_daily_cap_halts_every_later_session_of_its_tenant(history):
     for name, tenant in [("first", "acme"), ("second", "acme"), ("third", "acme"), ("other", "zed")]:
         history.working(name, calls=3, **{"tenant.id": tenant})
@@ -168,3 +178,15 @@ def test_text_from_traces_cannot_act_on_a_terminal(history, command):
     shown = cli(*command, history.traces(), color=True).stdout
     assert "[red]" in shown
     assert not any(each in shown for each in ("\x1b[2J", "\x1b]", "\x07", "\u202e"))
+
+
+def test_a_sub_agents_halt_cuts_none_of_its_parents_work(history):
+    run = history.run("s", **{"gen_ai.agent.name": "lead"})
+    run.tool("look")
+    run._shared["gen_ai.agent.name"] = "helper"
+    for _ in range(4):
+        run.tool("fetch", {"id": 7}, error="boom")
+    run._shared["gen_ai.agent.name"] = "lead"
+    for _ in range(10):
+        run.tool("look")
+    assert history.scorecard(history.traces())["total"]["after_halts"]["steps"] == 1

@@ -112,6 +112,14 @@ def test_the_base_stays_when_the_gain_is_in_one_task(history):
     assert (policy, "out of sample the gain was small or uncertain" in said) == (BASE, True)
 
 
+@pytest.mark.slow
+def test_the_base_stays_when_the_labels_are_noise(history):
+    for number in range(24):
+        history.rereading(f"alike-{number}", calls=6, label="stuck" if number % 2 else "healthy")
+    policy, said = tune(history)
+    assert (policy, "check the labels" in said) == (BASE, True)
+
+
 def test_the_base_stays_when_the_data_is_thin(history):
     healthy_runs(history, 5)
     history.rereading("bad", calls=4, label="stuck")
@@ -130,6 +138,7 @@ def test_with_no_labels_budgets_lie_just_above_untroubled_runs(history):
     assert "budget.cost_usd" not in workflow.rules
     assert workflow.budgets.steps == Limit(soft=9, hard=10)
     assert workflow.budgets.tokens.hard == 1100
+    assert cli("policy", "test", "--enforce", "--policy", history.folder / "tuned.yaml").exit_code == 0
     assert set(workflow.rules.values()) == {"shadow"}
     assert said.partition("Worth labelling")[2].splitlines()[1].split()[0] == "borderline"
 

@@ -15,6 +15,7 @@ from tripcoil.tuning.sources import Advance
 
 LEAST_RUNS = 30
 HEADROOM = 1.25
+_ROOM_TO_RECOVER = {"steps": 6, "wall_clock": 15}  # for a timeout or a backoff, which the history may not hold
 _PROPOSED = Budgets(steps=Limit(), wall_clock=TimeLimit(), tokens=Limit(), cost_usd=Limit())
 _GAUGES = [gauge for gauge in workflow_gauges(_PROPOSED) if gauge.hard is None]
 
@@ -27,15 +28,18 @@ class Proposal(NamedTuple):
 
     @property
     def soft(self) -> float:
-        return _rounded_up(self.used.percentile(99) * 1.01)  # a Spread rounds
+        return _rounded_up(self._at(99) * 1.01)  # a Spread rounds
 
     @property
     def hard(self) -> float:
-        return max(_rounded_up(self.used.percentile(100) * HEADROOM), self.soft)
+        return max(_rounded_up(self._at(100) * HEADROOM), self.soft)
 
     @property
     def limits(self) -> str:
         return f"soft {self.written(self.soft)}, hard {self.written(self.hard)} per {self.per}"
+
+    def _at(self, percentile: int) -> float:
+        return max(self.used.percentile(percentile), _ROOM_TO_RECOVER.get(self.name, 0))
 
     def written(self, value: float) -> str:
         return {"cost_usd": dollars, "wall_clock": duration}.get(self.name, amount)(value)

@@ -68,7 +68,7 @@ def _known(cells: dict[str, str], place: str) -> Known:
     label, outcome = (
         "" if (cell := cells.get(name, "").lower()) in _NOT_KNOWN else cell for name in ("label", "outcome")
     )
-    if label in _OUTCOMES and not outcome:
+    if label in _OUTCOMES and not outcome and label not in ("true", "false"):  # true may well mean stuck
         label, outcome = "", label
     if label not in ("", "stuck", "healthy", "unclear"):
         raise TuningError(f"{place}: a label is stuck, healthy or unclear, not {label[:40]!r}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from tripcoil.detectors.budgets.ledger import WRITE_RISK, Totals
 from tripcoil.detectors.command import Action, Command, Scope
@@ -46,6 +46,7 @@ class Run(Struct):
     spent: Usage
     unpriced_calls: int
     cut: Usage  # what was spent from each halt to the end of its turn, or of the session
+    spared: Usage = field(default_factory=Usage)  # what would not have run: no work that got past a block
     halt: Command | None = None  # the first
     halt_at: int = 0  # calls made by then
 
@@ -114,26 +115,42 @@ def commands_from_the_fleet(replay: Replay, summary: Summary) -> dict[int, list[
 
 
 def _follow_halts(run: Run, replay: Replay, duplicates: set[int], drawn: dict[int, list[Command]]) -> None:
-    standing: list[Command] = []
-    before, blocked_calls = Usage(), set[str | None]()
+    standing: dict[tuple[Scope, str | None], Command] = {}  # the latest of each scope and agent
+    before, lead, blocked_calls, released = Usage(), "", set[str | None](), set[str | None]()
     for at, (judgement, session) in enumerate(replay.retrace(run.session)):
-        if standing:
-            new_turn, now = judgement.observation.new_turn, judgement.step.received
-            standing = [each for each in standing if not new_turn or _outlasts_the_turn(each, now)]
+        step, now = judgement.step, judgement.step.received
+        if judgement.observation.new_turn:
+            lead, standing = "", {key: each for key, each in standing.items() if _outlasts_the_turn(each, now)}
+        lead = lead or step.agent_name
+        released.update(each.releases for each in judgement.commands)
+        halts = [each for each in judgement.commands + drawn.get(at, []) if is_halt(each) and not each.shadow]
         used = _usage(session.counts, session.ledger.accounts, before.duplicates + (at in duplicates))
-        if standing:
-            run.cut += used - before
-        elif at in duplicates and (tool := judgement.step.tool) and tool.call in blocked_calls:
-            run.cut.duplicates += 1
-        before = used
-        for command in judgement.commands + drawn.get(at, []):
-            if is_halt(command) and not command.shadow:
-                if run.halt is None:
-                    run.halt, run.halt_at = command, used.calls
-                if command.is_loop or command.action is Action.STOP:  # other refusals let the run go on
-                    standing = [*(each for each in standing if each.scope is not command.scope), command]
-                else:
-                    blocked_calls.add(command.call)
+        own, before = used - before, used
+        # The lead agent's halt ends its sub-agents' work too, but not the other way round.
+        covering = [each for each in standing.values() if each.agent in (None, lead, step.agent_name)]
+        if covering:
+            run.cut += own
+        elif step.tool and step.tool.call in blocked_calls:
+            run.cut.duplicates += own.duplicates
+        if any(_holds(each, released, now) for each in covering) or any(map(_is_foreseen, halts)):
+            run.spared += own
+        if halts and run.halt is None:
+            run.halt, run.halt_at = halts[0], used.calls
+        for command in halts:
+            if command.is_loop or command.action is Action.STOP:
+                standing[command.scope, command.agent] = command
+            else:  # the run goes on
+                blocked_calls.add(command.call)
+
+
+def _holds(command: Command, released: set[str | None], now: float) -> bool:
+    """An agent that was only blocked goes on, once it has found another way."""
+    return command.action is not Action.BLOCK or (command.id not in released and now < command.expires_at.timestamp())
+
+
+def _is_foreseen(command: Command) -> bool:
+    """In traces the command follows the call that passed a count. A Guard refuses that very call."""
+    return command.rule.endswith((".steps", ".model_calls"))
 
 
 def _outlasts_the_turn(command: Command, now: float) -> bool:

@@ -51,7 +51,7 @@ class Card:
         self.spent += run.spent
         self.cut += run.cut
         self.unpriced_calls += run.unpriced_calls
-        left = run.spent - run.cut
+        left = run.spent - run.spared
         for measure in MEASURES:
             self.recorded[measure].add(getattr(run.spent, measure))
             self.with_policy[measure].add(getattr(left, measure))

@@ -1,5 +1,6 @@
 """How near a session comes to a loop halt. `patience` only divides pressure, so one pass answers for every patience."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, structs
@@ -46,10 +47,12 @@ class Course:
         self._patiences, self._encoder = patiences, encoder
         self._calls_left = [0] * len(steps)
         for start, end in zip(turn_starts, [*turn_starts[1:], len(steps)], strict=True):
-            for at in range(end - 1, start, -1):
-                self._calls_left[at - 1] = self._calls_left[at] + (
-                    steps[at].kind <= Kind.TOOL and not steps[at].refused
-                )
+            lead = next((each.agent_name for each in steps[start:end] if each.agent_name), "")
+            later: Counter[str] = Counter()
+            for at in reversed(range(start, end)):
+                agent = steps[at].agent_name  # a sub-agent's halt cuts only its own calls
+                self._calls_left[at] = later.total() if agent in ("", lead) else later[agent]
+                later[agent] += steps[at].kind <= Kind.TOOL and not steps[at].refused
 
     def trace(self, rules: Rules, steps: int | None = None) -> Trace:
         """Reads no more than the first `steps`."""

@@ -61,6 +61,9 @@ def search(
     if ceiling is None and before.false_alarms.hits <= allowed:
         allowed = max(allowed, _tolerated(before, after))
     adopted, verdict = _verdict(before, after, allowed, gains, found_other=final != trials.base)
+    if adopted and wasteful == "stuck" and _goes_blind(before, after):
+        adopted = False
+        verdict = "Settings that spare the healthy runs miss most stuck ones too. The two look alike: check the labels."
     final = final if adopted else trials.base
     tried = [choice.score(trials, each) for each, fold in enumerate(trials.fold) if fold in (SHARED, FOLDS)]
     return Search(trials.settings[final], verdict, wasteful, before, after, choice.score(trials, final), tried)
@@ -89,6 +92,11 @@ def _lack(examples: Sequence[Example], groups: int, ceiling: float | None) -> st
     if len(examples) - healthy < LEAST_WASTEFUL:
         return f"{plural(len(examples) - healthy, 'stuck or failed run')}, and needs {LEAST_WASTEFUL}"
     return None
+
+
+def _goes_blind(before: Score, after: Score) -> bool:
+    caught = after.caught
+    return caught.of >= LEAST_WASTEFUL and caught.hits <= before.caught.hits / 4 and before.caught.hits > 0
 
 
 def _tolerated(before: Score, after: Score) -> int:
