@@ -67,7 +67,7 @@ async def test_a_concurrent_repeat_waits_for_the_first(rehearse):
         (TimeoutError("no answer"), False),
         (ConnectionResetError("connection reset"), False),
         (KeyboardInterrupt(), False),
-        (ValueError("invalid address"), True),
+        (RuntimeError("400 invalid address"), True),
         (tripcoil.NotCommitted("timed out before it was sent"), True),
     ],
 )
