@@ -108,7 +108,8 @@ def test_absurd_counts_spend_nothing(server, tokens):
 
 def test_absurd_times_in_one_session(server):
     run = Run()
-    for run.clock in (run.clock, 1e-3, 7.2e9, 1.0, run.clock, 7.2e9):
+    for clock in (run.clock, 1e-3, 7.2e9, 1.0, run.clock, 7.2e9):
+        run.clock = clock
         for _ in range(4):
             run.tool("fetch", {"id": 1}, error="503")
     run.clock = 1.0
