@@ -60,3 +60,4 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
     fence: Fence | None = None  # what its sender's token is confined to
     paused: bool = False  # it was refused for an outage, a rate limit or an approval
     turn: float = 0.0  # when its turn began, if the application says so; a later value starts a new turn
+    nested: bool = False  # another tool's code made the call, not a model, so it is no part of a loop

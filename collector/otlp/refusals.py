@@ -22,7 +22,7 @@ class Refusal(Enum):
     WRONG_TYPE = 415, codes.INVALID_ARGUMENT
     OVERLOADED = 503, codes.UNAVAILABLE  # on a 429, Python's HTTP exporter 1.38 drops its spans
     INTERNAL = 500, codes.INTERNAL
-    UNAVAILABLE = 503, codes.UNAVAILABLE
+    UNAVAILABLE = 503, codes.UNAVAILABLE  # noqa: PIE796
 
     def __new__(cls, *_: int) -> "Refusal":
         member = object.__new__(cls)

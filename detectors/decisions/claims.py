@@ -24,6 +24,11 @@ _ANSWER_LOST = re.compile(
     re.IGNORECASE,
 )
 _TURNED_DOWN = re.compile(rf"{_STATED}4\d\d\b|\b4\d\d client error|declined|insufficient funds", re.IGNORECASE)
+_REFUSALS = (ErrorClass.INVALID, ErrorClass.DENIED, ErrorClass.NOT_FOUND, ErrorClass.RATE_LIMIT)
+# A program raises these after its effect as readily as before it, and a number that follows one is no status.
+_OWN_FAULT = re.compile(
+    r"\b(Value|Type|Key|Index|Lookup|Attribute|Name|Assertion|Syntax|Reference|Range|OS|FileNotFound|Permission)Error\b"
+)
 
 
 def idempotency_key(session: str, tool: str, arguments: object, target: list[str]) -> str:
@@ -88,7 +93,9 @@ def outcome_of(error: str | None, error_class: ErrorClass, risk: int | None) -> 
         return "unknown"
     if error_class is ErrorClass.UNAVAILABLE:
         return "failed" if _NEVER_ARRIVED.search(error[:2000]) else "unknown"
-    return "unknown" if risk == TOP_RISK and not _TURNED_DOWN.search(error[:2000]) else "failed"
+    rest, is_own = _OWN_FAULT.subn("own", error[:2000])
+    worded_as_refusal = error_class in _REFUSALS and not is_own and risk != TOP_RISK
+    return "failed" if worded_as_refusal or _TURNED_DOWN.search(rest) else "unknown"
 
 
 def _exact(tool: str, arguments: object) -> str:

@@ -50,7 +50,7 @@ def judge(
     ledger_only = step.supplement or before_reset
 
     observation = Observation(progress=False)
-    if not (ledger_only or step.paused):
+    if not (ledger_only or step.paused or step.nested):
         observation = observe(session.loops, step, issuer, encoder, explain)
     if observation.new_turn:
         session.ledger.start_turn(step.end)

@@ -117,7 +117,8 @@ def test_one_caller_probes_until_its_lease_ends():
         ("ConnectionRefusedError: [Errno 111]", 4, "failed"),
         ("TimeoutError: read timed out", 3, "unknown"),
         ("502 Bad Gateway", 3, "unknown"),
-        ("RuntimeError: boom", 3, "failed"),
+        ("RuntimeError: boom", 3, "unknown"),
+        ("ValueError: 450 is not a receipt", 4, "unknown"),
         ("RuntimeError: boom", 4, "unknown"),
     ],
 )

@@ -38,7 +38,11 @@ def test_a_span_from_before_a_pause_does_not_end_it_and_a_release_does():
         ("request expired waiting for a reply", "unknown"),
         ("ValidationError: 1 validation error for Receipt", "unknown"),
         ("503 Service Unavailable", "failed"),
-        ("ValueError: amount must be positive", "failed"),
+        ("ValueError: could not parse the bank's reply", "unknown"),
+        ("ValueError: invalid literal for int()", "unknown"),
+        ("KeyError: 404", "unknown"),
+        ("ValueError: the card was declined", "failed"),
+        ("Invalid recipient", "failed"),
     ],
 )
 def test_a_write_whose_answer_was_lost_is_not_free_to_run_again(error, outcome):
