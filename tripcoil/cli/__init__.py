@@ -9,6 +9,11 @@ def main() -> None:
 
         sys.exit(hook.main(sys.argv[2:]))
 
+    import gc
+
+    # Each batch of spans makes thousands of objects that outlive the default of 700, and none is in a cycle.
+    gc.set_threshold(50_000)
+
     import pkgutil
     from importlib import import_module
 
