@@ -44,7 +44,8 @@ _NO_FAILURE = re.compile(
     rb"(?:error|fail\w*|exception)s?\W{0,4}(?:null|none|false|0\b|\[\]|\"\")|\b(?:0|no) (?:error|fail)"
 )
 _REFUSAL = re.compile(
-    rb"please (?:sign|log) ?in|(?:sign|log) ?in (?:to|required)|too many requests|missing required|^you must|^unknown \w"
+    rb"please (?:sign|log) ?in|(?:sign|log) ?in (?:to|required)|too many requests"
+    rb"|missing required|^you must|^unknown \w"
     rb"|\b(?:ok|success)\W{1,4}false|iserror\W{1,4}true|^\W?exit (?:code|status)\W{1,3}[1-9]"
     rb"|^\W{0,2}(?:http|status\w{0,5})\W{1,4}[45]\d\d\b"
 )

@@ -32,7 +32,7 @@ CASES: dict[str, tuple[Why, float]] = {
     "news": (Why.LEARNED, -0.7),
     "recovered": (Why.LEARNED, -0.9),  # a call that had been failing
     "little_news": (Why.LEARNED, -0.2),  # under two fifths of a long result
-    "new_failure": (Why.LEARNED, -0.1),
+    "new_failure": (Why.LEARNED, 0.0),
     "new_failure_of_like_call": (Why.LEARNED, 0.4),  # straight after a similar call failed
     "new_emptiness": (Why.LEARNED, -0.1),
     "new_change": (Why.CHANGED, -0.6),
@@ -49,7 +49,7 @@ CASES: dict[str, tuple[Why, float]] = {
     "check_after_change": (Why.RECHECK, 0.0),
     "refusal_after_news": (Why.RECHECK, 0.7),
     "answer_after_news": (Why.RECHECK, 0.4),
-    "retraced": (Why.RECHECK, 1.2),  # one of a run of old calls
+    "retraced": (Why.RECHECK, 1.1),  # one of a run of old calls
     "change_redone": (Why.RECHECK, 0.6),  # an edit made before
     # A new call, with an answer seen before.
     "listed_subject": (Why.NEW_SUBJECT, -0.6),
@@ -61,7 +61,7 @@ CASES: dict[str, tuple[Why, float]] = {
     "other_number": (Why.WALL, 0.8),  # a refusal for a number or a cursor that nobody supplied
     "trifle": (Why.CHANGED, 0.5),  # a word or two, with no output
     "note_again": (Why.RETOLD, 0.7),  # a note after a note, with few new words
-    "window_shifted": (Why.RETOLD, 0.4),  # old text at other line numbers
+    "window_shifted": (Why.RETOLD, 0.5),  # old text at other line numbers
     "wall": (Why.WALL, 1.4),  # a failure
     "wall_respelled": (Why.WALL, 1.5),  # exactly that failure, for much the same call
     "blind_failure": (Why.WALL, 1.0),  # its arguments were not recorded
@@ -70,8 +70,7 @@ CASES: dict[str, tuple[Why, float]] = {
     "counting_on": (Why.WALL, 1.3),  # a refusal, for the next number
     "emptiness": (Why.WALL, 1.1),
     "other_question": (Why.WALL, 0.12),  # an answer that says little, about another thing
-    "respelled": (Why.RETOLD, 0.9),  # old content, for much the same call
-    "retold": (Why.RETOLD, 0.7),  # old content
+    "retold": (Why.RETOLD, 0.9),  # old content
     # Neither for nor against.
     "aside": (Why.ASIDE, 0.0),
     "unknown": (Why.UNKNOWN, -0.6),

@@ -16,6 +16,8 @@ class NearDuplicate:
         mark, settings = scene.mark, scene.settings
         if mark is None or mark.why not in (Why.RETOLD, Why.WALL) or mark.tone is Tone.FAILURE or scene.batched:
             return None
+        if scene.case == "other_question" and scene.content.terse:
+            return None  # names that look alike are different things
         run = _stale_run(scene, mark)
         if len(run) + 1 < _WORTH_A_NUDGE:
             return None

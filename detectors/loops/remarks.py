@@ -11,6 +11,7 @@ _KEPT = 12
 _WORDS = 128  # bytes of a sketch
 _A_SENTENCE, _A_PARAGRAPH = 24, 48  # distinct words
 _NEW_IN_A_SENTENCE, _NEW_IN_A_PARAGRAPH = 0.45, 0.3  # shares of new words that make a new point
+_NEW_WHEN_ALONE = 0.65  # in a sentence, when nobody answers and nothing is done
 _SAME_ESSAY = 0.65  # long texts on one topic share most of their words, so they are compared in pairs
 _CLOSER_THAN_CALLS = 0.15  # how much more alike in meaning than two calls two messages must be
 _A_COUNT = 3
@@ -58,7 +59,9 @@ def _adds_nothing(scene: Scene, words: bytes, text: str, own: list[Remark]) -> b
         return any(overlap(words, each.words) >= _SAME_ESSAY for each in own)
     if not fresh:
         return True
-    if len(fresh) / count < (_NEW_IN_A_SENTENCE if count <= _A_SENTENCE else _NEW_IN_A_PARAGRAPH):
+    alone = len(own) == len(state.remarks) >= _SUSPECT_FROM - 1
+    needed = _NEW_IN_A_PARAGRAPH if count > _A_SENTENCE else _NEW_WHEN_ALONE if alone else _NEW_IN_A_SENTENCE
+    if len(fresh) / count < needed:
         return True
     if len(own) < _SUSPECT_FROM or count > _A_SENTENCE or _fills_a_form(words, own):
         return False

@@ -31,7 +31,7 @@ def same_call_case(scene: Scene, content: ToolContent, mark: Mark, at: int) -> s
     tried = refused and any(each.attempts == 1 and _may_have_helped(each) for each in between)
     if changed or tried or any(each.why.is_progress and not each.waste for each in between):
         return _recheck_case(content, mark, between, changed)
-    if _polls(mark) or (mark.tone is not Tone.FAILURE and any(map(_polls, between))):
+    if _polls(mark) or _is_a_gauge(scene, mark) or (mark.tone is not Tone.FAILURE and any(map(_polls, between))):
         return "hasty_poll"
     if mark.attempts == 1:
         return "answer_recurs"
@@ -42,6 +42,12 @@ def same_call_case(scene: Scene, content: ToolContent, mark: Mark, at: int) -> s
 
 def _polls(mark: Mark) -> bool:
     return mark.tone is Tone.PENDING or (mark.intent is Intent.WAIT and mark.tone is not Tone.FAILURE)
+
+
+def _is_a_gauge(scene: Scene, mark: Mark) -> bool:
+    """Its numbers have moved before, so it may only have stalled."""
+    readings = {each.outcome for each in scene.agent.trail if (each.subject, each.gist) == (mark.subject, mark.gist)}
+    return mark.tone is not Tone.FAILURE and len(readings) > 2
 
 
 def _may_have_helped(mark: Mark) -> bool:
@@ -62,7 +68,8 @@ def _recheck_case(content: ToolContent, mark: Mark, between: list[Mark], changed
     if content.intent is Intent.EDIT:
         return "change_redone"
     edited = any(each.acts and each.why is Why.CHANGED for each in between)
-    retracing = len(between) > 1 and not between[-1].why.is_progress and (mark.attempts == 2 or not changed)
+    routine = mark.attempts > 2 and (changed or mark.tone not in NEGATIVE)  # such as the checks after each change
+    retracing = len(between) > 1 and not between[-1].why.is_progress and not routine
     if retracing and not edited and content.bulk is not Bulk.LONG:
         return "retraced"
     if changed:

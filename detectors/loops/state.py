@@ -130,6 +130,7 @@ class LoopState(Struct, array_like=True):
     share: float = 1  # of a full memory, that each agent gets
     trace: str = ""
     latest: float = 0
+    began: float = 0  # the latest start of a turn that the application has stated
     unanswered: bool = False  # the turn has only its user step
     finished: bool = False  # the turn's root span has ended
     changed: float = 0  # when any agent last changed something

@@ -83,7 +83,7 @@ def _reading_case(content: ToolContent, varies: Variation) -> str:
     another_thing = varies.renumbered or (varies.a_form if content.bulk <= Bulk.BRIEF else varies.in_a_batch)
     if another_thing and content.bulk is not Bulk.LONG:
         return "other_question" if varies.identical else "another_item"
-    return "respelled" if varies.alike else "retold"
+    return "retold"
 
 
 def _action_case(content: ToolContent, mark: Mark, varies: Variation) -> str:
@@ -104,7 +104,7 @@ def _action_case(content: ToolContent, mark: Mark, varies: Variation) -> str:
     if not words or (words <= _A_FEW and content.bulk is Bulk.BLANK):
         return "trifle"
     if varies.reworked and varies.fresh <= _A_FEW and words < MAX_TERMS and mark.tone is not Tone.DONE:
-        return "change_reworked" if content.bulk is Bulk.BLANK else "respelled"
+        return "change_reworked" if content.bulk is Bulk.BLANK else "retold"
     return "acknowledged"
 
 

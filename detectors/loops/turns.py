@@ -14,6 +14,8 @@ def begins_turn(state: LoopState, step: Step) -> bool:
         return True
     if step.end < state.latest or state.unanswered:
         return False
+    if step.turn > state.began:
+        return True
     last = state.agents[state.current]
     if step.trace_id and state.trace and step.trace_id != state.trace:
         return _begins_with_trace(state, step, last)

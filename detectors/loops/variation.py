@@ -55,6 +55,8 @@ def variation(scene: Scene, content: ToolContent, mark: Mark) -> Variation:
         listed = 2 * len(missing(fresh or added, supplied)) < size(fresh or added)
     else:
         listed = bool(added and dropped) and (content.terse or not long) and not missing(added + dropped, supplied)
+    if mark.tone is Tone.EMPTY and size(fresh) > 1 and dropped:  # another question, however it is put
+        listed = listed or not missing(fresh, supplied)
     if size(content.offers) > _A_WORD_OR_TWO and mark.tone is Tone.PLAIN and not alike:
         # Wordings that share no word are no form, though they pass for one that is all blank.
         a_form = a_form and not content.wordy and len(added) == len(dropped)

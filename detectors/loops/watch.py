@@ -47,6 +47,7 @@ def observe(
             each.held = [held for held in each.held if held.scope is not Scope.TURN]  # those end with their turn
             ladder.release(each, issuer, "a new turn began")
         begin_turn(state, step)
+    state.began = max(state.began, step.turn)
     seen = Observation(new_turn)
     if step.kind is not Kind.USER:
         settings = issuer.rules.loops

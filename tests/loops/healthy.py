@@ -561,3 +561,41 @@ def completion_confirmed_when_asked(s):
     for _ in range(2):
         s.call("task_done", {"summary": "The bug is fixed and the tests pass."}, "ok")
     s.say("Done.")
+
+
+def five_checks_after_each_change_that_prints(s):
+    s.user("Format every module.")
+    checks = {name: s.text(1) for name in s.words(5)}
+    for name in s.words(10):
+        s.call("bash", {"command": f"fmt {name}.ts"}, s.text(1))
+        for check, answer in checks.items():
+            s.call("bash", {"command": f"npm run {check}"}, answer)
+
+
+def gauge_that_stalls_for_a_while(s):
+    s.user("Drain the queue.")
+    for depth in (900, 750, 610, *[480] * 8, 200, 0):
+        s.call("queue_depth", {}, depth)
+
+
+def lookups_of_days_that_nobody_listed(s):
+    s.user("Look for conflicts on each weekday in March.")
+    for day in (day for day in range(2, 32) if day % 7 > 1):
+        s.call("events", {"date": f"2026-03-{day:02}"}, {"events": []})
+
+
+def integrity_checks_in_several_forms(s):
+    s.user("Check the data.")
+    tables = {table: s.word() for table in s.words(20)}
+    s.call("schema", {}, tables)
+    for table, column in tables.items():
+        test = s.pick("IS NULL", "< 0", "NOT IN (SELECT id FROM users)")
+        s.call("sql", {"q": f"SELECT id FROM {table} WHERE {column} {test}"}, "(0 rows)")
+
+
+def each_error_blames_another_column(s):
+    s.user("Get the query right.")
+    columns = s.words(9)
+    for at, column in enumerate(columns):
+        query = f"select {', '.join([f'{each}_id' for each in columns[:at]] + columns[at:])} from t"
+        s.call("sql", {"q": query}, f'column "{column}" does not exist', failed=True)

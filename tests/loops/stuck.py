@@ -405,3 +405,28 @@ def echoes_in_place_of_an_answer(s):
     for _ in s.loop(3, 13):
         words = " ".join(s.words(2))
         s.call("bash", {"command": f"echo {words}"}, words)
+
+
+def failure_stated_in_a_field(s):
+    s.user("Order it.")
+    for _ in s.loop(2, 4):
+        s.call("act", {"item": "A1"}, {"success": False, "reason": "quantity exceeds stock"})
+
+
+def refund_for_another_reason_each_time(s):
+    s.user("Refund order 5521.")
+    for _ in s.loop(2, 4):
+        s.call("refund_order", {"order": 5521, "reason": s.text(1)}, {"refund": f"rf_{s.hex()}"})
+
+
+def refund_checked_and_made_again(s):
+    s.user("Refund order 5521.")
+    for number in s.loop(2, 4):
+        s.call("refund", {"order": 5521}, {"id": f"rf_{s.hex()}"})
+        s.call("get_order", {"id": 5521}, {"refunded": 49 * number})
+
+
+def harness_prompt_with_a_fresh_id(s):
+    for _ in s.loop(3, 10):
+        s.user(f"The goal is still open (run 4{s.hex(8)}).", after=0.05)
+        s.say(s.pick("Nothing is left.", "All finished."))

@@ -78,3 +78,20 @@ def test_only_the_stuck_sibling_is_halted():
     story = Story()
     stuck.one_stuck_among_productive_siblings(story)
     assert {command.agent for command in Played(story.steps).halts} == {"mapper"}
+
+
+def test_an_application_may_say_where_its_turns_begin():
+    story = Story()
+    for began in range(1, 10):
+        for tool in ("look", "check"):
+            story.tool(tool, {"id": 7}, "the same as ever", turn=began)
+    assert turns(story) == 9
+    assert not Played(story.steps).commands
+
+
+def test_a_stated_turn_that_a_user_step_has_begun_is_not_begun_twice():
+    story = Story()
+    story.add(Kind.USER, "main", 0.0)
+    for tool in ("look", "check"):
+        story.tool(tool, {"id": 7}, "fine", turn=5.0)
+    assert turns(story) == 1
