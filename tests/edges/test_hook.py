@@ -168,8 +168,8 @@ def test_gemini_sees_one_failure_in_a_shell_and_the_advice_survives_an_error(ses
     assert "failed the same way" in session.send("BeforeTool", **shell)["reason"]
     session.id, failure = unique(), {"error": {"message": "File not found"}}
     said = [
-        session.send("AfterTool", tool_name="read_file", tool_input={"file_path": f"no{n}.txt"}, tool_response=failure)
-        for n in "abcdef"
+        session.send("AfterTool", tool_name="read_file", tool_input={"file_path": name}, tool_response=failure)
+        for name in ["config.yaml", "conf/app.toml", "settings.py", "etc/main.ini", "setup.cfg", "env.json"] * 2
     ]
     assert next(filter(None, said))["reason"].startswith(f"File not found\n\n{MARKER}")
 
@@ -231,3 +231,16 @@ def test_it_loads_nothing_heavy(tmp_path):
 
 def test_its_marker_is_the_cores():
     assert events.MARKER == MARKER
+
+
+def test_a_write_with_no_later_event_is_unknown_after_the_next_prompt_unless_one_still_comes(session):
+    session.send("PreToolUse", **MAIL, tool_use_id="toolu_1")
+    assert "under way" in refusal(session.use(**MAIL))
+    own, session.id = session.id, unique()
+    session.send("UserPromptSubmit", prompt="Another session.")
+    session.id = own
+    assert "under way" in refusal(session.use(**MAIL))
+    assert session.send("UserPromptSubmit", prompt="Try again.") == {}
+    assert "may have taken effect" in refusal(session.use(**MAIL))
+    session.send("PostToolUse", **MAIL, tool_use_id="toolu_1", tool_response="Sent.")
+    assert "already committed" in refusal(session.use(**MAIL))

@@ -34,7 +34,7 @@ def test_decisions_and_refusals_are_spans_of_the_agents_trace(rehearse, spans):
         ("tripcoil", run.context.span_id)
     }
     labels = {"session.id": "s", "tripcoil.workflow": "support", "tripcoil.tenant": "acme", "tripcoil.user": "ann"}
-    assert run.attributes == labels
+    assert run.attributes == labels | {"tripcoil.turn": pytest.approx(run.start_time / 1e9, abs=60)}
     expected = {
         "rule": "repeat",
         "tool": "broken",

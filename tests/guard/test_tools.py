@@ -244,3 +244,35 @@ def test_results_that_hide_their_content_are_not_taken_for_equal(rehearse):
         for page in range(100):
             get(f"https://example.com/{page}")
     assert not test.commands
+
+
+async def test_calls_that_a_tools_own_code_makes_are_no_loop(rehearse):
+    guard, test = rehearse()
+    token = guard.tool(lambda: "abc", name="token")
+
+    @guard.tool
+    async def balance(customer):
+        for _ in range(10):
+            token()
+            await asyncio.sleep(0)
+        return f"customer {customer} owes {customer * 17}"
+
+    with guard.session("s"):
+        assert len(set(await asyncio.gather(*map(balance, range(30))))) == 30
+    assert not test.commands
+
+
+def test_inner_calls_hide_no_loop_of_their_tool_nor_of_a_model_inside_it(rehearse):
+    guard, _ = rehearse()
+    tools, numbers = Tools(guard), iter(range(100))
+    outer = guard.tool(lambda: tools.fetch(next(numbers)) and "the same", name="outer")
+    with guard.session("s"):
+        assert any(refusal(outer) for _ in range(10))
+
+    @guard.tool
+    def helper():
+        ask_model(session)
+        return any(refusal(tools.broken, 7) for _ in range(5))
+
+    with guard.session("t") as session:
+        assert helper()

@@ -1,6 +1,7 @@
 """Claims, approvals and compensation, with no server."""
 
 import asyncio
+import dataclasses
 import functools
 from contextlib import suppress
 
@@ -67,6 +68,8 @@ async def test_a_concurrent_repeat_waits_for_the_first(rehearse):
         (TimeoutError("no answer"), False),
         (ConnectionResetError("connection reset"), False),
         (KeyboardInterrupt(), False),
+        (ValueError("could not parse the reply"), False),
+        (RuntimeError("boom"), False),
         (RuntimeError("400 invalid address"), True),
         (tripcoil.NotCommitted("timed out before it was sent"), True),
     ],
@@ -171,3 +174,47 @@ def test_an_async_write_behind_a_plain_wrapper_is_settled_when_it_has_run(rehear
             asyncio.run(logged("ann"))
         assert [asyncio.run(logged("ann")) for _ in range(2)] == ["sent", "sent"]
     assert ran == ["ann", "ann"]
+
+
+@dataclasses.dataclass
+class TenantContext:
+    tenant: str
+
+
+@pytest.mark.parametrize("name", ["context", "ctx", "runtime", "cls"])
+def test_no_name_keeps_an_argument_from_telling_writes_apart(rehearse, name):
+    guard, _ = rehearse()
+    ran = []
+
+    @guard.tool(risk="R3")
+    def notify(cls=None, context=None, ctx=None, runtime=None):
+        ran.append((cls or context or ctx or runtime).tenant)
+
+    with guard.session("s"):
+        for tenant in "abb":
+            notify(**{name: TenantContext(tenant)})
+    assert ran == ["a", "b"]
+
+
+def test_one_method_of_two_classes_is_two_writes(rehearse):
+    guard, _ = rehearse()
+    ran = []
+
+    class Mail:
+        @guard.tool(risk="R3")
+        def send(self):
+            ran.append(type(self))
+
+        @classmethod
+        @guard.tool(risk="R3")
+        def purge(cls):
+            ran.append(cls)
+
+    class Sms(Mail):
+        pass
+
+    with guard.session("s"):
+        for kind in (Mail, Sms, Sms):
+            kind().send()
+            kind.purge()
+    assert ran == [Mail, Mail, Sms, Sms]

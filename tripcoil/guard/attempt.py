@@ -58,6 +58,8 @@ class Attempt(ABC):
         engine, step = self._engine, self._step
         step.start = step.end = step.received = now = engine.now()
         commands = engine.standing(self._memory, self._lane, self._call, self._spell, now)
+        if step.nested:
+            commands = [command for command in commands if not (command.is_loop and command.action is Action.BLOCK)]
         self._local = engine.foresee(self._memory, self._lane, step)
         if self._local:
             commands += self._local

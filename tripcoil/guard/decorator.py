@@ -12,6 +12,7 @@ from tripcoil.guard.context import current_seat
 from tripcoil.guard.engine import Engine, log
 from tripcoil.guard.errors import NotCommitted
 from tripcoil.guard.failures import within
+from tripcoil.guard.identity import is_run_context
 from tripcoil.guard.memory import Memory
 from tripcoil.guard.running import arun, run, running_call
 from tripcoil.guard.seat import Seat
@@ -19,8 +20,6 @@ from tripcoil.guard.tool_call import ToolCall
 from tripcoil.guard.tools import Declared
 
 KEY_PARAMETER = "idempotency_key"
-_RECEIVERS = ("self", "cls")
-_CONTEXTS = ("ctx", "context", "tool_context", "run_context", "runtime", "wrapper")
 _JSON = (str, int, float, list, dict, type(None))
 _Parameter = inspect.Parameter
 
@@ -37,8 +36,7 @@ class _Tool:
         positional = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
         self._positional = [each.name for each in shown if each.kind in positional]
         declared.defaults.update({each.name: each.default for each in shown if type(each.default) in (*_JSON, bool)})
-        self._unlike_arguments = [name for name in parameters if name in _RECEIVERS + _CONTEXTS]
-        self._is_method = self._positional[:1] == ["self"]
+        self._receiver = next((name for name in self._positional[:1] if name in ("self", "cls")), None)
         self._warned = False
         self.gives_coroutines = False  # though it is a plain function
 
@@ -49,8 +47,11 @@ class _Tool:
             return outer, True
         seat = current_seat(engine)
         given = self._arguments(args, kwargs)
+        receiver = given.pop(self._receiver) if self._receiver and self._is_received(given) else None
         call = ToolCall(seat or self._stray_seat(engine), self._declared, given)
-        call.in_body, call.receiver = True, args[0] if self._is_method and args else None
+        call.in_body, call.receiver = True, receiver
+        if outer and outer.seat is seat and not outer.asked_a_model:
+            call.nest()
         return call, False
 
     def invoke(self, call: ToolCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -65,10 +66,13 @@ class _Tool:
         arguments = dict(zip(self._positional, args, strict=False), **kwargs) if args else dict(kwargs)
         if len(args) > len(self._positional):
             arguments["args"] = args[len(self._positional) :]
-        for name in self._unlike_arguments:
-            if name in _RECEIVERS or not isinstance(arguments.get(name), _JSON):
-                arguments.pop(name, None)
-        return arguments
+        return {
+            name: each for name, each in arguments.items() if type(each) in _JSON or not is_run_context(each.__class__)
+        }
+
+    def _is_received(self, arguments: dict[str, Any]) -> bool:
+        """A plain function may have an argument named `cls` too."""
+        return "self" in arguments if self._receiver == "self" else isinstance(arguments.get("cls"), type)
 
     def _stray_seat(self, engine: Engine) -> Seat:
         """Outside a session the trace stands for one. With no trace either, each call is on its own."""

@@ -15,6 +15,7 @@ from tripcoil.guard import flow
 from tripcoil.guard.attempt import Attempt
 from tripcoil.guard.errors import Stopped
 from tripcoil.guard.relevance import rung_of
+from tripcoil.guard.running import running_call
 from tripcoil.guard.seat import Seat
 
 _SPEND = ("tokens", "cost_usd", "model_calls")
@@ -86,15 +87,21 @@ class ModelCall(Attempt):
             self._drop_hold()
             self._engine.record(self._memory, self._lane, step)
         if self._stop and (error is None or isinstance(error, Exception)):
-            stopped = self._error(self._stop)
-            assert isinstance(stopped, Stopped)
-            stopped.answer = self._text or None
-            raise stopped from error
+            raise self._stopped() from error
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self.__exit__(kind, error, traceback)
 
+    def _stopped(self) -> Stopped:
+        """What ends a last turn."""
+        stopped = self._stop and self._error(self._stop)
+        assert isinstance(stopped, Stopped)
+        stopped.answer = self._text or None
+        return stopped
+
     def _enter(self) -> flow.Flow[Self]:
+        if outer := running_call.get():
+            outer.asked_a_model = True
         if halt := (yield from self._admit()):
             raise self._error(halt)
         return self

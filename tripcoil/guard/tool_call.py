@@ -43,6 +43,7 @@ class ToolCall(Attempt):
         self.substitute: Substitute | None = None
         self.receiver: object = None  # of a method
         self.in_body = False  # of a decorated function
+        self.asked_a_model = False  # so it is an agent, and the calls inside it are a model's
         self.raised: BaseException | None = None  # by the tool itself, where a framework hides that
         self.deferrals: tuple[type[BaseException], ...] = ()  # by which a framework puts a call off, to run it again
         self._given, self._arguments = arguments, tool.without_defaults(arguments)
@@ -67,6 +68,10 @@ class ToolCall(Attempt):
         rules = self._seat.rules
         timeout = rules.tool(self.tool.name).timeout
         return timeout if timeout and rules.mode_of("budget.timeout") == "enforce" else None
+
+    def nest(self) -> None:
+        """Another tool's code makes this call, so repeating it is no loop."""
+        self._step.nested = True
 
     def admit(self) -> flow.Flow[None]:
         """Raises a refusal, or sets `substitute`, or leaves the call to be run and then finished."""

@@ -49,7 +49,17 @@ class Hook:
     def _prompt(self, event: "Json") -> "Json":
         if event.get("agent_id"):  # a sub-agent's brief
             return {}
-        return self._for_model(event, self._ask("/v1/report", event, {"prompt": _bounded(event.get("prompt") or "")}))
+        answer = self._ask("/v1/report", event, {"prompt": _bounded(event.get("prompt") or "")})
+        self._settle_open_claims(event)
+        return self._for_model(event, answer)
+
+    def _settle_open_claims(self, event: "Json") -> None:
+        """No event follows a call that a person cut short. If one does come later, it has the last word."""
+        for note in self._notes.take_all(_claims_of(event)):
+            try:
+                self._server.post("/v1/settlements", {"claim": note.get("claim"), "outcome": "unknown"}, PATIENCE)
+            except Unreachable:  # or already settled. Left alone, a claim comes to count as unknown by itself.
+                continue
 
     def _before(self, event: "Json") -> "Json":
         call = self._agent.call(event)
@@ -61,11 +71,13 @@ class Hook:
         if answer["action"] in _HALTS:
             return self._agent.refuse(event, _message(answer)) | self._ending(event, answer)
         self._notes.write({"at": time.time(), "claim": answer["claim"], "probe": answer["probe"]}, *_key(event, call))
+        if answer["claim"]:
+            self._notes.write({"claim": answer["claim"]}, _claims_of(event), answer["claim"])
         return {}
 
     def _after(self, event: "Json") -> "Json":
         call = self._agent.call(event)
-        note = self._notes.take(*_key(event, call))
+        note = self._take_note(event, call)
         seconds = event["duration_ms"] / 1000 if "duration_ms" in event else time.time() - note.get("at", time.time())
         told = {name: _bounded(value) for name, value in self._agent.outcome(event).items()}
         told |= {"seconds": max(seconds, 0.0), "claim": note.get("claim"), "probe": note.get("probe")}
@@ -76,7 +88,7 @@ class Hook:
         answers = []
         for each in event["tool_calls"]:
             call, said = self._agent.call(each), each.get("tool_response")
-            note = self._notes.take(*_key(event, call))
+            note = self._take_note(event, call)
             if note or (isinstance(said, str) and said.startswith("<tool_use_error>")):
                 told = {"error": _bounded(said) or True, "claim": note.get("claim"), "write_outcome": "failed"}
                 answers.append(self._ask("/v1/report", event, call | told, bool(told["claim"])))
@@ -87,6 +99,12 @@ class Hook:
         self._notes.sweep()
         self._ask("/v1/report", event, {"done": True})
         return {}
+
+    def _take_note(self, event: "Json", call: "Json") -> "Json":
+        note = self._notes.take(*_key(event, call))
+        if note.get("claim"):
+            self._notes.take(_claims_of(event), note["claim"])
+        return note
 
     def _for_model(self, event: "Json", answer: "Json") -> "Json":
         if answer["action"] == "allow":
@@ -130,6 +148,10 @@ class Hook:
 
 def _key(event: "Json", call: "Json") -> tuple[object, ...]:
     return "call", event["session_id"], call["call_id"] or call
+
+
+def _claims_of(event: "Json") -> str:
+    return f"claim{crc32(ascii(event['session_id']).encode()):08x}"
 
 
 def _message(answer: "Json") -> str:

@@ -20,11 +20,7 @@ class Notes:
         self._url = url
 
     def read(self, *key: object) -> "Json":
-        try:
-            with open(self._path(key), "rb") as file:
-                return dict(json.load(file))
-        except (OSError, ValueError):
-            return {}
+        return _read(self._path(key))
 
     def write(self, note: "Json", *key: object) -> None:
         path = self._path(key)
@@ -37,12 +33,15 @@ class Notes:
             return
 
     def take(self, *key: object) -> "Json":
-        note = self.read(*key)
+        return _take(self._path(key))
+
+    def take_all(self, kind: str) -> list["Json"]:
+        """Those whose key begins with `kind`."""
         try:
-            os.remove(self._path(key))
+            names = [name for name in os.listdir(self._folder) if name.startswith(f"{kind}-") and "." not in name]
         except OSError:
-            return {}
-        return note
+            return []
+        return [_take(os.path.join(self._folder, name)) for name in names]
 
     def sweep(self) -> None:
         """Calls that never ran leave their notes behind. What is known of a policy stays."""
@@ -56,3 +55,20 @@ class Notes:
     def _path(self, key: tuple[object, ...]) -> str:
         spelled = json.dumps([self._url, key], sort_keys=True).encode()
         return os.path.join(self._folder, f"{key[0]}-{crc32(spelled):08x}{crc_hqx(spelled, 0):04x}")
+
+
+def _read(path: str) -> "Json":
+    try:
+        with open(path, "rb") as file:
+            return dict(json.load(file))
+    except (OSError, ValueError):
+        return {}
+
+
+def _take(path: str) -> "Json":
+    note = _read(path)
+    try:
+        os.remove(path)
+    except OSError:
+        return {}
+    return note

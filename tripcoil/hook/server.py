@@ -64,7 +64,7 @@ class Server:
             head, _, content = b"".join(iter(lambda: connection.recv(65536), b"")).partition(b"\r\n\r\n")
         status = head[9:12].decode(errors="replace")
         answer: Json = json.loads(content) if content.startswith(b"{") else {}
-        if status != "200" or "action" not in answer:
+        if status != "200" or ("action" not in answer and path != "/v1/settlements"):
             raise Unreachable(f"it answered {status}: {answer.get('error', 'not as tripcoil does')}")
         return answer
 

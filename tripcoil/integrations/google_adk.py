@@ -1,6 +1,7 @@
 """Google's Agent Development Kit."""
 
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from google.adk.models import LlmResponse
@@ -19,6 +20,8 @@ from tripcoil.integrations import shared
 
 STOPPED, PAUSED, BLOCKED = "TRIPCOIL_STOPPED", "TRIPCOIL_PAUSED", "TRIPCOIL_BLOCKED"
 _FINAL_TOOL = "set_model_response"
+_CLOSING = "tripcoil:ended"
+_ENDING_FIELDS = ("content", "error_code", "error_message", "custom_metadata")
 
 
 class GuardPlugin(BasePlugin):
@@ -30,6 +33,19 @@ class GuardPlugin(BasePlugin):
         # ADK has a callback before and one after, so calls wait here in between, by invocation.
         self._models: dict[str, dict[Seat, ModelCall]] = {}
         self._tools: dict[str, dict[int, tuple[ToolCall, ToolCall | None]]] = {}
+
+    async def after_agent_callback(self, *, agent: Any, callback_context: Any) -> None:
+        """Other agents go on after one is stopped, so their parent closes with an event that says it again."""
+        ending = _last_ending(callback_context.session, callback_context.invocation_id)
+        if ending and ending is not callback_context.session.events[-1] and agent.find_sub_agent(ending.author):
+            callback_context.state[_CLOSING] = ending.error_code  # a change of state draws an event
+
+    async def on_event_callback(self, *, invocation_context: Any, event: Any) -> None:
+        if event.actions.state_delta.pop(_CLOSING, None):
+            invocation_context.session.state.pop(_CLOSING, None)
+            ending = _last_ending(invocation_context.session, event.invocation_id)
+            for name in _ENDING_FIELDS:
+                setattr(event, name, getattr(ending, name))
 
     async def before_model_callback(self, *, callback_context: Any, llm_request: Any) -> Any:
         seat, running = self._seat(callback_context), self._models.setdefault(callback_context.invocation_id, {})
@@ -120,6 +136,11 @@ class GuardPlugin(BasePlugin):
         if call:
             running_call.set(outer)
         return call
+
+
+def _last_ending(session: Any, invocation: str) -> Any:
+    events = takewhile(lambda event: event.invocation_id == invocation, reversed(session.events))
+    return next((event for event in events if event.error_code in (STOPPED, PAUSED, BLOCKED)), None)
 
 
 def _limit_time(tool: Any) -> None:

@@ -101,12 +101,24 @@ class GuardMiddleware(AgentMiddleware):
         known = {**config.get("configurable", {}), **config.get("metadata", {})}
         name, graph = known.get("lc_agent_name"), known.get("langgraph_checkpoint_ns", "").rpartition("|")[0]
 
-        def begin() -> shared.Run:
-            prompt = messages[-1].text if messages and messages[-1].type == "human" else None
-            return self._adapter.begin(next(filter(None, map(known.get, _SESSION_KEYS)), None), name, prompt)
+        session = next(filter(None, map(known.get, _SESSION_KEYS)), None)
+        asked = messages[-1] if messages and messages[-1].type == "human" else None
 
-        # There is one control object for each invocation, and its subgraphs share it.
-        return self._adapter.run_of((get_runtime().control, running_call.get()), begin).agent(name, graph)
+        def begin() -> shared.Run:
+            return self._adapter.begin(session, name, asked and asked.text)
+
+        if runtime := _runtime():  # there is one control object for each invocation, and its subgraphs share it
+            return self._adapter.run_of((runtime.control, running_call.get()), begin).agent(name, graph)
+        # With no graph, the caller's own loop is the agent, and a turn lasts until a person's next message.
+        if session is None:
+            return begin().seat
+        if asked:
+            self._adapter.forget(str(session))
+        return self._adapter.run_of(str(session), begin).seat
+
+
+def _runtime() -> Any:
+    return get_runtime() if "configurable" in get_config() else None
 
 
 def _steered(request: ModelRequest, call: ModelCall) -> ModelRequest:
@@ -148,6 +160,8 @@ def _ending(request: ModelRequest, seat: Seat) -> Iterator[None]:
 
 
 def _interrupt(pause: Paused) -> NoReturn:
+    if _runtime() is None:
+        raise pause
     while True:  # it returns once for each earlier resume, none of which has ended this pause
         interrupt(shared.interruption(pause))
 

@@ -1,15 +1,19 @@
 """Pydantic AI."""
 
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, UserError
 from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, UserPromptPart
 from pydantic_ai.models import infer_model
+from pydantic_ai.models.wrapper import WrapperModel
 
 from tripcoil.guard.api import Guard
-from tripcoil.guard.errors import Paused, Tripped
+from tripcoil.guard.errors import Paused, Stopped, Tripped
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.guard.running import running_call
 from tripcoil.guard.seat import Seat
@@ -21,6 +25,22 @@ class _RunState:
     seat: Seat
     call: ModelCall | None = None
     pause: Paused | None = None
+
+
+class _LastTurn(WrapperModel):
+    """Keeps its stream from the caller, to whom `run_stream` would hand it as the run's output."""
+
+    def __init__(self, wrapped: Any, stop: Callable[[Any], Stopped]) -> None:
+        super().__init__(wrapped)
+        self._stop = stop
+
+    @asynccontextmanager
+    async def request_stream(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        async with self.wrapped.request_stream(*args, **kwargs) as stream:
+            async for _ in stream:
+                pass
+        raise self._stop(stream.get())
+        yield
 
 
 @dataclass
@@ -42,6 +62,10 @@ class GuardCapability(AbstractCapability):
         name, prompt = getattr(ctx.agent, "name", None), ctx.prompt if isinstance(ctx.prompt, str) else None
         return replace(self, _state=_RunState(self._adapter.begin(ctx.conversation_id, name, prompt).agent(name)))
 
+    async def after_run(self, ctx: Any, *, result: Any) -> Any:
+        shared.raise_if_stopped(self._run.seat, result.all_messages)
+        return result
+
     async def on_run_error(self, ctx: Any, *, error: BaseException) -> Any:
         # The agent has no way to return deferred calls, so the pause itself ends the run.
         if self._run.pause and isinstance(error, UserError) and "DeferredToolRequests" in str(error):
@@ -53,14 +77,10 @@ class GuardCapability(AbstractCapability):
             async with shared.model_call(self._run.seat, request_context.model.model_name) as call:
                 self._run.call = call
                 response = await handler(request_context)
-                final = {tool.name for tool in request_context.model_request_parameters.output_tools}
-                asked = [part.tool_name for part in response.tool_calls if part.tool_name not in final]
-                counts = response.usage.input_tokens, response.usage.cache_read_tokens, response.usage.output_tokens
-                shared.record(call, counts, response.text or "", asked, response.provider_response_id)
+                _record(call, response, {tool.name for tool in request_context.model_request_parameters.output_tools})
                 return response
         except Tripped as tripped:
-            answer = getattr(tripped, "answer", None)
-            tripped.messages = [*ctx.messages, *([ModelResponse([TextPart(answer)])] if answer else [])]
+            tripped.messages = _transcript(ctx, tripped)
             raise
 
     async def before_model_request(self, ctx: Any, request_context: Any) -> Any:
@@ -76,6 +96,7 @@ class GuardCapability(AbstractCapability):
         ):
             parameters = replace(parameters, function_tools=tools)
         if call.last_turn:
+            request_context.model = _LastTurn(request_context.model, partial(_stop_after, ctx, call))
             plain: dict[str, Any] = {"output_tools": [], "output_object": None, "native_tools": []}
             parameters = replace(parameters, **plain, output_mode="text", allow_text_output=True)
         request_context.model_request_parameters = parameters
@@ -104,6 +125,24 @@ class GuardCapability(AbstractCapability):
     def _run(self) -> _RunState:
         assert self._state is not None
         return self._state
+
+
+def _record(call: ModelCall, response: Any, final_tools: Collection[str]) -> None:
+    asked = [part.tool_name for part in response.tool_calls if part.tool_name not in final_tools]
+    counts = response.usage.input_tokens, response.usage.cache_read_tokens, response.usage.output_tokens
+    shared.record(call, counts, response.text or "", asked, response.provider_response_id)
+
+
+def _stop_after(ctx: Any, call: ModelCall, response: Any) -> Stopped:
+    _record(call, response, ())
+    stop = call._stopped()
+    stop.messages = _transcript(ctx, stop)
+    return stop
+
+
+def _transcript(ctx: Any, tripped: Tripped) -> list[Any]:
+    answer = getattr(tripped, "answer", None)
+    return [*ctx.messages, *([ModelResponse([TextPart(answer)])] if answer else [])]
 
 
 def _read(result: Any) -> tuple[object, str | None]:

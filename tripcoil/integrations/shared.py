@@ -33,13 +33,13 @@ class Run:
     """One invocation of an agent, with those that it hands over to."""
 
     def __init__(self, seat: Seat) -> None:
-        self._seat = seat
+        self.seat = seat
         self._agents: dict[Hashable, Seat] = {}
 
     def agent(self, name: str | None, instance: Hashable = None) -> Seat:
-        with self._seat.engine.lock:
+        with self.seat.engine.lock:
             if (seat := self._agents.get((name, instance))) is None:
-                put(self._agents, (name, instance), seat := self._seat.for_agent(name or ""), _MAX_AGENTS)
+                put(self._agents, (name, instance), seat := self.seat.for_agent(name or ""), _MAX_AGENTS)
         return seat
 
 

@@ -2,7 +2,7 @@ import asyncio
 import os
 
 from google.adk import apps
-from google.adk.agents import Agent, LoopAgent, RunConfig
+from google.adk.agents import Agent, LoopAgent, ParallelAgent, RunConfig, SequentialAgent
 from google.adk.agents.run_config import StreamingMode
 from google.adk.models import Gemini
 from google.adk.runners import InMemoryRunner
@@ -67,6 +67,7 @@ def particular(stage):
         events = asyncio.run(runner.run_debug("Look up tax.", quiet=True))
     assert [event.error_code for event in events if event.error_code] == [STOPPED]
     assert_a_stop_is_not_read_as_structured_output(stage)
+    assert_a_stop_is_the_last_event_of_a_team(stage)
 
 
 class Report(BaseModel):
@@ -81,3 +82,18 @@ def assert_a_stop_is_not_read_as_structured_output(stage):
         runner = InMemoryRunner(app=apps.App(name="shop", root_agent=root, plugins=[GuardPlugin(guard)]))
         last = asyncio.run(runner.run_debug("Look up tax.", quiet=True))[-1]
     assert (last.error_code, last.custom_metadata["answer"]) == (STOPPED, "Stuck.")
+
+
+def assert_a_stop_is_the_last_event_of_a_team(stage):
+    guard = stage.alone()
+    with ScriptedModel(lambda request: call("search_docs", query="tax") if request.tools else "Text.") as model:
+        llm = Gemini(model=MODEL, base_url=model.url[:-3])
+        for tools, code in [(stage.tools(guard), STOPPED), ([], None)]:
+            readers = [Agent(name="stuck", model=llm, tools=tools), Agent(name="reader", model=llm)]
+            steps = [ParallelAgent(name="readers", sub_agents=readers), Agent(name="writer", model=llm)]
+            root = SequentialAgent(name="team", sub_agents=steps)
+            runner = InMemoryRunner(app=apps.App(name="shop", root_agent=root, plugins=[GuardPlugin(guard)]))
+            events = asyncio.run(runner.run_debug("Look up tax.", quiet=True))
+            assert [event.error_code for event in events if event.author == "writer"] == [None]
+            assert (events[-1].error_code, events[-1].content.parts[0].text) == (code, "Text.")
+            assert not any(event.actions.state_delta for event in events)

@@ -3,7 +3,7 @@ from langgraph.prebuilt import tools_condition
 from langgraph.types import Send
 
 from tests.frameworks.scripted_model import ScriptedModel, call
-from tests.integrations.drivers import create_agent
+from tests.integrations.drivers import create_agent, stop_of
 from tripcoil.integrations.langchain import GuardMiddleware
 
 instrument = create_agent.instrument
@@ -31,3 +31,16 @@ def particular(stage):
         graph.add_conditional_edges(START, lambda state: [Send("worker", state)] * 10)
         graph.compile().invoke({"messages": [("user", "Look up tax.")]})
     assert stage.ran["search_docs"] == 8
+    assert_a_model_is_guarded_outside_a_graph(stage)
+
+
+def assert_a_model_is_guarded_outside_a_graph(stage):
+    guard = stage.alone("{budgets: {model_calls: 2}}")
+    with ScriptedModel(lambda request: "Done.") as model:
+        guarded = GuardMiddleware(guard).model(App(guard, model.url, [], stage.session).model, stage.tools(guard))
+        assert [guarded.invoke("Hello.").text for _ in range(3)] == ["Done."] * 3
+        with guard.session(stage.session):
+            assert stop_of(lambda: [guarded.invoke("Hello.") for _ in range(3)]).command.rule == "budget.model_calls"
+        going_on, thread = [("user", "Hello."), ("assistant", "Well,")], {"configurable": {"thread_id": "t"}}
+        stop_of(lambda: [guarded.invoke(going_on, thread) for _ in range(3)])
+    assert len(model.requests) == 3 + 2 + 2

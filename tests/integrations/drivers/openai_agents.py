@@ -78,6 +78,7 @@ def particular(stage):
         assert (runner.run_sync(triage, state).final_output, stage.ran["refund"]) == ("Done.", 1)
         assert (Runner.run_sync(triage, "Refund order A-1.").final_output, stage.ran["refund"]) == ("Done.", 2)
     assert_a_stop_on_a_final_tool_is_raised(stage)
+    assert_only_idle_handoffs_are_stopped(stage)
 
 
 def assert_a_stop_on_a_final_tool_is_raised(stage):
@@ -86,3 +87,25 @@ def assert_a_stop_on_a_final_tool_is_raised(stage):
         app = App(guard, model.url, stage.tools(guard), stage.session)
         app.agent.tool_use_behavior = {"stop_at_tool_names": ["fetch_invoice"]}
         assert [app.run("Fetch 1.", stream).kind for stream in (False, True)] == ["stopped"] * 2
+
+
+def assert_only_idle_handoffs_are_stopped(stage):
+    def pass_on(request):
+        return next((call(name) for name in request.tools if name.startswith("transfer")), "Nobody can.")
+
+    def play(script, stream):
+        guard = stage.alone()
+        with ScriptedModel(script) as model:
+            app = App(guard, model.url, stage.tools(guard), stage.session)
+            app.agent.handoffs = [Agent("sales", model=MODEL, tools=app.agent.tools, handoffs=[app.agent])]
+            return app.run("Fetch the invoices.", stream), model.requests
+
+    for stream in (False, True):
+        ending, requests = play(pass_on, stream)
+        assert (ending.kind, ending.text, len(requests) < 20) == ("stopped", "Nobody can.", True), ending
+        assert "keeps coming back" in "".join(request.text for request in requests)
+    names = ["sales", "billing"] * 6
+    rounds = [(call("fetch_invoice", id=f"INV-{n}"), call(f"transfer_to_{to}")) for n, to in enumerate(names)]
+    ending, requests = play([*(each for round in rounds for each in round), "Done."], False)
+    assert ending.text == "Done."
+    assert not any("[tripcoil]" in request.text for request in requests)

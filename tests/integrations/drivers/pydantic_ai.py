@@ -1,4 +1,4 @@
-from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, UsageLimits
+from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, RunContext, UsageLimits
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.openai import OpenAIChatModel
@@ -6,7 +6,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 import tripcoil
 from tests.frameworks.scripted_model import ScriptedModel, call
-from tests.integrations.drivers import MODEL, Ending, stopped
+from tests.integrations.drivers import MODEL, Ending, stop_of, stopped
 from tripcoil.integrations.pydantic_ai import GuardCapability
 
 
@@ -71,6 +71,8 @@ def particular(stage):
         else:
             raise AssertionError("the run was not paused")
     assert_a_fallback_model_is_degraded(stage)
+    assert_no_stop_ends_as_a_success(stage)
+    assert_a_run_context_is_no_argument(stage)
 
 
 def assert_a_fallback_model_is_degraded(stage):
@@ -79,3 +81,25 @@ def assert_a_fallback_model_is_degraded(stage):
         llm = OpenAIChatModel(MODEL, provider=OpenAIProvider(base_url=model.url))
         Agent(FallbackModel(llm, llm), tools=stage.tools(guard), capabilities=[GuardCapability(guard)]).run_sync("Go.")
     assert model.requests[-1].model == "gpt-4o-mini"
+
+
+def assert_no_stop_ends_as_a_success(stage):
+    guard, (first, second) = stage.alone("{budgets: {steps: 1}}"), (call("fetch_invoice", id=id) for id in "12")
+    with ScriptedModel([first, second, "So far.", first, [second, call("final_result", response=1)]]) as model:
+        llm = OpenAIChatModel(MODEL, provider=OpenAIProvider(base_url=model.url))
+        agent = Agent(llm, tools=stage.tools(guard), capabilities=[GuardCapability(guard)], end_strategy="exhaustive")
+        assert stop_of(lambda: agent.run_stream_sync("Go.").get_output()).answer == "So far."
+        assert stop_of(lambda: agent.run_sync("Go.", output_type=int)).command.rule == "budget.steps"
+
+
+def assert_a_run_context_is_no_argument(stage):
+    """Here with no adapter, where the decorator alone sees the arguments."""
+    guard, sent = stage.alone(), []
+
+    @guard.tool(risk="R3")
+    async def notify(run: RunContext, to: str) -> None:
+        sent.append(to)
+
+    with ScriptedModel([call("notify", to=to) for to in "aab"] + ["Done."]) as model, guard.session("s"):
+        Agent(OpenAIChatModel(MODEL, provider=OpenAIProvider(base_url=model.url)), tools=[notify]).run_sync("Go.")
+    assert sent == ["a", "b"]

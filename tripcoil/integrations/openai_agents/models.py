@@ -9,10 +9,11 @@ from typing import Any
 
 from agents import Model, ModelProvider
 
+from tripcoil.guard import flow
 from tripcoil.guard.errors import Tripped
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.integrations import shared
-from tripcoil.integrations.openai_agents.state import current
+from tripcoil.integrations.openai_agents.state import current, decoded
 
 _FINAL_EVENTS = ("response.completed", "response.incomplete")
 
@@ -48,6 +49,7 @@ class _Wrapper:
         async with self._checked(request.arguments) as call:
             response = await send(*request.args, **request.kwargs)
             _record(call, response, response.response_id)
+            _note_handoff(response, request.arguments["handoffs"])
             return response
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
@@ -57,6 +59,7 @@ class _Wrapper:
             async for event in events:
                 if event.type in _FINAL_EVENTS:
                     _record(call, event.response, event.response.id)
+                    _note_handoff(event.response, request.arguments["handoffs"])
                     held.append(event)  # or the SDK would take a stopped agent's last turn for a final answer
                 else:
                     yield event
@@ -69,6 +72,9 @@ class _Wrapper:
             yield None
             return
         state.withdraw()
+        handoff, state.handoff = state.handoff, None
+        if handoff:
+            await flow.arun(handoff.finish({"assistant": state.agent}, None))
         given = arguments["input"]
         messages = [{"role": "user", "content": given}] if isinstance(given, str) else list(given)
         try:
@@ -93,6 +99,15 @@ def _steer(arguments: dict[str, Any], messages: list[Any], call: ModelCall) -> N
         arguments["model_settings"] = dataclasses.replace(settings, tool_choice=None, parallel_tool_calls=None)
     if call.last_turn:
         arguments["handoffs"], arguments["output_schema"] = [], None
+
+
+def _note_handoff(response: Any, handoffs: list[Any]) -> None:
+    """The SDK has no way to refuse one, so it counts as a call once it is made. Of several, it makes the first."""
+    names = {handoff.tool_name for handoff in handoffs}
+    asked = next((item for item in response.output if item.type == "function_call" and item.name in names), None)
+    if asked and (state := current.get()):
+        seat = state.run.agent(state.agent)
+        state.handoff = state.adapter.tool_call(seat, asked.name, decoded(asked.arguments), asked.call_id)
 
 
 def _record(call: ModelCall | None, response: Any, response_id: str | None) -> None:

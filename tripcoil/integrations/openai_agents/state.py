@@ -1,5 +1,6 @@
 """The guarded run that the running code is in."""
 
+import json
 from contextvars import ContextVar
 
 from tripcoil.guard.errors import Paused
@@ -12,11 +13,19 @@ class RunState:
         self.adapter, self.run = adapter, run
         self.agent = agent  # whose turn it is
         self.admitted: dict[str, tuple[ToolCall, shared.Answer | None]] = {}  # when asked whether they need approval
+        self.handoff: ToolCall | None = None  # that the model has just asked for
 
     def withdraw(self) -> None:
         """Calls that were admitted, and that the SDK then did not make."""
         while self.admitted:
             self.admitted.popitem()[1][0].withdraw()
+
+
+def decoded(arguments: str) -> object:
+    try:
+        return json.loads(arguments or "{}")
+    except (ValueError, RecursionError):
+        return arguments
 
 
 pauses: dict[str, Paused] = {}  # the latest, by call id, since the SDK's interruptions can carry nothing

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import json
 from typing import Any
 
 from agents import Agent, FunctionTool
@@ -15,7 +14,7 @@ from tripcoil.guard.running import arun, running_call
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.integrations import shared
 from tripcoil.integrations.openai_agents.models import wrap_model
-from tripcoil.integrations.openai_agents.state import RunState, current, pauses
+from tripcoil.integrations.openai_agents.state import RunState, current, decoded, pauses
 
 
 class _AllTools:
@@ -72,7 +71,7 @@ class _Guarded:
         if (state := current.get()) is None:
             return await self._inner(context, arguments)
         admitted = state.admitted.pop(context.tool_call_id, None)
-        call = admitted[0] if admitted else self._call(state, _decoded(arguments), context.tool_call_id)
+        call = admitted[0] if admitted else self._call(state, decoded(arguments), context.tool_call_id)
         try:
             if answer := admitted[1] if admitted else await flow.arun(shared.admit(call)):
                 return answer.text
@@ -107,10 +106,3 @@ def _watch_errors(invoker: Any) -> None:
             handled(tool, error, *rest)
 
         invoker._on_handled_error = note
-
-
-def _decoded(arguments: str) -> object:
-    try:
-        return json.loads(arguments or "{}")
-    except (ValueError, RecursionError):
-        return arguments
