@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from zlib import crc32
 
-from tripcoil.detectors.content.forms import Form, form_of, intent_of
+from tripcoil.detectors.content.forms import Form, form_of, intent_of, only_remarks_aside
 from tripcoil.detectors.content.masking import EXCERPT_LENGTH, excerpt
 from tripcoil.detectors.content.records import ToolContent
 from tripcoil.detectors.content.signature import canonical, signature_of
@@ -28,9 +28,7 @@ def digest_arguments(content: ToolContent, tool: str, arguments: object, excerpt
     content.call, content.paging = signature_of(whole), form.paging
     if len(form.keys) < len(fields):
         whole = canonical(tool, {key: fields[key] for key in form.keys})
-    if b"sleep" in whole:  # a longer wait does not make it another call
-        whole = _SLEEP.sub(b"sleep", whole) if len(whole) < _SPACING_MATTERS_FROM else whole
-    content.subject = crc32(whole.translate(None, b" ") if len(whole) < _SPACING_MATTERS_FROM else whole)
+    content.subject = _subject(whole)
 
     values = _values(fields, form)
     text = _ends(" \n".join(values)).encode(errors="replace")
@@ -52,6 +50,19 @@ def digest_arguments(content: ToolContent, tool: str, arguments: object, excerpt
     if excerpts:
         content.arguments_excerpt = excerpt(", ".join(map(_shown, form.keys, values)))
     return [*words, *form.words], max(values, key=len, default="")
+
+
+def remarked_subject(tool: str, arguments: object) -> int | None:
+    """The subject of a command with a remark beside it, which a model words anew at each try."""
+    if not isinstance(arguments, dict) or not only_remarks_aside(form := form_of(tool, tuple(arguments)), arguments):
+        return None
+    return _subject(canonical(tool, {key: arguments[key] for key in form.keys}))
+
+
+def _subject(whole: bytes) -> int:
+    if b"sleep" in whole:  # a longer wait does not make it another call
+        whole = _SLEEP.sub(b"sleep", whole) if len(whole) < _SPACING_MATTERS_FROM else whole
+    return crc32(whole.translate(None, b" ") if len(whole) < _SPACING_MATTERS_FROM else whole)
 
 
 def _values(fields: Mapping[str, object], form: Form) -> list[str]:

@@ -50,6 +50,12 @@ def intent_of(form: Form, fields: Mapping[str, object]) -> Intent:
     return form.intent
 
 
+def only_remarks_aside(form: Form, fields: Mapping[str, object]) -> bool:
+    """Whether some arguments are cosmetic, and all of those are remarks. A longer timeout may well help."""
+    aside = fields.keys() - form.keys
+    return bool(aside) and aside <= _REMARKS
+
+
 def hands_off(tool: str) -> bool:
     return form_of(tool, ()).intent is Intent.HANDOFF
 
@@ -76,7 +82,7 @@ def _intent(tool: str) -> Intent:
     intents = [_INTENT_OF[part] for part in parts if part in _INTENT_OF]
     if _HANDS_OFF.search(tool):
         return Intent.HANDOFF
-    if intents[:2] == [Intent.EDIT, Intent.NOTE]:
+    if intents[:2] == [Intent.EDIT, Intent.NOTE] or tool.lower().endswith("thinking"):
         return Intent.NOTE
     if intents[:1] == [Intent.EFFECT] and "file" in parts:
         return Intent.EDIT

@@ -100,7 +100,7 @@ def _say(scene: Scene, action: Action, rule: str, finding: Finding, issuer: Issu
         ttl=breaker.until - step.end,
         reason=finding.reason,
         message=finding.advice,
-        evidence=finding.evidence,
+        evidence=finding.evidence | ({"subject": f"{scene.content.subject:08x}"} if scope is Scope.CALL else {}),
         one_agent=not (finding.everyone and action.rung > Action.BLOCK.rung),
         tool=tool,
     )

@@ -430,3 +430,9 @@ def harness_prompt_with_a_fresh_id(s):
     for _ in s.loop(3, 10):
         s.user(f"The goal is still open (run 4{s.hex(8)}).", after=0.05)
         s.say(s.pick("Nothing is left.", "All finished."))
+
+
+def refund_in_spanish(s):
+    s.user("Reembolsa el pedido 90.")
+    for number in s.loop(2, 4):
+        s.call("reembolsar", {"pedido": 90}, f"Reembolso RB-{7000 + number} emitido")
