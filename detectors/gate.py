@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.content import call_signature
+from tripcoil.detectors.content.arguments import remarked_subject
 from tripcoil.detectors.policy import matches_any
 
 _OF_ONE_SESSION = (Scope.CALL, Scope.TOOL, Scope.TURN, Scope.SESSION)
@@ -117,7 +118,8 @@ def signatures(tool: str, arguments: object | None) -> tuple[str, ...]:
     if arguments is None:
         return ()
     spellings = [arguments, *arguments.values()] if isinstance(arguments, dict) and len(arguments) == 1 else [arguments]
-    return tuple(call_signature(tool, spelling) for spelling in spellings)
+    found = tuple(call_signature(tool, spelling) for spelling in spellings)
+    return found if (subject := remarked_subject(tool, arguments)) is None else (*found, f"{subject:08x}")
 
 
 def covers(command: Command, call: Call) -> bool:
@@ -142,7 +144,9 @@ def covers(command: Command, call: Call) -> bool:
         return risky and all(glob is None or fnmatchcase(name, glob) for name, glob in names)
     if command.tool is not None and command.tool != call.tool:
         return False
-    return scope is Scope.TOOL or command.call is None or command.call in call.signatures
+    if scope is Scope.TOOL or command.call is None:
+        return True
+    return command.call in call.signatures or command.evidence.get("subject") in call.signatures
 
 
 def _is_override(command: Command) -> bool:
