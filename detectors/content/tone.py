@@ -28,7 +28,8 @@ _UNDER_WAY = re.compile(
 _IN_PASSING = re.compile(rb"(?:not|of|by|try|after|before|while|when) \w+ing")
 _EFFECTED = _words(
     "created sent delivered posted submitted published refunded charged credited booked issued filed placed "
-    "erstellt gesendet erstattet créé envoyé remboursé creado enviado emitido criado создан отправлено 创建 发送 作成 送信"
+    "erstellt gesendet erstattet créé envoyé remboursé creado enviado emitido criado "
+    "создан отправлено 创建 发送 作成 送信"
 )
 _IN_PHRASES = _words(
     "sign log login requests missing must unknown false iserror exit http status statuscode "

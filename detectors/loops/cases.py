@@ -31,7 +31,7 @@ CASES: dict[str, tuple[Why, float]] = {
     # An answer not seen before.
     "news": (Why.LEARNED, -0.7),
     "recovered": (Why.LEARNED, -0.9),  # a call that had been failing
-    "little_news": (Why.LEARNED, -0.2),  # under two fifths of a long result
+    "little_news": (Why.LEARNED, -0.1),  # under two fifths of a long result
     "new_failure": (Why.LEARNED, 0.0),
     "new_failure_of_like_call": (Why.LEARNED, 0.4),  # straight after a similar call failed
     "new_emptiness": (Why.LEARNED, -0.1),

@@ -51,7 +51,9 @@ def _states_new_figures(said: TextContent, own: list[Remark]) -> bool:
 
 def _adds_nothing(scene: Scene, words: bytes, text: str, own: list[Remark]) -> bool:
     state, count = scene.state, size(words)
-    fresh = missing(words, b"".join([each.words for each in state.remarks]))
+    # A critic uses the words of the draft, so what others wrote at length does not make a remark stale.
+    heard = [each.words for each in state.remarks if each.agent == own[0].agent or size(each.words) < _A_PARAGRAPH]
+    fresh = missing(words, b"".join(heard))
     a_letter = fresh and len(own) > 1 and _fills_a_form(words, own)
     if a_letter and not missing(b"".join(fresh), state.given + state.offered):
         return False

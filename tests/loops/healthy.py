@@ -599,3 +599,12 @@ def each_error_blames_another_column(s):
     for at, column in enumerate(columns):
         query = f"select {', '.join([f'{each}_id' for each in columns[:at]] + columns[at:])} from t"
         s.call("sql", {"q": query}, f'column "{column}" does not exist', failed=True)
+
+
+def critic_who_quotes_the_draft(s):
+    s.user("Polish the text.")
+    draft = s.words(50)
+    for at in range(0, 48, 6):
+        s.say(" ".join(draft), "writer")
+        s.say(f"Rework this: {' '.join(draft[at : at + 6])}", "critic")
+        draft[at : at + 6] = s.words(6)
