@@ -244,3 +244,13 @@ def test_a_write_with_no_later_event_is_unknown_after_the_next_prompt_unless_one
     assert "may have taken effect" in refusal(session.use(**MAIL))
     session.send("PostToolUse", **MAIL, tool_use_id="toolu_1", tool_response="Sent.")
     assert "already committed" in refusal(session.use(**MAIL))
+
+
+def test_a_block_holds_when_only_the_description_is_reworded(session):
+    def run_tests(**more):
+        return session.use("Bash", {"command": "npm test", "description": words(3), **more}, error="Exit code 1")
+
+    for _ in range(3):
+        run_tests()
+    assert MARKER in refusal(run_tests())
+    assert not refusal(run_tests(timeout=600_000))
