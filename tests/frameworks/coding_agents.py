@@ -27,7 +27,8 @@ def gemini_cli(model, folder, settings):
     }
     _write(folder / "home/.gemini/settings.json", json.dumps(offline | settings))
     gemini = node_environment("coding-agents").bin / "gemini"
-    printed = _run([gemini, "--skip-trust", "-p", TASK, "-m", "gemini-2.5-flash", "-o", "json"], folder, model.env)
+    env = {**model.env, "GEMINI_CLI_NO_RELAUNCH": "true"}  # or it starts itself a second time
+    printed = _run([gemini, "--skip-trust", "-p", TASK, "-m", "gemini-2.5-flash", "-o", "json"], folder, env)
     return json.loads(printed)["session_id"]
 
 

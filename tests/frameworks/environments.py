@@ -93,6 +93,15 @@ class Environment:
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
 
+class PythonEnvironment(Environment):
+    def variables(self, home, env=None):
+        quicker = {
+            "PYTHONPATH": f"{ROOT}{os.pathsep}{HERE / 'startup'}",
+            "SSL_CERT_DIR": str(home),  # nothing here speaks TLS, and each new client would load every certificate
+        }
+        return super().variables(home, quicker | (env or {}))
+
+
 class NodeEnvironment(Environment):
     @contextmanager
     def start(self, script, *arguments, env=None, **popen):
@@ -116,7 +125,7 @@ def python_environment(group="frameworks"):
         _install([uv, "pip", "install", "--python", folder, "-r", project, "--group", f"{groups}:{group}"], folder)
 
     folder = cached(group, [sys.version, *pins, *needs], build)
-    return Environment(folder, folder / "bin", str(folder / "bin" / "python"))
+    return PythonEnvironment(folder, folder / "bin", str(folder / "bin" / "python"))
 
 
 def node_environment(name="vercel-ai"):

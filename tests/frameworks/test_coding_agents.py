@@ -12,9 +12,9 @@ from tests.support.servers import serving
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture
-def server(tmp_path):
-    with serving(tmp_path / "server") as server:
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("server")) as server:
         yield server
 
 
