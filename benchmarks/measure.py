@@ -127,8 +127,9 @@ def cpu_to_take(server, send, bodies):
 
 def cpu_when_idle(servers):
     """Each server's CPU, once they have all done with what they were sent."""
-    while True:
+    for _ in range(240):
         before = [cpu_seconds(server) for server in servers]
         time.sleep(0.5)
         if cpu_seconds(*servers) - sum(before) < 0.01 * len(servers):
             return before
+    raise TimeoutError("the servers are still busy after two minutes")
