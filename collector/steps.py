@@ -31,6 +31,7 @@ _FAILURE = re.compile(
 )
 _ANSWERED = re.compile(r"\W*(stop|end_turn)\W*")
 _TICK = 1e-6
+_LATEST = 1e10  # Unix seconds
 
 
 class StepMaker:
@@ -66,6 +67,8 @@ class StepMaker:
             step.outcome = name(outcome)
         if queued := get("tripcoil.queued_seconds"):
             step.queued = amount(queued)
+        if turn := get("tripcoil.turn"):
+            step.turn = amount(turn, most=_LATEST)
         if call.kind is Kind.TOOL:
             step.risk = _risk(get)
             self._add_tool(step, call.arguments, call.result, call.error)

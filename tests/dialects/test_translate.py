@@ -48,6 +48,13 @@ def test_with_content_off_the_finish_reason_shows_an_answer(reason, model, scope
     assert [step.asked for step in steps if step.kind is Kind.MODEL] == [asked]
 
 
+@pytest.mark.parametrize(
+    ("sent", "turn"), [(NOW + 0.5, NOW + 0.5), (str(NOW), NOW), (math.inf, 0), ("soon", 0), (-1, 0)]
+)
+def test_the_application_may_say_when_its_turn_began(sent, turn):
+    assert [step.turn for step in steps_of(tool(1, {"tripcoil.turn": sent}))] == [turn]
+
+
 def test_other_spans_and_our_own_are_dropped():
     assert translate(Batch([span("GET /", 1), tool(2, scope="tripcoil")]), Policy(), None) == []
 
