@@ -27,7 +27,7 @@ def old_answer_case(scene: Scene, content: ToolContent, mark: Mark) -> str:
     else:
         dry = varies.counts_on and (content.paging or not varies.listed) and ran_dry(scene.agent, mark)
         item = (dry or mark.tone in NEGATIVE) and varies.another_item and _may_be_an_item(content)
-        if item and is_ordinary(scene.agent, mark):
+        if item and is_ordinary(scene.agent, content, mark):
             return "another_item"
         if dry:
             return "counting_on"
@@ -42,7 +42,7 @@ def old_answer_case(scene: Scene, content: ToolContent, mark: Mark) -> str:
 
 def _may_be_an_item(content: ToolContent) -> bool:
     """An outage says nothing about the item that was asked for."""
-    return content.terse and not content.paging and content.error_class not in waiting.TRANSIENT
+    return not content.paging and content.error_class not in waiting.TRANSIENT
 
 
 def _blind_case(scene: Scene, content: ToolContent, mark: Mark) -> str:
@@ -66,7 +66,7 @@ def _refusal_case(scene: Scene, content: ToolContent, mark: Mark, varies: Variat
     # With no prompt on record, the things that are not found may be those that were asked for.
     absent = mark.tone is Tone.EMPTY or (content.error_class is ErrorClass.NOT_FOUND and not scene.state.prompts)
     looks_up = (varies.counts_on or size(content.offers) <= _SOME) if varies.renumbered else varies.fresh > 0
-    if absent and looks_up and varies.another_item and _may_be_an_item(content):
+    if absent and looks_up and content.terse and varies.another_item and _may_be_an_item(content):
         return "other_question"
     if mark.tone is Tone.FAILURE and not mute:
         return "wall_respelled" if varies.alike and not varies.a_form and varies.identical else "wall"

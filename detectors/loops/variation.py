@@ -11,6 +11,8 @@ from tripcoil.detectors.loops.state import DETAILED, NEGATIVE, Agent, Mark
 
 _A_LIST = 5  # listed items in a row, after which the list is taken to go on past the part that is remembered
 _A_WORD_OR_TWO = 3  # that different questions may well share as their answer
+_A_NAME = 4  # words, as in a path
+_ACCEPTED = (Why.NEW_SUBJECT, Why.CHANGED)
 _BOUGHT = 2  # more of one answer, by each time that it gave way to a good one
 
 
@@ -41,7 +43,11 @@ def variation(scene: Scene, content: ToolContent, mark: Mark) -> Variation:
     own = [each for each in agent.trail[-DETAILED:] if each.tool == mark.tool and each.subject]
     earlier = own if long else [each for each in own if each.gist == mark.gist or each.outcome == mark.outcome]
     if not earlier:
-        return Variation(0, len(missing(mark.terms, agent.terms)), another_item=bool(own) and content.terse)
+        return Variation(
+            0,
+            len(missing(mark.terms, agent.terms)),
+            another_item=bool(own) and (content.terse or own[-1].template == mark.template),
+        )
     last = earlier[-1]
     added, dropped = b"".join(missing(mark.terms, last.terms)), b"".join(missing(last.terms, mark.terms))
     fresh = b"".join(missing(added, agent.terms))
@@ -49,7 +55,8 @@ def variation(scene: Scene, content: ToolContent, mark: Mark) -> Variation:
     renumbered = last.template == mark.template
     # An item takes the place of another; words that are only added respell the call.
     a_form = bool(dropped) and fills_a_form([*(each.terms for each in earlier[-2:]), mark.terms])
-    another_item = renumbered or bool(added and dropped and (content.terse or (a_form and alike)))
+    one_name = size(max(added, dropped, key=len)) <= _A_NAME
+    another_item = renumbered or bool(added and dropped and (content.terse or (alike and (a_form or one_name))))
     supplied = scene.state.given + scene.state.offered
     if a_form:
         listed = 2 * len(missing(fresh or added, supplied)) < size(fresh or added)
@@ -79,9 +86,9 @@ def variation(scene: Scene, content: ToolContent, mark: Mark) -> Variation:
     )
 
 
-def is_ordinary(agent: Agent, mark: Mark) -> bool:
+def is_ordinary(agent: Agent, content: ToolContent, mark: Mark) -> bool:
     """Whether this answer comes and goes among the items of a batch, and has not yet outstayed its record."""
-    own = [each for each in agent.trail if each.tool == mark.tool]
+    own = [each for each in agent.trail if each.template == mark.template or (content.terse and each.tool == mark.tool)]
     gave_way = sum(
         _answered_alike(one, mark) and not _answered_alike(other, mark) and other.tone not in NEGATIVE
         for one, other in pairwise(own)
@@ -104,7 +111,7 @@ def _goes_down_a_list(scene: Scene, mark: Mark) -> bool:
     if not scene.state.offers_more:
         return False
     alike = [each for each in scene.agent.trail if each.tool == mark.tool and _answered_alike(each, mark)]
-    return sum(each.why is Why.NEW_SUBJECT for each in alike[-_A_LIST - 1 :]) >= _A_LIST
+    return sum(each.why in _ACCEPTED and not each.waste for each in alike[-_A_LIST - 1 :]) >= _A_LIST
 
 
 def _counts_on(earlier: list[Mark], mark: Mark) -> bool:

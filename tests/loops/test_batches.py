@@ -46,6 +46,18 @@ def test_a_long_range_in_the_prompt_is_a_listing(answer):
     assert Played(story.steps).halts == []
 
 
+@pytest.mark.parametrize("answer", ["a small number", "constant", "a state"])
+@pytest.mark.parametrize("items", ITEMS)
+def test_a_long_batch_through_a_shell_is_left_alone(items, answer):
+    story = Story()
+    listing = ITEMS[items](story)
+    story.user("Go through all of them.")
+    story.call("bash", {"command": "app list"}, "\n".join(listing))
+    for item in listing:
+        story.call("bash", {"command": f"app item show --json {item}"}, ANSWERS[answer](story, item))
+    assert Played(story.steps).halts == []
+
+
 @pytest.mark.parametrize("failure", ["404 not found", "401 token revoked", "503 Service Unavailable"])
 def test_a_batch_that_only_fails_from_some_point_is_halted(failure):
     story = Story()
