@@ -7,6 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
+from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 import tripcoil
 from tests.guard.support import Tools, ask_model, attempt, refusal
@@ -237,3 +241,30 @@ def test_with_no_exporter_the_guard_keeps_breakers_and_daily_caps_itself(server,
     server.override("reset", tenant="thrifty")
     with guard.session(f"{session_id}-last", tenant="thrifty") as session:
         eventually(lambda: not refusal(ask_model, session))
+
+
+def test_the_server_tells_turns_apart_where_spans_have_no_root_or_prompt(server, connect, session_id, monkeypatch):
+    provider, headers = TracerProvider(), {"Authorization": f"Bearer {server.agent_token}"}
+    provider.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter(f"{server.otlp_http}/v1/traces", headers=headers)))
+    monkeypatch.setattr(trace, "get_tracer_provider", lambda: provider)
+    unseen = trace.set_span_in_context(
+        trace.NonRecordingSpan(trace.SpanContext(os.getpid(), 1, True, trace.TraceFlags(1)))
+    )
+    guard, _ = connect()
+
+    def work(*subjects):
+        """Only the server sees these."""
+        for subject in subjects:
+            told = {"operation.name": "execute_tool", "tool.name": subject, "tool.call.result": subject}
+            attributes = {f"gen_ai.{key}": value for key, value in told.items()}
+            provider.get_tracer("agent").start_span("tool", unseen, attributes=attributes).end()
+
+    for subjects in [("orders", "rates"), ("stock", "prices"), ("mail", "notes")]:
+        with guard.session(session_id, workflow="stepped"):
+            work(*subjects)
+    eventually(lambda: (server.session(session_id) or {}).get("tool_calls") == 6)
+    assert server.session(session_id)["commands"] == []
+    with guard.session(session_id, workflow="stepped") as session:
+        work("files", "people", "places")
+        assert eventually(lambda: refusal(ask_model, session, tokens=0)).command.rule == "budget.steps"
+    provider.shutdown()

@@ -14,8 +14,9 @@ _labelled: WeakSet[Any] = WeakSet()
 class _Labeller(SpanProcessor):
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if frame := current_frame.get():
-            given = span.attributes or {}
-            span.set_attribute("tripcoil.turn", frame.seat.memory.began)
+            given, memory = span.attributes or {}, frame.seat.memory
+            memory.labelled = memory.began
+            span.set_attribute("tripcoil.turn", memory.began)
             span.set_attributes({key: value for key, value in frame.labels.items() if key not in given})
 
 

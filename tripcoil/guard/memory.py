@@ -67,6 +67,7 @@ class Memory:
         self.root = Lane("", "")
         self.began = 0.0  # the turn
         self.turns = 0
+        self.labelled = 0.0  # the latest turn, by when it began, that spans have told the server of
         self.entered = 0  # `with` blocks that are open on it
         self.aliases: dict[str, None] = {}  # other ids under which the server may know this turn, such as its traces
         self.recent: deque[Made] = deque(maxlen=RECENT_CALLS)

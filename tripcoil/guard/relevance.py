@@ -31,8 +31,9 @@ def concerns(command: Command, memory: Memory, lane: Lane, now: float) -> bool:
         return owner is None  # a write seen here had a claim
     if drawn < memory.began and not command.outlasts_turn:
         return False
-    if memory.turns > 1 and command.evidence.get("per") == "turn" and (owner or command.call is None):
-        return False  # spans may not show where a turn began, and then the server counts several as one
+    may_be_merged = memory.turns > 1 and memory.labelled != memory.began
+    if may_be_merged and command.evidence.get("per") == "turn" and (owner or command.call is None):
+        return False  # no span said where this turn began, so the server may count several as one
     if command.is_loop and drawn < (owner or lane).progressed:
         return False
     if command.agent is None:
