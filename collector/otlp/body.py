@@ -53,6 +53,11 @@ class Body:
         pieces, self._pieces = self._pieces, []
         return b"".join(pieces)
 
+    def close(self) -> None:
+        """At once, since a refusal's traceback may keep this object until the next garbage collection."""
+        self._pieces = []
+        self._in_flight.bytes -= self.size
+
 
 def check_size(size: int, limits: Limits) -> None:
     if size > limits.request_bytes:

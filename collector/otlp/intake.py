@@ -117,7 +117,7 @@ class Intake(Generic[Grant]):
                 self.counts.records[export.signal] += records_in(batch)
                 self.counts.rejected[export.signal] += batch.rejected
         finally:
-            self.in_flight.bytes -= body.size
+            body.close()
             self.in_flight.requests -= 1
             if self._drained and not self.in_flight.requests:
                 self._drained.set()

@@ -20,7 +20,7 @@ class Line:
 
     def __init__(self, patience: float) -> None:
         self._patience = patience
-        self._waiting: dict[Hashable, deque[asyncio.Future[None]]] = {}
+        self._waiting: dict[Hashable, deque[asyncio.Future[bool]]] = {}
         self._had: dict[Hashable, float] = {}  # seconds, of each lane since the line was last empty
         self._level = 0.0  # what the lane served last had had; a lane cannot save up while it is idle
         self._busy = False
@@ -37,7 +37,9 @@ class Line:
         self._waiting.setdefault(lane, deque()).append(called)
         timer = loop.call_later(self._patience, _turn_away, called)
         try:
-            await called
+            # Not the future's own exception, whose traceback would hold the refused body in a reference cycle.
+            if not await called:
+                raise Overloaded("more is arriving than this server can take")
         finally:
             timer.cancel()
 
@@ -60,7 +62,7 @@ class Line:
                 del self._waiting[lane]
             if not called.done():
                 self._level = self._had[lane]
-                called.set_result(None)
+                called.set_result(True)
                 loop.call_soon(self._charge, lane, time.thread_time())
                 return
         self._busy, self._had, self._level = False, {}, 0.0
@@ -76,6 +78,6 @@ def _rounds_after(seconds: float) -> int:
     return min(int(seconds / _WORK_A_ROUND), _MOST_ROUNDS)
 
 
-def _turn_away(called: asyncio.Future[None]) -> None:
+def _turn_away(called: asyncio.Future[bool]) -> None:
     if not called.done():
-        called.set_exception(Overloaded("more is arriving than this server can take"))
+        called.set_result(False)

@@ -34,7 +34,7 @@ class Doorway:
             await self.turn(request, body.size)
             return body.release()
         finally:
-            in_flight.bytes -= body.size
+            body.close()
 
 
 async def _pieces(request: web.Request) -> AsyncGenerator[bytes]:
