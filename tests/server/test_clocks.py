@@ -25,13 +25,14 @@ def judged(server, run, tool_calls):
 
 @HOURS
 def test_a_loop_on_a_wrong_clock_is_halted_and_halted_again_after_a_reset(server, off):
-    run = Run(start=time.time() + off)
+    run = Run(start=time.time() + off - 0.1)
     agent = Agent(server, session=run.session)
     server.export(stuck(run))
     agent.answered("block", "fetch", {"id": "INV-7"})
     server.override("reset", session=run.session)
     agent.answered("allow", "fetch", {"id": "INV-7"})
-    run.clock = time.time() + off + 1
+    run.clock = time.time() + off + 0.2
+    time.sleep(0.3)  # for these spans to be over when they are sent, as real ones are
     server.export(stuck(run))
     agent.answered("block", "fetch", {"id": "INV-7"})
 
