@@ -28,8 +28,7 @@ def run(setup):
             judged = metric(server, "tripcoil_steps_total")
         for processors in setup.size([1, 2, 4], [1]):
             with roles(setup, "collector", "control", *["processor"] * processors) as cluster:
-                collector, control, *judging = cpu_of(cluster.servers, warm_up, bodies)
-                assert sum(metric(each, "tripcoil_steps_total") for each in cluster.servers) > 0.98 * judged
+                collector, control, *judging = cpu_of(cluster.servers, warm_up, bodies, judged)
                 idle = idle_share(cluster.servers)
             total, parts = collector + control + sum(judging), [collector, sum(judging), control]
             note = "collector {:.0f}, processors {:.0f}, control {:.0f}; ".format(
@@ -54,13 +53,17 @@ def idle_share(servers):
     return (cpu_seconds(*servers) - before) / 2
 
 
-def cpu_of(servers, warm_up, bodies):
-    """The first server takes the requests."""
+def cpu_of(servers, warm_up, bodies, steps=0):
+    """The first server takes the requests. Between them they must judge so many `steps`."""
     with over_http(servers[0].otlp_http) as send:
         cpu_to_take(servers[0], send, warm_up)
         before = cpu_when_idle(servers)
         cpu_to_take(servers[0], send, bodies)
-    return [after - began for after, began in zip(cpu_when_idle(servers), before, strict=True)]
+    for _ in range(20):  # a processor that waits for the broker looks idle too
+        after = cpu_when_idle(servers)
+        if not steps or (judged := sum(metric(each, "tripcoil_steps_total") for each in servers)) == steps:
+            return [ended - began for ended, began in zip(after, before, strict=True)]
+    raise AssertionError(f"{judged} steps were judged, and {steps} by the embedded server")
 
 
 @contextmanager
