@@ -1,5 +1,6 @@
 """Sentence encoders for the near-duplicate rules: MiniLM through ONNX Runtime, or any sentence-transformers model."""
 
+import atexit
 import json
 import logging
 import os
@@ -14,6 +15,7 @@ from tripcoil.detectors.loops.settings import LoopSettings
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _ONNX_FILES = ("onnx/model_quantized.onnx", "tokenizer.json")
 _MAX_TOKENS = 96
+_SECONDS_TO_LOAD = 10
 _TEXTS_CACHED = 4096
 
 Embed = Callable[[str], Sequence[float] | None]
@@ -30,7 +32,10 @@ class LazyEncoder:
         self._embed: Embed | None = None
         self._on_first_use = not background
         if background:
-            threading.Thread(target=self._start, name="tripcoil-encoder", daemon=True).start()
+            loading = threading.Thread(target=self._start, name="tripcoil-encoder", daemon=True)
+            loading.start()
+            # Python aborts if it exits while the thread is inside ONNX Runtime. A stalled download is safe to leave.
+            atexit.register(loading.join, _SECONDS_TO_LOAD)
 
     @property
     def ready(self) -> bool:

@@ -38,6 +38,7 @@ def free_port():
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind(("127.0.0.1", port))
             return port
+    raise AssertionError("the ports cycle without end")
 
 
 def eventually(check, timeout=30):
