@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from tripcoil.detectors.outcomes import OUTCOMES
 from tripcoil.tuning.errors import TuningError
 
 MAX_BYTES = 256 << 20
@@ -17,10 +18,6 @@ _COLUMNS = {
     **dict.fromkeys(["label", "verdict"], "label"),
     **dict.fromkeys(["group", "task", "taskid"], "group"),
     "outcome": "outcome",
-}
-_OUTCOMES = {
-    **dict.fromkeys(["success", "succeeded", "successful", "ok", "resolved", "completed", "passed", "true"], "success"),
-    **dict.fromkeys(["failure", "failed", "fail", "error", "unresolved", "false"], "failure"),
 }
 _NOT_KNOWN = ("", "unknown", "n/a", "na", "null", "none", "-")
 _ESCAPED_FORMULA = re.compile(r"^'(?=\s*[=+@-])")
@@ -40,7 +37,7 @@ class Known(Struct, frozen=True, gc=False):
 
     def with_outcome(self, reported: str) -> "Known":
         """The file's word outranks the trace's."""
-        return Known(self.label, self.outcome or _OUTCOMES.get(reported.strip().lower(), ""), self.group)
+        return Known(self.label, self.outcome or OUTCOMES.get(reported.strip().lower(), ""), self.group)
 
     @property
     def truth(self) -> Truth:
@@ -68,13 +65,13 @@ def _known(cells: dict[str, str], place: str) -> Known:
     label, outcome = (
         "" if (cell := cells.get(name, "").lower()) in _NOT_KNOWN else cell for name in ("label", "outcome")
     )
-    if label in _OUTCOMES and not outcome and label not in ("true", "false"):  # true may well mean stuck
+    if label in OUTCOMES and not outcome and label not in ("true", "false"):  # true may well mean stuck
         label, outcome = "", label
     if label not in ("", "stuck", "healthy", "unclear"):
         raise TuningError(f"{place}: a label is stuck, healthy or unclear, not {label[:40]!r}")
-    if outcome and outcome not in _OUTCOMES:
+    if outcome and outcome not in OUTCOMES:
         raise TuningError(f"{place}: an outcome is success or failure, not {outcome[:40]!r}")
-    return Known(label, _OUTCOMES.get(outcome, ""), cells.get("group", ""))
+    return Known(label, OUTCOMES.get(outcome, ""), cells.get("group", ""))
 
 
 def _merged(earlier: Known, later: Known, place: str) -> Known:

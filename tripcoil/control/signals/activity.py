@@ -7,16 +7,13 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from tripcoil.control.signals.labels import Labels
 from tripcoil.control.signals.trips import trips
 from tripcoil.detectors.command import Command
+from tripcoil.detectors.outcomes import OUTCOMES
 from tripcoil.detectors.step import Kind
 from tripcoil.streams import notes
 from tripcoil.streams.history import Ack, Issued
 from tripcoil.streams.stage import Outbox
 
 MAX_PENDING = 2000
-_OUTCOMES = {
-    **dict.fromkeys(["succeeded", "successful", "ok", "resolved", "completed", "passed", "true"], "success"),
-    **dict.fromkeys(["failed", "fail", "error", "false"], "failure"),
-}
 _DELAYS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 300)
 _WAITS = (0.5, 1, 2, 5, 10, 20, 60, 120, 300, 900, 3600)
 _CALLS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 5000)
@@ -130,7 +127,7 @@ class Activity:
                 self._disobeyed.labels(workflow_of(workflow), rule_of(command.rule), command.action).inc()
             case notes.Task(workflow, outcome):
                 outcome = outcome.strip().lower()
-                outcome = _OUTCOMES.get(outcome, outcome)
+                outcome = OUTCOMES.get(outcome, outcome)
                 known = outcome in ("success", "failure")
                 self._tasks.labels(workflow_of(workflow), outcome if known else self._labels.outcome(outcome)).inc()
             case notes.Ended(workflow, calls, tokens, cost_usd):
