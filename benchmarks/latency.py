@@ -105,7 +105,7 @@ async def kill_switch(server, host, count):
     """Subscribers make a Guard's long poll. Real Guards have threads, and a thousand would choke one interpreter."""
 
     async def poll(cursor, wait):
-        async with client.get("/v1/commands", params={"after": cursor, "wait": wait}) as response:
+        async with client.get("/v1/commands", params={"after": cursor, "wait": wait, "workflow": "doomed"}) as response:
             return await response.json(), time.perf_counter()
 
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -115,7 +115,7 @@ async def kill_switch(server, host, count):
         polls = asyncio.gather(*(poll(page["cursor"], 30) for _ in range(count)))
         await asyncio.sleep(1)
         (before,), began = await asyncio.to_thread(cpu_when_idle, [server]), time.perf_counter()
-        await asyncio.to_thread(server.override, "kill", workflow="billing")
+        await asyncio.to_thread(server.override, "kill", workflow="doomed")
         pages, times = zip(*await polls, strict=True)
         note = f"the server's CPU was {(cpu_seconds(server) - before) * 1e3:.0f} ms"
     assert all(page["commands"][0]["rule"] == "override.kill" for page in pages)
