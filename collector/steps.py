@@ -56,6 +56,7 @@ class StepMaker:
         received, session = self._received or call.end, call.session or span.trace_id
         step = Step(call.kind, span.trace_id, span.span_id, span.start, call.end, received, session)
         step.parent_id, step.source = span.parent_id, call.source
+        step.outlived = max(span.end - call.end, 0.0)
         step.agent, step.agent_name, step.ties = call.agent or "", call.agent_name, call.ties
         if call.kind is Kind.LINK and call.inputs is None:
             return step

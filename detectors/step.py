@@ -61,3 +61,4 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
     paused: bool = False  # it was refused for an outage, a rate limit or an approval
     turn: float = 0.0  # when its turn began, if the application says so; a later value starts a new turn
     nested: bool = False  # another tool's code made the call, not a model, so it is no part of a loop
+    outlived: float = 0.0  # seconds that its span stayed open after `end`, around the tools that it asked for

@@ -29,7 +29,7 @@ class Clocks(Struct, array_like=True):
     doubt: tuple[float, float] = (0.0, 0.0)  # the receipt and lag of a step that was late, or from a slow clock
 
     def align(self, step: Step) -> Step:
-        lag = step.received - step.end
+        lag = step.received - step.end - step.outlived
         if not self.latest:
             self.lag, self.least_lag, self.least_since = lag, lag, step.received
         shift = 0.0 if -WRONG < lag - self.lag <= LATE else self._shift_for(step, lag)
@@ -81,7 +81,9 @@ class Clocks(Struct, array_like=True):
         return step.received - self.least_since >= STEADY_FOR
 
     def _keeps_its_lag(self, now: float, lag: float) -> bool:
-        if abs(lag - self.doubt[1]) > EXPORT_DELAY:
+        # The earlier spans of a batch have waited longer, so only a fall shows a backlog that is catching up.
+        batch = LATE / 2 if now - self.doubt[0] <= LATE else EXPORT_DELAY
+        if not -EXPORT_DELAY <= lag - self.doubt[1] <= batch:
             self.doubt = now, lag
         return now - self.doubt[0] >= STEADY_FOR
 

@@ -17,6 +17,8 @@ def set_apart(session: Session, step: Step) -> Step | None:
     if step.fence and session.steps and not within(step.fence, session.workflow, session.tenant):
         owner = ",".join(step.fence[1] or step.fence[0])
     elif step.tenant != session.tenant and step.tenant and session.tenant and step.kind is not Kind.MOVED:
+        if step.trace_id and step.trace_id == session.latest[0]:
+            return None  # one trace is one piece of work, though some of its spans carry only a default tenant
         owner = step.tenant
     else:
         return None

@@ -89,7 +89,9 @@ def _send(session: Session, issuer: Issuer) -> list[Command]:
     for command in issuer.commands:
         command.step_time -= timedelta(seconds=clocks.shift)  # a Guard compares it with its own clock
         if clocks.behind and not (command.shadow or command.outlasts_turn or command.action is Action.RELEASE):
-            command.shadow = session.withheld = True
+            command.shadow = True
+            # Any other limit is drawn again by the next step that is on time, so its turn must go on.
+            session.withheld |= command.is_loop or command.rule.endswith((".wall_clock", ".no_progress"))
             command.evidence = {**command.evidence, "late_by": issuer.step.received - issuer.step.end - clocks.lag}
     return session.standing.admit(issuer.commands, issuer.step.received)
 

@@ -163,3 +163,34 @@ def test_progress_after_an_outage_lifts_a_halt_from_before_it():
     bench.now += 15
     after_gap(bench.session, bench.now)
     assert block.id in {each.releases for each in tool(bench)}
+
+
+def test_a_span_that_stays_open_around_slow_tools_is_not_old_news():
+    bench, drawn = Bench("{budgets: {model_calls: 5}}"), []
+    tool(bench)
+    for extra in range(5):
+        asking = bench.step(Kind.MODEL, "m", asked=("read",), outlived=200.0 + 7 * extra)
+        slow = bench.tool_step(seconds=asking.outlived)
+        drawn += send(bench, asking, late=asking.outlived) + send(bench, slow)
+    assert [(each.rule, each.shadow) for each in drawn] == [("budget.model_calls", False)]
+
+
+def test_one_late_span_neither_lifts_a_stop_nor_refills_the_turn():
+    bench = Bench("{budgets: {steps: 3}}")
+    assert [said(tool(bench)) for _ in range(4)][-1] == ["stop turn budget.steps"]
+    held = bench.tool_step()
+    bench.now += 130
+    later = send(bench, held, late=130) + tool(bench)
+    assert Action.RELEASE not in [each.action for each in later]
+    assert said(bench.foresee(bench.tool_step())) == ["stop turn budget.steps"]
+
+
+@pytest.mark.parametrize("period", [5, 10, 30])
+@pytest.mark.parametrize(("off", "late"), [(0, 300), (-HOUR, 0)])
+def test_a_loop_behind_a_steady_delay_is_halted_however_it_is_batched(period, off, late):
+    bench, drawn = Bench(), []
+    tool(bench)
+    for _ in range(100):
+        for step in (bench.step(Kind.MODEL, "m", asked=("read",)), bench.tool_step(**STUCK)):
+            drawn += send(bench, step, off, late + -step.end % period)
+    assert halts(drawn)

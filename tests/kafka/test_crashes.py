@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 KILLS = int(os.environ.get("TRIPCOIL_TEST_KILLS", "4"))
 REFUNDS = """
 loops: {embeddings: null}
-workflows: {"*": {tools: {refund: {risk: R3}}}}
+workflows: {"*": {tools: {refund: {risk: R3}, mail: {approval: required}}}}
 """
 
 
@@ -40,6 +40,9 @@ def test_kills_under_load_change_no_verdict(tmp_path, topics, monkeypatch):
         cluster.wait_until_ready()
         control.override("kill", session="killed")
         assert control.as_agent("/v1/check", refund("paid", "first"))["action"] == "allow"
+        mail = {"session": "staged", "tool": "mail", "arguments": {}}
+        assert control.as_agent("/v1/check", mail)["action"] == "pause"
+        control.override("approve", approval=control.as_operator("/v1/approvals")["approvals"][0]["id"])
 
         with under_load(*collectors) as load:
             for victim in itertools.islice(itertools.cycle([processor, topics.broker, collectors[0], control]), KILLS):
@@ -53,6 +56,7 @@ def test_kills_under_load_change_no_verdict(tmp_path, topics, monkeypatch):
         assert_undisturbed(load, control)
         assert control.as_agent("/v1/check", {"session": "killed"})["action"] == "stop"
         assert control.as_agent("/v1/check", refund("paid", "second"))["action"] == "block"
+        assert control.as_agent("/v1/check", mail)["action"] == "allow"
 
 
 def test_processors_that_join_leave_die_and_freeze_judge_as_one(tmp_path, topics):

@@ -9,6 +9,7 @@ import pytest
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.protocol.admin import CreateAclsRequest
 
+import tripcoil
 from tests.kafka import workload
 from tests.kafka.cluster import Cluster, export
 from tests.kafka.conftest import hosted
@@ -38,6 +39,7 @@ def documented(role):
 
 async def grant(connection):
     rules = [("replay", TOPIC, connection.topic("history"), LITERAL, READ)]
+    rules += [("guard", TOPIC, connection.topic("control"), LITERAL, READ)]
     for role in ROLES:
         reads, writes, groups = documented(role)
         rules += [(role, TOPIC, connection.topic_prefix, PREFIXED, DESCRIBE)]
@@ -86,7 +88,7 @@ def locked(tmp_path_factory):
         "super.users": "User:ANONYMOUS",
     }
     broker.options = [f"--set={key}={value}" for key, value in settings.items()]
-    for user in (*ROLES, "replay"):
+    for user in (*ROLES, "replay", "guard"):
         broker.options.append(f"--scram={user}=secret-of-{user}")
         (folder / user).write_text(f"secret-of-{user}\n")
     kafka.stop_shared_broker()
@@ -112,7 +114,7 @@ def connection_of(locked, user, **changes):
     return KafkaConnection.from_url(locked.address, locked.env | credentials(locked, user, **changes))
 
 
-def test_each_role_works_with_its_documented_permissions(locked, tmp_path):
+def test_each_role_works_with_its_documented_permissions(locked, tmp_path, monkeypatch):
     bodies = [workload.request(range(6), number) for number in range(12)]
     expected = workload.undisturbed(bodies)
     with Cluster(tmp_path, locked) as cluster:
@@ -125,6 +127,12 @@ def test_each_role_works_with_its_documented_permissions(locked, tmp_path):
 
         control.override("kill", session="session-1")
         eventually(lambda: any(record.key == b"session-1" for record in locked.read("dead-letters")))
+        for name, value in (locked.env | credentials(locked, "guard")).items():
+            monkeypatch.setenv(name, value)
+        with tripcoil.Guard(f"kafka://{locked.address}") as guard:
+            eventually(lambda: guard.state == "connected")
+            with guard.session("session-1"), pytest.raises(tripcoil.Stopped, match="operator"):
+                guard.tool(lambda: "never", name="read")()
         assert [server.stop() for server in (collector, processor, control)] == [0, 0, 0]
         assert locked.read("sessions-changelog")
         assert not any("secret-of" in server.log for server in cluster.servers)
