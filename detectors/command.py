@@ -42,6 +42,9 @@ class Scope(StrEnum):
     ALL = "all"
 
 
+OF_ONE_SESSION = (Scope.CALL, Scope.TOOL, Scope.TURN, Scope.SESSION)
+
+
 class Command(Struct, kw_only=True):
     v: int = 1
     id: str  # the same when the same steps are processed again
@@ -76,10 +79,14 @@ class Command(Struct, kw_only=True):
         return "." not in self.rule
 
     @property
+    def is_override(self) -> bool:
+        return self.rule.startswith("override.")
+
+    @property
     def outlasts_turn(self) -> bool:
         return (
             self.scope not in (Scope.CALL, Scope.TOOL, Scope.TURN)
             or (self.evidence.get("per") == "session" and self.scope is not Scope.TURN)
             or self.service is not None
-            or self.rule.startswith("override.")
+            or self.is_override
         )

@@ -6,12 +6,10 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
-from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command, Scope
 from tripcoil.detectors.content import call_signature
 from tripcoil.detectors.content.arguments import remarked_subject
 from tripcoil.detectors.policy import matches_any
-
-_OF_ONE_SESSION = (Scope.CALL, Scope.TOOL, Scope.TURN, Scope.SESSION)
 
 
 class Call(Struct, gc=False):
@@ -65,7 +63,7 @@ class Gate:
         kept, excess = [], len(self._known) - most * 9 // 10
         for expiry in sorted(self._expiries):
             command = self.get(expiry[1]) if excess else None
-            if not excess or (command and (command.scope not in _OF_ONE_SESSION or _is_override(command))):
+            if not excess or (command and (command.scope not in OF_ONE_SESSION or command.is_override)):
                 kept.append(expiry)
             else:
                 self._drop(expiry[1])
@@ -128,7 +126,7 @@ def covers(command: Command, call: Call) -> bool:
     if command.action is Action.RELEASE or (command.agent and call.agent and command.agent != call.agent):
         return False
     other_tenant = command.tenant and call.tenant not in ("", command.tenant)
-    if other_tenant and scope in _OF_ONE_SESSION and not _is_override(command):
+    if other_tenant and scope in OF_ONE_SESSION and not command.is_override:
         return False  # two tenants use this session id
     if scope is Scope.WORKFLOW:
         return fnmatchcase(call.workflow, command.workflow or "")
@@ -138,7 +136,7 @@ def covers(command: Command, call: Call) -> bool:
         return not command.action.halts  # advice about a tool is for the model
     if scope is Scope.SERVICE:
         return matches_any(command.evidence.get("tools", ()), call.tool)
-    if _is_override(command):  # only an operator's names are globs
+    if command.is_override:  # only an operator's names are globs
         names = [(call.tool, command.tool), (call.workflow, command.workflow), (call.tenant, command.tenant)]
         risky = command.risk is None or (call.risk is not None and call.risk >= command.risk)
         return risky and all(glob is None or fnmatchcase(name, glob) for name, glob in names)
@@ -149,12 +147,8 @@ def covers(command: Command, call: Call) -> bool:
     return command.call in call.signatures or command.evidence.get("subject") in call.signatures
 
 
-def _is_override(command: Command) -> bool:
-    return command.rule.startswith("override.")
-
-
 def _target(command: Command) -> tuple[str, str | None]:
-    if command.scope in _OF_ONE_SESSION and command.session is not None:
+    if command.scope in OF_ONE_SESSION and command.session is not None:
         return "session", command.session
     if command.scope is Scope.TENANT:
         return "tenant", command.tenant

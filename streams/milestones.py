@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command
 from tripcoil.detectors.gate import Call, covers
 from tripcoil.detectors.session import Session
 from tripcoil.detectors.session.judge import Judgement
@@ -17,7 +17,6 @@ from tripcoil.streams.notes import Blocked, Disobeyed, Ended, Incident, Judged, 
 QUIET = 600.0  # a session that is silent for this long has ended
 TIME_TO_OBEY = 1.0  # a call that starts this soon after a command may have crossed it
 MAX_HALTS = 8
-_OF_ONE_SESSION = (Scope.CALL, Scope.TOOL, Scope.TURN, Scope.SESSION)
 
 Say = Callable[[Note], None]
 
@@ -65,7 +64,7 @@ class Milestones(Struct, array_like=True):
         at = command.step_time.timestamp()
         if command.rule == "override.reset":
             self.turn_began = max(self.turn_began, at)
-        if command.rule.startswith("override."):
+        if command.is_override:
             self._follow_halts(command, at)
         if not command.shadow:
             self._note_halt(session, command, say)
@@ -106,7 +105,7 @@ class Milestones(Struct, array_like=True):
 
     def _follow_halts(self, command: Command, now: float) -> None:
         self.halts = [halt for halt in self.halts if halt[1].id not in (command.id, command.releases)]
-        if command.action.halts and command.scope in _OF_ONE_SESSION:
+        if command.action.halts and command.scope in OF_ONE_SESSION:
             self.halts = [*self.halts[1 - MAX_HALTS :], (now, command)]
 
     def _check_obedience(self, step: Step, started: float, say: Say) -> None:

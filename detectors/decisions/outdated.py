@@ -7,7 +7,7 @@ from tripcoil.detectors.step import Kind, Step
 
 def is_outdated(command: Command, book: Rulebook) -> bool:
     """An operator's word holds under any policy, and a staged action is answered by a person."""
-    if command.rule.startswith("override.") or command.rule == "risk.approval" or command.action is Action.RELEASE:
+    if command.is_override or command.rule == "risk.approval" or command.action is Action.RELEASE:
         return False
     shared = command.scope in (Scope.TENANT, Scope.USER, Scope.SERVICE)
     mode = (book.fleet_rules if shared else book.rules_for(command.workflow or "")).mode_of(command.rule)

@@ -150,7 +150,7 @@ def place(grant: Grant, summary: Summary | None, workflow: str, tenant: str, boo
 def _note_ack(obeyed: Obeyed, desk: Desk, grant: Grant, now: float, out: Outbox) -> None:
     own, summary = obeyed.own and _fit_to_keep(obeyed.own, now), desk.view.archive.summary(obeyed.session)
     command = own or desk.view.feed.gate.get(obeyed.command)
-    if own and (own.session != obeyed.session or own.releases or own.rule.startswith("override.")):
+    if own and (own.session != obeyed.session or own.releases or own.is_override):
         raise Forbidden("a Guard reports only its own core's commands, for the session that they concern")
     if summary or own:
         place(grant, summary, (own and own.workflow) or "", (own and own.tenant) or "", desk.policy.book)

@@ -90,8 +90,7 @@ def overrides_in_force(desk: Desk) -> list[Command]:
     return [
         command
         for command in desk.view.feed.gate.in_force(time.time())
-        if command.rule.startswith("override.")
-        and (command.rule != "override.reset" or command.scope in ("tenant", "user"))
+        if command.is_override and (command.rule != "override.reset" or command.scope in ("tenant", "user"))
     ]
 
 

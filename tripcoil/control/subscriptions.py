@@ -98,7 +98,7 @@ _SHARED = (Scope.SERVICE, Scope.TENANT, Scope.USER)
 def _concerns(command: Command, workflows: list[str], tenants: list[str]) -> bool:
     workflow = None if command.scope in _SHARED else command.workflow
     tenant = None if command.scope is Scope.SERVICE else command.tenant
-    if command.rule.startswith("override."):  # its names may be globs, and it may name neither
+    if command.is_override:  # its names may be globs, and it may name neither
         return all(
             not name or not wanted or _overlap(name, wanted)
             for name, wanted in [(workflow, workflows), (tenant, tenants)]

@@ -164,7 +164,7 @@ class Engine:
         if session is None or command.shadow or not self.memories.knows(session):
             return
         if command.action is Action.RELEASE:
-            if command.rule.startswith("override."):
+            if command.is_override:
                 self._obey(self.recall(session), command)
         elif memory := self.memories.in_use.get(session):
             origin(command, memory, now)

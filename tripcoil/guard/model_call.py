@@ -152,7 +152,7 @@ class ModelCall(Attempt):
         if self._lane.had_last_turn or fallback not in ("best_effort", "simplify"):
             return False
         halts = [command for command in commands if command.action.halts]
-        if any(command.scope is not Scope.TURN or command.rule.startswith("override.") for command in halts):
+        if any(command.scope is not Scope.TURN or command.is_override for command in halts):
             return False
         return commands[0].action is Action.STOP and not any(each.rule.partition(".")[2] in _SPEND for each in halts)
 

@@ -2,10 +2,9 @@
 
 from collections import Counter
 
-from tripcoil.detectors.command import Command, Scope
+from tripcoil.detectors.command import OF_ONE_SESSION, Command, Scope
 from tripcoil.guard.memory import Lane, Made, Memory, put
 
-_OF_ONE_SESSION = (Scope.CALL, Scope.TOOL, Scope.TURN, Scope.SESSION)
 _SAME_STEP = 1.0  # seconds by which a span's end and the Guard's own record of it may differ
 _MAX_ORIGINS = 128
 
@@ -19,7 +18,7 @@ def rung_of(command: Command) -> tuple[str, str, str | None]:
 
 def concerns(command: Command, memory: Memory, lane: Lane, now: float) -> bool:
     rule = command.rule
-    if command.scope not in _OF_ONE_SESSION or rule.startswith("override."):
+    if command.scope not in OF_ONE_SESSION or rule.startswith("override."):
         return True
     if rule == "risk.approval":
         return False  # the claim says whether it still waits, and is never late

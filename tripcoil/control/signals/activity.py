@@ -70,7 +70,7 @@ class Activity:
             self._verdict_delay.observe(max(now - received, 0.0))
         for issued in trips(out):
             self._count_trip(issued, now)
-        for rule in {command.rule for command in out.commands if command.rule.startswith("override.")}:
+        for rule in {command.rule for command in out.commands if command.is_override}:
             self._overrides.labels(rule.removeprefix("override.")).inc()
         if not out.commands and received is None:
             self._count_acks(out)

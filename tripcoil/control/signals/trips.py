@@ -19,5 +19,5 @@ def own_commands(out: Outbox) -> Iterator[Issued]:
 def trips(out: Outbox) -> Iterator[Issued]:
     """A trip is a rule's command; a release or an operator's override is none."""
     for issued in own_commands(out):
-        if issued.command.action is not Action.RELEASE and not issued.command.rule.startswith("override."):
+        if issued.command.action is not Action.RELEASE and not issued.command.is_override:
             yield issued
