@@ -2,13 +2,15 @@
 
 from typing import Literal, Protocol, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tripcoil.detectors.budgets.effects import TOP_RISK
 from tripcoil.detectors.command import MARKER, Action, Command, Scope
 from tripcoil.detectors.content import excerpt
+from tripcoil.detectors.decisions.claims import key_apart
 from tripcoil.detectors.decisions.records import Claim, Decision, Outcome, Override, Probe, Ruling, Settle
 from tripcoil.detectors.issuer import command_id, moment, release
+from tripcoil.detectors.session.fences import are_strangers, name_apart
 from tripcoil.detectors.waits import AWAITS_APPROVAL
 
 SETTLE_WITHIN = 300.0  # a write not settled by then is shown as unknown
@@ -35,7 +37,7 @@ class Approval(Struct, tag="approval"):
 
 
 class Tally(Struct, tag="tally"):
-    """A session's R4 actions, the session whose limit an override raised, or the one probe of an open breaker."""
+    """A session's R4 actions, or who holds something: a session id, a probe, a raised limit, a claim's write."""
 
     keep_until: float
     used: int = 0
@@ -63,7 +65,7 @@ class Book:
     def apply(self, decision: Decision) -> Ruling:
         match decision:
             case Claim():
-                return self._claim(decision)
+                return self._claim(self._as_its_tenants(decision))
             case Settle():
                 return self._settle(decision)
             case Probe():
@@ -71,10 +73,30 @@ class Book:
             case Override():
                 return self._override(decision)
 
+    def write_for(self, claim: Claim) -> Write | None:
+        """The write on record that the claim would repeat."""
+        write = self._get(Write, key_apart(claim)) or self._get(Write, claim.key)
+        return write if write and not are_strangers(claim.tenant, write.claim.tenant) else None
+
+    def _as_its_tenants(self, claim: Claim) -> Claim:
+        """Tenants that use one session id share no writes, approvals or R4 limit."""
+        if not (claim.tenant and claim.holder):
+            return claim
+        first = self._get(Tally, f"id {claim.session}") or Tally(0.0, holder=claim.holder)
+        first.keep_until = max(first.keep_until, claim.at + max(claim.window, KEPT_FOR))
+        self._put(f"id {claim.session}", first)
+        if first.holder == claim.tenant:
+            return claim
+        if (earlier := self._get(Write, claim.key)) and earlier.claim.tenant == claim.tenant:
+            return claim
+        key = key_apart(claim)
+        self._put(f"claim {claim.id}", Tally(first.keep_until, holder=key))  # a settlement names only the claim
+        return structs.replace(claim, session=name_apart(claim.session, claim.tenant), key=key)
+
     def _claim(self, claim: Claim) -> Ruling:
         write = self._get(Write, claim.key)
         if write and write.claim.id == claim.id and write.state == "claimed":
-            return Ruling()  # the asker did not hear the first answer
+            return Ruling(key=claim.key)  # the asker did not hear the first answer
         recorded = []
         for check in (self._check_repeat, self._check_r4, self._check_approval):
             if refusal := check(claim):
@@ -86,7 +108,7 @@ class Book:
         if approval := self._get(Approval, _approval_id(claim)):
             approval.state = "used"
             self._put(approval.id, approval)
-        return Ruling(commands=recorded)
+        return Ruling(commands=recorded, key=claim.key)
 
     def _check_repeat(self, claim: Claim) -> Ruling | None:
         write = self._get(Write, claim.key)
@@ -134,7 +156,8 @@ class Book:
         return _ruling(pause)
 
     def _settle(self, settle: Settle) -> Ruling:
-        write = self._get(Write, settle.claim.partition(".")[0])
+        moved = self._get(Tally, f"claim {settle.claim}")
+        write = self._get(Write, moved.holder if moved else settle.claim.partition(".")[0])
         if write is None or write.claim.id != settle.claim:
             return _denied("no such claim")
         settled = write.state in ("claimed", "unknown") and settle.outcome != "compensated"

@@ -11,6 +11,7 @@ from tripcoil.detectors.content import ErrorClass, call_signature, excerpt, mask
 from tripcoil.detectors.decisions.records import Claim, Outcome
 from tripcoil.detectors.gate import Call
 from tripcoil.detectors.policy import Rules
+from tripcoil.detectors.session.fences import given_id
 
 RULES = ("risk.duplicate", "risk.unknown_outcome", "risk.r4_limit", "risk.approval")
 MAX_SHOWN = 6000  # bytes
@@ -43,6 +44,12 @@ def key_prefix(session: str) -> str:
     return _half_a_key(session)
 
 
+def key_apart(claim: Claim) -> str:
+    """The claim's key if another tenant holds its session id. A provider must not take their writes for one."""
+    both = f"{claim.key}\n{claim.tenant}".encode(errors="replace")
+    return hashlib.sha256(both).hexdigest()[-32:]  # so that it starts with no session's prefix
+
+
 def claim_for(call: Call, arguments: object | None, rules: Rules, now: float, nonce: str) -> Claim | None:
     """None for a call that needs no claim."""
     if call.tool is None:
@@ -52,7 +59,8 @@ def claim_for(call: Call, arguments: object | None, rules: Rules, now: float, no
         return None
     if arguments is None or not _exact(call.tool, arguments):
         arguments = {"unknown": nonce}  # unknown arguments are never equal
-    key = idempotency_key(call.session, call.tool, arguments, tool.target)
+    session = given_id(call.session, call.tenant)  # processes differ in which tenant they met first
+    key = idempotency_key(session, call.tool, arguments, tool.target)
     content = tool_content(call.tool, arguments, None, None, excerpts=rules.policy.excerpts)
     shown = content.arguments_excerpt
     if tool.approval == "required" and rules.policy.excerpts:
@@ -61,13 +69,14 @@ def claim_for(call: Call, arguments: object | None, rules: Rules, now: float, no
         id=f"{key}.{nonce}",
         at=now,
         key=key,
-        session=call.session,
+        session=session,
         workflow=call.workflow,
         tenant=call.tenant,
         tool=call.tool,
         call=content.call or _exact(call.tool, arguments),
         arguments=shown,
         risk=risk,
+        holder=call.tenant,
     )
     return under_policy(claim, rules)
 

@@ -49,6 +49,7 @@ class Claim(Struct, tag="claim", kw_only=True):
     approval_ttl: Duration | None = None  # None where it needs no approval
     policy: str = ""
     shadow: tuple[str, ...] = ()  # rules that only record
+    holder: str = ""  # the tenant that had this session id first, as far as the asker knows
 
 
 class Settle(Struct, tag="settle", kw_only=True):
@@ -115,3 +116,4 @@ class Ruling(Struct, kw_only=True):
     reason: str = ""
     message: str = ""
     commands: list[Command] = []  # for whoever asked to publish
+    key: str = ""  # the idempotency key of a write that was granted, which need not be the one asked for

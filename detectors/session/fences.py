@@ -12,14 +12,33 @@ def within(fence: Fence, workflow: str, tenant: str) -> bool:
     return (not workflows or matches_any(workflows, workflow)) and (not tenants or matches_any(tenants, tenant))
 
 
+def are_strangers(tenant: str, other: str) -> bool:
+    """Who names no tenant may belong to any."""
+    return bool(tenant and other and tenant != other)
+
+
+def name_apart(session: str, tenant: str) -> str:
+    """The first tenant to use an id holds it. This is the name of another tenant's session of that id."""
+    return f"{session}~{tenant}"
+
+
+def given_id(name: str, tenant: str) -> str:
+    """The id that the application gave to the tenant's session of this name."""
+    return name.removesuffix(f"~{tenant}") if tenant else name
+
+
 def set_apart(session: Session, step: Step) -> Step | None:
-    """The step under another id, if it names another tenant or its sender's token does not cover the session."""
-    if step.fence and session.steps and not within(step.fence, session.workflow, session.tenant):
-        owner = ",".join(step.fence[1] or step.fence[0])
-    elif step.tenant != session.tenant and step.tenant and session.tenant and step.kind is not Kind.MOVED:
-        if step.trace_id and step.trace_id == session.latest[0]:
-            return None  # one trace is one piece of work, though some of its spans carry only a default tenant
-        owner = step.tenant
-    else:
+    """The step under another name, if it is another tenant's or its sender's token does not cover the session."""
+    fence = step.fence
+    if fence is None and step.tenant == session.tenant:
         return None
-    return structs.replace(step, session=f"{session.id}~{owner}")
+    stranger = are_strangers(step.tenant, session.tenant)
+    if fence and session.steps and not within(fence, session.workflow, session.tenant):
+        owner = step.tenant if stranger else ",".join(fence[1] or fence[0])
+    elif not stranger or step.kind is Kind.MOVED:
+        return None
+    elif step.trace_id and step.trace_id == session.latest[0]:
+        return None  # one trace is one piece of work, though some of its spans carry only a default tenant
+    else:
+        owner = step.tenant
+    return structs.replace(step, session=name_apart(session.id, owner))

@@ -51,7 +51,8 @@ def test_a_confined_token_sends_and_reads_only_its_own(locked):
     read = request(f"{locked.control}/v1/commands", token="acme")[1]["commands"]
     assert {each["session"] for each in read if each["rule"] == "repeat"} == {own.session}
     check = {"session": foreign.session, "workflow": "support", "tenant": "acme"}
-    assert request(f"{locked.control}/v1/check", check, "acme")[0] == 403
+    assert request(f"{locked.control}/v1/check", check, "acme")[1]["action"] == "allow"  # a session of its own
+    assert request(f"{locked.control}/v1/check", {**check, "tenant": "zeta"}, "acme")[0] == 403
 
 
 def test_a_named_token_is_in_the_audit_log_and_can_be_revoked_while_the_server_runs(locked):

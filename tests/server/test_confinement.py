@@ -11,7 +11,7 @@ from tests.support.traffic import Run, unique
 from tripcoil.control.access import Grant, TokenFile, digest
 from tripcoil.detectors.decisions.claims import idempotency_key
 
-POLICY = "loops: {embeddings: null}\nworkflows: {'*': {tools: {refund: {risk: R3}}}}"
+POLICY = "loops: {embeddings: null}\nworkflows: {'*': {tools: {refund: {risk: R3}, close: {risk: R4}}}}"
 FENCES = {"all": ([], []), "acme": ([], ["acme"]), "zeta": ([], ["zeta"]), "sales": (["sales"], [])}
 
 
@@ -71,6 +71,34 @@ def test_taking_an_id_first_neither_halts_nor_reveals_the_tenant_who_uses_it_nex
     assert {each["tenant"] for each in ask(server, "zeta", "/v1/commands")[1]["commands"]} == {"zeta"}
 
 
+@pytest.mark.parametrize(("token", "names"), [("zeta", {}), ("all", {"tenant": "zeta"})])
+def test_the_second_tenant_to_use_an_id_is_halted_for_its_own_loop_only(server, token, names):
+    session = healthy(server).session
+    send(server, token, stuck(Run(session, **{"tenant.id": "zeta"})))
+    eventually(lambda: ask(server, token, "/v1/check", {"session": session, **names})[1]["action"] == "stop")
+    assert ask(server, "acme", "/v1/check", {"session": session})[1]["action"] == "allow"
+
+    heard = [each for each in ask(server, token, "/v1/commands")[1]["commands"] if session in each["session"]]
+    assert {each["session"] for each in heard} == {f"{session}~zeta" if names else session}
+    ledgers = ask(server, token, "/v1/ledgers", {"sessions": [session], "tenants": {session: names.get("tenant", "")}})
+    assert ledgers[1][session] != ask(server, "acme", "/v1/ledgers", {"sessions": [session]})[1][session]
+
+
+@pytest.mark.parametrize("spans_first", [True, False])
+def test_tenants_that_use_one_id_share_no_write_key_or_r4_limit(server, spans_first):
+    session, keys = healthy(server).session if spans_first else unique(), set()
+    close = {"session": session, "tool": "close", "arguments": {"account": 1}}
+    for token in ("zeta", "acme"):
+        keys.add(ask(server, token, "/v1/check", close)[1]["idempotency_key"])
+    for token in ("acme", "zeta"):
+        ask(server, token, "/v1/report", {**close, "result": "closed"})
+    assert len(keys - {None}) == 2
+    for token in ("zeta", "acme"):
+        assert ask(server, token, "/v1/check", close)[1]["reason"].endswith("is already committed")
+        other = ask(server, token, "/v1/check", {**close, "arguments": {"account": 2}})[1]
+        assert other["command"]["rule"] == "risk.r4_limit"
+
+
 def test_a_borrowed_trace_id_draws_no_steps_over_and_deletes_none(server):
     run, thief = Run(), unique()
     run.tool("read")
@@ -86,7 +114,7 @@ def test_a_borrowed_trace_id_draws_no_steps_over_and_deletes_none(server):
 
 
 def test_the_control_api_refuses_a_borrowed_session_or_key(server):
-    session, own = healthy(server).session, healthy(server, "zeta").session
+    session, own = healthy(server, "all").session, healthy(server, "zeta").session
     key = idempotency_key(session, "refund", {"order": 1}, [])
     claim = {"id": f"{key}.1", "at": 0, "key": key, "tool": "refund", "call": "c", "risk": 3, "tenant": "zeta"}
     stop = {"id": "c", "action": "stop", "scope": "turn", "rule": "repeat", "reason": "", "tenant": "zeta"}
@@ -101,9 +129,8 @@ def test_the_control_api_refuses_a_borrowed_session_or_key(server):
     ]:
         assert ask(server, "zeta", path, body)[0] == 403, path
     assert list(ask(server, "zeta", "/v1/ledgers", {"sessions": [session, own]})[1]) == [own]
-    assert ask(server, "acme", "/v1/check", {"session": session, "tool": "refund", "arguments": {"order": 1}})[1][
-        "claim"
-    ]
+    refund = {"session": session, "tool": "refund", "arguments": {"order": 1}}
+    assert ask(server, "all", "/v1/check", refund)[1]["claim"]
     assert server.session(session)["commands"] == []
     # The ack beside the refused one was kept, at the server's time rather than the Guard's.
     (kept,) = eventually(lambda: server.session(own)["commands"])

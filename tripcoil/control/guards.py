@@ -12,6 +12,7 @@ from msgspec import Meta, Struct, structs
 from tripcoil.collector.errors import Malformed
 from tripcoil.control.access import Forbidden, Grant
 from tripcoil.control.desk import Desk
+from tripcoil.control.placing import place
 from tripcoil.control.web import Conflict, body, needs
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.budgets.limits import SESSION_TTL
@@ -23,16 +24,16 @@ from tripcoil.detectors.decisions.records import Name, Outcome
 from tripcoil.detectors.fleet.routing import fleet_key
 from tripcoil.detectors.fleet.services import ServiceCall, probe_lease
 from tripcoil.detectors.issuer import moment
-from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.session.clocks import LATE
-from tripcoil.detectors.session.state import workflow_of
+from tripcoil.detectors.session.fences import given_id
 from tripcoil.detectors.step import Kind, Step
-from tripcoil.streams.history import Ack, Issued, Summary
+from tripcoil.streams.history import Ack, Issued
 from tripcoil.streams.stage import FLEET, SESSIONS, Order, Outbox
 
 MAX_LISTED = 1000
 MAX_RECORD = 16 * 1024
 MAX_NESTED = 200
+SessionName = Annotated[str, Meta(min_length=1, max_length=1025)]  # an id, or `ID~TENANT`
 
 routes = web.RouteTableDef()
 
@@ -52,9 +53,10 @@ class ProbeResult(Struct):
 
 
 class Obeyed(Struct):
-    session: Name
+    session: SessionName
     command: Name
     own: Command | None = None  # where the Guard's own core drew it, so that operators see that too
+    tenant: str = ""
 
 
 class Acks(Struct):
@@ -62,21 +64,21 @@ class Acks(Struct):
 
 
 class Sessions(Struct):
-    sessions: Annotated[list[Name], Meta(max_length=MAX_LISTED)]
+    sessions: Annotated[list[SessionName], Meta(max_length=MAX_LISTED)]
+    tenants: dict[str, str] = {}  # by session
 
 
 @routes.post("/v1/claims")
 @needs("agent")
 async def claim(request: web.Request, desk: Desk, grant: Grant) -> Ruling:
     asked = await body(request.clone(client_max_size=MAX_RECORD), Claim)
-    summary = desk.view.archive.summary(asked.session)
-    workflow, tenant = place(grant, summary, asked.workflow, asked.tenant, desk.policy.book)
+    at = place(desk, grant, asked.session, asked.workflow, asked.tenant).require(grant)
     if grant.confined and not asked.key.startswith(key_prefix(asked.session)):
         raise Forbidden("the key is not one of this session's")
-    book = desk.policy.book
-    if book.rules_for(workflow) is book.fleet_rules and asked.workflow and grant.allows(asked.workflow, tenant):
+    book, workflow = desk.policy.book, at.workflow
+    if book.rules_for(workflow) is book.fleet_rules and asked.workflow and grant.allows(asked.workflow, at.tenant):
         workflow = asked.workflow  # its spans carry only a service's name, of which the policy says nothing
-    asked = structs.replace(asked, at=time.time(), workflow=workflow, tenant=tenant)
+    asked = structs.replace(asked, at=time.time(), workflow=workflow, tenant=at.tenant, holder=at.holder)
     ruled = under_policy(asked, book.rules_for(workflow))
     # The Guard may know the session by another workflow than its spans do, and that one's approval still holds.
     ruled.approval_ttl = ruled.approval_ttl or asked.approval_ttl
@@ -133,34 +135,32 @@ async def acks(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]
 @routes.post("/v1/ledgers")
 @needs("agent")
 async def ledgers(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Ledger]:
-    summaries = map(desk.view.archive.summary, (await body(request, Sessions)).sessions)
-    return {each.session: each.ledger for each in summaries if each and grant.allows(each.workflow, each.tenant)}
-
-
-def place(grant: Grant, summary: Summary | None, workflow: str, tenant: str, book: Rulebook) -> tuple[str, str]:
-    """The session's workflow and tenant, which the token must cover."""
-    if summary:
-        workflow, tenant = workflow_of(summary.workflow, workflow, book), tenant or summary.tenant
-    tenant = tenant or grant.sole_tenant()
-    if not grant.allows(workflow, tenant) or (summary and not grant.allows(summary.workflow, summary.tenant)):
-        raise Forbidden("the token does not cover this session's workflow or tenant")
-    return workflow, tenant
+    asked, found = await body(request, Sessions), {}
+    for name in asked.sessions:
+        tenant = asked.tenants.get(name, "")
+        summary = place(desk, grant, given_id(name, tenant), tenant=tenant).summary
+        if summary and grant.allows(summary.workflow, summary.tenant):
+            found[name] = summary.ledger
+    return found
 
 
 def _note_ack(obeyed: Obeyed, desk: Desk, grant: Grant, now: float, out: Outbox) -> None:
-    own, summary = obeyed.own and _fit_to_keep(obeyed.own, now), desk.view.archive.summary(obeyed.session)
-    command = own or desk.view.feed.gate.get(obeyed.command)
+    own = obeyed.own and _fit_to_keep(obeyed.own, now)
     if own and (own.session != obeyed.session or own.releases or own.is_override):
         raise Forbidden("a Guard reports only its own core's commands, for the session that they concern")
-    if summary or own:
-        place(grant, summary, (own and own.workflow) or "", (own and own.tenant) or "", desk.policy.book)
+    workflow, tenant = (own.workflow or "", own.tenant or "") if own else ("", obeyed.tenant)
+    at = place(desk, grant, given_id(obeyed.session, tenant), workflow, tenant)
+    if at.summary or own:
+        at.require(grant)
     if own:
+        own.session = at.session
         out.history.append(Issued(own))
-    out.history.append(Ack(obeyed.session, obeyed.command, now))
-    if command and command.action in (Action.PAUSE, Action.STOP) and (summary or own or not grant.confined):
+    out.history.append(Ack(at.session, obeyed.command, now))
+    command = own or desk.view.feed.gate.get(obeyed.command)
+    if command and command.action in (Action.PAUSE, Action.STOP) and (at.summary or own or not grant.confined):
         if command.service:  # the outage began earlier than this session's wait
             command = structs.replace(command, step_time=moment(now))
-        out.forwards.append((SESSIONS, obeyed.session, Order(command)))
+        out.forwards.append((SESSIONS, at.session, Order(command)))
 
 
 def _fit_to_keep(own: Command, now: float) -> Command:

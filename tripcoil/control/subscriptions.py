@@ -16,6 +16,7 @@ from tripcoil.detectors.command import Command, Scope
 from tripcoil.detectors.issuer import moment
 from tripcoil.detectors.policy import matches_any
 from tripcoil.detectors.policy.file import policy_to_json
+from tripcoil.detectors.session.fences import given_id
 
 LONGEST_WAIT = 60.0
 HEARTBEAT = 15.0
@@ -85,7 +86,7 @@ def _for_subscriber(commands: Iterable[Command], request: web.Request, grant: Gr
     if not (workflows or tenants or grant.confined):
         return list(commands)
     return [
-        _without_origin(command) if grant.confined and command.scope in _SHARED else command
+        _as_seen_by(grant, command) if grant.confined else command
         for command in commands
         if _concerns(command, workflows, tenants) and _concerns(command, grant.workflows, grant.tenants)
     ]
@@ -110,6 +111,13 @@ def _concerns(command: Command, workflows: list[str], tenants: list[str]) -> boo
 
 def _overlap(glob: str, wanted: list[str]) -> bool:
     return matches_any(wanted, glob) or any(matches_any([glob], name) for name in wanted)
+
+
+def _as_seen_by(confined: Grant, command: Command) -> Command:
+    if command.scope in _SHARED:
+        return _without_origin(command)
+    # A token of one tenant hears of no other, so its agents need not name their tenant to tell whose session is meant.
+    return structs.replace(command, session=command.session and given_id(command.session, confined.sole_tenant()))
 
 
 def _without_origin(command: Command) -> Command:

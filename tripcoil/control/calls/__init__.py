@@ -31,15 +31,14 @@ async def check(request: web.Request, desk: Desk, grant: Grant) -> Answer:
     caller = Caller(asked, desk, grant)
     commands = [command for command in caller.commands(asked.estimate) if not _for_another(command, asked.transcript)]
     probe = commands.pop(0).id if await _may_probe(commands, desk, caller.now) else None
-    claim = None
-    if not (commands and commands[0].action.halts):
-        claim = caller.claim()
-    if claim and (ruling := await desk.decide(claim)).action:
-        commands, claim, probe = ruling.commands, None, None
+    claim = None if commands and commands[0].action.halts else caller.claim()
+    ruling = claim and await desk.decide(claim)
+    if ruling and ruling.action:
+        return await caller.answer(ruling.commands, for_model=False)
     answer = await caller.answer(commands, for_model=not asked.tool)
     answer.probe = probe
-    if claim:
-        answer.claim, answer.idempotency_key = claim.id, claim.key
+    if claim and ruling:
+        answer.claim, answer.idempotency_key = claim.id, ruling.key
     return answer
 
 

@@ -11,12 +11,12 @@ from tripcoil.control.access import Grant
 from tripcoil.control.calls.bodies import About, Answer, Usage
 from tripcoil.control.calls.steps import StepMaker
 from tripcoil.control.desk import Desk
-from tripcoil.control.guards import place
+from tripcoil.control.placing import place
 from tripcoil.detectors.budgets.effects import CLAIMED_RISK
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.decisions import Claim
-from tripcoil.detectors.decisions.book import Write
+from tripcoil.detectors.decisions.book import Book
 from tripcoil.detectors.decisions.claims import claim_for
 from tripcoil.detectors.gate import Call, signatures
 from tripcoil.detectors.issuer import command_id
@@ -31,13 +31,13 @@ class Caller:
     def __init__(self, about: About, desk: Desk, grant: Grant) -> None:
         self._about, self._desk = about, desk
         self.now = time.time()
-        summary = desk.view.archive.summary(about.session)
+        at = place(desk, grant, about.session, about.workflow or "", about.tenant or "").require(grant)
+        summary, self._holder = at.summary, at.holder
         self._ledger = summary.ledger if summary else Ledger()
         self._ledger.clock = 0.0  # span time is the agent's clock, not ours; the session's timer watches time limits
-        workflow, tenant = place(grant, summary, about.workflow or "", about.tenant or "", desk.policy.book)
         user = (summary.user if summary else "") or about.user or ""
-        self.rules = desk.policy.book.rules_for(workflow)
-        self.call = Call(about.session, workflow, tenant, user, about.agent or "", about.tool)
+        self.rules = desk.policy.book.rules_for(at.workflow)
+        self.call = Call(at.session, at.workflow, at.tenant, user, about.agent or "", about.tool)
         if about.tool:
             self.call.signatures = signatures(about.tool, about.arguments)
             self.call.risk = self.rules.risk_of(about.tool, int(about.risk[1]) if about.risk else None)
@@ -62,13 +62,14 @@ class Caller:
         about = self._about
         if about.tool and about.arguments is None and self.rules.tool(about.tool).approval == "required":
             raise Malformed("an approval is bound to the call's `arguments`: send them, or {} for none")
-        return claim_for(self.call, about.arguments, self.rules, self.now, _tag(about.call_id) + secrets.token_hex(8))
+        claim = claim_for(self.call, about.arguments, self.rules, self.now, _tag(about.call_id) + secrets.token_hex(8))
+        return claim and structs.replace(claim, holder=self._holder)
 
     def open_claim(self) -> str | None:
         """For a report that names no claim: the one that this call's check was granted."""
         wanted = claim_for(self.call, self._about.arguments, self.rules, self.now, secrets.token_hex(8))
-        write = wanted and self._desk.view.shelf.get(f"{Write.__name__} {wanted.key}")
-        if not isinstance(write, Write) or write.state != "claimed":
+        write = Book(self._desk.view.shelf).write_for(wanted) if wanted else None
+        if write is None or write.state != "claimed":
             return None
         own = write.claim.id.partition(".")[2].startswith((_tag(self._about.call_id), _tag(None)))
         return write.claim.id if own else None
