@@ -33,6 +33,7 @@ services:
     <<: *role
     command: [--role=processor, "--kafka=kafka:9092", --policy=/etc/tripcoil/policy.yaml]
     deploy: {replicas: 2}
+    volumes: ["./policy:/etc/tripcoil:ro", "processor:/data"]  # for incidents that wait for the webhook
 
   control:
     <<: *role
@@ -89,5 +90,6 @@ services:
 volumes:
   control:
   kafka:
+  processor:
   prometheus:
   grafana:

@@ -21,6 +21,10 @@ spec:
           resources:
             requests: {cpu: 500m, memory: 1Gi}
             limits: {memory: 3Gi}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+      volumes:
+        - {name: data, emptyDir: {}}  # for incidents that wait for the webhook
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler

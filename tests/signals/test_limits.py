@@ -12,6 +12,7 @@ from tripcoil.control.signals import trip_log, webhook
 from tripcoil.control.signals.activity import Activity
 from tripcoil.control.signals.labels import MAX_LENGTH, Labels
 from tripcoil.control.signals.settings import SECRET, URL, WebhookTarget, webhook_from
+from tripcoil.control.signals.unsent import Unsent
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.notes import Incident, Judged
@@ -26,6 +27,10 @@ def tripped(times=1):
     out.issue([Command(id=str(n), reason="stuck", **fields) for n in range(times)])
     out.notes += [Incident("loop", command) for command in out.commands]
     return out
+
+
+def sending_to(url, deliveries, folder=None):
+    return webhook.Webhook(WebhookTarget(url, KEY.encode()), None, Unsent(folder), deliveries)
 
 
 def counted(deliveries):
@@ -64,7 +69,7 @@ def test_endless_names_make_few_series_and_lose_no_count():
 )
 async def test_the_webhook_retries_only_what_may_pass(statuses, results, deliveries):
     with receiving(lambda post, earlier: statuses[len(earlier)]) as (url, posts):
-        sender = webhook.Webhook(WebhookTarget(url, KEY.encode()), None, deliveries)
+        sender = sending_to(url, deliveries)
         sender(tripped())
         await sender.close()
     assert (counted(deliveries), len(posts)) == (results, len(statuses))
@@ -74,11 +79,36 @@ async def test_a_dead_webhook_holds_a_bounded_queue_and_keeps_its_address_out_of
     deliveries, monkeypatch, caplog
 ):
     monkeypatch.setattr(webhook, "MAX_WAITING", 5)
-    sender = webhook.Webhook(WebhookTarget(f"http://127.0.0.1:{free_port()}/secret", KEY.encode()), None, deliveries)
+    sender = sending_to(f"http://127.0.0.1:{free_port()}/secret", deliveries)
     sender(tripped(8))
     await sender.close()
     assert counted(deliveries) == {"dropped": 3, "retried": 10, "failed": 5}
     assert "gave up" in caplog.text and "secret" not in caplog.text
+
+
+async def test_the_next_start_sends_what_was_left_unless_it_is_stale(deliveries, monkeypatch, tmp_path):
+    monkeypatch.setattr(webhook, "WAITS", (600,))
+    monkeypatch.setattr(webhook, "LAST_CHANCE", 0.01)
+    first = sending_to(f"http://127.0.0.1:{free_port()}", deliveries, tmp_path)
+    first(tripped(2))
+    await first.close()
+    stale, fresh = tmp_path.iterdir()
+    os.utime(stale, (0, 0))
+    body = fresh.read_bytes()
+    monkeypatch.setattr(webhook, "LAST_CHANCE", 30)
+    with receiving() as (url, posts):
+        await sending_to(url, deliveries, tmp_path).close()
+    assert [(post.headers["webhook-id"], post.body) for post in posts] == [(fresh.stem, body)]
+    assert not list(tmp_path.iterdir())
+
+
+async def test_a_folder_that_cannot_be_written_costs_no_delivery(deliveries, tmp_path, caplog):
+    (tmp_path / "a file").touch()
+    with receiving() as (url, posts):
+        sender = sending_to(url, deliveries, tmp_path / "a file" / "unsent")
+        sender(tripped(2))
+        await sender.close()
+    assert (len(posts), caplog.text.count("a restart will lose")) == (2, 1)
 
 
 def test_a_log_that_nobody_reads_drops_lines_instead_of_blocking(deliveries, monkeypatch):

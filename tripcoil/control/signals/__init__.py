@@ -19,6 +19,7 @@ from tripcoil.control.signals.fleet import Fleet
 from tripcoil.control.signals.labels import Labels
 from tripcoil.control.signals.settings import SignalSettings
 from tripcoil.control.signals.trip_log import TripLog
+from tripcoil.control.signals.unsent import Unsent
 from tripcoil.control.signals.webhook import Webhook
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.streams.stage import Observer, Outbox
@@ -57,7 +58,8 @@ class Signals:
                 self._observers.append(trip_log := TripLog(sys.stdout.fileno(), self._deliveries))
                 stack.callback(trip_log.close)
             if settings.webhook:
-                self._observers.append(webhook := Webhook(settings.webhook, settings.console_url, self._deliveries))
+                webhook = Webhook(settings.webhook, settings.console_url, Unsent(settings.unsent), self._deliveries)
+                self._observers.append(webhook)
                 stack.push_async_callback(webhook.close)
             if settings.decision_spans:
                 from tripcoil.control.signals.spans import DecisionSpans  # the SDK is slow to import

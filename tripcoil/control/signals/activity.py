@@ -1,7 +1,9 @@
 """Counts what this process judged and decided. Each event is counted by one process, so sum over them."""
 
 import time
+from collections import defaultdict
 
+from msgspec import Struct
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from tripcoil.control.signals.labels import Labels
@@ -19,6 +21,17 @@ _WAITS = (0.5, 1, 2, 5, 10, 20, 60, 120, 300, 900, 3600)
 _CALLS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 5000)
 _TOKENS = (1e3, 3e3, 1e4, 3e4, 1e5, 3e5, 1e6, 3e6, 1e7, 3e7, 1e8)
 _DOLLARS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
+
+
+class _Sums(Struct, gc=False):
+    """Of the steps with one workflow, kind, name and status."""
+
+    calls: int = 0
+    unpriced_calls: int = 0
+    uncached_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float = 0.0
 
 
 class Activity:
@@ -54,8 +67,8 @@ class Activity:
         self._verdict_delay = histogram("span_to_verdict_seconds", "From a batch's receipt to its verdicts.", _DELAYS)
         self._labels = labels
         # Steps are added up here until the next scrape, since a labelled counter costs more than a step may.
-        self._pending: dict[tuple[str, Kind, str, str], list[float]] = {}
-        self._progress_of: dict[str, Histogram] = {}
+        self._pending: defaultdict[tuple[str, Kind, str, str], _Sums] = defaultdict(_Sums)
+        self._progress_of: dict[str, Histogram] = {}  # by workflow, to spare that same look-up
 
     def __call__(self, out: Outbox) -> None:
         received = None
@@ -73,38 +86,39 @@ class Activity:
         for rule in {command.rule for command in out.commands if command.is_override}:
             self._overrides.labels(rule.removeprefix("override.")).inc()
         if not out.commands and received is None:
-            self._count_acks(out)
+            self._count_guards_reports(out)
         if len(self._pending) > MAX_PENDING:
             self.flush()
 
     def flush(self) -> None:
         labels = self._labels
-        for (workflow, kind, name, status), (calls, unpriced, fresh, cached, output, cost) in self._pending.items():
+        for (workflow, kind, name, status), sums in self._pending.items():
             workflow = labels.workflow(workflow)
-            self._steps.labels(workflow, kind.name.lower()).inc(calls)
+            self._steps.labels(workflow, kind.name.lower()).inc(sums.calls)
             if kind is Kind.TOOL:
-                self._tool_calls.labels(workflow, labels.tool(name, workflow), status).inc(calls)
-            if kind is Kind.MODEL or cost or fresh or cached or output:
+                self._tool_calls.labels(workflow, labels.tool(name, workflow), status).inc(sums.calls)
+            tokens = {"input": sums.uncached_tokens, "cached": sums.cached_tokens, "output": sums.output_tokens}
+            if kind is Kind.MODEL or sums.cost_usd or any(tokens.values()):
                 model = labels.model(name if kind is Kind.MODEL else f"tool:{name}", workflow)
-                self._cost.labels(workflow, model).inc(max(cost, 0))
-                self._unpriced.labels(workflow, model).inc(unpriced)
-                for token_type, tokens in [("input", fresh), ("cached", cached), ("output", output)]:
-                    self._tokens.labels(workflow, model, token_type).inc(max(tokens, 0))
-        self._pending = {}
+                self._cost.labels(workflow, model).inc(max(sums.cost_usd, 0))
+                self._unpriced.labels(workflow, model).inc(sums.unpriced_calls)
+                for token_type, count in tokens.items():
+                    self._tokens.labels(workflow, model, token_type).inc(max(count, 0))
+        self._pending.clear()
 
     def _add_step(self, judged: notes.Judged) -> None:
         step = judged.step
         if step.kind > Kind.TOOL:
             return
-        key = step.workflow, step.kind, step.name, "refused" if step.refused else "failed" if step.failed else "ok"
-        sums = self._pending.get(key) or self._pending.setdefault(key, [0] * 6)
-        sums[0] += not step.supplement
+        status = "refused" if step.refused else "failed" if step.failed else "ok"
+        sums = self._pending[step.workflow, step.kind, step.name, status]
+        sums.calls += not step.supplement
         if (step.kind is Kind.MODEL or judged.cost_usd) and not step.refused:
-            sums[1] += step.kind is Kind.MODEL and step.cost_usd is None and not step.supplement
-            sums[2] += step.input_tokens - step.cached_tokens
-            sums[3] += step.cached_tokens
-            sums[4] += step.output_tokens
-            sums[5] += judged.cost_usd
+            sums.unpriced_calls += step.kind is Kind.MODEL and step.cost_usd is None and not step.supplement
+            sums.uncached_tokens += step.input_tokens - step.cached_tokens
+            sums.cached_tokens += step.cached_tokens
+            sums.output_tokens += step.output_tokens
+            sums.cost_usd += judged.cost_usd
         if judged.time_to_progress is not None:
             (self._progress_of.get(step.workflow) or self._new_progress(step.workflow)).observe(judged.time_to_progress)
 
@@ -144,7 +158,7 @@ class Activity:
             workflow = self._labels.workflow(command.workflow)
             self._duplicates.labels(workflow, self._labels.tool(command.tool, workflow)).inc()
 
-    def _count_acks(self, out: Outbox) -> None:
+    def _count_guards_reports(self, out: Outbox) -> None:
         for entry in out.history:
             if isinstance(entry, Ack):
                 self._acks.inc()

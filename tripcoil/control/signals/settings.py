@@ -20,6 +20,7 @@ class WebhookTarget:
 class SignalSettings:
     trip_log: bool = False
     webhook: WebhookTarget | None = None
+    unsent: Path | None = None  # the folder in which incidents wait for the webhook
     console_url: str | None = None  # as people reach it
     decision_spans: str | None = None  # an OTLP/HTTP endpoint
 

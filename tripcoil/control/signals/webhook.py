@@ -7,7 +7,8 @@ import html
 import logging
 import random
 import time
-from typing import Any
+from collections.abc import Coroutine
+from typing import Any, NamedTuple
 
 import aiohttp
 import msgspec
@@ -15,6 +16,7 @@ from prometheus_client import Counter
 
 from tripcoil.control.console import console_link
 from tripcoil.control.signals.settings import WebhookTarget
+from tripcoil.control.signals.unsent import Unsent
 from tripcoil.detectors.issuer import command_id, moment
 from tripcoil.streams.notes import Incident
 from tripcoil.streams.stage import Outbox
@@ -23,72 +25,88 @@ MAX_WAITING = 1000
 AT_ONCE = 4
 WAITS = (1, 2, 5, 10, 30, 60, 120, 300, 600)  # seconds before each retry
 TIMEOUT = 10.0
-LAST_CHANCE = 3.0  # at shutdown
+LAST_CHANCE = 3.0  # seconds at shutdown
 _HEADLINES = {"loop": "Stuck agent", "budget": "Over budget", "outage": "Service down", "daily_cap": "Daily cap passed"}
 log = logging.getLogger(__name__)
 
 
+class _Failure(NamedTuple):
+    problem: str
+    retry_after: float | None  # the least wait, or None if another try would not help
+
+
 class Webhook:
-    def __init__(self, target: WebhookTarget, console_url: str | None, deliveries: Counter) -> None:
-        self._target, self._console_url = target, console_url
+    def __init__(self, target: WebhookTarget, console_url: str | None, unsent: Unsent, deliveries: Counter) -> None:
+        self._target, self._console_url, self._unsent = target, console_url, unsent
         self._counts = {each: deliveries.labels("webhook", each) for each in ("sent", "retried", "failed", "dropped")}
         self._client = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=TIMEOUT), trust_env=True)
         self._turn = asyncio.Semaphore(AT_ONCE)
         self._waiting: set[asyncio.Task[None]] = set()
+        for incident_id, body in unsent.left_over().items():
+            self._start(self._deliver(incident_id, body))
 
     def __call__(self, out: Outbox) -> None:
         for note in out.notes:
             if type(note) is not Incident:
                 continue
-            if len(self._waiting) >= MAX_WAITING:
+            if len(self._waiting) < MAX_WAITING:
+                self._start(self._announce(note))
+            else:
                 self._counts["dropped"].inc()
-                continue
-            task = asyncio.create_task(self._deliver(note))
-            self._waiting.add(task)
-            task.add_done_callback(self._waiting.discard)
 
     async def close(self) -> None:
-        if self._waiting and (left := (await asyncio.wait(self._waiting, timeout=LAST_CHANCE))[1]):
-            log.warning("%d incident(s) had not reached the webhook at shutdown", len(left))
+        if self._waiting:
+            _, left = await asyncio.wait(self._waiting, timeout=LAST_CHANCE)
+            if left:
+                log.warning("%d incident(s) had not reached the webhook at shutdown", len(left))
             for task in left:
                 task.cancel()
         await self._client.close()
 
-    async def _deliver(self, incident: Incident) -> None:
+    def _start(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._waiting.add(task)
+        task.add_done_callback(self._waiting.discard)
+
+    async def _announce(self, incident: Incident) -> None:
         payload = describe(incident, self._console_url)
         body = msgspec.json.encode(payload)
-        for wait in (*WAITS, None):
-            async with self._turn:
-                problem, retry_after = await self._post(payload["id"], body)
-            if problem is None:
-                self._counts["sent"].inc()
-                return
-            if wait is None or retry_after is None:
+        self._unsent.keep(payload["id"], body)
+        await self._deliver(payload["id"], body)
+
+    async def _deliver(self, incident_id: str, body: bytes) -> None:
+        failure = await self._post(incident_id, body)
+        for wait in WAITS:
+            if failure is None or failure.retry_after is None:
                 break
             self._counts["retried"].inc()
-            await asyncio.sleep(max(wait, retry_after) * random.uniform(1, 1.25))
-        self._counts["failed"].inc()
-        log.error("gave up sending incident %s to the webhook: %s", payload["id"], problem)
+            await asyncio.sleep(max(wait, failure.retry_after) * random.uniform(1, 1.25))
+            failure = await self._post(incident_id, body)
+        self._unsent.forget(incident_id)
+        self._counts["failed" if failure else "sent"].inc()
+        if failure:
+            log.error("gave up sending incident %s to the webhook: %s", incident_id, failure.problem)
 
-    async def _post(self, identity: str, body: bytes) -> tuple[str | None, float | None]:
-        """What went wrong, and the least wait before a retry; None where one would not help."""
-        headers = {"Content-Type": "application/json", **sign(self._target.key, identity, int(time.time()), body)}
-        try:
-            async with self._client.post(self._target.url, data=body, headers=headers, allow_redirects=False) as answer:
-                status, asked = answer.status, answer.headers.get("Retry-After", "")
-        except (aiohttp.ClientError, TimeoutError) as error:
-            return type(error).__name__, 0.0  # its text may quote the URL, which is a secret
+    async def _post(self, incident_id: str, body: bytes) -> _Failure | None:
+        async with self._turn:
+            url, key = self._target.url, self._target.key
+            headers = {"Content-Type": "application/json", **sign(key, incident_id, int(time.time()), body)}
+            try:
+                async with self._client.post(url, data=body, headers=headers, allow_redirects=False) as answer:
+                    status, retry_after = answer.status, answer.headers.get("Retry-After", "")
+            except (aiohttp.ClientError, TimeoutError) as error:
+                return _Failure(type(error).__name__, 0.0)  # its text may quote the URL, which is a secret
         if 200 <= status < 300:
-            return None, None
+            return None
         if status < 500 and status not in (408, 429):
-            return f"HTTP {status}", None
-        return f"HTTP {status}", min(float(asked), WAITS[-1]) if asked.isdecimal() else 0.0
+            return _Failure(f"HTTP {status}", None)
+        return _Failure(f"HTTP {status}", min(float(retry_after), WAITS[-1]) if retry_after.isdecimal() else 0.0)
 
 
-def sign(key: bytes, identity: str, timestamp: int, body: bytes) -> dict[str, str]:
-    digest = hmac.digest(key, f"{identity}.{timestamp}.".encode() + body, "sha256")
+def sign(key: bytes, incident_id: str, timestamp: int, body: bytes) -> dict[str, str]:
+    digest = hmac.digest(key, f"{incident_id}.{timestamp}.".encode() + body, "sha256")
     signature = f"v1,{base64.b64encode(digest).decode()}"
-    return {"webhook-id": identity, "webhook-timestamp": str(timestamp), "webhook-signature": signature}
+    return {"webhook-id": incident_id, "webhook-timestamp": str(timestamp), "webhook-signature": signature}
 
 
 def describe(incident: Incident, console_url: str | None) -> dict[str, Any]:
