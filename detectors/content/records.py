@@ -77,6 +77,9 @@ class ToolContent(Struct, array_like=True, gc=False):
     prose: bytes = b""  # the same, without digits
     offers: bytes = b""  # the result's words, from which later calls may take their subjects
     offers_more: bool = False  # than are kept
+    figures: tuple[float, ...] = ()  # of a failure; see figures.py
+    request_id: int = 0  # the request or trace id that a short success's outcome leaves out
+    id_label: bytes = b""  # the word that it goes by, as a sketch
 
 
 class TextContent(Struct, array_like=True, gc=False):

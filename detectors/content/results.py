@@ -6,6 +6,7 @@ from zlib import crc32
 from xxhash import xxh32_intdigest
 
 from tripcoil.detectors.content import failures, tone, volatile
+from tripcoil.detectors.content.figures import figures_of
 from tripcoil.detectors.content.records import Bulk, ErrorClass, Intent, Tone, ToolContent
 from tripcoil.detectors.content.words import (
     DIGITS,
@@ -45,7 +46,7 @@ def digest_result(content: ToolContent, text: bytes, echoes: list[bytes], longes
     if len(text) < LONG_FROM:
         _digest_short(content, text, set(echoes), failed)
     else:
-        _digest_long(content, text, failed)
+        _digest_long(content, text, echoes, failed)
     if failed or content.tone is Tone.FAILURE:
         told = _ends(text)
         content.error_class = failures.error_class(_ends(error)) if error else ErrorClass.OTHER
@@ -74,7 +75,9 @@ def _digest_short(content: ToolContent, text: bytes, echoes: set[bytes], failed:
     own = [*filterfalse(echoes.__contains__, in_order)]
     content.offers = first_words(own, MAX_OFFERS)
     if content.tone is Tone.FAILURE:
-        content.blamed = sketch(words & echoes, _BLAMED)
+        content.blamed, content.figures = sketch(words & echoes, _BLAMED), figures_of(steady, echoes)
+    elif len(steady) < len(text) and (found := volatile.labelled_id(text)):
+        content.request_id, content.id_label = crc32(found[0]), sketch([found[1]], 1)
     content.outcome = crc32(steady.translate(None, b" \n"), _OUTCOME)
     facts = (
         [word for word in own if word.isdigit() or has_no_digits(word)] if content.tone is Tone.EMPTY else own
@@ -88,7 +91,7 @@ def _digest_short(content: ToolContent, text: bytes, echoes: set[bytes], failed:
             content.intent = Intent.EFFECT
 
 
-def _digest_long(content: ToolContent, text: bytes, failed: bool) -> None:
+def _digest_long(content: ToolContent, text: bytes, echoes: list[bytes], failed: bool) -> None:
     content.bulk = Bulk.LONG
     head, middle, tail = _edges(text)
     edges = (head + b" \n" + tail).lower()
@@ -100,7 +103,7 @@ def _digest_long(content: ToolContent, text: bytes, failed: bool) -> None:
 
     sample = unescape(_windows(text))
     if failed:
-        sample = volatile.without_temporary_paths(sample)
+        sample, content.figures = volatile.without_temporary_paths(sample), figures_of(steady, echoes)
     pieces = sample.translate(_TO_PIECES).replace(b". ", b"\n")
     wording = pieces.translate(None, DIGITS + b" abcdef" if failed else DIGITS + b" ")  # addresses are in hex
     content.order = crc32(wording)

@@ -41,7 +41,7 @@ _A_DENIAL, _A_STATUS = 20, 4  # words, at most
 _A_PARAGRAPH, _AN_OPENING = 24, 40  # words, and bytes
 _NOT_YET = re.compile(
     r"(?<!ted )\byet\b(?! (?:impl|supp))|not[ _]?ready|no new |nothing new|in[ _]progress"
-    r"|still (?:being|run|process|wait|work|busy)"
+    r"|^\W*waiting for|still (?:being|run|process|wait|work|busy)"
     r"|noch nicht|pas encore|todavía no|aún no|ainda não|non ancora|ещ(?:е|ё) не|尚未|还没|まだ".encode()
 )
 _NO_FAILURE = re.compile(

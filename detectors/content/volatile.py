@@ -15,7 +15,8 @@ _CLOCK = re.compile(
 _ANY_DURATION = rb"\d[\d.hm]{0,12} ?(?:ms|[smh]|secs?|seconds?|min|minutes?)\b"
 _DURATION = re.compile(_ANY_DURATION)
 _TIME_TAKEN = re.compile(rb"(?:in |for |after |\(|\t)" + _ANY_DURATION)
-_LABELLED_ID = re.compile(rb"(?:%s)[ _-]?(?:id)?[\"':=#_ -]{1,4}[\w.-]{8,}" % b"|".join(sorted(_ID_LABELS)))
+_LABELLED_ID = re.compile(rb"(%s)[ _-]?(?:id)?[\"':=#_ -]{1,4}[\w.-]{8,}" % b"|".join(sorted(_ID_LABELS)))
+labelled_id = _LABELLED_ID.search  # its first group is the label
 _LABELLED_COUNT = re.compile(rb"(?:%s)[_a-z]{0,8}[\"':=# ]{1,4}[\d.]+" % b"|".join(sorted(_COUNT_LABELS)))
 _TEMPORARY = re.compile(rb"/(?:te?mp|var/folders)/[^\s\"']+")
 _RANDOM_ID = re.compile(rb"\b(?:0x[\da-f]+|[\da-f]{8}-[\da-f-]{27}|(?=[a-z_]*\d+[a-z]+\d|\w*\d{7})\w{7,})")
