@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Iterator
+from datetime import timedelta
 
 from msgspec import Struct
 
-from tripcoil.collector.survey import LATE, Survey, Tally
+from tripcoil.collector.survey import Survey, Tally
 from tripcoil.detectors.content import Intent, tool_content
 from tripcoil.detectors.policy import Policy, Rulebook
 
 _NAMES_SHOWN = 8
+_LATE = 3.0  # seconds; a call that waited this long was in a batch with the default delay of 5
+_OLD = 15.0  # seconds; more than such a batch explains
 _LOOP_RULES = "repeats, near-duplicates, cycles and no-progress windows"
 
 
@@ -112,12 +115,19 @@ def _delivery(tally: Tally) -> Iterator[Finding]:
             "everything, for the runs that it drops",
             "set OTEL_TRACES_SAMPLER=always_on, and in a Collector send to tripcoil before any sampling processor",
         )
-    if tally.longest_wait > LATE:
+    if _LATE < tally.longest_wait <= _OLD:
         yield Finding(
             "batch_delay",
             f"Calls waited up to {tally.longest_wait:.1f} s to be exported.",
             "nothing, but every command comes that much later",
             tally.dialects.most_common(1)[0][0].delay_fix,
+        )
+    elif tally.longest_wait > _OLD and tally.since:  # a file may hold whole runs in one request
+        yield Finding(
+            "old_spans",
+            f"Calls arrived up to {timedelta(seconds=round(tally.longest_wait))} after they ended.",
+            "nothing, but commands for a live run would come that much later",
+            "none if they are recorded; else check the sender's clock, and any queue or tail sampler on the way",
         )
 
 

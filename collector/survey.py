@@ -8,9 +8,10 @@ from typing import TypeVar
 from tripcoil.collector.dialects import OWN_SCOPE, UNREADABLE
 from tripcoil.collector.dialects.base import Call, Dialect
 from tripcoil.collector.dialects.values import name
+from tripcoil.collector.jobs import Job, finish
 from tripcoil.collector.records import Attributes, Batch, LogRecord, Span
 from tripcoil.collector.steps import StepMaker
-from tripcoil.collector.translate import read_traces
+from tripcoil.collector.translate import reading
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.step import Kind, Step
 
@@ -18,14 +19,14 @@ T = TypeVar("T")
 
 MAX_SERVICES = 200
 MAX_NAMES = 200  # of tools, models or scopes in a service
-LATE = 3.0  # seconds; a record that waited this long was in a batch with the default delay of 5
 FRESH = 600.0  # seconds after which a live tally starts again, so that a fixed problem goes away
+_MOST_LIVE = 2048  # records of one request that a server examines
 _REST_PER_RECORD = 0.01  # seconds without sampling, about two hundred times what the sample took
 
 
 @dataclass
 class Tally:
-    since: float = 0.0
+    since: float = 0.0  # 0 for what was read from files
     records: int = 0
     scopes: Counter[str] = field(default_factory=Counter)
     dialects: Counter[Dialect] = field(default_factory=Counter)
@@ -55,6 +56,11 @@ class Survey:
 
     def add(self, batch: Batch, policy: Policy, received: float | None) -> None:
         """`received` is None for a recorded request."""
+        finish(self.adding(batch, policy, received))
+
+    def adding(self, batch: Batch, policy: Policy, received: float | None) -> Job[None]:
+        most = _MOST_LIVE if received else None
+        batch = Batch(batch.spans[:most], batch.logs[:most])  # a copy, whose rejections count nowhere
         records: list[Span] | list[LogRecord] = batch.spans or batch.logs
         self._records += len(records)
         if not records or self._can_skip(records[0].resource, received):
@@ -65,7 +71,7 @@ class Survey:
                 tally = self._tally(record.resource, received)
                 tally.records += 1
                 _count(tally.scopes, name(record.scope))
-        traces = read_traces(Batch(batch.spans, batch.logs), policy, received)
+        traces = yield from reading(batch, policy, received)
         calls = [call for trace in traces.values() for call in trace]
         arrived = received or max((call.span.end for call in calls), default=0.0)
         maker = StepMaker(policy, received)
@@ -74,6 +80,7 @@ class Survey:
             tally.tools_traced = tally.tools_traced or call.kind is Kind.TOOL
             with suppress(*UNREADABLE):  # `translate` tells the sender
                 self._add_call(tally, call, maker.steps(call, tools_traced=tally.tools_traced), arrived)
+            yield
 
     def warning(self) -> str | None:
         """A sentence if there was traffic, and none of it an agent's."""

@@ -7,6 +7,7 @@ from tripcoil.collector.dialects import CONVENTIONS, OWN_SCOPE, UNREADABLE, read
 from tripcoil.collector.dialects.base import Call, Spans
 from tripcoil.collector.dialects.values import first_name
 from tripcoil.collector.family import Family
+from tripcoil.collector.jobs import Job, finish
 from tripcoil.collector.records import Batch, Span
 from tripcoil.collector.routes import Route
 from tripcoil.collector.steps import StepMaker
@@ -18,9 +19,13 @@ _END = attrgetter("end")
 
 def translate(batch: Batch, policy: Policy, received: float | None) -> list[Step]:
     """The batch's steps, by end time. With no `received`, each was received when it ended."""
+    return finish(translating(batch, policy, received))
+
+
+def translating(batch: Batch, policy: Policy, received: float | None) -> Job[list[Step]]:
     maker = StepMaker(policy, received)
     steps: list[Step] = []
-    for calls in read_traces(batch, policy, received).values():
+    for calls in (yield from reading(batch, policy, received)).values():
         route, tools_traced = Route(calls), any(call.kind is Kind.TOOL for call in calls)
         for call in calls:
             try:
@@ -28,14 +33,19 @@ def translate(batch: Batch, policy: Policy, received: float | None) -> list[Step
                 steps += route.send(call, step, earlier)
             except UNREADABLE as error:
                 batch.reject(f"the content of span {call.span.span_id} could not be read: {type(error).__name__}")
+            yield
     steps.sort(key=_END)
     return steps
 
 
 def read_traces(batch: Batch, policy: Policy, received: float | None) -> dict[str, list[Call]]:
     """The calls in a request, by trace."""
+    return finish(reading(batch, policy, received))
+
+
+def reading(batch: Batch, policy: Policy, received: float | None) -> Job[dict[str, list[Call]]]:
     spans = Spans(batch.spans)
-    calls = read_spans(batch, spans) + read_logs(batch, received)
+    calls = (yield from read_spans(batch, spans)) + (yield from read_logs(batch, received))
     own_keys = policy.attributes.session
     for call in calls if own_keys else ():
         call.session = (

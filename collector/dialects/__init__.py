@@ -24,6 +24,7 @@ from tripcoil.collector.dialects.smolagents import Smolagents
 from tripcoil.collector.dialects.strands import Strands
 from tripcoil.collector.dialects.values import name
 from tripcoil.collector.dialects.vercel import Vercel, VercelLegacy
+from tripcoil.collector.jobs import Job
 from tripcoil.collector.records import Batch, LogRecord, Span
 
 OWN_SCOPE = "tripcoil"
@@ -57,7 +58,7 @@ _MESSAGE_LOGS = message_logs.MessageLogs()
 UNREADABLE = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
 
 
-def read_spans(batch: Batch, spans: Spans) -> list[Call]:
+def read_spans(batch: Batch, spans: Spans) -> Job[list[Call]]:
     calls: list[Call] = []
     marked: dict[str, Dialect] = {}  # what each unknown scope last spoke
     for span in batch.spans:
@@ -66,13 +67,15 @@ def read_spans(batch: Batch, spans: Spans) -> list[Call]:
                 calls += dialect.read(span, spans)
             except UNREADABLE as error:
                 batch.reject(f"span {span.span_id} is not {dialect.title} as tripcoil knows it: {type(error).__name__}")
+        yield
     return calls
 
 
-def read_logs(batch: Batch, received: float | None) -> list[Call]:
+def read_logs(batch: Batch, received: float | None) -> Job[list[Call]]:
     calls: list[Call] = []
     transcripts: dict[tuple[str, str], list[LogRecord]] = {}
     for record in batch.logs:
+        yield
         record.time = record.time or received or 0.0
         dialect = _of_scope(record.scope)
         if record.event_name in message_logs.EVENTS:

@@ -1,33 +1,49 @@
 """Shares the one event loop between senders, and leaves it room for everything else."""
 
 import asyncio
+import math
 import time
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Awaitable, Callable, Hashable
+from contextvars import ContextVar
+from functools import partial
+from typing import NamedTuple
 
 from tripcoil.collector.errors import Overloaded
 
-_WORK_A_ROUND = 0.002
+STRETCH = 0.002  # seconds of work, after which a long job gives way
 _MOST_LANES = 4096
+_ROUNDS_TO_READ = 4  # of the event loop, to read a request from an open connection
 _MOST_ROUNDS = 8  # about what it takes to accept a connection, read a request and answer it
+
+_rejoin: ContextVar[Callable[[], Awaitable[None]]] = ContextVar("rejoin")  # set in a request that has had a turn
+
+
+class _Lane(NamedTuple):
+    """Senders may share a token, so their small requests have other lanes than their large ones."""
+
+    sender: Hashable
+    size_class: int
 
 
 class Line:
     """Lets one request go ahead at a time: the oldest in the lane that has had the least time so far.
 
     A turn lasts until its holder next waits, so requests that wait for Kafka still share one write.
+    While a request gives way, only smaller ones may begin, so that large ones do not pile up half done.
     """
 
     def __init__(self, patience: float) -> None:
         self._patience = patience
-        self._waiting: dict[Hashable, deque[asyncio.Future[bool]]] = {}
-        self._had: dict[Hashable, float] = {}  # seconds, of each lane since the line was last empty
+        self._waiting: dict[_Lane, deque[asyncio.Future[bool]]] = {}
+        self._half_done: dict[asyncio.Future[bool], int] = {}  # their size classes; each is at the front of its lane
+        self._had: dict[_Lane, float] = {}  # seconds, of each lane since the line was last empty
         self._level = 0.0  # what the lane served last had had; a lane cannot save up while it is idle
         self._busy = False
 
     async def turn(self, sender: Hashable, size: int) -> None:
-        """Senders may share a token, so their small requests have other lanes than their large ones."""
-        lane, loop = (sender, size.bit_length() // 2), asyncio.get_running_loop()
+        lane, loop = _Lane(sender, size.bit_length() // 2), asyncio.get_running_loop()
+        _rejoin.set(partial(self._another_turn, lane))
         self._had[lane] = max(self._had.get(lane, 0.0), self._level)
         if not self._busy:
             self._busy = True
@@ -43,10 +59,22 @@ class Line:
         finally:
             timer.cancel()
 
-    def _charge(self, lane: Hashable, began: float) -> None:
+    async def _another_turn(self, lane: _Lane) -> None:
+        """Work that has begun is never turned away."""
+        called = asyncio.get_running_loop().create_future()
+        self._had.setdefault(lane, self._level)
+        self._waiting.setdefault(lane, deque()).appendleft(called)
+        self._half_done[called] = lane.size_class
+        if not self._busy:
+            self._busy = True
+            self._next(_ROUNDS_TO_READ)
+        await called
+
+    def _charge(self, lane: _Lane, began: float) -> None:
         took = time.thread_time() - began
         self._had[lane] += took
-        self._next(_rounds_after(took))
+        least = _ROUNDS_TO_READ if self._half_done else 0
+        self._next(min(max(int(took / STRETCH), least), _MOST_ROUNDS))
 
     def _next(self, rounds: int) -> None:
         loop = asyncio.get_running_loop()
@@ -56,8 +84,9 @@ class Line:
         if len(self._had) > _MOST_LANES:
             self._had = {lane: self._had[lane] for lane in self._waiting}
         while self._waiting:
-            lane = min(self._waiting, key=self._had.__getitem__)
+            lane = min(self._open_lanes(), key=self._had.__getitem__)
             called = self._waiting[lane].popleft()
+            self._half_done.pop(called, None)
             if not self._waiting[lane]:
                 del self._waiting[lane]
             if not called.done():
@@ -67,15 +96,20 @@ class Line:
                 return
         self._busy, self._had, self._level = False, {}, 0.0
 
+    def _open_lanes(self) -> list[_Lane]:
+        too_large = min(self._half_done.values(), default=math.inf)
+        return [
+            lane for lane, queue in self._waiting.items() if lane.size_class < too_large or queue[0] in self._half_done
+        ]
+
 
 async def give_way() -> None:
-    """Between the parts of a long job."""
+    """Between the parts of a long job. A request keeps its place at the front of its lane."""
+    if rejoin := _rejoin.get(None):
+        await rejoin()
+        return
     for _ in range(_MOST_ROUNDS):
         await asyncio.sleep(0)
-
-
-def _rounds_after(seconds: float) -> int:
-    return min(int(seconds / _WORK_A_ROUND), _MOST_ROUNDS)
 
 
 def _turn_away(called: asyncio.Future[bool]) -> None:

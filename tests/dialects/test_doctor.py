@@ -11,9 +11,9 @@ from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.schema import Tool, Workflow
 
 
-def findings(*records, policy=None):
+def findings(*records, policy=None, received=None):
     survey = Survey()
-    survey.add(as_batch(records), policy or Policy(), None)
+    survey.add(as_batch(records), policy or Policy(), received)
     (service,) = diagnose(survey, policy or Policy())
     return {finding.code: finding for finding in service.findings}
 
@@ -42,6 +42,19 @@ def test_each_gap_is_found_alone_and_has_its_fix(records, code, setting):
     found = findings(*records)
     assert list(found) == [code]
     assert setting in found[code].fix
+
+
+@pytest.mark.parametrize(
+    ("ends", "received", "codes"),
+    [
+        ([1], NOW + 2, []),
+        ([1], NOW + 6, ["batch_delay"]),
+        ([1, 5], NOW + 86_400, ["old_spans"]),
+        ([1, 5, 300], None, []),
+    ],
+)
+def test_only_a_wait_that_batching_explains_is_blamed_on_it(ends, received, codes):
+    assert list(findings(*(tool(end, session="s") for end in ends), received=received)) == codes
 
 
 def test_a_good_set_up_has_no_findings():
