@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from msgspec import structs
+from msgspec import Struct, structs
 from xxhash import xxh3_128_hexdigest
 
 from tripcoil.detectors.command import MARKER, Action, Command, Scope
@@ -35,13 +35,10 @@ def release(command: Command, now: float, reason: str, rule: str | None = None) 
     )
 
 
-class Issuer:
-    __slots__ = ("commands", "rules", "step")
-
-    def __init__(self, step: Step, rules: Rules, commands: list[Command]) -> None:
-        self.step = step
-        self.rules = rules
-        self.commands = commands
+class Issuer(Struct, gc=False):
+    step: Step
+    rules: Rules
+    commands: list[Command]
 
     def issue(
         self,

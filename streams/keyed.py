@@ -27,6 +27,7 @@ class Keyed(Generic[State]):
     def __init__(self, stage: Stage[State], load: Callable[[str], bytes | None]) -> None:
         self.stage = stage
         self.gap_ended = 0.0
+        self.most_decoded = DECODED_STATES  # a host with many of these shares the number out
         self._load = load
         self._decode = msgspec.msgpack.Decoder(stage.state_type).decode
         self._states: dict[str, State | None] = {}
@@ -56,7 +57,7 @@ class Keyed(Generic[State]):
                 self._states[key] = state  # now the most recent
                 changes.append(Change(key, _encode(state), self.stage.due(state)))
         self._dirty = {}
-        for key in list(islice(self._states, max(len(self._states) - DECODED_STATES, 0))):
+        for key in list(islice(self._states, max(len(self._states) - self.most_decoded, 0))):
             del self._states[key]
         return changes
 

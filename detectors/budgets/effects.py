@@ -6,6 +6,7 @@ from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.budgets.limits import SESSION_TTL
 from tripcoil.detectors.command import Action, Scope
 from tripcoil.detectors.issuer import Issuer
+from tripcoil.detectors.policy import CallRules
 
 CLAIMED_RISK = 3
 TOP_RISK = 4
@@ -27,9 +28,8 @@ class Effects(Struct):
     approved: int = 0  # approvals that no step has used yet
 
 
-def note_effect(effects: Effects, ledger: Ledger, issuer: Issuer) -> None:
-    step, rules = issuer.step, issuer.rules
-    tool, risk = rules.tool(step.name), rules.risk_of(step.name, step.risk) or 0
+def note_effect(effects: Effects, ledger: Ledger, call: CallRules, issuer: Issuer) -> None:
+    step, rules, tool, risk = issuer.step, issuer.rules, call.tool, call.risk
     if step.tool is None or (risk < CLAIMED_RISK and tool.approval == "none"):
         return
     state = "refused" if step.refused else "failed" if step.failed else "committed"

@@ -1,14 +1,16 @@
 """A session's running totals, in the accounts that its limits read."""
 
+from collections.abc import Iterable
+from operator import neg
+
 from msgspec import Struct, structs
 
-from tripcoil.detectors.policy import Rules
+from tripcoil.detectors.policy import CallRules
 from tripcoil.detectors.policy.gauges import Gauge
 from tripcoil.detectors.step import Kind, Step
 
 MAX_ACCOUNTS = 128
 WRITE_RISK = 2
-_ALWAYS = ("turn", "session")
 
 
 class Totals(Struct, array_like=True, gc=False):
@@ -25,15 +27,18 @@ class Totals(Struct, array_like=True, gc=False):
     depth: float = 0.0
     fan_out: float = 0.0
 
-    def add(self, other: "Totals", sign: int = 1) -> None:
-        self.steps += sign * other.steps
-        self.tool_calls += sign * other.tool_calls
-        self.model_calls += sign * other.model_calls
-        self.tokens += sign * other.tokens
-        self.cost_usd += sign * other.cost_usd
-        self.writes += sign * other.writes
-        self.wall_clock += sign * other.wall_clock
-        self.queueing += sign * other.queueing
+    def add(self, other: "Totals") -> None:
+        self.steps += other.steps
+        self.tool_calls += other.tool_calls
+        self.model_calls += other.model_calls
+        self.tokens += other.tokens
+        self.cost_usd += other.cost_usd
+        self.writes += other.writes
+        self.wall_clock += other.wall_clock
+        self.queueing += other.queueing
+
+    def __neg__(self) -> "Totals":
+        return Totals(*map(neg, structs.astuple(self)))
 
 
 class Ledger(Struct):
@@ -60,11 +65,13 @@ class Ledger(Struct):
         amount, until = self.raised.get(name, (0.0, 0.0))
         return amount if now < until else 0.0
 
-    def amounts(self, step: Step, rules: Rules) -> Totals:
+    def amounts(self, step: Step, call: CallRules) -> Totals:
         """What the step adds, or would add if it ran."""
-        seconds = 0.0 if self.paused or step.supplement else max(step.end - (self.clock or step.start), 0.0)
+        seconds = step.end - (self.clock or step.start)
+        if seconds < 0.0 or self.paused or step.supplement:
+            seconds = 0.0
         amounts = Totals(
-            tokens=step.input_tokens + step.output_tokens,
+            tokens=float(step.input_tokens + step.output_tokens),
             cost_usd=step.cost_usd or 0.0,
             wall_clock=seconds,
             queueing=step.queued,
@@ -74,33 +81,31 @@ class Ledger(Struct):
             amounts.model_calls, amounts.tool_calls = step.carried
             amounts.steps = amounts.tool_calls
         elif step.kind is Kind.MODEL:
-            amounts.model_calls = 1
+            amounts.model_calls = 1.0
         else:
-            tool = rules.tool(step.name)
-            amounts.tool_calls = amounts.steps = 1
-            amounts.cost_usd += tool.cost_usd + tool.cost_usd_per_second * (step.end - step.start)
-            if (rules.risk_of(step.name, step.risk) or 0) >= WRITE_RISK:
-                amounts.writes, amounts.steps = 1, rules.workflow.shaping.write_weight
+            amounts.tool_calls = amounts.steps = 1.0
+            amounts.cost_usd += call.tool.cost_usd + call.tool.cost_usd_per_second * (step.end - step.start)
+            if call.risk >= WRITE_RISK:
+                amounts.writes, amounts.steps = 1.0, call.write_weight
         return amounts
 
-    def post(self, amounts: Totals, gauges: list[Gauge], sign: int = 1, always: tuple[str, ...] = _ALWAYS) -> None:
-        """A Guard also posts the estimate of a call while it runs, and takes it back with `sign` -1."""
-        accounts = self.accounts
-        for name in {*always, *[gauge.account for gauge in gauges if gauge.per != "step"]}:
-            if name not in accounts:
-                if sign < 0 or len(accounts) >= MAX_ACCOUNTS:
+    def post(self, amounts: Totals, accounts: Iterable[str]) -> None:
+        for name in accounts:
+            if name not in self.accounts:
+                if len(self.accounts) >= MAX_ACCOUNTS:
                     continue
-                accounts[name] = Totals()
-            accounts[name].add(amounts, sign)
+                self.accounts[name] = Totals()
+            self.accounts[name].add(amounts)
 
     def advance(self, step: Step, amounts: Totals, progress: bool) -> None:
-        self.clock = max(self.clock, step.end)
+        if step.end > self.clock:
+            self.clock = step.end
         self.idle_seconds = 0.0 if progress else amounts.no_progress
         if step.kind is Kind.TOOL:
             self.idle_calls = 0 if progress else self.idle_calls + 1
         elif not step.refused:
-            self.last_model_call = int(amounts.tokens), amounts.cost_usd
-        if not step.refused and step.end >= self.paused_at:
+            self.last_model_call = step.input_tokens + step.output_tokens, amounts.cost_usd
+        if self.paused and not step.refused and step.end >= self.paused_at:
             self.paused = False
 
     def catch_up(self, other: "Ledger") -> None:

@@ -5,7 +5,6 @@ from typing import Any
 from tripcoil.detectors.budgets.ledger import Ledger, Totals
 from tripcoil.detectors.command import Action, Scope
 from tripcoil.detectors.issuer import Issuer
-from tripcoil.detectors.policy import matches_any
 from tripcoil.detectors.policy.gauges import Gauge
 from tripcoil.detectors.step import Kind
 
@@ -30,9 +29,8 @@ _WORDING = {
 def check_limits(ledger: Ledger, amounts: Totals, gauges: list[Gauge], issuer: Issuer, ahead: bool = False) -> None:
     """`amounts` are not yet in the ledger. `ahead` is for a call that has not run, and might fit another time."""
     for gauge in gauges:
-        if amount := getattr(amounts, gauge.measure):
-            total = ledger.used(gauge) + amount
-            extra = ledger.extra(gauge.name, issuer.step.received) if ledger.raised else 0.0
+        if (amount := getattr(amounts, gauge.measure)) and (total := ledger.used(gauge) + amount) > gauge.lowest:
+            extra = ledger.extra(gauge.name, issuer.step.received)
             if gauge.hard is not None and total > gauge.hard + extra + _ROUNDING:
                 # A model call has no signature, so a limit on one step has nothing narrower than the turn to halt.
                 blocks = gauge.blocks and (gauge.per != "step" or issuer.step.kind is Kind.TOOL)
@@ -41,26 +39,23 @@ def check_limits(ledger: Ledger, amounts: Totals, gauges: list[Gauge], issuer: I
                 _issue(issuer, gauge, Action.DEGRADE, total, gauge.soft + extra, ahead)
 
 
-def check_allowed(issuer: Issuer) -> None:
-    step, allowed = issuer.step, issuer.rules.workflow.allowed_tools
-    if step.kind is Kind.TOOL and allowed is not None and not matches_any(allowed, step.name):
-        issuer.issue(
-            Action.BLOCK,
-            Scope.TOOL,
-            "budget.allowed_tools",
-            ttl=TURN_TTL,
-            one_agent=False,
-            call=None,
-            reason=f"{step.name} is not among this workflow's allowed tools",
-            message="That tool is not allowed in this workflow. Go on without it.",
-        )
+def forbid_tool(issuer: Issuer) -> None:
+    issuer.issue(
+        Action.BLOCK,
+        Scope.TOOL,
+        "budget.allowed_tools",
+        ttl=TURN_TTL,
+        one_agent=False,
+        call=None,
+        reason=f"{issuer.step.name} is not among this workflow's allowed tools",
+        message="That tool is not allowed in this workflow. Go on without it.",
+    )
 
 
-def check_timeout(issuer: Issuer) -> None:
+def check_timeout(issuer: Issuer, timeout: float) -> None:
     """By now the call has ended, so only a Guard can cut it short."""
     step = issuer.step
-    timeout, took = issuer.rules.tool(step.name).timeout, step.end - step.start
-    if timeout is not None and took > timeout:
+    if (took := step.end - step.start) > timeout:
         issuer.issue(
             Action.NUDGE,
             Scope.TOOL,
@@ -73,7 +68,8 @@ def check_timeout(issuer: Issuer) -> None:
         )
 
 
-def check_lateness(ledger: Ledger, gauges: list[Gauge], issuer: Issuer) -> None:
+def check_late_steps(ledger: Ledger, gauges: list[Gauge], issuer: Issuer) -> None:
+    """Late in the step budget, a few calls that bring nothing new end the turn."""
     shaping = issuer.rules.workflow.shaping
     if shaping.late_after is None or ledger.idle_calls < shaping.late_patience:
         return

@@ -1,6 +1,7 @@
 """Flattens a policy's limits into one form, with their defaults."""
 
 from collections.abc import Callable
+from math import inf
 
 from msgspec import Struct, structs
 
@@ -11,7 +12,7 @@ BACKSTOPS = {"steps": 2000, "model_calls": 4000, "cost_usd": 250, "depth": 10, "
 _PER_SESSION = {"tokens", "cost_usd"}
 
 
-class Gauge(Struct, frozen=True):
+class Gauge(Struct):
     name: str  # the policy's key, by which an override raises it
     measure: str  # a field of the ledger's Totals
     per: Per
@@ -22,6 +23,10 @@ class Gauge(Struct, frozen=True):
     blocks: bool  # at the hard limit the call is refused, and the run goes on
     agent: str | None = None
     tool: str | None = None
+    lowest: float = inf  # of `soft` and `hard`
+
+    def __post_init__(self) -> None:
+        self.lowest = min((limit for limit in (self.soft, self.hard) if limit is not None), default=inf)
 
     @property
     def runs_in_silence(self) -> bool:
@@ -45,6 +50,11 @@ def agent_gauges(agent: str, budgets: Budgets) -> list[Gauge]:
 def tool_gauges(name: str, tool: Tool) -> list[Gauge]:
     limits = [("max_calls", "tool_calls", tool.max_calls), ("budget_usd", "cost_usd", tool.budget_usd)]
     return [_gauge(key, measure, limit, tool=name) for key, measure, limit in limits if limit]
+
+
+def accounts_of(gauges: list[Gauge]) -> tuple[str, ...]:
+    """The turn's and the session's totals are kept even where no limit reads them."""
+    return tuple(dict.fromkeys(["turn", "session", *(gauge.account for gauge in gauges if gauge.per != "step")]))
 
 
 def _gauges(budgets: Budgets, agent: str | None) -> list[Gauge]:

@@ -5,7 +5,9 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import TypeVar
 
-from tripcoil.detectors.policy.gauges import Gauge, agent_gauges, tool_gauges, workflow_gauges
+from msgspec import Struct, field
+
+from tripcoil.detectors.policy.gauges import Gauge, accounts_of, agent_gauges, tool_gauges, workflow_gauges
 from tripcoil.detectors.policy.schema import Mode, Policy, Tool, Workflow
 from tripcoil.detectors.step import Kind, Step
 
@@ -26,6 +28,18 @@ def matches_any(patterns: Iterable[str], name: str) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
+class CallRules(Struct, frozen=True):
+    """The policy as it applies to one agent's model calls, or to its calls of one tool."""
+
+    gauges: list[Gauge]  # every limit: the workflow's, the agent's and the tool's
+    accounts: tuple[str, ...]  # those of the ledger that a call is posted to
+    tool: Tool = field(default_factory=Tool)
+    risk: int = 0
+    write_weight: float = 1.0
+    allowed: bool = True
+    service: str | None = None
+
+
 class Rules:
     """The policy as it applies to one workflow."""
 
@@ -36,7 +50,8 @@ class Rules:
         self.loops = workflow.loops or policy.loops
         self.fallback = workflow.fallback
         self.tool = lru_cache(_NAMES_CACHED)(self._tool)
-        self._cached_gauges = lru_cache(_NAMES_CACHED)(self._gauges)
+        self._for_model = lru_cache(_NAMES_CACHED)(self._model_rules)
+        self._for_tool = lru_cache(_NAMES_CACHED)(self._tool_rules)
         self._own_gauges = workflow_gauges(workflow.budgets, self._replaces_backstop)
         self.timed = [gauge for gauge in self._own_gauges if gauge.runs_in_silence]
         self.service_of = lru_cache(_NAMES_CACHED)(self._service_of)
@@ -50,18 +65,34 @@ class Rules:
         risk = self.tool(tool).risk
         return int(risk[1]) if risk else declared
 
+    def for_call(self, call: Step) -> CallRules:
+        if call.kind is Kind.TOOL:
+            return self._for_tool(call.agent_name, call.name, call.risk)
+        return self._for_model(call.agent_name)
+
     def gauges_for(self, call: Step) -> list[Gauge]:
-        """Every limit on a model or tool call: its workflow's, its agent's and its tool's."""
-        return self._cached_gauges(call.agent_name, call.name if call.kind is Kind.TOOL else None)
+        return self.for_call(call).gauges
 
     def _tool(self, name: str) -> Tool:
         return best_match(self.workflow.tools, name) or _ANY_TOOL
 
-    def _gauges(self, agent: str, tool: str | None) -> list[Gauge]:
-        gauges = [*self._own_gauges]
-        if own := best_match(self.workflow.agents, agent):
-            gauges += agent_gauges(agent, own.budgets)
-        return gauges if tool is None else gauges + tool_gauges(tool, self.tool(tool))
+    def _model_rules(self, agent: str) -> CallRules:
+        own = best_match(self.workflow.agents, agent)
+        gauges = self._own_gauges + (agent_gauges(agent, own.budgets) if own else [])
+        return CallRules(gauges, accounts_of(gauges))
+
+    def _tool_rules(self, agent: str, name: str, declared_risk: int | None) -> CallRules:
+        workflow, tool, risk = self.workflow, self.tool(name), self.risk_of(name, declared_risk) or 0
+        gauges = self._for_model(agent).gauges + tool_gauges(name, tool)
+        return CallRules(
+            gauges,
+            accounts_of(gauges),
+            tool,
+            risk,
+            workflow.shaping.write_weight,
+            allowed=workflow.allowed_tools is None or matches_any(workflow.allowed_tools, name),
+            service=self.service_of(name),
+        )
 
     def _replaces_backstop(self, name: str) -> bool:
         """A limit that is only being tried must not lift a backstop that is enforced."""

@@ -7,12 +7,12 @@ from msgspec import Struct
 from tripcoil.detectors.budgets.backoff import back_off
 from tripcoil.detectors.budgets.effects import note_effect
 from tripcoil.detectors.budgets.ledger import Ledger, Totals
-from tripcoil.detectors.budgets.limits import check_allowed, check_lateness, check_limits, check_timeout
+from tripcoil.detectors.budgets.limits import check_late_steps, check_limits, check_timeout, forbid_tool
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.issuer import Issuer
 from tripcoil.detectors.loops import ladder
 from tripcoil.detectors.loops.watch import Encoder, LoopState, Observation, observe
-from tripcoil.detectors.policy import Rulebook, Rules
+from tripcoil.detectors.policy import CallRules, Rulebook, Rules
 from tripcoil.detectors.session.state import Session, workflow_of
 from tripcoil.detectors.step import Kind, Step
 
@@ -73,14 +73,15 @@ def foresee(ledger: Ledger, call: Step, rules: Rules) -> list[Command]:
 
     The call's tokens and cost are its estimate; a model call without one is expected to cost what the last did.
     """
-    issuer = Issuer(call, rules, [])
-    amounts = ledger.amounts(call, rules)
+    issuer, own = Issuer(call, rules, []), rules.for_call(call)
+    amounts = ledger.amounts(call, own)
     amounts.no_progress = amounts.no_progress if ledger.clock else 0.0
     if call.kind is Kind.MODEL:
         amounts.tokens = amounts.tokens or ledger.last_model_call[0]
         amounts.cost_usd = amounts.cost_usd or ledger.last_model_call[1]
-    check_allowed(issuer)
-    check_limits(ledger, amounts, rules.gauges_for(call), issuer, ahead=True)
+    if not own.allowed:
+        forbid_tool(issuer)
+    check_limits(ledger, amounts, own.gauges, issuer, ahead=True)
     return issuer.commands
 
 
@@ -101,24 +102,24 @@ def _judge_overtaken(session: Session, issuer: Issuer) -> Judgement:
     step, ledger = issuer.step, session.ledger
     cost_usd = _count_only(session, issuer)
     if step.kind <= Kind.TOOL and not step.refused and step.start + session.clocks.error >= session.reset_at:
-        gauges = [gauge for gauge in issuer.rules.gauges_for(step) if gauge.per == "session"]
-        amounts = ledger.amounts(step, issuer.rules)
+        call = issuer.rules.for_call(step)
+        amounts = ledger.amounts(step, call)
         amounts.wall_clock = amounts.no_progress = 0.0
-        check_limits(ledger, amounts, gauges, issuer)
-        ledger.post(amounts, gauges, always=("session",))
+        check_limits(ledger, amounts, [gauge for gauge in call.gauges if gauge.per == "session"], issuer)
+        ledger.post(amounts, [name for name in call.accounts if name.startswith("session")])
         if step.kind is Kind.TOOL and not step.supplement:
-            note_effect(session.effects, ledger, issuer)
+            note_effect(session.effects, ledger, call, issuer)
     return Judgement(step, Observation(progress=False), cost_usd, _send(session, issuer))
 
 
 def _account(session: Session, observation: Observation, issuer: Issuer) -> float:
-    step, rules, ledger = issuer.step, issuer.rules, session.ledger
-    gauges = rules.gauges_for(step)
-    amounts = ledger.amounts(step, rules)
+    step, ledger = issuer.step, session.ledger
+    call = issuer.rules.for_call(step)
+    amounts = ledger.amounts(step, call)
     amounts.depth, amounts.fan_out = observation.depth, observation.fan_out
     if observation.progress:
         amounts.no_progress = 0.0
-    check_limits(ledger, amounts, gauges, issuer, ahead=step.refused)
+    check_limits(ledger, amounts, call.gauges, issuer, step.refused)
     if not step.supplement:
         ledger.advance(step, amounts, observation.progress)
     if step.refused:
@@ -126,24 +127,34 @@ def _account(session: Session, observation: Observation, issuer: Issuer) -> floa
         amounts = Totals(wall_clock=amounts.wall_clock)
     else:
         session.counts.add(step, amounts.cost_usd)
-    ledger.post(amounts, gauges)
+    ledger.post(amounts, call.accounts)
     if step.kind is Kind.TOOL and not step.supplement:
-        check_allowed(issuer)
-        check_lateness(ledger, gauges, issuer)
-        note_effect(session.effects, ledger, issuer)
-        if not step.refused:
-            session.blocked_since = session.blocked_since if ledger.paused else None
-            check_timeout(issuer)
-            if service := rules.service_of(step.name):
-                back_off(session.rate_limits, service, issuer)
+        _check_tool(session, call, issuer)
     return amounts.cost_usd
+
+
+def _check_tool(session: Session, call: CallRules, issuer: Issuer) -> None:
+    ledger = session.ledger
+    if not call.allowed:
+        forbid_tool(issuer)
+    if ledger.idle_calls:
+        check_late_steps(ledger, call.gauges, issuer)
+    note_effect(session.effects, ledger, call, issuer)
+    if issuer.step.refused:
+        return
+    if not ledger.paused:
+        session.blocked_since = None
+    if call.tool.timeout is not None:
+        check_timeout(issuer, call.tool.timeout)
+    if call.service:
+        back_off(session.rate_limits, call.service, issuer)
 
 
 def _count_only(session: Session, issuer: Issuer) -> float:
     step = issuer.step
     if step.kind > Kind.TOOL or step.refused:
         return 0.0
-    cost_usd = session.ledger.amounts(step, issuer.rules).cost_usd
+    cost_usd = session.ledger.amounts(step, issuer.rules.for_call(step)).cost_usd
     session.counts.add(step, cost_usd)
     return cost_usd
 

@@ -8,7 +8,6 @@ from tripcoil.detectors.budgets.ledger import Ledger, Totals
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.gate import Call
 from tripcoil.detectors.issuer import moment
-from tripcoil.detectors.policy.gauges import Gauge
 from tripcoil.detectors.session import obey
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
@@ -26,7 +25,7 @@ class Attempt(ABC):
         self._step = step = seat.step(kind, name, seat.engine.now())
         # The Guard tells agents apart by itself, so the gate is not given the name.
         self._call = Call(step.session, step.workflow, step.tenant, step.user, "", name if kind is Kind.TOOL else None)
-        self._hold: tuple[Totals, list[Gauge]] | None = None
+        self._hold: tuple[Totals, tuple[str, ...]] | None = None
         self._local: list[Command] = []  # drawn here for this attempt alone
         self._refused = False
 
@@ -68,17 +67,17 @@ class Attempt(ABC):
         return commands
 
     def _take_hold(self) -> None:
-        memory, step, rules = self._memory, self._step, self._seat.rules
-        amounts = memory.core.ledger.amounts(step, rules)
+        memory, call = self._memory, self._seat.rules.for_call(self._step)
+        amounts = memory.core.ledger.amounts(self._step, call)
         amounts.wall_clock = 0.0
-        self._hold = amounts, rules.gauges_for(step)
+        self._hold = amounts, call.accounts
         memory.held.post(*self._hold)
         memory.running += 1
 
     def _drop_hold(self) -> None:
         memory, hold, self._hold = self._memory, self._hold, None
         if hold and memory.running > 1:
-            memory.held.post(*hold, sign=-1)
+            memory.held.post(-hold[0], hold[1])
             memory.running -= 1
         elif hold:
             memory.held, memory.running = Ledger(), 0
