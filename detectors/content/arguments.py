@@ -43,7 +43,8 @@ def digest_arguments(content: ToolContent, tool: str, arguments: object, excerpt
     content.terms = sketch(terms, MAX_TERMS)
     aimed = [value for value, body in zip(values, form.bodies, strict=True) if not (body or _is_prose(value))]
     content.wordy = len(aimed) < len(values) and len(terms) >= _SENTENCE
-    content.terse = not content.wordy and text.count(b" ") < 2 * len(values)
+    content.spaces = text.count(b" ")
+    content.terse = not content.wordy and content.spaces < 2 * len(values)
     content.target = crc32("\n".join([tool, *sorted(aimed)]).encode(errors="replace"))
     if b"sleep" in text:
         content.sleep = sum(float(number) * (60 if minutes else 1) for number, minutes in _SLEEP.findall(text))

@@ -4,11 +4,11 @@ import re
 from collections.abc import Container
 
 _COUNTS = 5
-_COUNT = re.compile(rb"(?<![\w./:#-])\d{1,9}(?:[,.]\d{1,3}){0,3}(?![\w/-])")
+_COUNT = re.compile(rb"(?<![\w./#-])(?<!\d:)\d{1,9}(?:[,.]\d{1,3}){0,3}(?![\w/-])")
 _REACHED = re.compile(
     rb"\b(?:line|row|record|step|offset|byte|zeile|ligne)\W{1,3}(\d{1,9})\b"
-    rb"|\.[a-z]{1,4}[:(](\d{1,6})\b"
-    rb"|\b(\d{1,9})(?:\.\d+)? ?(?:%|/ ?\d|(?:out )?of \d)"
+    rb"|\.[a-z]{1,4}[:(](\d{1,4})\b"
+    rb"|(?<!try )\b(\d{1,9})(?:\.\d+)? ?(?:%|/ ?\d|(?:out )?of \d)"
 )
 
 

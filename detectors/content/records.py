@@ -80,6 +80,7 @@ class ToolContent(Struct, array_like=True, gc=False):
     figures: tuple[float, ...] = ()  # of a failure; see figures.py
     request_id: int = 0  # the request or trace id that a short success's outcome leaves out
     id_label: bytes = b""  # the word that it goes by, as a sketch
+    spaces: int = 0  # in the arguments
 
 
 class TextContent(Struct, array_like=True, gc=False):
