@@ -10,6 +10,7 @@ from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command, Scope
 from tripcoil.detectors.content import call_signature
 from tripcoil.detectors.content.arguments import remarked_subject
 from tripcoil.detectors.policy import matches_any
+from tripcoil.detectors.session.fences import are_strangers
 
 
 class Call(Struct, gc=False):
@@ -125,9 +126,8 @@ def covers(command: Command, call: Call) -> bool:
     scope = command.scope
     if command.action is Action.RELEASE or (command.agent and call.agent and command.agent != call.agent):
         return False
-    other_tenant = command.tenant and call.tenant not in ("", command.tenant)
-    if other_tenant and scope in OF_ONE_SESSION and not command.is_override:
-        return False  # two tenants use this session id
+    if is_for_stranger(command, call.tenant):
+        return False
     if scope is Scope.WORKFLOW:
         return fnmatchcase(call.workflow, command.workflow or "")
     if scope not in (Scope.CALL, Scope.TOOL, Scope.SERVICE):
@@ -145,6 +145,12 @@ def covers(command: Command, call: Call) -> bool:
     if scope is Scope.TOOL or command.call is None:
         return True
     return command.call in call.signatures or command.evidence.get("subject") in call.signatures
+
+
+def is_for_stranger(command: Command, tenant: str) -> bool:
+    """Two tenants may use one session id."""
+    names_a_glob = command.scope is Scope.TOOL and command.is_override
+    return command.scope in OF_ONE_SESSION and not names_a_glob and are_strangers(command.tenant or "", tenant)
 
 
 def _target(command: Command) -> tuple[str, str | None]:

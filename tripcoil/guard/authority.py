@@ -5,10 +5,10 @@ from typing import Literal, Protocol
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.decisions import Claim, Ruling
 from tripcoil.detectors.decisions.records import Outcome
-from tripcoil.detectors.session import Session
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step
 from tripcoil.guard.flow import Flow
+from tripcoil.guard.memory import Memory
 
 State = Literal["alone", "connecting", "connected", "unreachable", "closed"]
 LOCAL = "local"  # in the evidence of a service's or a payer's command that this process drew
@@ -38,10 +38,10 @@ class Authority(Protocol):
 
     def probed(self, pause: Command, step: Step) -> None: ...
 
-    def judged(self, session: Session, judgement: Judgement) -> None:
+    def judged(self, memory: Memory, judgement: Judgement) -> None:
         """Called with the engine's lock held, as is `obeyed`."""
 
-    def obeyed(self, session: str, command: Command, own: bool) -> None: ...
+    def obeyed(self, session: str, tenant: str, command: Command, own: bool) -> None: ...
 
     def reset(self, order: Command) -> None:
         """An operator has reset a service, a tenant or a user."""

@@ -12,14 +12,15 @@ from msgspec import structs
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.content import TextContent
-from tripcoil.detectors.gate import Call, Gate, covers
+from tripcoil.detectors.gate import Call, Gate, covers, is_for_stranger
 from tripcoil.detectors.issuer import moment, release
 from tripcoil.detectors.policy import Policy, Rulebook
 from tripcoil.detectors.session import foresee, judge, obey
+from tripcoil.detectors.session.fences import given_id
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
 from tripcoil.guard.authority import Authority, is_local
-from tripcoil.guard.memory import Lane, Made, Memories, Memory, put
+from tripcoil.guard.memory import Key, Lane, Made, Memories, Memory, put
 from tripcoil.guard.relevance import concerns, origin, rung_of
 
 _FLEET_WIDE = (Scope.SERVICE, Scope.TENANT, Scope.USER)
@@ -50,11 +51,12 @@ class Engine:
         """How long to really sleep."""
         return seconds
 
-    def recall(self, session: str) -> Memory:
-        now, is_new = self.now(), session not in self.memories.in_use
-        memory = self.memories.recall(session, now)
+    def recall(self, key: Key, tenant: str = "") -> Memory:
+        now, is_new = self.now(), key not in self.memories.in_use
+        memory = self.memories.recall(key, now)
+        memory.core.tenant = memory.core.tenant or tenant
         if is_new:
-            for command in self.gate.of_session(session, now + self.skew):
+            for command in self._addressed_to(memory, now):
                 if command.rule == "override.raise_budget":
                     self._obey(memory, command)
         return memory
@@ -70,13 +72,10 @@ class Engine:
 
     def standing(self, memory: Memory, lane: Lane, call: Call, spell: Callable[[], None], now: float) -> list[Command]:
         """The commands in force that cover a call. `spell` fills in its signatures, which few commands need."""
-        gate, there = self.gate, now + self.skew
-        theirs = gate.of_session(call.session, there)
-        for alias in memory.aliases:
-            theirs += gate.of_session(alias, there)
+        theirs = self._addressed_to(memory, now)
         if theirs or memory.own:
             spell()
-        found = gate.covering(call, there)
+        found = self.gate.covering(call, now + self.skew)
         if theirs:
             found = [each for each in found if each not in theirs]
             found += [each for each in theirs if covers(each, call) and concerns(each, memory, lane, now)]
@@ -107,7 +106,7 @@ class Engine:
                     lane.told = {rung for rung in lane.told if rung[0] != "loop"}
         if judgement.commands:
             self._adopt(memory, lane, judgement.commands, step, judgement.observation.retries)
-        self.authority.judged(memory.core, judgement)
+        self.authority.judged(memory, judgement)
 
     def acknowledge(self, memory: Memory, command: Command, own: bool) -> None:
         if command.id in memory.obeyed:
@@ -118,14 +117,13 @@ class Engine:
         rung = rung_of(command)
         # One report a rung is enough, where every refused attempt draws a command of its own.
         if not (own and not command.is_loop and rung in memory.obeyed):
-            self.authority.obeyed(session, command, own)
+            self.authority.obeyed(session, memory.core.tenant, command, own)
         for key in (command.id, rung):
             put(memory.obeyed, key, None, _MAX_OBEYED)
         if own:
-            for name in (session, *memory.aliases):
-                for twin in self.gate.of_session(name, self.now() + self.skew):
-                    if rung_of(twin) == rung:
-                        self.acknowledge(memory, twin, own=False)
+            for twin in self._addressed_to(memory, self.now()):
+                if rung_of(twin) == rung:
+                    self.acknowledge(memory, twin, own=False)
 
     def announce(self, command: Command, step: Step | None, lane: Lane | None = None, retries: int = 0) -> None:
         """Of a decision that was made in this process."""
@@ -145,12 +143,16 @@ class Engine:
                 if self.gate.add(command) and not (afresh and before.get(command.id)):
                     self._take(command, now)
 
-    def catch_up(self, ledgers: dict[str, Ledger], asked_at: float) -> None:
+    def catch_up(self, ledgers: dict[Key, Ledger], asked_at: float) -> None:
         with self.lock:
-            for session, ledger in ledgers.items():
-                memory = self.memories.in_use.get(session)
+            for key, ledger in ledgers.items():
+                memory = self.memories.in_use.get(key)
                 if memory and asked_at > memory.core.reset_at + _RESET_REACHES_SERVER:
                     memory.core.ledger.catch_up(ledger)
+
+    def _addressed_to(self, memory: Memory, now: float) -> list[Command]:
+        named = (command for name in memory.names for command in self.gate.of_session(name, now + self.skew))
+        return [command for command in named if not is_for_stranger(command, memory.core.tenant)]
 
     def _still_acts(self, command: Command) -> bool:
         """The mode may have been lowered since the command was drawn."""
@@ -160,13 +162,15 @@ class Engine:
     def _take(self, command: Command, now: float) -> None:
         if command.rule == "override.reset" and command.scope in _FLEET_WIDE and not command.releases:
             self.authority.reset(command)
-        session = command.session
-        if session is None or command.shadow or not self.memories.knows(session):
+        if command.session is None or command.shadow:
             return
+        tenant = command.tenant or ""
+        key = self.memories.key_for(given_id(command.session, tenant), tenant)
         if command.action is Action.RELEASE:
-            if command.is_override:
-                self._obey(self.recall(session), command)
-        elif memory := self.memories.in_use.get(session):
+            memory = self.recall(key) if command.is_override and self.memories.knows(key) else None
+            if memory and command.session in memory.names:
+                self._obey(memory, command)
+        elif (memory := self.memories.in_use.get(key)) and command.session in memory.names:
             origin(command, memory, now)
             if rung_of(command) in memory.obeyed:
                 self.acknowledge(memory, command, own=False)

@@ -11,6 +11,7 @@ from tripcoil.detectors.budgets.ledger import Ledger, Totals
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.seen import Seen
 from tripcoil.detectors.session import Session
+from tripcoil.detectors.session.fences import are_strangers, given_id, name_apart
 from tripcoil.detectors.step import Step
 
 if TYPE_CHECKING:
@@ -21,12 +22,18 @@ MAX_SESSIONS = 2_000  # besides those in use
 MAX_LEDGERS = 100_000  # of older sessions, only the totals are kept
 RECENT_CALLS = 256
 
+Key = str | tuple[str, str]  # a session's id, with its tenant if another tenant used that id here first
+
 
 def put(bounded: dict[Any, Any], key: object, value: object, most: int) -> None:
     """Adds to a small dict, forgetting its oldest."""
     bounded[key] = value
     if len(bounded) > most:
         del bounded[next(iter(bounded))]
+
+
+def name_of(key: Key) -> str:
+    return key if isinstance(key, str) else name_apart(*key)
 
 
 class Lane(Struct, eq=False):
@@ -62,8 +69,10 @@ class _EachOnce(Seen):
 class Memory:
     """Of one session."""
 
-    def __init__(self, session: str, now: float) -> None:
-        self.core = Session(session, now, seen=_EachOnce())
+    def __init__(self, key: Key, now: float) -> None:
+        session, tenant = (key, "") if isinstance(key, str) else key
+        self.key = key
+        self.core = Session(session, now, tenant=tenant, seen=_EachOnce())
         self.root = Lane("", "")
         self.began = 0.0  # the turn
         self.turns = 0
@@ -80,6 +89,14 @@ class Memory:
         self.effects: dict[str, Effect] = {}
         self.cache: dict[str, tuple[float, object]] = {}
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """All under which commands may come. The server may have met the tenants of one id in another order."""
+        core = self.core
+        if core.tenant:
+            return core.id, name_apart(core.id, core.tenant), *self.aliases
+        return core.id, *self.aliases
+
     def ledger_ahead(self) -> Ledger:
         """With the running calls counted, so that calls made in parallel cannot pass a cap together."""
         if not self.running:
@@ -93,38 +110,61 @@ class Memory:
 
 class Memories:
     def __init__(self) -> None:
-        self.in_use: WeakValueDictionary[str, Memory] = WeakValueDictionary()
-        self._latest: OrderedDict[str, Memory] = OrderedDict()
-        self._ledgers: OrderedDict[str, bytes] = OrderedDict()
+        self.in_use: WeakValueDictionary[Key, Memory] = WeakValueDictionary()
+        self._latest: OrderedDict[Key, Memory] = OrderedDict()
+        self._shrunk: OrderedDict[Key, bytes] = OrderedDict()
 
-    def knows(self, session: str) -> bool:
-        return session in self.in_use or session in self._ledgers
+    def knows(self, key: Key) -> bool:
+        return key in self.in_use or key in self._shrunk
 
-    def recall(self, session: str, now: float) -> Memory:
-        memory = self.in_use.get(session)
+    def key_for(self, session: str, tenant: str) -> Key:
+        """The first tenant to use an id holds it, and who names no tenant is taken for that one."""
+        if tenant and (self.knows((session, tenant)) or are_strangers(tenant, self.holder_of(session))):
+            return session, tenant
+        return session
+
+    def holder_of(self, session: str) -> str:
+        if memory := self.in_use.get(session):
+            return memory.core.tenant
+        return _unpack(self._shrunk[session])[0] if session in self._shrunk else ""
+
+    def tenant_of(self, name: str) -> str:
+        """Of the session that an operator calls `ID` or `ID~TENANT`."""
+        tenants = (name[at + 1 :] for at, letter in enumerate(name) if letter == "~")
+        apart = (tenant for tenant in tenants if self.knows((given_id(name, tenant), tenant)))
+        return next(apart, "") or self.holder_of(name)
+
+    def recall(self, key: Key, now: float) -> Memory:
+        memory = self.in_use.get(key)
         if memory is None:
-            memory = self.in_use[session] = Memory(session, now)
-            if (kept := self._ledgers.pop(session, None)) is not None:
-                memory.core.ledger = msgspec.msgpack.decode(kept, type=Ledger)
+            memory = self.in_use[key] = Memory(key, now)
+            if packed := self._shrunk.pop(key, None):
+                memory.core.tenant, memory.core.ledger = _unpack(packed)
         self.keep(memory)
         return memory
 
     def keep(self, memory: Memory) -> None:
-        session, latest = memory.core.id, self._latest
-        if session in latest:
-            latest.move_to_end(session)
+        key, latest = memory.key, self._latest
+        if key in latest:
+            latest.move_to_end(key)
             return
-        if session not in self.in_use:  # made up for one call
+        if key not in self.in_use:  # made up for one call
             return
-        latest[session] = memory
-        self._ledgers.pop(session, None)
+        latest[key] = memory
+        self._shrunk.pop(key, None)
         if len(latest) > MAX_SESSIONS:
-            self._shrink(latest.popitem(last=False)[1].core)
+            self._shrink(latest.popitem(last=False)[1])
 
-    def _shrink(self, core: Session) -> None:
+    def _shrink(self, memory: Memory) -> None:
+        core = memory.core
         accounts = {name: totals for name, totals in core.ledger.accounts.items() if name.startswith("session")}
         if accounts:
             ledger = Ledger(accounts, last_model_call=core.ledger.last_model_call)
-            self._ledgers[core.id] = msgspec.msgpack.encode(ledger)
-            if len(self._ledgers) > MAX_LEDGERS:
-                self._ledgers.popitem(last=False)
+            self._shrunk[memory.key] = msgspec.msgpack.encode((core.tenant.encode(errors="surrogatepass"), ledger))
+            if len(self._shrunk) > MAX_LEDGERS:
+                self._shrunk.popitem(last=False)
+
+
+def _unpack(packed: bytes) -> tuple[str, Ledger]:
+    tenant, ledger = msgspec.msgpack.decode(packed, type=tuple[bytes, Ledger])
+    return tenant.decode(errors="surrogatepass"), ledger

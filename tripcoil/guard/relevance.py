@@ -17,9 +17,9 @@ def rung_of(command: Command) -> tuple[str, str, str | None]:
 
 
 def concerns(command: Command, memory: Memory, lane: Lane, now: float) -> bool:
-    rule = command.rule
-    if command.scope not in OF_ONE_SESSION or rule.startswith("override."):
+    if command.scope not in OF_ONE_SESSION or command.is_override:
         return True
+    rule = command.rule
     if rule == "risk.approval":
         return False  # the claim says whether it still waits, and is never late
     if rule == "service.backoff":  # for a step seen here, the Guard's own backoff began when the step ended

@@ -41,10 +41,10 @@ class Seat(Struct, eq=False):
     @classmethod
     def take(cls, engine: Engine, session: str, workflow: str, tenant: str, user: str, wait: float | None) -> "Seat":
         with engine.lock:
-            memory = engine.recall(session)
+            memory = engine.recall(engine.memories.key_for(session, tenant), tenant)
             core = memory.core
             core.workflow = core.workflow or workflow or tracing.default_workflow()
-            core.tenant, core.user = core.tenant or tenant, core.user or user
+            core.user = core.user or user
         return cls(engine, memory, wait)
 
     @property

@@ -18,7 +18,7 @@ from tripcoil.guard import failures, flow
 from tripcoil.guard.attempt import POLL, Attempt
 from tripcoil.guard.errors import NotCommitted, Tripped
 from tripcoil.guard.identity import by_value
-from tripcoil.guard.memory import put
+from tripcoil.guard.memory import name_of, put
 from tripcoil.guard.seat import Seat
 from tripcoil.guard.tools import Declared, Effect
 
@@ -49,15 +49,16 @@ class ToolCall(Attempt):
         self._given, self._arguments = arguments, tool.without_defaults(arguments)
         self._step.call_id = call_id
         self._claim: Claim | None = None
+        self._granted_key = ""  # not the claim's own, if another tenant holds the session's id
         self._probe: Command | None = None
         self._staged: Command | None = None
 
     @property
     def key(self) -> str:
         if self._claim:
-            return self._claim.key
+            return self._granted_key or self._claim.key
         name, arguments = self.tool.name, by_value(self._arguments, self.receiver)
-        return claims.idempotency_key(self._step.session, name, arguments, self._seat.rules.tool(name).target)
+        return claims.idempotency_key(name_of(self._memory.key), name, arguments, self._seat.rules.tool(name).target)
 
     @property
     def is_claimed(self) -> bool:
@@ -177,6 +178,7 @@ class ToolCall(Attempt):
             refusal = self._decide("risk.unreachable", f"was refused, since {ruling}", _NO_CLAIM)
             return None if refusal.shadow else refusal
         if ruling.action is None:
+            self._granted_key = ruling.key
             return None
         self._forget_claim()
         self._staged = ruling.commands[0] if ruling.action is Action.PAUSE else None
@@ -217,12 +219,12 @@ class ToolCall(Attempt):
         return None if fallback.result is None else Substitute(fallback.result, f"{MARKER} That call was not made.")
 
     def _keep_effect(self, result: object, outcome: Outcome) -> None:
-        key, step = self.key, self._step
+        key, step = self._claim.key if self._claim else self.key, self._step
         self._memory.writing.discard(key)
         if outcome == "failed":
             return
         effect = Effect(
-            tool=step.name, arguments=self._given, result=result, idempotency_key=key, state=outcome, at=step.end
+            tool=step.name, arguments=self._given, result=result, idempotency_key=self.key, state=outcome, at=step.end
         )
         effect._claim, effect._undo = self._claim, self.tool.compensate
         effects = self._memory.effects

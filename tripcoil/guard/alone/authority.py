@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from tripcoil.detectors.command import Command
+from tripcoil.detectors.command import Command, Scope
 from tripcoil.detectors.decisions import Claim, Decision, Override, Probe, Ruling, Settle
 from tripcoil.detectors.decisions.book import Book
 from tripcoil.detectors.decisions.overrides import commands_for
@@ -14,13 +14,13 @@ from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.fleet import routing
 from tripcoil.detectors.fleet.services import ServiceCall
 from tripcoil.detectors.issuer import release
-from tripcoil.detectors.session import Session
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step
 from tripcoil.guard.alone.shelf import SpillingShelf
 from tripcoil.guard.authority import LOCAL, State, is_local
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.flow import Flow
+from tripcoil.guard.memory import Memory
 
 MAX_PAYERS = 100_000
 _OVERRIDE_LASTS = 3600.0
@@ -40,7 +40,9 @@ class Alone:
 
     def claim(self, claim: Claim) -> Flow[Ruling | str]:
         yield from ()
-        return self._decide(claim)
+        with self._engine.lock:
+            claim.holder = self._engine.memories.holder_of(claim.session) or claim.tenant
+            return self._decide(claim)
 
     def settle(self, claim: Claim, outcome: Outcome) -> Flow[None]:
         yield from ()
@@ -58,13 +60,13 @@ class Alone:
         service = pause.service or ""
         self._apply(routing.fleet_key("service", service), ServiceCall(service, step, pause.id))
 
-    def judged(self, session: Session, judgement: Judgement) -> None:
+    def judged(self, memory: Memory, judgement: Judgement) -> None:
         policy = self._engine.book.policy
         if policy.services or policy.tenants or policy.users:
-            for key, record in routing.records_for(session, judgement, self._engine.book):
+            for key, record in routing.records_for(memory.core, judgement, self._engine.book):
                 self._apply(key, record)
 
-    def obeyed(self, session: str, command: Command, own: bool) -> None:
+    def obeyed(self, session: str, tenant: str, command: Command, own: bool) -> None:
         pass
 
     def override(self, kind: str, reason: str, fields: dict[str, Any]) -> None:
@@ -75,6 +77,9 @@ class Alone:
             if (ruling := self._decide(override)).action:
                 raise ValueError(ruling.reason)
             commands = commands_for(override, list(engine.gate.in_force(override.at)), engine.book)
+            for command in commands:
+                if command.scope is Scope.SESSION and command.session:  # or it would reach every tenant of that id
+                    command.tenant = command.tenant or engine.memories.tenant_of(command.session) or None
             self._publish(commands, None)
 
     def reset(self, order: Command) -> None:

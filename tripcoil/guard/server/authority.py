@@ -10,7 +10,6 @@ from typing import TypeVar
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.decisions import Claim, Ruling
 from tripcoil.detectors.decisions.records import Outcome
-from tripcoil.detectors.session import Session
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
@@ -18,7 +17,7 @@ from tripcoil.guard.alone.authority import Alone
 from tripcoil.guard.authority import State, is_local
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.flow import Flow
-from tripcoil.guard.memory import put
+from tripcoil.guard.memory import Memory, put
 from tripcoil.guard.server.client import Client, Rejected, Unreachable
 from tripcoil.guard.server.courier import Courier
 from tripcoil.guard.server.follower import Follower, HttpFollower
@@ -109,17 +108,18 @@ class Connected:
         elif self._courier:
             self._courier.send("/v1/probes/results", {"command": pause.id, "error_class": error_class})
 
-    def judged(self, session: Session, judgement: Judgement) -> None:
+    def judged(self, memory: Memory, judgement: Judgement) -> None:
         if tracing.provider_in_use() is None:
-            self._local.judged(session, judgement)
+            self._local.judged(memory, judgement)
         step = judgement.step
-        gauges = self._engine.book.rules_for(session.workflow).gauges_for(step)
+        gauges = self._engine.book.rules_for(step.workflow).gauges_for(step)
         if self._courier and (self.starting or any(gauge.per == "session" for gauge in gauges)):
-            self._courier.watch(session.id, at_once=step.kind is Kind.USER)
+            self._courier.watch(memory, at_once=step.kind is Kind.USER)
 
-    def obeyed(self, session: str, command: Command, own: bool) -> None:
+    def obeyed(self, session: str, tenant: str, command: Command, own: bool) -> None:
         if self._courier:
-            self._courier.acknowledge({"session": session, "command": command.id, "own": command if own else None})
+            ack = {"session": session, "tenant": tenant, "command": command.id, "own": command if own else None}
+            self._courier.acknowledge(ack)
 
     def reset(self, order: Command) -> None:
         self._local.reset(order)

@@ -6,6 +6,7 @@ from itertools import islice
 
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.guard.engine import Engine, log
+from tripcoil.guard.memory import Key, Memory, name_of
 from tripcoil.guard.server.client import Client, Rejected, Unreachable
 
 MAX_WAITING = 10_000
@@ -22,7 +23,7 @@ class Courier:
     def reset(self) -> None:
         self._letters: deque[tuple[str, object]] = deque(maxlen=MAX_WAITING)
         self._acks: deque[object] = deque(maxlen=MAX_WAITING)
-        self._spending: set[str] = set()
+        self._spending: dict[Key, str] = {}  # with each one's tenant
         self._wake, self._closed = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="tripcoil-courier", daemon=True)
 
@@ -37,10 +38,10 @@ class Courier:
         self._acks.append(ack)
         self._wake.set()
 
-    def watch(self, session: str, at_once: bool) -> None:
+    def watch(self, memory: Memory, at_once: bool) -> None:
         """Asks once for the server's totals of the session. Needs the engine's lock."""
         if len(self._spending) < MAX_WAITING:
-            self._spending.add(session)
+            self._spending[memory.key] = memory.core.tenant
         if at_once:
             self._wake.set()
 
@@ -87,7 +88,9 @@ class Courier:
 
     def _fetch_totals(self) -> None:
         with self._engine.lock:
-            sessions, self._spending = iter(self._spending), set()
-        while not self._closed.is_set() and (batch := list(islice(sessions, _BATCH))):
-            asked_at = self._engine.now()
-            self._engine.catch_up(self._client.ask("/v1/ledgers", {"sessions": batch}, dict[str, Ledger]), asked_at)
+            sessions, self._spending = iter(self._spending.items()), {}
+        while not self._closed.is_set() and (batch := dict(islice(sessions, _BATCH))):
+            keys, asked_at = {name_of(key): key for key in batch}, self._engine.now()
+            tenants = {name: batch[key] for name, key in keys.items()}
+            ledgers = self._client.ask("/v1/ledgers", {"sessions": [*keys], "tenants": tenants}, dict[str, Ledger])
+            self._engine.catch_up({key: ledgers[name] for name, key in keys.items() if name in ledgers}, asked_at)

@@ -1,0 +1,130 @@
+"""Two tenants that use one session id share nothing, in one Guard or two, with a server or none."""
+
+import pytest
+
+import tripcoil
+from tests.guard.support import Tools, ask_model, attempt, refusal
+from tests.support.parts import eventually
+from tests.support.servers import serving
+from tripcoil.guard import memory
+
+POLICY = """
+loops: {embeddings: null}
+workflows: {'*': {budgets: {tokens: 1000}, fallback: escalate}}
+"""
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("server"), policy=POLICY) as server:
+        yield server
+
+
+class Tenant:
+    def __init__(self, guard, session_id, name):
+        self.guard, self.tools = guard, Tools(guard)
+        self.session = lambda: guard.session(session_id, tenant=name)
+
+    def attempt(self, tool, *arguments):
+        with self.session():
+            return attempt(getattr(self.tools, tool), *arguments)
+
+    def is_stopped(self):
+        return isinstance(self.attempt("rates", "EUR"), tripcoil.Stopped)
+
+
+@pytest.fixture(params=["alone", "one Guard", "two Guards"])
+def pair(request, session_id, rehearse):
+    """Acme, which has the id first, then Bolt, and the operator's way to override."""
+    if request.param == "alone":
+        guards = [rehearse("{budgets: {tokens: 1000}, fallback: escalate}")[0]] * 2
+        override = guards[0].override
+    else:
+        server = request.getfixturevalue("server")
+        first, override = tripcoil.Guard(server.control), server.override
+        guards = [first, first if request.param == "one Guard" else tripcoil.Guard(server.control)]
+        for tenant, name in [("acme", session_id), ("bolt", f"{session_id}~bolt")]:
+            report(server, session_id, tenant, tokens=1)
+            eventually(lambda name=name: server.session(name))
+    acme, bolt = Tenant(guards[0], session_id, "acme"), Tenant(guards[1], session_id, "bolt")
+    assert [acme.is_stopped(), bolt.is_stopped()] == [False, False]
+    yield acme, bolt, override
+    for guard in guards:
+        guard.close()
+
+
+def report(server, session, tenant, tokens):
+    server.as_agent("/v1/report", {"session": session, "tenant": tenant, "usage": {"input_tokens": tokens}})
+
+
+def test_they_share_no_write_key_or_r4_limit(pair, session_id):
+    acme, bolt, _ = pair
+    for tenant in (bolt, acme, bolt, acme):
+        assert tenant.attempt("send_email", "ann") == {"sent": 1}
+        assert tenant.attempt("refund", "A-1", 5) == {"refunded": 5}
+    assert acme.tools.ran["send_email"] == bolt.tools.ran["send_email"] == 1
+    assert acme.tools.keys != bolt.tools.keys
+    with bolt.session() as session:
+        assert (session.id, session.effects[0].idempotency_key) == (session_id, bolt.tools.keys[0])
+
+
+def test_they_share_no_budget_or_loop(pair):
+    acme, bolt, _ = pair
+    with acme.session() as first:
+        ask_model(first, tokens=900)
+        assert [refusal(acme.tools.broken, 7) for _ in range(5)][-1]
+        assert refusal(ask_model, first)
+        with bolt.session() as second:
+            assert not refusal(bolt.tools.broken, 7)
+            assert not refusal(ask_model, second)
+
+
+@pytest.mark.parametrize("suffix", ["", "~bolt"])
+def test_a_kill_and_its_reset_reach_one_of_them(pair, session_id, suffix):
+    acme, bolt, override = pair
+    meant, other = (bolt, acme) if suffix else (acme, bolt)
+    override("kill", session=session_id + suffix)
+    eventually(meant.is_stopped)
+    assert not other.is_stopped()
+    for tenant in (meant, other):
+        with tenant.session() as session:
+            refusal(ask_model, session, tokens=900)
+    override("reset", session=session_id + suffix)
+    eventually(lambda: not meant.is_stopped())
+    with other.session() as session:
+        assert refusal(ask_model, session).command.rule == "budget.tokens"
+
+
+def test_the_servers_totals_and_stops_find_the_tenant_that_it_met_second(server, session_id):
+    report(server, session_id, "acme", tokens=1)
+    eventually(lambda: server.session(session_id))
+    report(server, session_id, "bolt", tokens=800)
+    with tripcoil.Guard(server.control) as guard:
+        bolt, acme = Tenant(guard, session_id, "bolt"), Tenant(guard, session_id, "acme")
+        with bolt.session() as session:
+            assert eventually(lambda: refusal(ask_model, session, tokens=0, input_tokens=300))
+        with acme.session() as session:
+            assert not refusal(ask_model, session, tokens=0, input_tokens=300)
+        report(server, session_id, "bolt", tokens=800)
+        eventually(bolt.is_stopped)
+        assert not acme.is_stopped()
+
+
+def test_they_stay_apart_when_only_their_totals_are_kept(rehearse, monkeypatch):
+    monkeypatch.setattr(memory, "MAX_SESSIONS", 1)
+    guard, _ = rehearse("{budgets: {tokens: 1000}}")
+    refused = []
+    for tenant in ["acme", "bolt", "bolt", "acme", "cole", None]:
+        with guard.session("s", tenant=tenant) as session:
+            refused.append(bool(refusal(ask_model, session, tokens=900)))
+        with guard.session("another") as session:
+            pass
+    assert refused == [False, False, True, True, False, True]
+
+
+def test_an_id_that_reads_like_a_name_apart_is_a_session_of_its_own(rehearse):
+    guard, _ = rehearse()
+    tenants = [Tenant(guard, *names) for names in [("s~bolt", "cole"), ("s", "acme"), ("s", "bolt")]]
+    for tenant in tenants:
+        tenant.attempt("send_email", "ann")
+    assert [tenant.tools.ran["send_email"] for tenant in tenants] == [1, 1, 1]
