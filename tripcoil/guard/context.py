@@ -4,6 +4,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from tripcoil.guard.engine import Engine
+from tripcoil.guard.memory import Memory
 from tripcoil.guard.running import running_call
 from tripcoil.guard.seat import Seat
 from tripcoil.guard.tool_call import ToolCall
@@ -17,6 +18,7 @@ class Frame(NamedTuple):
 
 
 current_frame: ContextVar[Frame | None] = ContextVar("tripcoil session", default=None)
+asking_a_model: ContextVar[Memory | None] = ContextVar("tripcoil model call", default=None)  # under an adapter
 
 
 def current_seat(engine: Engine) -> Seat | None:

@@ -6,7 +6,8 @@ from weakref import WeakSet
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import Span, SpanProcessor
 
-from tripcoil.guard.context import current_frame
+from tripcoil.guard.context import asking_a_model, current_frame
+from tripcoil.guard.memory import Memory
 
 _labelled: WeakSet[Any] = WeakSet()
 
@@ -14,10 +15,16 @@ _labelled: WeakSet[Any] = WeakSet()
 class _Labeller(SpanProcessor):
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if frame := current_frame.get():
-            given, memory = span.attributes or {}, frame.seat.memory
-            memory.labelled = memory.began
-            span.set_attribute("tripcoil.turn", memory.began)
+            given = span.attributes or {}
+            label_turn(span, frame.seat.memory)
             span.set_attributes({key: value for key, value in frame.labels.items() if key not in given})
+        elif memory := asking_a_model.get():
+            label_turn(span, memory)
+
+
+def label_turn(span: Span, memory: Memory) -> None:
+    memory.labelled = memory.began
+    span.set_attribute("tripcoil.turn", memory.began)
 
 
 def label_spans(provider: Any) -> None:
