@@ -2,12 +2,15 @@
 
 import asyncio
 import sqlite3
+from types import SimpleNamespace
 
 import msgspec
 import pytest
+from aiohttp.test_utils import make_mocked_request
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tripcoil.control import reports
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.decisions import Override
 from tripcoil.detectors.session.state import Counts
@@ -61,3 +64,12 @@ def test_the_audit_log_only_grows(change):
     with pytest.raises(sqlite3.IntegrityError, match="append only"):
         view.database.execute(change)
     assert len(view.shelf.audit(10)) == 1
+
+
+async def test_spend_by_day_is_of_the_latest_days_and_not_of_the_costliest():
+    view, days = View(open_database(None)), update(1000, 0, 1)
+    days.spend = [Spend(day, "model", 1, cost_usd=10.0 - day) for day in range(4)]
+    view.archive.add([days])
+    request = make_mocked_request("GET", "/v1/spend?by=day&limit=2")
+    answer = await reports.spend.__wrapped__(request, SimpleNamespace(view=view), None)
+    assert ([str(row["name"]) for row in answer["spend"]], answer["cost_usd"]) == (["1970-01-04", "1970-01-03"], 34)

@@ -15,6 +15,7 @@ from tripcoil.control.web import PRIVATE, choice, needs, page
 from tripcoil.streams.store.archive import SPEND_COLUMNS
 
 _EPOCH = date(1970, 1, 1)
+_EVERY_DAY = (date.max - _EPOCH).days  # the store cuts its list at the costliest, which would leave holes among days
 
 routes = web.RouteTableDef()
 
@@ -23,10 +24,12 @@ routes = web.RouteTableDef()
 @needs("viewer")
 async def spend(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
     by = choice(request, "by", ["workflow", "tenant", "user", "model", "day"])
-    rows = desk.view.browser.spend_by(by, *_days(request), limit=page(request)[0])
+    limit, _ = page(request)
+    rows = desk.view.browser.spend_by(by, *_days(request), limit=_EVERY_DAY if by == "day" else limit)
     total = max([row.pop("of_usd") for row in rows], default=0.0)
     if by == "day":
-        rows = [row | {"name": _EPOCH + timedelta(row["name"])} for row in sorted(rows, key=lambda row: -row["name"])]
+        latest = sorted(rows, key=lambda row: -row["name"])[:limit]
+        rows = [row | {"name": _EPOCH + timedelta(row["name"])} for row in latest]
     return {"spend": rows, "cost_usd": total}
 
 
