@@ -1,12 +1,9 @@
 """A policy, agents in each kind of trouble, and operators to deal with them."""
 
 import time
-from importlib import import_module
 from urllib.parse import urlencode
 
-import typer
-from typer.testing import CliRunner
-
+from tests.support.cli import cli as run_command
 from tests.support.parts import eventually
 from tests.support.servers import OPERATOR_TOKEN, request
 from tests.support.traffic import Run
@@ -38,12 +35,8 @@ def token_for(server, name, role):
     return token
 
 
-def cli(server, name, *arguments, token=OPERATOR_TOKEN):
-    """Runs a command in this process, which saves starting Python for each."""
-    app = typer.Typer()
-    app.command()(import_module(f"tripcoil.cli.commands.{name}").command)
-    environment = {"TRIPCOIL_URL": server.control, "TRIPCOIL_OPERATOR_TOKEN": token}
-    return CliRunner().invoke(app, arguments, env=environment, catch_exceptions=False)
+def cli(server, *arguments, token=OPERATOR_TOKEN):
+    return run_command(*arguments, env={"TRIPCOIL_URL": server.control, "TRIPCOIL_OPERATOR_TOKEN": token})
 
 
 def read(server, path, **params):

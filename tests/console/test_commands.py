@@ -15,7 +15,7 @@ def test_an_operator_finds_a_loop_and_stops_it_from_the_terminal(server):
     listed = cli(server, "sessions", "--search", tail).stdout
     timeline = cli(server, "sessions", run.session).stdout
     killed = cli(server, "override", "kill", run.session, "-r", "loops\x1b[31m")
-    audit, letters = cli(server, "audit").stdout, cli(server, "dead_letters").stdout
+    audit, letters = cli(server, "audit").stdout, cli(server, "dead-letters").stdout
 
     assert listed.splitlines()[1].startswith("stopped") and "failed the same way" in listed
     assert stop["id"] in timeline and "no such invoice" in timeline

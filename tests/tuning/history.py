@@ -1,23 +1,12 @@
-"""Made-up histories, and the commands run in this process."""
+"""Made-up histories."""
 
 import json
-from importlib import import_module
 
-import typer
-from typer.testing import CliRunner
-
+from tests.support.cli import cli
 from tests.support.traffic import Run
 
 START = 1_800_000_000  # 2027-01-15T08:00Z
 NO_EMBEDDINGS = "loops: {embeddings: null}\n"
-
-
-def cli(name, *arguments, **options):
-    app = command = import_module(f"tripcoil.cli.commands.{name}").command
-    if not isinstance(command, typer.Typer):
-        app = typer.Typer()
-        app.command()(command)
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False, **options)
 
 
 class History:

@@ -1,7 +1,8 @@
 import pytest
 
+from tests.support.cli import cli
 from tests.support.parts import ROOT
-from tests.tuning.history import NO_EMBEDDINGS, cli
+from tests.tuning.history import NO_EMBEDDINGS
 
 POLICY = """
 loops: {embeddings: null}

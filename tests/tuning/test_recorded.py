@@ -5,10 +5,11 @@ import time
 
 import pytest
 
+from tests.support.cli import cli
 from tests.support.parts import eventually, recorded
 from tests.support.servers import HOSTS, serving
 from tests.support.traffic import Run
-from tests.tuning.history import NO_EMBEDDINGS, cli, counted
+from tests.tuning.history import NO_EMBEDDINGS, counted
 from tripcoil.detectors.policy.file import parse_policy
 from tripcoil.tuning.sources import Files, Recording, replay_under
 

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from tests.tuning.history import cli, counted
+from tests.support.cli import cli
+from tests.tuning.history import counted
 
 HOSTILE = "\x1b[2J\x1b]0;x\x07[red]\u202e"
 

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.cli import cli
 from tests.support.parts import ROOT, recorded
-from tests.tuning.history import NO_EMBEDDINGS, cli, counted
+from tests.tuning.history import NO_EMBEDDINGS, counted
 from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.file import parse_policy

@@ -1,17 +1,14 @@
-"""How the commands that read a server ask it, and print what it says."""
+"""How the commands that read a server print what it says."""
 
 import json
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import urlencode
 
 import typer
 
-from tripcoil.cli.client import call_server
-from tripcoil.cli.terminal import inert, one_line
+from tripcoil.cli.terminal import aligned, inert, one_line
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON line for each row.")]
 Limit = Annotated[int, typer.Option(min=1, max=1000, help="The most rows to show.")]
@@ -19,15 +16,6 @@ Offset = Annotated[int, typer.Option(min=0, help="Rows to skip.")]
 Row = dict[str, Any]
 
 _TARGETS = ("tool", "risk", "session", "workflow", "tenant", "user", "service", "command", "approval", "write")
-
-
-def fetch(url: str, data_dir: Path, path: str, **params: object) -> bytes:
-    given = {name: value for name, value in params.items() if value}
-    return call_server(url, data_dir, f"/v1/{path}?{urlencode(given, errors='replace')}")
-
-
-def read(url: str, data_dir: Path, path: str, **params: object) -> Any:
-    return json.loads(fetch(url, data_dir, path, **params))
 
 
 def print_json(rows: Iterable[Row]) -> None:
@@ -49,10 +37,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], if_none
     if not lines:
         print(if_none, file=sys.stderr)
         return
-    lines.insert(0, [name.upper() for name in header])
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    print("\n".join(aligned([[name.upper() for name in header], *lines], gap=2)))
 
 
 def when(seconds: float) -> str:

@@ -12,6 +12,7 @@ DEFAULT_CONTROL_URL = "http://127.0.0.1:4319"
 PolicyFile = Annotated[
     Path | None, typer.Option("--policy", metavar="FILE", help="A policy file, instead of the defaults.")
 ]
+Enforce = Annotated[bool, typer.Option("--enforce", help="Judge as if nothing were in shadow or soft mode.")]
 DataDir = Annotated[
     Path,
     typer.Option(

@@ -3,7 +3,7 @@
 import logging
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NoReturn
 
@@ -18,6 +18,16 @@ def inert(text: object) -> str:
 
 def one_line(text: object) -> str:
     return " ".join(inert(text).split())
+
+
+def aligned(rows: Sequence[Sequence[str]], gap: int) -> list[str]:
+    """A line for each row, with its cells in columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [(" " * gap).join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def warn(news: object) -> None:
+    print(f"tripcoil: {one_line(news)}", file=sys.stderr)
 
 
 def fail(problem: object) -> NoReturn:

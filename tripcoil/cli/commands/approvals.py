@@ -1,6 +1,7 @@
 """tripcoil approvals"""
 
-from tripcoil.cli.listing import AsJson, Row, print_json, print_table, read, when
+from tripcoil.cli.client import Client
+from tripcoil.cli.listing import AsJson, Row, print_json, print_table, when
 from tripcoil.cli.options import DEFAULT_CONTROL_URL, DEFAULT_DATA_DIR, ControlUrl, DataDir
 
 
@@ -8,7 +9,7 @@ def command(
     as_json: AsJson = False, url: ControlUrl = DEFAULT_CONTROL_URL, data_dir: DataDir = DEFAULT_DATA_DIR
 ) -> None:
     """List the actions that wait for `tripcoil override approve` or `reject`."""
-    staged = read(url, data_dir, "approvals")["approvals"]
+    staged = Client(url, data_dir).get("approvals")["approvals"]
     if as_json:
         print_json(staged)
     else:

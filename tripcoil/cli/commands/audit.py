@@ -1,6 +1,7 @@
 """tripcoil audit"""
 
-from tripcoil.cli.listing import AsJson, Limit, Offset, print_json, print_overrides, read
+from tripcoil.cli.client import Client
+from tripcoil.cli.listing import AsJson, Limit, Offset, print_json, print_overrides
 from tripcoil.cli.options import DEFAULT_CONTROL_URL, DEFAULT_DATA_DIR, ControlUrl, DataDir
 
 
@@ -12,7 +13,7 @@ def command(
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """List every override and who made it, the newest first."""
-    overrides = read(url, data_dir, "audit", limit=limit, offset=offset)["overrides"]
+    overrides = Client(url, data_dir).get("audit", limit=limit, offset=offset)["overrides"]
     if as_json:
         print_json(overrides)
     else:

@@ -1,6 +1,7 @@
 """tripcoil dead-letters"""
 
-from tripcoil.cli.listing import AsJson, Limit, Offset, Row, cost, print_json, print_table, read, when
+from tripcoil.cli.client import Client
+from tripcoil.cli.listing import AsJson, Limit, Offset, Row, cost, print_json, print_table, when
 from tripcoil.cli.options import DEFAULT_CONTROL_URL, DEFAULT_DATA_DIR, ControlUrl, DataDir
 
 
@@ -12,7 +13,7 @@ def command(
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """List the runs that were stopped, with the writes that they had made."""
-    letters = read(url, data_dir, "dead-letters", limit=limit, offset=offset)["dead_letters"]
+    letters = Client(url, data_dir).get("dead-letters", limit=limit, offset=offset)["dead_letters"]
     if as_json:
         print_json(letters)
     else:

@@ -1,17 +1,14 @@
 """tripcoil override"""
 
-import json
 import re
-import sys
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from tripcoil.cli.client import call_server
-from tripcoil.cli.listing import AsJson, print_json, print_overrides, read, targets, when
+from tripcoil.cli.client import Client
+from tripcoil.cli.listing import AsJson, Row, print_json, print_overrides, targets, when
 from tripcoil.cli.options import DEFAULT_CONTROL_URL, DEFAULT_DATA_DIR, ControlUrl, DataDir
-from tripcoil.cli.terminal import fail, failing_on, one_line
+from tripcoil.cli.terminal import fail, failing_on, one_line, warn
 from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.units import parse_duration
 
@@ -64,8 +61,9 @@ def command(
     lift ID                 end an override or a command now
     list                    the overrides in force
     """
+    client = Client(url, data_dir)
     if kind == "list":
-        in_force = read(url, data_dir, "overrides", limit=1000)["overrides"]
+        in_force = client.get("overrides", limit=1000)["overrides"]
         return print_json(in_force) if as_json else print_overrides(in_force, "No override is in force.")
     if not reason.strip():
         fail("say why with --reason; it goes in the audit log")
@@ -77,15 +75,8 @@ def command(
         named[_MAIN_TARGET[kind]] = name
     with failing_on(ValueError):
         asked = {"kind": kind.replace("-", "_"), "reason": reason, "ttl_seconds": parse_duration(lasting)}
-    made = json.loads(call_server(url, data_dir, "/v1/overrides", asked | named | {"budgets": _raises(add or [])}))
-    if as_json:
-        return print_json([made])
-    lifted = sum(bool(each["releases"]) for each in made["commands"])
-    ends = "" if kind in ("lift", "resolve") else f", until {when(made['at'] + made['ttl_seconds'])}"
-    print(one_line(f"{kind} {targets(made)}{ends}{f'; commands lifted: {lifted}' if lifted else ''} (id {made['id']})"))
-    if made.get("session"):
-        _warn_if_unseen(url, data_dir, made["session"])
-    return None
+    made = client.post("overrides", asked | named | {"budgets": _raises(add or [])})
+    return print_json([made]) if as_json else _confirm(client, kind, made)
 
 
 def _raises(written: list[str]) -> dict[str, float]:
@@ -95,8 +86,18 @@ def _raises(written: list[str]) -> dict[str, float]:
     return {each[1]: float(each[2]) for each in found if each}
 
 
-def _warn_if_unseen(url: str, data_dir: Path, session: str) -> None:
-    """An override may come before a session's first span, but more often the id is mistyped."""
-    found = read(url, data_dir, "sessions", search=session, sort="cost")["sessions"]
-    if not any(each["session"] == session and any(each["counts"].values()) for each in found):
-        print(f"tripcoil: no call of session {one_line(session)} has been seen; check its id", file=sys.stderr)
+def _confirm(client: Client, kind: Kind, made: Row) -> None:
+    line = f"{kind} {targets(made)}"
+    if kind not in ("lift", "resolve"):
+        line += f", until {when(made['at'] + made['ttl_seconds'])}"
+    if lifted := sum(bool(each["releases"]) for each in made["commands"]):
+        line += f"; commands lifted: {lifted}"
+    print(one_line(f"{line} (id {made['id']})"))
+    # An override may come before a session's first span, but more often the id is mistyped.
+    if (session := made.get("session")) and not _has_made_calls(client, session):
+        warn(f"no call of session {session} has been seen; check its id")
+
+
+def _has_made_calls(client: Client, session: str) -> bool:
+    found = client.get("sessions", search=session, sort="cost")["sessions"]
+    return any(each["session"] == session and any(each["counts"].values()) for each in found)

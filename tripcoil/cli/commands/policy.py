@@ -6,13 +6,12 @@ from typing import Annotated
 
 import typer
 
-from tripcoil.cli.offline.history import Enforce, failing_on_bad_input
-from tripcoil.cli.offline.suites import run_suites, shipped_suites, suite_in
-from tripcoil.cli.options import PolicyFile
+from tripcoil.cli.options import Enforce, PolicyFile
 from tripcoil.cli.terminal import failing_on, one_line, show_log
 from tripcoil.detectors.policy.file import PolicyError, json_schema
 from tripcoil.streams.policy_source import load_policy
 from tripcoil.tuning.cases.schema import shipped_text
+from tripcoil.tuning.errors import TuningError
 
 command = typer.Typer(no_args_is_help=True, help="Check and test policy files.")
 
@@ -41,8 +40,10 @@ def test(
     enforce: Enforce = False,
 ) -> None:
     """Play short runs under a policy, and check the commands that they draw. Exits with 1 if a case fails."""
+    from tripcoil.cli.offline.suites import run_suites, shipped_suites, suite_in  # slow, and `check` needs none of it
+
     show_log()
-    with failing_on_bad_input():
+    with failing_on(PolicyError, TuningError):
         suites = [suite_in(file, policy, workflow) for file in files] if files else shipped_suites(policy, workflow)
     raise typer.Exit(0 if run_suites(suites, enforce) else 1)
 

@@ -2,17 +2,16 @@
 
 import os
 import secrets
-import sys
 from typing import Annotated
-from urllib.parse import urlsplit
 
 import typer
 
+from tripcoil.cli.client import checked_url
 from tripcoil.cli.options import DEFAULT_CONTROL_URL, ControlUrl
 from tripcoil.cli.supervisor.environment import environment
 from tripcoil.cli.supervisor.tree import Tree
 from tripcoil.cli.supervisor.watch import Watch
-from tripcoil.cli.terminal import failing_on, one_line, show_log
+from tripcoil.cli.terminal import failing_on, show_log, warn
 from tripcoil.detectors.units import parse_duration
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127  # as in a shell
@@ -32,27 +31,21 @@ def command(
     kill_after: Annotated[str, typer.Option(metavar="TIME", help="From SIGTERM to SIGKILL.")] = "10s",
 ) -> None:
     """Run an agent, and end it if it ignores a stop (exit status 123) or hangs (124)."""
+    url, otlp = checked_url(url), otlp and checked_url(otlp)
     run, token = secrets.token_hex(12), os.environ.get("TRIPCOIL_AGENT_TOKEN", "").strip()
     with failing_on(ValueError):
-        for address in filter(None, (url, otlp)):
-            if urlsplit(address).scheme not in ("http", "https"):
-                raise ValueError(f"expected a URL such as {DEFAULT_CONTROL_URL}, got {address}")
         watch = Watch(url, token, run, parse_duration(grace), parse_duration(silence) if silence else None)
         env, patience = environment(os.environ, run, url, otlp, workflow), parse_duration(kill_after)
     try:
         tree = Tree(words, env)
     except OSError as error:
-        _say(f"cannot run {words[0]}: {error.strerror}")
+        warn(f"cannot run {words[0]}: {error.strerror}")
         raise typer.Exit(NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE) from None
     show_log()
     watch.start()
     while (status := tree.wait(0.5)) is None:
         if verdict := watch.verdict:
-            _say(f"ending {words[0]}: {verdict.reason}")
+            warn(f"ending {words[0]}: {verdict.reason}")
             tree.end(patience)
             raise typer.Exit(verdict.status)
     raise typer.Exit(status)
-
-
-def _say(news: str) -> None:
-    print(f"tripcoil: {one_line(news)}", file=sys.stderr)

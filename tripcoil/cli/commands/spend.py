@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from tripcoil.cli.listing import AsJson, Limit, cost, fetch, print_csv, print_json, print_table, read
+from tripcoil.cli.client import Client
+from tripcoil.cli.listing import AsJson, Limit, cost, print_csv, print_json, print_table
 from tripcoil.cli.options import DEFAULT_CONTROL_URL, DEFAULT_DATA_DIR, ControlUrl, DataDir
 
 Day = Annotated[str, typer.Option(metavar="YYYY-MM-DD", help="A UTC day, which is included.")]
@@ -23,8 +24,8 @@ def command(
     """Show what models and paid tools have cost."""
     days = {"from": since, "to": until}
     if as_csv:
-        return print_csv(fetch(url, data_dir, "spend.csv", **days))
-    rows = read(url, data_dir, "spend", by=by, limit=limit, **days)["spend"]
+        return print_csv(Client(url, data_dir).download("spend.csv", **days))
+    rows = Client(url, data_dir).get("spend", by=by, limit=limit, **days)["spend"]
     if as_json:
         return print_json(rows)
     cells = ((row["name"], cost(row), row["calls"], row["input_tokens"], row["output_tokens"]) for row in rows)

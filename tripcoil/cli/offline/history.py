@@ -14,7 +14,8 @@ from typing import Annotated
 
 import typer
 
-from tripcoil.cli.terminal import fail, failing_on, one_line
+from tripcoil.cli.options import Enforce as Enforce
+from tripcoil.cli.terminal import fail, failing_on, warn
 from tripcoil.collector.errors import Malformed
 from tripcoil.detectors.policy.file import PolicyError
 from tripcoil.detectors.units import parse_duration
@@ -36,7 +37,6 @@ Until = Annotated[str | None, typer.Option(metavar="WHEN", help="Up to, and with
 LabelsFile = Annotated[
     Path | None, typer.Option("--labels", metavar="FILE.csv", help="Columns: session, and label or outcome.")
 ]
-Enforce = Annotated[bool, typer.Option("--enforce", help="Judge as if nothing were in shadow or soft mode.")]
 
 _TOPIC_LAG = 3600.0  # a step reaches the history topic after it was received, by more if processors were behind
 
@@ -65,7 +65,7 @@ def open_history(files: list[str] | None, data_dir: Path, kafka: str | None, win
 def labels_in(file: Path | None) -> Labels:
     labels = read_labels(file) if file else {}
     if file and not any(each.label or each.outcome for each in labels.values()):
-        _warn(f"{file} holds no label or outcome")
+        warn(f"{file} holds no label or outcome")
     return labels
 
 
@@ -78,7 +78,7 @@ def warn_of_gaps(source: Source, replay: Replay, labels: Labels) -> None:
     if absent:
         warnings.append(f"{len(absent):,} of {len(labels):,} labelled sessions are not here, such as {absent[0]!r}")
     for warning in warnings:
-        _warn(warning)
+        warn(warning)
 
 
 def share_of(written: str) -> float:
@@ -106,10 +106,6 @@ def progress_bar() -> Iterator[Progress]:
             return partial(bar.advance, bar.add_task(work, total=size))
 
         yield begin
-
-
-def _warn(warning: str) -> None:
-    print(f"tripcoil: {one_line(warning)}", file=sys.stderr)
 
 
 def _time(written: str, option: str) -> float:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import typer
 
-from tripcoil.cli.terminal import inert, one_line
+from tripcoil.cli.terminal import aligned, inert, one_line
 from tripcoil.detectors.command import Action, Command
 
 Tone = Literal["plain", "bold", "dim", "red", "yellow", "green"]
@@ -28,9 +28,7 @@ def heading(title: str, aside: str = "") -> None:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    lines = [[inert(cell).replace("\n", " ") for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    first, *rest = ("   ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    first, *rest = aligned([[inert(cell).replace("\n", " ") for cell in row] for row in (header, *rows)], gap=3)
     if first:
         say(typer.style(first, dim=True), indent=2)
     for line in rest:

@@ -5,8 +5,9 @@ import json
 import logging
 import threading
 import time
-import urllib.request
 from typing import Any, NamedTuple
+
+from tripcoil.cli.client import request
 
 IGNORED_STOP, HUNG = 123, 124  # exit statuses; the second is also that of timeout(1)
 log = logging.getLogger(__name__)
@@ -20,12 +21,11 @@ class Verdict(NamedTuple):
 class Watch(threading.Thread):
     def __init__(self, url: str, token: str, run: str, grace: float, silence: float | None) -> None:
         super().__init__(daemon=True)
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._request = urllib.request.Request(f"{url.rstrip('/')}/v1/runs/{run}", headers=headers)
-        self._url, self._grace, self._silence = url, grace, silence
+        self._url, self._token, self._run_id = url, token, run
+        self._grace, self._silence = grace, silence
         self._reachable = True
-        self._heard_since = self._quiet_since = time.monotonic()
-        self._active: float | None = None
+        self._heard_since = self._quiet_since = time.monotonic()  # the server is heard; the process is quiet
+        self._active: float | None = None  # when the process last reported, by the server's clock
         self.verdict: Verdict | None = None
 
     def run(self) -> None:
@@ -48,8 +48,7 @@ class Watch(threading.Thread):
 
     def _ask(self) -> dict[str, Any] | None:
         try:
-            with urllib.request.urlopen(self._request, timeout=5) as response:
-                conduct = dict(json.load(response))
+            conduct = dict(json.loads(request(f"{self._url}/v1/runs/{self._run_id}", self._token, timeout=5)))
         except (OSError, ValueError, http.client.HTTPException) as error:
             if self._reachable:
                 log.warning("cannot ask %s (%s); the process runs on, unwatched for now", self._url, error)
