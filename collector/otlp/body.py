@@ -35,19 +35,24 @@ class Body:
         self._limits, self._in_flight = limits, in_flight
         self._pieces: list[bytes] = []
 
-    async def read(self, pieces: AsyncGenerator[bytes]) -> None:
-        limits, in_flight = self._limits, self._in_flight
+    async def read(self, source: bytes | AsyncGenerator[bytes]) -> None:
+        if isinstance(source, bytes):
+            self._add(source)
+            return
         try:
-            async with aclosing(pieces), asyncio.timeout(limits.read_seconds):
-                async for piece in pieces:
-                    self.size += len(piece)
-                    in_flight.bytes += len(piece)
-                    check_size(self.size, limits)
-                    if in_flight.bytes > limits.bytes_in_flight:
-                        raise Overloaded("too many bytes are in flight")
-                    self._pieces.append(piece)
+            async with aclosing(source), asyncio.timeout(self._limits.read_seconds):
+                async for piece in source:
+                    self._add(piece)
         except TimeoutError:
-            raise TooSlow(f"the request did not arrive within {limits.read_seconds:g} s") from None
+            raise TooSlow(f"the request did not arrive within {self._limits.read_seconds:g} s") from None
+
+    def _add(self, piece: bytes) -> None:
+        self.size += len(piece)
+        self._in_flight.bytes += len(piece)
+        check_size(self.size, self._limits)
+        if self._in_flight.bytes > self._limits.bytes_in_flight:
+            raise Overloaded("too many bytes are in flight")
+        self._pieces.append(piece)
 
     def release(self) -> bytes:
         pieces, self._pieces = self._pieces, []

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 _IDLE_SECONDS = 120  # longer than the 90 s after which Go's client closes, so that we do not close under a request
 
@@ -20,15 +19,13 @@ async def serve_app(
     loop = asyncio.get_running_loop()
     awaiting_headers: dict[object, asyncio.TimerHandle] = {}
 
-    @web.middleware
-    async def note_request(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if timer := awaiting_headers.pop(request.protocol, None):
+    def make_request(message: Any, payload: Any, connection: web.RequestHandler, *rest: Any) -> web.BaseRequest:
+        if timer := awaiting_headers.pop(connection, None):
             timer.cancel()
-        return await handler(request)
+        return request_factory(message, payload, connection, *rest)
 
     def connect() -> web.RequestHandler:
-        assert runner.server
-        connection = runner.server()
+        connection = server()
         awaiting_headers[connection] = loop.call_later(patience, hang_up, connection)
         return connection
 
@@ -36,11 +33,12 @@ async def serve_app(
         del awaiting_headers[connection]
         connection.force_close()
 
-    app.middlewares.insert(0, note_request)
     runner = web.AppRunner(app, access_log=None, keepalive_timeout=_IDLE_SECONDS, shutdown_timeout=0.5, **options)
     await runner.setup()
     assert runner.server
-    sweeper = asyncio.create_task(_drop_stalled_readers(runner.server, patience))
+    server = runner.server
+    request_factory, server.request_factory = server.request_factory, make_request  # cheaper than a middleware
+    sweeper = asyncio.create_task(_drop_stalled_readers(server, patience))
     try:
         listener = await loop.create_server(connect, host, port, ssl=tls, backlog=2048)
         try:

@@ -24,10 +24,9 @@ _SERVICES: dict[AnySignal, str] = {
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 _GZIP_OR_ZLIB = (b"\x1f\x8b", b"\x78")  # no export request starts like either
 
-# gRPC tells a message's size only once all of it is in memory, so only so many may be arriving at once.
 _MESSAGES_ARRIVING = 16
-_SECONDS_A_TURN = 0.5  # and longer while nobody waits
-_SECONDS_IN_LINE = 1.5
+_SECONDS_TO_ARRIVE = 0.5  # while others wait for a place
+_SECONDS_FOR_A_PLACE = 1.5
 
 
 @asynccontextmanager
@@ -61,11 +60,10 @@ async def serve(intake: Intake[Any], host: str, port: int, tls: grpc.ServerCrede
 class _Receiver:
     def __init__(self, intake: Intake[Any]) -> None:
         self._intake = intake
-        self._turns = asyncio.Semaphore(_MESSAGES_ARRIVING)
-        self._in_line = 0
+        self._arrivals = _Arrivals()
 
     async def export(self, signal: AnySignal, _: object, context: Any) -> bytes:
-        authorization = next((value for key, value in context.invocation_metadata() if key == "authorization"), None)
+        authorization = dict(context.invocation_metadata()).get("authorization")
         export = Export("grpc", signal, "protobuf", authorization, self._body(context))
         answer = await asyncio.shield(self._intake.take(export))
         if isinstance(answer, Refused):
@@ -73,37 +71,60 @@ class _Receiver:
         return bytes(answer.SerializeToString())
 
     async def _body(self, context: Any) -> AsyncGenerator[bytes]:
-        message = await self._message(context)
+        message = await self._arrivals.read(context)
+        if not isinstance(message, bytes):
+            limit = self._intake.limits.request_bytes
+            raise Malformed(f"no message arrived: it was cancelled, had over {limit:,} bytes, or was not gzip or plain")
         if not message.startswith(_GZIP_OR_ZLIB):
             yield message
             return
         async for piece in inflated(_once(message), self._intake.limits):
             yield piece
 
-    async def _message(self, context: Any) -> bytes:
-        await self._take_turn()
-        reading = asyncio.ensure_future(context.read())
-        try:
-            while not (await asyncio.wait([reading], timeout=_SECONDS_A_TURN))[0]:
-                if self._in_line:
-                    raise Overloaded("the request was slow to arrive, and others were waiting")
-        finally:
-            reading.cancel()
-            self._turns.release()
-        if reading.cancelled() or reading.exception() or not isinstance(message := reading.result(), bytes):
-            limit = self._intake.limits.request_bytes
-            raise Malformed(f"no message arrived: it was cancelled, had over {limit:,} bytes, or was not gzip or plain")
-        return message
 
-    async def _take_turn(self) -> None:
-        self._in_line += 1
+class _Arrivals:
+    """gRPC tells a message's size only once all of it is in memory, so only so many may be arriving at once."""
+
+    def __init__(self) -> None:
+        self._places = asyncio.Semaphore(_MESSAGES_ARRIVING)
+        self._waiting = 0
+        self._cutoffs: set[asyncio.Timeout] = set()  # of the messages that are arriving
+
+    async def read(self, context: Any) -> object:
+        """The call's message, or something that is not bytes if it has none."""
+        await (self._wait_for_place() if self._places.locked() else self._places.acquire())
+        cutoff = asyncio.timeout_at(self._deadline())
         try:
-            async with asyncio.timeout(_SECONDS_IN_LINE):
-                await self._turns.acquire()
+            async with cutoff:
+                self._cutoffs.add(cutoff)
+                return await context.read()
+        except TimeoutError:
+            raise Overloaded("the request was slow to arrive, and others were waiting") from None
+        except Exception:  # gRPC does not export the errors that a broken call raises
+            return None
+        finally:
+            self._cutoffs.discard(cutoff)
+            self._places.release()
+
+    async def _wait_for_place(self) -> None:
+        self._count_waiting(+1)
+        try:
+            async with asyncio.timeout(_SECONDS_FOR_A_PLACE):
+                await self._places.acquire()
         except TimeoutError:
             raise Overloaded("too many requests are arriving at once") from None
         finally:
-            self._in_line -= 1
+            self._count_waiting(-1)
+
+    def _count_waiting(self, change: int) -> None:
+        before, self._waiting = self._waiting, self._waiting + change
+        if not (before and self._waiting):
+            for cutoff in self._cutoffs:
+                if not cutoff.expired():
+                    cutoff.reschedule(self._deadline())
+
+    def _deadline(self) -> float | None:
+        return asyncio.get_running_loop().time() + _SECONDS_TO_ARRIVE if self._waiting else None
 
 
 async def _once(message: bytes) -> AsyncGenerator[bytes]:

@@ -13,7 +13,7 @@ from google.protobuf import json_format
 from google.rpc.status_pb2 import Status
 
 from tripcoil.collector.errors import Malformed
-from tripcoil.collector.otlp.body import check_size, inflated
+from tripcoil.collector.otlp.body import Limits, check_size, inflated
 from tripcoil.collector.otlp.connections import serve_app
 from tripcoil.collector.otlp.decode import Encoding
 from tripcoil.collector.otlp.intake import AnySignal, Export, Intake
@@ -41,7 +41,8 @@ def serve(intake: Intake[Any], host: str, port: int, tls: ssl.SSLContext | None)
         return _reply(request, _turned_away(intake, request) or await intake.take(_export(intake, request)))
 
     app = web.Application()
-    app.router.add_route("*", "/{path:.*}", handle)
+    for path in (*_SIGNALS, "/{other:.*}"):
+        app.router.add_route("*", path, handle)
     patience = intake.limits.read_seconds
     return serve_app(app, host, port, tls, patience, logger=_protocol_log(intake), auto_decompress=False)
 
@@ -86,17 +87,24 @@ def _compression(request: web.Request) -> str:
 
 
 def _export(intake: Intake[Any], request: web.Request) -> Export:
-    async def pieces() -> AsyncGenerator[bytes]:
-        check_size(request.content_length or 0, intake.limits)
-        try:
-            while piece := await request.content.readany():
-                yield piece
-        except (OSError, HttpProcessingError, web.RequestPayloadError):
-            raise Malformed("the body is cut off or badly chunked") from None
-
-    body = inflated(pieces(), intake.limits) if _COMPRESSED[_compression(request)] else pieces()
+    body: bytes | AsyncGenerator[bytes]
+    if _COMPRESSED[_compression(request)]:
+        body = inflated(_pieces(request, intake.limits), intake.limits)
+    elif request.content.is_eof() and not request.content.exception():
+        body = request.content.read_nowait()
+    else:
+        body = _pieces(request, intake.limits)
     encoding = _ENCODINGS[_content_type(request)]
     return Export("http", _SIGNALS[request.path], encoding, request.headers.get("Authorization"), body)
+
+
+async def _pieces(request: web.Request, limits: Limits) -> AsyncGenerator[bytes]:
+    check_size(request.content_length or 0, limits)
+    try:
+        while piece := await request.content.readany():
+            yield piece
+    except (OSError, HttpProcessingError, web.RequestPayloadError):
+        raise Malformed("the body is cut off or badly chunked") from None
 
 
 def _reply(request: web.Request, answer: Any) -> web.Response:

@@ -29,13 +29,13 @@ AnySignal = Signal | Literal["metrics"]
 
 
 class Export(Struct):
-    """A request whose body is still to be read."""
+    """A request whose body may still be on its way."""
 
     transport: Literal["http", "grpc"]
     signal: AnySignal
     encoding: Encoding
     authorization: str | None  # the header
-    body: AsyncGenerator[bytes]
+    body: bytes | AsyncGenerator[bytes]  # all of it, or its pieces as they come
 
 
 class Counts(Struct):

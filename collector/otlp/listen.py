@@ -17,6 +17,8 @@ from tripcoil.collector.otlp.intake import Intake
 
 Address = tuple[str, int]
 
+_LARGE_REQUEST = 16 << 20  # bytes
+
 
 class Tls(Struct, frozen=True):
     """PEM files. With `client_ca`, senders must show a certificate that it signed."""
@@ -55,6 +57,7 @@ async def listen(
     intake: Intake[Any], *, http: Address | None = None, grpc: Address | None = None, tls: Tls | None = None
 ) -> AsyncIterator[Listening]:
     """Gives the bound addresses, so port 0 works. On exit, requests under way are finished and answered."""
+    _keep_freed_memory()
     context = tls.ssl_context() if tls else None
     async with AsyncExitStack() as stack:
         if http:
@@ -63,6 +66,11 @@ async def listen(
             grpc = await _start(stack, serve_grpc(intake, *grpc, tls.grpc_credentials() if tls else None), "gRPC", grpc)
         stack.push_async_callback(intake.drain)
         yield Listening(http, grpc)
+
+
+def _keep_freed_memory() -> None:
+    """glibc keeps twice the largest block that it has freed. Else each large request pays for fresh pages again."""
+    bytes(_LARGE_REQUEST)
 
 
 async def _start(stack: AsyncExitStack, server: AbstractAsyncContextManager[int], name: str, at: Address) -> Address:
