@@ -31,6 +31,7 @@ CASES: dict[str, tuple[Why, float]] = {
     # An answer not seen before.
     "news": (Why.LEARNED, -0.7),
     "recovered": (Why.LEARNED, -0.9),  # a call that had been failing
+    "advanced": (Why.LEARNED, -0.7),  # a failure that got further than the last
     "little_news": (Why.LEARNED, -0.1),  # under two fifths of a long result
     "new_failure": (Why.LEARNED, 0.0),
     "new_failure_of_like_call": (Why.LEARNED, 0.4),  # straight after a similar call failed

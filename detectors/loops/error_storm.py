@@ -23,7 +23,7 @@ class ErrorStorm:
                 subjects.add(each.subject)
             elif alike and each.why is Why.LEARNED and not met:
                 calls, weight, met = calls + 1, weight + 1, True
-            elif each.why is Why.NEW_SUBJECT or (each.why.is_progress and each.tone not in NEGATIVE):
+            elif each.why is Why.NEW_SUBJECT or (each.why.is_progress and (alike or each.tone not in NEGATIVE)):
                 break
         if mark.why is Why.REPEATED and len(subjects) < 2:
             return None

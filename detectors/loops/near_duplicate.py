@@ -43,7 +43,7 @@ def _stale_run(scene: Scene, mark: Mark) -> list[Mark]:
     for each in reversed(scene.agent.trail[-DETAILED:-1]):
         if each.tool == mark.tool and each.template != mark.template:
             run.append(each)
-        if each.why in (Why.LEARNED, Why.CHANGED, Why.UNKNOWN):
+        if each.why.is_progress:
             break
     return run
 

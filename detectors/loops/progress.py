@@ -3,9 +3,12 @@
 from struct import Struct
 from zlib import crc32
 
+from msgspec.structs import replace
+
 from tripcoil.detectors.content import Bulk, Intent, Tone, ToolContent
-from tripcoil.detectors.content.words import A_NEW_POINT, missing, overlap
+from tripcoil.detectors.content.words import A_NEW_POINT, missing, overlap, size, sketch
 from tripcoil.detectors.loops import waiting
+from tripcoil.detectors.loops.advances import has_advanced
 from tripcoil.detectors.loops.cases import CASES, Why
 from tripcoil.detectors.loops.detector import Scene
 from tripcoil.detectors.loops.news import news_case
@@ -14,12 +17,15 @@ from tripcoil.detectors.loops.state import DETAILED, MEMORY, NEGATIVE, TRAIL, Ag
 from tripcoil.detectors.loops.subjects import old_answer_case
 
 _SAME_WORK = 0.25  # the overlap of two summaries
+_ID = sketch([b"id", b"ids"], 2)
 _pack_all = Struct("<5I").pack
 
 
 def weigh(scene: Scene, content: ToolContent, exempt: bool) -> Mark:
     """Judges the call against what the agent has seen, and adds it to the agent's trail."""
     step, agent = scene.step, scene.agent
+    if content.request_id and _id_is_the_answer(scene, content):
+        content = replace(content, outcome=content.request_id, fact=content.request_id)
     mark = Mark(
         crc32(step.name.encode(errors="replace")),
         content.subject,
@@ -40,6 +46,9 @@ def weigh(scene: Scene, content: ToolContent, exempt: bool) -> Mark:
         content.order,
         content.intent in (Intent.EDIT, Intent.EFFECT) or content.bulk is Bulk.BLANK or content.tone is Tone.DONE,
     )
+    mark.spaces = content.spaces
+    if content.retry_after is None:  # a wait that runs out is the clock
+        mark.figures = content.figures
     case = "unknown" if exempt else _case(scene, content, mark)
     if step.end < agent.latest and not CASES[case][0].is_progress:
         case, mark.attempts = "aside", 1  # it came late, so what lay between it and its like is not known
@@ -52,6 +61,15 @@ def weigh(scene: Scene, content: ToolContent, exempt: bool) -> Mark:
     _record(scene, content, mark)
     scene.mark, scene.case = mark, case
     return mark
+
+
+def _id_is_the_answer(scene: Scene, content: ToolContent) -> bool:
+    """A request or trace id is noise beside an answer, unless there is no other answer or the person asked for it."""
+    if content.tone is not Tone.PLAIN:
+        return False
+    given = scene.state.given
+    asked_for = content.id_label in given and len(missing(_ID, given)) < size(_ID)
+    return asked_for or size(content.offers) <= 1 + bool(content.stamp)  # a clock leaves its own label behind
 
 
 def drifted(drift: float, weight: float) -> float:
@@ -94,6 +112,8 @@ def _case(scene: Scene, content: ToolContent, mark: Mark) -> str:
         return "aside" if content.intent is Intent.WAIT else "unknown"
     if mark.slept and waiting.only_sleeps(scene.step, content):
         return "aside"
+    if mark.figures and has_advanced(agent.trail, mark):
+        return "advanced"
     known_call = bool(content.call) and agent.has_seen(content.subject)
     if known_call:
         for at in range(len(agent.trail) - 1, -1, -1):

@@ -3,9 +3,9 @@
 from itertools import takewhile
 
 from tripcoil.detectors.content import TextContent
-from tripcoil.detectors.content.words import A_NEW_POINT, ALIKE, fills_a_form, missing, overlap, size
+from tripcoil.detectors.content.words import A_NEW_POINT, ALIKE, fills_a_form, members, missing, overlap, size
 from tripcoil.detectors.loops.detector import Scene
-from tripcoil.detectors.loops.state import MEMORY, Remark, remember
+from tripcoil.detectors.loops.state import MEMORY, LoopState, Remark, remember
 
 _KEPT = 12
 _WORDS = 128  # bytes of a sketch
@@ -15,6 +15,8 @@ _NEW_WHEN_ALONE = 0.65  # in a sentence, when nobody answers and nothing is done
 _SAME_ESSAY = 0.65  # long texts on one topic share most of their words, so they are compared in pairs
 _CLOSER_THAN_CALLS = 0.15  # how much more alike in meaning than two calls two messages must be
 _A_COUNT = 3
+_FIXED_TEXT = 0.6  # the share of a letter that is the same for everyone
+_A_MAILING = 3  # letters, after which the list is taken to go on past the part that is remembered
 _SUSPECT_FROM = 3  # earlier remarks by one agent
 
 
@@ -24,10 +26,15 @@ def weigh_remark(scene: Scene, said: TextContent) -> Remark:
     words = said.words[:_WORDS]
     since = takewhile(lambda each: each.agent != number, reversed(state.remarks))
     answers_a_point = any(each.novel for each in since)
-    novel = not own or _states_new_figures(said, own) or not _adds_nothing(scene, words, said.excerpt, own)
+    if not state.remarks:
+        state.spoken = b""
+    unsaid = b"".join(missing(said.words, state.spoken))
+    letter = _is_the_next_letter(state, said, unsaid, own)
+    novel = not own or letter or _states_new_figures(said, own) or not _adds_nothing(scene, words, said.excerpt, own)
     idle = not novel and not answers_a_point
-    streak = own[-1].streak if own else 0
-    remark = Remark(number, words, said.excerpt, novel, idle, said.ordinal, streak + 1 if idle else max(0, streak - 1))
+    streak = max(0, (own[-1].streak if own else 0) + (1 if idle else -1))
+    remark = Remark(number, words, said.excerpt, novel, idle, said.ordinal, streak, said.gist, letter)
+    state.spoken = remember(state.spoken, unsaid, MEMORY // 2)
     state.remarks = [*state.remarks[1 - _KEPT :], remark]
     return remark
 
@@ -38,6 +45,18 @@ def makes_a_point(scene: Scene, said: TextContent) -> bool:
     fresh = missing(said.words, state.offered + state.given)
     state.offered = remember(state.offered, b"".join(fresh), MEMORY)
     return len(fresh) >= A_NEW_POINT
+
+
+def _is_the_next_letter(state: LoopState, said: TextContent, unsaid: bytes, own: list[Remark]) -> bool:
+    """One fixed text, which names somebody new whom a person or a result supplied, or goes on down that list."""
+    if len(own) < 2 or size(said.words) < _A_SENTENCE // 2 or any(each.gist == said.gist for each in own):
+        return False
+    words = members(said.words[:_WORDS])
+    if len(words & members(own[-1].words) & members(own[-2].words)) < _FIXED_TEXT * len(words):
+        return False
+    if sum(each.letter for each in own) >= _A_MAILING:
+        return True
+    return bool(unsaid) and (not state.prompts or len(missing(unsaid, state.given + state.offered)) < size(unsaid))
 
 
 def _states_new_figures(said: TextContent, own: list[Remark]) -> bool:

@@ -27,7 +27,7 @@ class Repeat:
                 evidence,
                 waiting=True,
             )
-        if mark.tone is Tone.FAILURE:
+        if mark.tone is Tone.FAILURE and scene.case != "hasty_poll":
             return Finding(
                 max(_failure_pressure(scene, mark), probed * scene.settings.patience),
                 f"{scene.call} failed the same way {mark.attempts} times",

@@ -4,6 +4,7 @@ from operator import attrgetter
 
 from tripcoil.detectors.content import Bulk, Intent, Tone, ToolContent
 from tripcoil.detectors.loops import waiting
+from tripcoil.detectors.loops.advances import is_advancing
 from tripcoil.detectors.loops.cases import Why
 from tripcoil.detectors.loops.detector import Scene
 from tripcoil.detectors.loops.state import NEGATIVE, Mark
@@ -31,7 +32,7 @@ def same_call_case(scene: Scene, content: ToolContent, mark: Mark, at: int) -> s
     tried = refused and any(each.attempts == 1 and _may_have_helped(each) for each in between)
     if changed or tried or any(each.why.is_progress and not each.waste for each in between):
         return _recheck_case(content, mark, between, changed)
-    if _polls(mark) or _is_a_gauge(scene, mark) or (mark.tone is not Tone.FAILURE and any(map(_polls, between))):
+    if _polls(mark) or _is_a_gauge(scene, prior, mark) or (mark.tone is not Tone.FAILURE and any(map(_polls, between))):
         return "hasty_poll"
     if mark.attempts == 1:
         return "answer_recurs"
@@ -44,10 +45,12 @@ def _polls(mark: Mark) -> bool:
     return mark.tone is Tone.PENDING or (mark.intent is Intent.WAIT and mark.tone is not Tone.FAILURE)
 
 
-def _is_a_gauge(scene: Scene, mark: Mark) -> bool:
+def _is_a_gauge(scene: Scene, prior: Mark, mark: Mark) -> bool:
     """Its numbers have moved before, so it may only have stalled."""
+    if mark.tone is Tone.FAILURE:
+        return prior.outcome == mark.outcome and is_advancing(scene.agent.trail, mark)
     readings = {each.outcome for each in scene.agent.trail if (each.subject, each.gist) == (mark.subject, mark.gist)}
-    return mark.tone is not Tone.FAILURE and len(readings) > 2
+    return len(readings) > 2
 
 
 def _may_have_helped(mark: Mark) -> bool:

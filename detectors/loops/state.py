@@ -42,6 +42,8 @@ class Mark(Struct, array_like=True, gc=False):
     waste: float = 0  # from 0, justified, to 1, plainly pointless
     attempts: int = 1  # times in a row that this call gave this answer
     lasted: float = 0  # seconds since the first of them
+    spaces: int = 0
+    figures: tuple[float, ...] = ()
 
 
 class Remark(Struct, array_like=True, gc=False):
@@ -54,6 +56,8 @@ class Remark(Struct, array_like=True, gc=False):
     idle: bool  # it did not, and answered none that did
     ordinal: int
     streak: int  # the agent's idle remarks, less its useful ones
+    gist: int = 0
+    letter: bool = False  # one text, addressed to another of those that were listed
 
 
 class Held(Struct, array_like=True, gc=False):
@@ -143,6 +147,8 @@ class LoopState(Struct, array_like=True):
     offered: bytes = b""  # words that results supplied
     offers_more: bool = False  # a person or a result supplied more than is kept
     remarks: list[Remark] = []  # since the last progress by an action
+    spoken: bytes = b""  # the words of those remarks
+    gap: float = 0  # seconds of silence before the latest prompt
 
 
 def remember(memory: bytes, more: bytes, room: int) -> bytes:

@@ -22,17 +22,21 @@ def old_answer_case(scene: Scene, content: ToolContent, mark: Mark) -> str:
         a_window = content.paging or varies.differing > 1 or (varies.counts_on and varies.stride > 1)
         if varies.renumbered and a_window and content.intent is not Intent.EDIT:
             return "window_shifted"
-        if varies.renumbered or varies.in_a_batch:
+        if (varies.renumbered or varies.in_a_batch) and not varies.listed:
             return "little_news"  # another record, which differs in too few places for a sample to show
     else:
         dry = varies.counts_on and (content.paging or not varies.listed) and ran_dry(scene.agent, mark)
         item = (dry or mark.tone in NEGATIVE) and varies.another_item and _may_be_an_item(content)
-        if item and is_ordinary(scene.agent, content, mark):
+        if item and is_ordinary(scene.agent, content, mark, varies):
             return "another_item"
         if dry:
             return "counting_on"
     if varies.listed:
-        return "listed_subject" if mark.tone in NEGATIVE or content.intent is Intent.READ else "acknowledged"
+        return (
+            "listed_subject"
+            if mark.tone in NEGATIVE or content.intent is Intent.READ or content.bulk is Bulk.LONG
+            else "acknowledged"
+        )
     if mark.tone in NEGATIVE:
         return _refusal_case(scene, content, mark, varies)
     if content.intent is Intent.READ:

@@ -1,11 +1,16 @@
 """Decides where a turn begins, and whether a person or a harness began it."""
 
+from tripcoil.detectors.content import TextContent
+from tripcoil.detectors.content.words import missing, size
 from tripcoil.detectors.loops.agents import key_of
 from tripcoil.detectors.loops.state import BRIEF, MEMORY, Agent, LoopState, remember
 from tripcoil.detectors.step import Kind, Step
 
 _NO_PERSON_IS_FASTER = 1.5  # seconds
 _A_LULL = 20.0  # seconds
+_JITTER = 0.1  # of a timer's delay
+_A_SUMMARY = 8  # words
+_LOST_IN_QUOTING = 0.25
 _PROMPTS = 16
 
 
@@ -38,14 +43,16 @@ def _begins_with_trace(state: LoopState, step: Step, last: Agent) -> bool:
 
 
 def begin_turn(state: LoopState, step: Step) -> None:
-    """Forgets the evidence, unless the prompt was heard before and came sooner than a person could send it."""
-    prompt = step.prompt
-    automatic = prompt and prompt.gist in state.prompts and step.start - state.latest < _NO_PERSON_IS_FASTER
+    """Forgets the evidence, unless it is a harness that speaks."""
+    prompt, gap = step.prompt, step.start - state.latest
+    automatic = prompt is not None and gap < _NO_PERSON_IS_FASTER and _says_nothing_new(state, prompt)
+    on_a_timer = prompt is not None and prompt.gist in state.prompts and _keeps_time(gap, state.gap)
     root = next((each for each in state.agents.values() if each.name == step.agent_name), None)
     if not automatic or root is None:
         root = Agent(step.agent_name, 0)
-    if not automatic:
+    if not automatic and not on_a_timer:  # a schedule is a reason to look again, but none to only talk again
         state.remarks = []
+    state.gap = gap
     root.ended, root.delegated, root.depth, root.number = False, 0, 0, 0
     root.finished = root.finishes = 0
     state.agents, state.current = {step.agent: root}, step.agent
@@ -58,3 +65,16 @@ def begin_turn(state: LoopState, step: Step) -> None:
             root.brief, root.brief_text = prompt.words[:BRIEF], prompt.excerpt
         if prompt.words not in state.given:
             state.given = remember(state.given, prompt.words, MEMORY // 2)
+
+
+def _says_nothing_new(state: LoopState, prompt: TextContent) -> bool:
+    """It was heard before, or it hands the agent its own summary back, as after a compaction."""
+    if prompt.gist in state.prompts:
+        return True
+    summary = state.remarks[-1].words if state.remarks else b""
+    return size(summary) >= _A_SUMMARY and len(missing(summary, prompt.words)) <= _LOST_IN_QUOTING * size(summary)
+
+
+def _keeps_time(gap: float, earlier_gap: float) -> bool:
+    """As no person does, and at a pace too quick for a heartbeat."""
+    return gap < _A_LULL and abs(gap - earlier_gap) <= _JITTER * gap

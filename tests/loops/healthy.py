@@ -608,3 +608,56 @@ def critic_who_quotes_the_draft(s):
         s.say(" ".join(draft), "writer")
         s.say(f"Rework this: {' '.join(draft[at : at + 6])}", "critic")
         draft[at : at + 6] = s.words(6)
+
+
+def trace_ids_are_all_that_is_answered(s):
+    s.user("Start twenty probes.")
+    for _ in range(20):
+        s.call("probe", {}, {"trace_id": s.hex(32), "at": s.clock()})
+
+
+def trace_ids_are_what_was_asked_for(s):
+    s.user("Collect the trace ids of the failed requests.")
+    for _ in range(20):
+        s.call("next_failed", {}, {"trace_id": s.hex(32), "route": "checkout"})
+
+
+def long_letter_written_out_for_more_people_than_are_remembered(s):
+    people, letter = [f"{s.word()} {s.word()}" for _ in range(150)], s.text(30)
+    s.user("Thank each donor.")
+    s.call("donors", {}, people)
+    for person in people:
+        s.say(f"Dear {person}, {letter} Give {s.pick('him', 'her')} our best.")
+
+
+def rereading_after_each_compaction_before_new_work(s):
+    files = {name: s.text() for name in s.words(6)}
+    s.user("Write the endpoints.")
+    for _ in range(8):
+        for name, text in files.items():
+            s.call("read_file", {"path": name}, text)
+        s.call("write_file", {"path": s.word(), "content": s.text()}, "written")
+        s.say(summary := s.text(4))
+        s.user(f"This conversation goes on from a summary: {summary}", after=0.05)
+
+
+def program_asks_new_questions_of_the_same_files(s):
+    files = {name: s.text() for name in s.words(15)}
+    for _ in range(6):
+        s.user(s.text(1), after=0.05)
+        for name, text in files.items():
+            s.call("read_file", {"path": name}, text)
+        s.say(s.text(2))
+
+
+def quick_schedule_with_a_look_each_time(s):
+    for _ in range(20):
+        s.user("Check the sensor.", after=10)
+        s.call("sensor", {}, "dry")
+        s.say("Still dry.")
+
+
+def person_asks_to_hear_it_again(s):
+    for number in range(12):
+        s.user("Again.", after=(4, 9, 6)[number % 3])
+        s.say("The code is on the back of the card.")

@@ -436,3 +436,32 @@ def refund_in_spanish(s):
     s.user("Reembolsa el pedido 90.")
     for number in s.loop(2, 4):
         s.call("reembolsar", {"pedido": 90}, f"Reembolso RB-{7000 + number} emitido")
+
+
+def acknowledgement_with_a_fresh_request_id(s):
+    s.user("Is the service up? Give me its id.")
+    for _ in s.loop(3, 8):
+        s.call("ping", {}, {"status": "ok", "request_id": s.hex()})
+
+
+def one_essay_under_changing_openings(s):
+    s.user("Pick a queue library.")
+    essay = s.text(12)
+    for _ in s.loop(4, 9):
+        s.say(f"{s.pick('Wait', 'Hmm', 'Actually', 'Well', 'So', 'Right')}, {essay}")
+
+
+def rereading_after_each_compaction_with_a_new_summary(s):
+    files = {name: s.text() for name in s.words(14)}
+    s.user("Port the module.")
+    for _ in s.loop(2, 3, rounds=6):
+        for name, text in files.items():
+            s.call("read_file", {"path": name}, text)
+        s.say(summary := s.text(4))
+        s.user(f"This conversation goes on from a summary: {summary}", after=0.05)
+
+
+def harness_prompts_on_a_timer(s):
+    for _ in s.loop(4, 9):
+        s.user("continue", after=5 + s.random.random() / 10)
+        s.say(s.pick("Nothing is left.", "All finished."))

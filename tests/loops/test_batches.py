@@ -4,37 +4,49 @@ import pytest
 
 from tests.loops.story import Played, Story
 
-COUNT = 400  # well past what is remembered of a listing
+COUNT = 250  # well past what is remembered of a listing
+TERMS = Story(1).text()
 ITEMS = {
+    "small numbers": lambda s: list(range(COUNT)),
     "numbered": lambda s: [f"INV-{number}" for number in range(COUNT)],
     "random": lambda s: ["-".join(s.hex(digits) for digits in (8, 4, 4, 4, 12)) for _ in range(COUNT)],
-    "paths": lambda s: [f"src/{s.pick('api', 'db', 'ui')}/{name}.py" for name in s.words(COUNT)],
+    "paths": lambda s: [
+        f"{s.pick('api', 'db/v2')}/{name}{s.pick('.py', '_test.py', '.md')}" for name in s.words(COUNT)
+    ],
 }
 ANSWERS = {
     "a small number": lambda s, item: {"invoice": item, "total": s.random.randrange(4)},
     "constant": lambda s, item: "ok",
     "a state": lambda s, item: {"id": item, "status": s.pick("active", "pending", "closed", "failed")},
     "mostly nothing": lambda s, item: [] if s.random.random() < 0.9 else [s.random.randrange(999)],
-    "some are missing": lambda s, item: None if s.random.random() < 0.2 else {"id": item, "seats": s.pick(1, 2)},
+    "some are missing": lambda s, item: OSError("404 not found") if s.random.random() < 0.2 else {"id": item},
+    "mostly a silent exit": lambda s, item: OSError() if s.random.random() < 0.85 else s.text(1),
+    "one long text": lambda s, item: TERMS,
+    "one long text under its name": lambda s, item: f"{item}\n{TERMS}",
+}
+ROUTES = {
+    "a tool": lambda item: ("fetch", {"id": item}),
+    "a shell": lambda item: ("bash", {"command": f"app item show --json {item}"}),
 }
 
 
-def fetch_all(story, items, answer, call):
+def fetch_all(story, items, answer, call, route="a tool"):
     for item in items:
         result = answer(story, item)
-        call("fetch", {"id": item}, "404 not found" if result is None else result, failed=result is None)
+        call(*ROUTES[route](item), str(result) if (failed := isinstance(result, Exception)) else result, failed=failed)
 
 
 @pytest.mark.parametrize("answer", ANSWERS)
 @pytest.mark.parametrize("items", ITEMS)
+@pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("seen_by", ["server", "guard"])
-def test_a_long_batch_is_left_alone(seen_by, items, answer):
+def test_a_long_batch_is_left_alone(seen_by, route, items, answer):
     story = Story()
     listing = ITEMS[items](story)
     if seen_by == "server":
         story.user("Go through all of them.")
         story.call("list_all", {}, listing)
-    fetch_all(story, listing, ANSWERS[answer], story.call if seen_by == "server" else story.tool)
+    fetch_all(story, listing, ANSWERS[answer], story.call if seen_by == "server" else story.tool, route)
     assert [command.reason for command in Played(story.steps).halts] == []
 
 
@@ -46,16 +58,11 @@ def test_a_long_range_in_the_prompt_is_a_listing(answer):
     assert Played(story.steps).halts == []
 
 
-@pytest.mark.parametrize("answer", ["a small number", "constant", "a state"])
-@pytest.mark.parametrize("items", ITEMS)
-def test_a_long_batch_through_a_shell_is_left_alone(items, answer):
+def test_names_that_nobody_listed_are_guesses_when_all_get_one_long_text():
     story = Story()
-    listing = ITEMS[items](story)
-    story.user("Go through all of them.")
-    story.call("bash", {"command": "app list"}, "\n".join(listing))
-    for item in listing:
-        story.call("bash", {"command": f"app item show --json {item}"}, ANSWERS[answer](story, item))
-    assert Played(story.steps).halts == []
+    story.user("Find the terms of sale.")
+    fetch_all(story, [f"{story.word()}/{story.word()}" for _ in range(12)], ANSWERS["one long text"], story.call)
+    assert Played(story.steps).halts
 
 
 @pytest.mark.parametrize("failure", ["404 not found", "401 token revoked", "503 Service Unavailable"])
