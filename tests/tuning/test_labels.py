@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tripcoil.tuning.errors import TuningError
 from tripcoil.tuning.figures import Rate, Spread
-from tripcoil.tuning.labels import Known, read_labels
+from tripcoil.tuning.labels import Known, read_labels, with_verdicts
 
 CLEAN = {"a-1": Known("stuck"), "b 2": Known("healthy")}
 
@@ -93,3 +93,9 @@ def test_a_label_of_true_is_not_taken_for_a_success(tmp_path):
     (file := tmp_path / "labels.csv").write_text("session,label\na,TRUE\n")
     with pytest.raises(TuningError, match="stuck, healthy or unclear"):
         read_labels(file)
+
+
+def test_a_row_without_a_label_leaves_the_consoles_verdict_standing():
+    labels = {"a": Known("", "success", "refund"), "b": Known("healthy"), "c": Known("stuck")}
+    merged = with_verdicts(labels, {"a": Known("stuck"), "b": Known("stuck"), "d": Known("healthy")})
+    assert merged == labels | {"a": Known("stuck", "success", "refund"), "d": Known("healthy")}

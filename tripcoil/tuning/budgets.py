@@ -10,8 +10,8 @@ from tripcoil.detectors.policy.schema import Budgets, Limit, TimeLimit, Workflow
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning.figures import Spread, amount, dollars, duration
 from tripcoil.tuning.labels import Truth
+from tripcoil.tuning.progress import Advance
 from tripcoil.tuning.search.examples import Example
-from tripcoil.tuning.sources import Advance
 
 LEAST_RUNS = 30
 HEADROOM = 1.25

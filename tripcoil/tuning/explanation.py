@@ -11,7 +11,7 @@ from tripcoil.detectors.step import Kind
 from tripcoil.streams.history import Summary
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning.errors import TuningError
-from tripcoil.tuning.runs import commands_from_the_fleet
+from tripcoil.tuning.runs import daily_stops_of
 
 _BROUGHT = {
     "learned": "something new",
@@ -64,7 +64,7 @@ def find_session(replay: Replay, start_of_id: str) -> Summary:
 
 
 def explain(replay: Replay, summary: Summary) -> list[Explained]:
-    daily = commands_from_the_fleet(replay, summary)
+    daily = daily_stops_of(replay, summary)
     of_services = [each for each in replay.archive.commands(summary.session) if each.service]
     explained = []
     for at, (judgement, session) in enumerate(replay.retrace(summary.session, explain=True)):

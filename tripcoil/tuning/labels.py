@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tripcoil.detectors.outcomes import OUTCOMES
 from tripcoil.tuning.errors import TuningError
@@ -61,10 +61,16 @@ def read_labels(path: Path) -> Labels:
     return labels
 
 
+def with_verdicts(labels: Labels, verdicts: Labels) -> Labels:
+    """The file's label outranks the console's verdict. A row with only an outcome or a task leaves it standing."""
+    merged = verdicts | labels
+    for session in verdicts.keys() & labels.keys():
+        merged[session] = structs.replace(labels[session], label=labels[session].label or verdicts[session].label)
+    return merged
+
+
 def _known(cells: dict[str, str], place: str) -> Known:
-    label, outcome = (
-        "" if (cell := cells.get(name, "").lower()) in _NOT_KNOWN else cell for name in ("label", "outcome")
-    )
+    label, outcome = _word(cells.get("label", "")), _word(cells.get("outcome", ""))
     if label in OUTCOMES and not outcome and label not in ("true", "false"):  # true may well mean stuck
         label, outcome = "", label
     if label not in ("", "stuck", "healthy", "unclear"):
@@ -72,6 +78,10 @@ def _known(cells: dict[str, str], place: str) -> Known:
     if outcome and outcome not in OUTCOMES:
         raise TuningError(f"{place}: an outcome is success or failure, not {outcome[:40]!r}")
     return Known(label, OUTCOMES.get(outcome, ""), cells.get("group", ""))
+
+
+def _word(cell: str) -> str:
+    return "" if cell.lower() in _NOT_KNOWN else cell.lower()
 
 
 def _merged(earlier: Known, later: Known, place: str) -> Known:

@@ -12,8 +12,9 @@ import yaml
 from msgspec import Struct, structs
 
 from tripcoil.detectors.policy import Policy
+from tripcoil.tuning.edits import KeyPath, path_of_budget
 from tripcoil.tuning.figures import plural
-from tripcoil.tuning.tuner import KeyPath, Tuned, key_of
+from tripcoil.tuning.tuned import Tuned
 
 _WIDTH = 110
 _PLAIN = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)
@@ -70,7 +71,7 @@ def _comments(tuned: Tuned) -> Iterator[tuple[KeyPath, str]]:
         meaning = "what such a call adds to the drift" if path[-2] == "weights" else _MEANINGS.get(path[-1])
         yield path, f"was {old:g}" + (f"; {meaning}" if meaning else "")
     for each in tuned.budgets:
-        path, used = key_of(each, tuned.policy), each.used
+        path, used = path_of_budget(tuned.policy, each), each.used
         median, high, most = (each.written(used.percentile(p)) for p in (50, 99, 100))
         yield path, f"per {each.per}; in {used.counts.total():,} runs the median was {median}, p99 {high}, most {most}"
         yield (*path[:2], "rules"), "the new budgets only record; delete a line to enforce one"

@@ -8,7 +8,7 @@ from tripcoil.streams.replay import Replay
 from tripcoil.tuning.figures import Rate
 from tripcoil.tuning.labels import Labels, Truth
 from tripcoil.tuning.runs import Run, run_of, runs_of
-from tripcoil.tuning.scorecard import Scorecard
+from tripcoil.tuning.scorecard import Card, Scorecard
 
 T = TypeVar("T")
 FORMAT = 1
@@ -45,6 +45,12 @@ class Review:
             self._add(run)
             if len(replays) > 1 and (summary := replays[0].archive.summary(run.session)):
                 self._compare(run_of(replays[0], summary, labels), run)
+
+    def by_workflow(self) -> list[tuple[str, list[Card]]]:
+        """Each workflow's card under each policy, the busiest workflow first."""
+        reviewed = self.scorecards[-1].workflows
+        names = sorted(reviewed, key=lambda name: -reviewed[name].runs)
+        return [(name, [each.workflows[name] for each in self.scorecards]) for name in names]
 
     def as_json(self) -> dict[str, Any]:
         *against, reviewed = (each.as_json() for each in self.scorecards)

@@ -73,6 +73,7 @@ def is_halt(command: Command) -> bool:
 
 
 def enforcing(policy: Policy, keep_rule_modes: bool = False) -> Policy:
+    """The policy with every workflow in enforce mode, and every rule too unless `keep_rule_modes`."""
     workflows = {
         name: structs.replace(each, mode=None, rules=each.rules if keep_rule_modes else {})
         for name, each in policy.workflows.items()
@@ -90,16 +91,16 @@ def run_of(replay: Replay, summary: Summary, labels: Labels) -> Run:
     duplicates = _duplicates(replay.archive.steps(summary.session), replay.book.rules_for(summary.workflow))
     spent = _usage(summary.counts, summary.ledger.accounts, len(duplicates))
     known = labels.get(summary.session, _UNLABELLED).with_outcome(summary.outcome)
-    drawn = commands_from_the_fleet(replay, summary)
+    daily_stops = daily_stops_of(replay, summary)
     own = replay.archive.commands(summary.session)
-    commands = own + [each for found in drawn.values() for each in found if each not in own]
+    commands = own + [each for found in daily_stops.values() for each in found if each not in own]
     run = Run(summary.session, summary.workflow, known, commands, spent, summary.counts.unpriced_calls, Usage())
     if any(is_halt(each) and not each.shadow for each in commands):
-        _follow_halts(run, replay, duplicates, drawn)
+        _follow_halts(run, replay, duplicates, daily_stops)
     return run
 
 
-def commands_from_the_fleet(replay: Replay, summary: Summary) -> dict[int, list[Command]]:
+def daily_stops_of(replay: Replay, summary: Summary) -> dict[int, list[Command]]:
     """Daily caps that stopped the session, whichever session passed them, by the first step that each covers."""
     found: dict[int, list[Command]] = {}
     for payer in [(Scope.TENANT, summary.tenant), (Scope.USER, summary.user)]:
@@ -114,16 +115,19 @@ def commands_from_the_fleet(replay: Replay, summary: Summary) -> dict[int, list[
     return found
 
 
-def _follow_halts(run: Run, replay: Replay, duplicates: set[int], drawn: dict[int, list[Command]]) -> None:
-    standing: dict[tuple[Scope, str | None], Command] = {}  # the latest of each scope and agent
-    before, lead, blocked_calls, released = Usage(), "", set[str | None](), set[str | None]()
+def _follow_halts(run: Run, replay: Replay, duplicates: set[int], daily_stops: dict[int, list[Command]]) -> None:
+    """Fills in the run's `halt`, `cut` and `spared`. `duplicates` and `daily_stops` are by the number of a step."""
+    standing: dict[tuple[Scope, str | None], Command] = {}  # halts of an agent's work: the latest of each scope
+    blocked_calls: set[str | None] = set()  # halts of one call, after which the run goes on
+    released: set[str | None] = set()  # the ids of commands
+    before, lead = Usage(), ""  # what earlier steps used, and the turn's first agent
     for at, (judgement, session) in enumerate(replay.retrace(run.session)):
         step, now = judgement.step, judgement.step.received
         if judgement.observation.new_turn:
             lead, standing = "", {key: each for key, each in standing.items() if _outlasts_the_turn(each, now)}
         lead = lead or step.agent_name
         released.update(each.releases for each in judgement.commands)
-        halts = [each for each in judgement.commands + drawn.get(at, []) if is_halt(each) and not each.shadow]
+        halts = [each for each in judgement.commands + daily_stops.get(at, []) if is_halt(each) and not each.shadow]
         used = _usage(session.counts, session.ledger.accounts, before.duplicates + (at in duplicates))
         own, before = used - before, used
         # The lead agent's halt ends its sub-agents' work too, but not the other way round.
@@ -139,7 +143,7 @@ def _follow_halts(run: Run, replay: Replay, duplicates: set[int], drawn: dict[in
         for command in halts:
             if command.is_loop or command.action is Action.STOP:
                 standing[command.scope, command.agent] = command
-            else:  # the run goes on
+            else:
                 blocked_calls.add(command.call)
 
 
@@ -169,6 +173,7 @@ def _usage(counts: Counts, accounts: dict[str, Totals], duplicates: int) -> Usag
 
 
 def _duplicates(steps: Iterable[Step], rules: Rules) -> set[int]:
+    """The numbers of the steps that repeat a write which had succeeded."""
     done: dict[str, float] = {}
     found = set()
     for at, step in enumerate(steps):

@@ -2,7 +2,7 @@
 
 import math
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Protocol
@@ -19,17 +19,11 @@ from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.encoders import load_encoder
 from tripcoil.streams.replay import Replay
 from tripcoil.streams.store.archive import Archive
+from tripcoil.tuning.progress import Progress, silently
 
 _STEPS_AT_ONCE = 512
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Step).decode
-
-Advance = Callable[[int], None]
-Progress = Callable[[str, int | None], Advance]  # begins a piece of work: its name, and its size if that is known
-
-
-def silently(work: str, size: int | None) -> Advance:
-    return lambda done: None
 
 
 @dataclass(frozen=True)
@@ -49,7 +43,7 @@ EVERYTHING = Window()
 
 
 class Source(Protocol):
-    counted: bool  # see Replay
+    counted: bool  # its steps come from history, so they are linked already and none is another's twin
 
     def read(self, policies: Sequence[Policy], progress: Progress) -> Iterator[list[list[Step]]]:
         """Each request's steps, as each policy reads them."""

@@ -9,12 +9,12 @@ from msgspec import structs
 
 from tripcoil.cli.offline import history
 from tripcoil.cli.offline.history import Kafka, Since, TraceFiles, Until
-from tripcoil.cli.offline.text import Tone, described, heading, paint, say
+from tripcoil.cli.offline.text import Tone, costs_of, described, heading, paint, say
 from tripcoil.cli.options import DEFAULT_DATA_DIR, DataDir, PolicyFile
 from tripcoil.cli.terminal import show_log
 from tripcoil.streams.policy_source import load_policy
 from tripcoil.tuning.explanation import Explained, explain, find_session
-from tripcoil.tuning.figures import amount, dollars, duration, plural
+from tripcoil.tuning.figures import duration, plural
 from tripcoil.tuning.runs import Run, run_of
 from tripcoil.tuning.sources import replay_under
 
@@ -37,7 +37,7 @@ def command(
     show_log()
     with history.failing_on_bad_input():
         chosen = load_policy(policy)
-        others_matter = chosen.services or chosen.tenants or chosen.users
+        others_matter = chosen.services or chosen.tenants or chosen.users  # breakers and daily caps count all sessions
         window = history.window_of(since, until, "" if others_matter else session)
         source, verdicts = history.open_history(files, data_dir, kafka, window)
         with history.progress_bar() as progress:
@@ -57,8 +57,7 @@ def command(
 def _print_title(run: Run) -> None:
     spent = run.spent
     facts = [run.workflow, plural(spent.model_calls, "model call"), plural(spent.steps, "tool call")]
-    facts += [f"{amount(spent.tokens)} tokens"] * bool(spent.tokens) + [dollars(spent.cost_usd)] * bool(spent.cost_usd)
-    facts += [duration(spent.seconds), run.known.label, run.known.outcome]
+    facts += [*costs_of(spent), duration(spent.seconds), run.known.label, run.known.outcome]
     say(paint(run.session, "bold"), paint(", ".join(filter(None, facts)), "dim"))
 
 
@@ -77,8 +76,10 @@ def _print_step(step: Explained, elapsed: float, with_agent: bool) -> None:
     what = f"{step.name}({step.arguments})" if step.kind == "tool" else f"{step.kind} {step.name}"
     agent = paint(f"[{step.agent}]", "dim") if with_agent and step.agent else ""
     say(f"{step.call:>5}", paint(f"+{duration(elapsed)}", "dim", 6), agent, paint(what, "bold"))
-    if step.result or step.failed:
-        say(paint(f"{'failed: ' * step.failed}{step.result}".removesuffix(": "), "dim"), indent=_MARGIN)
+    if step.failed:
+        say(paint(f"failed: {step.result}" if step.result else "failed", "dim"), indent=_MARGIN)
+    elif step.result:
+        say(paint(step.result, "dim"), indent=_MARGIN)
     if step.brought:
         case = step.case and paint(f"({step.case})", "dim")
         say(paint(step.brought, "green" if step.progress else "yellow"), case, indent=_MARGIN)
@@ -92,7 +93,7 @@ def _print_step(step: Explained, elapsed: float, with_agent: bool) -> None:
 
 
 def _shortened(reason: str, call: str) -> str:
-    """The call stands just above."""
+    """Without the call, which is printed just above."""
     return reason.replace(f", the last {call}", "").replace(call, "this call")
 
 

@@ -13,12 +13,13 @@ from tripcoil.cli.options import DEFAULT_DATA_DIR, DataDir
 from tripcoil.cli.terminal import fail, failing_on, show_log
 from tripcoil.streams.policy_source import load_policy
 from tripcoil.tuning.figures import plural
+from tripcoil.tuning.labels import with_verdicts
 from tripcoil.tuning.review import Review
 from tripcoil.tuning.runs import enforcing
 from tripcoil.tuning.sources import Recording, replay_under
 
 if TYPE_CHECKING:
-    from tripcoil.tuning.tuner import Tuned
+    from tripcoil.tuning.tuned import Tuned
 
 _RUNS_LISTED = 15
 
@@ -50,6 +51,7 @@ def command(
     show_log()
     if not (find_spec("sklearn") and find_spec("matplotlib")):
         fail("tune needs scikit-learn and matplotlib, which are the extra `tune`: install tripcoil[tune]")
+    # Imported only now, since they need that extra.
     from tripcoil.tuning.policy_text import policy_text
     from tripcoil.tuning.report.page import report
     from tripcoil.tuning.tuner import tune
@@ -62,7 +64,7 @@ def command(
         with history.progress_bar() as progress:
             replays = replay_under(source, [enforcing(base, keep_rule_modes=True)], progress)
         history.warn_of_gaps(source, replays[0], labels)
-        labels = verdicts | labels
+        labels = with_verdicts(labels, verdicts)
         with history.progress_bar() as progress:
             tuned = tune(replays[0], base, labels, max_false_alarms, workflow, progress)
             if tuned.changed:
@@ -78,7 +80,7 @@ def command(
 
 
 def _check_outputs(outputs: list[Path], inputs: list[Path | None]) -> None:
-    """Before the work, so that none is lost."""
+    """Before the search, which may take minutes."""
     taken = {each.resolve() for each in inputs if each}
     for path in outputs:
         if path.resolve() in taken:

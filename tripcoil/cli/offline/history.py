@@ -25,7 +25,8 @@ from tripcoil.streams.store.browse import Browser
 from tripcoil.streams.store.database import FILE_NAME, StoreError, open_database
 from tripcoil.tuning.errors import TuningError
 from tripcoil.tuning.labels import Known, Labels, read_labels
-from tripcoil.tuning.sources import Advance, Files, Progress, Recording, Source, Window, silently
+from tripcoil.tuning.progress import Advance, Progress, silently
+from tripcoil.tuning.sources import Files, Recording, Source, Window
 
 TraceFiles = Annotated[
     list[str] | None,
@@ -53,7 +54,7 @@ def window_of(since: str | None, until: str | None, session: str = "") -> Window
 
 
 def open_history(files: list[str] | None, data_dir: Path, kafka: str | None, window: Window) -> tuple[Source, Labels]:
-    """With the verdicts given in the console, if it is a server's."""
+    """The steps, and for a server's history the verdicts that were given in its console."""
     if files and kafka:
         fail("give either files or --kafka")
     if files:

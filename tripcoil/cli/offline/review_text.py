@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from tripcoil.cli.offline.text import described, heading, paint, say, table, tone_of
+from tripcoil.cli.offline.text import costs_of, described, heading, paint, say, table, tone_of
 from tripcoil.detectors.command import Action
-from tripcoil.tuning.figures import amount, dollars, plural
+from tripcoil.tuning.figures import dollars, plural
 from tripcoil.tuning.review import Review, Shortlist
 from tripcoil.tuning.runs import Run, is_halt
 from tripcoil.tuning.scorecard import Card, percentile_rows, verdict_rows
@@ -26,11 +26,11 @@ def print_review(review: Review, names: Sequence[str]) -> None:
         _print_runs("Runs that drew a command", review.notable)
     _print_runs("Healthy runs that were halted", review.false_alarms)
     _print_runs("Stuck runs that were missed", review.misses)
-    workflows = sorted(review.scorecards[-1].workflows.items(), key=lambda each: -each[1].runs)
-    for name, _ in workflows:
-        print_cards(f"Workflow {name or '(unnamed)'}", [each.workflows[name] for each in review.scorecards], names)
+    workflows = review.by_workflow()
+    for name, cards in workflows:
+        _print_cards(f"Workflow {name or '(unnamed)'}", cards, names)
     if len(workflows) > 1:
-        print_cards("All workflows", [each.total for each in review.scorecards], names)
+        _print_cards("All workflows", [each.total for each in review.scorecards], names)
     say()
     if total.unpriced_calls:
         say(paint(f"Spend leaves out {plural(total.unpriced_calls, 'model call')} with no price or tokens.", "dim"))
@@ -39,7 +39,7 @@ def print_review(review: Review, names: Sequence[str]) -> None:
     say(paint("To see why, step by step: tripcoil explain SESSION, with the same history and policy.", "dim"))
 
 
-def print_cards(title: str, cards: Sequence[Card], names: Sequence[str]) -> None:
+def _print_cards(title: str, cards: Sequence[Card], names: Sequence[str]) -> None:
     heading(title, plural(cards[-1].runs, "run"))
     table(["", *names] if len(names) > 1 else ["", ""], verdict_rows(cards))
     say()
@@ -83,13 +83,13 @@ def _print_story(run: Run) -> None:
     say(described(run.halt or next(filter(is_halt, commands), commands[0])), indent=4)
     rungs = [next(alike) for _, alike in groupby(commands, key=lambda each: each.action)]
     ladder = " > ".join(paint(each.action, tone_of(each)) for each in rungs[:_RUNGS_SHOWN])
-    ladder += " > ..." * (len(rungs) > _RUNGS_SHOWN)
+    if len(rungs) > _RUNGS_SHOWN:
+        ladder += " > ..."
     if run.halt or len(rungs) > 1:
-        say(ladder if len(rungs) > 1 else "", paint(_aftermath(run), "dim"), indent=4)
+        say(ladder if len(rungs) > 1 else "", paint(_aftermath(run) if run.halt else "", "dim"), indent=4)
 
 
 def _aftermath(run: Run) -> str:
-    cut = run.cut
-    costs = f", {amount(cut.tokens)} tokens" * bool(cut.tokens) + f", {dollars(cut.cost_usd)}" * bool(cut.cost_usd)
-    went_on = f"; it went on for {plural(cut.calls, 'call')}{costs}" * bool(cut.calls)
-    return f"halted at call {run.halt_at:,}{went_on}" if run.halt else ""
+    halted = f"halted at call {run.halt_at:,}"
+    went_on = ", ".join([plural(run.cut.calls, "call"), *costs_of(run.cut)])
+    return f"{halted}; it went on for {went_on}" if run.cut.calls else halted

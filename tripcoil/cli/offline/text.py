@@ -7,6 +7,8 @@ import typer
 
 from tripcoil.cli.terminal import aligned, inert, one_line
 from tripcoil.detectors.command import Action, Command
+from tripcoil.tuning.figures import amount, dollars
+from tripcoil.tuning.runs import Usage
 
 Tone = Literal["plain", "bold", "dim", "red", "yellow", "green"]
 
@@ -43,3 +45,9 @@ def described(command: Command) -> str:
     ending = f"; ends with {command.fallback}" if command.fallback else ""
     action = paint(f"{command.action} (shadow)" if command.shadow else command.action, tone_of(command))
     return f"{action} {paint(f'{command.rule}:', 'dim')} {paint(command.reason + ending)}"
+
+
+def costs_of(usage: Usage) -> list[str]:
+    """Its tokens and its dollars, where they are known."""
+    tokens = [f"{amount(usage.tokens)} tokens"] if usage.tokens else []
+    return [*tokens, dollars(usage.cost_usd)] if usage.cost_usd else tokens

@@ -23,11 +23,12 @@ class Script:
         self._expect(case, 0)
 
     def _play(self, moves: list[Move], before: str, after: str, outer_round: int) -> None:
+        """`before` and `after` surround a move's position in its place, as in "step 2.1, round 3"."""
         for position, move in enumerate(moves, 1):
             for own_round in range(1, move.times + 1):
                 first = len(self.steps)
                 round_number, rounds = (own_round, f", round {own_round}") if move.times > 1 else (outer_round, after)
-                self._now += move.after or _TYPING * (move.user is not None)
+                self._now += move.after or (0 if move.user is None else _TYPING)
                 if move.steps:
                     self._play(move.steps, f"{before}{position}.", rounds, round_number)
                 else:

@@ -12,7 +12,7 @@ from tripcoil.tuning.review import Review
 from tripcoil.tuning.runs import Run
 from tripcoil.tuning.scorecard import percentile_rows, verdict_rows
 from tripcoil.tuning.search.choice import DEFAULT_CEILING, FOLDS
-from tripcoil.tuning.tuner import Tuned
+from tripcoil.tuning.tuned import Tuned
 
 _WORKFLOWS_SHOWN = 20
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -40,16 +40,16 @@ def report(tuned: Tuned, review: Review, ceiling: float | None) -> str:
 
 
 def _tiles(tuned: Tuned) -> str:
-    found, tiles = tuned.search, []
-    if not (found and found.before and found.after):
+    if (found := tuned.comparison) is None:
         return ""
+    tiles, aside = [], ", out of sample" if tuned.changed else ""
     rates = zip(found.before, found.after, strict=True)
     for (name, *_), (before, after) in zip(tuned.score_rows, rates, strict=True):
         now = after if tuned.changed else before
         was = f'<span class="was">{percent(before.share)} → </span>' if tuned.changed else ""
         tiles.append(
             f'<div class="card"><p class="dim">{_text(name)}</p><p class="big">{was}{percent(now.share)}</p>'
-            f'<p class="dim">{now.hits:,} of {now.of:,}{", out of sample" * tuned.changed}</p></div>'
+            f'<p class="dim">{now.hits:,} of {now.of:,}{aside}</p></div>'
         )
     return f'<div class="tiles">{"".join(tiles)}</div>'
 
@@ -57,7 +57,7 @@ def _tiles(tuned: Tuned) -> str:
 def _result(tuned: Tuned, ceiling: float | None) -> Iterator[str]:
     if tuned.changed:
         yield _section("What changed", "", _table(["setting", "was", "now"], tuned.change_rows, "names"))
-    if (found := tuned.search) and found.before and found.after:
+    if found := tuned.comparison:
         limit = DEFAULT_CEILING if ceiling is None else ceiling
         chart = charts.trade_off(found.tried, found.before, found.after, tuned.score_header[2], limit, found.wasteful)
         note = (
@@ -65,7 +65,8 @@ def _result(tuned: Tuned, ceiling: float | None) -> Iterator[str]:
             f" in {FOLDS} folds. Only loop rules count here."
             " Settings that bring a healthy run near a halt are passed over."
         )
-        note += " With no ceiling stated, so are any that halt more healthy runs than today." * (ceiling is None)
+        if ceiling is None:
+            note += " With no ceiling stated, so are any that halt more healthy runs than today."
         yield _section("The trade-off", note, _figure(chart) + _table(tuned.score_header, tuned.score_rows))
 
 
@@ -78,12 +79,10 @@ def _distributions(tuned: Tuned, review: Review) -> Iterator[str]:
 
 def _scorecards(review: Review) -> Iterator[str]:
     names = ["in force", "tuned"][: len(review.scorecards)]
-    workflows = sorted(review.scorecards[-1].workflows.items(), key=lambda each: -each[1].runs)
-    for name, card in workflows[:_WORKFLOWS_SHOWN]:
-        cards = [each.workflows[name] for each in review.scorecards]
+    for name, cards in review.by_workflow()[:_WORKFLOWS_SHOWN]:
         yield _section(
             f"Scorecard: {name or 'unnamed workflow'}",
-            f"{plural(card.runs, 'run')}, replayed as if the whole policy enforced. Tuning saw these same runs.",
+            f"{plural(cards[-1].runs, 'run')}, replayed as if the whole policy enforced. Tuning saw these same runs.",
             _table(["", *names], verdict_rows(cards))
             + _table(["p50 / p95 / p99", "as recorded", *names], percentile_rows(cards)),
         )
@@ -110,7 +109,7 @@ def _sessions(tuned: Tuned, review: Review) -> Iterator[str]:
         ("Worth labelling next", "These lie nearest to the line.", to_label, len(to_label)),
     ]:
         if rows:
-            shown = f" {len(rows)} of {count:,} are shown." * (len(rows) < count)
+            shown = f" {len(rows)} of {count:,} are shown." if len(rows) < count else ""
             yield _section(
                 title, f"{note}{shown} `tripcoil explain` shows each one.", _table(header, rows, "names runs")
             )

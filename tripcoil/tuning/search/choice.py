@@ -53,7 +53,7 @@ class Chooser:
 
     def __init__(self, trials: Trials, ceiling: float | None, is_safe: Callable[[LoopSettings], bool]) -> None:
         self._trials, self._ceiling, self._is_safe = trials, ceiling, is_safe
-        self._safe = {trials.base: True}
+        self._safe = {trials.base: True}  # asked only of the best, since each answer plays cases
 
     def allowed(self, among: Mask) -> int:
         """How many of these healthy runs may be halted."""
@@ -74,7 +74,10 @@ class Chooser:
         return [trials.settings[each] for each in better if trials.settings[each].patience == patience]
 
     def _ranked(self, among: Mask, fold: int) -> list[int]:
-        """By false alarms past the allowance, then by waste cut. What another fold made has seen the test set."""
+        """The best trial first: by false alarms past the allowance, then by waste cut, then by the least change.
+
+        Trials that another fold made are left out, since they have seen this fold's test set.
+        """
         trials, base = self._trials, self._trials.settings[self._trials.base]
         # A healthy run that a trial brings near a halt counts against it, since the next like it may be halted.
         at_risk = trials.halted | (trials.near & ~trials.near[trials.base])

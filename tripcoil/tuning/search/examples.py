@@ -13,8 +13,8 @@ from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Summary
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning.labels import Known, Labels
-from tripcoil.tuning.search.pressure import observations, pressure_of, with_loops
-from tripcoil.tuning.sources import Advance
+from tripcoil.tuning.progress import Advance
+from tripcoil.tuning.search.pressure import observations, pressure_of, rules_under
 
 _DRIFTS = 0.3  # of the way to a halt; a turn that stays below this tells nothing about the weights
 
@@ -23,10 +23,10 @@ class Example(Struct, gc=False):
     session: str
     workflow: str
     known: Known
-    prompt: int  # a fingerprint of its first, or 0
+    prompt: int  # a fingerprint of its first prompt, or 0
     calls: int
     peak: float  # how near it came to a loop halt, which is 1
-    turn_starts: list[int]
+    turn_starts: list[int]  # indexes into `judged_steps`
     drifts: list[list[str]]  # the cases of each agent's turn that drifted, the furthest first
 
 
@@ -41,7 +41,7 @@ def examples_of(
     for summary in summaries:
         own = replay.book.rules_for(summary.workflow)
         if own not in by_rules:
-            by_rules[own] = with_loops(own, settings)
+            by_rules[own] = rules_under(own, settings)
         if steps := judged_steps(replay, summary.session):
             seen = list(observations(steps, by_rules[own], replay.encoder))
             known = labels.get(summary.session, Known()).with_outcome(summary.outcome)

@@ -15,13 +15,16 @@ from tripcoil.detectors.step import Kind, Step
 NEAR = 0.75  # of the way to a halt, where by default a nudge comes
 
 
-class Trace(Struct, gc=False):
-    peak: float  # at a patience of 1
+class Result(Struct, gc=False):
+    """Of one session under one variant."""
+
+    peak: float  # its greatest pressure, at a patience of 1
     cut: list[int]  # at each patience: the calls that came after a halt in their turn
-    needed: int  # steps up to the last that came near a halt
+    steps_that_matter: int  # up to the last that came near a halt at any patience
 
 
-def with_loops(rules: Rules, settings: LoopSettings) -> Rules:
+def rules_under(rules: Rules, settings: LoopSettings) -> Rules:
+    """A workflow's rules with these loop settings, at a patience of 1."""
     return Rules(rules.policy, structs.replace(rules.workflow, loops=structs.replace(settings, patience=1.0)))
 
 
@@ -37,35 +40,43 @@ def pressure_of(seen: Observation, rules: Rules) -> float:
     return max((each["pressure"] for rule, each in findings.items() if rules.mode_of(rule) == "enforce"), default=0.0)
 
 
-class Course:
-    """One session's steps, ready to be judged under many settings."""
+class Rerun:
+    """One session's steps, ready to be judged under many settings. `patiences` are in rising order."""
 
     def __init__(
         self, steps: Sequence[Step], turn_starts: Sequence[int], patiences: Sequence[float], encoder: Encoder | None
     ) -> None:
-        self._steps, self._turn_starts = steps, turn_starts
+        self._steps, self._last_turn = steps, turn_starts[-1]
         self._patiences, self._encoder = patiences, encoder
-        self._calls_left = [0] * len(steps)
-        for start, end in zip(turn_starts, [*turn_starts[1:], len(steps)], strict=True):
-            lead = next((each.agent_name for each in steps[start:end] if each.agent_name), "")
-            later: Counter[str] = Counter()
-            for at in reversed(range(start, end)):
-                agent = steps[at].agent_name  # a sub-agent's halt cuts only its own calls
-                self._calls_left[at] = later.total() if agent in ("", lead) else later[agent]
-                later[agent] += steps[at].kind <= Kind.TOOL and not steps[at].refused
+        turns = zip(turn_starts, [*turn_starts[1:], len(steps)], strict=True)
+        self._calls_left = [left for start, end in turns for left in _calls_left(steps[start:end])]
 
-    def trace(self, rules: Rules, steps: int | None = None) -> Trace:
-        """Reads no more than the first `steps`."""
-        patiences, trace, passed = self._patiences, Trace(0.0, [0] * len(self._patiences), 0), 0
-        for at, seen in enumerate(observations(self._steps[:steps], rules, self._encoder)):
-            pressure = pressure_of(seen, rules)
-            passed = 0 if seen.new_turn else passed
-            if pressure:
-                trace.peak = max(trace.peak, pressure)
-                trace.needed = at + 1 if pressure >= patiences[0] * NEAR else trace.needed
-                while passed < len(patiences) and pressure >= patiences[passed] * HALT:
-                    trace.cut[passed] += self._calls_left[at]
-                    passed += 1
-                if steps and passed == len(patiences) and at >= self._turn_starts[-1]:
-                    break
-        return trace
+    def judge(self, rules: Rules, first_steps: int | None = None) -> Result:
+        """With `first_steps` it reads only those, and ends early once nothing more can be cut."""
+        patiences, result = self._patiences, Result(0.0, [0] * len(self._patiences), 0)
+        halted = 0  # how many of the patiences have halted this turn
+        for at, seen in enumerate(observations(self._steps[:first_steps], rules, self._encoder)):
+            if seen.new_turn:
+                halted = 0
+            if not (pressure := pressure_of(seen, rules)):
+                continue
+            result.peak = max(result.peak, pressure)
+            if pressure >= patiences[0] * NEAR:
+                result.steps_that_matter = at + 1
+            while halted < len(patiences) and pressure >= patiences[halted] * HALT:
+                result.cut[halted] += self._calls_left[at]
+                halted += 1
+            if first_steps and halted == len(patiences) and at >= self._last_turn:
+                break
+        return result
+
+
+def _calls_left(turn: Sequence[Step]) -> list[int]:
+    """For each step, the calls that a halt there would cut. A sub-agent's halt cuts only its own."""
+    lead = next((step.agent_name for step in turn if step.agent_name), "")
+    later: Counter[str] = Counter()
+    left = []
+    for step in reversed(turn):
+        left.append(later.total() if step.agent_name in ("", lead) else later[step.agent_name])
+        later[step.agent_name] += step.kind <= Kind.TOOL and not step.refused
+    return left[::-1]

@@ -5,6 +5,7 @@ A session is judged again only as far as the keenest variant finds anything in i
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import islice
 
 import numpy as np
 from msgspec import structs
@@ -15,10 +16,10 @@ from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.detectors.policy import Rules
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning.labels import Truth
+from tripcoil.tuning.progress import Advance
 from tripcoil.tuning.search import variants
 from tripcoil.tuning.search.examples import Example, judged_steps
-from tripcoil.tuning.search.pressure import NEAR, Course, Trace, with_loops
-from tripcoil.tuning.sources import Advance
+from tripcoil.tuning.search.pressure import NEAR, Rerun, Result, rules_under
 
 Mask = NDArray[np.bool_]
 SHARED = -1  # in place of a fold, for a variant that was not made from any labels
@@ -29,10 +30,10 @@ class Trials:
 
     def __init__(self, replay: Replay, examples: Sequence[Example], base: LoopSettings) -> None:
         self._replay, self._examples, self._patiences = replay, examples, variants.patiences_from(base)
-        self._needed: list[int] = []
+        self._steps_that_matter = [0] * len(examples)
         self.healthy: Mask = np.array([each.known.truth is Truth.HEALTHY for each in examples])
         self.wasteful_calls = np.array([each.calls for each in examples]) * ~self.healthy
-        self.base = self._patiences.index(base.patience)
+        self.base = self._patiences.index(base.patience)  # its row, since it is the first variant
         self.settings: list[LoopSettings] = []
         self.fold: list[int] = []  # whose training set each was made from
         self.halted: Mask = np.zeros((0, len(examples)), dtype=bool)
@@ -40,47 +41,48 @@ class Trials:
         self.cut = self.halted.astype(np.int32)  # in wasteful runs only
 
     def try_moves(self, base: LoopSettings, refits: Sequence[LoopSettings], advance: Advance) -> None:
-        """Each threshold moved alone, and each fold's refitted weights. This comes first."""
+        """Each threshold moved alone, and each fold's refitted weights. Call this before `try_combinations`."""
         ladders = variants.ladders_from(base)
-        tried = [base, *(each for ladder in ladders for each in ladder), *refits]
-        rules = _rules_by_workflow([*tried, variants.keenest(tried)])
+        moves = [base, *(each for ladder in ladders for each in ladder)]
+        rules_of = _rules_by_workflow([variants.keenest([*moves, *refits]), *moves, *refits])
 
-        def traces(column: int, course: Course, own: Rules) -> list[Trace]:
-            *each, keenest = rules(own)
-            self._needed.append(needed := course.trace(keenest).needed)
-            found = [course.trace(each[0], needed)]
+        def results(column: int, rerun: Rerun, own: Rules) -> list[Result]:
+            rules = iter(rules_of(own))
+            first_steps = self._steps_that_matter[column] = rerun.judge(next(rules)).steps_that_matter
+            of_base = rerun.judge(next(rules), first_steps)
+            found = [of_base]
             for ladder in ladders:
-                matters = True
-                for _ in ladder:  # if the furthest value changes nothing, nor do the nearer ones
-                    found.append(course.trace(each[len(found)], needed) if matters else found[0])
-                    matters = found[-1] != found[0]
-            return found + [course.trace(refit, needed) for refit in each[len(found) :]]
+                differs = True  # if the furthest value changes nothing, nor do the nearer ones
+                for rung in islice(rules, len(ladder)):
+                    found.append(rerun.judge(rung, first_steps) if differs else of_base)
+                    differs = found[-1] != of_base
+            return found + [rerun.judge(refit, first_steps) for refit in rules]
 
-        self._add(tried, [SHARED] * (len(tried) - len(refits)) + list(range(len(refits))), traces, advance)
+        self._add([*moves, *refits], [SHARED] * len(moves) + list(range(len(refits))), results, advance)
 
     def try_combinations(self, by_fold: Sequence[Sequence[LoopSettings]], advance: Advance) -> None:
         tried = [each for its in by_fold for each in its]
-        rules = _rules_by_workflow(tried)
+        rules_of = _rules_by_workflow(tried)
 
-        def traces(column: int, course: Course, own: Rules) -> list[Trace]:
-            return [course.trace(each, self._needed[column]) for each in rules(own)]
+        def results(column: int, rerun: Rerun, own: Rules) -> list[Result]:
+            return [rerun.judge(rules, self._steps_that_matter[column]) for rules in rules_of(own)]
 
-        self._add(tried, [fold for fold, its in enumerate(by_fold) for _ in its], traces, advance)
+        self._add(tried, [fold for fold, its in enumerate(by_fold) for _ in its], results, advance)
 
     def _add(
         self,
         tried: Sequence[LoopSettings],
         folds: Sequence[int],
-        traces: Callable[[int, Course, Rules], list[Trace]],
+        results: Callable[[int, Rerun, Rules], list[Result]],
         advance: Advance,
     ) -> None:
         replay, patiences, count = self._replay, self._patiences, len(self._examples)
         peak, cut = np.zeros((len(tried), 1, count)), np.zeros((len(tried), len(patiences), count), dtype=np.int32)
         for column, example in enumerate(self._examples):
             steps = judged_steps(replay, example.session)
-            course = Course(steps, example.turn_starts, patiences, replay.encoder)
-            for row, trace in enumerate(traces(column, course, replay.book.rules_for(example.workflow))):
-                peak[row, 0, column], cut[row, :, column] = trace.peak, trace.cut
+            rerun = Rerun(steps, example.turn_starts, patiences, replay.encoder)
+            for row, result in enumerate(results(column, rerun, replay.book.rules_for(example.workflow))):
+                peak[row, 0, column], cut[row, :, column] = result.peak, result.cut
             advance(1)
         limits = np.array(patiences)[:, None]
         self.settings += [structs.replace(each, patience=patience) for each in tried for patience in patiences]
@@ -91,4 +93,4 @@ class Trials:
 
 
 def _rules_by_workflow(tried: Sequence[LoopSettings]) -> Callable[[Rules], list[Rules]]:
-    return cache(lambda own: [with_loops(own, each) for each in tried])
+    return cache(lambda own: [rules_under(own, each) for each in tried])

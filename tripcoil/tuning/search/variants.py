@@ -13,7 +13,7 @@ from tripcoil.tuning.search.examples import Example
 _PATIENCES = (0.7, 0.8, 0.9, 1.0, 1.1, 1.25, 1.5, 1.75, 2.0, 2.5, 3.0)
 _THRESHOLDS = {name: bounds for name, bounds in TUNABLE.items() if name != "patience"}
 _COSTS = {Truth.HEALTHY: 5.0, Truth.STUCK: 1.0, Truth.FAILED: 0.2}  # of a wrong verdict, when refitting
-_MOST_MOVES = 4
+_MOST_MOVES = 4  # in one combination
 _MOST_CALLS_FITTED = 40_000
 
 
