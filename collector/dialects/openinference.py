@@ -4,14 +4,14 @@ from typing import ClassVar
 
 from tripcoil.collector.dialects.base import Call, Dialect, Spans
 from tripcoil.collector.dialects.envelopes import call_arguments
-from tripcoil.collector.dialects.flattened import Layout
+from tripcoil.collector.dialects.flattened import Fields, Flattened
 from tripcoil.collector.dialects.messages import answer, transcript
 from tripcoil.collector.dialects.usage import response_facts
 from tripcoil.collector.dialects.values import Lookup, decoded, nothing
 from tripcoil.collector.records import Span
 from tripcoil.detectors.step import Kind
 
-_LAYOUT = Layout(
+_FIELDS = Fields(
     "message.role",
     "message.content",
     "message.tool_call_id",
@@ -20,6 +20,8 @@ _LAYOUT = Layout(
     "function.arguments",
     "message.contents.{}.message_content.text",
 )
+_INPUTS = Flattened("llm.input_messages", _FIELDS)
+_OUTPUTS = Flattened("llm.output_messages", _FIELDS)
 _REDACTED = "__REDACTED__"
 
 
@@ -65,9 +67,9 @@ class OpenInference(Dialect):
         call.usage = call.usage.fuller(usage)
         # Past the attribute limit the newest flattened messages go, and the raw request and response may stay.
         if not call.span.dropped_attributes:
-            call.inputs = _LAYOUT.transcript(attributes, "llm.input_messages")
+            call.inputs = _INPUTS.transcript(attributes)
         call.inputs = call.inputs or transcript(attributes.get("input.value"))
-        call.output = _LAYOUT.answer(attributes, "llm.output_messages")
+        call.output = _OUTPUTS.answer(attributes)
         if response != _REDACTED and (call.output is None or (call.span.dropped_attributes and call.call_id)):
             call.output = answer(response)
         elif call.output and call.output.text == _REDACTED:

@@ -2,13 +2,15 @@
 
 from tripcoil.collector.dialects.base import WRAPPER, Call, Dialect, Spans
 from tripcoil.collector.dialects.envelopes import call_arguments
-from tripcoil.collector.dialects.flattened import Layout
+from tripcoil.collector.dialects.flattened import Fields, Flattened
 from tripcoil.collector.dialects.langchain import LangChainAware, is_graph
 from tripcoil.collector.dialects.values import decoded
 from tripcoil.collector.records import Span
 from tripcoil.detectors.step import Kind
 
-_LAYOUT = Layout("role", "content", "tool_call_id", "tool_calls.{}.", "name", "arguments")
+_FIELDS = Fields("role", "content", "tool_call_id", "tool_calls.{}.", "name", "arguments")
+_PROMPT = Flattened("gen_ai.prompt", _FIELDS)
+_COMPLETION = Flattened("gen_ai.completion", _FIELDS)
 _LIBRARIES = ("langchain", "openai.v1", "anthropic", "bedrock", "crewai", "llamaindex", "openai_agents", "groq")
 
 
@@ -60,9 +62,9 @@ class OpenLLMetry(LangChainAware):
     def read_messages(self, call: Call, spans: Spans) -> None:
         super().read_messages(call, spans)
         attributes = call.span.attributes
-        read = _LAYOUT.remains if call.span.dropped_attributes else _LAYOUT.transcript
-        call.inputs = call.inputs or read(attributes, "gen_ai.prompt")
-        call.output = call.output or _LAYOUT.answer(attributes, "gen_ai.completion")
+        read = _PROMPT.remains if call.span.dropped_attributes else _PROMPT.transcript
+        call.inputs = call.inputs or read(attributes)
+        call.output = call.output or _COMPLETION.answer(attributes)
 
 
 def _lost_its_head(span: Span) -> bool:
