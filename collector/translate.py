@@ -1,5 +1,6 @@
 """Turns one export request into Steps. It keeps no state, so any collector can take any request."""
 
+from itertools import chain
 from operator import attrgetter
 
 from tripcoil.collector import ties
@@ -23,19 +24,30 @@ def translate(batch: Batch, policy: Policy, received: float | None) -> list[Step
 
 
 def translating(batch: Batch, policy: Policy, received: float | None) -> Job[list[Step]]:
-    maker = StepMaker(policy, received)
+    traces = yield from reading(batch, policy, received)
+    made = yield from _make_steps(batch, traces, StepMaker(policy, received))
     steps: list[Step] = []
-    for calls in (yield from reading(batch, policy, received)).values():
-        route, tools_traced = Route(calls), any(call.kind is Kind.TOOL for call in calls)
+    for calls in traces.values():
+        route = Route(calls)
         for call in calls:
-            try:
-                *earlier, step = maker.steps(call, tools_traced=tools_traced)
-                steps += route.send(call, step, earlier)
-            except UNREADABLE as error:
-                batch.reject(f"the content of span {call.span.span_id} could not be read: {type(error).__name__}")
-            yield
+            if own := made.get(id(call)):
+                steps += route.send(call, own.pop(), own)
+        yield
     steps.sort(key=_END)
     return steps
+
+
+def _make_steps(batch: Batch, traces: dict[str, list[Call]], maker: StepMaker) -> Job[dict[int, list[Step]]]:
+    calls = sorted(chain.from_iterable(traces.values()), key=attrgetter("kind"))
+    tools_traced = {call.span.trace_id for call in calls if call.kind is Kind.TOOL}
+    made = {}
+    for call in calls:
+        try:
+            made[id(call)] = maker.steps(call, tools_traced=call.span.trace_id in tools_traced)
+        except UNREADABLE as error:
+            batch.reject(f"the content of span {call.span.span_id} could not be read: {type(error).__name__}")
+        yield
+    return made
 
 
 def read_traces(batch: Batch, policy: Policy, received: float | None) -> dict[str, list[Call]]:
