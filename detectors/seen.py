@@ -1,6 +1,7 @@
 """Makes a call count once, however often and by whomever it is reported."""
 
 import re
+from functools import lru_cache
 
 from msgspec import Struct, structs
 from xxhash import xxh3_64_digest, xxh32_intdigest
@@ -16,8 +17,9 @@ REPORT = "report"
 _MAX_SOURCES = 16
 _MAX_MARKS = 256
 _MAX_MODELS = 48
-_SPAN, _CALL, _MARK = 6, 9, 4  # bytes in an entry
-_NO_ID = bytes(5)
+_NAMES_CACHED = 1024
+_SPAN, _CALL, _TOOL, _MARK = 6, 5, 3, 4  # bytes in a hash
+_NO_ID, _NO_TOOL = bytes(_CALL), bytes(_TOOL)
 _SAME_END, _SAME_START = 0.25, 1.0  # seconds by which two reports of one model call may differ
 _RANDOM = re.compile(r"(?=[A-Za-z0-9]*(\d[A-Za-z]|[a-z][A-Z]{2}|\d{8}))[A-Za-z0-9]{8}")
 
@@ -38,41 +40,46 @@ class ModelCall(Struct, array_like=True, gc=False):
 
 
 class Seen(Struct, omit_defaults=True):
-    """Hashes lie end to end in byte strings, which are small to store and quick to search."""
+    """Hashes lie end to end in byte strings, which are small to store. `rfind` searches them faster than `in`."""
 
     spans: bytearray = bytearray()
-    calls: bytearray = bytearray()  # for each report: call id (5 bytes), source (1), tool name (3)
+    calls: bytearray = bytearray()  # for each report: its call id, the number of its source, its tool
     traced: bytearray = bytearray()  # tool names and traces that have tool spans
     announced: bytearray = bytearray()  # prompts and calls with no id that were reported, and not yet exported
     hooked: bool = False  # this turn's prompt was reported
-    sources: list[int] = []
+    sources: list[int] = []  # hashes of their names; they are numbered from 1
     models: list[ModelCall] = []  # the latest, which can be matched without an id and can be supplemented
 
     def admit(self, step: Step) -> Step | None:
         """The step if it is news; a supplement if only its tokens are; else None."""
         span = _identity(step)
-        if span in self.spans:
+        if self.spans.rfind(span) >= 0:
             return None
         _append(self.spans, span, WINDOW)
-        if step.kind is Kind.USER or step.kind is Kind.TOOL:
-            if step.source == REPORT and not step.call_id:
-                _append(self.announced, _hash(step.name.lower(), _MARK), _MAX_MARKS)
-                self.hooked = self.hooked or step.kind is Kind.USER
-                return step
-            if self.announced and step.source != REPORT and self._was_announced(step):
-                return None
-            if step.kind is Kind.USER:
-                self.hooked = False
-            elif self.hooked and step.source.startswith(HOOKED):  # it may overtake the hook's report
-                return None
-        if step.kind is Kind.TOOL:
-            return step if self._is_new_tool_call(step) else None
-        if step.kind is Kind.MODEL and step.carried == (0, 0):
-            return self._admit_model_call(step)
+        if step.kind is Kind.MODEL:
+            return self._admit_model_call(step) if step.carried == (0, 0) else step
+        if step.kind is Kind.TOOL or step.kind is Kind.USER:
+            return step if self._is_new_to_hooks_and_spans(step) else None
         return step
 
     def knows(self, step: Step) -> bool:
-        return bool(self.spans) and _identity(step) in self.spans
+        return bool(self.spans) and self.spans.rfind(_identity(step)) >= 0
+
+    def _is_new_to_hooks_and_spans(self, step: Step) -> bool:
+        """Of a prompt or a tool call, which are what hooks report."""
+        if step.source == REPORT:
+            if not step.call_id:
+                _append(self.announced, _hash(step.name.lower(), _MARK), _MAX_MARKS)
+                self.hooked = self.hooked or step.kind is Kind.USER
+                return True
+        elif self.announced and self._was_announced(step):
+            return False
+        if step.kind is Kind.USER:
+            self.hooked = False
+            return True
+        if self.hooked and step.source.startswith(HOOKED):  # it may overtake the hook's report
+            return False
+        return self._is_new_tool_call(step)
 
     def _was_announced(self, step: Step) -> bool:
         """A hook reports before an exporter sends, but does not see every call, so the two cannot be counted off."""
@@ -81,31 +88,41 @@ class Seen(Struct, omit_defaults=True):
         return at >= 0
 
     def _is_new_tool_call(self, step: Step) -> bool:
-        tool = step.name.lower().replace(" ", "_")
-        marks = _hash(tool, _MARK), _hash(step.trace_id, _MARK)
+        tool = _tool_mark(step.name)
+        marks = tool, _hash(step.trace_id, _MARK)
         if step.source.startswith(STANDBY):
             if not step.refused and any(mark in self.traced for mark in marks):
                 return False
         elif step.source != REPORT:
             for mark in marks:
-                if mark not in self.traced:
+                if self.traced.rfind(mark) < 0:
                     _append(self.traced, mark, _MAX_MARKS)
-        return self._is_first_report(step, self._source(step), _hash(tool, 3))
+        return self._is_first_report(step, self._source(step), tool[:_TOOL])
 
     def _is_first_report(self, step: Step, source: int, tool: bytes) -> bool:
-        """The nth report of an id by one source repeats the nth by another, so ids that are reused do no harm."""
-        call, own, count = _hash(step.call_id, 5) if step.call_id else _NO_ID, bytes([source]), self.calls.count
-        if step.source == REBUILT and call + own in self.calls and is_unique(step.call_id):
+        call, own = _hash(step.call_id, _CALL) if step.call_id else _NO_ID, source.to_bytes()
+        if step.source == REBUILT and self.calls.rfind(call + own) >= 0 and is_unique(step.call_id):
             return False  # a model call was tried again with the same transcript
-        new = True
-        for other in (bytes([index]) for index in range(1, len(self.sources) + 1) if index != source):
-            if step.call_id and count(call + other) > count(call + own):
-                new = False
-            elif tool != _NO_ID[:3]:  # where either has no id, tool calls are matched by their number
-                theirs = count(_NO_ID + other + tool if step.call_id else other + tool)
-                new = new and theirs <= count(own + tool)
+        first = len(self.sources) == 1 or not self._another_reported(call, own, tool)
         _append(self.calls, call + own + tool, WINDOW)
-        return new
+        return first
+
+    def _another_reported(self, call: bytes, own: bytes, tool: bytes) -> bool:
+        """The nth report of an id by one source repeats the nth by another, so ids that are reused do no harm."""
+        count = self.calls.count
+
+        def is_ahead(theirs: bytes, ours: bytes) -> bool:
+            return self.calls.rfind(theirs) >= 0 and count(theirs) > count(ours)
+
+        for other in map(int.to_bytes, range(1, len(self.sources) + 1)):
+            if other == own:
+                continue
+            if call != _NO_ID and is_ahead(call + other, call + own):
+                return True
+            # Where either has no id, tool calls are matched by their number.
+            if tool != _NO_TOOL and is_ahead((b"" if call == _NO_ID else _NO_ID) + other + tool, own + tool):
+                return True
+        return False
 
     def _admit_model_call(self, step: Step) -> Step | None:
         source = self._source(step)
@@ -114,15 +131,25 @@ class Seen(Struct, omit_defaults=True):
         report = ModelCall(
             _number(step.span_id), _number(step.parent_id), call_id, 1 << source, step.start, step.end, usage
         )
-        first = not step.call_id or self._is_first_report(step, source, _NO_ID[:3])
-        recent = self.models if len(self.sources) > 1 else self.models[-1:]
-        if same := [known for known in recent if _are_one(known, report, by_id=not first)]:
-            return _supplement(min(same, key=lambda known: abs(known.end - report.end)), report, step)
+        first = not step.call_id or self._is_first_report(step, source, _NO_TOOL)
+        if known := self._earlier_report(report, by_id=not first):
+            return _supplement(known, report, step)
         if not first or (step.supplement and not step.relinked):
             return None
         self.models.append(report)
-        del self.models[:-_MAX_MODELS]
+        if len(self.models) > _MAX_MODELS:
+            del self.models[0]
         return step
+
+    def _earlier_report(self, report: ModelCall, by_id: bool) -> ModelCall | None:
+        """Of the same call; if several could be, the nearest in time."""
+        nearest = None
+        for known in self.models if len(self.sources) > 1 else self.models[-1:]:
+            if _are_one(known, report, by_id) and (
+                nearest is None or abs(known.end - report.end) < abs(nearest.end - report.end)
+            ):
+                nearest = known
+        return nearest
 
     def _source(self, step: Step) -> int:
         source = _number(step.source)
@@ -136,6 +163,11 @@ class Seen(Struct, omit_defaults=True):
 def _identity(step: Step) -> bytes:
     position = step.end if step.source == REBUILT else ""  # these share their model call's span
     return _hash(f"{step.trace_id}{step.span_id}{step.kind:d}{step.supplement:d}{position}", _SPAN)
+
+
+@lru_cache(_NAMES_CACHED)
+def _tool_mark(name: str) -> bytes:
+    return _hash(name.lower().replace(" ", "_"), _MARK)
 
 
 def _are_one(known: ModelCall, report: ModelCall, by_id: bool) -> bool:
@@ -170,11 +202,11 @@ def _supplement(known: ModelCall, report: ModelCall, step: Step) -> Step | None:
 
 
 def _hash(value: str, size: int) -> bytes:
-    return xxh3_64_digest(value.encode(errors="replace"))[:size]
+    return xxh3_64_digest(value.encode("utf-8", "replace"))[:size]
 
 
 def _number(value: str) -> int:
-    return xxh32_intdigest(value.encode(errors="replace"))
+    return xxh32_intdigest(value.encode("utf-8", "replace"))
 
 
 def _append(entries: bytearray, entry: bytes, most: int) -> None:

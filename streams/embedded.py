@@ -40,6 +40,7 @@ class EmbeddedHost:
             identity = get_mark(self._database, "feed") or secrets.randbits(48)
             set_mark(self._database, "feed", identity)
             self._alive = get_mark(self._database, "alive") or int(time.time())
+            set_mark(self._database, "alive", self._alive)
             self._note_gap(get_mark(self._database, "gap") or 0)
         self._view.feed.log = f"{identity:x}"
         rows = self._database.execute("SELECT sequence, command FROM feed ORDER BY sequence")

@@ -47,6 +47,12 @@ class Keyed(Generic[State]):
         self._dirty |= self._touched
         self._touched = {}
 
+    def settle(self) -> None:
+        """For a host that stores all its stages' changes at once."""
+        for key in self._dirty:
+            if (state := self._states[key]) is not None:
+                self.stage.settle(state)
+
     def changes(self) -> list[Change]:
         """Each state changed since the last call. `load` must give them back from now on."""
         changes = []

@@ -37,7 +37,9 @@ class Milestones(Struct, array_like=True):
             self.outcome = ""
         waited = None
         if judgement.observation.progress and step.kind <= Kind.TOOL:
-            waited, self.progressed = max(step.end - self.progressed, 0.0), max(step.end, self.progressed)
+            waited = 0.0
+            if step.end > self.progressed:
+                waited, self.progressed = step.end - self.progressed, step.end
         if judgement.commands:
             self.after_commands(session, judgement.commands, say, step)
         if not step.relinked:

@@ -10,6 +10,8 @@ from tripcoil.streams.stage import Outbox, Stage
 from tripcoil.streams.store.archive import Archive
 
 WOKEN_AT_ONCE = 500
+_SAVE = "INSERT INTO states VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET due = ?3, state = ?4"
+_DELETE = "DELETE FROM states WHERE stage = ? AND key = ?"
 log = logging.getLogger(__name__)
 
 
@@ -51,21 +53,21 @@ class Pipeline:
             except Exception:  # it would come first again at every tick, and after every restart
                 self.set_aside += 1
                 log.exception("dropped the %s state of %r, whose timer failed", stage, key)
-                self._database.execute("DELETE FROM states WHERE stage = ? AND key = ?", (stage, key))
+                self._database.execute(_DELETE, (stage, key))
         return len(due) == WOKEN_AT_ONCE
 
     def store(self, out: Outbox) -> None:
-        run = self._database.execute
+        """Writes every state that has changed, and the outbox's history."""
         for name, keyed in self.keyed.items():
             keyed.finish(out)
+            if out.forwards:  # for a later stage
+                self.run(out)
+            keyed.settle()
             for key, state, due in keyed.changes():
                 if state is None:
-                    run("DELETE FROM states WHERE stage = ? AND key = ?", (name, key))
+                    self._database.execute(_DELETE, (name, key))
                 else:
-                    run(
-                        "INSERT INTO states VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET due = ?3, state = ?4",
-                        (name, key, due, state),
-                    )
+                    self._database.execute(_SAVE, (name, key, due, state))
         self._archive.add(out.history)
 
     def forget(self) -> None:

@@ -1,7 +1,8 @@
 """The contract between the logic and its hosts: a stage is a pure reducer over records of one key."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
@@ -33,6 +34,9 @@ class Outbox:
     def send_steps(self, steps: list[Step]) -> None:
         self.forwards += [(LINKER, step.link, step) if step.link else (SESSIONS, step.session, step) for step in steps]
 
+    def send_to_fleet(self, records: list[tuple[str, Any]]) -> None:
+        self.forwards += [(FLEET, key, record) for key, record in records]
+
 
 class Order(Struct, array_like=True, tag="order"):
     """A command from outside a stage that changes the stage's own state, such as an operator's reset."""
@@ -44,24 +48,30 @@ class Order(Struct, array_like=True, tag="order"):
 Observer = Callable[[Outbox], None]
 
 
-class Stage(Protocol, Generic[State]):
+class Stage(ABC, Generic[State]):
     """States and records are msgspec types. A state of None is a key with nothing to remember."""
 
     name: str
     state_type: Any
     record_type: Any
 
+    @abstractmethod
     def apply(self, key: str, state: State | None, record: Any, out: Outbox) -> State | None:
         """Takes one record. A record that comes twice changes nothing."""
 
-    def finish(self, key: str, state: State | None, out: Outbox) -> None:
-        """Called once for each key that a run of `apply` or `wake` calls touched, before the outbox is delivered."""
-
+    @abstractmethod
     def due(self, state: State) -> float:
         """When `wake` should next be called, for a timer or to expire the key."""
 
     def wake(self, key: str, state: State, now: float, out: Outbox) -> State | None:
         """Called at or after `due`, and only when no backlog could still hold records for the key."""
+        return state if now < self.due(state) else None
+
+    def finish(self, key: str, state: State | None, out: Outbox) -> None:
+        """Called once for each key that a run of `apply` or `wake` calls touched, before the outbox is delivered."""
 
     def after_gap(self, state: State, ended: float) -> None:
         """Tells a state of downtime in which spans may have been lost. It may be told of one gap many times."""
+
+    def settle(self, state: State) -> None:
+        """Tells a state that nothing it has had from another stage will come again, so it need not know a repeat."""

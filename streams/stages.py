@@ -1,5 +1,6 @@
 """The three stages, which tie the linker and the core to keys: by trace, by session, by tenant, user or service."""
 
+from collections import defaultdict
 from typing import Any
 
 import msgspec
@@ -26,8 +27,8 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 def stages(book: Rulebook, encoder: Encoder | None, *, redelivered: bool = True) -> list[Stage[Any]]:
-    """`redelivered` is whether a record that one stage sends to the next may come twice."""
-    return [LinkerStage(book), SessionStage(book, encoder), FleetStage(book, redelivered)]
+    """In the order in which records flow."""
+    return [LinkerStage(book), SessionStage(book, encoder), FleetStage(book)]
 
 
 class Linking(Struct, array_like=True):
@@ -35,7 +36,7 @@ class Linking(Struct, array_like=True):
     received: float = 0.0
 
 
-class LinkerStage:
+class LinkerStage(Stage[Linking]):
     name = LINKER
     state_type: Any = Linking
     record_type: Any = Step
@@ -52,17 +53,8 @@ class LinkerStage:
         out.send_steps(steps)
         return state
 
-    def finish(self, key: str, state: Linking | None, out: Outbox) -> None:
-        pass
-
     def due(self, state: Linking) -> float:
         return state.received + self._book.policy.retention.idle_sessions
-
-    def wake(self, key: str, state: Linking, now: float, out: Outbox) -> Linking | None:
-        return state if now < self.due(state) else None
-
-    def after_gap(self, state: Linking, ended: float) -> None:
-        pass
 
 
 class Tracked(Struct, array_like=True):
@@ -71,7 +63,7 @@ class Tracked(Struct, array_like=True):
     milestones: Milestones = field(default_factory=Milestones)
 
 
-class SessionStage:
+class SessionStage(Stage[Tracked]):
     name = SESSIONS
     state_type: Any = Tracked
     record_type: Any = Step | Order
@@ -79,34 +71,27 @@ class SessionStage:
     def __init__(self, book: Rulebook, encoder: Encoder | None) -> None:
         self._book = book
         self._encoder = encoder
-        self._unrecorded: dict[str, list[Step]] = {}
+        self._unrecorded: defaultdict[str, list[Step]] = defaultdict(list)
 
     def apply(self, key: str, state: Tracked | None, record: Step | Order, out: Outbox) -> Tracked | None:
-        if isinstance(record, Order):
-            state = state or Tracked(Session(key, now := record.command.step_time.timestamp(), now))
-            core.obey(state.session, record.command)
-            state.milestones.after_order(state.session, record.command, out.notes.append)
-            _post_dead_letters(state.session, [record.command], out)
-            return state
+        if not isinstance(record, Step):
+            return _obey(key, state, record.command, out)
         if state and (stranger := core.set_apart(state.session, record)):
             out.send_steps([stranger])
             return state
         if record.kind is Kind.MOVED:
-            if state:
-                out.forwards += [(FLEET, *each) for each in routing.retraction(state.session, record)]
-            self._unrecorded.pop(key, None)
-            out.history.append(Moved(key, record.name))
+            self._move(key, state, record, out)
             return None
         state = state or Tracked(Session(key, record.received))
         session = state.session
         if judgement := core.judge(session, record, self._book, self._encoder):
             step = judgement.step
-            self._unrecorded.setdefault(key, []).append(step)
+            self._unrecorded[key].append(step)
             state.milestones.after_step(session, judgement, out.notes.append)
             if not step.refused and (step.kind is Kind.MODEL or judgement.cost_usd):
                 _add_spend(state.spend, step, judgement.cost_usd)
-            for fleet_key, fleet_record in routing.records_for(session, judgement, self._book):
-                out.forwards.append((FLEET, fleet_key, fleet_record))
+            if records := routing.records_for(session, judgement, self._book):
+                out.send_to_fleet(records)
             if judgement.commands:
                 out.issue(judgement.commands, step, judgement.observation.retries)
                 _post_dead_letters(session, judgement.commands, out)
@@ -114,12 +99,14 @@ class SessionStage:
 
     def finish(self, key: str, state: Tracked | None, out: Outbox) -> None:
         steps = self._unrecorded.pop(key, [])
-        if state:
-            session, spend = state.session, [structs.replace(row) for row in state.spend.values()]
-            out.history.append(
-                SessionUpdate(_summary(session), session.steps - len(steps), msgspec.Raw(_encode(steps)), spend)
-            )
-            state.spend = {name: row for name, row in state.spend.items() if row.day >= session.day - 1}
+        if state is None:
+            return
+        session, spend = state.session, [structs.replace(row) for row in state.spend.values()]
+        first = session.steps - len(steps)
+        out.history.append(SessionUpdate(_summary(session), first, msgspec.Raw(_encode(steps)), spend))
+        state.spend = {name: row for name, row in state.spend.items() if row.day >= session.day - 1}
+        if steps and (session.tenant or session.user):
+            out.send_to_fleet(routing.untold_usage(session, steps[-1]))
 
     def due(self, state: Tracked) -> float:
         expiry = self._expiry(state.session)
@@ -141,18 +128,23 @@ class SessionStage:
     def after_gap(self, state: Tracked, ended: float) -> None:
         core.after_gap(state.session, ended)
 
+    def _move(self, key: str, state: Tracked | None, moved: Step, out: Outbox) -> None:
+        if state:
+            out.send_to_fleet(routing.retraction(state.session, moved))
+        self._unrecorded.pop(key, None)
+        out.history.append(Moved(key, moved.name))
+
     def _expiry(self, session: Session) -> float:
         return session.received + self._book.policy.retention.idle_sessions
 
 
-class FleetStage:
+class FleetStage(Stage[FleetState]):
     name = FLEET
     state_type: Any = FleetState
     record_type: Any = FleetRecord | Order
 
-    def __init__(self, book: Rulebook, redelivered: bool = True) -> None:
+    def __init__(self, book: Rulebook) -> None:
         self._book = book
-        self._redelivered = redelivered
 
     def apply(self, key: str, state: FleetState | None, record: FleetRecord | Order, out: Outbox) -> FleetState | None:
         if isinstance(record, Order):
@@ -161,8 +153,6 @@ class FleetStage:
             return state
         was_down = isinstance(state, ServiceHealth) and state.incident is not None
         state, commands = routing.apply(state, record, self._book)
-        if isinstance(state, DailySpend) and not self._redelivered:
-            state.sessions.clear()  # they only tell repeats, and would be written again with every request
         out.issue(commands, record.step)
         for command in commands:
             if command.action.halts and not (command.shadow or was_down):
@@ -180,11 +170,18 @@ class FleetStage:
             return max((state.day + 2) * DAY, state.waived_until)
         return state.received + 7 * DAY
 
-    def wake(self, key: str, state: FleetState, now: float, out: Outbox) -> FleetState | None:
-        return state if now < self.due(state) else None
+    def settle(self, state: FleetState) -> None:
+        if isinstance(state, DailySpend):
+            state.sessions.clear()
 
-    def after_gap(self, state: FleetState, ended: float) -> None:
-        pass
+
+def _obey(key: str, state: Tracked | None, order: Command, out: Outbox) -> Tracked:
+    now = order.step_time.timestamp()
+    state = state or Tracked(Session(key, opened=now, received=now))
+    core.obey(state.session, order)
+    state.milestones.after_order(state.session, order, out.notes.append)
+    _post_dead_letters(state.session, [order], out)
+    return state
 
 
 def _add_spend(rows: dict[str, Spend], step: Step, cost_usd: float) -> None:

@@ -22,25 +22,37 @@ def fleet_key(kind: str, name: str) -> str:
 
 
 def records_for(session: Session, judgement: Judgement, book: Rulebook) -> list[tuple[str, FleetRecord]]:
-    step = judgement.step
+    """What the fleet must hear of this very step, since it could draw a command."""
+    step, policy = judgement.step, book.policy
     records: list[tuple[str, FleetRecord]] = []
     if step.refused:
         return records
-    ran_now = step.kind is Kind.TOOL and not (step.relinked or step.supplement or session.clocks.behind)
-    if ran_now and (service := book.fleet_rules.service_of(step.name)):
+    if policy.services and _ran_just_now(session, step) and (service := book.fleet_rules.service_of(step.name)):
         records.append((fleet_key("service", service), ServiceCall(service, session.clocks.by_receipt(step))))
-    day = int(step.received // DAY)
-    if day > session.day:
-        session.day, session.today, session.told = day, (0.0, 0.0), {}
-    session.today = session.today[0] + step.input_tokens + step.output_tokens, session.today[1] + judgement.cost_usd
-    return records + _usage(session, step) if session.tenant or session.user else records
+    if step.received >= (session.day + 1) * DAY:
+        session.day, session.today, session.told = int(step.received // DAY), (0.0, 0.0), {}
+    if (tokens := step.input_tokens + step.output_tokens) or judgement.cost_usd:
+        session.today = session.today[0] + tokens, session.today[1] + judgement.cost_usd
+    return records + untold_usage(session, step) if policy.tenants or policy.users else records
+
+
+def untold_usage(session: Session, step: Step) -> list[tuple[str, FleetRecord]]:
+    """Payers are told even while the policy has no caps, so that one added at noon counts the morning."""
+    records: list[tuple[str, FleetRecord]] = []
+    for payer in _PAYERS:
+        previous = session.told.get(payer, (0.0, 0.0))
+        if (name := getattr(session, payer)) and session.today != previous:
+            identity = xxh3_64_intdigest(f"{session.id} {session.opened}".encode())
+            records.append((fleet_key(payer, name), Usage(payer, identity, session.day, session.today, previous, step)))
+            session.told[payer] = session.today
+    return records
 
 
 def retraction(session: Session, step: Step) -> list[tuple[str, FleetRecord]]:
     """For a session whose steps have moved to another, which will report them again."""
     session.identify(step)
     session.today = 0.0, 0.0
-    return _usage(session, step)
+    return untold_usage(session, step)
 
 
 def apply(state: FleetState | None, record: FleetRecord, book: Rulebook) -> tuple[FleetState, list[Command]]:
@@ -62,12 +74,5 @@ def obey(state: FleetState, order: Command) -> None:
         reset(state, order.step_time.timestamp())
 
 
-def _usage(session: Session, step: Step) -> list[tuple[str, FleetRecord]]:
-    records: list[tuple[str, FleetRecord]] = []
-    for payer in _PAYERS:
-        previous = session.told.get(payer, (0.0, 0.0))
-        if (name := getattr(session, payer)) and session.today != previous:
-            identity = xxh3_64_intdigest(f"{session.id} {session.opened}".encode())
-            records.append((fleet_key(payer, name), Usage(payer, identity, session.day, session.today, previous, step)))
-            session.told[payer] = session.today
-    return records
+def _ran_just_now(session: Session, step: Step) -> bool:
+    return step.kind is Kind.TOOL and not (step.relinked or step.supplement or session.clocks.behind)

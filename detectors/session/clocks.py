@@ -42,7 +42,8 @@ class Clocks(Struct, array_like=True):
             if lag < self.least_lag:
                 self.least_since = step.received if lag < self.least_lag - EXPORT_DELAY else self.least_since
                 self.least_lag = lag
-        self.latest = max(self.latest, step.end)
+        if step.end > self.latest:
+            self.latest = step.end
         return step
 
     @property

@@ -13,7 +13,7 @@ from tripcoil.detectors.issuer import Issuer
 from tripcoil.detectors.loops import ladder
 from tripcoil.detectors.loops.watch import Encoder, LoopState, Observation, observe
 from tripcoil.detectors.policy import CallRules, Rulebook, Rules
-from tripcoil.detectors.session.state import Session, workflow_of
+from tripcoil.detectors.session.state import Session
 from tripcoil.detectors.step import Kind, Step
 
 LATE_SPANS = 600.0  # how long after a reset earlier work may still arrive
@@ -35,22 +35,17 @@ def judge(
         return None
     clocks = session.clocks
     step = clocks.align(admitted)
-    if step.workflow != session.workflow:
-        session.workflow = workflow_of(session.workflow, step.workflow, book)
-    session.identify(step)
-    session.steps += 1
-    session.received = max(session.received, step.received)
+    session.take_in(step, book)
     issuer = Issuer(step, book.rules_for(session.workflow), [])
-    if clocks.is_overtaken(step):
+    if clocks.behind and clocks.is_overtaken(step):
         return _judge_overtaken(session, issuer)
     if session.withheld and not clocks.behind:  # or the ladder would take the agent for already told
         session.loops, session.withheld = LoopState(), False
-    # Work that began before an operator's reset is counted, but must not trip the session again.
-    before_reset = step.start + clocks.error < session.reset_at <= step.received < session.reset_at + LATE_SPANS
-    ledger_only = step.supplement or before_reset
+    before_reset = session.reset_at and _began_before_reset(session, step)
 
-    observation = Observation(progress=False)
-    if not (ledger_only or step.paused or step.nested):
+    if before_reset or step.supplement or step.paused or step.nested:
+        observation = Observation(progress=False)
+    else:
         observation = observe(session.loops, step, issuer, encoder, explain)
     if observation.new_turn:
         session.ledger.start_turn(step.end)
@@ -58,11 +53,10 @@ def judge(
     if step.paused:
         _wait(session, issuer)
 
-    cost_usd = 0.0
-    if ledger_only and not step.supplement:
-        cost_usd = _count_only(session, issuer)
-    elif step.supplement or step.kind <= Kind.TOOL:
+    if step.supplement or (step.kind <= Kind.TOOL and not before_reset):
         cost_usd = _account(session, observation, issuer)
+    else:
+        cost_usd = _count_only(session, issuer)
     _follow_turn(session, step)
     commands = _send(session, issuer) if issuer.commands else issuer.commands
     return Judgement(step, observation, cost_usd, commands)
@@ -83,6 +77,11 @@ def foresee(ledger: Ledger, call: Step, rules: Rules) -> list[Command]:
         forbid_tool(issuer)
     check_limits(ledger, amounts, own.gauges, issuer, ahead=True)
     return issuer.commands
+
+
+def _began_before_reset(session: Session, step: Step) -> bool:
+    """Such work is counted, but must not trip the session again."""
+    return step.start + session.clocks.error < session.reset_at <= step.received < session.reset_at + LATE_SPANS
 
 
 def _send(session: Session, issuer: Issuer) -> list[Command]:

@@ -67,13 +67,24 @@ class Session(Struct):
     rate_limits: dict[str, int] = {}
     standing: Standing = field(default_factory=Standing)
 
+    def take_in(self, step: Step, book: Rulebook) -> None:
+        if step.workflow != self.workflow:
+            self.workflow = workflow_of(self.workflow, step.workflow, book)
+        self.identify(step)
+        self.steps += 1
+        if step.received > self.received:
+            self.received = step.received
+
     def identify(self, step: Step) -> None:
         """The first name given holds, so that a sub-agent in another service stays under the session's policy."""
-        step.workflow = self.workflow = self.workflow or step.workflow
-        step.tenant = self.tenant = self.tenant or step.tenant
-        step.user = self.user = self.user or step.user
-        self.outcome = step.outcome or self.outcome
-        self.run = step.run or self.run
+        if step.workflow != self.workflow or step.tenant != self.tenant or step.user != self.user:
+            step.workflow = self.workflow = self.workflow or step.workflow
+            step.tenant = self.tenant = self.tenant or step.tenant
+            step.user = self.user = self.user or step.user
+        if step.outcome:
+            self.outcome = step.outcome
+        if step.run:
+            self.run = step.run
 
 
 def workflow_of(known: str, named: str, book: Rulebook) -> str:

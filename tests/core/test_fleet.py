@@ -98,7 +98,7 @@ def test_a_daily_cap_sums_sessions_and_ends_at_midnight():
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(1, 9), st.integers(0, 3)), max_size=30))
 def test_usage_that_is_sent_again_adds_nothing(calls):
-    benches, state, sent = [Bench(session=str(n)) for n in range(6)], daily.DailySpend(), []
+    benches, state, sent = [Bench(rest=CAP, session=str(n)) for n in range(6)], daily.DailySpend(), []
     for which, cost, redone in calls:
         sent += spend(benches[which], float(cost))
         for usage in [sent[-1], *sent[len(sent) - redone :]] if redone <= len(sent) else sent[-1:]:
@@ -108,7 +108,7 @@ def test_usage_that_is_sent_again_adds_nothing(calls):
 
 def test_a_session_that_the_payer_forgot_is_not_counted_twice(monkeypatch):
     monkeypatch.setattr(daily, "MAX_SESSIONS", 2)
-    benches, state = [Bench(session=name) for name in "abcd"], daily.DailySpend()
+    benches, state = [Bench(rest=CAP, session=name) for name in "abcd"], daily.DailySpend()
     for bench in benches * 3:
         daily.add_usage(state, *spend(bench, 1.0), bench.book)
     assert (state.cost_usd, len(state.sessions)) == (12, 2)
