@@ -12,8 +12,13 @@ from typing import Any
 import msgspec
 
 from tripcoil.collector.errors import Unavailable
+from tripcoil.collector.jobs import Job
 from tripcoil.collector.otlp.line import give_way
+from tripcoil.collector.pacing import paced
+from tripcoil.collector.precedence import Precedence
+from tripcoil.detectors.command import Command
 from tripcoil.detectors.decisions import Decision, Ruling
+from tripcoil.detectors.step import Step
 from tripcoil.streams.host import OUTAGE, Load
 from tripcoil.streams.pipeline import Pipeline
 from tripcoil.streams.stage import Observer, Outbox, Stage
@@ -22,11 +27,14 @@ from tripcoil.streams.store.database import get_mark, set_mark
 from tripcoil.streams.view import View
 
 TICK = 0.25
-STEPS_AT_ONCE = 1024
+STEPS_A_PART = 32  # between two of these a request may pause
+STEPS_A_WRITE = 32 * STEPS_A_PART
 log = logging.getLogger(__name__)
 
 
 class EmbeddedHost:
+    """A large request pauses now and then. Work that comes in a pause first stores what that request has judged."""
+
     def __init__(self, stages: list[Stage[Any]], view: View, observers: Sequence[Observer] = ()) -> None:
         self.pipeline = Pipeline(stages, view.database)
         self._view = view
@@ -34,6 +42,9 @@ class EmbeddedHost:
         self._observers = observers
         self._alive = 0  # the last second in which a write is known to have worked
         self._writable = True
+        self._precedence = Precedence()
+        self._unstored: Outbox | None = None  # what a paused request has given rise to
+        self._failures = 0  # each has undone all that was not stored
 
     async def start(self) -> None:
         with self._transaction():
@@ -64,13 +75,8 @@ class EmbeddedHost:
         return Load(0, self.pipeline.set_aside, keys, size)
 
     async def publish(self, out: Outbox) -> None:
-        later, out.forwards = out.forwards[STEPS_AT_ONCE:], out.forwards[:STEPS_AT_ONCE]
-        self._deliver(out)
-        for first in range(0, len(later), STEPS_AT_ONCE):
-            await give_way()
-            part = Outbox()
-            part.forwards = later[first : first + STEPS_AT_ONCE]
-            self._deliver(part)
+        async with self._precedence.after_earlier(_keys_of(out)):
+            await paced(self._delivering(out))
 
     async def decide(self, decision: Decision) -> Ruling:
         with self._transaction():
@@ -79,23 +85,54 @@ class EmbeddedHost:
     async def publish_policy(self, encoded: bytes) -> None:
         """Every Guard of this host asks the control API."""
 
-    def _deliver(self, out: Outbox, now: float | None = None) -> bool:
-        """With `now`, timers run first. Returns whether more of them may be due."""
-        numbered = []
+    def _delivering(self, out: Outbox) -> Job[None]:
+        records, failures = out.forwards, self._failures
+        out.forwards = records[:STEPS_A_PART]
+        self._judge(out)
+        for done in range(STEPS_A_PART, len(records), STEPS_A_PART):
+            if done % STEPS_A_WRITE == 0:
+                self._store()
+            yield
+            if self._failures != failures:
+                raise Unavailable("a write to the data folder failed while this request was under way")
+            if out is not self._unstored:
+                out = Outbox()
+            out.forwards = records[done : done + STEPS_A_PART]
+            self._judge(out)
+        self._store()
+
+    def _judge(self, out: Outbox) -> None:
+        if out is not self._unstored:
+            self._store_paused()
         with self._transaction():
-            more = now is not None and self.pipeline.wake(now, out)
             self.pipeline.run(out)
+        self._unstored = out
+
+    def _store(self) -> None:
+        """Commits what has been judged, and only then tells anyone of it."""
+        if (out := self._unstored) is None:
+            return
+        with self._transaction():
             self.pipeline.store(out)
-            for command in out.commands:
-                row = (command.expires_at.timestamp(), msgspec.json.encode(command))
-                numbered.append(
-                    (self._database.execute("INSERT INTO feed VALUES (NULL, ?, ?)", row).lastrowid or 0, command)
-                )
+            numbered = [(self._number(command), command) for command in out.commands]
+        self._unstored = None
         self._view.feed.add(numbered)
         if out.history:
             for observer in self._observers:
                 observer(out)
-        return more
+
+    def _store_paused(self) -> None:
+        """A fault in another request's work is that request's to answer for."""
+        try:
+            self._store()
+        except Unavailable:
+            raise
+        except Exception:
+            log.exception("could not store a paused request's steps")
+
+    def _number(self, command: Command) -> int:
+        row = command.expires_at.timestamp(), msgspec.json.encode(command)
+        return self._database.execute("INSERT INTO feed VALUES (NULL, ?, ?)", row).lastrowid or 0
 
     async def _keep_ticking(self) -> None:
         while True:
@@ -105,6 +142,7 @@ class EmbeddedHost:
                     await give_way()
 
     def _tick(self) -> bool:
+        """Whether more timers may be due."""
         now = time.time()
         if int(now) != self._alive:
             with self._transaction():
@@ -116,7 +154,12 @@ class EmbeddedHost:
                     "DELETE FROM feed WHERE expires < ? AND +sequence < ?", (now - 60, self._view.feed.last)
                 )
             self._alive, self._writable = int(now), True
-        return self._deliver(Outbox(), now)
+        self._store_paused()
+        with self._transaction():
+            more = self.pipeline.wake(now, out := Outbox())
+        self._judge(out)
+        self._store()
+        return more
 
     def _note_gap(self, ended: int) -> None:
         set_mark(self._database, "gap", ended)
@@ -128,12 +171,18 @@ class EmbeddedHost:
         try:
             with self._database:
                 yield
-        except sqlite3.OperationalError as error:
-            self.pipeline.forget()
+        except Exception as error:
+            self.pipeline.forget()  # or a state that cannot be stored would fail every later request too
+            self._unstored, self._failures = None, self._failures + 1
+            if not isinstance(error, sqlite3.OperationalError):
+                raise
             if self._writable:
                 log.error("cannot write to the data folder: %s", error)
             self._writable = False
             raise Unavailable(f"cannot write to the data folder: {error}") from error
-        except Exception:
-            self.pipeline.forget()  # or a state that cannot be stored would fail every later request too
-            raise
+
+
+def _keys_of(out: Outbox) -> set[str]:
+    """With the traces, by which a step that is still to be linked meets the rest of its session."""
+    traces = {record.trace_id for _, _, record in out.forwards if type(record) is Step}
+    return traces.union([key for _, key, _ in out.forwards])

@@ -1,0 +1,105 @@
+"""The embedded host with no server around it. Here a large request pauses after each of its parts."""
+
+import asyncio
+import itertools
+
+import pytest
+
+from tests.core.bench import Bench, rulebook, said
+from tripcoil.collector import pacing
+from tripcoil.collector.errors import Unavailable
+from tripcoil.detectors.step import Kind
+from tripcoil.streams.embedded import STEPS_A_WRITE, EmbeddedHost
+from tripcoil.streams.stage import Outbox
+from tripcoil.streams.stages import stages
+from tripcoil.streams.store.database import open_database
+from tripcoil.streams.view import View
+
+STUCK = {"arguments": {"id": 7}, "error": "no such invoice"}
+
+
+class Host:
+    def __init__(self):
+        self.book, self.view, self.observed = rulebook("{}"), View(open_database(None)), []
+        self.host = EmbeddedHost(stages(self.book, None), self.view, [self.observed.append])
+
+    async def send(self, steps):
+        out = Outbox()
+        out.send_steps(steps)
+        await self.host.publish(out)
+
+    async def begin(self, steps):
+        """Returns in the request's first pause."""
+        sending = asyncio.create_task(self.send(steps))
+        await asyncio.sleep(0)
+        assert not sending.done()
+        return sending
+
+    def stored(self, session):
+        return [step.span_id for step in self.view.archive.steps(session)]
+
+    def commands(self):
+        return self.view.feed.since(-1)
+
+
+@pytest.fixture
+def host(monkeypatch):
+    monkeypatch.setattr(pacing, "perf_counter", itertools.count(step=pacing.STRETCH * 0.6).__next__)
+    return Host()
+
+
+def calls(session, count, **call):
+    bench = Bench(session=session)
+    steps = [bench.tool_step(**call) for _ in range(count)]
+    for step in steps:
+        step.trace_id = f"trace of {session}"
+    return steps
+
+
+def ids(steps):
+    return [step.span_id for step in steps]
+
+
+async def test_a_small_request_has_its_command_before_a_large_one_is_done(host):
+    large = calls("large", STEPS_A_WRITE + 100)
+    sending = await host.begin(large)
+    await host.send(calls("small", 3, **STUCK))
+    assert "block call repeat" in said(host.commands())
+    assert not sending.done()
+    await sending
+    assert host.stored("large") == ids(large)
+    assert sum(len(out.commands) for out in host.observed) == len(host.commands())
+
+
+async def test_a_later_request_does_not_overtake_its_own_session(host):
+    steps = calls("one", 203)
+    steps[-1].trace_id = "another"
+    sending = await host.begin(steps[:200])
+    await asyncio.gather(host.send(steps[200:202]), host.send(steps[202:]), sending)
+    assert host.stored("one") == ids(steps)
+
+
+async def test_a_failed_write_in_a_pause_fails_the_paused_request_and_its_retry_loses_nothing(host):
+    large = calls("large", 3, **STUCK) + calls("large", 200)
+    sending = await host.begin(large)
+    host.view.database.execute("PRAGMA query_only = 1")
+    with pytest.raises(Unavailable):
+        await host.send(calls("small", 1))
+    host.view.database.execute("PRAGMA query_only = 0")
+    with pytest.raises(Unavailable):
+        await sending
+    assert (host.stored("large"), host.commands()) == ([], [])
+    await host.send(large)
+    assert host.stored("large") == ids(large)
+    assert "block call repeat" in said(host.commands())
+
+
+async def test_a_cap_that_is_added_later_counts_what_was_spent_before_it(host):
+    def spend(session, times):
+        bench = Bench(session=session)
+        return host.send([bench.step(Kind.MODEL, "m", cost_usd=1.0, tenant="acme") for _ in range(times)])
+
+    await spend("morning", 3)
+    host.book.replace(rulebook("tenants: {acme: {daily_cost_usd: 4}}").policy)
+    await spend("noon", 3)
+    assert [(each.rule, each.evidence["used"]) for each in host.commands()] == [("tenant.daily_cost_usd", 5)]
