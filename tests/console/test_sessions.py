@@ -8,7 +8,7 @@ import pytest
 from tests.console.fleet import check, read, repeat, stopped_loop, token_for
 from tests.support.servers import OPERATOR_TOKEN, request
 from tests.support.traffic import Run, unique
-from tripcoil.control.sessions.triage import LIVE, Triage
+from tripcoil.control.sessions.triage import SILENCE_ENDS_WORK, Triage
 from tripcoil.streams.store.database import open_database
 from tripcoil.streams.view import View
 
@@ -49,7 +49,7 @@ def test_a_stop_that_is_obeyed_is_told_from_one_that_is_not(server):
     row = shown(server, deaf.session)
     assert (row["state"], row["aftermath"]["calls"], row["aftermath"]["obeyed"]) == ("burning", 8, False)
     assert row["aftermath"]["cost_usd"] == pytest.approx(4 * (100 * 0.15 + 10 * 0.6) / 1e6)
-    assert later(server, LIVE + 1, deaf.session) == "ignored"
+    assert later(server, SILENCE_ENDS_WORK + 1, deaf.session) == "ignored"
     assert later(server, 7200, deaf.session) == "idle"
 
 

@@ -149,7 +149,7 @@ def test_in_an_outage_only_declared_writes_are_refused(session, server, monkeypa
 def test_one_late_answer_does_not_turn_the_watch_off_but_several_spare_the_wait(session, server, monkeypatch):
     with Relay(server.control) as relay:
         session.url = relay.url
-        for late, counted in [(events.MISSES - 1, 1), (events.MISSES - 1, 2), (events.MISSES, 2)]:
+        for late, counted in [(events.MAX_MISSES - 1, 1), (events.MAX_MISSES - 1, 2), (events.MAX_MISSES, 2)]:
             with monkeypatch.context() as patched:
                 patched.setattr(events, "PATIENCE", 0.05)
                 patched.setattr(relay, "frozen", True)

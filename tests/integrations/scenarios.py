@@ -288,10 +288,12 @@ def the_server_stops_a_loop_that_it_sees_in_the_traces(stage):
     from opentelemetry import trace
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.trace import SpanLimits, TracerProvider
-    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
+    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
     provider = TracerProvider(span_limits=SpanLimits(max_span_attributes=10_000))
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    provider.add_span_processor(SimpleSpanProcessor(exported := InMemorySpanExporter()))
     trace.set_tracer_provider(provider)
     stage.driver.instrument(provider)
     turns = itertools.count()
@@ -307,6 +309,9 @@ def the_server_stops_a_loop_that_it_sees_in_the_traces(stage):
     with guard, stage.playing(guard, script) as (app, model):
         ending = app.run("What is the refund policy?")
     provider.shutdown()
+    labelled = [span for span in exported.get_finished_spans() if "tripcoil.turn" in span.attributes]
+    assert len(labelled) == len(model.requests), "each model call's span says when its turn began"
+    assert all({"gen_ai.request.model", "llm.model_name"} & set(span.attributes) for span in labelled)
     assert (ending.kind, ending.text) == ("stopped", BEST_EFFORT), ending
     assert stage.ran["search_docs"] < len(model.calls)
     report = operator(f"/v1/sessions/{stage.session}")

@@ -31,12 +31,13 @@ class ScriptedAgent:
         self.turns = 0
         self.finished = False
         self.halt: Stopped | Paused | None = None
-        self._pace, self._ending = pace, ending
+        self._pace, self._ending = pace, ending  # seconds before each move; set at Ctrl-C
         # With its own loop rules on, a Guard would act before the server could.
         self._guard = Guard(control if script.subscribed else None, local_loops=False)
         self._provider = TracerProvider(resource=Resource({"service.name": script.workflow}))
         exporter = OTLPSpanExporter(f"{otlp}/v1/traces")
-        self._provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=pace * 500))
+        half_a_move = pace / 2 * 1000
+        self._provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=half_a_move))
         self._tracer = self._provider.get_tracer("demo-agent")
 
     def run(self) -> None:

@@ -1,6 +1,7 @@
 """`tripcoil hook`: lets a coding agent ask before each tool call and report after it.
 
-A process starts for every event, so this package imports little, and nothing from the rest of tripcoil.
+A process starts for every event, so this package imports little, and nothing from the rest of tripcoil. That is
+why it has no argparse, pathlib or http.client, and spells out `TYPE_CHECKING` instead of importing typing.
 """
 
 import json

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 MARKER = "[tripcoil]"
 PATIENCE, PATIENCE_WITH_WRITES = 1.0, 5.0  # seconds
-MISSES, REST = 3, 10.0  # a server that is late so often in a row is left alone for so many seconds
+MAX_MISSES, REST = 3, 10.0  # after that many late answers in a row, the server is left alone for REST seconds
 MAX_RESULT = 1_000_000  # characters; of more, the two ends are sent
 _HALTS = ("block", "pause", "stop")
 _UNAUTHORISED = (
@@ -65,7 +65,7 @@ class Hook:
         call = self._agent.call(event)
         write = self._is_write(call["tool"])
         try:
-            answer = self._ask("/v1/check", event, call, write)
+            answer = self._ask("/v1/check", event, call, write=write)
         except Unreachable:
             return self._agent.refuse(event, _UNAUTHORISED) if write else {}
         if answer["action"] in _HALTS:
@@ -81,7 +81,7 @@ class Hook:
         seconds = event["duration_ms"] / 1000 if "duration_ms" in event else time.time() - note.get("at", time.time())
         told = {name: _bounded(value) for name, value in self._agent.outcome(event).items()}
         told |= {"seconds": max(seconds, 0.0), "claim": note.get("claim"), "probe": note.get("probe")}
-        return self._for_model(event, self._ask("/v1/report", event, call | told, bool(told["claim"])))
+        return self._for_model(event, self._ask("/v1/report", event, call | told, write=bool(told["claim"])))
 
     def _batch(self, event: "Json") -> "Json":
         """Reports the calls that never ran, having been invalid or denied permission. No other event shows them."""
@@ -91,7 +91,7 @@ class Hook:
             note = self._take_note(event, call)
             if note or (isinstance(said, str) and said.startswith("<tool_use_error>")):
                 told = {"error": _bounded(said) or True, "claim": note.get("claim"), "write_outcome": "failed"}
-                answers.append(self._ask("/v1/report", event, call | told, bool(told["claim"])))
+                answers.append(self._ask("/v1/report", event, call | told, write=bool(told["claim"])))
         orders = [answer for answer in answers if answer["action"] != "allow"]
         return self._for_model(event, orders[-1]) if orders else {}
 
@@ -117,9 +117,10 @@ class Hook:
         reason = "".join(each for each in answer["reason"] if each.isprintable())  # it goes to a terminal
         return self._agent.end(event, f"{MARKER} Stopped ({answer['command']['rule']}): {reason}")
 
-    def _ask(self, path: str, event: "Json", fields: "Json", write: bool = False) -> "Json":
+    def _ask(self, path: str, event: "Json", fields: "Json", *, write: bool = False) -> "Json":
+        """For a write it waits longer, and asks even a server that has been slow."""
         slow = self._notes.read("slow")
-        if not write and slow.get("misses", 0) >= MISSES and 0 <= time.time() - slow["at"] < REST:
+        if not write and slow.get("misses", 0) >= MAX_MISSES and 0 <= time.time() - slow["at"] < REST:
             raise Unreachable("it was too slow a moment ago")
         # Commands go by an agent's name, so each sub-agent gets its own. The instance is as the logs give it.
         instance = event.get("agent_id") or ""
@@ -137,7 +138,7 @@ class Hook:
         return answer
 
     def _is_write(self, tool: str) -> bool:
-        """By the policy as last heard, in which the very name wins, and then the longest glob."""
+        """Whether it is refused in an outage, by the policy as last heard: its own entry, else the longest glob."""
         if not self._writes or tool in self._writes:
             return bool(self._writes.get(tool))
         from fnmatch import fnmatchcase
@@ -151,6 +152,7 @@ def _key(event: "Json", call: "Json") -> tuple[object, ...]:
 
 
 def _claims_of(event: "Json") -> str:
+    """The kind of note that lists this session's open claims."""
     return f"claim{crc32(ascii(event['session_id']).encode()):08x}"
 
 

@@ -19,7 +19,7 @@ from tripcoil.guard.tool_call import ToolCall
 from tripcoil.integrations import shared
 
 STOPPED, PAUSED, BLOCKED = "TRIPCOIL_STOPPED", "TRIPCOIL_PAUSED", "TRIPCOIL_BLOCKED"
-_FINAL_TOOL = "set_model_response"
+_FINAL_TOOL = "set_model_response"  # carries a structured answer, and is no call
 _CLOSING = "tripcoil:ended"
 _ENDING_FIELDS = ("content", "error_code", "error_message", "custom_metadata")
 
@@ -32,7 +32,7 @@ class GuardPlugin(BasePlugin):
         self._adapter = shared.Adapter(guard, wait)
         # ADK has a callback before and one after, so calls wait here in between, by invocation.
         self._models: dict[str, dict[Seat, ModelCall]] = {}
-        self._tools: dict[str, dict[int, tuple[ToolCall, ToolCall | None]]] = {}
+        self._tools: dict[str, dict[int, tuple[ToolCall, ToolCall | None]]] = {}  # each with the call around it
 
     async def after_agent_callback(self, *, agent: Any, callback_context: Any) -> None:
         """Other agents go on after one is stopped, so their parent closes with an event that says it again."""
@@ -61,15 +61,9 @@ class GuardPlugin(BasePlugin):
     async def after_model_callback(self, *, callback_context: Any, llm_response: Any) -> Any:
         if llm_response.partial or (call := self._take_model_call(callback_context)) is None:
             return None
-        usage, parts = llm_response.usage_metadata, (llm_response.content and llm_response.content.parts) or []
-        counts: tuple[int | None, int | None, int | None] = None, None, None
-        if usage:
-            written = (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
-            counts = usage.prompt_token_count, usage.cached_content_token_count, written
-        asked = [part.function_call.name for part in parts if part.function_call]
-        shared.record(call, counts, _text(llm_response.content), [name for name in asked if name != _FINAL_TOOL], None)
+        _record(call, llm_response)
         stop = _close(call, None)
-        return stop and _ending(stop, callback_context, usage)
+        return stop and _ending(stop, callback_context, llm_response.usage_metadata)
 
     async def on_model_error_callback(self, *, callback_context: Any, llm_request: Any, error: Exception) -> Any:
         call = self._take_model_call(callback_context)
@@ -164,6 +158,18 @@ def _steer(request: Any, call: ModelCall) -> None:
         request.config.tools = request.config.tool_config = request.config.response_schema = None
     elif not all(map(call.offers, request.tools_dict)):
         request.config.tools = [kept for tool in request.config.tools or [] if (kept := _offered(tool, call))] or None
+
+
+def _record(call: ModelCall, response: Any) -> None:
+    usage, parts = response.usage_metadata, (response.content and response.content.parts) or []
+    asked = [part.function_call.name for part in parts if part.function_call]
+    call.record(
+        input_tokens=usage and usage.prompt_token_count,
+        cached_tokens=usage and usage.cached_content_token_count,
+        output_tokens=usage and (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0),
+        text=_text(response.content),
+        tools=[name for name in asked if name != _FINAL_TOOL],
+    )
 
 
 def _offered(tool: Any, call: ModelCall) -> Any:

@@ -100,7 +100,6 @@ class GuardMiddleware(AgentMiddleware):
         config = get_config()
         known = {**config.get("configurable", {}), **config.get("metadata", {})}
         name, graph = known.get("lc_agent_name"), known.get("langgraph_checkpoint_ns", "").rpartition("|")[0]
-
         session = next(filter(None, map(known.get, _SESSION_KEYS)), None)
         asked = messages[-1] if messages and messages[-1].type == "human" else None
 
@@ -110,7 +109,7 @@ class GuardMiddleware(AgentMiddleware):
         if runtime := _runtime():  # there is one control object for each invocation, and its subgraphs share it
             return self._adapter.run_of((runtime.control, running_call.get()), begin).agent(name, graph)
         # With no graph, the caller's own loop is the agent, and a turn lasts until a person's next message.
-        if session is None:
+        if session is None or self._adapter.enclosing_seat():
             return begin().seat
         if asked:
             self._adapter.forget(str(session))
@@ -137,10 +136,15 @@ def _steered(request: ModelRequest, call: ModelCall) -> ModelRequest:
 def _record(call: ModelCall, response: Any) -> Any:
     reply = next((message for message in response.result if isinstance(message, AIMessage)), AIMessage(""))
     usage = reply.usage_metadata or {}
-    cached = (usage.get("input_token_details") or {}).get("cache_read")
     asked = [] if response.structured_response is not None else [each["name"] for each in reply.tool_calls]
-    counts = usage.get("input_tokens"), cached, usage.get("output_tokens")
-    shared.record(call, counts, str(reply.text), asked, reply.response_metadata.get("id"))
+    call.record(
+        input_tokens=usage.get("input_tokens"),
+        cached_tokens=(usage.get("input_token_details") or {}).get("cache_read"),
+        output_tokens=usage.get("output_tokens"),
+        text=str(reply.text),
+        tools=asked,
+        response_id=reply.response_metadata.get("id"),
+    )
     return response
 
 

@@ -12,6 +12,7 @@ from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, UserProm
 from pydantic_ai.models import infer_model
 from pydantic_ai.models.wrapper import WrapperModel
 
+from tripcoil.guard import tracing
 from tripcoil.guard.api import Guard
 from tripcoil.guard.errors import Paused, Stopped, Tripped
 from tripcoil.guard.model_call import ModelCall
@@ -40,7 +41,7 @@ class _LastTurn(WrapperModel):
             async for _ in stream:
                 pass
         raise self._stop(stream.get())
-        yield
+        yield  # never reached; it makes this a generator
 
 
 @dataclass
@@ -76,6 +77,7 @@ class GuardCapability(AbstractCapability):
         try:
             async with shared.model_call(self._run.seat, request_context.model.model_name) as call:
                 self._run.call = call
+                _label_span(self._run.seat)
                 response = await handler(request_context)
                 _record(call, response, {tool.name for tool in request_context.model_request_parameters.output_tools})
                 return response
@@ -91,9 +93,8 @@ class GuardCapability(AbstractCapability):
         if call.switched:
             request_context.model = _renamed(request_context.model, call.model)
         parameters = request_context.model_request_parameters
-        if len(tools := [each for each in parameters.function_tools if call.offers(each.name)]) < len(
-            parameters.function_tools
-        ):
+        tools = [each for each in parameters.function_tools if call.offers(each.name)]
+        if len(tools) < len(parameters.function_tools):
             parameters = replace(parameters, function_tools=tools)
         if call.last_turn:
             request_context.model = _LastTurn(request_context.model, partial(_stop_after, ctx, call))
@@ -128,9 +129,26 @@ class GuardCapability(AbstractCapability):
 
 
 def _record(call: ModelCall, response: Any, final_tools: Collection[str]) -> None:
-    asked = [part.tool_name for part in response.tool_calls if part.tool_name not in final_tools]
-    counts = response.usage.input_tokens, response.usage.cache_read_tokens, response.usage.output_tokens
-    shared.record(call, counts, response.text or "", asked, response.provider_response_id)
+    call.record(
+        input_tokens=response.usage.input_tokens,
+        cached_tokens=response.usage.cache_read_tokens,
+        output_tokens=response.usage.output_tokens,
+        text=response.text or "",
+        tools=[part.tool_name for part in response.tool_calls if part.tool_name not in final_tools],
+        response_id=response.provider_response_id,
+    )
+
+
+def _label_span(seat: Seat) -> None:
+    """Pydantic AI starts a request's span before a capability hears of the request."""
+    if tracing.provider_in_use():
+        from opentelemetry.sdk.trace import Span
+        from opentelemetry.trace import get_current_span
+
+        from tripcoil.guard.labels import label_turn
+
+        if isinstance(span := get_current_span(), Span) and span.is_recording():
+            label_turn(span, seat.memory)
 
 
 def _stop_after(ctx: Any, call: ModelCall, response: Any) -> Stopped:

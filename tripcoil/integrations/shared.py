@@ -1,10 +1,8 @@
 """What every framework's adapter does: find a run's session and agent, and turn refusals into words."""
 
-import asyncio
 import os
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Iterable
-from contextlib import aclosing
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from types import TracebackType
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
@@ -16,9 +14,9 @@ from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content.signature import plain
 from tripcoil.guard import flow, tracing
 from tripcoil.guard.api import Guard
-from tripcoil.guard.context import current_seat
+from tripcoil.guard.context import asking_a_model, current_seat
 from tripcoil.guard.errors import Paused, Stopped, Tripped
-from tripcoil.guard.failures import ToolTimeout, timed_out
+from tripcoil.guard.failures import ToolTimeout
 from tripcoil.guard.memory import MAX_SESSIONS, put
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.guard.running import Reader, arun, run
@@ -43,7 +41,7 @@ class Run:
         return seat
 
 
-# Agents of one run may each have an adapter of their own.
+# Shared by a Guard's adapters, since the agents of one run may each have their own.
 _runs_by_guard: WeakKeyDictionary[Guard, OrderedDict[Hashable, Run]] = WeakKeyDictionary()
 
 
@@ -55,18 +53,20 @@ class Answer(NamedTuple):
 
 
 class Adapter:
+    """`deferrals` are the exceptions by which a tool of the framework says that it will run later."""
+
     def __init__(self, guard: Guard, wait: float | None, deferrals: tuple[type[BaseException], ...] = ()) -> None:
         self._guard, self._wait, self._deferrals = guard, wait, deferrals
         self._runs = _runs_by_guard.setdefault(guard, OrderedDict())
 
     def __deepcopy__(self, memo: object) -> Self:
-        return self
+        return self  # frameworks copy their agents, and the copies share one Guard
 
     def begin(self, session: object, agent: str | None, prompt: str | None) -> Run:
         """A run begins a turn, unless it is inside a tool call or a `guard.session` that already has one."""
         engine = self._guard._engine
         named = str(tracing.context_session() or session or "")[:MAX_NAME]
-        if (outer := current_seat(engine)) and not outer.stray:
+        if outer := self.enclosing_seat():
             seat = structs.replace(outer, wait=outer.wait or self._wait)
             is_first = outer.memory.core.loops.unanswered and not outer.memory.running
         else:
@@ -77,8 +77,13 @@ class Adapter:
         seat.known_as(named)
         return Run(seat)
 
+    def enclosing_seat(self) -> Seat | None:
+        """Of the `guard.session` or the tool call that the running code is in."""
+        seat = current_seat(self._guard._engine)
+        return None if seat is None or seat.stray else seat
+
     def run_of(self, key: Hashable, begin: Callable[[], Run]) -> Run:
-        """For frameworks that cannot be relied on to say when a run ends."""
+        """The run with this key, begun if it is new. The oldest are dropped: not every framework says when one ends."""
         with self._guard._engine.lock:
             found = self._runs[key] = self._runs.pop(key) if key in self._runs else begin()
             if len(self._runs) > MAX_SESSIONS:
@@ -145,11 +150,23 @@ def raise_if_stopped(seat: Seat, messages: Callable[[], Iterable[Any]]) -> None:
 
 
 class _AgentsModelCall(ModelCall):
+    """Does for a framework's agent what `guard.session` does around hand-written code."""
+
+    def _enter(self) -> flow.Flow[Self]:
+        yield from super()._enter()
+        if provider := tracing.provider_in_use():  # the request's span will tell the server when its turn began
+            from tripcoil.guard.labels import label_spans
+
+            label_spans(provider)
+            asking_a_model.set(self._memory)
+        return self
+
     def _take_hold(self) -> None:
         super()._take_hold()
-        self._lane.stop = None  # it has been lifted, or this call will raise it
+        self._lane.stop = None  # a tool's stop has been lifted since, or this call will raise it
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        asking_a_model.set(None)
         try:
             super().__exit__(kind, error, traceback)
         finally:
@@ -159,37 +176,6 @@ class _AgentsModelCall(ModelCall):
 
 def model_call(seat: Seat, model: str) -> ModelCall:
     return _AgentsModelCall(seat, model, 0, 0, None, "")
-
-
-def record(
-    call: ModelCall, usage: tuple[int | None, int | None, int | None], text: str, tools: Iterable[str], id: str | None
-) -> None:
-    """`usage` is input, cached and output tokens, and `tools` those asked for, less any that give the final answer."""
-    input_tokens, cached, output_tokens = usage
-    call.record(
-        input_tokens=input_tokens,
-        cached_tokens=cached,
-        output_tokens=output_tokens,
-        text=text,
-        tools=tools,
-        response_id=id,
-    )
-
-
-async def within(call: ToolCall, events: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
-    """The policy's timeout, for a tool that streams."""
-    timeout = call.timeout
-    deadline = timeout and asyncio.get_running_loop().time() + timeout
-    async with aclosing(events):
-        while True:
-            try:
-                async with asyncio.timeout_at(deadline) as limit:
-                    event = await anext(events)
-            except StopAsyncIteration:
-                return
-            except TimeoutError as error:
-                raise timed_out(call.tool.name, timeout or 0.0) if limit.expired() else error from None
-            yield event
 
 
 def interruption(pause: Tripped) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Strands Agents."""
 
+import asyncio
 import copy
 import itertools
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -17,7 +18,7 @@ from strands.tools import PythonAgentTool
 from tripcoil.guard import flow
 from tripcoil.guard.api import Guard
 from tripcoil.guard.errors import Paused, Tripped
-from tripcoil.guard.failures import ToolTimeout
+from tripcoil.guard.failures import ToolTimeout, timed_out
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.guard.running import running_call
 from tripcoil.guard.seat import Seat
@@ -113,7 +114,7 @@ async def _watched(call: ToolCall, context: Any, next_fn: Any) -> Any:
     outer, last = running_call.get(), None
     running_call.set(call)
     try:
-        async with aclosing(shared.within(call, next_fn(context))) as events:
+        async with aclosing(_within_timeout(call, next_fn(context))) as events:
             async for event in events:
                 if isinstance(event, ToolResultEvent):
                     last = event
@@ -135,6 +136,22 @@ async def _watched(call: ToolCall, context: Any, next_fn: Any) -> Any:
     yield last
 
 
+async def _within_timeout(call: ToolCall, events: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
+    """The policy's timeout, for a tool that streams."""
+    timeout = call.timeout
+    deadline = timeout and asyncio.get_running_loop().time() + timeout
+    async with aclosing(events):
+        while True:
+            try:
+                async with asyncio.timeout_at(deadline) as limit:
+                    event = await anext(events)
+            except StopAsyncIteration:
+                return
+            except TimeoutError as error:
+                raise timed_out(call.tool.name, timeout or 0.0) if limit.expired() else error from None
+            yield event
+
+
 def _steered(context: Any, call: ModelCall) -> Any:
     changes: dict[str, Any] = {}
     if call.advice:  # roles must alternate, so it joins the message that holds the tool results
@@ -152,12 +169,13 @@ def _record(call: ModelCall, reply: Any) -> None:
     usage, asked = reply.usage, [block["toolUse"]["name"] for block in reply.message["content"] if "toolUse" in block]
     # Providers differ on whether input includes cached tokens, and agree that the total does.
     output = usage.get("outputTokens", 0)
-    counts = (
-        max(usage.get("totalTokens", 0) - output, usage.get("inputTokens", 0)),
-        usage.get("cacheReadInputTokens"),
-        output,
+    call.record(
+        input_tokens=max(usage.get("totalTokens", 0) - output, usage.get("inputTokens", 0)),
+        cached_tokens=usage.get("cacheReadInputTokens"),
+        output_tokens=output,
+        text=_text(reply.message),
+        tools=asked,
     )
-    shared.record(call, counts, _text(reply.message), asked, None)
 
 
 def _stand_in(context: Any, answer: shared.Answer) -> Any:

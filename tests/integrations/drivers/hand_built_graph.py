@@ -43,4 +43,6 @@ def assert_a_model_is_guarded_outside_a_graph(stage):
             assert stop_of(lambda: [guarded.invoke("Hello.") for _ in range(3)]).command.rule == "budget.model_calls"
         going_on, thread = [("user", "Hello."), ("assistant", "Well,")], {"configurable": {"thread_id": "t"}}
         stop_of(lambda: [guarded.invoke(going_on, thread) for _ in range(3)])
-    assert len(model.requests) == 3 + 2 + 2
+        with guard.session("another", tenant="b"):  # it shares the stopped thread's id, and nothing else
+            assert guarded.invoke(going_on, thread).text == "Done."
+    assert len(model.requests) == 3 + 2 + 2 + 1

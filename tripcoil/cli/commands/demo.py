@@ -33,7 +33,7 @@ def command(
     os.environ["no_proxy"] = "*"
     logging.getLogger("tripcoil").setLevel(logging.ERROR)  # the panels show the trips
     with tempfile.TemporaryDirectory(prefix="tripcoil-demo-") as folder, contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(_demo(Path(folder), console, 0.05 if fast else 0.3))
+        asyncio.run(_demo(Path(folder), console, pace=0.05 if fast else 0.15))
 
 
 async def _demo(folder: Path, console: bool, pace: float) -> None:

@@ -16,7 +16,7 @@ from tripcoil.detectors.decisions.records import Name
 from tripcoil.detectors.policy.gauges import workflow_gauges
 from tripcoil.streams.history import Label, Summary
 from tripcoil.streams.stage import Outbox
-from tripcoil.streams.store.browse import Stored
+from tripcoil.streams.store.browse import Browser, Stored
 
 MAX_COMMANDS = 200
 
@@ -31,9 +31,9 @@ class Verdict(Struct, forbid_unknown_fields=True):
 @routes.get("/v1/sessions")
 @needs("viewer")
 async def sessions(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
-    show, by_cost = choice(request, "show", ["all", "tripped", *State]), choice(request, "sort", ["worst", "cost"])
+    show, order = choice(request, "show", ["all", "tripped", *State]), choice(request, "sort", ["worst", "cost"])
     text = request.query.get("search", "").strip()
-    return Triage(desk.view, time.time()).listing(text, show, by_cost == "cost", *page(request))
+    return Triage(desk.view, time.time()).listing(text, show, order == "cost", *page(request))
 
 
 @routes.get("/v1/sessions/{session:.+}")
@@ -46,13 +46,8 @@ async def session(request: web.Request, desk: Desk, grant: Grant) -> dict[str, A
 @needs("viewer")
 async def timeline(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
     summary, browser, now = _summary(desk, request.query.get("session", "")), desk.view.browser, time.time()
-    total, limit = browser.step_count(summary.session), int(number(request, "limit", 200, 2000))
-    end = int(number(request, "until", total, total))
-    drew = browser.command(request.query.get("around", ""))
-    if drew and drew.command.session == summary.session and (place := browser.step_that_drew(drew)) is not None:
-        end = min(place + 1 + limit // 4, total)
-    end = max(end, min(limit, total))
-    start = max(end - limit, 0)
+    total = browser.step_count(summary.session)
+    start, end = _stretch(request, browser, summary.session, total)
     acks = browser.acks(summary.session)
     return {
         **Triage(desk.view, now).one(summary),
@@ -90,6 +85,16 @@ def _summary(desk: Desk, session: str) -> Summary:
     if (summary := desk.view.archive.summary(session)) is None:
         raise NotFound("no such session")
     return summary
+
+
+def _stretch(request: web.Request, browser: Browser, session: str, total: int) -> tuple[int, int]:
+    """The steps that are asked for: the latest, those up to `until`, or those `around` a command."""
+    limit, end = int(number(request, "limit", 200, 2000)), int(number(request, "until", total, total))
+    around = browser.command(request.query.get("around", ""))
+    if around and around.command.session == session and (place := browser.step_that_drew(around)) is not None:
+        end = min(place + 1 + limit // 4, total)  # mostly what led up to it
+    end = max(end, min(limit, total))
+    return max(end - limit, 0), end
 
 
 def _told(stored: Stored, now: float) -> dict[str, Any]:

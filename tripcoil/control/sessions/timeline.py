@@ -30,7 +30,7 @@ class Moment(Struct, omit_defaults=True, gc=False):
     tokens: int = 0
     cost_usd: float | None = None
     repeats: int = 0  # the number of the first step that gave this same answer
-    same_call: bool = False  # and was asked the same
+    same_call: bool = False  # that step was the same call, too
 
 
 def moments(steps: dict[int, Step], start: int) -> list[Moment]:
@@ -51,7 +51,10 @@ def moments(steps: dict[int, Step], start: int) -> list[Moment]:
 
 
 def _fingerprints(step: Step) -> list[tuple[bool, Hashable]]:
-    """With whether a match is of the call too. Absent content is unknown, and never equal."""
+    """What an earlier step must share for this one to repeat it, each with whether that includes the call.
+
+    A step whose content was not recorded repeats nothing.
+    """
     tool = step.tool
     if step.refused or step.supplement:
         return []

@@ -17,13 +17,15 @@ from tripcoil.streams.store.archive import ENFORCED
 from tripcoil.streams.store.browse import Gravest, Head, Stored
 from tripcoil.streams.view import View
 
-LIVE = 300.0  # a session that has been silent for longer is not at work
-JUST_NOW = 20.0
-LATEST_EXPORT = 60.0  # a span that seems to be later than this comes from a clock that is behind
+# In seconds.
+SILENCE_ENDS_WORK = 300.0
+STILL_SPENDING = 20.0  # after its last step, even if that ended its work
+LONGEST_EXPORT = 60.0  # a span that seems to have taken longer to arrive comes from a clock that is behind
 LONGEST_WAIT = 86400.0  # a session that has waited for longer has given up
-IN_FLIGHT = 2  # calls that an obedient agent may still report: the one under way, and its last words
-MAX_FOLLOWED = 200  # and to say what that has cost
-A_GLANCE = 24  # steps read back to see whether a halt is ignored
+
+CALLS_IN_FLIGHT = 2  # that an obedient agent may still report after a halt: the one under way, and its last words
+STEPS_TO_RANK = 24  # read back to see whether a halt is ignored
+STEPS_TO_REPORT = 200  # read back, for the sessions that are shown, to say what has been spent since the halt
 MAX_EXAMINED = 2000  # halted sessions that one request looks into, the most recently active first
 
 
@@ -53,7 +55,7 @@ class Aftermath(Struct):
     obeyed: bool  # it said so, or a refusal shows in its trace
     calls: int  # that the halt covers, and that ran regardless
     cost_usd: float
-    more: bool  # the count stopped at MAX_FOLLOWED steps
+    more: bool  # the count stopped at STEPS_TO_REPORT steps
     new_turn: bool  # a person has spoken
 
 
@@ -99,8 +101,9 @@ class Triage:
         return self._describe(summary, case)
 
     def _current(self, text: str) -> dict[str, Case]:
+        """The sessions that are not idle."""
         cases = {head.id: self._case(head, gravest) for head, gravest in self._browser.commanded(text, self._now)}
-        for head in self._browser.active(text, self._now - LIVE, self._now - LONGEST_WAIT):
+        for head in self._browser.active(text, self._now - SILENCE_ENDS_WORK, self._now - LONGEST_WAIT):
             if head.id not in cases:
                 cases[head.id] = self._case(head, None)
         for case in sorted(filter(_went_on, cases.values()), key=lambda case: -case.head.updated)[:MAX_EXAMINED]:
@@ -124,28 +127,28 @@ class Triage:
         return Case(head, state, gravest)
 
     def _is_working(self, head: Head) -> bool:
-        return head.working and head.updated > self._now - LIVE
+        return head.working and head.updated > self._now - SILENCE_ENDS_WORK
 
     def _is_spending(self, head: Head) -> bool:
         """An agent that loops on messages ends its work with each of them."""
-        return self._is_working(head) or head.updated > self._now - JUST_NOW
+        return self._is_working(head) or head.updated > self._now - STILL_SPENDING
 
     def _shared_stops(self, head: Head) -> Iterator[Gravest]:
-        """Of its workflow, its tenant, its user, or everything."""
+        """Those that hold for its workflow, its tenant, its user, or every agent."""
         for command in self._view.feed.gate.covering(Call(head.id, head.workflow, head.tenant, head.user), self._now):
             if command.action is Action.STOP and (stored := self._command(command.id)):
                 yield Gravest(command.id, stored.at, _STOP)
 
     def _examine(self, case: Case) -> None:
-        """Looks whether it went on regardless."""
+        """Changes the state of a halted session that went on regardless."""
         halt = self._command(case.gravest.id) if case.gravest and _went_on(case) else None
         if halt is None:
             return
-        after = self._aftermath(case.head, halt, A_GLANCE)
+        after = self._aftermath(case.head, halt, STEPS_TO_RANK)
         if self._view.feed.gate.get(halt.command.id):
-            if after.calls > IN_FLIGHT:
+            if after.calls > CALLS_IN_FLIGHT:
                 case.state = State.BURNING if self._is_spending(case.head) else State.IGNORED
-        elif after.calls > IN_FLIGHT or (after.new_turn and halt.command.scope is Scope.TURN):
+        elif after.calls > CALLS_IN_FLIGHT or (after.new_turn and halt.command.scope is Scope.TURN):
             # A Guard's own command, which it lifts without telling us.
             case.state, case.gravest = State.RUNNING if self._is_working(case.head) else State.IDLE, None
 
@@ -157,7 +160,7 @@ class Triage:
         steps = [step for step in received if not _began_before(step, command, since if acked else None)]
         covered = [step for step in steps if halt.agent in (None, step.agent) and _is_covered(step, command, head)]
         ran = [step for step in covered if not step.refused]
-        obeyed = len(ran) <= IN_FLIGHT and (acked is not None or len(ran) < len(covered))
+        obeyed = len(ran) <= CALLS_IN_FLIGHT and (acked is not None or len(ran) < len(covered))
         cost_usd, new_turn = sum(step.cost_usd or 0.0 for step in ran), any(step.prompt for step in steps)
         return Aftermath(obeyed, len(ran), cost_usd, len(received) == most, new_turn)
 
@@ -178,7 +181,7 @@ class Triage:
             "command": stored and stored.command,
             "command_at": stored and stored.at,
             "in_force": in_force is not None,
-            "aftermath": halt and self._aftermath(case.head, halt, MAX_FOLLOWED),
+            "aftermath": halt and self._aftermath(case.head, halt, STEPS_TO_REPORT),
             "kill": self._kill(case.head),
             "label": label and label.label,
         }
@@ -193,7 +196,7 @@ def _began_before(step: Step, halt: Command, acked: float | None) -> bool:
     """Exporters batch, so work from before a halt may be reported after it."""
     if halt.span_id and not acked:
         return step.end <= halt.step_time.timestamp()  # both by the agent's clock
-    clocks_agree = step.received - step.end < LATEST_EXPORT
+    clocks_agree = step.received - step.end < LONGEST_EXPORT
     return clocks_agree and step.start < (acked or halt.step_time.timestamp())
 
 

@@ -30,13 +30,16 @@ class GuardedProvider(ModelProvider):
 
 
 def wrap_model(model: Any) -> Any:
-    if (
-        isinstance(model, Model)
-        and getattr(getattr(model.get_response, "__self__", None), "guarded", None) is not model
-    ):
+    if isinstance(model, Model) and not _is_wrapped(model):
         wrapper = _Wrapper(model)
         model.get_response, model.stream_response = wrapper.get_response, wrapper.stream_response
     return model
+
+
+def _is_wrapped(model: Any) -> bool:
+    """A copy of a wrapped model still has the original's wrapper, and needs its own."""
+    wrapper = getattr(model.get_response, "__self__", None)
+    return isinstance(wrapper, _Wrapper) and wrapper.guarded is model
 
 
 class _Wrapper:
@@ -115,7 +118,11 @@ def _record(call: ModelCall | None, response: Any, response_id: str | None) -> N
         return
     usage, messages = response.usage, [item for item in response.output if item.type == "message"]
     text = "".join(getattr(part, "text", "") for message in messages for part in message.content)
-    asked = [item.name for item in response.output if item.type == "function_call"]
-    cached = usage and usage.input_tokens_details and usage.input_tokens_details.cached_tokens
-    counts = (usage.input_tokens, cached, usage.output_tokens) if usage else (None, None, None)
-    shared.record(call, counts, text, asked, response_id)
+    call.record(
+        input_tokens=usage and usage.input_tokens,
+        cached_tokens=usage and usage.input_tokens_details and usage.input_tokens_details.cached_tokens,
+        output_tokens=usage and usage.output_tokens,
+        text=text,
+        tools=[item.name for item in response.output if item.type == "function_call"],
+        response_id=response_id,
+    )

@@ -18,7 +18,8 @@ class RunState:
     def withdraw(self) -> None:
         """Calls that were admitted, and that the SDK then did not make."""
         while self.admitted:
-            self.admitted.popitem()[1][0].withdraw()
+            _, (call, _) = self.admitted.popitem()
+            call.withdraw()
 
 
 def decoded(arguments: str) -> object:

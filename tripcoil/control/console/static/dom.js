@@ -53,6 +53,7 @@ function update(old, fresh) {
   if (old.matches("input, select") && old !== document.activeElement) old.value = value;
 }
 
+/** A fresh child's twin is the old one with its `data-key`, or for one without a key the next in line. */
 function updateChildren(old, fresh) {
   const keyed = new Map([...old.children].filter(keyOf).map((child) => [keyOf(child), child]));
   let next = old.firstChild;
@@ -62,8 +63,10 @@ function updateChildren(old, fresh) {
     const kept = twin && twin.nodeName === child.nodeName ? twin : child;
     if (kept === twin) update(twin, child);
     if (kept === next) next = next.nextSibling;
-    else if (twin && twin === next) ((next = next.nextSibling), twin.replaceWith(kept));
-    else old.insertBefore(kept, next);
+    else if (twin && twin === next) {
+      next = next.nextSibling;
+      twin.replaceWith(kept);
+    } else old.insertBefore(kept, next);
   }
   while (next) {
     const stale = next;

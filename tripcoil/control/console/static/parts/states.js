@@ -4,6 +4,7 @@ import { h } from "../dom.js";
 import { dollars, plural } from "../format.js";
 import { badge } from "./widgets.js";
 
+// Each has a tone, a name and a meaning.
 export const STATES = {
   burning: ["fire", "Still burning", "Halted, and its calls go on"],
   shadow: ["shadow", "Would trip", "In shadow: nothing stops it"],

@@ -9,7 +9,7 @@ export const heading = (title, about, ...actions) =>
 
 export const empty = (title, text) => h("div.card.empty", h("h2", title), h("p.dim", text));
 
-export const badge = (tone, text) => h(`span.badge.${tone}`, text);
+export const badge = (tone, text, title) => h(`span.badge.${tone}`, { title }, text);
 
 export const sessionLink = (id, around) => h("a.id", { href: link("session", { id, around }), title: id }, id);
 
