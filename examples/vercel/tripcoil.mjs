@@ -1,6 +1,9 @@
 // Guards one turn of a Vercel AI SDK agent over HTTP. It needs no exporter. See docs/protocol.md.
 const HALTS = ['block', 'pause', 'stop'];
 
+const patternOf = (glob) =>
+  new RegExp(`^${glob.replace(/[.+^${}()|\\]/g, '\\$&').replaceAll('[!', '[^').replaceAll('*', '.*').replaceAll('?', '.')}$`);
+
 export class Stopped extends Error {
   constructor(command) {
     super(`stopped (${command.rule}): ${command.reason}`);
@@ -31,12 +34,18 @@ export function tripcoil({ session, workflow, url = process.env.TRIPCOIL_URL ?? 
     }
   }
 
+  // By the policy as last heard: the tool's own entry, else the longest glob that matches.
+  function isWrite(name) {
+    const globs = Object.keys(writes).filter((glob) => patternOf(glob).test(name));
+    return writes[Object.hasOwn(writes, name) ? name : globs.sort((a, b) => b.length - a.length)[0]];
+  }
+
   function guarded(name, tool) {
     async function execute(input, options) {
       const call = { tool: name, arguments: input, call_id: options.toolCallId };
       const answer = await post('/v1/check', { ...call, obey: true });
       if (HALTS.includes(answer?.action)) throw new Error(answer.message);
-      if (!answer && writes[name]) throw new Error('[tripcoil] That action cannot be authorised just now.');
+      if (!answer && isWrite(name)) throw new Error('[tripcoil] That action cannot be authorised just now.');
       const began = Date.now();
       const report = (outcome) =>
         post('/v1/report', { ...call, ...outcome, claim: answer?.claim, probe: answer?.probe, seconds: (Date.now() - began) / 1000 });

@@ -57,3 +57,16 @@ def test_the_server_dying_mid_run_harms_nothing(server):
         done, model, _ = run(server, scripts.diligent(fetch, 6, lambda _: relay.cut()), url=relay.url)
     assert done.stdout == "Done.\n"
     assert sum("EUR" in result for result in model.requests[-1].results) == 6
+
+
+def test_in_an_outage_a_write_that_a_glob_names_is_refused(server, tmp_path):
+    (script := tmp_path / "outage.mjs").write_text(f"""
+        import {{ tripcoil }} from '{(ROOT / "examples/vercel/tripcoil.mjs").as_uri()}';
+        const tool = {{ execute: () => 'ran' }};
+        const guard = tripcoil({{ session: '{unique()}', workflow: 'writer', url: '{server.control}' }});
+        const {{ tools }} = guard({{ tools: {{ mcp__mail__send: tool, mcp__mail__search: tool, read: tool }} }});
+        await tools.read.execute({{}}, {{}});
+        globalThis.fetch = () => Promise.reject(new Error('the server is down'));
+        for (const each of Object.values(tools)) console.log(await each.execute({{}}, {{}}).catch(() => 'refused'));
+    """)
+    assert node_environment().run(script).stdout.split() == ["refused", "ran", "ran"]
