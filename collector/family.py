@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 
 from tripcoil.collector import ties
-from tripcoil.collector.dialects.base import WRAPPER, Call, Spans
+from tripcoil.collector.dialects.base import END, MODEL, TICK, TOOL, WRAPPER, Call, Spans
 from tripcoil.collector.dialects.values import first_name
 from tripcoil.collector.records import Span
-from tripcoil.detectors.step import Kind
 
 _MAX_DEPTH = 32  # also ends a cycle of parent ids
-_TICK = 1e-6
 
 
 class Family:
@@ -24,9 +22,9 @@ class Family:
     def settle(self) -> list[Call]:
         """The calls, each once, with all that their relatives add."""
         for call in self._calls:
-            if call.kind <= Kind.TOOL and self._spans.parent(call.span):
+            if call.kind <= TOOL and self._spans.parent(call.span):
                 self._register(call)
-        outer = [call for call in self._calls if call.kind <= Kind.TOOL and id(call.span) in self._work_under]
+        outer = [call for call in self._calls if call.kind <= TOOL and id(call.span) in self._work_under]
         repeats = {id(repeat) for call in outer if (repeat := self._merge_with_child(call))}
         repeats.update(map(id, self._merge_twins()))
         calls = [call for call in self._calls if id(call) not in repeats] if repeats else self._calls
@@ -54,17 +52,17 @@ class Family:
         for ancestor in self._ancestors(call.span):
             self._work_under.setdefault(id(ancestor), []).append(call)
             if owner := self._call_of.get(id(ancestor)):
-                if owner.kind > Kind.TOOL:
-                    owner.end = max(owner.end, call.end + _TICK)  # JavaScript's clock can end a parent before its child
+                if owner.kind > TOOL:
+                    owner.end = max(owner.end, call.end + TICK)  # JavaScript's clock can end a parent before its child
                 if owner.kind is not WRAPPER:
                     return
 
     def _merge_with_child(self, outer: Call) -> Call | None:
         """Where two instrumentations nest their reports of one call, the one to drop."""
         work = self._work_under[id(outer.span)]
-        if outer.kind is Kind.TOOL:
-            return work[0] if len(work) == 1 and work[0].kind is Kind.TOOL and work[0].name == outer.name else None
-        models = [call for call in work if call.kind is Kind.MODEL]
+        if outer.kind is TOOL:
+            return work[0] if len(work) == 1 and work[0].kind is TOOL and work[0].name == outer.name else None
+        models = [call for call in work if call.kind is MODEL]
         if not models:  # it lasted as long as the tools that it asked for, and belongs before them
             outer.end = max(min(call.span.start for call in work), outer.span.start)
             return None
@@ -76,15 +74,15 @@ class Family:
 
     def _merge_twins(self) -> Iterator[Call]:
         """A client's reports of calls that a framework reported in another trace."""
-        framed = {call.call_id: call for call in self._calls if call.dialect.detached and call.kind is Kind.MODEL}
+        framed = {call.call_id: call for call in self._calls if call.dialect.detached and call.kind is MODEL}
         for call in self._calls if framed else ():
-            if call.kind is Kind.MODEL and call.call_id and not call.dialect.detached and call.call_id in framed:
+            if call.kind is MODEL and call.call_id and not call.dialect.detached and call.call_id in framed:
                 yield _absorb(framed[call.call_id], call)
 
     def _find_agent(self, call: Call) -> None:
         """The nearest ancestor that is more than a round of the loop. Its id is known before its span comes."""
         span = call.span
-        if call.kind is Kind.END:
+        if call.kind is END:
             call.agent, call.ties = span.span_id, call.ties & ~ties.WRAPPED
             return
         call.agent = span.parent_id
@@ -93,7 +91,7 @@ class Family:
             for ancestor in self._ancestors(span):
                 owner = self._call_of.get(id(ancestor))
                 certain = certain or owner is not None
-                if not (owner.kind in (WRAPPER, Kind.MODEL) if owner else self.is_one_round(ancestor)):
+                if not (owner.kind in (WRAPPER, MODEL) if owner else self.is_one_round(ancestor)):
                     break
                 call.agent = ancestor.parent_id
         if certain:
@@ -112,7 +110,7 @@ class Family:
 
 
 def _is_one_round(work: list[Call]) -> bool:
-    models = [call for call in work if call.kind is Kind.MODEL]
+    models = [call for call in work if call.kind is MODEL]
     if models:
         return len(models) == 1 and all(call.end >= models[0].end for call in work)
     return bool(work) and max(call.span.start for call in work) <= min(call.end for call in work)

@@ -7,7 +7,8 @@ recently finished a round, which the wrapper's end confirms or corrects.
 from msgspec import Struct
 
 from tripcoil.collector import ties
-from tripcoil.detectors.step import Kind, Step
+from tripcoil.collector.dialects.base import END, TOOL
+from tripcoil.detectors.step import Step
 
 MAX_LANES = 64
 _CLOCK_SLACK = 0.005  # JavaScript rounds start times to milliseconds
@@ -26,7 +27,7 @@ def lane_of(lanes: list[Lane], step: Step) -> Lane:
     if step.ties & ties.CLOSES:
         return _close(lanes, step)
     lane = _guessed(lanes, step) if step.ties & ties.WRAPPED else _owned(lanes, step)
-    if step.kind is Kind.END:
+    if step.kind is END:
         lane.idle_since = 0.0
     return lane
 
@@ -52,10 +53,10 @@ def _owned(lanes: list[Lane], step: Step) -> Lane:
         if lane.owner == step.agent:
             lane.name = lane.name or step.agent_name
             return lane
-    around = (step.agent,) if step.kind is Kind.END else (step.agent, step.parent_id, step.span_id)
+    around = (step.agent,) if step.kind is END else (step.agent, step.parent_id, step.span_id)
     unowned = [lane for lane in lanes if not lane.owner]
     found = [lane for lane in unowned if lane.wrapper in around]
-    if not found and step.kind is Kind.TOOL and step.agent_name:  # a tool beside the wrapper, not under it
+    if not found and step.kind is TOOL and step.agent_name:  # a tool beside the wrapper, not under it
         found = [lane for lane in unowned if lane.name == step.agent_name]
     lane = found[0] if found else _add(lanes, Lane(step.agent, step.agent_name))
     lane.owner = step.agent

@@ -9,6 +9,7 @@ import re
 from msgspec import Struct, field, structs
 
 from tripcoil.collector import ties
+from tripcoil.collector.dialects.base import END, LINK, MODEL, TOOL
 from tripcoil.collector.lanes import Lane, lane_of
 from tripcoil.detectors.seen import REBUILT, Seen
 from tripcoil.detectors.step import Kind, Step
@@ -43,7 +44,7 @@ def link(state: LinkState, step: Step) -> list[Step]:
     lane = lane_of(state.lanes, step) if step.agent else None
     before = state.session
     out = _learn(state, step, lane)
-    if step.kind is Kind.LINK:
+    if step.kind is LINK:
         return out + _tell_peers(state, key, step, changed=state.session != before)
     if state.session != before:
         out += _tell_peers(state, key, step, changed=True)
@@ -58,9 +59,9 @@ def link(state: LinkState, step: Step) -> list[Step]:
 
 def _follow_direct_agent(state: LinkState, step: Step) -> None:
     """A framework's steps name their session and pass the linker by. A client's report under one of them does not."""
-    if step.kind is Kind.LINK:
+    if step.kind is LINK:
         state.direct_agent = step.agent if step.agent and not step.ties else state.direct_agent
-    elif state.direct_agent and (step.kind is Kind.MODEL or step.source == REBUILT) and not (step.prompt or step.ties):
+    elif state.direct_agent and (step.kind is MODEL or step.source == REBUILT) and not (step.prompt or step.ties):
         known = any(lane.owner == step.agent for lane in state.lanes)
         step.agent = step.agent if known else state.direct_agent
 
@@ -96,7 +97,7 @@ def _resolve(state: LinkState, step: Step) -> str:
         if len(state.aliases) >= MAX_ALIASES:
             del state.aliases[next(alias for alias in state.aliases if alias != state.session)]
         state.aliases[step.session] = session
-    if step.kind is Kind.END and step.session == session and step.agent_name == state.root_agent:
+    if step.kind is END and step.session == session and step.agent_name == state.root_agent:
         state.root_agent = ""
     return session
 
@@ -113,14 +114,14 @@ def _move(state: LinkState, cause: Step, session: str, real: bool) -> list[Step]
 
 
 def _tell_peers(state: LinkState, key: str, step: Step, changed: bool) -> list[Step]:
-    peer = step.name if step.kind is Kind.LINK else ""
+    peer = step.name if step.kind is LINK else ""
     untold = [each for each in state.peers if each != peer] if changed else []
     if peer:
         if step.session != state.session or not step.ties & ties.TOLD:
             untold += [peer] if changed or peer not in state.peers else []
         if peer not in state.peers:
             state.peers = [*state.peers[1 - MAX_PEERS :], peer]
-    hint = Step(Kind.LINK, "", step.span_id, state.since, step.end, step.received, state.session, name=key)
+    hint = Step(LINK, "", step.span_id, state.since, step.end, step.received, state.session, name=key)
     hint.ties = ties.TOLD if state.real else ties.TOLD | ties.PROVISIONAL
     return [structs.replace(hint, link=each) for each in untold]
 
@@ -135,11 +136,11 @@ def _remember(state: LinkState, step: Step) -> None:
 
 def _totals(totals: Step | None, step: Step) -> Step:
     if totals is None:
-        totals = Step(Kind.MODEL, step.trace_id, step.span_id, step.start, step.end, step.received, supplement=True)
+        totals = Step(MODEL, step.trace_id, step.span_id, step.start, step.end, step.received, supplement=True)
         totals.workflow, totals.tenant, totals.user, totals.cost_usd = step.workflow, step.tenant, step.user, 0.0
     counts = not (step.supplement or step.refused)
     models, tools = totals.carried
-    totals.carried = models + (counts and step.kind is Kind.MODEL), tools + (counts and step.kind is Kind.TOOL)
+    totals.carried = models + (counts and step.kind is MODEL), tools + (counts and step.kind is TOOL)
     totals.input_tokens += step.input_tokens
     totals.cached_tokens += step.cached_tokens
     totals.output_tokens += step.output_tokens

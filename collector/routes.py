@@ -3,9 +3,9 @@
 from msgspec import structs
 
 from tripcoil.collector import ties
-from tripcoil.collector.dialects.base import Call
+from tripcoil.collector.dialects.base import LINK, MODEL, Call
 from tripcoil.collector.transcripts import newest_key, thread_of
-from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.step import Step
 
 
 class Route:
@@ -22,13 +22,13 @@ class Route:
             step.link = trace
         if not call.session and not call.dialect.traces_tools and (call.inputs or call.output):
             hints = self._join_conversation(call, step)
-        elif call.kind is Kind.MODEL and call.dialect.detached and not self._claimed:
+        elif call.kind is MODEL and call.dialect.detached and not self._claimed:
             hints = self._claim_twin(call, step)
         if not self._linked and call.span.parent_id:
             hints += self._hint(step, trace)  # for spans of this trace that may come without the id
         for each in earlier:
             each.link = step.link
-        if call.kind is Kind.LINK:
+        if call.kind is LINK:
             return [*hints, *earlier, *self._wrapper(call, step)]
         if step.ties & ties.CLOSES:
             step.ties &= ~ties.CLOSES
@@ -49,9 +49,9 @@ class Route:
         if step.agent:  # the application has a span around its loop, or around one turn of it
             tied = thread.is_unique if thread else call.dialect.detached and home != step.trace_id
             return self._hint(step, home, peer=step.trace_id) if tied else []
-        if call.inputs or call.kind is Kind.MODEL:
+        if call.inputs or call.kind is MODEL:
             step.link = home
-        peers = [newest_key(call) if call.inputs else "", step.trace_id if thread and call.kind is Kind.LINK else ""]
+        peers = [newest_key(call) if call.inputs else "", step.trace_id if thread and call.kind is LINK else ""]
         hints = [_bare(step, home, name=peer) for peer in peers if peer and peer != home]
         return [_bare(step, home, ties=ties.OPENS), *hints] if thread and thread.opens else hints
 
@@ -71,5 +71,5 @@ class Route:
 
 def _bare(step: Step, key: str, **fields: object) -> Step:
     """A hint about a step, which sorts before it."""
-    hint = Step(Kind.LINK, step.trace_id, step.span_id, step.start, step.start - 1e-3, step.received, step.session, key)
+    hint = Step(LINK, step.trace_id, step.span_id, step.start, step.start - 1e-3, step.received, step.session, key)
     return structs.replace(hint, **fields)

@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from msgspec import structs
-
-from tripcoil.collector.dialects.base import Call
-from tripcoil.collector.dialects.messages import Transcript, plain
-from tripcoil.collector.dialects.values import Lookup, amount, decoded, dig, first, first_name, name, nothing, text
+from tripcoil.collector.dialects.base import LINK, MODEL, TICK, TOOL, USER, Call
+from tripcoil.collector.dialects.messages import Message, Transcript, plain
+from tripcoil.collector.dialects.values import Lookup, amount, decoded, first, first_name, name, text
+from tripcoil.collector.labels import Labeller, Labels
+from tripcoil.collector.outcomes import begins_like_a_failure, is_mcp_error, is_refusal
 from tripcoil.collector.transcripts import prompt_of, tools_run
 from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content import TextContent, excerpt, hands_off, text_content, tool_content
@@ -19,50 +19,54 @@ from tripcoil.detectors.waits import says_to_wait
 
 MAX_ASKED = 64
 _RISKS = {f"{prefix}{risk}": risk for risk in range(5) for prefix in ("R", "r", "")}
-_WRAPPING = 300  # characters that a framework may put before a refusal
-_BEFORE_REFUSAL = re.compile(r"\W*|.*(error|exception|fail|blocked|paused|stopped|tripped|denied).*", re.IGNORECASE)
-# With no tool span, only the result's first words can show a failure.
-_FAILURE = re.compile(
-    r"""\s*( \{\s*["']error["']\s*:\s*(?!null|none|false|["']{2})\S
-           | traceback\ \(
-           | (an\ |tool\ )?error(\ (occurred|executing|while|calling)\b|\s*:(?!\s*(0|none)\b))
-           | [\w.]{1,80}(error|exception)[:(] )""",
-    re.IGNORECASE | re.VERBOSE,
-)
 _ANSWERED = re.compile(r"\W*(stop|end_turn)\W*")
-_TICK = 1e-6
 _LATEST = 1e10  # Unix seconds
+_NO_LABELS = Labels()
 
 
 class StepMaker:
+    """For the calls of one request."""
+
     def __init__(self, policy: Policy, received: float | None) -> None:
         self._policy = policy
+        self._excerpts = policy.excerpts
         self._received = received
-        own = policy.attributes
-        self._workflow = (*own.workflow, "tripcoil.workflow")
-        self._tenant = (*own.tenant, "tripcoil.tenant", "tenant.id")
-        self._user = (*own.user, "tripcoil.user", "user.id", "enduser.id")
-        self._labels: dict[tuple[str, str, Kind], tuple[str, str, str]] = {}
+        self._labeller = Labeller(policy)
 
-    def steps(self, call: Call, *, tools_traced: bool = False) -> list[Step]:
+    def steps(self, call: Call, tools_traced: bool) -> list[Step]:
         """The call's own step, after any that only its messages show."""
+        if call.kind is LINK and call.inputs is None:
+            return [self._placed(call, _NO_LABELS)]
         step = self._step(call)
         if call.inputs is None:
             return [step]
-        return [*self._before(call, call.inputs, step, tools_traced or call.dialect.traces_tools), step]
+        return [*self._before(step, call.inputs, tools_traced or call.dialect.traces_tools), step]
+
+    def _placed(self, call: Call, labels: Labels) -> Step:
+        """When the call was made, where in its trace, and for whom."""
+        span, end = call.span, call.end
+        return Step(
+            call.kind,
+            span.trace_id,
+            span.span_id,
+            span.start,
+            end,
+            self._received or end,
+            call.session or span.trace_id,
+            parent_id=span.parent_id,
+            workflow=labels.workflow,
+            tenant=labels.tenant,
+            user=labels.user,
+            agent=call.agent or "",
+            agent_name=call.agent_name,
+            source=call.source,
+            ties=call.ties,
+            run=labels.run,
+            outlived=span.end - end if span.end > end else 0.0,
+        )
 
     def _step(self, call: Call) -> Step:
-        span = call.span
-        received, session = self._received or call.end, call.session or span.trace_id
-        step = Step(call.kind, span.trace_id, span.span_id, span.start, call.end, received, session)
-        step.parent_id, step.source = span.parent_id, call.source
-        step.outlived = max(span.end - call.end, 0.0)
-        step.agent, step.agent_name, step.ties = call.agent or "", call.agent_name, call.ties
-        if call.kind is Kind.LINK and call.inputs is None:
-            return step
-        get = span.attributes.get
-        step.workflow, step.tenant, step.user = self._labels_of(call)
-        step.run = name(span.resource.get("tripcoil.run"))
+        step, get = self._placed(call, self._labeller.labels_of(call)), call.span.attributes.get
         step.name, step.call_id, step.failed = call.name, call.call_id, call.error is not None
         if outcome := get("tripcoil.outcome"):
             step.outcome = name(outcome)
@@ -70,121 +74,99 @@ class StepMaker:
             step.queued = amount(queued)
         if turn := get("tripcoil.turn"):
             step.turn = amount(turn, most=_LATEST)
-        if call.kind is Kind.TOOL:
+        if call.kind is TOOL:
             step.risk = _risk(get)
             self._add_tool(step, call.arguments, call.result, call.error)
-        elif call.kind is Kind.MODEL:
+        elif call.kind is MODEL:
             step.template = first_name(get, ("tripcoil.template", *call.dialect.template))
-            self._add_model(step, call)
-        elif call.kind is Kind.USER and call.output and call.output.text:
-            step.prompt = text_content(call.output.text, excerpts=self._policy.excerpts)
+            self._add_usage(step, call)
+            self._add_words(step, call)
+        elif call.kind is USER and call.output and call.output.text:
+            step.prompt = text_content(call.output.text, excerpts=self._excerpts)
         return step
 
-    def _before(self, call: Call, inputs: Transcript, step: Step, tools_traced: bool) -> list[Step]:
+    def _before(self, step: Step, inputs: Transcript, tools_traced: bool) -> list[Step]:
         """The tools that ran before a model call and, if its messages were logged, its prompt."""
-        if tools_traced and not any(_is_refusal(plain(result.value)) for result in inputs.last.results):
+        if tools_traced and not _holds_a_refusal(inputs.last):
             return []
         ran = tools_run(inputs)
         if tools_traced:  # a call that was refused before it began may have no span
-            ran = [(request, result) for request, result in ran if _is_refusal(plain(result.value))]
-        prompt = prompt_of(inputs) if call.kind is Kind.LINK and not ran else ""
-        if not (ran or prompt):
-            return []
-        blank = Step(Kind.TOOL, step.trace_id, step.span_id, step.start, step.start, step.received, step.session)
-        blank.parent_id, blank.agent, blank.agent_name = step.parent_id, step.agent, step.agent_name
-        blank.workflow, blank.tenant, blank.user, blank.source = step.workflow, step.tenant, step.user, REBUILT
-        if prompt:
-            return [structs.replace(blank, kind=Kind.USER, prompt=text_content(prompt, excerpts=self._policy.excerpts))]
+            ran = [(request, result) for request, result in ran if is_refusal(plain(result.value))]
         steps = []
         for position, (request, result) in enumerate(ran):
-            end = step.start - (len(ran) - position) * _TICK
-            tool = structs.replace(blank, name=request.name, call_id=request.id, start=end, end=end)
-            value = plain(result.value)
-            tool.failed = result.failed or bool(_FAILURE.match(text(value)))
+            tool, value = _rebuilt(TOOL, step, step.start - (len(ran) - position) * TICK), plain(result.value)
+            tool.name, tool.call_id = request.name, request.id
+            tool.failed = result.failed or begins_like_a_failure(value)
             self._add_tool(tool, decoded(request.arguments), value, "" if tool.failed else None)
             steps.append(tool)
+        if step.kind is LINK and not ran and (prompt := prompt_of(inputs)):
+            steps.append(spoke := _rebuilt(USER, step, step.start))
+            spoke.prompt = text_content(prompt, excerpts=self._excerpts)
         return steps
 
-    def _labels_of(self, call: Call) -> tuple[str, str, str]:
-        """Workflow, tenant and user. A session keeps the first that it hears, so most spans need not be asked."""
-        key = call.span.trace_id, call.session, call.kind
-        if (labels := self._labels.get(key)) is None or call.kind is Kind.END:
-            own, metadata, resource = call.span.attributes.get, call.metadata, call.span.resource.get
-            workflow, tenant, user = (
-                first_name(own, keys)
-                or (metadata is not nothing and first_name(metadata, keys))
-                or first_name(resource, keys)
-                for keys in (self._workflow, self._tenant, self._user)
-            )
-            labels = self._labels[key] = workflow or name(resource("service.name")), tenant, user
-        return labels
-
     def _add_tool(self, step: Step, arguments: Any, result: Any, error: str | None) -> None:
-        if error is None and _is_mcp_error(result):
+        if error is None and is_mcp_error(result):
             error, step.failed = "", True
         result = plain(result)
-        if _is_refusal(error) or _is_refusal(result):
+        if (error and is_refusal(error)) or is_refusal(result):
             step.paused = says_to_wait(f"{error} {result}")
             step.refused, step.failed, error = True, False, None
-        step.tool = tool_content(step.name, arguments, result, error, excerpts=self._policy.excerpts)
+        step.tool = tool_content(step.name, arguments, result, error, excerpts=self._excerpts)
 
-    def _add_model(self, step: Step, call: Call) -> None:
-        usage, excerpts = call.usage, self._policy.excerpts
+    def _add_usage(self, step: Step, call: Call) -> None:
+        usage = call.usage
         step.supplement = call.supplement
+        if not usage:
+            step.cost_usd = call.cost_usd or (0.0 if step.failed else None)
+            if is_refusal(call.error) or (call.output is not None and call.output.text.startswith(MARKER)):
+                step.refused, step.failed = True, False
+            return
         step.input_tokens, step.cached_tokens, step.output_tokens = usage.input, usage.cached, usage.output
-        if usage:
-            step.cost_usd = price(
-                self._policy,
-                call.name,
-                usage.input,
-                usage.cached,
-                usage.output,
-                cache_written=usage.cache_written,
-                provider=call.provider,
-                at=call.end,
-            )
-        if step.cost_usd is None:
-            step.cost_usd = call.cost_usd or (0.0 if step.failed and not usage else None)
+        listed = price(
+            self._policy,
+            call.name,
+            usage.input,
+            usage.cached,
+            usage.output,
+            cache_written=usage.cache_written,
+            provider=call.provider,
+            at=call.end,
+        )
+        step.cost_usd = (call.cost_usd or None) if listed is None else listed
+
+    def _add_words(self, step: Step, call: Call) -> None:
         if (output := call.output) is not None:
-            step.asked = tuple([request.name for request in output.requests[:MAX_ASKED]])
+            step.asked = asked = tuple([request.name for request in output.requests[:MAX_ASKED]])
             if output.text and not output.text.isspace():
-                step.said = _said(output.text, step.asked, excerpts)
+                step.said = self._said(output.text, asked)
         elif _ended_with_an_answer(call):
             step.asked = ()
         if call.inputs is not None and not call.inputs.last.results and (prompt := prompt_of(call.inputs)):
-            step.prompt = text_content(prompt, excerpts=excerpts)
-        if not usage and (_is_refusal(call.error) or (output is not None and output.text.startswith(MARKER))):
-            step.refused, step.failed = True, False
+            step.prompt = text_content(prompt, excerpts=self._excerpts)
+
+    def _said(self, words: str, asked: tuple[str, ...]) -> TextContent:
+        """Words that come with a call are judged only in a handoff. Else the call is judged, and they are shown."""
+        if asked and not hands_off(asked[-1]):
+            return TextContent(excerpt(words) if self._excerpts else "")
+        return text_content(words, excerpts=self._excerpts)
+
+
+def _rebuilt(kind: Kind, model: Step, at: float) -> Step:
+    """A step with no span of its own, which a model call's messages show."""
+    step = Step(kind, model.trace_id, model.span_id, at, at, model.received, model.session)
+    step.parent_id, step.agent, step.agent_name = model.parent_id, model.agent, model.agent_name
+    step.workflow, step.tenant, step.user, step.source = model.workflow, model.tenant, model.user, REBUILT
+    return step
+
+
+def _holds_a_refusal(message: Message) -> bool:
+    return any(map(is_refusal, [plain(result.value) for result in message.results]))
 
 
 def _ended_with_an_answer(call: Call) -> bool:
     """With content off, the finish reason still tells. Gemini also says "stop" when it asks for a tool."""
     reason = text(first(call.span.attributes.get, call.dialect.finish_reason))
     return _ANSWERED.fullmatch(reason) is not None and "gemini" not in call.name
-
-
-def _said(words: str, asked: tuple[str, ...], excerpts: bool) -> TextContent:
-    """Words that come with a call are judged only in a handoff. Otherwise the call is judged, and they are shown."""
-    if asked and not hands_off(asked[-1]):
-        return TextContent(excerpt(words) if excerpts else "")
-    return text_content(words, excerpts=excerpts)
-
-
-def _is_refusal(value: Any) -> bool:
-    """The marker comes first, after at most a framework's words for an error. Further in, it is only quoted."""
-    if type(value) is dict:
-        return any(type(each) is str and each.startswith(MARKER) for each in value.values())
-    if type(value) is not str or (position := value.find(MARKER, 0, _WRAPPING)) < 0:
-        return False
-    if value[0] == "{" and type(structure := decoded(value)) is dict:
-        return _is_refusal(structure) or _is_refusal(plain(structure.get("content")))
-    return _BEFORE_REFUSAL.fullmatch(value[:position]) is not None
-
-
-def _is_mcp_error(result: Any) -> bool:
-    if type(result) is str and "isError" not in result:
-        return False
-    return dig(decoded(result), "isError") is True
 
 
 def _risk(get: Lookup) -> int | None:

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tripcoil.collector.dialects import OWN_SCOPE, UNREADABLE
-from tripcoil.collector.dialects.base import Call, Dialect
+from tripcoil.collector.dialects.base import TOOL, Call, Dialect
 from tripcoil.collector.dialects.values import name
 from tripcoil.collector.jobs import Job, finish
 from tripcoil.collector.records import Attributes, Batch, LogRecord, Span
 from tripcoil.collector.steps import StepMaker
 from tripcoil.collector.translate import reading
 from tripcoil.detectors.policy import Policy
-from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.step import Step
 
 T = TypeVar("T")
 
@@ -77,9 +77,9 @@ class Survey:
         maker = StepMaker(policy, received)
         for call in sorted(calls, key=lambda call: call.end):
             tally = self._tally(call.span.resource, received)
-            tally.tools_traced = tally.tools_traced or call.kind is Kind.TOOL
+            tally.tools_traced = tally.tools_traced or call.kind is TOOL
             with suppress(*UNREADABLE):  # `translate` tells the sender
-                self._add_call(tally, call, maker.steps(call, tools_traced=tally.tools_traced), arrived)
+                self._add_call(tally, call, maker.steps(call, tally.tools_traced), arrived)
             yield
 
     def warning(self) -> str | None:
@@ -107,7 +107,7 @@ class Survey:
         return tally
 
     def _add_call(self, tally: Tally, call: Call, steps: list[Step], arrived: float) -> None:
-        span, work = call.span, [step for step in steps if step.kind <= Kind.TOOL and not step.supplement]
+        span, work = call.span, [step for step in steps if step.kind <= TOOL and not step.supplement]
         tally.with_session += bool(call.session)
         tally.with_messages += bool(call.output and (call.output.text or call.output.requests))
         if not work:
@@ -119,10 +119,10 @@ class Survey:
         tally.longest_wait = max(tally.longest_wait, arrived - span.end)
         tally.asked_for_tools += "tool" in str(span.attributes.get("gen_ai.response.finish_reasons"))
         for step in work:
-            if step.kind is Kind.TOOL:
+            if step.kind is TOOL:
                 tally.tool_calls += 1
                 tally.with_arguments += bool(step.tool and step.tool.call)
-                tally.with_result += step.failed or call.result is not None or call.kind is not Kind.TOOL
+                tally.with_result += step.failed or call.result is not None or call.kind is not TOOL
                 if step.risk is None:
                     _count(tally.without_risk, (step.workflow, step.name))
                 continue

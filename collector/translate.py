@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from tripcoil.collector import ties
 from tripcoil.collector.dialects import CONVENTIONS, OWN_SCOPE, UNREADABLE, read_logs, read_spans
-from tripcoil.collector.dialects.base import Call, Spans
+from tripcoil.collector.dialects.base import END, LINK, TOOL, Call, Spans
 from tripcoil.collector.dialects.values import first_name
 from tripcoil.collector.family import Family
 from tripcoil.collector.jobs import Job, finish
@@ -13,7 +13,7 @@ from tripcoil.collector.records import Batch, Span
 from tripcoil.collector.routes import Route
 from tripcoil.collector.steps import StepMaker
 from tripcoil.detectors.policy import Policy
-from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.step import Step
 
 _END = attrgetter("end")
 
@@ -39,11 +39,11 @@ def translating(batch: Batch, policy: Policy, received: float | None) -> Job[lis
 
 def _make_steps(batch: Batch, traces: dict[str, list[Call]], maker: StepMaker) -> Job[dict[int, list[Step]]]:
     calls = sorted(chain.from_iterable(traces.values()), key=attrgetter("kind"))
-    tools_traced = {call.span.trace_id for call in calls if call.kind is Kind.TOOL}
+    with_tool_spans = {call.span.trace_id for call in calls if call.kind is TOOL}
     made = {}
     for call in calls:
         try:
-            made[id(call)] = maker.steps(call, tools_traced=call.span.trace_id in tools_traced)
+            made[id(call)] = maker.steps(call, call.span.trace_id in with_tool_spans)
         except UNREADABLE as error:
             batch.reject(f"the content of span {call.span.span_id} could not be read: {type(error).__name__}")
         yield
@@ -86,19 +86,19 @@ def _outer_span(span: Span, latest: Call | None, family: Family, own_keys: list[
     session = first_name(get, own_keys) or first_name(get, CONVENTIONS.session)
     if not (latest or session or has_outcome):
         return None
-    call = (latest.dialect if latest else CONVENTIONS).call(Kind.END, span, Spans())
+    call = (latest.dialect if latest else CONVENTIONS).call(END, span, Spans())
     call.session = session or call.session
     call.agent = span.span_id if call.agent is None else call.agent
     call.ties &= ~ties.WRAPPED
     call.end = max(call.end, latest.end) if latest else call.end
     # Some loops make a trace for each round, whose root does not end the run.
     if not has_outcome and (latest is None or (_goes_on(latest) and family.is_one_round(span))):
-        call.kind, call.agent = Kind.LINK, ""
+        call.kind, call.agent = LINK, ""
     return call
 
 
 def _goes_on(latest: Call) -> bool:
-    return latest.kind is Kind.TOOL or bool(latest.output and latest.output.requests)
+    return latest.kind is TOOL or bool(latest.output and latest.output.requests)
 
 
 def _share_session(calls: list[Call], own_keys: list[str]) -> None:

@@ -15,6 +15,7 @@ from tripcoil.collector.dialects.values import (
     first,
     first_count,
     first_name,
+    first_present,
     name,
     nothing,
     text,
@@ -24,7 +25,11 @@ from tripcoil.detectors.step import Kind
 
 Keys = tuple[str, ...]
 
-WRAPPER = Kind.LINK  # a span around one round of an agent's loop
+# Named here because Python 3.11 is slow to look a member up on its enum.
+MODEL, TOOL, USER, END, LINK = Kind.MODEL, Kind.TOOL, Kind.USER, Kind.END, Kind.LINK
+WRAPPER = LINK  # a span around one round of an agent's loop
+TICK = 1e-6  # seconds that set two steps in order
+_MOST_DOLLARS = 10_000  # for one call; more is a fault, and must not spend a budget
 # Frameworks raise these to hand over or to wait for a person.
 _NOT_FAILURES = ("GraphInterrupt", "NodeInterrupt", "ParentCommand", "CallDeferred", "ApprovalRequired")
 
@@ -87,11 +92,11 @@ class Dialect:
 
     kind_key = "gen_ai.operation.name"
     kinds: ClassVar[dict[str, Kind]] = {
-        "chat": Kind.MODEL,
-        "generate_content": Kind.MODEL,
-        "text_completion": Kind.MODEL,
-        "execute_tool": Kind.TOOL,
-        "invoke_agent": Kind.END,
+        "chat": MODEL,
+        "generate_content": MODEL,
+        "text_completion": MODEL,
+        "execute_tool": TOOL,
+        "invoke_agent": END,
     }
     session: Keys = ("gen_ai.conversation.id", "session.id")
     metadata_prefix = ""
@@ -135,15 +140,15 @@ class Dialect:
         return self.kinds.get(name(span.attributes.get(self.kind_key)))
 
     def call(self, kind: Kind, span: Span, spans: Spans) -> Call:
-        call = Call(kind, span, self, name(span.scope), span.end, self.metadata(span), ties=self.ties)
-        get = span.attributes.get
-        call.session = first_name(call.metadata, self.metadata_session) or first_name(get, self.session)
+        get, metadata = span.attributes.get, self.metadata(span)
+        session = first_name(metadata, self.metadata_session) or first_name(get, self.session)
+        call = Call(kind, span, self, name(span.scope), span.end, metadata, session, ties=self.ties)
         if kind is not WRAPPER:
             call.agent_name = first_name(get, self.agent_name)
             call.error = error_of(span)
-        if kind is Kind.TOOL:
+        if kind is TOOL:
             self.read_tool(call, spans)
-        elif kind is Kind.MODEL:
+        elif kind is MODEL:
             self.read_model(call, spans)
         return call
 
@@ -156,7 +161,7 @@ class Dialect:
         call.name = name(first(get, self.tool_name) or call.span.name.removeprefix("execute_tool "))
         call.call_id = first_name(get, self.call_id)
         call.arguments = decoded(first(get, self.arguments))
-        call.result = next((value for key in self.result if (value := get(key)) is not None), None)
+        call.result = first_present(get, self.result)
 
     def read_model(self, call: Call, spans: Spans) -> None:
         get = call.span.attributes.get
@@ -169,13 +174,15 @@ class Dialect:
             first_count(get, self.cached_tokens),
             first_count(get, self.cache_written),
         )
-        call.cost_usd = amount(first(get, self.cost), most=10_000)
+        call.cost_usd = amount(first(get, self.cost), _MOST_DOLLARS)
         self.read_messages(call, spans)
 
     def read_messages(self, call: Call, spans: Spans) -> None:
         get = call.span.attributes.get
-        call.inputs = transcript(first(get, self.inputs))
-        call.output = answer(first(get, self.outputs))
+        if (inputs := first(get, self.inputs)) is not None:
+            call.inputs = transcript(inputs)
+        if (outputs := first(get, self.outputs)) is not None:
+            call.output = answer(outputs)
 
 
 def error_of(span: Span) -> str | None:

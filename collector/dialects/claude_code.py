@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from tripcoil.collector.dialects.base import Call, Spans, error_of
+from tripcoil.collector.dialects.base import END, MODEL, TOOL, USER, Call, Spans, error_of
 from tripcoil.collector.dialects.events import EventDialect
 from tripcoil.collector.dialects.usage import Usage
 from tripcoil.collector.dialects.values import count, decoded, first, name, text
@@ -12,9 +12,9 @@ from tripcoil.detectors.step import Kind
 
 _CUT_AT = 512  # characters of each argument that are exported
 _SPAN_KINDS = {
-    "claude_code.llm_request": Kind.MODEL,
-    "claude_code.tool": Kind.TOOL,
-    "claude_code.interaction": Kind.END,
+    "claude_code.llm_request": MODEL,
+    "claude_code.tool": TOOL,
+    "claude_code.interaction": END,
 }
 
 
@@ -23,10 +23,10 @@ class ClaudeCode(EventDialect):
     scopes = ("com.anthropic.claude_code", "com.anthropic.claude_code.")
 
     kinds: ClassVar = {
-        "user_prompt": Kind.USER,
-        "api_request": Kind.MODEL,
-        "api_error": Kind.MODEL,
-        "tool_result": Kind.TOOL,
+        "user_prompt": USER,
+        "api_request": MODEL,
+        "api_error": MODEL,
+        "tool_result": TOOL,
     }
     session = ("session.id",)
     agent_name = ("agent.name",)
@@ -51,7 +51,7 @@ class ClaudeCode(EventDialect):
         for call in calls:
             call.source = STANDBY + "claude_code"  # the events say more
             call.agent = name(span.attributes.get("agent_id"))
-            if call.kind is Kind.TOOL:
+            if call.kind is TOOL:
                 _read_tool_span(call, spans)
         return calls
 

@@ -3,7 +3,7 @@
 import re
 from typing import ClassVar
 
-from tripcoil.collector.dialects.base import Call, Spans
+from tripcoil.collector.dialects.base import MODEL, TOOL, USER, Call, Spans
 from tripcoil.collector.dialects.events import EventDialect
 from tripcoil.collector.records import LogRecord
 from tripcoil.detectors.seen import HOOKED
@@ -17,7 +17,7 @@ _FAILED = re.compile(r"(?:Exit code:|exited with code) (-?[1-9]\d*)")
 class Codex(EventDialect):
     title = "Codex"
 
-    kinds: ClassVar = {"codex.user_prompt": Kind.USER, "codex.sse_event": Kind.MODEL, "codex.tool_result": Kind.TOOL}
+    kinds: ClassVar = {"codex.user_prompt": USER, "codex.sse_event": MODEL, "codex.tool_result": TOOL}
     session = ("conversation.id",)
     tool_name = ("tool_name",)
     call_id = ("call_id",)

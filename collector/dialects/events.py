@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
-from tripcoil.collector.dialects.base import Call, Dialect, Keys, Spans
+from tripcoil.collector.dialects.base import MODEL, USER, Call, Dialect, Keys, Spans
 from tripcoil.collector.dialects.messages import Message
 from tripcoil.collector.dialects.values import amount, first, first_name, name, text
 from tripcoil.collector.records import LogRecord, Span
@@ -43,8 +43,8 @@ class EventDialect(Dialect):
         span = Span(trace_id, span_id, "", event, start, record.time, record.attributes, record.resource, record.scope)
         call = self.call(kind, span, Spans())
         call.agent = name(get("agent_id"))
-        if get("success") in (False, "false") or (kind is Kind.MODEL and first(get, self.error)):
+        if get("success") in (False, "false") or (kind is MODEL and first(get, self.error)):
             call.error = ": ".join(text(value) for key in self.error if (value := get(key)))
-        if kind is Kind.USER and (prompt := text(first(get, self.prompt))) not in _HIDDEN:
+        if kind is USER and (prompt := text(first(get, self.prompt))) not in _HIDDEN:
             call.output = Message("user", prompt)
         return call

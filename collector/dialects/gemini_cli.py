@@ -2,10 +2,9 @@
 
 from typing import ClassVar
 
-from tripcoil.collector.dialects.base import Call, Spans
+from tripcoil.collector.dialects.base import MODEL, TOOL, USER, Call, Spans
 from tripcoil.collector.dialects.events import EventDialect
 from tripcoil.collector.dialects.values import count
-from tripcoil.detectors.step import Kind
 
 
 class GeminiCLI(EventDialect):
@@ -13,10 +12,10 @@ class GeminiCLI(EventDialect):
     scopes = ("gemini-cli",)
 
     kinds: ClassVar = {
-        "gemini_cli.user_prompt": Kind.USER,
-        "gemini_cli.api_response": Kind.MODEL,
-        "gemini_cli.api_error": Kind.MODEL,
-        "gemini_cli.tool_call": Kind.TOOL,
+        "gemini_cli.user_prompt": USER,
+        "gemini_cli.api_response": MODEL,
+        "gemini_cli.api_error": MODEL,
+        "gemini_cli.tool_call": TOOL,
     }
     session = ("session.id",)
     tool_name = ("function_name",)

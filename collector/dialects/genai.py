@@ -1,6 +1,6 @@
 """Spans that follow the GenAI conventions as they stand: the official instrumentations, and hand-written ones."""
 
-from tripcoil.collector.dialects.base import Call, Dialect, Spans
+from tripcoil.collector.dialects.base import END, Call, Dialect, Spans
 from tripcoil.collector.dialects.values import name
 from tripcoil.collector.records import Span
 from tripcoil.detectors.seen import STANDBY
@@ -14,7 +14,7 @@ class GenAI(Dialect):
 
     def call(self, kind: Kind, span: Span, spans: Spans) -> Call:
         call = super().call(kind, span, spans)
-        if call.session and not span.parent_id and kind is not Kind.END:  # no span above it can tell agents apart
+        if call.session and not span.parent_id and kind is not END:  # no span above it can tell agents apart
             call.agent = name(span.attributes.get("gen_ai.agent.id")) or call.agent_name
         return call
 

@@ -1,7 +1,7 @@
 """Google's Agent Development Kit, in its default and its legacy schema."""
 
 from tripcoil.collector import ties
-from tripcoil.collector.dialects.base import Call, Dialect, Spans
+from tripcoil.collector.dialects.base import MODEL, Call, Dialect, Spans
 from tripcoil.collector.dialects.values import decoded
 from tripcoil.collector.records import Span
 from tripcoil.detectors.step import Kind
@@ -26,7 +26,7 @@ class GoogleADK(Dialect):
     def kind(self, span: Span) -> Kind | None:
         if span.name.startswith("execute_tool (merged"):  # a summary of parallel calls
             return None
-        return Kind.MODEL if span.name == "call_llm" else super().kind(span)
+        return MODEL if span.name == "call_llm" else super().kind(span)
 
     def read_tool(self, call: Call, spans: Spans) -> None:
         super().read_tool(call, spans)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tripcoil.collector.dialects.base import Call, Dialect, Spans
+from tripcoil.collector.dialects.base import END, TOOL, Call, Dialect, Spans
 from tripcoil.collector.dialects.values import Lookup, decoded, dig, name, text
 from tripcoil.collector.records import Span
 from tripcoil.detectors.step import Kind
@@ -19,11 +19,11 @@ class LangChainAware(Dialect):
         call = super().call(kind, span, spans)
         get = call.metadata
         agent_name, namespace = name(get("lc_agent_name")), text(get(_NAMESPACE))
-        if namespace or agent_name or (kind is Kind.END and "LangGraph" in span.name):
-            graph = namespace if kind is Kind.END else namespace.rpartition("|")[0]
+        if namespace or agent_name or (kind is END and "LangGraph" in span.name):
+            graph = namespace if kind is END else namespace.rpartition("|")[0]
             call.agent = name(graph.rpartition(":")[2] or f"{span.trace_id[:16]}{agent_name and '/'}{agent_name}")
             call.agent_name = agent_name or call.agent_name
-        if kind is Kind.TOOL:
+        if kind is TOOL:
             _unwrap_result(call)
             call.call_id = call.call_id or name(get("lc_tool_call_id") or get("tool_call_id"))
         return call

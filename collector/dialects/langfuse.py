@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from tripcoil.collector.dialects.base import Call, Spans
+from tripcoil.collector.dialects.base import END, MODEL, TOOL, Call, Spans
 from tripcoil.collector.dialects.envelopes import call_arguments
 from tripcoil.collector.dialects.langchain import LangChainAware, is_graph
 from tripcoil.collector.dialects.usage import Usage, reported_usage
@@ -16,7 +16,7 @@ class Langfuse(LangChainAware):
     scopes = ("langfuse-sdk",)
     marker = kind_key = "langfuse.observation.type"
 
-    kinds: ClassVar = {"generation": Kind.MODEL, "tool": Kind.TOOL, "agent": Kind.END}
+    kinds: ClassVar = {"generation": MODEL, "tool": TOOL, "agent": END}
     session = ("session.id", "langfuse.session.id")
     metadata_session = ()
     arguments = inputs = ("langfuse.observation.input",)
@@ -30,10 +30,10 @@ class Langfuse(LangChainAware):
 
     def kind(self, span: Span) -> Kind | None:
         kind, metadata = super().kind(span), self.metadata(span)
-        if kind in (Kind.MODEL, Kind.TOOL):
+        if kind in (MODEL, TOOL):
             return kind
         if is_graph(span.name, metadata):
-            return Kind.END
+            return END
         return None if metadata("langgraph_node") else kind  # a node is typed `agent` if its name has that word
 
     def metadata(self, span: Span) -> Lookup:
@@ -45,7 +45,7 @@ class Langfuse(LangChainAware):
         call.session = call.session or name(call.metadata("thread_id"))
         if call.error is None and span.attributes.get("langfuse.observation.level") == "ERROR":
             call.error = text(span.attributes.get("langfuse.observation.status_message"))
-        if kind is Kind.END:
+        if kind is END:
             call.agent_name = call.agent_name or name(span.name)
         return call
 

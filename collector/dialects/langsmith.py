@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from tripcoil.collector.dialects.base import Call, Spans
+from tripcoil.collector.dialects.base import END, MODEL, TOOL, Call, Spans
 from tripcoil.collector.dialects.langchain import LangChainAware, is_graph
 from tripcoil.collector.dialects.messages import answer, transcript
 from tripcoil.collector.dialects.usage import reported_usage, response_facts
@@ -17,7 +17,7 @@ class LangSmith(LangChainAware):
     marker = kind_key = "langsmith.span.kind"
     detached = True
 
-    kinds: ClassVar = {"llm": Kind.MODEL, "tool": Kind.TOOL}
+    kinds: ClassVar = {"llm": MODEL, "tool": TOOL}
     metadata_prefix = "langsmith.metadata."
     arguments = ("gen_ai.prompt",)
     result = ("gen_ai.completion",)
@@ -26,7 +26,7 @@ class LangSmith(LangChainAware):
     session_fix = 'pass config={"configurable": {"thread_id": ...}}, or session_id in the run\'s metadata'
 
     def kind(self, span: Span) -> Kind | None:
-        return super().kind(span) or (Kind.END if is_graph(span.name, self.metadata(span)) else None)
+        return super().kind(span) or (END if is_graph(span.name, self.metadata(span)) else None)
 
     def read_tool(self, call: Call, spans: Spans) -> None:
         super().read_tool(call, spans)

@@ -3,7 +3,7 @@
 import re
 
 from tripcoil.collector import ties
-from tripcoil.collector.dialects.base import WRAPPER, Call, Spans
+from tripcoil.collector.dialects.base import END, MODEL, TOOL, WRAPPER, Call, Spans
 from tripcoil.collector.dialects.openinference import OpenInference
 from tripcoil.collector.dialects.values import decoded
 from tripcoil.collector.records import Span
@@ -22,13 +22,13 @@ class LlamaIndex(OpenInference):
     def kind(self, span: Span) -> Kind | None:
         kind = super().kind(span)
         owner, _, method = span.name.rpartition(".")
-        if kind is Kind.MODEL:
+        if kind is MODEL:
             return kind if _REACHES_THE_MODEL.fullmatch(method) else None
-        if kind is Kind.TOOL:
+        if kind is TOOL:
             return kind
         if method in ("run_agent_step", "call_tool"):
             return WRAPPER
-        return Kind.END if method == "run" and "Agent" in owner else None
+        return END if method == "run" and "Agent" in owner else None
 
     def read_tool(self, call: Call, spans: Spans) -> None:
         super().read_tool(call, spans)

@@ -1,10 +1,9 @@
 """The messages that the official OpenAI instrumentation and its kin log beside a model span."""
 
-from tripcoil.collector.dialects.base import Call, Dialect
+from tripcoil.collector.dialects.base import LINK, Call, Dialect
 from tripcoil.collector.dialects.messages import Message, Transcript, answer, message, transcript
 from tripcoil.collector.dialects.values import decoded, dig, first, first_name, name
 from tripcoil.collector.records import LogRecord, Span
-from tripcoil.detectors.step import Kind
 
 _DETAILS = "gen_ai.client.inference.operation.details"  # all the messages in one record
 _CHOICE = "gen_ai.choice"
@@ -22,7 +21,7 @@ class MessageLogs(Dialect):
         span = Span(
             head.trace_id, head.span_id, "", "", head.time, head.time, head.attributes, head.resource, head.scope
         )
-        call = Call(Kind.LINK, span, self, name(head.scope), head.time, agent="")
+        call = Call(LINK, span, self, name(head.scope), head.time, agent="")
         call.session = first_name(head.attributes.get, self.session)
         if inputs := [record for record in records if record.event_name in _ROLES]:
             call.inputs = Transcript(inputs, _logged_message)

@@ -54,7 +54,9 @@ class Transcript:
         self.last = read(items[-1]) if items else Message()
 
     def __iter__(self) -> Iterator[Message]:
-        return map(self._read, self._items)
+        yield from map(self._read, self._items[:-1])
+        if self._items:
+            yield self.last
 
     def __reversed__(self) -> Iterator[Message]:
         yield self.last

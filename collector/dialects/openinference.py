@@ -2,14 +2,13 @@
 
 from typing import ClassVar
 
-from tripcoil.collector.dialects.base import Call, Dialect, Spans
+from tripcoil.collector.dialects.base import END, MODEL, TOOL, Call, Dialect, Spans
 from tripcoil.collector.dialects.envelopes import call_arguments
 from tripcoil.collector.dialects.flattened import Fields, Flattened
 from tripcoil.collector.dialects.messages import answer, transcript
 from tripcoil.collector.dialects.usage import response_facts
 from tripcoil.collector.dialects.values import Lookup, decoded, nothing
 from tripcoil.collector.records import Span
-from tripcoil.detectors.step import Kind
 
 _FIELDS = Fields(
     "message.role",
@@ -30,7 +29,7 @@ class OpenInference(Dialect):
     scopes: tuple[str, ...] = ("openinference.",)
     marker = kind_key = "openinference.span.kind"
 
-    kinds: ClassVar = {"LLM": Kind.MODEL, "TOOL": Kind.TOOL, "AGENT": Kind.END}
+    kinds: ClassVar = {"LLM": MODEL, "TOOL": TOOL, "AGENT": END}
     session = ("session.id", "gen_ai.conversation.id")
     agent_name = ("agent.name", "graph.node.id")
     tool_name = ("tool.name",)

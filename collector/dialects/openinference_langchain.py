@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tripcoil.collector.dialects.base import Call, Spans
+from tripcoil.collector.dialects.base import END, LINK, MODEL, TOOL, Call, Spans
 from tripcoil.collector.dialects.langchain import LangChainAware
 from tripcoil.collector.dialects.messages import message, transcript
 from tripcoil.collector.dialects.openinference import OpenInference
@@ -25,11 +25,11 @@ class OpenInferenceLangChain(LangChainAware, OpenInference):
 
     def kind(self, span: Span) -> Kind | None:
         kind = super().kind(span)
-        if kind in (Kind.MODEL, Kind.TOOL):
+        if kind in (MODEL, TOOL):
             return kind
         # The kind is AGENT for any chain with that word in its name, a node too.
         named = f'"lc_agent_name": "{span.name}"' in text(span.attributes.get("metadata"))
-        return Kind.END if named or span.name in ("LangGraph", "AgentExecutor") else None
+        return END if named or span.name in ("LangGraph", "AgentExecutor") else None
 
     def read(self, span: Span, spans: Spans) -> list[Call]:
         return super().read(span, spans) or self._usage_of_earlier_child(span, spans)
@@ -57,8 +57,8 @@ class OpenInferenceLangChain(LangChainAware, OpenInference):
         get = span.attributes.get
         if spans.children(span) or len(text(get("input.value"))) < _LONG_STATE or not span.parent_id:
             return []
-        call = self.call(Kind.LINK, span, spans)
-        call.kind, call.supplement, call.source = Kind.MODEL, True, f"{call.source}/node"
+        call = self.call(LINK, span, spans)
+        call.kind, call.supplement, call.source = MODEL, True, f"{call.source}/node"
         self._recover(call, span)
         return [call] if call.usage else []
 

@@ -1,6 +1,6 @@
 """Traceloop's OpenLLMetry, before and after it took up the GenAI conventions."""
 
-from tripcoil.collector.dialects.base import WRAPPER, Call, Dialect, Spans
+from tripcoil.collector.dialects.base import END, MODEL, TOOL, WRAPPER, Call, Dialect, Spans
 from tripcoil.collector.dialects.envelopes import call_arguments
 from tripcoil.collector.dialects.flattened import Fields, Flattened
 from tripcoil.collector.dialects.langchain import LangChainAware, is_graph
@@ -33,17 +33,17 @@ class OpenLLMetry(LangChainAware):
         get = span.attributes.get
         entity = get("traceloop.span.kind")
         if entity == "task":
-            return Kind.END if is_graph(get("traceloop.entity.name"), self.metadata(span)) else None
+            return END if is_graph(get("traceloop.entity.name"), self.metadata(span)) else None
         if entity is not None:
-            return Kind.TOOL if entity == "tool" else Kind.END if entity in ("workflow", "agent") else None
+            return TOOL if entity == "tool" else END if entity in ("workflow", "agent") else None
         if get("llm.request.type") in ("chat", "completion") or _lost_its_head(span):
-            return Kind.MODEL
+            return MODEL
         # LangGraph's `invoke_agent` span repeats the workflow or task span, and holds none of the work.
         return None if "gen_ai.workflow.nodes" in span.attributes else super().kind(span)
 
     def call(self, kind: Kind, span: Span, spans: Spans) -> Call:
         call = super().call(kind, span, spans)
-        if kind is Kind.MODEL and span.dropped_attributes and call.agent is None and (parent := spans.parent(span)):
+        if kind is MODEL and span.dropped_attributes and call.agent is None and (parent := spans.parent(span)):
             node = super().call(WRAPPER, parent, spans)
             call.session = call.session or node.session
             call.agent, call.agent_name, call.metadata = node.agent, node.agent_name, node.metadata

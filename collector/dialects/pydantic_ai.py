@@ -1,6 +1,6 @@
 """Pydantic AI."""
 
-from tripcoil.collector.dialects.base import Call, Dialect, Spans
+from tripcoil.collector.dialects.base import END, TOOL, Call, Dialect, Spans
 from tripcoil.collector.dialects.values import name
 from tripcoil.collector.records import Span
 from tripcoil.detectors.step import Kind
@@ -28,4 +28,4 @@ class PydanticAI(Dialect):
         return call
 
 
-_KINDS_OF_VERSION_1 = {"running tool": Kind.TOOL, "agent run": Kind.END}
+_KINDS_OF_VERSION_1 = {"running tool": TOOL, "agent run": END}

@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from tripcoil.collector import ties
-from tripcoil.collector.dialects.base import WRAPPER, Call, Spans
+from tripcoil.collector.dialects.base import END, TOOL, WRAPPER, Call, Spans
 from tripcoil.collector.dialects.openinference import OpenInference
 from tripcoil.collector.dialects.values import decoded, dig, name, text
 from tripcoil.collector.records import Span
@@ -27,12 +27,12 @@ class Smolagents(OpenInference):
 
     def read(self, span: Span, spans: Spans) -> list[Call]:
         calls = super().read(span, spans)
-        if calls and calls[0].kind is Kind.END:
+        if calls and calls[0].kind is END:
             agent = calls[0]
             agent.agent_name = name(span.name.removesuffix(".run"))
             task = text(dig(decoded(span.attributes.get("input.value")), "task"))
             if span.parent_id and _DELEGATED in task:  # the manager's call has no tool span
-                delegation = structs.replace(agent, kind=Kind.TOOL, name=agent.agent_name, agent_name="")
+                delegation = structs.replace(agent, kind=TOOL, name=agent.agent_name, agent_name="")
                 delegation.arguments = {"task": task.partition("Task:\n")[2].rpartition("\n---\n")[0] or task}
                 delegation.result = span.attributes.get("output.value")
                 calls.append(delegation)

@@ -21,6 +21,14 @@ def first(get: Lookup, keys: Iterable[str]) -> Any:
     return None
 
 
+def first_present(get: Lookup, keys: Iterable[str]) -> Any:
+    """Unlike `first`, it counts empty text as a value."""
+    for key in keys:
+        if (value := get(key)) is not None:
+            return value
+    return None
+
+
 def name(value: object) -> str:
     """An id or a name. Long ones are cut, and stay distinct."""
     if type(value) is not str:

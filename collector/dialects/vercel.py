@@ -3,11 +3,10 @@
 from typing import ClassVar
 
 from tripcoil.collector import ties
-from tripcoil.collector.dialects.base import WRAPPER, Call, Dialect, Spans
+from tripcoil.collector.dialects.base import END, MODEL, TOOL, WRAPPER, Call, Dialect, Spans
 from tripcoil.collector.dialects.messages import message
 from tripcoil.collector.dialects.values import Lookup, decoded, first
 from tripcoil.collector.records import Span
-from tripcoil.detectors.step import Kind
 
 
 class Vercel(Dialect):
@@ -38,10 +37,10 @@ class VercelLegacy(Vercel):
     marker = kind_key = "ai.operationId"
 
     kinds: ClassVar = {
-        "ai.toolCall": Kind.TOOL,
-        **{f"ai.{verb}{what}": Kind.END for verb in ("generate", "stream") for what in ("Text", "Object")},
-        **{f"ai.generate{what}.doGenerate": Kind.MODEL for what in ("Text", "Object")},
-        **{f"ai.stream{what}.doStream": Kind.MODEL for what in ("Text", "Object")},
+        "ai.toolCall": TOOL,
+        **{f"ai.{verb}{what}": END for verb in ("generate", "stream") for what in ("Text", "Object")},
+        **{f"ai.generate{what}.doGenerate": MODEL for what in ("Text", "Object")},
+        **{f"ai.stream{what}.doStream": MODEL for what in ("Text", "Object")},
     }
     agent_name = ("ai.telemetry.functionId",)
     tool_name = ("ai.toolCall.name",)

@@ -8,13 +8,14 @@ import msgspec
 import typer
 
 from tripcoil.cli.offline import history
-from tripcoil.cli.offline.history import Enforce, Kafka, LabelsFile, Since, TraceFiles, Until
+from tripcoil.cli.offline.history import Kafka, LabelsFile, Since, TraceFiles, Until
 from tripcoil.cli.offline.review_text import print_review
-from tripcoil.cli.options import DEFAULT_DATA_DIR, DataDir, PolicyFile
+from tripcoil.cli.options import DEFAULT_DATA_DIR, DataDir, Enforce, PolicyFile
 from tripcoil.cli.terminal import fail, failing_on, show_log
 from tripcoil.streams.policy_source import load_policy
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning.figures import Rate, percent
+from tripcoil.tuning.labels import with_verdicts
 from tripcoil.tuning.review import Review
 from tripcoil.tuning.runs import enforcing
 from tripcoil.tuning.sources import replay_under
@@ -65,7 +66,7 @@ def command(
         return
     with history.progress_bar() as progress:
         progress("Scoring", None)
-        review = Review(replays, verdicts | labels, show)
+        review = Review(replays, with_verdicts(labels, verdicts), show)
     if not as_json:
         print_review(review, [str(path or "the defaults") for path in paths])
     if scorecard:
