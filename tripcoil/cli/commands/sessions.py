@@ -10,6 +10,7 @@ from tripcoil.cli.options import DEFAULT_CONTROL_URL, DEFAULT_DATA_DIR, ControlU
 from tripcoil.cli.terminal import one_line
 
 _STATES = "burning, shadow, waiting, ignored, stopped, blocked, warned, running, idle, or tripped for any that ever did"
+_NONE_YET = "The server has seen no session. It learns of them from traces; `tripcoil doctor` says what has arrived."
 
 
 def command(
@@ -32,7 +33,8 @@ def command(
     if as_json:
         return print_json(rows)
     header = ("state", "session", "workflow", "cost", "calls", "last step", "why")
-    return print_table(header, map(_cells, rows), "No session matches.")
+    is_filtered = search or show != "all" or offset
+    return print_table(header, map(_cells, rows), "No session matches." if is_filtered else _NONE_YET)
 
 
 def _cells(row: Row) -> tuple[Any, ...]:

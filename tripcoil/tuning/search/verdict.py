@@ -55,7 +55,10 @@ def decide(before: Score, after: Score, allowed: int, gains: bool, found_other: 
         if found_other and has < had:
             still = ", though still more than the ceiling allows" if has > allowed else ""
             return True, f"Out of sample, the tuned settings halt fewer healthy runs{still}."
-        return False, "The settings in force pass the ceiling on false alarms, but no others did better out of sample."
+        return (
+            False,
+            "The settings in force exceed the ceiling on false alarms, but no others did better out of sample.",
+        )
     if not found_other:
         return False, "No other settings cut more waste without putting healthy runs at risk."
     if has > allowed:
