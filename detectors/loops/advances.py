@@ -2,7 +2,7 @@
 
 from itertools import groupby, pairwise
 
-from tripcoil.detectors.content import Tone
+from tripcoil.detectors.loops.kinds import FAILURE
 from tripcoil.detectors.loops.state import Mark
 
 _READINGS = 3  # of a plain count, since any two numbers fall half of the time
@@ -26,7 +26,7 @@ def _series(trail: list[Mark], mark: Mark) -> list[tuple[float, ...]]:
         return []
     tries = [each for each in trail if each.subject == mark.subject and mark.subject]
     tries = tries or [each for each in trail if each.tool == mark.tool and each.gist == mark.gist]
-    readings = [each.figures for each in tries if each.tone is Tone.FAILURE and len(each.figures) == len(mark.figures)]
+    readings = [each.figures for each in tries if each.tone is FAILURE and len(each.figures) == len(mark.figures)]
     return [*zip(*readings, mark.figures, strict=True)]
 
 

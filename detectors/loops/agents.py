@@ -3,11 +3,11 @@
 import re
 from functools import lru_cache
 
-from tripcoil.detectors.content import Intent
-from tripcoil.detectors.content.forms import hands_off
-from tripcoil.detectors.content.words import members, overlap
-from tripcoil.detectors.loops.state import BRIEF, MAX_AGENTS, MEMORY, Agent, LoopState, remember
-from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.content import hands_off
+from tripcoil.detectors.loops.kinds import HANDOFF
+from tripcoil.detectors.loops.sketches import members, overlap
+from tripcoil.detectors.loops.state import BRIEF_SKETCH, LONGEST_NAME, MAX_AGENTS, MEMORY, Agent, LoopState, remember
+from tripcoil.detectors.step import Step
 
 _FULL_MEMORIES = 2  # agents; with more, the quiet ones remember less
 _MAX_AWAITED = 32
@@ -19,12 +19,13 @@ _STARTS_AGENTS = re.compile(r"agent|delegat|spawn|dispatch|subtask|^task$", re.I
 
 
 def agent_of(state: LoopState, step: Step) -> Agent:
-    key = key_of(state, step)
+    key = step.agent if step.trace_id else key_of(state, step)
     agent = state.agents.get(key)
     if agent is None:
         agent = state.agents[key] = _newcomer(state, step)
     state.unanswered = False
-    agent.traced = agent.traced or bool(step.trace_id)
+    if step.trace_id:
+        agent.traced = True
     if key != state.current:
         state.current = key
         _make_room(state)
@@ -39,29 +40,35 @@ def key_of(state: LoopState, step: Step) -> str:
     return max(named, key=lambda key: state.agents[key].latest, default=step.agent)
 
 
-def follow(state: LoopState, agent: Agent, step: Step) -> str | None:
-    """Notes what the agent asked for or got back. Returns the tool, if the step asks for a sub-agent."""
-    if step.kind is Kind.MODEL:
-        agent.batch += 1
-        agent.modelled, agent.answered = True, step.asked == ()
-        agent.awaiting = [name[:64] for name in step.asked[:_MAX_AWAITED]] if step.asked else []
-        asked = [name for name in agent.awaiting if _delegates(state, name)]
-        agent.delegated += len(asked)
-        return asked[0] if asked else None
-    name = step.name[:64]
+def follow_request(state: LoopState, agent: Agent, step: Step) -> str | None:
+    """Notes what a model call asked for. Returns the first of those tools that starts a sub-agent."""
+    agent.batch += 1
+    agent.answered, agent.awaiting, delegation = step.asked == (), [], None
+    for tool in (step.asked or ())[:_MAX_AWAITED]:
+        agent.awaiting.append(name := tool[:LONGEST_NAME])
+        if name in state.delegating or _named_for_agents(name):
+            agent.delegated += 1
+            delegation = delegation or name
+    return delegation
+
+
+def follow_call(state: LoopState, agent: Agent, step: Step) -> str | None:
+    """Notes that a tool returned. Returns its name, if it is one that starts a sub-agent."""
+    name, content = step.name[:LONGEST_NAME], step.tool
+    delegates = name in state.delegating or _named_for_agents(name)
     agent.answered = False
     foretold = name in agent.awaiting
     if foretold:
         agent.awaiting.remove(name)
     elif step.start >= agent.latest or step.end == step.start:
         agent.batch += 1
-    agent.ended = step.tool is not None and step.tool.intent is Intent.HANDOFF
+    agent.ended = content is not None and content.intent is HANDOFF
     agent.last_brief_tool = ""
-    if step.tool is not None and step.tool.wordy and not step.failed:
+    if content is not None and content.wordy and not step.failed:
         agent.last_brief_tool = name
-        if _delegates(state, name) or not state.delegating:
-            agent.handed, agent.handed_text = step.tool.terms, step.tool.arguments_excerpt
-    if not _delegates(state, name):
+        if delegates or not state.delegating:
+            agent.handed, agent.handed_text = content.terms, content.arguments_excerpt
+    if not delegates:
         return None
     agent.delegated += not foretold
     state.passed_on += agent.depth > 0 and bool(agent.last_brief_tool) and same_brief(agent.handed, agent.brief)
@@ -79,10 +86,6 @@ def _named_for_agents(tool: str) -> bool:
     return bool(_STARTS_AGENTS.search(tool)) and not hands_off(tool)
 
 
-def _delegates(state: LoopState, tool: str) -> bool:
-    return tool in state.delegating or _named_for_agents(tool)
-
-
 def _newcomer(state: LoopState, step: Step) -> Agent:
     last = state.agents[state.current]
     reported = step.trace_id and not last.traced and state.current in ("", step.agent_name)
@@ -98,7 +101,7 @@ def _newcomer(state: LoopState, step: Step) -> Agent:
     agent = Agent(step.agent_name, state.fan_out)
     state.fan_out += 1
     if step.prompt is not None:
-        agent.brief, agent.brief_text = step.prompt.words[:BRIEF], step.prompt.excerpt
+        agent.brief, agent.brief_text = step.prompt.words[:BRIEF_SKETCH], step.prompt.excerpt
         state.offered = remember(state.offered, step.prompt.words, MEMORY)
     if parent is None:
         agent.depth = last.depth

@@ -17,13 +17,8 @@ class Why(IntEnum):
     WALL = 9  # another call, and a failure or emptiness seen before
     RETOLD = 10  # another call, and content seen before
 
-    @property
-    def is_progress(self) -> bool:
-        return self <= 4
-
-    @property
-    def is_stale(self) -> bool:
-        return self >= 8
+    def __init__(self, value: int) -> None:
+        self.is_progress, self.is_stale = value <= 4, value >= 8
 
 
 # A positive weight is added to the drift. A negative one is the share of the drift that is forgiven.

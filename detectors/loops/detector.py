@@ -45,6 +45,8 @@ class Scene(Struct, gc=False):
     @property
     def helpers_progressed(self) -> float:
         """When an agent further down last did. The progress of an agent's helpers is its own; its siblings' is not."""
+        if len(self.state.agents) == 1:
+            return 0
         depth = self.agent.depth
         return max((each.progressed for each in self.state.agents.values() if each.depth > depth), default=0)
 

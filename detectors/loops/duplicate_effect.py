@@ -1,10 +1,9 @@
 """The same write to the same target. Each fresh receipt looks like progress, and is a second effect."""
 
-from tripcoil.detectors.content import Bulk, Intent, Tone
-from tripcoil.detectors.content.words import fills_a_form, missing, overlap, size
-from tripcoil.detectors.loops.cases import Why
 from tripcoil.detectors.loops.detector import Finding, Scene
+from tripcoil.detectors.loops.kinds import EFFECT, FAILURE, FINISH, LEARNED, LONG, NO_HINT, WAITED
 from tripcoil.detectors.loops.recursion import TREE_PER_CHAIN
+from tripcoil.detectors.loops.sketches import fills_a_form, missing, overlap, size
 from tripcoil.detectors.loops.state import DETAILED, Mark
 
 _CLOSER_THAN_READS = 0.25  # messages to one person are alike in meaning even when they differ
@@ -16,18 +15,12 @@ class DuplicateEffect:
 
     def inspect(self, scene: Scene) -> Finding | None:
         mark = scene.mark
-        if (
-            mark is None
-            or mark.tone is Tone.FAILURE
-            or not mark.terms
-            or mark.intent is Intent.FINISH
-            or mark.why is Why.WAITED
-        ):
+        if mark is None or mark.tone is FAILURE or not mark.terms or mark.intent is FINISH or mark.why is WAITED:
             return None
-        known = mark.intent is Intent.EFFECT if scene.risk is None else scene.risk >= _WRITES_FROM
-        if not known and not (mark.receipt and mark.intent is Intent.UNKNOWN and scene.content.wordy):
+        known = mark.intent is EFFECT if scene.risk is None else scene.risk >= _WRITES_FROM
+        if not known and not (mark.receipt and mark.intent is NO_HINT and scene.content.wordy):
             return None
-        if not (mark.receipt or scene.content.wordy or scene.risk or scene.content.bulk is Bulk.LONG):
+        if not (mark.receipt or scene.content.wordy or scene.risk or scene.content.bulk is LONG):
             return None  # such as a key pressed several times
         earlier = _earlier_effects(scene, mark)
         copies = [each for each in earlier if each.subject == mark.subject]
@@ -59,15 +52,15 @@ class DuplicateEffect:
 def _earlier_effects(scene: Scene, mark: Mark) -> list[Mark]:
     """Those on the same target and answered alike, since the agent last did any other work."""
     found = []
-    long_receipt = scene.content.bulk is Bulk.LONG and size(mark.terms) > 1
+    long_receipt = scene.content.bulk is LONG and size(mark.terms) > 1
     for each in reversed(scene.agent.trail[-DETAILED * 2 : -1]):
-        if long_receipt and each.subject == mark.subject and each.tone is not Tone.FAILURE:
+        if long_receipt and each.subject == mark.subject and each.tone is not FAILURE:
             found.append(each)
         elif each.target == mark.target and each.gist == mark.gist:
             if each.outcome != mark.outcome and each.receipt == mark.receipt:
                 break  # a number moved that is no id, so the answer describes the work
             found.append(each)
-        elif each.why.is_progress and not (each.why is Why.LEARNED and _looks_at_the_effect(scene, each)):
+        elif each.why.is_progress and not (each.why is LEARNED and _looks_at_the_effect(scene, each)):
             break
     return found
 
@@ -75,7 +68,7 @@ def _earlier_effects(scene: Scene, mark: Mark) -> list[Mark]:
 def _looks_at_the_effect(scene: Scene, look: Mark) -> bool:
     """A read that is made after every write shows that write, and is no reason for another."""
     again = sum(each.subject == look.subject for each in scene.agent.trail) > 1
-    return again and bool(scene.content.receipt) and scene.content.intent is Intent.EFFECT
+    return again and bool(scene.content.receipt) and scene.content.intent is EFFECT
 
 
 def _similarity(scene: Scene, one: Mark, other: Mark) -> float:
@@ -83,8 +76,8 @@ def _similarity(scene: Scene, one: Mark, other: Mark) -> float:
     if one.subject == other.subject:
         return 1.0
     added, dropped = missing(one.terms, other.terms), missing(other.terms, one.terms)
-    supplied = 2 * len(missing(b"".join(added), scene.state.offered)) < len(added)
-    if not other.terms or supplied or one.ordinal != other.ordinal or 0 < len(added) <= 2 >= len(dropped) > 0:
+    supplied = 2 * size(missing(added, scene.state.offered)) < size(added)
+    if not other.terms or supplied or one.ordinal != other.ordinal or 0 < size(added) <= 2 >= size(dropped) > 0:
         return 0.0
     shared = overlap(one.terms, other.terms)
     return (

@@ -1,9 +1,8 @@
 """One failure, or one emptiness, under changing arguments or tools."""
 
-from tripcoil.detectors.content import ErrorClass, Tone
-from tripcoil.detectors.loops.cases import Why
+from tripcoil.detectors.content import ErrorClass
 from tripcoil.detectors.loops.detector import Finding, Scene
-from tripcoil.detectors.loops.state import NEGATIVE
+from tripcoil.detectors.loops.kinds import FAILURE, LEARNED, NEGATIVE, NEW_SUBJECT, REPEATED
 
 
 class ErrorStorm:
@@ -11,7 +10,7 @@ class ErrorStorm:
 
     def inspect(self, scene: Scene) -> Finding | None:
         mark = scene.mark
-        if mark is None or not mark.why.is_stale or mark.tone is not Tone.FAILURE:
+        if mark is None or not mark.why.is_stale or mark.tone is not FAILURE:
             return None
         blind = not scene.content.call
         calls, weight, subjects = 0, 0.0, set()
@@ -21,11 +20,11 @@ class ErrorStorm:
             if alike and each.why.is_stale:
                 calls, weight = calls + 1, weight + each.waste
                 subjects.add(each.subject)
-            elif alike and each.why is Why.LEARNED and not met:
+            elif alike and each.why is LEARNED and not met:
                 calls, weight, met = calls + 1, weight + 1, True
-            elif each.why is Why.NEW_SUBJECT or (each.why.is_progress and (alike or each.tone not in NEGATIVE)):
+            elif each.why is NEW_SUBJECT or (each.why.is_progress and (alike or each.tone not in NEGATIVE)):
                 break
-        if mark.why is Why.REPEATED and len(subjects) < 2:
+        if mark.why is REPEATED and len(subjects) < 2:
             return None
         kind = scene.content.error_class
         limited = kind is ErrorClass.RATE_LIMIT

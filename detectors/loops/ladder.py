@@ -6,7 +6,7 @@ from tripcoil.detectors.breaker import Breaker, Event
 from tripcoil.detectors.command import Action, Scope
 from tripcoil.detectors.issuer import Issuer
 from tripcoil.detectors.loops.detector import Finding, Scene
-from tripcoil.detectors.loops.state import Agent, Held
+from tripcoil.detectors.loops.state import LONGEST_NAME, Agent, Held
 
 LIFETIMES = {Action.NUDGE: 300.0, Action.DEGRADE: 900.0, Action.BLOCK: 120.0, Action.PAUSE: 900.0, Action.STOP: 3600.0}
 HALT = 0.999  # pressure; just under 1, since shares of it are summed
@@ -36,7 +36,7 @@ def climb(scene: Scene, rule: str, finding: Finding, issuer: Issuer) -> None:
 def climb_on_refusal(scene: Scene, issuer: Issuer) -> None:
     """Asking again for what was refused is the loop going on."""
     agent, step = scene.agent, scene.step
-    call = scene.content.call or step.name[:64]
+    call = scene.content.call or step.name[:LONGEST_NAME]
     blocks = [each for each in agent.held if each.action is Action.BLOCK]
     insists, agent.refused = bool(blocks) or call == agent.refused, call
     if not insists:

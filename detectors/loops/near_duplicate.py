@@ -1,11 +1,11 @@
 """One request in other words, bringing what it brought before."""
 
-from tripcoil.detectors.content import Bulk, Tone
-from tripcoil.detectors.content.words import fills_a_form, overlap
-from tripcoil.detectors.loops.cases import Why
 from tripcoil.detectors.loops.detector import Finding, Scene
+from tripcoil.detectors.loops.kinds import FAILURE, LONG, RETOLD, WALL
+from tripcoil.detectors.loops.sketches import fills_a_form, overlap
 from tripcoil.detectors.loops.state import DETAILED, Mark
 
+_ANOTHER_CALL = (RETOLD, WALL)
 _WORTH_A_NUDGE = 3  # calls
 
 
@@ -14,7 +14,7 @@ class NearDuplicate:
 
     def inspect(self, scene: Scene) -> Finding | None:
         mark, settings = scene.mark, scene.settings
-        if mark is None or mark.why not in (Why.RETOLD, Why.WALL) or mark.tone is Tone.FAILURE or scene.batched:
+        if mark is None or mark.why not in _ANOTHER_CALL or mark.tone is FAILURE or scene.batched:
             return None
         if scene.case == "other_question" and scene.content.terse:
             return None  # names that look alike are different things
@@ -22,7 +22,7 @@ class NearDuplicate:
         if len(run) + 1 < _WORTH_A_NUDGE:
             return None
         # The items of a batch are more alike than rewordings are, and may well share an answer that says little.
-        if scene.content.bulk < Bulk.LONG and fills_a_form([run[1].terms, run[0].terms, mark.terms]):
+        if scene.content.bulk < LONG and fills_a_form([run[1].terms, run[0].terms, mark.terms]):
             return None
         alike = [score for each in run if (score := _similarity(scene, mark, each)) >= settings.similarity]
         calls = len(alike) + 1

@@ -2,12 +2,13 @@
 
 from zlib import crc32
 
-from tripcoil.detectors.content import Bulk, Intent, Tone, ToolContent
+from tripcoil.detectors.content import ToolContent
 from tripcoil.detectors.content.results import PIECES
-from tripcoil.detectors.content.words import ALIKE, missing, overlap, size
+from tripcoil.detectors.loops.batches import ran_dry
+from tripcoil.detectors.loops.kinds import BLANK, EMPTY, FAILURE, LONG, NOTE, WRITES
+from tripcoil.detectors.loops.sketches import ALIKE, missing, overlap, size
 from tripcoil.detectors.loops.state import Agent, Mark
 from tripcoil.detectors.loops.subjects import note_case
-from tripcoil.detectors.loops.variation import ran_dry
 
 _MUCH_NEWS, _NEW_LINES = 0.4, 0.6  # shares of a long result
 
@@ -18,19 +19,17 @@ def news_case(agent: Agent, content: ToolContent, mark: Mark, known_call: bool) 
     share = _news_in(agent, content, mark, known_call)
     if not share:
         return None
-    if mark.tone is Tone.FAILURE:
+    if mark.tone is FAILURE:
         last = agent.trail[-1] if agent.trail else None
-        alike = (
-            last and last.tone is Tone.FAILURE and last.batch != mark.batch and overlap(last.terms, mark.terms) >= ALIKE
-        )
+        alike = last and last.tone is FAILURE and last.batch != mark.batch and overlap(last.terms, mark.terms) >= ALIKE
         return "new_failure_of_like_call" if alike else "new_failure"
-    if mark.tone is Tone.EMPTY:
+    if mark.tone is EMPTY:
         return "new_emptiness"
-    if content.intent is Intent.NOTE:
+    if content.intent is NOTE:
         return note_case(agent, mark)
-    if content.intent in (Intent.EDIT, Intent.EFFECT):
+    if content.intent in WRITES:
         return "new_change"
-    if content.bulk is Bulk.BLANK:
+    if content.bulk is BLANK:
         return None
     return "news" if share >= _MUCH_NEWS else "little_news"
 
@@ -47,14 +46,14 @@ def _news_in(agent: Agent, content: ToolContent, mark: Mark, known_call: bool) -
     if agent.has_seen(content.outcome) or agent.has_seen(content.fact):
         return 0
     only_numbers = agent.has_seen(content.gist)
-    if only_numbers and (mark.tone is Tone.FAILURE or (mark.tone is Tone.EMPTY and ran_dry(agent, mark))):
+    if only_numbers and (mark.tone is FAILURE or (mark.tone is EMPTY and ran_dry(agent, mark))):
         return 0
-    if content.bulk is not Bulk.LONG or known_call or not content.prose:
+    if content.bulk is not LONG or known_call or not content.prose:
         return 1
-    new = len(missing(content.prose, agent.pieces))
+    new = size(missing(content.prose, agent.pieces))
     # Where the sketch is only a sample, one new piece may be a heading that was cut differently.
     if new > (size(content.prose) >= PIECES):
         return new / size(content.prose)
     another_trial = only_numbers and agent.has_seen(content.template)
-    new_rows = content.lines and len(missing(content.lines, agent.pieces)) >= _NEW_LINES * size(content.lines)
-    return float(another_trial or bool(new_rows) or mark.tone is Tone.FAILURE)
+    new_rows = content.lines and size(missing(content.lines, agent.pieces)) >= _NEW_LINES * size(content.lines)
+    return float(another_trial or bool(new_rows) or mark.tone is FAILURE)

@@ -1,15 +1,16 @@
 """A stretch with nothing new, whatever its pattern, by steps and by time."""
 
-from tripcoil.detectors.content import Intent
-from tripcoil.detectors.loops.cases import Why
 from tripcoil.detectors.loops.detector import Finding, Scene
-from tripcoil.detectors.loops.state import Agent
+from tripcoil.detectors.loops.kinds import ASIDE, FINISH, WAITED
+from tripcoil.detectors.loops.state import Agent, calls_since_progress
 from tripcoil.detectors.loops.waiting import FEWEST_POLLS
 
+_WINDOW = 12  # calls that the evidence tells of, at least
 
-def goes_on_after_finishing(agent: Agent) -> bool:
+
+def _goes_on_after_finishing(agent: Agent) -> bool:
     """A second declaration may be a confirmation that was asked for. It is what follows that shows the loop."""
-    return agent.finishes > 1 and any(each.intent is Intent.FINISH for each in agent.trail[-2:])
+    return agent.finishes > 1 and any(each.intent is FINISH for each in agent.trail[-2:])
 
 
 class NoProgress:
@@ -19,23 +20,23 @@ class NoProgress:
         mark, agent = scene.mark, scene.agent
         if mark is None:
             return None
-        if goes_on_after_finishing(agent):
+        if _goes_on_after_finishing(agent):
             return Finding(
-                (agent.finishes + (mark.intent is not Intent.FINISH)) / scene.settings.same_effects,
+                (agent.finishes + (mark.intent is not FINISH)) / scene.settings.same_effects,
                 f"the task was declared done {agent.finishes} times, and the work goes on with {scene.call}",
                 "You have already reported this task as done. Do not check it again: end your turn.",
                 {"declarations": agent.finishes},
             )
         if mark.why.is_progress and not mark.waste:
             return None
-        idle = next((at for at, each in enumerate(reversed(agent.trail)) if each.why.is_progress), len(agent.trail))
+        idle = calls_since_progress(agent.trail)
         seconds = scene.idle_seconds
         by_steps = agent.drift / scene.settings.stale_steps if mark.waste else 0.0
         by_time = seconds / scene.settings.longest_wait if idle >= FEWEST_POLLS else 0.0
         if not by_steps and not by_time:
             return None
-        recent = agent.trail[-max(12, idle) :]
-        stale = sum(each.waste > 0 for each in recent)
+        recent = agent.trail[-max(_WINDOW, idle) :]
+        stale = len([each for each in recent if each.waste])
         return Finding(
             max(by_steps, by_time),
             f"nothing new for {seconds / 60:.0f} minutes and {idle} calls, the last {scene.call}"
@@ -44,5 +45,5 @@ class NoProgress:
             "Your recent calls have brought nothing new. Use what you have, try a different approach, or say what "
             "blocks you.",
             {"stale": stale, "window": len(recent), "seconds": round(seconds, 1), "drift": round(agent.drift, 2)},
-            waiting=by_time > by_steps and mark.why in (Why.WAITED, Why.ASIDE),
+            waiting=by_time > by_steps and mark.why in (WAITED, ASIDE),
         )

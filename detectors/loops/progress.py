@@ -5,15 +5,31 @@ from zlib import crc32
 
 from msgspec.structs import replace
 
-from tripcoil.detectors.content import Bulk, Intent, Tone, ToolContent
-from tripcoil.detectors.content.words import A_NEW_POINT, missing, overlap, size, sketch
+from tripcoil.detectors.content import ToolContent
+from tripcoil.detectors.content.words import sketch
 from tripcoil.detectors.loops import waiting
 from tripcoil.detectors.loops.advances import has_advanced
-from tripcoil.detectors.loops.cases import CASES, Why
+from tripcoil.detectors.loops.cases import CASES
 from tripcoil.detectors.loops.detector import Scene
+from tripcoil.detectors.loops.kinds import (
+    BLANK,
+    CHANGED,
+    DONE,
+    FAILURE,
+    FINISH,
+    HANDOFF,
+    LONG,
+    NEGATIVE,
+    NEW_SUBJECT,
+    PLAIN,
+    UNRECORDED,
+    WAIT,
+    WRITES,
+)
 from tripcoil.detectors.loops.news import news_case
 from tripcoil.detectors.loops.revisits import same_call_case
-from tripcoil.detectors.loops.state import DETAILED, MEMORY, NEGATIVE, TRAIL, Agent, Mark, remember
+from tripcoil.detectors.loops.sketches import A_NEW_POINT, missing, overlap, size
+from tripcoil.detectors.loops.state import DETAILED, MEMORY, TRAIL, Agent, Mark, remember
 from tripcoil.detectors.loops.subjects import old_answer_case
 
 _SAME_WORK = 0.25  # the overlap of two summaries
@@ -44,7 +60,7 @@ def weigh(scene: Scene, content: ToolContent, exempt: bool) -> Mark:
         content.receipt,
         content.ordinal,
         content.order,
-        content.intent in (Intent.EDIT, Intent.EFFECT) or content.bulk is Bulk.BLANK or content.tone is Tone.DONE,
+        content.intent in WRITES or content.bulk is BLANK or content.tone is DONE,
     )
     mark.spaces = content.spaces
     if content.retry_after is None:  # a wait that runs out is the clock
@@ -54,9 +70,9 @@ def weigh(scene: Scene, content: ToolContent, exempt: bool) -> Mark:
         case, mark.attempts = "aside", 1  # it came late, so what lay between it and its like is not known
     mark.why, weight = CASES[case]
     weight = scene.settings.weights.get(case, weight)
-    if weight > 0 and _in_one_batch(agent, mark):
-        scene.batched, weight = True, 0
-    mark.waste = max(weight, 0)
+    if weight > 0:
+        scene.batched = _in_one_batch(agent, mark)
+        mark.waste = weight = 0 if scene.batched else weight
     agent.drift = drifted(agent.drift, weight)
     _record(scene, content, mark)
     scene.mark, scene.case = mark, case
@@ -65,10 +81,10 @@ def weigh(scene: Scene, content: ToolContent, exempt: bool) -> Mark:
 
 def _id_is_the_answer(scene: Scene, content: ToolContent) -> bool:
     """A request or trace id is noise beside an answer, unless there is no other answer or the person asked for it."""
-    if content.tone is not Tone.PLAIN:
+    if content.tone is not PLAIN:
         return False
     given = scene.state.given
-    asked_for = content.id_label in given and len(missing(_ID, given)) < size(_ID)
+    asked_for = content.id_label in given and size(missing(_ID, given)) < size(_ID)
     return asked_for or size(content.offers) <= 1 + bool(content.stamp)  # a clock leaves its own label behind
 
 
@@ -78,8 +94,10 @@ def drifted(drift: float, weight: float) -> float:
 
 def _in_one_batch(agent: Agent, mark: Mark) -> bool:
     """Copies of one call do not count as one attempt."""
+    if not agent.trail or agent.trail[-1].batch != mark.batch:
+        return False
     batch = [each.subject for each in agent.trail[-DETAILED:] if each.batch == mark.batch]
-    return bool(batch) and (not mark.subject or mark.subject not in batch)
+    return not mark.subject or mark.subject not in batch
 
 
 def _handed_back(scene: Scene, mark: Mark) -> bool:
@@ -88,12 +106,12 @@ def _handed_back(scene: Scene, mark: Mark) -> bool:
     if not agent.trail or (prior := agent.trail[-1]).target != mark.target:
         return False
     idle = not any(each.progressed > prior.end for each in scene.state.agents.values())
-    return idle and len(missing(mark.terms, agent.terms + scene.state.offered)) < A_NEW_POINT
+    return idle and size(missing(mark.terms, agent.terms + scene.state.offered)) < A_NEW_POINT
 
 
 def _finishes_again(agent: Agent, content: ToolContent, mark: Mark) -> bool:
     """A declaration that draws fresh objections, or that names another item, is no repeat."""
-    accepted = mark.tone is Tone.DONE or content.bulk is Bulk.UNKNOWN or agent.has_seen(content.gist)
+    accepted = mark.tone is DONE or content.bulk is UNRECORDED or agent.has_seen(content.gist)
     same_work = not content.wordy or overlap(mark.terms, agent.summary) >= _SAME_WORK
     again = (
         bool(content.call) and mark.target == agent.finished and same_work and accepted and mark.tone not in NEGATIVE
@@ -104,12 +122,12 @@ def _finishes_again(agent: Agent, content: ToolContent, mark: Mark) -> bool:
 
 def _case(scene: Scene, content: ToolContent, mark: Mark) -> str:
     agent = scene.agent
-    if mark.intent is Intent.HANDOFF and len(scene.state.agents) > 1 and content.call and mark.tone is not Tone.FAILURE:
+    if mark.intent is HANDOFF and len(scene.state.agents) > 1 and content.call and mark.tone is not FAILURE:
         return "handed_back" if _handed_back(scene, mark) else "handed_on"
-    if mark.intent is Intent.FINISH and _finishes_again(agent, content, mark):
+    if mark.intent is FINISH and _finishes_again(agent, content, mark):
         return "finished_again"
-    if content.bulk is Bulk.UNKNOWN:
-        return "aside" if content.intent is Intent.WAIT else "unknown"
+    if content.bulk is UNRECORDED:
+        return "aside" if content.intent is WAIT else "unknown"
     if mark.slept and waiting.only_sleeps(scene.step, content):
         return "aside"
     if mark.figures and has_advanced(agent.trail, mark):
@@ -140,13 +158,13 @@ def _record(scene: Scene, content: ToolContent, mark: Mark) -> None:
             fingerprints += crc32(content.blamed).to_bytes(4, "little")
         agent.seen = remember(agent.seen, fingerprints, MEMORY)
         agent.terms = remember(agent.terms, content.terms, MEMORY // 4)
-        if content.bulk is Bulk.LONG:
+        if content.bulk is LONG:
             agent.pieces = remember(agent.pieces, content.lines + content.prose, MEMORY)
-    if mark.why.is_progress and mark.intent is not Intent.HANDOFF:
+    if mark.why.is_progress and mark.intent is not HANDOFF:
         agent.progressed = mark.end
-        if mark.why is Why.CHANGED and scene.delegation is None:
+        if mark.why is CHANGED and scene.delegation is None:
             state.changed = mark.end
-        if mark.why is not Why.NEW_SUBJECT:  # a chain of cursors over nothing does not justify itself
+        if mark.why is not NEW_SUBJECT:  # a chain of cursors over nothing does not justify itself
             state.offered = remember(state.offered, content.offers, MEMORY)
             state.offers_more |= content.offers_more
     if state.share < 1:

@@ -14,16 +14,20 @@ from tripcoil.detectors.loops.recursion import Recursion
 from tripcoil.detectors.loops.repeat import Repeat
 
 PLUGIN_GROUP = "tripcoil.detectors"
+_RECURSION, _DUPLICATE_EFFECT, _MONOLOGUE, _NO_PROGRESS = Recursion(), DuplicateEffect(), Monologue(), NoProgress()
 BUILT_IN: tuple[Detector, ...] = (
-    Recursion(),
-    DuplicateEffect(),
+    _RECURSION,
+    _DUPLICATE_EFFECT,
     Repeat(),
     Cycle(),
     ErrorStorm(),
     NearDuplicate(),
-    Monologue(),
-    NoProgress(),
+    _MONOLOGUE,
+    _NO_PROGRESS,
 )
+# Those that can find anything in a model call, and in a tool call that brought something.
+OF_MESSAGES = (_RECURSION, _MONOLOGUE)
+OF_PROGRESS = (_RECURSION, _DUPLICATE_EFFECT, _NO_PROGRESS)
 _log = logging.getLogger(__name__)
 
 

@@ -3,8 +3,8 @@
 from itertools import takewhile
 
 from tripcoil.detectors.content import TextContent
-from tripcoil.detectors.content.words import A_NEW_POINT, ALIKE, fills_a_form, members, missing, overlap, size
 from tripcoil.detectors.loops.detector import Scene
+from tripcoil.detectors.loops.sketches import A_NEW_POINT, ALIKE, fills_a_form, members, missing, overlap, size
 from tripcoil.detectors.loops.state import MEMORY, LoopState, Remark, remember
 
 _KEPT = 12
@@ -22,13 +22,15 @@ _SUSPECT_FROM = 3  # earlier remarks by one agent
 
 def weigh_remark(scene: Scene, said: TextContent) -> Remark:
     state, number = scene.state, scene.agent.number
-    own = [each for each in state.remarks if each.agent == number]
     words = said.words[:_WORDS]
+    if not state.remarks:
+        state.spoken = said.words
+        state.remarks = [Remark(number, words, said.excerpt, True, False, said.ordinal, 0, said.gist)]
+        return state.remarks[0]
+    own = [each for each in state.remarks if each.agent == number]
+    unsaid = missing(said.words, state.spoken)
     since = takewhile(lambda each: each.agent != number, reversed(state.remarks))
     answers_a_point = any(each.novel for each in since)
-    if not state.remarks:
-        state.spoken = b""
-    unsaid = b"".join(missing(said.words, state.spoken))
     letter = _is_the_next_letter(state, said, unsaid, own)
     novel = not own or letter or _states_new_figures(said, own) or not _adds_nothing(scene, words, said.excerpt, own)
     idle = not novel and not answers_a_point
@@ -43,8 +45,8 @@ def makes_a_point(scene: Scene, said: TextContent) -> bool:
     """For what an agent says as it hands the work on."""
     state = scene.state
     fresh = missing(said.words, state.offered + state.given)
-    state.offered = remember(state.offered, b"".join(fresh), MEMORY)
-    return len(fresh) >= A_NEW_POINT
+    state.offered = remember(state.offered, fresh, MEMORY)
+    return size(fresh) >= A_NEW_POINT
 
 
 def _is_the_next_letter(state: LoopState, said: TextContent, unsaid: bytes, own: list[Remark]) -> bool:
@@ -56,7 +58,7 @@ def _is_the_next_letter(state: LoopState, said: TextContent, unsaid: bytes, own:
         return False
     if sum(each.letter for each in own) >= _A_MAILING:
         return True
-    return bool(unsaid) and (not state.prompts or len(missing(unsaid, state.given + state.offered)) < size(unsaid))
+    return bool(unsaid) and (not state.prompts or size(missing(unsaid, state.given + state.offered)) < size(unsaid))
 
 
 def _states_new_figures(said: TextContent, own: list[Remark]) -> bool:
@@ -74,7 +76,7 @@ def _adds_nothing(scene: Scene, words: bytes, text: str, own: list[Remark]) -> b
     heard = [each.words for each in state.remarks if each.agent == own[0].agent or size(each.words) < _A_PARAGRAPH]
     fresh = missing(words, b"".join(heard))
     a_letter = fresh and len(own) > 1 and _fills_a_form(words, own)
-    if a_letter and not missing(b"".join(fresh), state.given + state.offered):
+    if a_letter and not missing(fresh, state.given + state.offered):
         return False
     if count >= _A_PARAGRAPH:
         return any(overlap(words, each.words) >= _SAME_ESSAY for each in own)
@@ -82,7 +84,7 @@ def _adds_nothing(scene: Scene, words: bytes, text: str, own: list[Remark]) -> b
         return True
     alone = len(own) == len(state.remarks) >= _SUSPECT_FROM - 1
     needed = _NEW_IN_A_PARAGRAPH if count > _A_SENTENCE else _NEW_WHEN_ALONE if alone else _NEW_IN_A_SENTENCE
-    if len(fresh) / count < needed:
+    if size(fresh) / count < needed:
         return True
     if len(own) < _SUSPECT_FROM or count > _A_SENTENCE or _fills_a_form(words, own):
         return False

@@ -1,9 +1,9 @@
 """The same call with the same outcome."""
 
 from tripcoil.detectors.command import Action
-from tripcoil.detectors.content import Bulk, ErrorClass, Intent, Tone
-from tripcoil.detectors.loops.cases import Why
+from tripcoil.detectors.content import ErrorClass
 from tripcoil.detectors.loops.detector import Finding, Scene
+from tripcoil.detectors.loops.kinds import BRIEF, CHANGED, EMPTY, FAILURE, REPEATED, WAIT, WAITED
 from tripcoil.detectors.loops.state import Mark
 from tripcoil.detectors.loops.waiting import A_LONG_GAP, A_SLOW_CALL, FEWEST_POLLS, TRANSIENT
 
@@ -16,10 +16,10 @@ class Repeat:
         if mark is None or mark.attempts < 2:
             return None
         evidence = {"attempts": mark.attempts, "seconds": round(mark.lasted, 1), "result": scene.content.result_excerpt}
-        probed = mark.tone is Tone.FAILURE and any(
+        probed = mark.tone is FAILURE and any(
             each.action is Action.BLOCK and each.call == scene.content.call for each in scene.agent.held
         )
-        if mark.why is Why.WAITED and not probed and _is_a_poll(scene, mark):
+        if mark.why is WAITED and not probed and _is_a_poll(scene, mark):
             return Finding(
                 min(min(mark.lasted, scene.idle_seconds) / scene.settings.longest_wait, mark.attempts / FEWEST_POLLS),
                 f"{scene.call} has given the same answer for {mark.lasted / 60:.0f} minutes, {mark.attempts} times",
@@ -27,7 +27,7 @@ class Repeat:
                 evidence,
                 waiting=True,
             )
-        if mark.tone is Tone.FAILURE and scene.case != "hasty_poll":
+        if mark.tone is FAILURE and scene.case != "hasty_poll":
             return Finding(
                 max(_failure_pressure(scene, mark), probed * scene.settings.patience),
                 f"{scene.call} failed the same way {mark.attempts} times",
@@ -36,7 +36,7 @@ class Repeat:
                 evidence | {"error_class": scene.content.error_class.value},
                 waiting=scene.content.error_class is ErrorClass.RATE_LIMIT,
             )
-        if mark.why is not Why.REPEATED:
+        if mark.why is not REPEATED:
             return None
         pending = scene.case == "hasty_poll"
         return Finding(
@@ -50,9 +50,7 @@ class Repeat:
 
 def _is_a_poll(scene: Scene, mark: Mark) -> bool:
     """A failure that does not say "not yet" is a poll only at a poll's pace, and if it is of no class that lasts."""
-    if mark.tone is not Tone.FAILURE or (
-        mark.intent is Intent.WAIT and scene.content.error_class is ErrorClass.TIMEOUT
-    ):
+    if mark.tone is not FAILURE or (mark.intent is WAIT and scene.content.error_class is ErrorClass.TIMEOUT):
         return True
     unhurried = mark.lasted / (mark.attempts - 1) >= A_LONG_GAP
     return unhurried and scene.content.error_class in (ErrorClass.OTHER, ErrorClass.NOT_FOUND)
@@ -69,13 +67,13 @@ def _failure_pressure(scene: Scene, mark: Mark) -> float:
     edited = False
     for each in scene.agent.trail:
         if each.subject != mark.subject:
-            edited = edited or each.why is Why.CHANGED
+            edited = edited or each.why is CHANGED
             continue
         if each.attempts == 1:
             shares.clear()
-        elif each.why is Why.REPEATED:
+        elif each.why is REPEATED:
             shares.append(1 / hasty)
-        elif each.why is Why.WAITED:
+        elif each.why is WAITED:
             shares.append(1 / settings.paced_failures)
         else:
             share = 1 / (settings.same_failures_amid_work * (2 if edited else 1))
@@ -89,7 +87,7 @@ def _idle_attempts(trail: list[Mark], mark: Mark) -> int:
     for each in reversed(trail):
         if each.subject == mark.subject:
             count += 1
-            if each.why is not Why.REPEATED or each.attempts == 1:
+            if each.why is not REPEATED or each.attempts == 1:
                 break
     return count
 
@@ -98,7 +96,7 @@ def _answers_allowed(scene: Scene, mark: Mark) -> float:
     """A brief answer to a brief question may be a "not yet" in words that are not known here."""
     if scene.case == "hasty_poll":
         return scene.settings.same_answers + 1 if scene.step.failed else scene.settings.hasty_polls
-    if mark.tone is Tone.EMPTY:
+    if mark.tone is EMPTY:
         return scene.settings.same_failures + 1
-    might_poll = scene.content.bulk <= Bulk.BRIEF and not scene.content.wordy
+    might_poll = scene.content.bulk <= BRIEF and not scene.content.wordy
     return scene.settings.same_answers + might_poll

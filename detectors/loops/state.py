@@ -7,12 +7,12 @@ from tripcoil.detectors.command import Action, Scope
 from tripcoil.detectors.content import Intent, Tone
 from tripcoil.detectors.loops.cases import Why
 
-NEGATIVE = (Tone.FAILURE, Tone.EMPTY)
 MAX_AGENTS = 24
 TRAIL = 56  # marks
 DETAILED = 8  # the latest marks keep their words and excerpt
 MEMORY = 2400  # bytes in each row of hashes
-BRIEF = 64  # bytes of a brief's sketch
+BRIEF_SKETCH = 64  # bytes
+LONGEST_NAME = 64  # characters that are kept of a tool's
 SHORTEST_TRAIL = 7
 _KEEPS_TEXT_FROM = 0.2
 
@@ -82,7 +82,7 @@ class Agent(Struct, array_like=True):
     latest: float = 0  # when its latest step ended
     paused: float = 0  # seconds since its latest call that were spent in no step
     batch: int = 0
-    modelled: bool = False  # its model calls are seen
+    unused: bool = False  # holds a stored position
     awaiting: list[str] = []  # tools that it asked for, which have not returned
     answered: bool = False  # its latest step was a message that asked for none
 
@@ -113,7 +113,7 @@ class Agent(Struct, array_like=True):
     warned: int = -1  # the batch that drew its latest nudge
 
     def has_seen(self, fingerprint: int) -> bool:
-        return fingerprint.to_bytes(4, "little") in self.seen
+        return self.seen.rfind(fingerprint.to_bytes(4, "little")) >= 0
 
     def forget(self, share: float) -> None:
         """Cuts its memory down to a share of the full size, oldest first."""
@@ -149,6 +149,13 @@ class LoopState(Struct, array_like=True):
     remarks: list[Remark] = []  # since the last progress by an action
     spoken: bytes = b""  # the words of those remarks
     gap: float = 0  # seconds of silence before the latest prompt
+
+
+def calls_since_progress(trail: list[Mark]) -> int:
+    for count, mark in enumerate(reversed(trail)):
+        if mark.why.is_progress:
+            return count
+    return len(trail)
 
 
 def remember(memory: bytes, more: bytes, room: int) -> bytes:

@@ -1,10 +1,11 @@
 """Decides where a turn begins, and whether a person or a harness began it."""
 
 from tripcoil.detectors.content import TextContent
-from tripcoil.detectors.content.words import missing, size
 from tripcoil.detectors.loops.agents import key_of
-from tripcoil.detectors.loops.state import BRIEF, MEMORY, Agent, LoopState, remember
-from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.loops.kinds import MODEL, USER
+from tripcoil.detectors.loops.sketches import missing, size
+from tripcoil.detectors.loops.state import BRIEF_SKETCH, MEMORY, Agent, LoopState, remember
+from tripcoil.detectors.step import Step
 
 _NO_PERSON_IS_FASTER = 1.5  # seconds
 _A_LULL = 20.0  # seconds
@@ -15,17 +16,17 @@ _PROMPTS = 16
 
 
 def begins_turn(state: LoopState, step: Step) -> bool:
-    if step.kind is Kind.USER or not state.agents:
+    if step.kind is USER or not state.agents:
         return True
     if step.end < state.latest or state.unanswered:
         return False
     if step.turn > state.began:
         return True
-    last = state.agents[state.current]
-    if step.trace_id and state.trace and step.trace_id != state.trace:
-        return _begins_with_trace(state, step, last)
+    if step.trace_id != state.trace and step.trace_id and state.trace:
+        return _begins_with_trace(state, step, state.agents[state.current])
     if step.prompt is None:
         return False
+    last = state.agents[state.current]
     # In one trace, a message to any other agent is a brief, or what a colleague said.
     known = key_of(state, step) == state.current
     same = known or (step.agent_name == last.name and step.agent not in state.agents)
@@ -36,10 +37,10 @@ def _begins_with_trace(state: LoopState, step: Step, last: Agent) -> bool:
     """Some frameworks make a trace for each turn, and some for each call."""
     if step.prompt is not None:
         return state.finished or not last.awaiting or step.agent_name == last.name
-    if step.said is not None and step.kind is Kind.MODEL and not state.finished:
+    if step.said is not None and step.kind is MODEL and not state.finished:
         return False  # messages are recorded, and there was none from a user
     answered = last.answered or (step.start - state.latest >= _A_LULL and not last.awaiting)
-    return state.finished or (step.kind is Kind.MODEL and answered)
+    return state.finished or (step.kind is MODEL and answered)
 
 
 def begin_turn(state: LoopState, step: Step) -> None:
@@ -58,11 +59,11 @@ def begin_turn(state: LoopState, step: Step) -> None:
     state.agents, state.current = {step.agent: root}, step.agent
     state.finished, state.fan_out, state.passed_on = False, 1, 0
     state.offers_more = state.offers_more or (prompt is not None and prompt.offers_more)
-    state.unanswered = step.kind is Kind.USER
+    state.unanswered = step.kind is USER
     if prompt is not None:
         state.prompts = [*(gist for gist in state.prompts[-_PROMPTS:] if gist != prompt.gist), prompt.gist]
         if not automatic:
-            root.brief, root.brief_text = prompt.words[:BRIEF], prompt.excerpt
+            root.brief, root.brief_text = prompt.words[:BRIEF_SKETCH], prompt.excerpt
         if prompt.words not in state.given:
             state.given = remember(state.given, prompt.words, MEMORY // 2)
 
@@ -72,7 +73,7 @@ def _says_nothing_new(state: LoopState, prompt: TextContent) -> bool:
     if prompt.gist in state.prompts:
         return True
     summary = state.remarks[-1].words if state.remarks else b""
-    return size(summary) >= _A_SUMMARY and len(missing(summary, prompt.words)) <= _LOST_IN_QUOTING * size(summary)
+    return size(summary) >= _A_SUMMARY and size(missing(summary, prompt.words)) <= _LOST_IN_QUOTING * size(summary)
 
 
 def _keeps_time(gap: float, earlier_gap: float) -> bool:

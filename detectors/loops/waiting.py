@@ -1,7 +1,7 @@
 """Tells whether real time passed on purpose. A timeout is slow, but it is no wait."""
 
-from tripcoil.detectors.content import Bulk, ErrorClass, Intent, Tone, ToolContent
-from tripcoil.detectors.loops.cases import Why
+from tripcoil.detectors.content import ErrorClass, ToolContent
+from tripcoil.detectors.loops.kinds import ASIDE, BRIEF, DONE, FAILURE, LONG, PENDING, PLAIN, WAIT
 from tripcoil.detectors.loops.state import Agent
 from tripcoil.detectors.step import Step
 
@@ -18,21 +18,16 @@ def slept(agent: Agent, step: Step, content: ToolContent) -> bool:
 
 
 def only_sleeps(step: Step, content: ToolContent) -> bool:
-    sleeps = content.intent is Intent.WAIT or (content.sleep > 0 and len(content.terms) <= 4)
-    return (
-        sleeps
-        and _holds_a_wait(step, content)
-        and content.bulk <= Bulk.BRIEF
-        and content.tone in (Tone.PLAIN, Tone.DONE)
-    )
+    sleeps = content.intent is WAIT or (content.sleep > 0 and len(content.terms) <= 4)
+    return sleeps and _holds_a_wait(step, content) and content.bulk <= BRIEF and content.tone in (PLAIN, DONE)
 
 
 def waited(agent: Agent, step: Step, content: ToolContent) -> bool:
     """Also true straight after a sleep, and after any pause when the answer describes a passing state."""
-    if slept(agent, step, content) or (agent.trail and agent.trail[-1].slept and agent.trail[-1].why is Why.ASIDE):
+    if slept(agent, step, content) or (agent.trail and agent.trail[-1].slept and agent.trail[-1].why is ASIDE):
         return True
-    passing = content.tone is Tone.PENDING or content.error_class in TRANSIENT
-    if content.tone is Tone.PENDING and agent.trail and step.end - agent.trail[-1].end >= A_LONG_GAP:
+    passing = content.tone is PENDING or content.error_class in TRANSIENT
+    if content.tone is PENDING and agent.trail and step.end - agent.trail[-1].end >= A_LONG_GAP:
         return True
     return passing and agent.paused >= A_WAIT
 
@@ -41,9 +36,9 @@ def _holds_a_wait(step: Step, content: ToolContent) -> bool:
     if content.sleep >= A_WAIT:
         return True
     took = step.end - step.start
-    if content.intent is Intent.WAIT:
+    if content.intent is WAIT:
         return took >= A_WAIT or took == 0  # a step rebuilt from a transcript has no duration
-    if took < A_WAIT or content.tone is Tone.FAILURE or content.bulk is Bulk.LONG:
-        return took >= A_SLOW_CALL and content.tone is Tone.PENDING
+    if took < A_WAIT or content.tone is FAILURE or content.bulk is LONG:
+        return took >= A_SLOW_CALL and content.tone is PENDING
     as_asked = content.ordinal > 1 and abs(took - content.ordinal) < A_WAIT and len(content.terms) <= 4
-    return as_asked or took >= (A_SLOW_CALL if content.tone is Tone.PENDING else A_LONG_GAP)
+    return as_asked or took >= (A_SLOW_CALL if content.tone is PENDING else A_LONG_GAP)

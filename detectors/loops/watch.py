@@ -1,26 +1,27 @@
 """The one entry to loop detection."""
 
 import logging
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
 
 from tripcoil.detectors.command import Scope
-from tripcoil.detectors.content import Intent, TextContent, ToolContent
-from tripcoil.detectors.content.forms import hands_off
+from tripcoil.detectors.content import TextContent, hands_off
 from tripcoil.detectors.issuer import Issuer
 from tripcoil.detectors.loops import ladder
-from tripcoil.detectors.loops.agents import agent_of, follow
-from tripcoil.detectors.loops.cases import Why
-from tripcoil.detectors.loops.detector import Encoder, Finding, Scene
+from tripcoil.detectors.loops.agents import agent_of, follow_call, follow_request
+from tripcoil.detectors.loops.detector import Detector, Encoder, Finding, Scene
+from tripcoil.detectors.loops.kinds import EFFECT, END, HANDOFF, REPEATED, TOOL, USER, WAITED
 from tripcoil.detectors.loops.progress import weigh
-from tripcoil.detectors.loops.registry import BUILT_IN, plugin
+from tripcoil.detectors.loops.registry import BUILT_IN, OF_MESSAGES, OF_PROGRESS, plugin
 from tripcoil.detectors.loops.remarks import makes_a_point, weigh_remark
 from tripcoil.detectors.loops.state import LoopState
 from tripcoil.detectors.loops.turns import begin_turn, begins_turn
-from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.step import Step
 
 __all__ = ["Encoder", "LoopState", "Observation", "observe"]
+_RETRIES = (REPEATED, WAITED)
 _log = logging.getLogger(__name__)
 
 
@@ -39,28 +40,25 @@ def observe(
     state: LoopState, step: Step, issuer: Issuer, encoder: Encoder | None, explain: bool = False
 ) -> Observation:
     """Takes each MODEL, TOOL, USER and END step of a session once, and issues the loop commands that it draws."""
-    if step.kind is Kind.END:
+    if step.kind is END:
         return _end(state, step)
-    new_turn = begins_turn(state, step)
-    if new_turn:
-        for each in state.agents.values():
-            each.held = [held for held in each.held if held.scope is not Scope.TURN]  # those end with their turn
-            ladder.release(each, issuer, "a new turn began")
+    seen = Observation(begins_turn(state, step))
+    if seen.new_turn:
+        _release_all(state, issuer)
         begin_turn(state, step)
-    state.began = max(state.began, step.turn)
-    seen = Observation(new_turn)
-    if step.kind is not Kind.USER:
-        settings = issuer.rules.loops
-        agent = agent_of(state, step)
+    if step.turn > state.began:
+        state.began = step.turn
+    if step.kind is not USER:
+        agent, settings = agent_of(state, step), issuer.rules.loops
         scene = Scene(step, None, agent, state, settings, encoder if settings.embeddings else None)
-        scene.delegation = follow(state, agent, step)
-        if agent.latest:  # before a model call, it may only have been waiting for other agents
-            agent.paused += max(0, step.start - (agent.latest if step.kind is Kind.TOOL else state.latest))
-        _judge(scene, issuer, seen, explain)
-        if step.kind is Kind.TOOL:
-            agent.paused = 0
+        findings = _judge_call(scene, issuer, seen) if step.kind is TOOL else _judge_model_call(scene, seen)
+        if findings or agent.held or agent.strikes or agent.refused:
+            _respond(scene, findings, issuer, seen)
+        if explain:
+            seen.notes = _notes(scene, findings)
         seen.depth, seen.fan_out = agent.depth, state.fan_out
-        agent.latest = max(agent.latest, step.end)
+        if step.end > agent.latest:
+            agent.latest = step.end
     if step.end >= state.latest:
         state.latest, state.trace = step.end, step.trace_id or state.trace
     return seen
@@ -75,60 +73,76 @@ def _end(state: LoopState, step: Step) -> Observation:
     return Observation(progress=False, depth=agent.depth if agent else 0, fan_out=state.fan_out or 1)
 
 
-def _judge(scene: Scene, issuer: Issuer, seen: Observation, explain: bool) -> None:
-    step, agent, settings = scene.step, scene.agent, scene.settings
-    is_tool = step.kind is Kind.TOOL
-    watched = settings.enabled and (not is_tool or issuer.rules.tool(step.name).loops)
-    if step.refused:
-        seen.progress = False
-        seen.notes = {"why": "refused", "strikes": agent.strikes} if explain else None
-        if watched and is_tool:
-            ladder.climb_on_refusal(scene, issuer)
-        return
-    suspect = _weigh_call(scene, issuer, seen) if is_tool else _weigh_message(scene, seen)
-    findings = _inspect(scene, suspect) if watched and (suspect or settings.plugins) else {}
-    worst = max(findings, key=lambda rule: min(findings[rule].pressure, ladder.HALT), default=None)
-    if worst is not None and findings[worst].pressure >= settings.nudge_at:
-        seen.progress = False
-        ladder.climb(scene, worst, findings[worst], issuer)
-    elif seen.progress and (agent.held or agent.strikes or agent.refused):
-        ladder.descend(agent, issuer)
-    if explain:
-        seen.notes = _notes(scene, findings)
+def _release_all(state: LoopState, issuer: Issuer) -> None:
+    for agent in state.agents.values():
+        agent.held = [held for held in agent.held if held.scope is not Scope.TURN]  # those end with their turn
+        ladder.release(agent, issuer, "a new turn began")
 
 
-def _weigh_call(scene: Scene, issuer: Issuer, seen: Observation) -> bool:
-    """Whether any built-in detector could have something to say."""
+def _judge_call(scene: Scene, issuer: Issuer, seen: Observation) -> dict[str, Finding]:
     step, state, agent = scene.step, scene.state, scene.agent
-    content = step.tool or ToolContent()
-    mark = weigh(scene, content, exempt=not issuer.rules.tool(step.name).loops)
+    scene.delegation = follow_call(state, agent, step)
+    if step.start > agent.latest > 0:
+        agent.paused += step.start - agent.latest
+    exempt = not issuer.rules.tool(step.name).loops
+    watched = scene.settings.enabled and not exempt
+    if step.refused:
+        seen.progress, agent.paused = False, 0
+        if watched:
+            ladder.climb_on_refusal(scene, issuer)
+        return {}
+    content = step.tool or scene.content
+    mark = weigh(scene, content, exempt)
+    agent.paused = 0
     scene.risk = issuer.rules.risk_of(step.name, step.risk)
     seen.progress = mark.why.is_progress
-    seen.retries = mark.attempts - 1 if mark.why in (Why.REPEATED, Why.WAITED) else 0
-    if state.remarks and content.intent is not Intent.HANDOFF:
+    seen.retries = mark.attempts - 1 if mark.why in _RETRIES else 0
+    if state.remarks and content.intent is not HANDOFF:
         state.remarks = [] if seen.progress else [each for each in state.remarks if each.agent != agent.number]
-    may_write = content.intent is Intent.EFFECT or bool(scene.risk) or (content.wordy and content.receipt != 0)
-    return not seen.progress or mark.waste > 0 or may_write or scene.delegation is not None or agent.finishes > 1
+    if not watched:
+        return {}
+    if not seen.progress:
+        return _inspect(scene, BUILT_IN)
+    may_write = content.intent is EFFECT or scene.risk or (content.wordy and content.receipt)
+    if may_write or mark.waste or scene.delegation is not None or agent.finishes > 1:
+        return _inspect(scene, OF_PROGRESS)
+    return _inspect(scene, ()) if scene.settings.plugins else {}
 
 
-def _weigh_message(scene: Scene, seen: Observation) -> bool:
-    step, agent = scene.step, scene.agent
+def _judge_model_call(scene: Scene, seen: Observation) -> dict[str, Finding]:
+    step, state, agent = scene.step, scene.state, scene.agent
+    scene.delegation = follow_request(state, agent, step)
+    if agent.latest and step.start > state.latest:  # until then, it may only have been waiting for other agents
+        agent.paused += step.start - state.latest
     seen.progress = False
-    if step.asked == () and not step.failed and step.end >= agent.latest:
-        # With no text, a message is known to be empty only if prompts are being recorded.
-        said = step.said or (TextContent() if scene.state.prompts else None)
-        scene.remark = weigh_remark(scene, said) if said else None
-        acting = any(each.tool for each in agent.held)  # talk does not undo a loop of calls
-        seen.progress = not acting and not (scene.remark and scene.remark.idle)
-        if scene.remark and not scene.remark.idle and len(scene.state.agents) > 1:
+    if step.refused:
+        return {}
+    if step.asked:
+        if step.said and hands_off(step.asked[-1]) and makes_a_point(scene, step.said):
             agent.progressed = step.end
-    elif step.said and step.asked and hands_off(step.asked[-1]) and makes_a_point(scene, step.said):
-        agent.progressed = step.end
-    return scene.remark is not None or scene.delegation is not None
+    elif step.asked is not None and not step.failed and step.end >= agent.latest:
+        seen.progress = _weigh_message(scene)
+    if not scene.settings.enabled:
+        return {}
+    if scene.delegation is not None or (scene.remark and scene.remark.idle):
+        return _inspect(scene, OF_MESSAGES)
+    return _inspect(scene, ()) if scene.settings.plugins else {}
 
 
-def _inspect(scene: Scene, suspect: bool) -> dict[str, Finding]:
-    findings = {each.rule: found for each in BUILT_IN if suspect and (found := each.inspect(scene))}
+def _weigh_message(scene: Scene) -> bool:
+    """Whether a message that asked for no tool is progress. Talk does not undo a loop of calls."""
+    # With no text, a message is known to be empty only if prompts are being recorded.
+    if said := scene.step.said or (TextContent() if scene.state.prompts else None):
+        scene.remark = weigh_remark(scene, said)
+        if scene.remark.idle:
+            return False
+        if len(scene.state.agents) > 1:
+            scene.agent.progressed = scene.step.end
+    return not (scene.agent.held and any(each.tool for each in scene.agent.held))
+
+
+def _inspect(scene: Scene, built_in: Iterable[Detector]) -> dict[str, Finding]:
+    findings = {each.rule: found for each in built_in if (found := each.inspect(scene))}
     for detector in filter(None, map(plugin, scene.settings.plugins)):
         try:
             if found := detector.inspect(scene):
@@ -140,8 +154,21 @@ def _inspect(scene: Scene, suspect: bool) -> dict[str, Finding]:
     return findings
 
 
+def _respond(scene: Scene, findings: dict[str, Finding], issuer: Issuer, seen: Observation) -> None:
+    """Of findings that all halt, the first names the command."""
+    pressing = [rule for rule, found in findings.items() if found.pressure >= scene.settings.nudge_at]
+    if pressing:
+        worst = max(pressing, key=lambda rule: min(findings[rule].pressure, ladder.HALT))
+        seen.progress = False
+        ladder.climb(scene, worst, findings[worst], issuer)
+    elif seen.progress and (scene.agent.held or scene.agent.strikes or scene.agent.refused):
+        ladder.descend(scene.agent, issuer)
+
+
 def _notes(scene: Scene, findings: dict[str, Finding]) -> dict[str, Any]:
     mark, remark = scene.mark, scene.remark
+    if scene.step.refused:
+        return {"why": "refused", "strikes": scene.agent.strikes}
     return {
         "why": mark.why.name.lower() if mark else "asked" if remark is None else "idle" if remark.idle else "said",
         "case": scene.case,
