@@ -1,7 +1,7 @@
 """The commands in force, and which of them cover a call."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from msgspec import Struct
@@ -11,6 +11,9 @@ from tripcoil.detectors.content import call_signature
 from tripcoil.detectors.content.arguments import remarked_subject
 from tripcoil.detectors.policy import matches_any
 from tripcoil.detectors.session.fences import are_strangers
+
+Target = tuple[str, str | None]  # whom a command is for: a kind, and a name
+_GLOB_SIGNS = frozenset("*?[")
 
 
 class Call(Struct, gc=False):
@@ -30,9 +33,13 @@ class Gate:
     """Commands may come twice, and a release before the command that it lifts."""
 
     def __init__(self) -> None:
-        self._by_target: dict[tuple[str, str | None], dict[str, Command]] = {}
-        self._known: dict[str, tuple[str, str | None] | None] = {}  # by id: where it is held; None once lifted
+        self._by_target: dict[Target, dict[str, Command]] = {}
+        self._known: dict[str, Target | None] = {}  # by id: where it is held; None once lifted
         self._expiries: list[tuple[float, str]] = []
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._by_target
 
     def add(self, command: Command) -> bool:
         """Whether it was news."""
@@ -85,6 +92,10 @@ class Gate:
         commands = self._by_target.get(("session", session), {})
         return [command for command in commands.values() if command.expires_at.timestamp() > now]
 
+    def aims_at(self, sessions: Iterable[str], workflow: str, tenant: str, user: str) -> bool:
+        """If not, no command covers any call that goes by these names."""
+        return not self._by_target.keys().isdisjoint(_targets(sessions, workflow, tenant, user))
+
     def covering(self, call: Call, now: float) -> list[Command]:
         """The highest rung first."""
         by_target = self._by_target
@@ -92,14 +103,14 @@ class Gate:
             return []
         found = [
             command
-            for target in (("session", call.session), ("tenant", call.tenant), ("user", call.user), ("all", None))
+            for target in _targets([call.session], call.workflow, call.tenant, call.user)
             if target in by_target
             for command in by_target[target].values()
             if covers(command, call) and command.expires_at.timestamp() > now
         ]
         return sorted(found, key=lambda command: -command.action.rung) if len(found) > 1 else found
 
-    def _remember(self, command_id: str, target: tuple[str, str | None] | None, expires: float) -> None:
+    def _remember(self, command_id: str, target: Target | None, expires: float) -> None:
         if command_id not in self._known:
             heapq.heappush(self._expiries, (expires, command_id))
         self._known[command_id] = target
@@ -153,11 +164,19 @@ def is_for_stranger(command: Command, tenant: str) -> bool:
     return command.scope in OF_ONE_SESSION and not names_a_glob and are_strangers(command.tenant or "", tenant)
 
 
-def _target(command: Command) -> tuple[str, str | None]:
+def _target(command: Command) -> Target:
     if command.scope in OF_ONE_SESSION and command.session is not None:
         return "session", command.session
     if command.scope is Scope.TENANT:
         return "tenant", command.tenant
     if command.scope is Scope.USER:
         return "user", command.user
+    if command.scope is Scope.WORKFLOW and _GLOB_SIGNS.isdisjoint(command.workflow or ""):
+        return "workflow", command.workflow or ""
     return "all", None
+
+
+def _targets(sessions: Iterable[str], workflow: str, tenant: str, user: str) -> list[Target]:
+    """Where the commands that could cover a call are held."""
+    named: list[Target] = [("session", session) for session in sessions]
+    return [*named, ("tenant", tenant), ("user", user), ("workflow", workflow), ("all", None)]

@@ -1,10 +1,9 @@
-"""What tool calls and model calls share: the check, waiting out a pause, the hold on the budget, and refusal."""
+"""The whole check, as tool calls and model calls share it: what covers a call, waiting out a pause, and refusal."""
 
 from abc import ABC, abstractmethod
 
 from msgspec import structs
 
-from tripcoil.detectors.budgets.ledger import Ledger, Totals
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.gate import Call
 from tripcoil.detectors.issuer import moment
@@ -13,6 +12,7 @@ from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
 from tripcoil.guard.errors import Blocked, Paused, Stopped, Tripped
 from tripcoil.guard.flow import Flow
+from tripcoil.guard.memory import Lane
 from tripcoil.guard.seat import Seat
 
 POLL = 0.1
@@ -20,12 +20,11 @@ SHORT_PAUSE = 60.0
 
 
 class Attempt(ABC):
-    def __init__(self, seat: Seat, kind: Kind, name: str) -> None:
-        self._seat, self._engine, self._memory, self._lane = seat, seat.engine, seat.memory, seat.lane
-        self._step = step = seat.step(kind, name, seat.engine.now())
+    def __init__(self, seat: Seat, lane: Lane, step: Step) -> None:
+        self._seat, self._engine, self._memory, self._lane, self._step = seat, seat.engine, seat.memory, lane, step
+        tool = step.name if step.kind is Kind.TOOL else None
         # The Guard tells agents apart by itself, so the gate is not given the name.
-        self._call = Call(step.session, step.workflow, step.tenant, step.user, "", name if kind is Kind.TOOL else None)
-        self._hold: tuple[Totals, tuple[str, ...]] | None = None
+        self._asked = Call(step.session, step.workflow, step.tenant, step.user, "", tool)
         self._local: list[Command] = []  # drawn here for this attempt alone
         self._refused = False
 
@@ -56,7 +55,7 @@ class Attempt(ABC):
         """Every command that covers the call, the highest rung first. Needs the lock."""
         engine, step = self._engine, self._step
         step.start = step.end = step.received = now = engine.now()
-        commands = engine.standing(self._memory, self._lane, self._call, self._spell, now)
+        commands = engine.standing(self._memory, self._lane, self._asked, self._spell, now)
         if step.nested:
             commands = [command for command in commands if not (command.is_loop and command.action is Action.BLOCK)]
         self._local = engine.foresee(self._memory, self._lane, step)
@@ -65,22 +64,6 @@ class Attempt(ABC):
         if len(commands) > 1:
             commands.sort(key=lambda command: -command.action.rung)
         return commands
-
-    def _take_hold(self) -> None:
-        memory, call = self._memory, self._seat.rules.for_call(self._step)
-        amounts = memory.core.ledger.amounts(self._step, call)
-        amounts.wall_clock = 0.0
-        self._hold = amounts, call.accounts
-        memory.held.post(*self._hold)
-        memory.running += 1
-
-    def _drop_hold(self) -> None:
-        memory, hold, self._hold = self._memory, self._hold, None
-        if hold and memory.running > 1:
-            memory.held.post(-hold[0], hold[1])
-            memory.running -= 1
-        elif hold:
-            memory.held, memory.running = Ledger(), 0
 
     def _may_wait(self, halt: Command, waited: float) -> bool:
         if halt.action is not Action.PAUSE:

@@ -1,7 +1,8 @@
 """The session that the running code is in. Tasks inherit it; a thread enters the session itself."""
 
 from contextvars import ContextVar
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.memory import Memory
@@ -10,7 +11,7 @@ from tripcoil.guard.seat import Seat
 from tripcoil.guard.tool_call import ToolCall
 
 
-class Frame(NamedTuple):
+class Frame(Struct, frozen=True, eq=False):
     seat: Seat
     labels: dict[str, str]  # for spans
     call: ToolCall | None  # that was running when the block was entered

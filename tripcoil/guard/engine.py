@@ -20,6 +20,7 @@ from tripcoil.detectors.session.fences import given_id
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
 from tripcoil.guard.authority import Authority, is_local
+from tripcoil.guard.holds import Holds
 from tripcoil.guard.memory import Key, Lane, Made, Memories, Memory, put
 from tripcoil.guard.relevance import concerns, origin, rung_of
 
@@ -70,10 +71,19 @@ class Engine:
         if memory.own:
             memory.own = {key: held for key, held in memory.own.items() if held[0].outlasts_turn}
 
+    def is_quiet(self, memory: Memory) -> bool:
+        """Whether no command could cover any call of the session."""
+        core, gate = memory.core, self.gate
+        if memory.own:
+            return False
+        return gate.is_empty or not gate.aims_at(memory.names, core.workflow, core.tenant, core.user)
+
     def standing(self, memory: Memory, lane: Lane, call: Call, spell: Callable[[], None], now: float) -> list[Command]:
         """The commands in force that cover a call. `spell` fills in its signatures, which few commands need."""
+        if self.is_quiet(memory):
+            return []
         theirs = self._addressed_to(memory, now)
-        if theirs or memory.own:
+        if any(each.scope is Scope.CALL for each in [*theirs, *(each for each, _ in memory.own.values())]):
             spell()
         found = self.gate.covering(call, now + self.skew)
         if theirs:
@@ -87,7 +97,7 @@ class Engine:
 
     def foresee(self, memory: Memory, lane: Lane, step: Step) -> list[Command]:
         """What the limits say of a call. A block holds for this call alone, since a smaller one might fit."""
-        commands = foresee(memory.ledger_ahead(), step, self.book.rules_for(step.workflow))
+        commands = foresee(memory.running.added_to(memory.core.ledger), step, self.book.rules_for(step.workflow))
         if not commands:
             return commands
         lasting = [each for each in commands if each.shadow or each.action is not Action.BLOCK]
@@ -207,7 +217,7 @@ class Engine:
         """Calls that ran in other threads did not come along."""
         self.lock = threading.RLock()
         for memory in self.memories.in_use.values():
-            memory.running, memory.held, memory.writing = 0, Ledger(), set()
+            memory.running, memory.writing = Holds(), set()
         self.authority.after_fork()
 
 

@@ -7,9 +7,13 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 # It yields seconds to sleep, or a blocking function whose result it wants back.
 Flow = Generator[float | Callable[[], Any], Any, T]
+DONE: Flow[None] = (0.0 for _ in range(0))  # for a function to return when nothing is left that could block
+DONE.close()
 
 
 def run(flow: Flow[T]) -> T:
+    if flow is DONE:
+        return None  # type: ignore[return-value]
     answer = None
     try:
         while True:
@@ -26,6 +30,8 @@ def run(flow: Flow[T]) -> T:
 
 
 async def arun(flow: Flow[T]) -> T:
+    if flow is DONE:
+        return None  # type: ignore[return-value]
     import asyncio  # already loaded by whoever awaits this; others need not pay for it
 
     answer = None

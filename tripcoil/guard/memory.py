@@ -1,18 +1,19 @@
 """What a Guard remembers of its sessions. All of it is bounded."""
 
 from collections import OrderedDict, deque
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 import msgspec
 from msgspec import Struct
 
-from tripcoil.detectors.budgets.ledger import Ledger, Totals
+from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.seen import Seen
 from tripcoil.detectors.session import Session
 from tripcoil.detectors.session.fences import are_strangers, given_id, name_apart
 from tripcoil.detectors.step import Step
+from tripcoil.guard.holds import Holds
 
 if TYPE_CHECKING:
     from tripcoil.guard.errors import Stopped
@@ -49,7 +50,7 @@ class Lane(Struct, eq=False):
     stop: "Stopped | None" = None  # for an adapter to raise, if its framework ends the run as a success
 
 
-class Made(NamedTuple):
+class Made(Struct):
     """A call that this process saw, by which a server's command finds its agent."""
 
     call_id: str
@@ -83,8 +84,7 @@ class Memory:
         self.own: dict[str, tuple[Command, Lane | None]] = {}  # what its own core has in force, and for whom
         self.origins: dict[str, tuple[Lane | None, float]] = {}  # by a server's command: who drew it here, and when
         self.obeyed: dict[object, None] = {}  # the ids of commands, and the rungs that they stand for
-        self.running = 0
-        self.held = Ledger()  # the estimates of the calls that are running
+        self.running = Holds()
         self.writing: set[str] = set()  # idempotency keys
         self.effects: dict[str, Effect] = {}
         self.cache: dict[str, tuple[float, object]] = {}
@@ -96,16 +96,6 @@ class Memory:
         if core.tenant:
             return core.id, name_apart(core.id, core.tenant), *self.aliases
         return core.id, *self.aliases
-
-    def ledger_ahead(self) -> Ledger:
-        """With the running calls counted, so that calls made in parallel cannot pass a cap together."""
-        if not self.running:
-            return self.core.ledger
-        accounts = dict(self.core.ledger.accounts)
-        for name, held in self.held.accounts.items():
-            total = accounts[name] = msgspec.structs.replace(accounts.get(name) or Totals())
-            total.add(held)
-        return msgspec.structs.replace(self.core.ledger, accounts=accounts)
 
 
 class Memories:

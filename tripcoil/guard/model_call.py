@@ -14,6 +14,7 @@ from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import flow
 from tripcoil.guard.attempt import Attempt
 from tripcoil.guard.errors import Stopped
+from tripcoil.guard.holds import Hold
 from tripcoil.guard.relevance import rung_of
 from tripcoil.guard.running import running_call
 from tripcoil.guard.seat import Seat
@@ -32,12 +33,13 @@ class ModelCall(Attempt):
     def __init__(
         self, seat: Seat, model: str, input_tokens: int, output_tokens: int, cost_usd: float | None, template: str
     ) -> None:
-        super().__init__(seat, Kind.MODEL, model)
+        super().__init__(seat, seat.lane, seat.step(Kind.MODEL, model, seat.lane))
         self.model = self._wanted = model
         self._estimate = _count(input_tokens), _count(output_tokens), _dollars(cost_usd)
         self._step.template = template
         self._dropped: list[str] = []
         self._stop: Command | None = None
+        self._hold: Hold | None = None
         self._text: str | None = None
         self._recorded = False
 
@@ -84,7 +86,7 @@ class ModelCall(Attempt):
         if error is not None and not self._recorded:
             step.failed, step.input_tokens, step.output_tokens, step.cost_usd = True, 0, 0, 0.0
         with self._engine.lock:
-            self._drop_hold()
+            self._memory.running.drop(self._hold)
             self._engine.record(self._memory, self._lane, step)
         if self._stop and (error is None or isinstance(error, Exception)):
             raise self._stopped() from error
@@ -124,6 +126,12 @@ class ModelCall(Attempt):
                 self._follow(commands)
             self._take_hold()
         return None
+
+    def _take_hold(self) -> None:
+        rules = self._seat.rules.for_call(self._step)
+        estimate = self._memory.core.ledger.amounts(self._step, rules)
+        estimate.wall_clock = 0.0
+        self._hold = self._memory.running.take(estimate, rules.accounts)
 
     def _expect(self) -> None:
         step, ledger = self._step, self._memory.core.ledger

@@ -1,8 +1,8 @@
 """Runs a tool's body between its admission and its record."""
 
-import inspect
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from types import CoroutineType
 from typing import Any
 
 from tripcoil.guard import failures, flow
@@ -24,13 +24,13 @@ def idempotency_key() -> str:
 def run(call: ToolCall, body: Callable[[], Any], read: Reader | None = None) -> Any:
     token = running_call.set(call)
     try:
-        value = failures.within(timeout, call.tool.name, body) if (timeout := call.timeout) else body()
+        value = failures.within(timeout, call.tool.name, body) if (timeout := call.terms.timeout) else body()
     except BaseException as error:
         flow.run(call.finish(None, error))
         raise
     finally:
         running_call.reset(token)
-    if inspect.iscoroutine(value):  # a plain wrapper around an async function: nothing has run yet
+    if type(value) is CoroutineType:  # a plain wrapper around an async function: nothing has run yet
         return arun(call, lambda: value, read)
     flow.run(call.finish(*read(value)) if read else call.finish(value, None))
     return value
@@ -39,7 +39,7 @@ def run(call: ToolCall, body: Callable[[], Any], read: Reader | None = None) -> 
 async def arun(call: ToolCall, body: Callable[[], Awaitable[Any]], read: Reader | None = None) -> Any:
     token = running_call.set(call)
     try:
-        value = await (failures.awithin(timeout, call.tool.name, body) if (timeout := call.timeout) else body())
+        value = await (failures.awithin(timeout, call.tool.name, body) if (timeout := call.terms.timeout) else body())
     except BaseException as error:
         await flow.arun(call.finish(None, error))
         raise

@@ -58,7 +58,7 @@ class Seat(Struct, eq=False):
     def begin_turn(self, agent: str, prompt: str | None) -> None:
         said = text_content(prompt, excerpts=self.rules.policy.excerpts) if prompt else None
         with self.engine.lock:
-            step = self.step(Kind.USER, "", self.engine.now())
+            step = self.step(Kind.USER, "", self.lane)
             step.agent, step.agent_name = "", agent
             self.engine.begin_turn(self.memory, step, said)
 
@@ -67,7 +67,7 @@ class Seat(Struct, eq=False):
 
     def end(self) -> None:
         """The agent has finished, so the next one to appear is not its child."""
-        step = self.step(Kind.END, "", self.engine.now())
+        step = self.step(Kind.END, "", self.lane)
         step.parent_id = step.session
         with self.engine.lock:
             self.engine.record(self.memory, self.lane, step)
@@ -77,21 +77,10 @@ class Seat(Struct, eq=False):
             with self.engine.lock:
                 put(self.memory.aliases, alias, None, _MAX_ALIASES)
 
-    def step(self, kind: Kind, name: str, now: float) -> Step:
-        core, lane = self.memory.core, self.lane
+    def step(self, kind: Kind, name: str, lane: Lane) -> Step:
+        core, now = self.memory.core, self.engine.now()
         # With no trace id the core never takes a new trace for a new turn: here turns are begun outright.
-        return Step(
-            kind,
-            "",
-            _serials.next(),
-            now,
-            now,
-            now,
-            core.id,
-            workflow=core.workflow,
-            tenant=core.tenant,
-            user=core.user,
-            agent=lane.key,
-            agent_name=lane.name,
-            name=name,
-        )
+        step = Step(kind, "", _serials.next(), now, now, now, core.id)
+        step.workflow, step.tenant, step.user = core.workflow, core.tenant, core.user
+        step.agent, step.agent_name, step.name = lane.key, lane.name, name
+        return step

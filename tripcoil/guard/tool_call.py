@@ -1,265 +1,150 @@
-"""One call to a tool: checked, claimed if it is a write, and recorded."""
+"""One call to a tool: admitted, run by whoever made it, and then finished, which records it."""
 
-import os
-from typing import NamedTuple
-
-from msgspec import structs
-
-from tripcoil.detectors.budgets.effects import CLAIMED_RISK
-from tripcoil.detectors.command import MARKER, Action, Command, Scope
-from tripcoil.detectors.content import call_signature, tool_content
+from tripcoil.detectors.command import Command
+from tripcoil.detectors.content import ToolContent, tool_content
 from tripcoil.detectors.decisions import Claim, claims
 from tripcoil.detectors.decisions.records import Outcome
-from tripcoil.detectors.fleet.services import probe_lease
-from tripcoil.detectors.gate import signatures
-from tripcoil.detectors.issuer import Issuer, release
+from tripcoil.detectors.issuer import release
 from tripcoil.detectors.step import Kind, Step
-from tripcoil.guard import failures, flow
-from tripcoil.guard.attempt import POLL, Attempt
+from tripcoil.guard import failures, flow, tracing
+from tripcoil.guard.admission import Admission, Substitute
 from tripcoil.guard.errors import NotCommitted, Tripped
+from tripcoil.guard.holds import Hold
 from tripcoil.guard.identity import by_value
 from tripcoil.guard.memory import name_of, put
 from tripcoil.guard.seat import Seat
+from tripcoil.guard.terms import terms_for
 from tripcoil.guard.tools import Declared, Effect
 
 MAX_EFFECTS = 1000
 MAX_CACHED = 64
-MAX_STAGED = 64
-_TWIN_FINISHES_WITHIN = 30.0  # the same write, running in another thread or task
-_NO_CLAIM = "That action cannot be authorised just now, and was not carried out. Say that it is left undone."
+_SHOW_THEIR_CONTENT = (str, bytes, dict, list, tuple)
 
 
-class Substitute(NamedTuple):
-    """What answers a call that did not run."""
+class ToolCall:
+    def __init__(self, seat: Seat, tool: Declared, given: object, call_id: str = "") -> None:
+        self.seat, self.tool, self.call_id = seat, tool, call_id
+        self.lane = lane = seat.lane
+        self.terms = terms_for(seat.rules, lane.name, tool.name, tool.risk)
+        self.start = seat.engine.now()
+        self.given = given
+        self.arguments = tool.without_defaults(given) if tool.defaults else given
 
-    value: object
-    note: str  # for a model, which should know
-
-
-class ToolCall(Attempt):
-    def __init__(self, seat: Seat, tool: Declared, arguments: object, call_id: str = "") -> None:
-        super().__init__(seat, Kind.TOOL, tool.name)
-        self.tool, self.seat = tool, seat
-        self.substitute: Substitute | None = None
+        # What the decorator or an adapter knows of it.
         self.receiver: object = None  # of a method
         self.in_body = False  # of a decorated function
+        self.nested = False  # another tool's code makes it, so repeating it is no loop
         self.asked_a_model = False  # so it is an agent, and the calls inside it are a model's
         self.raised: BaseException | None = None  # by the tool itself, where a framework hides that
         self.deferrals: tuple[type[BaseException], ...] = ()  # by which a framework puts a call off, to run it again
-        self._given, self._arguments = arguments, tool.without_defaults(arguments)
-        self._step.call_id = call_id
-        self._claim: Claim | None = None
-        self._granted_key = ""  # not the claim's own, if another tenant holds the session's id
-        self._probe: Command | None = None
-        self._staged: Command | None = None
+
+        # What its admission gives it.
+        self.hold: Hold | None = None
+        self.claim: Claim | None = None
+        self.granted_key = ""  # not the claim's own, if another tenant holds the session's id
+        self.probe: Command | None = None  # the pause of a service that this call may try again
+        self.substitute: Substitute | None = None
 
     @property
     def key(self) -> str:
-        if self._claim:
-            return self._granted_key or self._claim.key
-        name, arguments = self.tool.name, by_value(self._arguments, self.receiver)
-        return claims.idempotency_key(name_of(self._memory.key), name, arguments, self._seat.rules.tool(name).target)
-
-    @property
-    def is_claimed(self) -> bool:
-        return self._claim is not None
+        """Its idempotency key."""
+        if self.claim:
+            return self.granted_key or self.claim.key
+        session, arguments = name_of(self.seat.memory.key), by_value(self.arguments, self.receiver)
+        return claims.idempotency_key(session, self.tool.name, arguments, self.terms.rules.tool.target)
 
     @property
     def timeout(self) -> float | None:
-        rules = self._seat.rules
-        timeout = rules.tool(self.tool.name).timeout
-        return timeout if timeout and rules.mode_of("budget.timeout") == "enforce" else None
-
-    def nest(self) -> None:
-        """Another tool's code makes this call, so repeating it is no loop."""
-        self._step.nested = True
+        return self.terms.timeout
 
     def admit(self) -> flow.Flow[None]:
         """Raises a refusal, or sets `substitute`, or leaves the call to be run and then finished."""
-        try:
-            halt = yield from self._admit()
-        except BaseException:  # cancelled or interrupted while it waited
-            self.withdraw()
-            raise
-        if halt is None:
-            return
-        if halt.action is Action.STOP:
-            self._lane.staged[MAX_STAGED:] = []
-            if (self.tool.name, self._given) not in self._lane.staged:
-                self._lane.staged.append((self.tool.name, self._given))
-        elif halt.rule != "risk.approval":
-            self.substitute = self._fallback(halt)
-        if not self.substitute:
-            raise self._error(halt)
-
-    def finish(self, result: object, error: BaseException | str | None) -> flow.Flow[None]:
-        step, engine, memory, rules = self._step, self._engine, self._memory, self._seat.rules
-        if isinstance(error, self.deferrals):
-            self.withdraw()
-            return
-        error = self.raised or error
-        step.end = step.received = engine.now()
-        # A call that was cancelled, or refused somewhere inside, says nothing of the tool.
-        cut_short = isinstance(error, BaseException) and (
-            isinstance(error, Tripped) or not isinstance(error, Exception)
-        )
-        told = None if cut_short else failures.describe(error) if isinstance(error, BaseException) else error
-        seen = "" if result is None and error is None else _readable(result)  # None is a result too, and is not unknown
-        step.tool = content = tool_content(step.name, self._arguments, seen, told, excerpts=rules.policy.excerpts)
-        step.failed = told is not None
-        outcome: Outcome = "unknown" if cut_short else claims.outcome_of(told, content.error_class, step.risk)
-        if isinstance(error, NotCommitted):
-            outcome = "failed"
-        with engine.lock:
-            self._drop_hold()
-            engine.record(memory, self._lane, step)
-            if self._claim or self.tool.compensate:
-                self._keep_effect(result, outcome)
-            elif error is None and content.call and (kept := rules.tool(step.name).fallback) and kept.cached:
-                memory.cache.pop(content.call, None)
-                put(memory.cache, content.call, (step.end, result), MAX_CACHED)
-            if self._probe and not cut_short:
-                engine.authority.probed(self._probe, step)
-                if error is None:  # the next call need not wait for the server to say so
-                    engine.receive([release(self._probe, step.end, "the probe succeeded")])
-        if self._claim:
-            yield from engine.authority.settle(self._claim, outcome)
-
-    def _try(self) -> flow.Flow[Command | None]:
-        engine, memory, rules = self._engine, self._memory, self._seat.rules
-        self._call.risk = self._step.risk = rules.risk_of(self.tool.name, self.tool.risk)
-        claim = None
-        if (self._call.risk or 0) >= CLAIMED_RISK or rules.tool(self.tool.name).approval != "none":
-            arguments = by_value(self._arguments, self.receiver)
-            claim = claims.claim_for(self._call, arguments, rules, engine.now(), os.urandom(8).hex())
-        patience = _TWIN_FINISHES_WITHIN
-        while True:
+        seat, terms = self.seat, self.terms
+        engine, memory = seat.engine, seat.memory
+        if not (terms.needs_claim or engine.authority.starting):
+            if trace := tracing.current_trace():
+                seat.known_as(trace)
             with engine.lock:
-                if not (claim and claim.window and claim.key in memory.writing and patience > 0):
-                    halt = self._reserve(claim)
-                    break
-            patience -= POLL / 10
-            yield POLL / 10
-        if halt or self.substitute or not (claim or self._probe):
-            return halt
-        halt = yield from self._ask()
-        if halt:
-            self.withdraw()
-        self._step.start = engine.now()
-        return halt
+                ledger = memory.running.added_to(memory.core.ledger)
+                if engine.is_quiet(memory) and terms.are_surely_met(ledger, self.start):
+                    self.hold = memory.running.take(terms.estimate, terms.rules.accounts)
+                    return flow.DONE
+        return Admission(self).decide()
 
-    def _reserve(self, claim: Claim | None) -> Command | None:
-        """All that can be decided here. Needs the lock."""
-        if claim and (first := self._first_result(claim)):
-            return self._repeat(first)
-        halts = [command for command in self._check() if command.action.halts]
-        there = self._engine.now() + self._engine.skew
-        if halt := next((each for each in halts if not probe_lease(each, there)), None):
-            return halt
-        self._probe = halts[0] if halts else None
-        if self._staged and self._engine.gate.get(self._staged.id) and there < self._staged.expires_at.timestamp():
-            return self._staged  # nobody has answered yet
-        self._take_hold()
-        if claim:
-            self._claim = claim
-            self._memory.writing.add(claim.key)
-        return None
-
-    def _ask(self) -> flow.Flow[Command | None]:
-        """For the probe and the claim, which only one caller may have."""
-        engine, probe, claim = self._engine, self._probe, self._claim
-        if probe and not (yield from engine.authority.probe(probe, probe_lease(probe, float("inf")) or 0.0)):
-            self._forget_claim()
-            return probe
-        if claim is None:
-            return None
-        ruling = "it was called outside any session" if self._seat.stray else (yield from engine.authority.claim(claim))
-        if isinstance(ruling, str):
-            refusal = self._decide("risk.unreachable", f"was refused, since {ruling}", _NO_CLAIM)
-            return None if refusal.shadow else refusal
-        if ruling.action is None:
-            self._granted_key = ruling.key
-            return None
-        self._forget_claim()
-        self._staged = ruling.commands[0] if ruling.action is Action.PAUSE else None
-        return ruling.commands[0]
-
-    def _first_result(self, claim: Claim) -> Effect | None:
-        effect = self._memory.effects.get(claim.key)
-        if effect is None or effect.state != "committed" or "risk.duplicate" in claim.shadow:
-            return None
-        return effect if claim.at < effect.at + claim.window else None
-
-    def _repeat(self, first: Effect) -> Command | None:
-        """A write that is not run again costs nothing, so only a stop is held against it."""
-        standing = self._engine.standing(self._memory, self._lane, self._call, self._spell, self._engine.now())
-        if stop := next((command for command in standing if command.action is Action.STOP), None):
-            return stop
-        advice = "This action was already carried out, and was not repeated. Its result was:"
-        repeat = self._decide("risk.duplicate", "is already committed", advice)
-        self.substitute = Substitute(first.result, repeat.message)
-        self._note_refusal(repeat)
-        return None
-
-    def _decide(self, rule: str, what: str, advice: str) -> Command:
-        step = self._refused_step()
-        command = Issuer(step, self._seat.rules, self._local).issue(
-            Action.BLOCK, Scope.CALL, rule, ttl=0, reason=f"{step.name} {what}", message=advice
-        )
-        self._engine.announce(command, step, self._lane)
-        return command
-
-    def _fallback(self, halt: Command) -> Substitute | None:
-        fallback = self._seat.rules.tool(self.tool.name).fallback
-        if fallback is None or halt.rule in ("risk.duplicate", "risk.unknown_outcome"):
-            return None
-        at, result = self._memory.cache.get(call_signature(self.tool.name, self._arguments), (0.0, None))
-        if fallback.cached and (age := self._engine.now() - at) <= fallback.cached:
-            return Substitute(result, f"{MARKER} That call was not made. Its result from {age:.0f} seconds ago was:")
-        return None if fallback.result is None else Substitute(fallback.result, f"{MARKER} That call was not made.")
-
-    def _keep_effect(self, result: object, outcome: Outcome) -> None:
-        key, step = self._claim.key if self._claim else self.key, self._step
-        self._memory.writing.discard(key)
-        if outcome == "failed":
-            return
-        effect = Effect(
-            tool=step.name, arguments=self._given, result=result, idempotency_key=self.key, state=outcome, at=step.end
-        )
-        effect._claim, effect._undo = self._claim, self.tool.compensate
-        effects = self._memory.effects
-        if earlier := effects.pop(key, None):  # it ran again, and both are on record
-            effects[f"{key} {step.span_id}"] = earlier
-        put(effects, key, effect, MAX_EFFECTS)
+    def step(self) -> Step:
+        """What the core is told of it, timed now."""
+        step = self.seat.step(Kind.TOOL, self.tool.name, self.lane)
+        step.call_id, step.risk, step.nested = self.call_id, self.terms.risk, self.nested
+        return step
 
     def withdraw(self) -> None:
         """For a call that was admitted and will not run."""
-        if self._claim:
-            self._engine.authority.abandon(self._claim)
-        self._forget_claim()
-        with self._engine.lock:
-            self._drop_hold()
+        if self.claim:
+            self.seat.engine.authority.abandon(self.claim)
+        self.forget_claim()
+        with self.seat.engine.lock:
+            self.seat.memory.running.drop(self.hold)
 
-    def _forget_claim(self) -> None:
-        if self._claim:
-            self._memory.writing.discard(self._claim.key)
-            self._claim = None
+    def forget_claim(self) -> None:
+        if self.claim:
+            self.seat.memory.writing.discard(self.claim.key)
+            self.claim = None
 
-    def _spell(self) -> None:
-        if not self._call.signatures:
-            name, defaults, given = self.tool.name, self.tool.defaults, self._given
-            self._call.signatures = signatures(name, self._arguments)
-            if defaults and isinstance(given, dict):  # a trace may show them left out, as given, or filled in
-                self._call.signatures += signatures(name, given) + signatures(name, defaults | given)
+    def finish(self, result: object, error: BaseException | str | None) -> flow.Flow[None]:
+        if isinstance(error, self.deferrals):
+            self.withdraw()
+            return flow.DONE
+        seat, error, step = self.seat, self.raised or error, self.step()
+        engine, memory, cut_short = seat.engine, seat.memory, error is not None and _is_cut_short(error)
+        told = None if cut_short else failures.describe(error) if isinstance(error, BaseException) else error
+        seen = "" if result is None and error is None else _readable(result)  # None is a result too, and is not unknown
+        content = tool_content(step.name, self.arguments, seen, told, excerpts=engine.book.policy.excerpts)
+        step.start, step.tool, step.failed = self.start, content, told is not None
+        outcome = _outcome(error, told, content, step.risk) if self.claim or self.tool.compensate else None
+        with engine.lock:
+            memory.running.drop(self.hold)
+            engine.record(memory, self.lane, step)
+            if outcome:
+                self._keep_effect(step, result, outcome)
+            elif (fallback := self.terms.rules.tool.fallback) and fallback.cached and error is None and content.call:
+                memory.cache.pop(content.call, None)
+                put(memory.cache, content.call, (step.end, result), MAX_CACHED)
+            if self.probe and not cut_short:
+                engine.authority.probed(self.probe, step)
+                if error is None:  # the next call need not wait for the server to say so
+                    engine.receive([release(self.probe, step.end, "the probe succeeded")])
+        return engine.authority.settle(self.claim, outcome) if self.claim and outcome else flow.DONE
 
-    def _refused_step(self) -> Step:
-        content = tool_content(self.tool.name, self._arguments, None, None, excerpts=self._seat.rules.policy.excerpts)
-        return structs.replace(self._step, tool=content, refused=True)
+    def _keep_effect(self, step: Step, result: object, outcome: Outcome) -> None:
+        memory, key = self.seat.memory, self.key
+        known_as = self.claim.key if self.claim else key
+        memory.writing.discard(known_as)
+        if outcome == "failed":
+            return
+        effect = Effect(
+            tool=step.name, arguments=self.given, result=result, idempotency_key=key, state=outcome, at=step.end
+        )
+        effect._claim, effect._undo = self.claim, self.tool.compensate
+        if earlier := memory.effects.pop(known_as, None):  # it ran again, and both are on record
+            memory.effects[f"{known_as} {step.span_id}"] = earlier
+        put(memory.effects, known_as, effect, MAX_EFFECTS)
+
+
+def _outcome(error: BaseException | str | None, told: str | None, content: ToolContent, risk: int | None) -> Outcome:
+    """Whether a write happened."""
+    if isinstance(error, NotCommitted):
+        return "failed"
+    return "unknown" if _is_cut_short(error) else claims.outcome_of(told, content.error_class, risk)
+
+
+def _is_cut_short(error: BaseException | str | None) -> bool:
+    """A call that was cancelled, or refused somewhere inside, says nothing of the tool."""
+    return isinstance(error, Tripped) or (isinstance(error, BaseException) and not isinstance(error, Exception))
 
 
 def _readable(result: object) -> object:
     """An object that prints as `<Response [200]>` hides its content, which is then unknown and not equal."""
-    if isinstance(result, str | bytes | dict | list | tuple) or type(result).__str__ is not object.__str__:
+    if isinstance(result, _SHOW_THEIR_CONTENT) or type(result).__str__ is not object.__str__:
         return result
     try:
         return None if repr(result).startswith("<") else result

@@ -32,7 +32,7 @@ class Declared(Struct, frozen=True):
     def without_defaults(self, arguments: object) -> object:
         """Leaving a default out and spelling it out are one call."""
         defaults = self.defaults
-        if not defaults or not isinstance(arguments, dict):
+        if not isinstance(arguments, dict) or defaults.keys().isdisjoint(arguments):
             return arguments
         return {
             name: value

@@ -18,7 +18,8 @@ def current_ids() -> tuple[str | None, str | None]:
 
 
 def current_trace() -> str | None:
-    return current_ids()[0] if "opentelemetry.sdk.trace" in sys.modules else None
+    span = _current_span() if "opentelemetry.sdk.trace" in sys.modules else None
+    return None if span is None else f"{span.get_span_context().trace_id:032x}"
 
 
 def context_session() -> str | None:
