@@ -69,10 +69,6 @@ def checked_url(url: str) -> str:
     return url.strip().rstrip("/")
 
 
-def call_server(url: str, data_dir: Path, path: str) -> bytes:
-    return Client(url, data_dir).download(path.removeprefix("/v1/"))
-
-
 def _operator_token(data_dir: Path) -> str:
     path = data_dir / OPERATOR_TOKEN_FILE
     try:

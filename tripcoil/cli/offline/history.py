@@ -14,7 +14,6 @@ from typing import Annotated
 
 import typer
 
-from tripcoil.cli.options import Enforce as Enforce
 from tripcoil.cli.terminal import fail, failing_on, warn
 from tripcoil.collector.errors import Malformed
 from tripcoil.detectors.policy.file import PolicyError

@@ -57,7 +57,7 @@ def decide(before: Score, after: Score, allowed: int, gains: bool, found_other: 
             return True, f"Out of sample, the tuned settings halt fewer healthy runs{still}."
         return (
             False,
-            "The settings in force exceed the ceiling on false alarms, but no others did better out of sample.",
+            "The settings in force exceed the ceiling on false alarms, but none did better out of sample.",
         )
     if not found_other:
         return False, "No other settings cut more waste without putting healthy runs at risk."
