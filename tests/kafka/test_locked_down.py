@@ -71,7 +71,7 @@ def locked(tmp_path_factory):
     self_signed(folder, "broker")
     self_signed(folder, "client")
     broker, controller = kafka.Broker(folder), f"127.0.0.1:{free_port()}"
-    settings = {
+    broker.settings = {
         "listeners": f"CLIENT://{broker.address},LOCKED://127.0.0.1:{port},CONTROLLER://{controller}",
         "controller.quorum.voters": f"1@{controller}",
         "listener.security.protocol.map": "CLIENT:PLAINTEXT,LOCKED:SASL_SSL,CONTROLLER:PLAINTEXT",
@@ -87,9 +87,8 @@ def locked(tmp_path_factory):
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS",
     }
-    broker.options = [f"--set={key}={value}" for key, value in settings.items()]
     for user in (*ROLES, "replay", "guard"):
-        broker.options.append(f"--scram={user}=secret-of-{user}")
+        broker.users[user] = f"secret-of-{user}"
         (folder / user).write_text(f"secret-of-{user}\n")
     kafka.stop_shared_broker()
     try:
@@ -97,7 +96,7 @@ def locked(tmp_path_factory):
         topics.env["TRIPCOIL_KAFKA_GROUP_PREFIX"] = "groups-of-tripcoil."
         asyncio.run(ensure_topics(topics.connection))
         asyncio.run(grant(topics.connection))
-        topics.address = f"127.0.0.1:{port}"
+        topics.address = f"127.0.0.1:{port}"  # for the roles; its `url` stays the administrator's
         yield topics
     finally:
         broker.kill()

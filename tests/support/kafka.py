@@ -3,11 +3,13 @@
 import asyncio
 import atexit
 import functools
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
@@ -17,23 +19,33 @@ from tripcoil.kafka_connection import KafkaConnection
 
 
 class Broker:
-    def __init__(self, folder, *options):
+    """It keeps its port and its topics over a restart. `settings` are Kafka's own."""
+
+    def __init__(self, folder, settings=None, users=None, heap="512m"):
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.folder = Path(folder)
-        self.options = options
+        self.log_file = self.folder / "broker.log"
+        self.settings, self.users, self.heap = settings or {}, users or {}, heap
         self.process = None
 
-    def start(self):
+    def start(self, wait=True):
         program("java", "install Java 17 or later")
         program("mvn", "install Maven")
-        log = self.folder / "broker.log"
         command = [sys.executable, ROOT / "deploy/local-kafka", "--port", str(self.port), "--data-dir", self.folder]
-        with log.open("w") as output:
-            self.process = subprocess.Popen([*command, *self.options], stdout=output, stderr=output)
-        eventually(lambda: self.process.poll() is not None or "Kafka Server started" in log.read_text(), timeout=240)
-        assert self.running, log.read_text()
+        command += [f"--set={key}={value}" for key, value in self.settings.items()]
+        command += [f"--scram={user}={password}" for user, password in self.users.items()]
+        self.folder.mkdir(exist_ok=True)
+        with self.log_file.open("w") as log:
+            env = {**os.environ, "KAFKA_HEAP_OPTS": f"-Xmx{self.heap}"}
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=env)
+        if wait:
+            self.wait_until_ready()
         return self
+
+    def wait_until_ready(self):
+        eventually(lambda: not self.running or "Kafka Server started" in self.log_file.read_text(), timeout=240)
+        assert self.running, self.log_file.read_text()
 
     @property
     def running(self):
@@ -48,10 +60,10 @@ class Broker:
 class Namespace:
     """A fresh set of topics and groups. Give a server `--kafka address` and `env`."""
 
-    def __init__(self, broker, partitions=3):
+    def __init__(self, broker, partitions=3, others=()):
         self.broker = broker
-        self.address = broker.address
-        self.url = f"kafka://{broker.address}"
+        self.address = ",".join(each.address for each in (broker, *others))
+        self.url = f"kafka://{self.address}"
         self.env = {
             "TRIPCOIL_KAFKA_TOPIC_PREFIX": f"test-{uuid.uuid4().hex[:8]}.",
             "TRIPCOIL_KAFKA_PARTITIONS": str(partitions),
@@ -65,8 +77,21 @@ class Namespace:
         """Every record now on one of this namespace's topics, such as "control"."""
         return asyncio.run(_read(self.connection, self.connection.topic(name)))
 
+    def stored(self, name):
+        """The bytes that one of its topics takes on the broker's disk."""
+        segments = self.broker.folder.glob(f"logs/{self.connection.topic(name)}-[0-9]*/*.log")
+        return bytes_in(segments)
+
     def write(self, name, value, **options):
         asyncio.run(_write(self.connection, self.connection.topic(name), value, options))
+
+
+def bytes_in(files):
+    total = 0
+    for file in files:
+        with suppress(FileNotFoundError):  # retention has just deleted it
+            total += file.stat().st_size
+    return total
 
 
 @functools.cache

@@ -40,9 +40,8 @@ def request(url, body=None, token=None, headers=None):
         response = error
     with response:
         answer = response.read()
-    return response.status, json.loads(answer) if "json" in response.headers.get(
-        "Content-Type", ""
-    ) else answer.decode()
+    is_json = "json" in response.headers.get("Content-Type", "")
+    return response.status, json.loads(answer) if is_json else answer.decode()
 
 
 class Server:
