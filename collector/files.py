@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, cast
 
 from tripcoil.collector.errors import Malformed
 from tripcoil.collector.otlp import file_forms
@@ -22,10 +22,11 @@ from tripcoil.collector.records import Batch
 log = logging.getLogger(__name__)
 
 OnBytes = Callable[[int], None]
+ReadInto = Callable[[Any], int]
 Source = Iterator[tuple[float, Batch | None]]
 
 _STDIN = Path("-")
-_BUFFER = 1 << 16
+_BUFFER = 1 << 18
 _SMALL_FILE = 1 << 20  # read at once, since the system limits how many files may be open
 
 
@@ -102,7 +103,7 @@ def _batches(path: Path, on_bytes: OnBytes | None, warn: Warn) -> Generator[Batc
     name = "standard input" if path == _STDIN else str(path)
     try:
         with _open(path) as file:
-            stream: io.BufferedReader = io.BufferedReader(_Reader(file.read, on_bytes), _BUFFER)
+            stream: io.BufferedReader = io.BufferedReader(_Reader(file.readinto, on_bytes), _BUFFER)
             if stream.peek().startswith(b"\x1f\x8b"):
                 stream = io.BufferedReader(_Reader(_gunzip(stream, name, warn), None), _BUFFER)
             yield from file_forms.batches(stream, name, warn)
@@ -112,38 +113,37 @@ def _batches(path: Path, on_bytes: OnBytes | None, warn: Warn) -> Generator[Batc
         raise Malformed(f"{name}: {error.strerror}") from None
 
 
-def _open(path: Path) -> AbstractContextManager[BinaryIO]:
+def _open(path: Path) -> AbstractContextManager[io.BufferedIOBase]:
     if path == _STDIN:
-        return nullcontext(sys.stdin.buffer)
+        return nullcontext(cast(io.BufferedIOBase, sys.stdin.buffer))
     if path.is_file() and path.stat().st_size <= _SMALL_FILE:
         return io.BytesIO(path.read_bytes())
     return path.open("rb")
 
 
-def _gunzip(stream: io.BufferedReader, name: str, warn: Warn) -> Callable[[int], bytes]:
+def _gunzip(stream: io.BufferedReader, name: str, warn: Warn) -> ReadInto:
     archive = gzip.GzipFile(fileobj=stream)
 
-    def read(size: int) -> bytes:
+    def read_into(buffer: Any) -> int:
         try:
-            return b"" if archive.closed else archive.read1(size)
+            return 0 if archive.closed else archive.readinto1(buffer)
         except EOFError:
             warn(f"{name}: the gzip data is cut off; what came before the cut was read")
             archive.close()
-            return b""
+            return 0
 
-    return read
+    return read_into
 
 
 class _Reader(io.RawIOBase):
-    def __init__(self, read: Callable[[int], bytes], on_bytes: OnBytes | None) -> None:
-        self._read, self._on_bytes = read, on_bytes
+    def __init__(self, read_into: ReadInto, on_bytes: OnBytes | None) -> None:
+        self._read_into, self._on_bytes = read_into, on_bytes
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        piece = self._read(min(len(buffer), _BUFFER))
-        buffer[: len(piece)] = piece
+        size = self._read_into(buffer)
         if self._on_bytes:
-            self._on_bytes(len(piece))
-        return len(piece)
+            self._on_bytes(size)
+        return size

@@ -121,6 +121,8 @@ def _tell_peers(state: LinkState, key: str, step: Step, changed: bool) -> list[S
             untold += [peer] if changed or peer not in state.peers else []
         if peer not in state.peers:
             state.peers = [*state.peers[1 - MAX_PEERS :], peer]
+    if not untold:
+        return []
     hint = Step(LINK, "", step.span_id, state.since, step.end, step.received, state.session, name=key)
     hint.ties = ties.TOLD if state.real else ties.TOLD | ties.PROVISIONAL
     return [structs.replace(hint, link=each) for each in untold]

@@ -7,6 +7,7 @@ from typing import TypeVar
 from tripcoil.collector.jobs import Job
 from tripcoil.collector.otlp.intake import LARGE_RECORDS, records_in
 from tripcoil.collector.otlp.line import STRETCH, give_way
+from tripcoil.collector.precedence import Precedence
 from tripcoil.collector.records import Batch
 from tripcoil.collector.translate import translate, translating
 from tripcoil.detectors.policy import Policy
@@ -19,21 +20,13 @@ class Translator:
     """Requests that share a trace come out in the order that they went in."""
 
     def __init__(self) -> None:
-        self._under_way: dict[asyncio.Event, set[str]] = {}  # the traces of each request, by its end
+        self._precedence = Precedence()
 
     async def translate(self, batch: Batch, policy: Policy, received: float) -> list[Step]:
-        traces = {record.trace_id for record in batch.spans or batch.logs}
-        earlier = [ended for ended, theirs in self._under_way.items() if not theirs.isdisjoint(traces)]
-        self._under_way[own := asyncio.Event()] = traces
-        try:
-            for ended in earlier:
-                await ended.wait()
+        async with self._precedence.after_earlier({record.trace_id for record in batch.spans or batch.logs}):
             if records_in(batch) > LARGE_RECORDS:  # relating so many spans to each other is too long a stretch
                 return await asyncio.to_thread(translate, batch, policy, received)
             return await paced(translating(batch, policy, received))
-        finally:
-            del self._under_way[own]
-            own.set()
 
 
 async def paced(job: Job[T]) -> T:

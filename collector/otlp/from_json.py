@@ -1,7 +1,7 @@
 """OTLP/JSON to a Batch."""
 
 import binascii
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -23,11 +23,9 @@ from tripcoil.collector.otlp.validity import (
 from tripcoil.collector.records import Attributes, Batch, Event, LogRecord, Span
 
 T = TypeVar("T")
-Record = TypeVar("Record", schema.Span, schema.Log)
 
 # Not strict, because 64-bit numbers may be written as strings.
-_WHOLE = Decoder(schema.Request[schema.Span, schema.Log], strict=False)
-_ENVELOPE = Decoder(schema.Request[Raw, Raw], strict=False)
+_REQUEST = Decoder(schema.Request, strict=False)
 _KEYS = Decoder(dict[str, Raw])
 _SPAN = Decoder(schema.Span, strict=False)
 _LOG = Decoder(schema.Log, strict=False)
@@ -53,33 +51,32 @@ def any_signal(body: bytes) -> Batch:
         _require_empty(body)
     batch = Batch()
     spans = [(g.resource, [(s.scope, s.spans) for s in g.scope_spans or ()]) for g in request.resource_spans or ()]
-    for resource, scope, span in _records(spans, _SPAN.decode, batch):
+    for resource, scope, span in _records(spans, _SPAN, batch):
         admit(batch, _span(span, resource, scope))
     logs = [(g.resource, [(s.scope, s.log_records) for s in g.scope_logs or ()]) for g in request.resource_logs or ()]
-    for resource, scope, record in _records(logs, _LOG.decode, batch):
+    for resource, scope, record in _records(logs, _LOG, batch):
         batch.logs.append(_log(record, resource, scope))
     return batch
 
 
-def _request(body: bytes) -> schema.Request[Any, Any]:
+def _request(body: bytes) -> schema.Request:
     try:
-        return _WHOLE.decode(body)
-    except _UNREADABLE:
-        pass
-    try:
-        return _leniently(_ENVELOPE, body)
+        return _leniently(_REQUEST, body)
     except msgspec.ValidationError as error:
         raise Malformed(f"not an OTLP export request: {error}") from None
     except msgspec.DecodeError as error:
         raise Malformed(str(error)) from None
 
 
-def _leniently(decoder: Decoder[T], body: bytes) -> T:
-    body = mended(body)
+def _leniently(decoder: Decoder[T], text: bytes | Raw) -> T:
     try:
-        return decoder.decode(body)
+        return decoder.decode(text)
+    except _UNREADABLE:
+        text = mended(bytes(text))
+    try:
+        return decoder.decode(text)
     except RecursionError:
-        return decoder.decode(shallow(body))
+        return decoder.decode(shallow(text))
 
 
 def _require_empty(body: bytes) -> None:
@@ -89,9 +86,7 @@ def _require_empty(body: bytes) -> None:
         raise NotOtlp(f"not an OTLP export request: expected the key 'resourceSpans' or 'resourceLogs', found {found}")
 
 
-def _records(
-    groups: list[Any], decode: Callable[[Raw], Record], batch: Batch
-) -> Iterator[tuple[Attributes, str, Record]]:
+def _records(groups: list[Any], decoder: Decoder[T], batch: Batch) -> Iterator[tuple[Attributes, str, T]]:
     count = 0
     for resource, scopes in groups:
         attributes = _pairs(resource and resource.attributes)
@@ -100,7 +95,7 @@ def _records(
             check_count(count := count + len(records or ()))
             for record in records or ():
                 try:
-                    yield attributes, name, decode(record) if type(record) is Raw else record
+                    yield attributes, name, _leniently(decoder, record)
                 except _UNREADABLE as error:
                     batch.reject(f"a record could not be read: {str(error)[:200]}")
 

@@ -123,7 +123,7 @@ def _parsed(request_type: Any, body: bytes) -> Any:
 def _records(request_type: Any, body: bytes) -> Iterator[tuple[Attributes, str, Any]]:
     count = 0
     for group in _parsed(request_type, body).resources:
-        resource = _pairs(group.resource.attributes, 0)
+        resource = LazyAttributes(group.resource.attributes)
         check_count(count := count + 1)
         for scoped in group.scopes:
             scope = _text(scoped.scope.name)

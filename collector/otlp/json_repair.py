@@ -1,9 +1,14 @@
-"""The shape of JSON that cannot, or should not yet, be given to a parser, and what can be saved of it."""
+"""The shape of JSON that cannot, or should not yet, be given to a parser, and what can be saved of it.
+
+Sound JSON seldom needs this, so NumPy is imported where it is used: that takes as long as reading a thousand spans.
+"""
 
 import re
+from typing import TYPE_CHECKING
 
-import numpy as np
-from numpy.typing import NDArray
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 _HIGH, _LOW = "u[dD][89abAB][0-9a-fA-F]{2}", "u[dD][c-fC-F][0-9a-fA-F]{2}"
 _HALF_A_PAIR = re.compile(rf"\\(?:{_HIGH}(?!\\{_LOW})|(?<!\\{_HIGH}\\){_LOW})")
@@ -22,6 +27,8 @@ def mended(text: bytes) -> bytes:
 
 def shallow(text: bytes) -> bytes:
     """With spaces in place of whatever is nested too deeply to parse."""
+    import numpy as np
+
     deep = np.cumsum(_outside_strings(text, _STEPS), dtype=np.int32) > _DEEPEST
     blanked = np.frombuffer(text, np.uint8).copy()
     blanked[1:][deep[1:] & deep[:-1]] = ord(" ")  # which spares the outermost pair of brackets
@@ -31,9 +38,9 @@ def shallow(text: bytes) -> bytes:
 def closed(text: bytes, depth: int) -> bytes:
     """Cut-off JSON up to its last whole list or object inside at most `depth` others, with those others closed."""
     steps = _outside_strings(text, _STEPS)
-    places = np.flatnonzero(steps)
-    opens, depths = steps[places] > 0, np.cumsum(steps[places])
-    ends = np.flatnonzero(~opens & (depths <= depth))
+    (places,) = steps.nonzero()
+    opens, depths = steps[places] > 0, steps[places].cumsum()
+    (ends,) = (~opens & (depths <= depth)).nonzero()
     if not len(ends):
         return b""
     last = ends[-1]
@@ -43,11 +50,13 @@ def closed(text: bytes, depth: int) -> bytes:
 
 def count_marks(text: bytes) -> int:
     """Commas and opening brackets, about one for each value."""
-    return int(np.count_nonzero(_outside_strings(text, _MARKS)))
+    return int(_outside_strings(text, _MARKS).sum())
 
 
-def _outside_strings(text: bytes, table: bytes) -> NDArray[np.int8]:
+def _outside_strings(text: bytes, table: bytes) -> "NDArray[np.int8]":
     """The table's entry for each byte, and 0 for those inside a string."""
+    import numpy as np
+
     unescaped = text.replace(b"\\\\", b"  ").replace(b'\\"', b"  ")
     in_string = np.logical_xor.accumulate(np.frombuffer(unescaped, np.uint8) == ord('"'))
     return np.frombuffer(text.translate(table), np.int8) * ~in_string

@@ -1,11 +1,6 @@
 """The fields of OTLP/JSON that we read. Any of them may be absent or null."""
 
-from typing import Generic, TypeVar
-
 from msgspec import Raw, Struct
-
-S = TypeVar("S")
-L = TypeVar("L")
 
 
 class _Message(Struct, rename="camel", gc=False):
@@ -77,29 +72,29 @@ class Scope(_Message):
     name: str | None = None
 
 
-class ScopeSpans(_Message, Generic[S]):
+class ScopeSpans(_Message):
     scope: Scope | None = None
-    spans: list[S] | None = None
+    spans: list[Raw] | None = None
 
 
-class ResourceSpans(_Message, Generic[S]):
+class ResourceSpans(_Message):
     resource: Resource | None = None
-    scope_spans: list[ScopeSpans[S]] | None = None
+    scope_spans: list[ScopeSpans] | None = None
 
 
-class ScopeLogs(_Message, Generic[L]):
+class ScopeLogs(_Message):
     scope: Scope | None = None
-    log_records: list[L] | None = None
+    log_records: list[Raw] | None = None
 
 
-class ResourceLogs(_Message, Generic[L]):
+class ResourceLogs(_Message):
     resource: Resource | None = None
-    scope_logs: list[ScopeLogs[L]] | None = None
+    scope_logs: list[ScopeLogs] | None = None
 
 
-class Request(_Message, Generic[S, L]):
-    """Records are typed to read a request in one go, and Raw to read them one by one."""
+class Request(_Message):
+    """Records are read one by one: a bad one then costs only itself, and their parts stay in the cache."""
 
-    resource_spans: list[ResourceSpans[S]] | None = None
-    resource_logs: list[ResourceLogs[L]] | None = None
+    resource_spans: list[ResourceSpans] | None = None
+    resource_logs: list[ResourceLogs] | None = None
     resource_metrics: list[Raw] | None = None

@@ -65,7 +65,7 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
     "Array": {"values": (1, "repeated Value")},
     "Pair": {"key": (1, "string"), "value": (2, "Value")},
     "Pairs": {"values": (1, "repeated Pair")},
-    "Resource": {"attributes": (1, "repeated Pair")},
+    "Resource": {"attributes": (1, _ATTRIBUTES)},
     "Scope": {"name": (1, "string")},
     "Status": {"message": (2, "string"), "code": (3, "int32")},
     "Event": {"name": (2, "string"), "attributes": (3, _ATTRIBUTES)},
