@@ -13,6 +13,7 @@ from tripcoil.detectors.policy import matches_any
 from tripcoil.detectors.session.fences import are_strangers
 
 Target = tuple[str, str | None]  # whom a command is for: a kind, and a name
+_ALL: Target = "all", None  # also where globs and services are held
 _GLOB_SIGNS = frozenset("*?[")
 
 
@@ -94,16 +95,21 @@ class Gate:
 
     def aims_at(self, sessions: Iterable[str], workflow: str, tenant: str, user: str) -> bool:
         """If not, no command covers any call that goes by these names."""
-        return not self._by_target.keys().isdisjoint(_targets(sessions, workflow, tenant, user))
+        held = self._by_target
+        for session in sessions:
+            if ("session", session) in held:
+                return True
+        return ("tenant", tenant) in held or ("user", user) in held or ("workflow", workflow) in held or _ALL in held
 
     def covering(self, call: Call, now: float) -> list[Command]:
         """The highest rung first."""
         by_target = self._by_target
         if not by_target:
             return []
+        named = ("session", call.session), ("tenant", call.tenant), ("user", call.user), ("workflow", call.workflow)
         found = [
             command
-            for target in _targets([call.session], call.workflow, call.tenant, call.user)
+            for target in (*named, _ALL)
             if target in by_target
             for command in by_target[target].values()
             if covers(command, call) and command.expires_at.timestamp() > now
@@ -173,10 +179,4 @@ def _target(command: Command) -> Target:
         return "user", command.user
     if command.scope is Scope.WORKFLOW and _GLOB_SIGNS.isdisjoint(command.workflow or ""):
         return "workflow", command.workflow or ""
-    return "all", None
-
-
-def _targets(sessions: Iterable[str], workflow: str, tenant: str, user: str) -> list[Target]:
-    """Where the commands that could cover a call are held."""
-    named: list[Target] = [("session", session) for session in sessions]
-    return [*named, ("tenant", tenant), ("user", user), ("workflow", workflow), ("all", None)]
+    return _ALL

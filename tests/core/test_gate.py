@@ -31,6 +31,10 @@ def command(scope, id="c", action="block", rule="repeat", **fields):
         (command("session", session="other"), False, False),
         (command("session", session="s", shadow=True), False, False),
         (command("workflow", workflow="bill*"), True, True),
+        (command("workflow", workflow="billing"), True, True),
+        (command("workflow", workflow="bill"), False, False),
+        (command("session", rule="override.kill", session="s", tenant="other"), False, False),
+        (command("user", user="u1"), True, True),
         (command("tenant", session="other", tenant="acme"), True, True),
         (command("user", session="s", user="u2"), False, False),
         (command("service", session="other", evidence={"tools": ["fetch"]}), True, False),
@@ -42,6 +46,14 @@ def test_what_a_command_covers(made, covers_fetch, covers_model):
     gate.add(made)
     assert [bool(gate.covering(call, 1)) for call in (FETCH, MODEL)] == [covers_fetch, covers_model]
     assert gate.covering(FETCH, 100) == []
+    assert gate.aims_at(["a trace", "s"], "billing", "acme", "u1") or not (covers_fetch or covers_model)
+
+
+def test_commands_for_others_do_not_aim_at_a_call():
+    gate = Gate()
+    for scope in ("session", "workflow", "tenant", "user"):
+        gate.add(command(scope, scope, **{scope: "other"}))
+    assert not gate.aims_at(["s"], "billing", "acme", "u1")
 
 
 COMMANDS = [command("session", name, session="s") for name in "abc"]

@@ -11,7 +11,6 @@ from msgspec import structs
 
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action, Command, Scope
-from tripcoil.detectors.content import TextContent
 from tripcoil.detectors.gate import Call, Gate, covers, is_for_stranger
 from tripcoil.detectors.issuer import moment, release
 from tripcoil.detectors.policy import Policy, Rulebook
@@ -62,8 +61,7 @@ class Engine:
                     self._obey(memory, command)
         return memory
 
-    def begin_turn(self, memory: Memory, step: Step, prompt: TextContent | None) -> None:
-        step.kind, step.prompt = Kind.USER, prompt
+    def begin_turn(self, memory: Memory, step: Step) -> None:
         memory.root, memory.began, memory.aliases = Lane("", step.agent_name), step.start, {}
         memory.turns += 1
         self.record(memory, memory.root, step)
@@ -83,7 +81,8 @@ class Engine:
         if self.is_quiet(memory):
             return []
         theirs = self._addressed_to(memory, now)
-        if any(each.scope is Scope.CALL for each in [*theirs, *(each for each, _ in memory.own.values())]):
+        own = [command for command, _ in memory.own.values()]
+        if any(command.scope is Scope.CALL for command in theirs + own):
             spell()
         found = self.gate.covering(call, now + self.skew)
         if theirs:

@@ -33,7 +33,8 @@ class ModelCall(Attempt):
     def __init__(
         self, seat: Seat, model: str, input_tokens: int, output_tokens: int, cost_usd: float | None, template: str
     ) -> None:
-        super().__init__(seat, seat.lane, seat.step(Kind.MODEL, model, seat.lane))
+        lane = seat.lane
+        super().__init__(seat, lane, seat.step(Kind.MODEL, model, lane))
         self.model = self._wanted = model
         self._estimate = _count(input_tokens), _count(output_tokens), _dollars(cost_usd)
         self._step.template = template
@@ -113,7 +114,7 @@ class ModelCall(Attempt):
         self._expect()
         with self._engine.lock:
             commands = self._check()
-            if (model := self._model_under(commands)) != self.model:
+            if commands and (model := self._model_under(commands)) != self.model:
                 self.model = model
                 self._expect()
                 commands = self._check()

@@ -59,8 +59,8 @@ class Seat(Struct, eq=False):
         said = text_content(prompt, excerpts=self.rules.policy.excerpts) if prompt else None
         with self.engine.lock:
             step = self.step(Kind.USER, "", self.lane)
-            step.agent, step.agent_name = "", agent
-            self.engine.begin_turn(self.memory, step, said)
+            step.agent, step.agent_name, step.prompt = "", agent, said
+            self.engine.begin_turn(self.memory, step)
 
     def for_agent(self, name: str) -> "Seat":
         return structs.replace(self, own_lane=Lane(_serials.next(), name))
