@@ -1,5 +1,6 @@
 """What a Guard adds to each of the traffic's tool calls, beside OpenHands' stuck detector on the same calls."""
 
+import asyncio
 import json
 import statistics
 import subprocess
@@ -7,18 +8,24 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec import structs
+
 import tripcoil
 from benchmarks.measure import Row
 from tests.frameworks.environments import Environment, cached
-from tests.support.parts import program
+from tests.support.parts import eventually, program
 from tripcoil.collector.dialects.values import text
 from tripcoil.collector.records import Batch
 from tripcoil.collector.translate import read_traces
+from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.content import call_signature
+from tripcoil.detectors.issuer import moment
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.step import Kind
 
 OPENHANDS = "openhands-sdk==1.58.2"
+SHADOW = "mode: shadow"  # so that every recorded call runs
+OTHERS = 10_000
 
 
 class Failed(Exception):
@@ -26,24 +33,57 @@ class Failed(Exception):
 
 
 def run(setup):
-    (policy := setup.folder() / "policy.yaml").write_text("mode: shadow")  # so that every recorded call runs
+    (policy := setup.folder() / "policy.yaml").write_text(SHADOW)
     for traffic in setup.traffics:
         runs = [calls for spans in traffic.runs if (calls := tool_calls(spans))]
-        count, checks = sum(map(len, runs)), []
+        count = sum(map(len, runs))
+        hashing = f"hashing its arguments would take {seconds_to_hash(runs) / count * 1e6:.1f} µs"
         with tripcoil.Guard(policy=policy) as guard:
-            ours = sum(guarded(guard, str(number), calls, checks) for number, calls in enumerate(runs)) / count * 1e6
-        began = time.thread_time()
-        for name, arguments, _, _ in (call for calls in runs for call in calls):
-            call_signature(name, arguments)
-        hashing = f"hashing its arguments would take {(time.thread_time() - began) / count * 1e6:.1f} µs"
-        yield Row(f"{traffic.name}: the check before a call, median", statistics.median(checks) * 1e6, "µs", hashing)
+            check, ours = measured(guard, runs, guarded)
+        yield Row(f"{traffic.name}: the check before a call, median", check, "µs", hashing)
         yield Row(f"{traffic.name}: check and record", ours, "µs", f"{count:,} calls in {len(runs):,} runs")
+        with tripcoil.Guard(policy=policy) as guard:
+            yield both(f"{traffic.name}: the same, async", *measured(guard, runs, awaited))
+        with setup.server(policy=SHADOW) as server, tripcoil.Guard(server.control) as guard:
+            stop_others(guard)
+            what = f"{traffic.name}: connected, with {OTHERS:,} other sessions stopped"
+            yield both(what, *measured(guard, runs, guarded))
         if not setup.quick:
             theirs, events = (seconds / count * 1e6 for seconds in openhands(runs, setup.folder()))
             note = (
                 f"a Guard takes {ours / theirs:.2f}x that; logging the two events that it reads takes {events:.0f} µs"
             )
             yield Row(f"{traffic.name}: OpenHands' detector", theirs, "µs", note)
+    with tripcoil.Guard(policy=policy) as guard:
+        guarded_models(guard, [0], [])  # loads the prices
+        yield both("a model call, priced", *measured(guard, [range(40)] * setup.size(200, 2), guarded_models))
+
+
+def both(what, check, whole):
+    return Row(what, whole, "µs", f"of which the check takes {check:.1f} µs")
+
+
+def measured(guard, runs, play):
+    """In µs: the median time until a call may start, and the mean CPU for a whole call."""
+    checks, seconds = [], 0.0
+    for number, calls in enumerate(runs):
+        seconds += play(guard, calls, checks, str(number))
+    return statistics.median(checks) * 1e6, seconds / len(checks) * 1e6
+
+
+def seconds_to_hash(runs):
+    began = time.thread_time()
+    for name, arguments, _, _ in (call for calls in runs for call in calls):
+        call_signature(name, arguments)
+    return time.thread_time() - began
+
+
+def stop_others(guard):
+    """They are handed to the Guard as its link would, once the server's first word has come."""
+    eventually(lambda: guard.state == "connected")
+    times = {"step_time": moment(time.time()), "expires_at": moment(time.time() + 3600)}
+    stop = Command(id="", action=Action.STOP, scope=Scope.TURN, rule="repeat", reason="", **times)
+    guard._engine.receive(structs.replace(stop, id=str(number), session=f"other-{number}") for number in range(OTHERS))
 
 
 def tool_calls(spans):
@@ -60,7 +100,7 @@ def tool_calls(spans):
     ]
 
 
-def guarded(guard, session, calls, checks):
+def guarded(guard, calls, checks, session):
     """The CPU for a run's calls. Adds to `checks` the time from each call to the first line of its tool."""
 
     def body(**_):
@@ -76,6 +116,37 @@ def guarded(guard, session, calls, checks):
             with suppress(Failed):
                 called = time.perf_counter()
                 tools[name](**arguments)
+        return time.thread_time() - began
+
+
+def awaited(guard, calls, checks, session):
+    async def play():
+        async def body(**_):
+            checks.append(time.perf_counter() - called)
+            if error is not None:
+                raise Failed(error)
+            return result
+
+        tools = {name: guard.tool(body, name=name) for name in {call[0] for call in calls}}
+        async with guard.session(session):
+            began = time.thread_time()
+            for name, arguments, result, error in calls:  # noqa: B007
+                with suppress(Failed):
+                    called = time.perf_counter()
+                    await tools[name](**arguments)
+            return time.thread_time() - began
+
+    return asyncio.run(play())
+
+
+def guarded_models(guard, calls, checks, session="first"):
+    with guard.session(session) as turn:
+        began = time.thread_time()
+        for number in calls:
+            called = time.perf_counter()
+            with turn.model_call("gpt-4o", input_tokens=1200 + 300 * number, output_tokens=500) as call:
+                checks.append(time.perf_counter() - called)
+                call.record(input_tokens=1180 + 300 * number, output_tokens=42, tools=["fetch"])
         return time.thread_time() - began
 
 
