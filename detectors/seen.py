@@ -6,7 +6,8 @@ from functools import lru_cache
 from msgspec import Struct, structs
 from xxhash import xxh3_64_digest, xxh32_intdigest
 
-from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.kinds import MODEL, TOOL, USER
+from tripcoil.detectors.step import Step
 
 WINDOW = 2048  # steps
 STANDBY = "standby/"  # starts the name of a source whose tool calls count only where nothing better traces them
@@ -56,9 +57,9 @@ class Seen(Struct, omit_defaults=True):
         if self.spans.rfind(span) >= 0:
             return None
         _append(self.spans, span, WINDOW)
-        if step.kind is Kind.MODEL:
+        if step.kind is MODEL:
             return self._admit_model_call(step) if step.carried == (0, 0) else step
-        if step.kind is Kind.TOOL or step.kind is Kind.USER:
+        if step.kind is TOOL or step.kind is USER:
             return step if self._is_new_to_hooks_and_spans(step) else None
         return step
 
@@ -70,11 +71,11 @@ class Seen(Struct, omit_defaults=True):
         if step.source == REPORT:
             if not step.call_id:
                 _append(self.announced, _hash(step.name.lower(), _MARK), _MAX_MARKS)
-                self.hooked = self.hooked or step.kind is Kind.USER
+                self.hooked = self.hooked or step.kind is USER
                 return True
         elif self.announced and self._was_announced(step):
             return False
-        if step.kind is Kind.USER:
+        if step.kind is USER:
             self.hooked = False
             return True
         if self.hooked and step.source.startswith(HOOKED):  # it may overtake the hook's report

@@ -9,9 +9,10 @@ from msgspec import Struct
 
 from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command
 from tripcoil.detectors.gate import Call, covers
+from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.session import Session
 from tripcoil.detectors.session.judge import Judgement
-from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.step import Step
 from tripcoil.streams.notes import Blocked, Disobeyed, Ended, Incident, Judged, Note, Stopped, Task, is_echo
 
 QUIET = 600.0  # a session that is silent for this long has ended
@@ -36,7 +37,7 @@ class Milestones(Struct, array_like=True):
             self.turn_began = self.progressed = step.start
             self.outcome = ""
         waited = None
-        if judgement.observation.progress and step.kind <= Kind.TOOL:
+        if judgement.observation.progress and step.kind <= TOOL:
             waited = 0.0
             if step.end > self.progressed:
                 waited, self.progressed = step.end - self.progressed, step.end
@@ -44,7 +45,7 @@ class Milestones(Struct, array_like=True):
             self.after_commands(session, judgement.commands, say, step)
         if not step.relinked:
             say(Judged(step, judgement.cost_usd, waited))
-            if self.halts and step.kind is Kind.TOOL and not step.refused:
+            if self.halts and step.kind is TOOL and not step.refused:
                 self._check_obedience(step, step.start + session.clocks.error, say)
         if step.outcome and step.outcome != self.outcome:
             self.outcome = step.outcome

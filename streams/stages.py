@@ -13,10 +13,11 @@ from tripcoil.detectors.fleet import routing
 from tripcoil.detectors.fleet.daily import DAY, DailySpend
 from tripcoil.detectors.fleet.routing import FleetRecord, FleetState
 from tripcoil.detectors.fleet.services import ServiceHealth
+from tripcoil.detectors.kinds import MODEL, MOVED
 from tripcoil.detectors.loops.watch import Encoder
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.session import Session
-from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.step import Step
 from tripcoil.streams.history import DeadLetter, Moved, ServiceStatus, SessionUpdate, Spend, Summary
 from tripcoil.streams.milestones import Milestones
 from tripcoil.streams.notes import Incident
@@ -79,7 +80,7 @@ class SessionStage(Stage[Tracked]):
         if state and (stranger := core.set_apart(state.session, record)):
             out.send_steps([stranger])
             return state
-        if record.kind is Kind.MOVED:
+        if record.kind is MOVED:
             self._move(key, state, record, out)
             return None
         state = state or Tracked(Session(key, record.received))
@@ -88,7 +89,7 @@ class SessionStage(Stage[Tracked]):
             step = judgement.step
             self._unrecorded[key].append(step)
             state.milestones.after_step(session, judgement, out.notes.append)
-            if not step.refused and (step.kind is Kind.MODEL or judgement.cost_usd):
+            if not step.refused and (step.kind is MODEL or judgement.cost_usd):
                 _add_spend(state.spend, step, judgement.cost_usd)
             if records := routing.records_for(session, judgement, self._book):
                 out.send_to_fleet(records)
@@ -185,12 +186,12 @@ def _obey(key: str, state: Tracked | None, order: Command, out: Outbox) -> Track
 
 
 def _add_spend(rows: dict[str, Spend], step: Step, cost_usd: float) -> None:
-    day, model = int(step.received // DAY), step.name if step.kind is Kind.MODEL else f"tool:{step.name}"
+    day, model = int(step.received // DAY), step.name if step.kind is MODEL else f"tool:{step.name}"
     if (row := rows.get(f"{day} {model}")) is None:
         model = model if len(rows) < MAX_SPEND_ROWS else "(other)"
         row = rows.setdefault(f"{day} {model}", Spend(day, model))
     row.calls += step.carried[0] if step.supplement else 1
-    row.unpriced_calls += step.kind is Kind.MODEL and step.cost_usd is None and not step.supplement
+    row.unpriced_calls += step.kind is MODEL and step.cost_usd is None and not step.supplement
     row.input_tokens += step.input_tokens
     row.output_tokens += step.output_tokens
     row.cost_usd += cost_usd

@@ -5,9 +5,10 @@ from operator import neg
 
 from msgspec import Struct, structs
 
+from tripcoil.detectors.kinds import MODEL, TOOL
 from tripcoil.detectors.policy import CallRules
 from tripcoil.detectors.policy.gauges import Gauge
-from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.step import Step
 
 MAX_ACCOUNTS = 128
 WRITE_RISK = 2
@@ -80,7 +81,7 @@ class Ledger(Struct):
         if step.supplement:
             amounts.model_calls, amounts.tool_calls = step.carried
             amounts.steps = amounts.tool_calls
-        elif step.kind is Kind.MODEL:
+        elif step.kind is MODEL:
             amounts.model_calls = 1.0
         else:
             amounts.tool_calls = amounts.steps = 1.0
@@ -101,7 +102,7 @@ class Ledger(Struct):
         if step.end > self.clock:
             self.clock = step.end
         self.idle_seconds = 0.0 if progress else amounts.no_progress
-        if step.kind is Kind.TOOL:
+        if step.kind is TOOL:
             self.idle_calls = 0 if progress else self.idle_calls + 1
         elif not step.refused:
             self.last_model_call = step.input_tokens + step.output_tokens, amounts.cost_usd

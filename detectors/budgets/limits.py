@@ -5,8 +5,8 @@ from typing import Any
 from tripcoil.detectors.budgets.ledger import Ledger, Totals
 from tripcoil.detectors.command import Action, Scope
 from tripcoil.detectors.issuer import Issuer
+from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.policy.gauges import Gauge
-from tripcoil.detectors.step import Kind
 
 TURN_TTL = 3600.0
 SESSION_TTL = 24 * 3600.0
@@ -33,7 +33,7 @@ def check_limits(ledger: Ledger, amounts: Totals, gauges: list[Gauge], issuer: I
             extra = ledger.extra(gauge.name, issuer.step.received)
             if gauge.hard is not None and total > gauge.hard + extra + _ROUNDING:
                 # A model call has no signature, so a limit on one step has nothing narrower than the turn to halt.
-                blocks = gauge.blocks and (gauge.per != "step" or issuer.step.kind is Kind.TOOL)
+                blocks = gauge.blocks and (gauge.per != "step" or issuer.step.kind is TOOL)
                 _issue(issuer, gauge, Action.BLOCK if blocks else Action.STOP, total, gauge.hard + extra, ahead)
             elif gauge.soft is not None and total > gauge.soft + extra + _ROUNDING:
                 _issue(issuer, gauge, Action.DEGRADE, total, gauge.soft + extra, ahead)

@@ -7,10 +7,11 @@ from xxhash import xxh3_64_intdigest
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.fleet.daily import DAY, DailySpend, Usage, add_usage, waive
 from tripcoil.detectors.fleet.services import ServiceCall, ServiceHealth, add_call, reset
+from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.session import Session
 from tripcoil.detectors.session.judge import Judgement
-from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.step import Step
 
 FleetState = DailySpend | ServiceHealth
 FleetRecord = Usage | ServiceCall
@@ -75,4 +76,4 @@ def obey(state: FleetState, order: Command) -> None:
 
 
 def _ran_just_now(session: Session, step: Step) -> bool:
-    return step.kind is Kind.TOOL and not (step.relinked or step.supplement or session.clocks.behind)
+    return step.kind is TOOL and not (step.relinked or step.supplement or session.clocks.behind)

@@ -7,9 +7,10 @@ from typing import TypeVar
 
 from msgspec import Struct, field
 
+from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.policy.gauges import Gauge, accounts_of, agent_gauges, tool_gauges, workflow_gauges
 from tripcoil.detectors.policy.schema import Mode, Policy, Tool, Workflow
-from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.step import Step
 
 T = TypeVar("T")
 _ANY_TOOL = Tool()
@@ -66,7 +67,7 @@ class Rules:
         return int(risk[1]) if risk else declared
 
     def for_call(self, call: Step) -> CallRules:
-        if call.kind is Kind.TOOL:
+        if call.kind is TOOL:
             return self._for_tool(call.agent_name, call.name, call.risk)
         return self._for_model(call.agent_name)
 

@@ -4,12 +4,12 @@ from tripcoil.detectors.budgets.ledger import Totals
 from tripcoil.detectors.budgets.limits import check_limits
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.issuer import Issuer
-from tripcoil.detectors.loops.state import Agent, LoopState
+from tripcoil.detectors.kinds import MODEL
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.gauges import Gauge
 from tripcoil.detectors.session.clocks import EXPORT_DELAY
 from tripcoil.detectors.session.state import Session
-from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.step import Step
 
 
 def deadline(session: Session, book: Rulebook) -> float | None:
@@ -34,7 +34,7 @@ def judge_silence(session: Session, book: Rulebook, now: float) -> list[Command]
     silent = now - session.received
     trace_id, span_id, end = session.latest
     end -= session.clocks.shift
-    last = Step(Kind.MODEL, trace_id, span_id, end, end + silent, now, session.id)
+    last = Step(MODEL, trace_id, span_id, end, end + silent, now, session.id)
     session.identify(last)
     issuer = Issuer(last, book.rules_for(session.workflow), [])
     for gauge in issuer.rules.timed:
@@ -42,26 +42,6 @@ def judge_silence(session: Session, book: Rulebook, now: float) -> list[Command]
         amounts = Totals(wall_clock=surely, no_progress=session.ledger.idle_seconds + surely)
         check_limits(session.ledger, amounts, [gauge], issuer)
     return session.standing.admit(issuer.commands, now)
-
-
-def after_gap(session: Session, ended: float) -> None:
-    """Spans lost in an outage can make a retest look like a repeat, and a finished run look hung."""
-    if max(session.received, session.gap_ended) < ended:
-        session.gap_ended = ended
-        session.loops = _without_evidence(session.loops)
-        session.working = False
-        session.ledger.paused = True  # the turn may have ended in the gap, so that time is not charged
-        session.ledger.idle_seconds, session.ledger.idle_calls = 0.0, 0
-
-
-def _without_evidence(loops: LoopState) -> LoopState:
-    """The turn goes on with its budgets, unless the next trace is another. Progress still lifts what is in force."""
-    agents = {
-        key: Agent(agent.name, agent.number, agent.depth, latest=agent.latest, held=agent.held)
-        for key, agent in loops.agents.items()
-    }
-    kept = {name: getattr(loops, name) for name in ("current", "share", "trace", "latest", "fan_out", "prompts")}
-    return LoopState(agents, finished=True, **kept)
 
 
 def _grace(gauge: Gauge) -> float:

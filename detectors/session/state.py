@@ -4,12 +4,13 @@ from msgspec import Struct, field
 
 from tripcoil.detectors.budgets.effects import Effects
 from tripcoil.detectors.budgets.ledger import Ledger
+from tripcoil.detectors.kinds import MODEL
 from tripcoil.detectors.loops.watch import LoopState
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.seen import Seen
 from tripcoil.detectors.session.clocks import Clocks
 from tripcoil.detectors.session.standing import Standing
-from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.step import Step
 
 
 class Counts(Struct, gc=False):
@@ -27,7 +28,7 @@ class Counts(Struct, gc=False):
         if step.supplement:
             self.model_calls += step.carried[0]
             self.tool_calls += step.carried[1]
-        elif step.kind is Kind.MODEL:
+        elif step.kind is MODEL:
             self.model_calls += 1
             self.unpriced_calls += step.cost_usd is None
         else:
@@ -53,7 +54,7 @@ class Session(Struct):
     paused_by: str = ""  # the latest pause from elsewhere
     reset_at: float = 0.0
     gap_ended: float = 0.0
-    withheld: bool = False  # old news drew commands, which were only recorded
+    withheld: bool = False  # old news drew a command for a loop or for time, which was only recorded
     timed_until: float = 0.0  # silence has been judged up to here
     day: int = 0
     today: tuple[float, float] = (0.0, 0.0)  # tokens and dollars

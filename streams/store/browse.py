@@ -1,5 +1,6 @@
 """What people ask of history. No query here reads more of a session than it shows."""
 
+import re
 import sqlite3
 from collections.abc import Iterator
 from itertools import islice, takewhile
@@ -14,7 +15,7 @@ from tripcoil.streams.store.archive import SPEND_COLUMNS, STEPS_BETWEEN, decode_
 
 _decode_step = msgspec.msgpack.Decoder(Step).decode
 _COLUMNS = "s.id, s.updated, s.workflow, s.tenant, s.user, s.working, s.blocked_since, s.cost_usd"
-_MATCHES = "(:text = '' OR instr(lower(s.id || ' ' || s.workflow || ' ' || s.tenant || ' ' || s.user), lower(:text)))"
+_MATCHES = " OR ".join(f"s.{column} LIKE :pattern ESCAPE '!'" for column in ("id", "workflow", "tenant", "user"))
 _TRIPPED = f"s.id IN (SELECT session FROM commands WHERE weight >= {Action.BLOCK.rung})"
 
 
@@ -55,17 +56,20 @@ class Browser:
 
     def heads(self, text: str, limit: int, by_cost: bool, tripped: bool = False) -> Iterator[Head]:
         """The latest first, or the costliest. `text` is part of an id, a workflow, a tenant or a user."""
-        where, order = f"{_MATCHES} AND {_TRIPPED}" if tripped else _MATCHES, "cost_usd" if by_cost else "updated"
+        where, order = f"({_MATCHES}) AND {_TRIPPED}" if tripped else _MATCHES, "cost_usd" if by_cost else "updated"
         query = f"SELECT {_COLUMNS} FROM sessions s WHERE {where} ORDER BY {order} DESC LIMIT :limit"
-        return map(Head._make, self._run(query, {"text": text, "limit": limit}))
+        return map(Head._make, self._run(query, {"pattern": _containing(text), "limit": limit}))
 
     def active(self, text: str, updated_since: float, blocked_since: float) -> Iterator[Head]:
         """Sessions that are at work, or that wait for something."""
         query = (
-            f"SELECT {_COLUMNS} FROM sessions s WHERE updated > :updated AND working AND {_MATCHES} UNION ALL "
-            f"SELECT {_COLUMNS} FROM sessions s WHERE blocked_since > :blocked AND {_MATCHES}"
+            f"SELECT {_COLUMNS} FROM sessions s WHERE updated > :updated AND working AND ({_MATCHES}) UNION ALL "
+            f"SELECT {_COLUMNS} FROM sessions s WHERE blocked_since > :blocked AND ({_MATCHES})"
         )
-        return map(Head._make, self._run(query, {"text": text, "updated": updated_since, "blocked": blocked_since}))
+        return map(
+            Head._make,
+            self._run(query, {"pattern": _containing(text), "updated": updated_since, "blocked": blocked_since}),
+        )
 
     def commanded(self, text: str, now: float, session: str | None = None) -> Iterator[tuple[Head, Gravest]]:
         """Sessions with a command in force."""
@@ -73,9 +77,9 @@ class Browser:
         query = (
             f"SELECT {_COLUMNS}, c.id, c.at, c.weight FROM (SELECT id, session, at, weight, max(weight * 1e10 - at) "
             f"FROM commands INDEXED BY {index} WHERE ends > :now AND weight {where} GROUP BY session) c "
-            f"CROSS JOIN sessions s ON s.id = c.session WHERE {_MATCHES}"
+            f"CROSS JOIN sessions s ON s.id = c.session WHERE ({_MATCHES})"
         )
-        rows = self._run(query, {"text": text, "now": now, "session": session})
+        rows = self._run(query, {"pattern": _containing(text), "now": now, "session": session})
         return ((Head._make(row[:-3]), Gravest._make(row[-3:])) for row in rows)
 
     def command(self, command_id: str) -> Stored | None:
@@ -163,3 +167,7 @@ class Browser:
     def _commands(self, where: str, *values: object) -> list[Stored]:
         rows = self._run(f"SELECT command, at, ends, agent FROM commands WHERE {where}", values)
         return [Stored(decode_command(command), *rest) for command, *rest in rows]
+
+
+def _containing(text: str) -> str:
+    return f"%{re.sub('[%_!]', lambda special: '!' + special[0], text)}%"

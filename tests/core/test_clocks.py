@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import structs
 
 from tests.core.bench import START, Bench, rulebook, said
 from tripcoil.detectors.command import Action, Command, Scope
@@ -94,13 +95,34 @@ def test_old_news_of_a_loop_does_not_halt_a_session_that_has_gone_on_but_is_paid
     assert bench.session.counts.tool_calls == 11
 
 
-def test_a_backlog_is_only_recorded_and_a_loop_that_goes_on_is_then_halted():
-    bench = Bench("{budgets: {wall_clock: 12s}}")
+def stuck_backlog(bench):
+    """Ten calls in 20 s, which are heard of ten minutes later."""
     tool(bench)
     held = [bench.step(Kind.MODEL, asked=("read",)) if n % 2 else bench.tool_step(**STUCK) for n in range(20)]
     bench.now += 600
-    recorded = [each for step in held for each in send(bench, step, late=bench.now - step.end)]
-    assert {"repeat", "budget.wall_clock"} <= {each.rule for each in recorded}
+    return [each for step in held for each in send(bench, step, late=bench.now - step.end)]
+
+
+@pytest.mark.parametrize("budget", ["steps: 11", "steps: 5", "wall_clock: 12s"])
+@pytest.mark.parametrize("trace", ["t", "another"])
+def test_after_a_backlog_the_turn_keeps_its_budgets_unless_the_trace_is_another(budget, trace):
+    bench = Bench(f"{{budgets: {{{budget}}}}}")
+    stuck_backlog(bench)
+    steps = [structs.replace(bench.tool_step(), trace_id=trace) for _ in range(2)]
+    rules = {each.rule for step in steps for each in halts(send(bench, step))}
+    assert rules == ({f"budget.{budget.partition(':')[0]}"} if trace == "t" else set())
+
+
+def test_the_time_that_a_backlog_hides_is_not_charged():
+    bench = Bench("{budgets: {wall_clock: 60s, no_progress: 10s}}")
+    assert "budget.no_progress" in {each.rule for each in stuck_backlog(bench)}
+    assert halts(tool(bench) + tool(bench)) == []
+
+
+def test_a_backlog_is_only_recorded_and_a_loop_that_goes_on_is_then_halted():
+    bench = Bench("{budgets: {no_progress: 12s}}")
+    recorded = stuck_backlog(bench)
+    assert {"repeat", "budget.no_progress"} <= {each.rule for each in recorded}
     assert all(each.shadow and each.evidence["late_by"] > 590 for each in recorded)
     assert deadline(bench.session, bench.book) is None
     assert halts(tool(bench)) == []

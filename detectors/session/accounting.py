@@ -1,0 +1,93 @@
+"""Holds a call against its session's limits, before it runs or after, and enters it in the ledger."""
+
+from tripcoil.detectors.budgets.backoff import back_off
+from tripcoil.detectors.budgets.effects import note_effect
+from tripcoil.detectors.budgets.ledger import Ledger, Totals
+from tripcoil.detectors.budgets.limits import check_late_steps, check_limits, check_timeout, forbid_tool
+from tripcoil.detectors.command import Command
+from tripcoil.detectors.issuer import Issuer
+from tripcoil.detectors.kinds import MODEL, TOOL
+from tripcoil.detectors.loops.watch import Observation
+from tripcoil.detectors.policy import CallRules, Rules
+from tripcoil.detectors.session.state import Session
+from tripcoil.detectors.step import Step
+
+
+def foresee(ledger: Ledger, call: Step, rules: Rules) -> list[Command]:
+    """What the limits say of a call that has not run. It counts nothing.
+
+    The call's tokens and cost are its estimate; a model call without one is expected to cost what the last did.
+    """
+    issuer, own = Issuer(call, rules, []), rules.for_call(call)
+    amounts = ledger.amounts(call, own)
+    amounts.no_progress = amounts.no_progress if ledger.clock else 0.0
+    if call.kind is MODEL:
+        amounts.tokens = amounts.tokens or ledger.last_model_call[0]
+        amounts.cost_usd = amounts.cost_usd or ledger.last_model_call[1]
+    if not own.allowed:
+        forbid_tool(issuer)
+    check_limits(ledger, amounts, own.gauges, issuer, ahead=True)
+    return issuer.commands
+
+
+def account(session: Session, observation: Observation, issuer: Issuer) -> float:
+    """Returns what the step cost."""
+    step, ledger = issuer.step, session.ledger
+    call = issuer.rules.for_call(step)
+    amounts = ledger.amounts(step, call)
+    amounts.depth, amounts.fan_out = observation.depth, observation.fan_out
+    if observation.progress:
+        amounts.no_progress = 0.0
+    check_limits(ledger, amounts, call.gauges, issuer, ahead=step.refused)
+    if not step.supplement:
+        ledger.advance(step, amounts, observation.progress)
+    if step.refused:
+        session.counts.refused_calls += 1
+        amounts = Totals(wall_clock=amounts.wall_clock)
+    else:
+        session.counts.add(step, amounts.cost_usd)
+    ledger.post(amounts, call.accounts)
+    if step.kind is TOOL and not step.supplement:
+        _check_tool(session, call, issuer)
+    return amounts.cost_usd
+
+
+def account_overtaken(session: Session, issuer: Issuer) -> float:
+    """Old news says nothing of the turn that is running, but what it spent is spent."""
+    step, ledger = issuer.step, session.ledger
+    if step.kind <= TOOL and not step.refused and step.start + session.clocks.error >= session.reset_at:
+        call = issuer.rules.for_call(step)
+        amounts = ledger.amounts(step, call)
+        amounts.wall_clock = amounts.no_progress = 0.0
+        check_limits(ledger, amounts, [gauge for gauge in call.gauges if gauge.per == "session"], issuer)
+        ledger.post(amounts, [name for name in call.accounts if name.startswith("session")])
+        if step.kind is TOOL and not step.supplement:
+            note_effect(session.effects, ledger, call, issuer)
+    return count_only(session, issuer)
+
+
+def count_only(session: Session, issuer: Issuer) -> float:
+    """For work that no limit is to answer to."""
+    step = issuer.step
+    if step.kind > TOOL or step.refused:
+        return 0.0
+    cost_usd = session.ledger.amounts(step, issuer.rules.for_call(step)).cost_usd
+    session.counts.add(step, cost_usd)
+    return cost_usd
+
+
+def _check_tool(session: Session, call: CallRules, issuer: Issuer) -> None:
+    ledger = session.ledger
+    if not call.allowed:
+        forbid_tool(issuer)
+    if ledger.idle_calls:
+        check_late_steps(ledger, call.gauges, issuer)
+    note_effect(session.effects, ledger, call, issuer)
+    if issuer.step.refused:
+        return
+    if not ledger.paused:
+        session.blocked_since = None
+    if call.tool.timeout is not None:
+        check_timeout(issuer, call.tool.timeout)
+    if call.service:
+        back_off(session.rate_limits, call.service, issuer)
