@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tripcoil.collector import ties
-from tripcoil.collector.dialects.base import END, MODEL, TICK, TOOL, WRAPPER, Call, Spans
+from tripcoil.collector.dialects.base import END, MODEL, TICK, TOOL, WORK, WRAPPER, Call, Spans
 from tripcoil.collector.dialects.values import first_name
 from tripcoil.collector.records import Span
 
@@ -22,12 +22,10 @@ class Family:
     def settle(self) -> list[Call]:
         """The calls, each once, with all that their relatives add."""
         for call in self._calls:
-            if call.kind <= TOOL and self._spans.parent(call.span):
+            if call.kind in WORK and self._spans.parent(call.span):
                 self._register(call)
-        outer = [call for call in self._calls if call.kind <= TOOL and id(call.span) in self._work_under]
-        repeats = {id(repeat) for call in outer if (repeat := self._merge_with_child(call))}
-        repeats.update(map(id, self._merge_twins()))
-        calls = [call for call in self._calls if id(call) not in repeats] if repeats else self._calls
+        repeats = self._merge_repeats()
+        calls = [call for call in self._calls if id(call) not in repeats]
         for call in calls:
             if call.agent is None:
                 self._find_agent(call)
@@ -36,6 +34,9 @@ class Family:
             call.session = call.session or self._inherited_session(call)
         return calls
 
+    def is_a_call(self, span: Span) -> bool:
+        return id(span) in self._call_of
+
     def is_one_round(self, span: Span) -> bool:
         """Whether an application's own span holds one round of a loop: a model call, the tools after it, or both."""
         if id(span) not in self._rounds:
@@ -43,6 +44,7 @@ class Family:
         return self._rounds[id(span)]
 
     def _ancestors(self, span: Span) -> Iterator[Span]:
+        """Those that are in the request, nearest first."""
         for _ in range(_MAX_DEPTH):
             if (parent := self._spans.parent(span)) is None:
                 return
@@ -52,10 +54,16 @@ class Family:
         for ancestor in self._ancestors(call.span):
             self._work_under.setdefault(id(ancestor), []).append(call)
             if owner := self._call_of.get(id(ancestor)):
-                if owner.kind > TOOL:
+                if owner.kind not in WORK:
                     owner.end = max(owner.end, call.end + TICK)  # JavaScript's clock can end a parent before its child
                 if owner.kind is not WRAPPER:
                     return
+
+    def _merge_repeats(self) -> set[int]:
+        """The ids of the calls that only repeat another, which has gained what they had."""
+        outer = [call for call in self._calls if id(call.span) in self._work_under and call.kind in WORK]
+        repeats = [repeat for call in outer if (repeat := self._merge_with_child(call))]
+        return set(map(id, [*repeats, *self._merge_twins()]))
 
     def _merge_with_child(self, outer: Call) -> Call | None:
         """Where two instrumentations nest their reports of one call, the one to drop."""
@@ -87,13 +95,12 @@ class Family:
             return
         call.agent = span.parent_id
         certain = call.kind is WRAPPER or not span.parent_id
-        if self._spans.parent(span):
-            for ancestor in self._ancestors(span):
-                owner = self._call_of.get(id(ancestor))
-                certain = certain or owner is not None
-                if not (owner.kind in (WRAPPER, MODEL) if owner else self.is_one_round(ancestor)):
-                    break
-                call.agent = ancestor.parent_id
+        for ancestor in self._ancestors(span) if self._spans.parent(span) else ():
+            owner = self._call_of.get(id(ancestor))
+            certain = certain or owner is not None
+            if not (owner.kind in (WRAPPER, MODEL) if owner else self.is_one_round(ancestor)):
+                break
+            call.agent = ancestor.parent_id
         if certain:
             call.ties &= ~ties.WRAPPED
 

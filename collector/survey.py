@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tripcoil.collector.dialects import OWN_SCOPE, UNREADABLE
-from tripcoil.collector.dialects.base import TOOL, Call, Dialect
+from tripcoil.collector.dialects.base import TOOL, WORK, Call, Dialect
 from tripcoil.collector.dialects.values import name
 from tripcoil.collector.jobs import Job, finish
 from tripcoil.collector.records import Attributes, Batch, LogRecord, Span
@@ -107,7 +107,7 @@ class Survey:
         return tally
 
     def _add_call(self, tally: Tally, call: Call, steps: list[Step], arrived: float) -> None:
-        span, work = call.span, [step for step in steps if step.kind <= TOOL and not step.supplement]
+        span, work = call.span, [step for step in steps if step.kind in WORK and not step.supplement]
         tally.with_session += bool(call.session)
         tally.with_messages += bool(call.output and (call.output.text or call.output.requests))
         if not work:

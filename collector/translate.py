@@ -1,6 +1,7 @@
 """Turns one export request into Steps. It keeps no state, so any collector can take any request."""
 
-from itertools import chain
+from collections import defaultdict
+from itertools import chain, filterfalse
 from operator import attrgetter
 
 from tripcoil.collector import ties
@@ -30,14 +31,15 @@ def translating(batch: Batch, policy: Policy, received: float | None) -> Job[lis
     for calls in traces.values():
         route = Route(calls)
         for call in calls:
-            if own := made.get(id(call)):
-                steps += route.send(call, own.pop(), own)
+            if its_steps := made.get(id(call)):
+                steps += route.send(call, its_steps[-1], its_steps[:-1])
         yield
     steps.sort(key=_END)
     return steps
 
 
 def _make_steps(batch: Batch, traces: dict[str, list[Call]], maker: StepMaker) -> Job[dict[int, list[Step]]]:
+    """By the id of their call. One kind at a time is quicker, since its code stays in the processor's caches."""
     calls = sorted(chain.from_iterable(traces.values()), key=attrgetter("kind"))
     with_tool_spans = {call.span.trace_id for call in calls if call.kind is TOOL}
     made = {}
@@ -56,25 +58,29 @@ def read_traces(batch: Batch, policy: Policy, received: float | None) -> dict[st
 
 
 def reading(batch: Batch, policy: Policy, received: float | None) -> Job[dict[str, list[Call]]]:
-    spans = Spans(batch.spans)
+    spans, own_keys = Spans(batch.spans), policy.attributes.session
     calls = (yield from read_spans(batch, spans)) + (yield from read_logs(batch, received))
-    own_keys = policy.attributes.session
-    for call in calls if own_keys else ():
-        call.session = (
-            first_name(call.span.attributes.get, own_keys) or first_name(call.metadata, own_keys) or call.session
-        )
+    if own_keys:
+        _prefer_own_sessions(calls, own_keys)
     family = Family(calls, spans, own_keys)
-    read = {id(call.span) for call in calls}
-    traces: dict[str, list[Call]] = {}
+    traces: dict[str, list[Call]] = defaultdict(list)
     for call in family.settle():
-        traces.setdefault(call.span.trace_id, []).append(call)
+        traces[call.span.trace_id].append(call)
+    yield
     latest = {trace: max(calls, key=_END) for trace, calls in traces.items()}
-    for span in batch.spans:
-        if id(span) not in read and (outer := _outer_span(span, latest.get(span.trace_id), family, own_keys)):
-            traces.setdefault(span.trace_id, []).append(outer)
+    for span in filterfalse(family.is_a_call, batch.spans):
+        if outer := _outer_span(span, latest.get(span.trace_id), family, own_keys):
+            traces[span.trace_id].append(outer)
     for calls in traces.values():
         _share_session(calls, own_keys)
     return traces
+
+
+def _prefer_own_sessions(calls: list[Call], own_keys: list[str]) -> None:
+    """`own_keys` are the attributes that the policy names for sessions."""
+    for call in calls:
+        own = first_name(call.span.attributes.get, own_keys) or first_name(call.metadata, own_keys)
+        call.session = own or call.session
 
 
 def _outer_span(span: Span, latest: Call | None, family: Family, own_keys: list[str]) -> Call | None:

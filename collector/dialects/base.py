@@ -28,6 +28,7 @@ Keys = tuple[str, ...]
 # Named here because Python 3.11 is slow to look a member up on its enum.
 MODEL, TOOL, USER, END, LINK = Kind.MODEL, Kind.TOOL, Kind.USER, Kind.END, Kind.LINK
 WRAPPER = LINK  # a span around one round of an agent's loop
+WORK = (MODEL, TOOL)
 TICK = 1e-6  # seconds that set two steps in order
 _MOST_DOLLARS = 10_000  # for one call; more is a fault, and must not spend a budget
 # Frameworks raise these to hand over or to wait for a person.

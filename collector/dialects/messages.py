@@ -11,15 +11,15 @@ from tripcoil.collector.dialects.values import decoded, dig, first, first_name, 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "model": "assistant", "function": "tool"}
 _CALLS = {"tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call"}
 _RESULTS = {"tool_call_response", "tool-result", "tool_result", "function_call_output", "custom_tool_call_output"}
-_TEXTS = {None, "text", "input_text", "output_text"}
+_TEXTS = {"text", "input_text", "output_text"}
 _CALL_ID = ("call_id", "tool_call_id", "toolCallId", "toolUseId", "tool_use_id", "id")
 
 
-class _Request(Struct, gc=False):
+class _ModelRequest(Struct, gc=False):
     messages: list[msgspec.Raw] = []
 
 
-_split = msgspec.json.Decoder(list[msgspec.Raw] | _Request).decode
+_split = msgspec.json.Decoder(list[msgspec.Raw] | _ModelRequest).decode
 _split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _decode = msgspec.json.Decoder().decode
 
@@ -127,9 +127,10 @@ def plain(result: Any) -> Any:
 
 
 def _unparsed_messages(json: str) -> list[msgspec.Raw]:
+    """Each message as a slice of the text. Empty where the text has another shape."""
     try:
         found = _split(json)
-        items = found.messages if isinstance(found, _Request) else found
+        items = found.messages if isinstance(found, _ModelRequest) else found
         return _split_list(items[0]) if len(items) == 1 and memoryview(items[0])[0] == ord("[") else items
     except (ValueError, RecursionError):
         return []
@@ -146,18 +147,29 @@ def _add_part(found: Message, part: Any) -> None:
     if type(part) is not dict:
         found.text += part if type(part) is str else ""
         return
-    kind = name(part.get("type")) or None
+    kind = name(part.get("type"))
     if kind in _CALLS:
         found.requests.append(_request(part))
     elif kind in _RESULTS:
         found.results.append(_result(part))
-    elif kind not in _TEXTS:
-        return
-    elif type(request := first(part.get, ("toolUse", "function_call", "functionCall"))) is dict:
+    elif kind in _TEXTS:
+        _add_text(found, part)
+    elif not kind:
+        _add_untyped_part(found, part)
+
+
+def _add_untyped_part(found: Message, part: dict[str, Any]) -> None:
+    """Bedrock and Gemini tell a part's kind by its key."""
+    if type(request := first(part.get, ("toolUse", "function_call", "functionCall"))) is dict:
         found.requests.append(_request(request))
     elif type(result := first(part.get, ("toolResult", "function_response", "functionResponse"))) is dict:
         found.results.append(_result(result))
-    elif not part.get("thought"):
+    else:
+        _add_text(found, part)
+
+
+def _add_text(found: Message, part: dict[str, Any]) -> None:
+    if not part.get("thought"):
         found.text += text(part.get("content") or part.get("text"))
 
 
@@ -168,6 +180,10 @@ def _request(item: dict[str, Any]) -> ToolRequest:
 
 
 def _result(item: dict[str, Any]) -> ToolResult:
-    value = next((item[key] for key in ("response", "result", "output", "content") if key in item), None)
+    value = None
+    for key in ("response", "result", "output", "content"):
+        if key in item:
+            value = item[key]
+            break
     failed = item.get("is_error") is True or item.get("status") == "error"
     return ToolResult(first_name(item.get, _CALL_ID), value, failed)
