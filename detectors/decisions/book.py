@@ -78,6 +78,11 @@ class Book:
         write = self._get(Write, key_apart(claim)) or self._get(Write, claim.key)
         return write if write and not are_strangers(claim.tenant, write.claim.tenant) else None
 
+    def is_answered(self, pause: Command) -> bool:
+        """Whether the command holds back an action that a person has since approved or rejected."""
+        approval = self._get(Approval, pause.evidence.get("approval", "")) if pause.rule == "risk.approval" else None
+        return approval is not None and approval.pause.id == pause.id and approval.state != "staged"
+
     def _as_its_tenants(self, claim: Claim) -> Claim:
         """Tenants that use one session id share no writes, approvals or R4 limit."""
         if not (claim.tenant and claim.holder):

@@ -44,6 +44,7 @@ from tripcoil.streams.view import View
 Role = Literal["all", "collector", "processor", "control"]
 CHORES_EVERY = 0.5
 SURVEY_EVERY = 5.0
+ANSWERS_EVERY = 3.0
 log = logging.getLogger(__name__)
 
 
@@ -117,6 +118,8 @@ class Server:
             self._chores = asyncio.create_task(self._do_chores())
             stack.callback(self._chores.cancel)
             stack.callback(asyncio.create_task(self._warn_of_no_agent()).cancel)
+            if self._desk:
+                stack.callback(asyncio.create_task(self._keep_lifting_answered(self._desk)).cancel)
             yield
 
     async def failure(self) -> None:
@@ -189,6 +192,12 @@ class Server:
             before = warning
             await asyncio.sleep(SURVEY_EVERY)
         log.warning("%s", warning)
+
+    async def _keep_lifting_answered(self, desk: Desk) -> None:
+        while True:
+            await asyncio.sleep(ANSWERS_EVERY)
+            with suppress(Unavailable):
+                await desk.lift_answered()
 
     async def _do_chores(self) -> None:
         followed = ""  # the policy to which the commands in force have been held

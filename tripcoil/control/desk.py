@@ -7,6 +7,7 @@ from msgspec import Struct, structs
 from tripcoil.control.access import Access
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.decisions import Decision, Override, Ruling
+from tripcoil.detectors.decisions.book import Book
 from tripcoil.detectors.decisions.outdated import is_outdated
 from tripcoil.detectors.decisions.overrides import commands_for
 from tripcoil.detectors.fleet.routing import fleet_key
@@ -39,6 +40,12 @@ class Desk(Struct):
         outdated = [command for command in self.view.feed.gate.in_force(now) if is_outdated(command, book)]
         reason = "the policy in force no longer calls for it"
         await self._issue([release(command, now, reason, "override.lift") for command in outdated])
+
+    async def lift_answered(self) -> None:
+        """An answer to a staged action can be in the log without its release, after a crash or a 503 between them."""
+        now, book = time.time(), Book(self.view.shelf)
+        pauses = [command for command in self.view.feed.gate.in_force(now) if book.is_answered(command)]
+        await self._issue([release(pause, now, "a person has answered", "override.lift") for pause in pauses])
 
     async def _issue(self, commands: list[Command]) -> None:
         if commands:
