@@ -8,7 +8,7 @@ from tripcoil.detectors.content.forms import Form, form_of, intent_of, only_rema
 from tripcoil.detectors.content.masking import EXCERPT_LENGTH, excerpt
 from tripcoil.detectors.content.records import ToolContent
 from tripcoil.detectors.content.signature import canonical, signature_of
-from tripcoil.detectors.content.words import DIGITS, join_numbered, sketch, split, sum_of_numbers, unescape
+from tripcoil.detectors.content.words import DIGITS, join_numbered, numbers_in, ordinal_of, sketch, split, unescape
 
 MAX_TERMS = 32
 _READ_UP_TO = 240  # characters at each end of a long value
@@ -28,29 +28,17 @@ def digest_arguments(content: ToolContent, tool: str, arguments: object, excerpt
     content.call, content.paging = signature_of(whole), form.paging
     if len(form.keys) < len(fields):
         whole = canonical(tool, {key: fields[key] for key in form.keys})
-    content.subject = _subject(whole)
+    content.subject = content.template = _subject(whole)
 
-    values = _values(fields, form)
-    text = _ends(" \n".join(values)).encode(errors="replace")
-    terms = words = split(text)
-    content.template = content.subject
-    if len(text.translate(None, DIGITS)) < len(text):
-        content.template = crc32(whole.translate(None, DIGITS))
-        content.paging = content.paging or b"page=" in text or b"offset=" in text
-        content.ordinal = sum_of_numbers(text)
-        if (joined := join_numbered(text)) != text:
-            terms = split(joined)
-    content.terms = sketch(terms, MAX_TERMS)
-    aimed = [value for value, body in zip(values, form.bodies, strict=True) if not (body or _is_prose(value))]
-    content.wordy = len(aimed) < len(values) and len(terms) >= _SENTENCE
-    content.spaces = text.count(b" ")
-    content.terse = not content.wordy and content.spaces < 2 * len(values)
-    content.target = crc32("\n".join([tool, *sorted(aimed)]).encode(errors="replace"))
-    if b"sleep" in text:
-        content.sleep = sum(float(number) * (60 if minutes else 1) for number, minutes in _SLEEP.findall(text))
+    values, aimed, longest = _values(fields, form)
+    content.target = crc32("\n".join([tool, *aimed]).encode("utf-8", "replace"))
     if excerpts:
         content.arguments_excerpt = excerpt(", ".join(map(_shown, form.keys, values)))
-    return [*words, *form.words], max(values, key=len, default="")
+    words, terms = _digest_text(content, _ends(" \n".join(values)), whole)
+    content.terms = sketch(terms, MAX_TERMS)
+    content.wordy = len(aimed) < len(values) and len(terms) >= _SENTENCE
+    content.terse = not content.wordy and content.spaces < 2 * len(values)
+    return [*words, *form.words], longest
 
 
 def remarked_subject(tool: str, arguments: object) -> int | None:
@@ -60,20 +48,47 @@ def remarked_subject(tool: str, arguments: object) -> int | None:
     return _subject(canonical(tool, {key: arguments[key] for key in form.keys}))
 
 
+def _values(fields: Mapping[str, object], form: Form) -> tuple[list[str], list[str], str]:
+    """The values as text; those that say whom the call is aimed at, sorted; and the longest."""
+    values, aimed, longest = [], [], ""
+    for key in form.keys:
+        value = fields[key]
+        text = value if type(value) is str else _as_text(value)
+        values.append(text)
+        if key not in form.bodies and not _is_prose(text):
+            aimed.append(text)
+        if len(text) > len(longest):
+            longest = text
+    aimed.sort()
+    return values, aimed, longest
+
+
+def _digest_text(content: ToolContent, text: str, whole: bytes) -> tuple[list[bytes], list[bytes]]:
+    """Returns its words, and its terms, in which "shelf 3" is one."""
+    raw = text.encode("utf-8", "replace")
+    words = split(raw)
+    content.spaces = text.count(" ")
+    if not (numbers := numbers_in(raw)):
+        return words, words
+    content.template, content.ordinal = crc32(whole.translate(None, DIGITS)), ordinal_of(numbers)
+    content.paging = content.paging or "page=" in text or "offset=" in text
+    if "sleep" in text:
+        content.sleep = sum(float(number) * (60 if minutes else 1) for number, minutes in _SLEEP.findall(raw))
+    joined = join_numbered(raw)
+    return words, words if joined == raw else split(joined)
+
+
 def _subject(whole: bytes) -> int:
-    if b"sleep" in whole:  # a longer wait does not make it another call
-        whole = _SLEEP.sub(b"sleep", whole) if len(whole) < _SPACING_MATTERS_FROM else whole
-    return crc32(whole.translate(None, b" ") if len(whole) < _SPACING_MATTERS_FROM else whole)
-
-
-def _values(fields: Mapping[str, object], form: Form) -> list[str]:
-    return [value if type(value := fields[key]) is str else _as_text(value) for key in form.keys]
+    if len(whole) >= _SPACING_MATTERS_FROM:
+        return crc32(whole)
+    return crc32(_SLEEP.sub(b"sleep", whole).translate(None, b" "))  # a longer wait does not make it another call
 
 
 def _as_text(value: object) -> str:
     if type(value) is int:
         return str(value)
-    return _ends(unescape(canonical("", value)[4:-1][:10_000]).decode(errors="replace"))
+    written = canonical("", value)[4:-1]  # what stands between `["",` and `]`
+    return _ends(unescape(written[:10_000]).decode(errors="replace"))
 
 
 def _is_prose(value: str) -> bool:

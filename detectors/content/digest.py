@@ -10,14 +10,16 @@ from tripcoil.detectors.content.masking import excerpt
 from tripcoil.detectors.content.records import Bulk, TextContent, Tone, ToolContent
 from tripcoil.detectors.content.results import digest_result
 from tripcoil.detectors.content.signature import plain
-from tripcoil.detectors.content.words import DIGITS, join_numbered, sketch, split, sum_of_numbers, without_numbers
+from tripcoil.detectors.content.words import join_numbered, numbers_in, ordinal_of, sketch, split, without_numbers
 
 MAX_WORDS = 256
 _READ_UP_TO = 1500  # characters at each end of a long message
-_RANGE = re.compile(rb"(\d\d{0,8})(?:\s?(?:-|\.\.|\xe2\x80\x93|~)\s?|\s[^\d\s]{1,8}\s)([A-Za-z]*)[-#]?(\d{1,9})")
+_RANGE = re.compile(rb"([0-9]\d{0,8}+)(?:\s?(?:-|\.\.|\xe2\x80\x93|~)\s?|\s[^\d\s]{1,8}\s)([A-Za-z]*)[-#]?(\d{1,9})")
 _RANGE_KEPT = 64  # numbers
 _TIME_OF_DAY = re.compile(rb"\d\d?:\d\d[\d:.]*")
 _HAS_A_TIME = re.compile(rb":\d").search
+_UNNAMED_ERROR = b"_OTHER"  # OpenTelemetry's `error.type` for one that has no type
+_SHOWN = frozenset({Tone.FAILURE, Tone.EMPTY, Tone.PENDING})  # results that get an excerpt, however long
 _encode = msgspec.json.Encoder(enc_hook=plain).encode
 
 
@@ -30,13 +32,13 @@ def tool_content(
     """
     content = ToolContent()
     echoes, longest = digest_arguments(content, tool, arguments, excerpts)
-    text = _as_bytes(result)
-    told = None if error is None else error.encode(errors="replace")
-    if told is not None:
-        text = told if text is None else text if told in text or told == b"_OTHER" else text + b"\n" + told
+    text, told = _as_bytes(result), None
+    if error is not None:
+        told = error.encode(errors="replace")
+        text = _with_error(text, told)
     if text is not None:
         digest_result(content, text, echoes, longest, told)
-        if excerpts and (content.bulk is Bulk.BRIEF or content.tone in (Tone.FAILURE, Tone.EMPTY, Tone.PENDING)):
+        if excerpts and (content.tone in _SHOWN or content.bulk is Bulk.BRIEF):
             content.result_excerpt = excerpt(text[:500].decode(errors="ignore"))
     return content
 
@@ -45,15 +47,25 @@ def text_content(text: str, *, excerpts: bool = True) -> TextContent:
     ends = text if len(text) <= 2 * _READ_UP_TO else f"{text[:_READ_UP_TO]} {text[-_READ_UP_TO:]}"
     raw = ends.encode(errors="replace")
     in_order = split(raw)
-    words, unnumbered = set(in_order), raw.translate(None, DIGITS)
+    words, unnumbered = set(in_order), raw
     ordinal, named = 0, []
-    if len(unnumbered) < len(raw):
-        ordinal = sum_of_numbers(_TIME_OF_DAY.sub(b"", raw) if _HAS_A_TIME(raw) else raw)
-        named, unnumbered = _ranges(raw), b" ".join(without_numbers(in_order, raw))
-        words.update(named, split(joined) if len(joined := join_numbered(raw)) < len(raw) else ())
+    if numbers := numbers_in(raw):
+        ordinal = ordinal_of(numbers_in(_TIME_OF_DAY.sub(b"", raw)) if _HAS_A_TIME(raw) else numbers)
+        unnumbered = b" ".join(without_numbers(in_order, raw))
+        if len(numbers) > 1:
+            named = _ranges(raw)
+            words.update(named)
+        if (joined := join_numbered(raw)) != raw:
+            words.update(split(joined))
     gist = crc32(unnumbered if ends is text else text.encode(errors="replace"))
     more = ends is not text or len(words) > MAX_WORDS or len(named) >= _RANGE_KEPT
     return TextContent(excerpt(text) if excerpts else "", gist, sketch(words, MAX_WORDS), ordinal, more)
+
+
+def _with_error(text: bytes | None, error: bytes) -> bytes:
+    if text is None:
+        return error
+    return text if error in text or error == _UNNAMED_ERROR else text + b"\n" + error
 
 
 def _ranges(text: bytes) -> list[bytes]:
@@ -67,7 +79,7 @@ def _ranges(text: bytes) -> list[bytes]:
 
 def _as_bytes(result: object | None) -> bytes | None:
     if isinstance(result, str):
-        return result.encode(errors="replace")
+        return result.encode("utf-8", "replace")
     if result is None or isinstance(result, bytes):
         return result
     try:

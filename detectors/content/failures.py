@@ -2,24 +2,32 @@
 
 import re
 
+from tripcoil.detectors.content.clues import finder_of
 from tripcoil.detectors.content.records import ErrorClass
 
 MAX_RETRY_AFTER = 86_400.0
 
 # The first class with a clue wins. Clues are matched with spaces, hyphens and underscores taken out.
-_CLUES = [
-    (ErrorClass.RATE_LIMIT, "ratelimit toomanyrequests throttl quota resourceexhausted slowdown"),
-    (ErrorClass.TIMEOUT, "timedout timeouterror timeoutex readtimeout connecttimeout gatewaytimeout deadline"),
-    (ErrorClass.DENIED, "denied forbidden unauthori unauthentic permission credential revoked expired"),
-    (ErrorClass.DENIED, "invalidapikey invalidtoken"),
-    (ErrorClass.UNAVAILABLE, "unavailable unreachable badgateway overloaded internalserver isdown outage hungup econn"),
-    (ErrorClass.UNAVAILABLE, "connectionerror connecterror connectionre connectionclosed connectionabort"),
-    (ErrorClass.UNAVAILABLE, "notconnect toconnect resolvehost invalidresponse"),
-    (ErrorClass.NOT_FOUND, "notfound nosuch n'texist notexist enoent unknowncolumn unknowntool unknowncommand"),
-    (ErrorClass.INVALID, "invalid validation required mustbe syntax usage: badrequest unprocessable declined"),
-    (ErrorClass.INVALID, "valueerror typeerror missingarg missingfield missingparam"),
-]
-_CLASS_OF_CLUE = {clue: kind for kind, clues in _CLUES for clue in clues.split()}
+_HAS_A_CLUE = {
+    ErrorClass.RATE_LIMIT: finder_of("ratelimit|toomanyrequests|throttl|quota|resourceexhausted|slowdown"),
+    ErrorClass.TIMEOUT: finder_of("timedout|timeouterror|timeoutex|readtimeout|connecttimeout|gatewaytimeout|deadline"),
+    ErrorClass.DENIED: finder_of(
+        "denied|forbidden|unauthori|unauthentic|permission|credential|revoked|expired|invalidapikey|invalidtoken"
+    ),
+    ErrorClass.UNAVAILABLE: finder_of(
+        "unavailable|unreachable|badgateway|overloaded|internalserver|isdown|outage|hungup|econn",
+        "connectionerror|connecterror|connectionre|connectionclosed|connectionabort",
+        "notconnect|toconnect|resolvehost|invalidresponse",
+    ),
+    ErrorClass.NOT_FOUND: finder_of(
+        "notfound|nosuch|n'texist|notexist|enoent|unknowncolumn|unknowntool|unknowncommand"
+    ),
+    ErrorClass.INVALID: finder_of(
+        "invalid|validation|required|mustbe|syntax|usage:|badrequest|unprocessable|declined",
+        "valueerror|typeerror|missingarg|missingfield|missingparam",
+    ),
+}
+_may_state_a_status = re.compile(rb"[45]\d\d\b").search
 # A status counts only where a message would state one.
 _STATUS = re.compile(
     rb"(?:^|status\w{0,5}\W{1,4}|code\W{1,4}|http\S{0,5}\W|(?:error|exception)\W{1,3})([45]\d\d)(?![\w.])"
@@ -41,14 +49,20 @@ _SECONDS_IN = {b"ms": 0.001, b"milli": 0.001, b"m": 60.0, b"h": 3600.0}
 
 def error_class(text: bytes) -> ErrorClass:
     """A stated status beats the words, except that some services send their rate limits as a 403."""
-    squeezed = text.translate(None, b" _-").decode("latin-1")  # `in` is three times as quick on str
-    worded = _CLASS_OF_CLUE.get(next(filter(squeezed.__contains__, _CLASS_OF_CLUE), ""), ErrorClass.OTHER)
-    if (b"4" in text or b"5" in text) and (status := _STATUS.search(text)):
+    if _may_state_a_status(text) and (status := _STATUS.search(text)):
         code = int(status[1] or status[2])
-        return worded if (code, worded) == (403, ErrorClass.RATE_LIMIT) else _CLASS_OF_STATUS[code]
-    if worded is ErrorClass.OTHER and "timeout" in squeezed and "timeout=" not in squeezed:
-        return ErrorClass.TIMEOUT
-    return worded
+        if code == 403 and _worded_class(text) is ErrorClass.RATE_LIMIT:
+            return ErrorClass.RATE_LIMIT
+        return _CLASS_OF_STATUS[code]
+    return _worded_class(text)
+
+
+def _worded_class(text: bytes) -> ErrorClass:
+    squeezed = text.translate(None, b" _-")
+    for kind, has_a_clue in _HAS_A_CLUE.items():
+        if has_a_clue(squeezed):
+            return kind
+    return ErrorClass.TIMEOUT if b"timeout" in squeezed and b"timeout=" not in squeezed else ErrorClass.OTHER
 
 
 def is_malformed(text: bytes) -> bool:

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from tripcoil.detectors.content.records import Intent
 from tripcoil.detectors.content.words import split
@@ -30,11 +31,11 @@ _HANDS_OFF = re.compile(r"transfer.?(?:back.?)?to(?!.?(?:acc|sav))|hand.?(?:off|
 _LONGEST, _LONGEST_OPERATION = 1000, 40  # characters of names
 
 
-class Form(NamedTuple):
+class Form(Struct, frozen=True):
     intent: Intent
     words: tuple[bytes, ...]  # of the names
     keys: tuple[str, ...]  # those that are not cosmetic
-    bodies: tuple[bool, ...]  # which of them hold what is said, rather than to whom
+    bodies: frozenset[str]  # those that hold what is said, rather than to whom
     paging: bool
     operation: str | None  # the parameter by which one tool does many jobs
 
@@ -69,7 +70,7 @@ def _form(tool: str, keys: tuple[str, ...]) -> Form:
     kept = tuple(key for key in keys if key not in cosmetic) or keys
     words = split(" ".join([tool, *map(str, keys)])[:_LONGEST].encode(errors="replace"))
     operation = next((key for key in keys if key in _OPERATIONS), None)
-    bodies = tuple(key in _BODIES or key in _REMARKS for key in kept)
+    bodies = frozenset(key for key in kept if key in _BODIES or key in _REMARKS)
     return Form(intent, tuple(words), kept, bodies, not _PAGING.isdisjoint(keys), operation)
 
 

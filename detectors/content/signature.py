@@ -10,7 +10,6 @@ import msgspec
 
 MAX_DEPTH = 64
 MAX_VALUES = 100_000
-_TEXT = frozenset({str})
 _WRITTEN_AS_IS = frozenset({str, int, bool, type(None)})
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
@@ -39,14 +38,16 @@ def canonical(tool: str, arguments: object) -> bytes:
 def _is_simple(value: object, depth: int = 0) -> bool:
     """Whether msgspec's sorted JSON is already canonical: no fractions, and keys in ASCII."""
     if type(value) is dict:
-        if not _TEXT.issuperset(map(type, value)) or not "".join(value).isascii():
-            return False
-        value = [*value.values()]
-    if type(value) is not list:
+        for key in value:
+            if type(key) is not str or not key.isascii():
+                return False
+        value = value.values()
+    elif type(value) is not list:
         return type(value) in _WRITTEN_AS_IS
-    if _WRITTEN_AS_IS.issuperset(map(type, value)):
-        return True
-    return depth < 3 and len(value) <= 24 and all(_is_simple(each, depth + 1) for each in value)
+    for each in value:
+        if type(each) not in _WRITTEN_AS_IS and not (depth < 3 and len(value) <= 24 and _is_simple(each, depth + 1)):
+            return False
+    return True
 
 
 class _Writer:

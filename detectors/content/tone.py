@@ -1,7 +1,9 @@
 """Reads whether a result is a failure, an emptiness, an acknowledgement or a "not yet"."""
 
 import re
+from collections.abc import Collection
 
+from tripcoil.detectors.content.clues import finder_of
 from tripcoil.detectors.content.records import Tone
 from tripcoil.detectors.content.words import split
 
@@ -31,21 +33,25 @@ _EFFECTED = _words(
     "erstellt gesendet erstattet créé envoyé remboursé creado enviado emitido criado "
     "создан отправлено 创建 发送 作成 送信"
 )
-_IN_PHRASES = _words(
+_IN_PHRASES = _words(  # without one of these or of the above, no phrase below is looked for
     "sign log login requests missing must unknown false iserror exit http status statuscode "
-    ""
     "notready yet still encore ainda ancora еще ещё 尚未 还没 まだ"
 )
 _ANY_TONE = _FAILURE | _EMPTY | _VOID | _PENDING | _DONE | _IN_PHRASES
 _A_DENIAL, _A_STATUS = 20, 4  # words, at most
 _A_PARAGRAPH, _AN_OPENING = 24, 40  # words, and bytes
+# Whatever `_NOT_YET` or `_REFUSAL` matches holds one of the clues that follow it.
 _NOT_YET = re.compile(
     r"(?<!ted )\byet\b(?! (?:impl|supp))|not[ _]?ready|no new |nothing new|in[ _]progress"
     r"|^\W*waiting for|still (?:being|run|process|wait|work|busy)"
     r"|noch nicht|pas encore|todavía no|aún no|ainda não|non ancora|ещ(?:е|ё) не|尚未|还没|まだ".encode()
 )
+_may_say_not_yet = finder_of(
+    "yet|ready|no new |nothing new|progress|waiting for|still ",
+    "noch nicht|pas encore|todavía no|aún no|ainda não|non ancora|еще не|ещё не|尚未|还没|まだ",
+)
 _NO_FAILURE = re.compile(
-    rb"(?:error|fail\w*|exception)s?\W{0,4}(?:null|none|false|0\b|\[\]|\"\")|\b(?:0|no) (?:error|fail)"
+    rb"(?=[ef0n])(?:(?:error|fail\w*|exception)s?\W{0,4}(?:null|none|false|0\b|\[\]|\"\")|\b(?:0|no) (?:error|fail))"
 )
 _REFUSAL = re.compile(
     rb"please (?:sign|log) ?in|(?:sign|log) ?in (?:to|required)|too many requests"
@@ -53,21 +59,25 @@ _REFUSAL = re.compile(
     rb"|\b(?:ok|success)\W{1,4}false|iserror\W{1,4}true|^\W?exit (?:code|status)\W{1,3}[1-9]"
     rb"|^\W{0,2}(?:http|status\w{0,5})\W{1,4}[45]\d\d\b"
 )
-_NOTHING = re.compile(rb"\[\s*\]|^\s*\{\s*\}\s*$|\b0 (?:results|rows|hits|matches|items|records)")
+_may_refuse = finder_of(
+    "please |in to|in required|too many|missing required|you must|unknown |false|iserror|exit |http|status"
+)
+_NOTHING = re.compile(rb"\[\s*\]|0(?<=\b0) (?:results|rows|hits|matches|items|records)")
 _NOTHING_WRONG = re.compile(rb"no (?:output|content|error|issue|problem)|(?:error|warning)s?\W{0,4}(?:null|none|\[\])")
+_BRACKET = ord("[")  # `in` finds a number much more quickly than bytes
 
 
-def tone_of(text: bytes, said: set[bytes], failed: bool) -> Tone:
+def tone_of(text: bytes, said: Collection[bytes], failed: bool) -> Tone:
     """`text` is a short result in lower case, and `said` its words that do not echo the call."""
-    clues = said & _ANY_TONE
+    clues = _ANY_TONE.intersection(said)
     if not clues:
         return Tone.FAILURE if failed else Tone.EMPTY if _is_hollow(text, said) else Tone.PLAIN
     says_failure = not clues.isdisjoint(_FAILURE) and _states_a_failure(text, len(said))
     # A failure may mention anything in passing, so there a lone word counts only as a bare status.
     a_status = not says_failure and (not failed or len(said) <= _A_STATUS) and not clues.isdisjoint(_PENDING)
-    if _NOT_YET.search(text) or (a_status and not _PENDING.isdisjoint(split(_IN_PASSING.sub(b"", text)))):
+    if (_may_say_not_yet(text) and _NOT_YET.search(text)) or (a_status and _states_a_status(text)):
         return Tone.PENDING
-    if failed or says_failure or _REFUSAL.search(text):
+    if failed or says_failure or (_may_refuse(text) and _REFUSAL.search(text)):
         return Tone.FAILURE
     if _is_hollow(text, said):
         return Tone.EMPTY
@@ -84,8 +94,12 @@ def tone_of_long(head: bytes, edge_words: list[bytes], failed: bool) -> Tone:
     return Tone.PENDING if not _PENDING.isdisjoint(edge_words) and _UNDER_WAY.search(head.lower()) else Tone.PLAIN
 
 
-def tells_of_an_effect(said: set[bytes]) -> bool:
-    return not said.isdisjoint(_EFFECTED)
+def tells_of_an_effect(said: Collection[bytes]) -> bool:
+    return not _EFFECTED.isdisjoint(said)
+
+
+def _states_a_status(text: bytes) -> bool:
+    return not _PENDING.isdisjoint(split(_IN_PASSING.sub(b"", text)))
 
 
 def _states_a_failure(text: bytes, words: int) -> bool:
@@ -96,7 +110,7 @@ def _states_a_failure(text: bytes, words: int) -> bool:
     return not _FAILURE.isdisjoint(split(text))
 
 
-def _is_hollow(text: bytes, said: set[bytes]) -> bool:
-    if len(said) > _A_DENIAL or not (b"[" in text or b"{}" in text or b"0" in said):
+def _is_hollow(text: bytes, said: Collection[bytes]) -> bool:
+    if len(said) > _A_DENIAL or not (_BRACKET in text or b"0" in said or b"{}" in text):
         return False
-    return bool(_NOTHING.search(text)) and not _NOTHING_WRONG.search(text)
+    return text.strip() == b"{}" or bool(_NOTHING.search(text) and not _NOTHING_WRONG.search(text))

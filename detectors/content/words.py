@@ -13,26 +13,33 @@ _TO_WORDS = bytes(ord(chr(byte).lower()) if chr(byte).isalnum() else 32 for byte
 _ONLY_DIGITS = bytes(byte if byte in DIGITS else 32 for byte in range(256))
 # Scripts written without spaces (Thai, Lao, Myanmar, Khmer, kana, Han) are read as overlapping pairs of characters.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-_WORD = rf"([{_UNSPACED}]+)|([^\x00-/:-@\[-`{{-\xbf\u2000-\u2bff\u3000-\u303f\uff00-\uff20{_UNSPACED}]+)"
+_PUNCTUATION = "\x80-\xbf\u2000-\u2bff\u3000-\u303f\uff00-\uff20"  # beyond ASCII
+_TO_RESPACE = f"[{_UNSPACED}{_PUNCTUATION}][{_UNSPACED}{_PUNCTUATION}]*"  # not `+`, with which `re` cannot skip ahead
 _BEFORE_A_SMALL_NUMBER = re.compile(rb" (?=\d\d?\b)(?<=[a-zA-Z] )")
+_BACKSLASH = ord("\\")  # `in` finds a number much more quickly than bytes
+_ESCAPED_NEWLINE, _ESCAPED_TAB = re.compile(rb"\\n"), re.compile(rb"\\t")
+_MEMBER = re.compile(b"..", re.DOTALL)  # of a sketch
 _ESCAPE = re.compile(rb"\\u([0-9a-fA-F]{4})")
 
 
 def split(text: bytes) -> list[bytes]:
     """Lower-case words and numbers, in order."""
-    if text.isascii():
-        return text.translate(_TO_WORDS).split()
-    found: list[str] = []
-    for unspaced, word in re.findall(_WORD, text.decode(errors="ignore").lower()):
-        found += [word] if word else [unspaced[at : at + 2] for at in range(len(unspaced) - 1 or 1)]
-    return " ".join(found).encode().split()
+    if not text.isascii():
+        text = re.sub(_TO_RESPACE, _respaced, text.decode(errors="ignore").lower()).encode()
+    return text.translate(_TO_WORDS).split()
+
+
+def _respaced(found: re.Match[str]) -> str:
+    """Drops the punctuation, and sets the rest apart in pairs."""
+    runs = re.findall(f"[{_UNSPACED}]+", found[0])
+    return f" {' '.join([run[at : at + 2] for run in runs for at in range(len(run) - 1 or 1)])} "
 
 
 def unescape(text: bytes) -> bytes:
     """Undoes the escapes of JSON that would glue words together or turn letters into digits."""
-    if b"\\" not in text:
+    if _BACKSLASH not in text:
         return text
-    text = text.replace(b"\\n", b"\n").replace(b"\\t", b" ")
+    text = _ESCAPED_TAB.sub(b" ", _ESCAPED_NEWLINE.sub(b"\n", text))
     return _ESCAPE.sub(lambda found: chr(int(found[1], 16)).encode(errors="backslashreplace"), text)
 
 
@@ -50,8 +57,17 @@ def without_numbers(words: list[bytes], text: bytes) -> list[bytes]:
     return [*filter(bytes.isalpha if text.isascii() else has_no_digits, words)]
 
 
-def sum_of_numbers(text: bytes) -> int:
-    return sum(int(number[-12:]) for number in text.translate(_ONLY_DIGITS).split()) % 10**12
+def count_digits(text: bytes) -> int:
+    return len(text) - len(text.translate(None, DIGITS))
+
+
+def numbers_in(text: bytes) -> list[bytes]:
+    return text.translate(_ONLY_DIGITS).split()
+
+
+def ordinal_of(numbers: list[bytes]) -> int:
+    """Their sum. They come from the part of a text that is read, so none is too long for `int`."""
+    return sum(map(int, numbers)) % 10**12
 
 
 def sketch(parts: Iterable[bytes], size: int) -> bytes:
@@ -59,9 +75,9 @@ def sketch(parts: Iterable[bytes], size: int) -> bytes:
     return pack(sorted(map(crc32, set(parts)))[:size])
 
 
-def first_words(words: list[bytes], size: int) -> bytes:
-    """A sketch of the first distinct words, which is quicker to make, and keeps a list's items together."""
-    return pack(map(crc32, islice(dict.fromkeys(words), size)))
+def sketch_of_first(distinct: Iterable[bytes], size: int) -> bytes:
+    """A sketch of the first words, which is quicker to make, and keeps a list's items together."""
+    return pack([*map(crc32, islice(distinct, size))])
 
 
 def pack(hashes: Iterable[int]) -> bytes:
@@ -79,7 +95,7 @@ def overlap(one: bytes, other: bytes) -> float:
 
 def missing(packed: bytes, memory: bytes) -> list[bytes]:
     """The members of a sketch that are nowhere in a row of sketches. A few in a hundred are found by chance."""
-    return [member for at in range(0, len(packed), 2) if (member := packed[at : at + 2]) not in memory]
+    return [member for member in _MEMBER.findall(packed) if memory.find(member) < 0]
 
 
 def size(packed: bytes) -> int:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tests.content.test_signature import JSON
 from tripcoil.detectors.content import TextContent, Tone, ToolContent, text_content, tool_content
+from tripcoil.detectors.content.words import split
 
 
 def of(result, arguments=None, error=None):
@@ -143,3 +144,15 @@ def test_every_process_makes_the_same_digest():
         for seed in "12"
     }
     assert len(made) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("It’s Order #W29—ÉTÉ", "it s order w29 été"),
+        ("Нет данных, 404", "нет данных 404"),
+        ("x没有结果。好y", "x 没有 有结 结果 好 y"),
+    ],
+)
+def test_words_in_any_script(text, words):
+    assert split(text.encode()) == words.encode().split()
