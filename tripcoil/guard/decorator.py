@@ -12,11 +12,11 @@ from tripcoil.guard import flow, tracing
 from tripcoil.guard.context import current_seat
 from tripcoil.guard.engine import Engine, log
 from tripcoil.guard.errors import NotCommitted
-from tripcoil.guard.failures import within
 from tripcoil.guard.identity import is_run_context
 from tripcoil.guard.memory import Memory
 from tripcoil.guard.running import arun, idempotency_key, run, running_call
 from tripcoil.guard.seat import Seat
+from tripcoil.guard.timeouts import within
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.guard.tools import Declared
 

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from types import CoroutineType
 from typing import Any
 
-from tripcoil.guard import failures, flow
+from tripcoil.guard import flow, timeouts
 from tripcoil.guard.tool_call import ToolCall
 
 Reader = Callable[[Any], tuple[object, str | None]]  # finds the result and the error in what a framework returns
@@ -24,7 +24,7 @@ def idempotency_key() -> str:
 def run(call: ToolCall, body: Callable[[], Any], read: Reader | None = None) -> Any:
     token = running_call.set(call)
     try:
-        value = failures.within(timeout, call.tool.name, body) if (timeout := call.terms.timeout) else body()
+        value = timeouts.within(timeout, call.tool.name, body) if (timeout := call.terms.timeout) else body()
     except BaseException as error:
         flow.run(call.finish(None, error))
         raise
@@ -39,7 +39,7 @@ def run(call: ToolCall, body: Callable[[], Any], read: Reader | None = None) -> 
 async def arun(call: ToolCall, body: Callable[[], Awaitable[Any]], read: Reader | None = None) -> Any:
     token = running_call.set(call)
     try:
-        value = await (failures.awithin(timeout, call.tool.name, body) if (timeout := call.terms.timeout) else body())
+        value = await (timeouts.awithin(timeout, call.tool.name, body) if (timeout := call.terms.timeout) else body())
     except BaseException as error:
         await flow.arun(call.finish(None, error))
         raise

@@ -1,14 +1,13 @@
 """One call to a tool: admitted, run by whoever made it, and then finished, which records it."""
 
 from tripcoil.detectors.command import Command
-from tripcoil.detectors.content import ToolContent, tool_content
+from tripcoil.detectors.content import tool_content
 from tripcoil.detectors.decisions import Claim, claims
 from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.issuer import release
 from tripcoil.detectors.step import Kind, Step
-from tripcoil.guard import failures, flow, tracing
+from tripcoil.guard import flow, results, tracing
 from tripcoil.guard.admission import Admission, Substitute
-from tripcoil.guard.errors import NotCommitted, Tripped
 from tripcoil.guard.holds import Hold
 from tripcoil.guard.identity import by_value
 from tripcoil.guard.memory import name_of, put
@@ -18,7 +17,6 @@ from tripcoil.guard.tools import Declared, Effect
 
 MAX_EFFECTS = 1000
 MAX_CACHED = 64
-_SHOW_THEIR_CONTENT = (str, bytes, dict, list, tuple)
 
 
 class ToolCall:
@@ -94,13 +92,13 @@ class ToolCall:
         if isinstance(error, self.deferrals):
             self.withdraw()
             return flow.DONE
-        seat, error, step = self.seat, self.raised or error, self.step()
-        engine, memory, cut_short = seat.engine, seat.memory, error is not None and _is_cut_short(error)
-        told = None if cut_short else failures.describe(error) if isinstance(error, BaseException) else error
-        seen = "" if result is None and error is None else _readable(result)  # None is a result too, and is not unknown
+        engine, memory, step = self.seat.engine, self.seat.memory, self.step()
+        error = self.raised or error
+        told = None if error is None else results.told_of(error)
+        seen = "" if result is None and error is None else results.readable(result)  # None is a result too
         content = tool_content(step.name, self.arguments, seen, told, excerpts=engine.book.policy.excerpts)
         step.start, step.tool, step.failed = self.start, content, told is not None
-        outcome = _outcome(error, told, content, step.risk) if self.claim or self.tool.compensate else None
+        outcome = results.outcome_of(error, told, content, step.risk) if self.claim or self.tool.compensate else None
         with engine.lock:
             memory.running.drop(self.hold)
             engine.record(memory, self.lane, step)
@@ -109,11 +107,15 @@ class ToolCall:
             elif (fallback := self.terms.rules.tool.fallback) and fallback.cached and error is None and content.call:
                 memory.cache.pop(content.call, None)
                 put(memory.cache, content.call, (step.end, result), MAX_CACHED)
-            if self.probe and not cut_short:
-                engine.authority.probed(self.probe, step)
-                if error is None:  # the next call need not wait for the server to say so
-                    engine.receive([release(self.probe, step.end, "the probe succeeded")])
+            if self.probe and not results.is_cut_short(error):
+                self._report_probe(self.probe, step)
         return engine.authority.settle(self.claim, outcome) if self.claim and outcome else flow.DONE
+
+    def _report_probe(self, pause: Command, step: Step) -> None:
+        engine = self.seat.engine
+        engine.authority.probed(pause, step)
+        if not step.failed:  # the next call need not wait for the server to say so
+            engine.receive([release(pause, step.end, "the probe succeeded")])
 
     def _keep_effect(self, step: Step, result: object, outcome: Outcome) -> None:
         memory, key = self.seat.memory, self.key
@@ -128,25 +130,3 @@ class ToolCall:
         if earlier := memory.effects.pop(known_as, None):  # it ran again, and both are on record
             memory.effects[f"{known_as} {step.span_id}"] = earlier
         put(memory.effects, known_as, effect, MAX_EFFECTS)
-
-
-def _outcome(error: BaseException | str | None, told: str | None, content: ToolContent, risk: int | None) -> Outcome:
-    """Whether a write happened."""
-    if isinstance(error, NotCommitted):
-        return "failed"
-    return "unknown" if _is_cut_short(error) else claims.outcome_of(told, content.error_class, risk)
-
-
-def _is_cut_short(error: BaseException | str | None) -> bool:
-    """A call that was cancelled, or refused somewhere inside, says nothing of the tool."""
-    return isinstance(error, Tripped) or (isinstance(error, BaseException) and not isinstance(error, Exception))
-
-
-def _readable(result: object) -> object:
-    """An object that prints as `<Response [200]>` hides its content, which is then unknown and not equal."""
-    if isinstance(result, _SHOW_THEIR_CONTENT) or type(result).__str__ is not object.__str__:
-        return result
-    try:
-        return None if repr(result).startswith("<") else result
-    except Exception:  # another's object may raise anything when it is read
-        return None

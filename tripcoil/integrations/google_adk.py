@@ -11,10 +11,10 @@ from google.genai import types
 from tripcoil.guard import flow
 from tripcoil.guard.api import Guard
 from tripcoil.guard.errors import Paused, Stopped, Tripped
-from tripcoil.guard.failures import ToolTimeout, awithin
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.guard.running import running_call
 from tripcoil.guard.seat import Seat
+from tripcoil.guard.timeouts import ToolTimeout, awithin
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.integrations import shared
 

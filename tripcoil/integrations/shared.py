@@ -16,11 +16,11 @@ from tripcoil.guard import flow, tracing
 from tripcoil.guard.api import Guard
 from tripcoil.guard.context import asking_a_model, current_seat
 from tripcoil.guard.errors import Paused, Stopped, Tripped
-from tripcoil.guard.failures import ToolTimeout
 from tripcoil.guard.memory import MAX_SESSIONS, put
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.guard.running import Reader, arun, run
 from tripcoil.guard.seat import MAX_NAME, Seat
+from tripcoil.guard.timeouts import ToolTimeout
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.guard.tools import Declared, declared_risk
 

@@ -18,10 +18,10 @@ from strands.tools import PythonAgentTool
 from tripcoil.guard import flow
 from tripcoil.guard.api import Guard
 from tripcoil.guard.errors import Paused, Tripped
-from tripcoil.guard.failures import ToolTimeout, timed_out
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.guard.running import running_call
 from tripcoil.guard.seat import Seat
+from tripcoil.guard.timeouts import ToolTimeout, timed_out
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.integrations import shared
 

@@ -8,9 +8,9 @@ from agents import Agent, FunctionTool
 
 from tripcoil.guard import flow
 from tripcoil.guard.errors import Paused, Stopped, Tripped
-from tripcoil.guard.failures import ToolTimeout
 from tripcoil.guard.memory import MAX_SESSIONS, put
 from tripcoil.guard.running import arun, running_call
+from tripcoil.guard.timeouts import ToolTimeout
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.integrations import shared
 from tripcoil.integrations.openai_agents.models import wrap_model

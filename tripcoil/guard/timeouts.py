@@ -1,4 +1,4 @@
-"""Reads a tool's exception, and cuts short a tool that takes too long."""
+"""Cuts short a tool that takes longer than the policy allows."""
 
 import contextvars
 import threading
@@ -6,22 +6,6 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 T = TypeVar("T")
-
-
-def describe(error: BaseException) -> str:
-    """With the status and Retry-After that HTTP clients keep beside the message."""
-    try:
-        text = f"{type(error).__name__}: {error}"
-        response = getattr(error, "response", None)
-        holder = error if response is None else response
-        status = getattr(holder, "status_code", None) or getattr(holder, "status", None)
-        if isinstance(status, int):
-            text += f" (status {status})"
-        if retry_after := (getattr(holder, "headers", None) or {}).get("Retry-After"):
-            text += f" Retry-After: {_seconds(str(retry_after))}"
-    except Exception:  # another's exception may raise anything when it is read
-        return type(error).__name__
-    return text
 
 
 class ToolTimeout(TimeoutError):
@@ -62,12 +46,3 @@ async def awithin(seconds: float, tool: str, function: Callable[[], Awaitable[T]
         if limit.expired():
             raise timed_out(tool, seconds) from None
         raise
-
-
-def _seconds(retry_after: str) -> str:
-    """The header is a number or a date."""
-    import email.utils
-    import time
-
-    date = email.utils.parsedate_tz(retry_after)
-    return f"{max(email.utils.mktime_tz(date) - time.time(), 0):.0f}" if date else retry_after
