@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from tripcoil.collector.jobs import Job
 from tripcoil.collector.otlp.intake import LARGE_RECORDS, records_in
-from tripcoil.collector.otlp.line import STRETCH, give_way
+from tripcoil.collector.otlp.line import STRETCH, give_way, turn_so_far
 from tripcoil.collector.precedence import Precedence
 from tripcoil.collector.records import Batch
 from tripcoil.collector.translate import translate, translating
@@ -31,12 +31,14 @@ class Translator:
 
 async def paced(job: Job[T]) -> T:
     """Finishes the job, and gives way after each stretch of work."""
+    stretch = STRETCH - turn_so_far()  # the first includes what its request did just before, such as decoding
     try:
         while True:
-            until = perf_counter() + STRETCH
+            until = perf_counter() + stretch
             while perf_counter() < until:
                 next(job)
             await give_way()
+            stretch = STRETCH
     except StopIteration as finished:
         result: T = finished.value
         return result

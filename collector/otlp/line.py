@@ -4,9 +4,8 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Hashable
 from contextvars import ContextVar
-from functools import partial
 from typing import NamedTuple
 
 from tripcoil.collector.errors import Overloaded
@@ -16,7 +15,7 @@ _MOST_LANES = 4096
 _ROUNDS_TO_READ = 4  # of the event loop, to read a request from an open connection
 _MOST_ROUNDS = 8  # about what it takes to accept a connection, read a request and answer it
 
-_rejoin: ContextVar[Callable[[], Awaitable[None]]] = ContextVar("rejoin")  # set in a request that has had a turn
+_place: ContextVar[tuple["Line", "_Lane"]] = ContextVar("place")  # of a request that has had a turn
 
 
 class _Lane(NamedTuple):
@@ -40,14 +39,15 @@ class Line:
         self._had: dict[_Lane, float] = {}  # seconds, of each lane since the line was last empty
         self._level = 0.0  # what the lane served last had had; a lane cannot save up while it is idle
         self._busy = False
+        self.turn_began: float | None = None  # on the performance counter, while a turn lasts
 
     async def turn(self, sender: Hashable, size: int) -> None:
         lane, loop = _Lane(sender, size.bit_length() // 2), asyncio.get_running_loop()
-        _rejoin.set(partial(self._another_turn, lane))
+        _place.set((self, lane))
         self._had[lane] = max(self._had.get(lane, 0.0), self._level)
         if not self._busy:
             self._busy = True
-            loop.call_soon(self._charge, lane, time.thread_time())
+            self._begin_turn(lane)
             return
         called = loop.create_future()
         self._waiting.setdefault(lane, deque()).append(called)
@@ -59,7 +59,7 @@ class Line:
         finally:
             timer.cancel()
 
-    async def _another_turn(self, lane: _Lane) -> None:
+    async def another_turn(self, lane: _Lane) -> None:
         """Work that has begun is never turned away."""
         called = asyncio.get_running_loop().create_future()
         self._had.setdefault(lane, self._level)
@@ -70,16 +70,20 @@ class Line:
             self._next(_ROUNDS_TO_READ)
         await called
 
+    def _begin_turn(self, lane: _Lane) -> None:
+        self.turn_began = time.perf_counter()
+        asyncio.get_running_loop().call_soon(self._charge, lane, time.thread_time())
+
     def _charge(self, lane: _Lane, began: float) -> None:
+        self.turn_began = None
         took = time.thread_time() - began
         self._had[lane] += took
         least = _ROUNDS_TO_READ if self._half_done else 0
         self._next(min(max(int(took / STRETCH), least), _MOST_ROUNDS))
 
     def _next(self, rounds: int) -> None:
-        loop = asyncio.get_running_loop()
         if rounds:
-            loop.call_soon(self._next, rounds - 1)
+            asyncio.get_running_loop().call_soon(self._next, rounds - 1)
             return
         if len(self._had) > _MOST_LANES:
             self._had = {lane: self._had[lane] for lane in self._waiting}
@@ -92,7 +96,7 @@ class Line:
             if not called.done():
                 self._level = self._had[lane]
                 called.set_result(True)
-                loop.call_soon(self._charge, lane, time.thread_time())
+                self._begin_turn(lane)
                 return
         self._busy, self._had, self._level = False, {}, 0.0
 
@@ -105,11 +109,19 @@ class Line:
 
 async def give_way() -> None:
     """Between the parts of a long job. A request keeps its place at the front of its lane."""
-    if rejoin := _rejoin.get(None):
-        await rejoin()
+    if place := _place.get(None):
+        line, lane = place
+        await line.another_turn(lane)
         return
     for _ in range(_MOST_ROUNDS):
         await asyncio.sleep(0)
+
+
+def turn_so_far() -> float:
+    """Seconds for which the current request has held the event loop. Outside a turn, 0."""
+    place = _place.get(None)
+    began = place[0].turn_began if place else None
+    return time.perf_counter() - began if began else 0.0
 
 
 def _turn_away(called: asyncio.Future[bool]) -> None:
