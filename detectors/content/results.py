@@ -13,7 +13,6 @@ from tripcoil.detectors.content.words import (
     count_digits,
     has_no_digits,
     pack,
-    size,
     sketch,
     sketch_of_first,
     split,
@@ -137,8 +136,9 @@ def _digest_listing(content: ToolContent, sample: bytes) -> None:
     """Code lists little that a later call would take up, so less of it is read."""
     is_code = sample.count(b"(") + sample.count(b"=") >= _CODE * len(sample)
     listing = sample[: _LISTS_END_BY // 8 if is_code else _LISTS_END_BY]
-    content.offers = sketch_of_first(dict.fromkeys(split(listing)), MAX_OFFERS)
-    content.offers_more = len(listing) < len(sample) or size(content.offers) == MAX_OFFERS
+    words = dict.fromkeys(split(listing))
+    content.offers = sketch_of_first(words, MAX_OFFERS)
+    content.offers_more = len(listing) < len(sample) or len(words) >= MAX_OFFERS
 
 
 def _edges(text: bytes) -> tuple[bytes, bytes, bytes]:

@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from itertools import islice
 from zlib import crc32
 
-ALIKE = 0.6  # the overlap of two texts that are much the same
-A_NEW_POINT = 6  # new words that make one
 DIGITS = b"0123456789"
 _TO_WORDS = bytes(ord(chr(byte).lower()) if chr(byte).isalnum() else 32 for byte in range(128)) + bytes(range(128, 256))
 _ONLY_DIGITS = bytes(byte if byte in DIGITS else 32 for byte in range(256))
@@ -18,7 +16,6 @@ _TO_RESPACE = f"[{_UNSPACED}{_PUNCTUATION}][{_UNSPACED}{_PUNCTUATION}]*"  # not 
 _BEFORE_A_SMALL_NUMBER = re.compile(rb" (?=\d\d?\b)(?<=[a-zA-Z] )")
 _BACKSLASH = ord("\\")  # `in` finds a number much more quickly than bytes
 _ESCAPED_NEWLINE, _ESCAPED_TAB = re.compile(rb"\\n"), re.compile(rb"\\t")
-_MEMBER = re.compile(b"..", re.DOTALL)  # of a sketch
 _ESCAPE = re.compile(rb"\\u([0-9a-fA-F]{4})")
 
 
@@ -82,30 +79,3 @@ def sketch_of_first(distinct: Iterable[bytes], size: int) -> bytes:
 
 def pack(hashes: Iterable[int]) -> bytes:
     return array("I", hashes).tobytes()[::2]
-
-
-def members(packed: bytes) -> set[int]:
-    return set(memoryview(packed).cast("H"))
-
-
-def overlap(one: bytes, other: bytes) -> float:
-    """The Dice similarity of two sketches, from 0 to 1."""
-    return 4 * len(members(one) & members(other)) / (len(one) + len(other)) if one and other else 0.0
-
-
-def missing(packed: bytes, memory: bytes) -> list[bytes]:
-    """The members of a sketch that are nowhere in a row of sketches. A few in a hundred are found by chance."""
-    return [member for member in _MEMBER.findall(packed) if memory.find(member) < 0]
-
-
-def size(packed: bytes) -> int:
-    return len(packed) // 2
-
-
-def fills_a_form(sketches: list[bytes]) -> bool:
-    """Whether three texts are one form with different things in its blanks, as in a batch. Rewordings are not."""
-    if len(sketches) < 3:
-        return True
-    first, second, third = map(members, sketches)
-    form = first & second
-    return form == second & third == first & third and first != form != third

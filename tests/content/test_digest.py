@@ -156,3 +156,19 @@ def test_every_process_makes_the_same_digest():
 )
 def test_words_in_any_script(text, words):
     assert split(text.encode()) == words.encode().split()
+
+
+@pytest.mark.parametrize(
+    ("error", "figures"),
+    [
+        ("bad value in row 12", (-12, 12)),
+        ("main.py:31 undefined name", (-31, 31)),
+        ("stopped with 40 files copied", (-40, 40)),
+        ("disk full at 75%", (-75, 75)),
+        ("3 problems and 1,200 warnings", (0, 1200, 3)),
+        ("no invoice 7", ()),
+        ("refused", ()),
+    ],
+)
+def test_a_failure_s_figures_leave_out_what_echoes_the_call(error, figures):
+    assert of(None, {"id": 7}, error).figures == figures
