@@ -42,10 +42,8 @@ def test_a_stop_that_is_obeyed_is_told_from_one_that_is_not(server):
     ack(server, obedient, stop)
     repeat(server, deaf, 4)
 
-    assert (shown(server, obedient.session)["state"], shown(server, obedient.session)["aftermath"]["obeyed"]) == (
-        "stopped",
-        True,
-    )
+    row = shown(server, obedient.session)
+    assert (row["state"], row["aftermath"]["obeyed"]) == ("stopped", True)
     row = shown(server, deaf.session)
     assert (row["state"], row["aftermath"]["calls"], row["aftermath"]["obeyed"]) == ("burning", 8, False)
     assert row["aftermath"]["cost_usd"] == pytest.approx(4 * (100 * 0.15 + 10 * 0.6) / 1e6)

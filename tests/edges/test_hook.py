@@ -201,7 +201,8 @@ FIELDS = ["tool_name", "tool_input", "tool_response", "tool_calls", "error", "du
 def test_no_event_crashes_it_or_gets_a_permission(session, capsys, kind, fields):
     session.agent = kind[0]
     assert session.status({"session_id": unique(), "hook_event_name": kind[1], "tool_name": "Read", **fields}) in (0, 1)
-    assert not any(word in capsys.readouterr().out for word in ('"allow"', '"approve"'))
+    said = capsys.readouterr().out
+    assert '"allow"' not in said and '"approve"' not in said
 
 
 @pytest.mark.parametrize(

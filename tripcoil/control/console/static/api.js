@@ -3,7 +3,7 @@
 const KEY = "tripcoil.token";
 const PATIENCE_MS = 15000;
 
-export class Refused extends Error {
+class Refused extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
