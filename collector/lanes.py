@@ -24,6 +24,7 @@ class Lane(Struct, array_like=True, gc=False):
 
 
 def lane_of(lanes: list[Lane], step: Step) -> Lane:
+    """The lane of the step's agent, which is added to `lanes` if it is new."""
     if step.ties & ties.CLOSES:
         return _close(lanes, step)
     lane = _guessed(lanes, step) if step.ties & ties.WRAPPED else _owned(lanes, step)

@@ -67,6 +67,7 @@ def _follow_direct_agent(state: LinkState, step: Step) -> None:
 
 
 def _learn(state: LinkState, step: Step, lane: Lane | None) -> list[Step]:
+    """Takes up the step's session if it is better than the key's. Returns the steps that must then move."""
     if step.session != step.trace_id and not step.ties & ties.PROVISIONAL:
         session = _resolve(state, step)
         if lane:
@@ -103,6 +104,7 @@ def _resolve(state: LinkState, step: Step) -> str:
 
 
 def _move(state: LinkState, cause: Step, session: str, real: bool) -> list[Step]:
+    """Ends the provisional session, and sends its steps again under the new one."""
     old, state.session, state.real = state.session, session, real
     held = [state.older, *state.recent] if state.older else state.recent
     if real:
@@ -114,6 +116,7 @@ def _move(state: LinkState, cause: Step, session: str, real: bool) -> list[Step]
 
 
 def _tell_peers(state: LinkState, key: str, step: Step, changed: bool) -> list[Step]:
+    """Hints of this key's session: for every peer if it `changed`, and for a new peer that the step names."""
     peer = step.name if step.kind is LINK else ""
     untold = [each for each in state.peers if each != peer] if changed else []
     if peer:
@@ -129,6 +132,7 @@ def _tell_peers(state: LinkState, key: str, step: Step, changed: bool) -> list[S
 
 
 def _remember(state: LinkState, step: Step) -> None:
+    """Keeps a step of a provisional session, for when the real one is known."""
     if (admitted := state.seen.admit(step)) is None:
         return
     state.recent.append(admitted)

@@ -12,35 +12,30 @@ class Route:
     """Chooses the link keys for one trace's steps, and adds the hints that the linker needs."""
 
     def __init__(self, calls: list[Call]) -> None:
-        self._linked = any(call.dialect.ties or not call.session for call in calls)
-        self._claimed = False
-        self._hinted: set[tuple[str, str]] = set()
+        self._by_linker = any(call.dialect.ties or not call.session for call in calls)
+        self._twin_claimed = False
+        self._hinted: set[tuple[str, str]] = set()  # link keys, each with the session that it was told of
 
     def send(self, call: Call, step: Step, earlier: list[Step]) -> list[Step]:
+        """All that goes out for one call: hints, the `earlier` steps that its messages showed, and its own."""
         trace, hints = step.trace_id, []
-        if self._linked:
+        if self._by_linker:
             step.link = trace
         if not call.session and not call.dialect.traces_tools and (call.inputs or call.output):
             hints = self._join_conversation(call, step)
-        elif call.kind is MODEL and call.dialect.detached and not self._claimed:
+        elif call.kind is MODEL and call.dialect.detached and not self._twin_claimed:
             hints = self._claim_twin(call, step)
-        if not self._linked and call.span.parent_id:
+        if not self._by_linker and call.span.parent_id:
             hints += self._hint(step, trace)  # for spans of this trace that may come without the id
         for each in earlier:
             each.link = step.link
         if call.kind is LINK:
-            return [*hints, *earlier, *self._wrapper(call, step)]
-        if step.ties & ties.CLOSES:
+            return [*hints, *earlier, *_wrapper(call, step)]
+        if step.ties & ties.CLOSES:  # the call's span is also the wrapper of its round, and ends later than the call
             step.ties &= ~ties.CLOSES
             closing = _bare(step, trace, ties=step.ties | ties.CLOSES, agent=step.agent, end=call.span.end)
             return [*hints, *earlier, step, closing]
         return [*hints, *earlier, step]
-
-    def _wrapper(self, call: Call, step: Step) -> list[Step]:
-        if call.dialect.ties and step.agent:
-            step.ties |= ties.CLOSES
-        step.link = step.trace_id
-        return [step] if call.session or step.ties & ties.CLOSES else []
 
     def _join_conversation(self, call: Call, step: Step) -> list[Step]:
         """A call with no session id: its trace may be its own, and its transcript is then the only tie."""
@@ -58,15 +53,24 @@ class Route:
     def _claim_twin(self, call: Call, step: Step) -> list[Step]:
         """Tells the key under which a client's instrumentation would report this call again."""
         if thread := thread_of(call):
-            self._claimed = True
+            self._twin_claimed = True
             return self._hint(step, thread.key) if thread.is_unique else []
         return self._hint(step, f"response:{call.call_id}") if call.call_id else []
 
     def _hint(self, step: Step, key: str, peer: str = "") -> list[Step]:
+        """Tells a link key of the step's session, once in each request."""
         if (key, step.session) in self._hinted:
             return []
         self._hinted.add((key, step.session))
         return [_bare(step, key, name=peer, agent=step.agent if key == step.trace_id else "")]
+
+
+def _wrapper(call: Call, step: Step) -> list[Step]:
+    """A wrapper is sent only if it tells the linker something: a session, or the end of a round."""
+    if call.dialect.ties and step.agent:
+        step.ties |= ties.CLOSES
+    step.link = step.trace_id
+    return [step] if call.session or step.ties & ties.CLOSES else []
 
 
 def _bare(step: Step, key: str, **fields: object) -> Step:

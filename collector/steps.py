@@ -17,7 +17,7 @@ from tripcoil.detectors.seen import REBUILT
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.detectors.waits import says_to_wait
 
-MAX_ASKED = 64
+MAX_ASKED = 64  # names of the tools that one reply asked for
 _RISKS = {f"{prefix}{risk}": risk for risk in range(5) for prefix in ("R", "r", "")}
 _ANSWERED = re.compile(r"\W*(stop|end_turn)\W*")
 _LATEST = 1e10  # Unix seconds

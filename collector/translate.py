@@ -25,6 +25,7 @@ def translate(batch: Batch, policy: Policy, received: float | None) -> list[Step
 
 
 def translating(batch: Batch, policy: Policy, received: float | None) -> Job[list[Step]]:
+    """`translate`, for a caller that cannot wait for all of it at once."""
     traces = yield from reading(batch, policy, received)
     made = yield from _make_steps(batch, traces, StepMaker(policy, received))
     steps: list[Step] = []

@@ -75,7 +75,7 @@ def _tiers(rate: Any, default: Tiers) -> Tiers:
 def _find(model: str, provider: str) -> Any:
     if not model:
         return None
-    from genai_prices.data import providers  # takes a third of a second
+    from genai_prices.data import providers  # slow to load, and traffic without tokens never needs it
     from genai_prices.data_snapshot import DataSnapshot
 
     # Gateways put the provider before the model, and clients report "openai" for any compatible server.

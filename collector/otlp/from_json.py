@@ -69,6 +69,7 @@ def _request(body: bytes) -> schema.Request:
 
 
 def _leniently(decoder: Decoder[T], text: bytes | Raw) -> T:
+    """Broken characters and too deep a value cost only themselves."""
     try:
         return decoder.decode(text)
     except _UNREADABLE:

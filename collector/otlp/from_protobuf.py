@@ -54,6 +54,7 @@ class LazyAttributes(Mapping[str, Any]):
 
 
 def check_shape(body: bytes, signal: str) -> None:
+    """Refuses a request of so many tiny parts that parsing it would exhaust memory."""
     if len(body) > 2 * MAX_PARTS:
         # Each part that the outline merges away loses its header, of two bytes or a few more.
         check_parts((len(body) - _parsed(slim_schema.OUTLINES[signal], body).ByteSize()) // 2)

@@ -18,7 +18,7 @@ from tripcoil.collector.otlp.line import Line
 from tripcoil.collector.otlp.refusals import FOR_ERROR, Refusal, Refused
 from tripcoil.collector.records import Batch
 
-# Past either of these, a request would hold the event loop for more than about a fifth of a second.
+# Past these, decoding a request or relating its spans would hold the event loop too long, so a thread does it.
 LARGE_BYTES = 8 << 20
 LARGE_RECORDS = 2048
 

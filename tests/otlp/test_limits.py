@@ -7,6 +7,7 @@ import pytest
 
 from tests.otlp.conftest import METHODS
 from tests.otlp.requests import as_protobuf, of_size, span, traces
+from tripcoil.collector.otlp import grpc as otlp_grpc
 
 LIMIT = 100_000
 GOOD = as_protobuf(traces(span(1)))
@@ -90,3 +91,17 @@ async def test_slow_senders_are_cut_off(receiver):
     assert await call.code() == grpc.StatusCode.DEADLINE_EXCEEDED
     first.close()
     second.close()
+
+
+async def test_a_slow_grpc_sender_is_cut_off_only_for_one_that_waits(receiver, monkeypatch):
+    monkeypatch.setattr(otlp_grpc, "_MESSAGES_ARRIVING", 1)
+    monkeypatch.setattr(otlp_grpc, "_SECONDS_TO_ARRIVE", 0)
+    server = await receiver()
+    alone = server.channel.stream_unary(METHODS["traces"])()
+    await server.until(lambda: server.intake.in_flight.requests == 1)
+    await alone.write(GOOD)
+    assert await alone == b""
+    in_the_way = server.channel.stream_unary(METHODS["traces"])()
+    await server.until(lambda: server.intake.in_flight.requests == 1)
+    assert await server.call(GOOD) == b""
+    assert await in_the_way.code() == grpc.StatusCode.UNAVAILABLE
