@@ -79,10 +79,15 @@ def load_encoder(settings: LoopSettings, background: bool) -> LazyEncoder | None
 
 
 def _from_hub(file: str) -> str:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    """The cache is read directly, since the hub's client is slow to import."""
+    from huggingface_hub.constants import HF_HUB_CACHE
 
-    cached = try_to_load_from_cache(DEFAULT_MODEL, file)
-    return cached if isinstance(cached, str) else str(hf_hub_download(DEFAULT_MODEL, file))
+    if cached := sorted(Path(HF_HUB_CACHE).glob(f"models--{DEFAULT_MODEL.replace('/', '--')}/snapshots/*/{file}")):
+        return str(cached[0])
+
+    from huggingface_hub import hf_hub_download
+
+    return str(hf_hub_download(DEFAULT_MODEL, file))
 
 
 def _onnx(path_of: Callable[[str], str]) -> Embed:

@@ -1,38 +1,39 @@
 """Progress that is reported only inside a failure: fewer items left, a greater share done, a later line."""
 
-from itertools import groupby, pairwise
+from itertools import groupby
 
 from tripcoil.detectors.loops.kinds import FAILURE
 from tripcoil.detectors.loops.state import Mark
 
-_READINGS = 3  # of a plain count, since any two numbers fall half of the time
+_READINGS = 6  # that must all agree, for one call
 _IN_SIGHT = 200  # more tries, at its pace, in which a count must run out; an allowance that ticks down does not
 
 
 def has_advanced(trail: list[Mark], mark: Mark) -> bool:
-    """Whether this very failure got further than the one before it."""
-    series = _series(trail, mark)
-    return any(each[-1] < each[-2] for each in series if _nears_its_end(each))
+    """Whether this failure got further than those before it."""
+    if tries := [each for each in trail if each.subject == mark.subject and mark.subject]:
+        return any(series[-1] < series[-2] and _nears_its_end(series) for series in _series(tries, mark))
+    # Each new call may have changed something, for better or worse, so it has only to beat the best so far.
+    # If only its numbers are new, the failure's merely follow them.
+    tries = [each for each in trail if (each.tool, each.gist) == (mark.tool, mark.gist)]
+    tries = [each for each in tries if each.template != mark.template]
+    return any(series[-1] < min(series[:-1]) for series in _series(tries, mark))
 
 
 def is_advancing(trail: list[Mark], mark: Mark) -> bool:
-    """Whether one of the failure's figures has been moving steadily toward an end, even if it has just stalled."""
-    return any(map(_nears_its_end, _series(trail, mark)))
+    """Whether this call's failures have been getting further, even if they have just stalled."""
+    return any(map(_nears_its_end, _series([each for each in trail if each.subject == mark.subject], mark)))
 
 
-def _series(trail: list[Mark], mark: Mark) -> list[tuple[float, ...]]:
-    """Each figure's readings: by this call or, if it is new, by those of its tool that failed in the same words."""
-    if not mark.figures:
-        return []
-    tries = [each for each in trail if each.subject == mark.subject and mark.subject]
-    tries = tries or [each for each in trail if each.tool == mark.tool and each.gist == mark.gist]
+def _series(tries: list[Mark], mark: Mark) -> list[tuple[float, ...]]:
+    """The readings of each figure, ending with this one's."""
     readings = [each.figures for each in tries if each.tone is FAILURE and len(each.figures) == len(mark.figures)]
-    return [*zip(*readings, mark.figures, strict=True)]
+    return [*zip(*readings, mark.figures, strict=True)] if readings else []
 
 
 def _nears_its_end(series: tuple[float, ...]) -> bool:
+    """A place has only to move on. A plain count must fall twice, since noise falls half of the time."""
     latest = [figure for figure, _ in groupby(series)][-_READINGS:]
-    if len(latest) < 2 or any(later > earlier for earlier, later in pairwise(latest)):
+    if len(latest) < 2 or latest != sorted(latest, reverse=True):
         return False
-    is_a_place = latest[-1] < 0
-    return is_a_place or (len(latest) == _READINGS and latest[-1] <= _IN_SIGHT * (latest[-2] - latest[-1]))
+    return latest[-1] < 0 or (len(latest) > 2 and latest[-1] <= _IN_SIGHT * (latest[-2] - latest[-1]))

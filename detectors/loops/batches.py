@@ -2,10 +2,9 @@
 
 from itertools import pairwise
 from operator import attrgetter
-from zlib import crc32
 
 from tripcoil.detectors.content import ToolContent
-from tripcoil.detectors.content.words import pack
+from tripcoil.detectors.content.words import sketch
 from tripcoil.detectors.loops.detector import Scene
 from tripcoil.detectors.loops.kinds import BRIEF, CHANGED, DONE, EMPTY, FAILURE, LONG, NEGATIVE, NEW_SUBJECT, PLAIN
 from tripcoil.detectors.loops.sketches import missing, size
@@ -13,6 +12,8 @@ from tripcoil.detectors.loops.state import Agent, LoopState, Mark
 from tripcoil.detectors.loops.variation import Variation
 
 _A_LIST = 5  # listed items of the last ten, after which the list is taken to go on past the part that is remembered
+_A_CLEAN_START = 3  # that do as well, if there was no guess among them
+_A_ROW = 24  # bytes of a sketch
 _ACCEPTED = (NEW_SUBJECT, CHANGED)
 _BOUGHT = 2  # more of one answer, by each time that it gave way to a good one
 
@@ -23,12 +24,14 @@ def is_listed(scene: Scene, content: ToolContent, mark: Mark, varies: Variation)
         return False
     if _was_supplied(scene.state, content, varies):
         return True
-    if varies.renumbered and _comes_next(scene.state, varies.last.ordinal, mark.ordinal):
-        return True
     if not varies.another_item or content.paging:
         return False
-    if not scene.state.prompts and _might_have_been_asked_for(content, varies):
-        return True
+    if mark.tone is not FAILURE or not content.offers:  # a failure with no words is how a shell reports no match
+        if varies.renumbered and _comes_next(scene.state, varies.last.ordinal, mark.ordinal):
+            return True
+        a_batch = content.terse or varies.one_blank or content.bulk <= BRIEF or not varies.identical
+        if a_batch and not scene.state.prompts:  # as in a Guard, where any item may have been asked for
+            return True
     return scene.state.offers_more and _goes_down_a_list(scene.agent, mark)
 
 
@@ -66,18 +69,13 @@ def _was_supplied(state: LoopState, content: ToolContent, varies: Variation) -> 
 
 
 def _comes_next(state: LoopState, earlier: int, later: int) -> bool:
-    """Small numbers are everywhere, so they count as listed only side by side."""
-    return pack([crc32(b"%d" % earlier), crc32(b"%d" % later)]) in state.offered
-
-
-def _might_have_been_asked_for(content: ToolContent, varies: Variation) -> bool:
-    """For when no prompt is on record, as in a Guard. A failure with no words is how a shell reports no match."""
-    if content.tone is FAILURE and content.offers:
-        return False
-    return content.terse or varies.one_blank or content.bulk <= BRIEF or not varies.identical
+    """Small numbers are everywhere, so they count as listed only if one closely follows the other."""
+    at = state.offered.rfind(sketch([b"%d" % earlier], 1))
+    return at >= 0 and sketch([b"%d" % later], 1) in state.offered[at + 2 : at + _A_ROW]
 
 
 def _goes_down_a_list(agent: Agent, mark: Mark) -> bool:
     own = [each for each in agent.trail if each.tool == mark.tool and each.tone is mark.tone]
     items = [each for each in own if each.gist == mark.gist or each.why is NEW_SUBJECT]
-    return sum(each.why in _ACCEPTED and not each.waste for each in items[-2 * _A_LIST :]) >= _A_LIST
+    accepted = sum(each.why in _ACCEPTED and not each.waste for each in items[-2 * _A_LIST :])
+    return accepted >= (_A_LIST if any(each.waste for each in items) else _A_CLEAN_START)

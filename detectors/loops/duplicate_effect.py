@@ -1,5 +1,6 @@
 """The same write to the same target. Each fresh receipt looks like progress, and is a second effect."""
 
+from tripcoil.detectors.content.arguments import MAX_TERMS
 from tripcoil.detectors.loops.detector import Finding, Scene
 from tripcoil.detectors.loops.kinds import EFFECT, FAILURE, FINISH, LEARNED, LONG, NO_HINT, WAITED
 from tripcoil.detectors.loops.recursion import TREE_PER_CHAIN
@@ -7,6 +8,7 @@ from tripcoil.detectors.loops.sketches import fills_a_form, missing, overlap, si
 from tripcoil.detectors.loops.state import DETAILED, Mark
 
 _CLOSER_THAN_READS = 0.25  # messages to one person are alike in meaning even when they differ
+_A_NAME = 2  # words
 _WRITES_FROM = 2  # the least risk that declares a write
 
 
@@ -25,15 +27,9 @@ class DuplicateEffect:
         earlier = _earlier_effects(scene, mark)
         copies = [each for each in earlier if each.subject == mark.subject]
         scores = [1.0] * len(copies)
-        if (
-            len(copies) < len(earlier)
-            and known
-            and len(earlier) > 1
-            and not fills_a_form([earlier[1].terms, earlier[0].terms, mark.terms])
-        ):
-            scores = [
-                score for each in earlier if (score := _similarity(scene, mark, each)) >= scene.settings.similarity
-            ]
+        if known and len(copies) < len(earlier) and _may_be_rewordings(earlier, mark):
+            similarities = (_similarity(scene, mark, each) for each in earlier)
+            scores = [score for score in similarities if score >= scene.settings.similarity]
         if not scores:
             return None
         count = len(scores) + 1
@@ -65,6 +61,10 @@ def _earlier_effects(scene: Scene, mark: Mark) -> list[Mark]:
     return found
 
 
+def _may_be_rewordings(earlier: list[Mark], mark: Mark) -> bool:
+    return len(earlier) > 1 and not fills_a_form([earlier[1].terms, earlier[0].terms, mark.terms])
+
+
 def _looks_at_the_effect(scene: Scene, look: Mark) -> bool:
     """A read that is made after every write shows that write, and is no reason for another."""
     again = sum(each.subject == look.subject for each in scene.agent.trail) > 1
@@ -77,7 +77,9 @@ def _similarity(scene: Scene, one: Mark, other: Mark) -> float:
         return 1.0
     added, dropped = missing(one.terms, other.terms), missing(other.terms, one.terms)
     supplied = 2 * size(missing(added, scene.state.offered)) < size(added)
-    if not other.terms or supplied or one.ordinal != other.ordinal or 0 < size(added) <= 2 >= size(dropped) > 0:
+    # Of a long text only a sample of the words is kept, and the name may not be among them.
+    swapped = size(added) <= _A_NAME >= size(dropped) and ((added and dropped) or size(one.terms) == MAX_TERMS)
+    if not other.terms or supplied or swapped or one.ordinal != other.ordinal:
         return 0.0
     shared = overlap(one.terms, other.terms)
     return (

@@ -2,9 +2,6 @@
 
 from tripcoil.detectors.content import Bulk, Intent, Tone
 from tripcoil.detectors.loops.cases import Why
-from tripcoil.detectors.step import Kind
-
-MODEL, TOOL, USER, END = Kind.MODEL, Kind.TOOL, Kind.USER, Kind.END
 
 NO_HINT, READ, EDIT, EFFECT = Intent.UNKNOWN, Intent.READ, Intent.EDIT, Intent.EFFECT
 NOTE, WAIT, HANDOFF, FINISH = Intent.NOTE, Intent.WAIT, Intent.HANDOFF, Intent.FINISH

@@ -5,7 +5,7 @@ from zlib import crc32
 from tripcoil.detectors.content import ToolContent
 from tripcoil.detectors.content.results import PIECES
 from tripcoil.detectors.loops.batches import ran_dry
-from tripcoil.detectors.loops.kinds import BLANK, EMPTY, FAILURE, LONG, NOTE, WRITES
+from tripcoil.detectors.loops.kinds import BLANK, EMPTY, FAILURE, LONG, NEGATIVE, NOTE, WRITES
 from tripcoil.detectors.loops.sketches import ALIKE, missing, overlap, size
 from tripcoil.detectors.loops.state import Agent, Mark
 from tripcoil.detectors.loops.subjects import note_case
@@ -43,17 +43,16 @@ def _blames_another_part(agent: Agent, content: ToolContent) -> bool:
 
 def _news_in(agent: Agent, content: ToolContent, mark: Mark, known_call: bool) -> float:
     """Roughly the share of the result that the agent has not seen."""
-    if agent.has_seen(content.outcome) or agent.has_seen(content.fact):
+    if agent.has_seen(content.fact) or (content.outcome != content.fact and agent.has_seen(content.outcome)):
         return 0
-    only_numbers = agent.has_seen(content.gist)
-    if only_numbers and (mark.tone is FAILURE or (mark.tone is EMPTY and ran_dry(agent, mark))):
-        return 0
+    if mark.tone in NEGATIVE and agent.has_seen(content.gist) and (mark.tone is FAILURE or ran_dry(agent, mark)):
+        return 0  # only its numbers are new
     if content.bulk is not LONG or known_call or not content.prose:
         return 1
     new = size(missing(content.prose, agent.pieces))
     # Where the sketch is only a sample, one new piece may be a heading that was cut differently.
     if new > (size(content.prose) >= PIECES):
         return new / size(content.prose)
-    another_trial = only_numbers and agent.has_seen(content.template)
+    another_trial = agent.has_seen(content.gist) and agent.has_seen(content.template)
     new_rows = content.lines and size(missing(content.lines, agent.pieces)) >= _NEW_LINES * size(content.lines)
     return float(another_trial or bool(new_rows) or mark.tone is FAILURE)

@@ -56,7 +56,7 @@ def weigh(scene: Scene, content: ToolContent, exempt: bool) -> Mark:
         content.terms,
         content.arguments_excerpt,
         waiting.slept(agent, step, content),
-        content.stamp,
+        content.stamp or 0,  # stored in one byte, where 0.0 takes nine
         content.receipt,
         content.ordinal,
         content.order,
@@ -84,7 +84,7 @@ def _id_is_the_answer(scene: Scene, content: ToolContent) -> bool:
     if content.tone is not PLAIN:
         return False
     given = scene.state.given
-    asked_for = content.id_label in given and size(missing(_ID, given)) < size(_ID)
+    asked_for = not missing(content.id_label, given) and size(missing(_ID, given)) < size(_ID)
     return asked_for or size(content.offers) <= 1 + bool(content.stamp)  # a clock leaves its own label behind
 
 

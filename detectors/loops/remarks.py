@@ -51,14 +51,18 @@ def makes_a_point(scene: Scene, said: TextContent) -> bool:
 
 def _is_the_next_letter(state: LoopState, said: TextContent, unsaid: bytes, own: list[Remark]) -> bool:
     """One fixed text, which names somebody new whom a person or a result supplied, or goes on down that list."""
-    if len(own) < 2 or size(said.words) < _A_SENTENCE // 2 or any(each.gist == said.gist for each in own):
+    if len(own) < 2:
         return False
     words = members(said.words[:_WORDS])
     if len(words & members(own[-1].words) & members(own[-2].words)) < _FIXED_TEXT * len(words):
         return False
-    if sum(each.letter for each in own) >= _A_MAILING:
-        return True
-    return bool(unsaid) and (not state.prompts or size(missing(unsaid, state.given + state.offered)) < size(unsaid))
+    if any(each.gist == said.gist for each in own):  # at most a number is new, and any result may hold one
+        return bool(unsaid) and not missing(unsaid, state.given)
+    a_mailing = (state.offers_more or said.offers_more) and sum(each.letter for each in own) >= _A_MAILING
+    if a_mailing or not state.prompts:
+        return bool(unsaid) or said.offers_more  # the name may be among the words that were not kept
+    unlisted = missing(unsaid, state.given + state.offered)
+    return len(unlisted) < len(unsaid) and (not unlisted or size(said.words) >= _A_PARAGRAPH)
 
 
 def _states_new_figures(said: TextContent, own: list[Remark]) -> bool:
@@ -72,14 +76,11 @@ def _states_new_figures(said: TextContent, own: list[Remark]) -> bool:
 
 def _adds_nothing(scene: Scene, words: bytes, text: str, own: list[Remark]) -> bool:
     state, count = scene.state, size(words)
+    if count >= _A_PARAGRAPH:
+        return any(overlap(words, each.words) >= _SAME_ESSAY for each in own)
     # A critic uses the words of the draft, so what others wrote at length does not make a remark stale.
     heard = [each.words for each in state.remarks if each.agent == own[0].agent or size(each.words) < _A_PARAGRAPH]
     fresh = missing(words, b"".join(heard))
-    a_letter = fresh and len(own) > 1 and _fills_a_form(words, own)
-    if a_letter and not missing(fresh, state.given + state.offered):
-        return False
-    if count >= _A_PARAGRAPH:
-        return any(overlap(words, each.words) >= _SAME_ESSAY for each in own)
     if not fresh:
         return True
     alone = len(own) == len(state.remarks) >= _SUSPECT_FROM - 1
@@ -93,5 +94,5 @@ def _adds_nothing(scene: Scene, words: bytes, text: str, own: list[Remark]) -> b
 
 
 def _fills_a_form(words: bytes, own: list[Remark]) -> bool:
-    """As one letter to many people does."""
+    """As one line about many things does."""
     return overlap(words, own[-1].words) >= ALIKE and fills_a_form([own[-2].words, own[-1].words, words])

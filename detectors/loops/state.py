@@ -1,4 +1,4 @@
-"""What is remembered of a session. Everything here has a fixed greatest size."""
+"""What is remembered of a session. All of it has a greatest size, and is stored by position: add fields at the end."""
 
 from msgspec import Struct
 
@@ -39,11 +39,11 @@ class Mark(Struct, array_like=True, gc=False):
     order: int
     acts: bool  # by its name, or by an answer that only acknowledges
     why: Why = Why.UNKNOWN
-    waste: float = 0  # from 0, justified, to 1, plainly pointless
+    waste: float = 0  # what it added to the drift; about 1 if it was plainly pointless
     attempts: int = 1  # times in a row that this call gave this answer
     lasted: float = 0  # seconds since the first of them
     spaces: int = 0
-    figures: tuple[float, ...] = ()
+    figures: tuple[float, ...] = ()  # of a failure that asks for no wait
 
 
 class Remark(Struct, array_like=True, gc=False):
@@ -82,7 +82,7 @@ class Agent(Struct, array_like=True):
     latest: float = 0  # when its latest step ended
     paused: float = 0  # seconds since its latest call that were spent in no step
     batch: int = 0
-    unused: bool = False  # holds a stored position
+    spare: bool = False  # never read: fields are stored by position
     awaiting: list[str] = []  # tools that it asked for, which have not returned
     answered: bool = False  # its latest step was a message that asked for none
 

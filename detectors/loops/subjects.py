@@ -36,33 +36,46 @@ def old_answer_case(scene: Scene, content: ToolContent, mark: Mark) -> str:
         return note_case(scene.agent, mark)
     varies = variation(scene.agent, content, mark)
     listed = is_listed(scene, content, mark, varies)
-    if size(content.offers) > _A_WORD_OR_TWO and mark.tone is PLAIN and varies.forerunners and not varies.alike:
-        # Wordings that share no word are no form, though they pass for one that is all blank.
-        varies.a_form = varies.a_form and not content.wordy and len(varies.added) == len(varies.dropped)
+    if _only_passes_for_a_form(content, varies):
+        varies.a_form = False
     if content.bulk is LONG and not varies.identical and mark.tone not in NEGATIVE:
-        a_window = content.paging or size(varies.added) > 1 or (varies.counts_on and varies.stride > 1)
-        if varies.renumbered and a_window and content.intent is not EDIT:
-            return "window_shifted"
-        if (varies.renumbered or varies.in_a_batch) and not listed:
-            return "little_news"  # another record, which differs in too few places for a sample to show
+        case = _like_text_case(content, varies, listed)
     else:
-        dry = varies.counts_on and (content.paging or not listed) and ran_dry(scene.agent, mark)
-        item = (dry or mark.tone in NEGATIVE) and varies.another_item and _may_be_an_item(content)
-        if item and is_ordinary(scene.agent, content, mark, varies):
-            return "another_item"
-        if dry:
-            return "counting_on"
+        case = _lean_answer_case(scene.agent, content, mark, varies, listed)
+    if case:
+        return case
     if listed:
-        return (
-            "listed_subject"
-            if mark.tone in NEGATIVE or content.intent is READ or content.bulk is LONG
-            else "acknowledged"
-        )
+        looks = mark.tone in NEGATIVE or content.intent is READ or content.bulk is LONG
+        return "listed_subject" if looks else "acknowledged"
     if mark.tone in NEGATIVE:
         return _refusal_case(scene, content, mark, varies)
     if content.intent is READ:
         return _reading_case(content, varies)
     return _action_case(content, mark, varies)
+
+
+def _only_passes_for_a_form(content: ToolContent, varies: Variation) -> bool:
+    """Wordings that share no word look like a form that is all blank. That they share a real answer gives them away."""
+    reworded = not varies.alike and (content.wordy or len(varies.added) != len(varies.dropped))
+    return reworded and varies.forerunners > 0 and content.tone is PLAIN and size(content.offers) > _A_WORD_OR_TWO
+
+
+def _like_text_case(content: ToolContent, varies: Variation, listed: bool) -> str | None:
+    """A long answer that is not the last one, though a sample of it shows nothing new."""
+    a_window = content.paging or size(varies.added) > 1 or (varies.counts_on and varies.stride > 1)
+    if varies.renumbered and a_window and content.intent is not EDIT:
+        return "window_shifted"
+    another_record = varies.renumbered or varies.in_a_batch  # which differs in too few places to show
+    return "little_news" if another_record and not listed else None
+
+
+def _lean_answer_case(agent: Agent, content: ToolContent, mark: Mark, varies: Variation, listed: bool) -> str | None:
+    """Tells an item that has nothing, as many do, from counting on past the last one."""
+    dry = varies.counts_on and (content.paging or not listed) and ran_dry(agent, mark)
+    item = (dry or mark.tone in NEGATIVE) and varies.another_item and _may_be_an_item(content)
+    if item and is_ordinary(agent, content, mark, varies):
+        return "another_item"
+    return "counting_on" if dry else None
 
 
 def _may_be_an_item(content: ToolContent) -> bool:

@@ -1,8 +1,8 @@
 """Decides where a turn begins, and whether a person or a harness began it."""
 
 from tripcoil.detectors.content import TextContent
+from tripcoil.detectors.kinds import MODEL, USER
 from tripcoil.detectors.loops.agents import key_of
-from tripcoil.detectors.loops.kinds import MODEL, USER
 from tripcoil.detectors.loops.sketches import missing, size
 from tripcoil.detectors.loops.state import BRIEF_SKETCH, MEMORY, Agent, LoopState, remember
 from tripcoil.detectors.step import Step

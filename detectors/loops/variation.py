@@ -36,8 +36,8 @@ class Variation(Struct, gc=False):
 
 def variation(agent: Agent, content: ToolContent, mark: Mark) -> Variation:
     own = [each for each in agent.trail[-DETAILED:] if each.tool == mark.tool and each.subject]
-    earlier = own if content.bulk is LONG else [e for e in own if e.gist == mark.gist or e.outcome == mark.outcome]
-    if earlier:
+    long = content.bulk is LONG
+    if earlier := [each for each in own if long or each.gist == mark.gist or each.outcome == mark.outcome]:
         return _since(earlier, agent, content, mark)
     varies = Variation(fresh=missing(mark.terms, agent.terms))
     if own:

@@ -1,10 +1,15 @@
 """Model-written runs of every kind that must be halted, and of every kind that must not."""
 
 import inspect
+import pkgutil
+from importlib import import_module
 
 from tests.loops import healthy, stuck
 
-STUCK, HEALTHY = (
-    [story for name, story in inspect.getmembers(module, inspect.isfunction) if not name.startswith("_")]
-    for module in (stuck, healthy)
-)
+
+def stories_in(package):
+    modules = [import_module(f"{package.__name__}.{each.name}") for each in pkgutil.iter_modules(package.__path__)]
+    return [story for module in modules for _, story in inspect.getmembers(module, inspect.isfunction)]
+
+
+STUCK, HEALTHY = stories_in(stuck), stories_in(healthy)

@@ -17,6 +17,7 @@ ADVANCING = {
     "a later line": lambda s, n: f"import stopped at line {n * n + 7}: bad date",
     "a later place in a file": lambda s, n: f"main.c:{11 * n + 4}: error: expected a semicolon",
     "a greater share": lambda s, n: f"connection reset at {4 * n + 3}%",
+    "more done": lambda s, n: {"error": "out of time", "processed": 430 * n + 7, "total": 9200},
     "more of a total, with stalls": lambda s, n: f"unhealthy: {(n + 2) // 3 + 1} of 12 replicas are up",
     "waiting, with stalls": lambda s, n: f"Waiting for rollout: {n // 4} of 12 replicas are up\nerror: timed out",
 }
@@ -26,6 +27,7 @@ NOISY = {
     "a serial number": lambda s, n: f"job {10231 + 7 * n} failed: disk is read-only",
     "a port": lambda s, n: f"cannot reach db.corp:{s.random.randrange(30000, 60000)}",
     "a worker": lambda s, n: f"worker {(3, 9, 4, 7)[n % 4]} crashed on start",
+    "several at random": lambda s, n: f"task {s.random.randrange(99)} died at {s.random.randrange(90, 99)}% memory",
     "an allowance": lambda s, n: {"error": "unknown region", "calls_left_today": 4998 - n},
     "a wait that runs out": lambda s, n: {"error": "locked", "retry_after": 50 - 2 * n},
     "two lines in turn": lambda s, n: f"bad token at line {(12, 30)[n % 2]}",
@@ -50,9 +52,14 @@ def test_so_are_new_attempts_that_each_get_further(failure):
     assert retried(ADVANCING[failure], lambda story: {"code": story.text(2)}).halts == []
 
 
+def test_new_attempts_may_lose_ground_on_the_way():
+    counts = [12, 11, 11, 13, 9, 9, 8, 10, 7, 6, 6, 7, 5, 5, 4, 6, 3, 3, 2, 1]
+    assert retried(lambda s, n: f"{counts[n]} checks failed", lambda story: {"code": story.text(2)}).halts == []
+
+
 @pytest.mark.parametrize("failure", NOISY)
 def test_numbers_that_near_no_end_excuse_nothing(failure):
-    assert int(retried(NOISY[failure]).halts[0].span_id) < 2 * 5
+    assert int(retried(NOISY[failure]).halts[0].span_id) < 2 * 6
 
 
 def test_a_count_that_stops_falling_is_halted():

@@ -4,7 +4,7 @@ import pytest
 
 from tests.loops.story import Played, Story
 
-COUNT = 250  # well past what is remembered of a listing
+COUNT = 200  # well past what is remembered of a listing
 TERMS = Story(1).text()
 ITEMS = {
     "small numbers": lambda s: list(range(COUNT)),

@@ -1,5 +1,6 @@
-from tests.loops import healthy, stuck
+from tests.loops.healthy import agents as healthy
 from tests.loops.story import Played, Story
+from tests.loops.stuck import agents as stuck
 from tripcoil.detectors.step import Kind
 
 

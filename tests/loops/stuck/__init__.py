@@ -1,0 +1,1 @@
+"""Runs that must be halted, each within the rounds that its loop names."""
