@@ -1,10 +1,23 @@
 """Opens the database, and holds its schema."""
 
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 FORMAT = 1
 FILE_NAME = "tripcoil.db"
+
+_SETTINGS = """
+-- So that retention gives space back. It takes effect only on a new file.
+PRAGMA auto_vacuum = INCREMENTAL;
+-- A commit survives the death of the process. A power cut may lose the last ones, but breaks nothing.
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+-- A commit checkpoints only once the log has 14 MB, for when `checkpoint` does not keep up.
+PRAGMA wal_autocheckpoint = 3500;
+PRAGMA journal_size_limit = 16777216;
+PRAGMA cache_size = -32000;
+"""
 
 _SCHEMA = f"""
 BEGIN;
@@ -77,15 +90,23 @@ def open_database(folder: Path | None, read_only: bool = False) -> sqlite3.Conne
         if version > FORMAT:
             raise StoreError(f"{path} has format {version}, and this tripcoil reads up to {FORMAT}: upgrade it")
         if not read_only:
-            # So that retention gives space back. It takes effect only on a new file.
-            database.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_size_limit = 16777216")
-            # A commit survives the death of the process. A power cut may lose the last ones, but breaks nothing.
-            database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -32000")
+            database.executescript(_SETTINGS)
         if version == 0:
             database.executescript(_SCHEMA)
     except sqlite3.Error as error:
         raise StoreError(f"cannot open {path}: {error}") from None
     return database
+
+
+def file_of(database: sqlite3.Connection) -> Path | None:
+    _, _, path = database.execute("PRAGMA database_list").fetchone()
+    return Path(path) if path else None
+
+
+def checkpoint(path: Path) -> None:
+    """Moves the log's pages into the file. That waits for the disk, so it has a connection for another thread."""
+    with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True)) as database:
+        database.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
 
 def get_mark(database: sqlite3.Connection, name: str) -> int | None:

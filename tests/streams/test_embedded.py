@@ -5,22 +5,22 @@ import itertools
 
 import pytest
 
-from tests.core.bench import Bench, rulebook, said
+from tests.core.bench import START, Bench, rulebook, said
 from tripcoil.collector import pacing
 from tripcoil.collector.errors import Unavailable
 from tripcoil.detectors.step import Kind
 from tripcoil.streams.embedded import STEPS_A_WRITE, EmbeddedHost
 from tripcoil.streams.stage import Outbox
 from tripcoil.streams.stages import stages
-from tripcoil.streams.store.database import open_database
+from tripcoil.streams.store.database import FILE_NAME, open_database
 from tripcoil.streams.view import View
 
 STUCK = {"arguments": {"id": 7}, "error": "no such invoice"}
 
 
 class Host:
-    def __init__(self):
-        self.book, self.view, self.observed = rulebook("{}"), View(open_database(None)), []
+    def __init__(self, folder=None):
+        self.book, self.view, self.observed = rulebook("{}"), View(open_database(folder)), []
         self.host = EmbeddedHost(stages(self.book, None), self.view, [self.observed.append])
 
     async def send(self, steps):
@@ -103,3 +103,11 @@ async def test_a_cap_that_is_added_later_counts_what_was_spent_before_it(host):
     host.book.replace(rulebook("tenants: {acme: {daily_cost_usd: 4}}").policy)
     await spend("noon", 3)
     assert [(each.rule, each.evidence["used"]) for each in host.commands()] == [("tenant.daily_cost_usd", 5)]
+
+
+async def test_pruning_moves_the_log_into_the_file(tmp_path):
+    host = Host(tmp_path)
+    await host.send([step for number in range(200) for step in calls(f"session {number}", 1)])
+    before = (tmp_path / FILE_NAME).stat().st_size
+    await host.view.prune(START, keep_history=3600)
+    assert (tmp_path / FILE_NAME).stat().st_size == host.host.load().bytes > before
