@@ -1,5 +1,7 @@
 """Whether the embedded server's cost for a span grows with the number of live sessions, or with a run's length."""
 
+from statistics import mean
+
 import psutil
 
 from benchmarks.measure import BATCH, Row, cpu_to_take, metric, over_http
@@ -18,31 +20,29 @@ def run(setup):
 
 
 def crowded(setup, few, many):
-    """Each request holds one turn of 256 sessions, which is the dearest way to fill it."""
+    """Each request holds one turn of 256 sessions, which is the dearest way to fill it. First turns do not count."""
+    groups = [range(first, first + few) for first in range(0, many, few)]
+    among_few, among_many = [], []
     with setup.server() as small, setup.server() as large:
-        cost = {small: 0.0, large: 0.0}
-        for turn in range(TURNS):
-            for first in range(0, many, few):
-                sessions = range(first, first + few)
-                spent = one_turn(large, sessions)
-                cost[large] += spent if turn else 0.0
-                if turn == 1 and first % (10 * few) == 0:  # a few sessions live and end, now and then
-                    cost[small] += sum([one_turn(small, sessions) for _ in range(TURNS)][1:])
-        cost = {
-            server: spent / metric(server, "tripcoil_steps_total") * TURNS / (TURNS - 1)
-            for server, spent in cost.items()
-        }
-        yield Row(f"a span, among {few:,} live sessions", cost[small] * 1e6, "µs")
-        yield Row(f"a span, among {many:,}", cost[large] * 1e6, "µs", f"{cost[large] / cost[small]:.2f}x")
+        for sessions in groups:
+            cpu_for_a_span(large, sessions)
+        for number, sessions in enumerate(groups * (TURNS - 1)):
+            among_many.append(cpu_for_a_span(large, sessions))
+            if number % 10 == 0 and number < len(groups):  # in between, so that both meet the same machine
+                among_few += [cpu_for_a_span(small, sessions) for _ in range(TURNS)][1:]
+        assert metric(large, "tripcoil_steps_total") == many * TURNS * 2
+        yield Row(f"a span, among {few:,} live sessions", mean(among_few), "µs")
+        yield Row(f"a span, among {many:,}", mean(among_many), "µs", f"{mean(among_many) / mean(among_few):.2f}x")
         disk = sum(file.stat().st_size for file in large.data_dir.iterdir())
         memory = psutil.Process(large.process.pid).memory_info().rss
         yield Row(f"memory with {many:,}", memory / 1e6, "MB", f"and {disk / 1e6:,.0f} MB on disk")
 
 
-def one_turn(server, sessions):
+def cpu_for_a_span(server, sessions):
+    """In µs, when each of the sessions takes a turn of two spans."""
     bodies = (flood.request(sessions[first : first + BATCH // 2]) for first in range(0, len(sessions), BATCH // 2))
     with over_http(server.otlp_http) as send:
-        return cpu_to_take(server, send, bodies)
+        return cpu_to_take(server, send, bodies) / (2 * len(sessions)) * 1e6
 
 
 def long_runs(setup, steps):

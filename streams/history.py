@@ -8,7 +8,7 @@ from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.budgets.effects import Effect
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action, Command
-from tripcoil.detectors.fleet.services import Incident
+from tripcoil.detectors.fleet.services import Outage
 from tripcoil.detectors.session.state import Counts
 from tripcoil.detectors.step import Step
 
@@ -87,7 +87,7 @@ class ServiceStatus(Struct, tag="service"):
     key: str
     phase: Phase
     probe_at: float | None  # from then on an open breaker is half-open
-    incident: Incident | None
+    incident: Outage | None
     updated: float
 
 

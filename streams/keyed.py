@@ -30,9 +30,9 @@ class Keyed(Generic[State]):
         self.most_decoded = DECODED_STATES  # a host with many of these shares the number out
         self._load = load
         self._decode = msgspec.msgpack.Decoder(stage.state_type).decode
-        self._states: dict[str, State | None] = {}
-        self._touched: dict[str, None] = {}
-        self._dirty: dict[str, None] = {}
+        self._states: dict[str, State | None] = {}  # the least recently changed first
+        self._touched: dict[str, None] = {}  # since `finish`
+        self._dirty: dict[str, None] = {}  # since `changes`
 
     def apply(self, key: str, record: Any, out: Outbox) -> None:
         self._states[key] = self.stage.apply(key, self._touch(key), record, out)

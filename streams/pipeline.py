@@ -10,7 +10,10 @@ from tripcoil.streams.stage import Outbox, Stage
 from tripcoil.streams.store.archive import Archive
 
 WOKEN_AT_ONCE = 500
-_SAVE = "INSERT INTO states VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET due = ?3, state = ?4"
+_SAVE = (
+    "INSERT INTO states VALUES (?1, ?2, ?3, ?4) "
+    "ON CONFLICT DO UPDATE SET due = ?3, state = ?4 WHERE due != ?3 OR state != ?4"
+)
 _DELETE = "DELETE FROM states WHERE stage = ? AND key = ?"
 log = logging.getLogger(__name__)
 

@@ -24,6 +24,7 @@ from tripcoil.streams.notes import Incident
 from tripcoil.streams.stage import FLEET, LINKER, SESSIONS, Order, Outbox, Stage
 
 MAX_SPEND_ROWS = 32
+LINK_SLACK = 0.01  # of the time for which an idle key is kept
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -34,7 +35,7 @@ def stages(book: Rulebook, encoder: Encoder | None, *, redelivered: bool = True)
 
 class Linking(Struct, array_like=True):
     links: LinkState
-    received: float = 0.0
+    active_until: float = 0.0  # a little past its latest step, so that most steps leave nothing new to store
 
 
 class LinkerStage(Stage[Linking]):
@@ -47,7 +48,8 @@ class LinkerStage(Stage[Linking]):
 
     def apply(self, key: str, state: Linking | None, record: Step, out: Outbox) -> Linking:
         state = state or Linking(LinkState())
-        state.received = max(state.received, record.received)
+        if record.received > state.active_until:
+            state.active_until = record.received + LINK_SLACK * self._book.policy.retention.idle_sessions
         steps = link(state.links, record)
         for step in steps if record.fence else ():
             step.fence = record.fence
@@ -55,7 +57,7 @@ class LinkerStage(Stage[Linking]):
         return state
 
     def due(self, state: Linking) -> float:
-        return state.received + self._book.policy.retention.idle_sessions
+        return state.active_until + self._book.policy.retention.idle_sessions
 
 
 class Tracked(Struct, array_like=True):

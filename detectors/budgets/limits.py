@@ -10,7 +10,7 @@ from tripcoil.detectors.policy.gauges import Gauge
 
 TURN_TTL = 3600.0
 SESSION_TTL = 24 * 3600.0
-_ROUNDING = 1e-9  # sums of dollars are not exact, and a limit that is just met is not passed
+ROUNDING = 1e-9  # sums of dollars are not exact, and a limit that is just met is not passed
 _WORDING = {
     "steps": ("steps", "{:,.6g}"),
     "tool_calls": ("calls", "{:,.0f}"),
@@ -31,11 +31,11 @@ def check_limits(ledger: Ledger, amounts: Totals, gauges: list[Gauge], issuer: I
     for gauge in gauges:
         if (amount := getattr(amounts, gauge.measure)) and (total := ledger.used(gauge) + amount) > gauge.lowest:
             extra = ledger.extra(gauge.name, issuer.step.received)
-            if gauge.hard is not None and total > gauge.hard + extra + _ROUNDING:
+            if gauge.hard is not None and total > gauge.hard + extra + ROUNDING:
                 # A model call has no signature, so a limit on one step has nothing narrower than the turn to halt.
                 blocks = gauge.blocks and (gauge.per != "step" or issuer.step.kind is TOOL)
                 _issue(issuer, gauge, Action.BLOCK if blocks else Action.STOP, total, gauge.hard + extra, ahead)
-            elif gauge.soft is not None and total > gauge.soft + extra + _ROUNDING:
+            elif gauge.soft is not None and total > gauge.soft + extra + ROUNDING:
                 _issue(issuer, gauge, Action.DEGRADE, total, gauge.soft + extra, ahead)
 
 

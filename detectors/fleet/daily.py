@@ -4,19 +4,22 @@ from typing import Literal
 
 from msgspec import Struct
 
+from tripcoil.detectors.budgets.limits import ROUNDING
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.issuer import Issuer, command_id
-from tripcoil.detectors.policy import Rulebook, best_match
+from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy.schema import Limit
 from tripcoil.detectors.step import Step
 
 DAY = 86400
 MAX_SESSIONS = 4096
+Payer = Literal["tenant", "user"]
 
 
 class Usage(Struct, array_like=True, tag="usage"):
     """A session's running totals for one day, so that a record that comes twice adds nothing."""
 
-    payer: Literal["tenant", "user"]
+    payer: Payer
     session: int  # a hash
     day: int
     totals: tuple[float, float]  # tokens and dollars
@@ -28,7 +31,7 @@ class DailySpend(Struct, tag="daily"):
     day: int = 0
     tokens: float = 0.0
     cost_usd: float = 0.0
-    sessions: dict[int, tuple[float, float]] = {}  # the most recently active
+    sessions: dict[int, tuple[float, float]] = {}  # the totals of the most recently active, to know a repeat by
     issued: list[str] = []
     waived_until: float = 0.0
 
@@ -53,36 +56,39 @@ def waive(spend: DailySpend, until: float) -> None:
 
 
 def _check_caps(spend: DailySpend, usage: Usage, book: Rulebook) -> list[Command]:
-    step, payer = usage.step, usage.payer
-    name: str = getattr(step, payer)
-    caps = best_match(book.policy.tenants if payer == "tenant" else book.policy.users, name)
+    name: str = getattr(usage.step, usage.payer)
+    caps = book.caps_for(usage.payer, name)
     if caps is None:
         return []
     # A cap covers every workflow, so the mode is not that of the one workflow that happened to pass it.
-    issuer = Issuer(step, book.fleet_rules, [])
-    for key, limit, used in [
-        ("daily_tokens", caps.daily_tokens, spend.tokens),
-        ("daily_cost_usd", caps.daily_cost_usd, spend.cost_usd),
-    ]:
-        if limit is None:
-            continue
-        rule = f"{payer}.{key}"
-        for action, bound in [(Action.STOP, limit.hard), (Action.DEGRADE, limit.soft)]:
-            if bound is None or used <= bound + 1e-9:
-                continue
-            identity = command_id(rule, name, spend.day, action, bound, spend.waived_until, issuer.rules.mode_of(rule))
-            if identity not in spend.issued:
-                spend.issued.append(identity)
-                advice = "used up. Stop now" if action is Action.STOP else "running low. Finish soon"
-                issuer.issue(
-                    action,
-                    Scope(payer),
-                    rule,
-                    ttl=(spend.day + 1) * DAY - step.received,
-                    one_agent=False,
-                    reason=f"{payer} {name} reached {used:,.6g} today, past its {key} of {bound:,.6g}",
-                    message=f"Today's budget for this {payer} is {advice}, and say what is left undone.",
-                    evidence={"used": used, "limit": bound},
-                ).id = identity
-            break
+    issuer = Issuer(usage.step, book.fleet_rules, [])
+    if caps.daily_tokens:
+        _check_cap(spend, usage.payer, "daily_tokens", caps.daily_tokens, spend.tokens, issuer)
+    if caps.daily_cost_usd:
+        _check_cap(spend, usage.payer, "daily_cost_usd", caps.daily_cost_usd, spend.cost_usd, issuer)
     return issuer.commands
+
+
+def _check_cap(spend: DailySpend, payer: Payer, key: str, limit: Limit, used: float, issuer: Issuer) -> None:
+    if limit.hard is not None and used > limit.hard + ROUNDING:
+        action, bound, advice = Action.STOP, limit.hard, "used up. Stop now"
+    elif limit.soft is not None and used > limit.soft + ROUNDING:
+        action, bound, advice = Action.DEGRADE, limit.soft, "running low. Finish soon"
+    else:
+        return
+    name, rule = getattr(issuer.step, payer), f"{payer}.{key}"
+    identity = command_id(rule, name, spend.day, action, bound, spend.waived_until, issuer.rules.mode_of(rule))
+    if identity in spend.issued:
+        return
+    spend.issued.append(identity)
+    command = issuer.issue(
+        action,
+        Scope(payer),
+        rule,
+        ttl=(spend.day + 1) * DAY - issuer.step.received,
+        one_agent=False,
+        reason=f"{payer} {name} reached {used:,.6g} today, past its {key} of {bound:,.6g}",
+        message=f"Today's budget for this {payer} is {advice}, and say what is left undone.",
+        evidence={"used": used, "limit": bound},
+    )
+    command.id = identity  # the same whichever session's step passes the cap

@@ -1,11 +1,9 @@
 """What a session tells the fleet, and under which key."""
 
-from typing import Literal
-
 from xxhash import xxh3_64_intdigest
 
 from tripcoil.detectors.command import Command
-from tripcoil.detectors.fleet.daily import DAY, DailySpend, Usage, add_usage, waive
+from tripcoil.detectors.fleet.daily import DAY, DailySpend, Payer, Usage, add_usage, waive
 from tripcoil.detectors.fleet.services import ServiceCall, ServiceHealth, add_call, reset
 from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.policy import Rulebook
@@ -15,7 +13,7 @@ from tripcoil.detectors.step import Step
 
 FleetState = DailySpend | ServiceHealth
 FleetRecord = Usage | ServiceCall
-_PAYERS: tuple[Literal["tenant", "user"], ...] = ("tenant", "user")
+_PAYERS: tuple[Payer, ...] = ("tenant", "user")
 
 
 def fleet_key(kind: str, name: str) -> str:

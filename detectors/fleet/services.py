@@ -17,7 +17,7 @@ RULE = "service.breaker"
 MAX_CALLS = 2048
 OPEN_WITHOUT_PROBE = 3600.0  # after this the command lapses, and the next call is the probe
 SHORTEST_LEASE = 10.0
-_OUTAGE = {ErrorClass.TIMEOUT, ErrorClass.UNAVAILABLE, ErrorClass.OTHER}
+_SERVICE_ERRORS = {ErrorClass.TIMEOUT, ErrorClass.UNAVAILABLE, ErrorClass.OTHER}
 
 
 class ServiceCall(Struct, array_like=True, tag="call"):
@@ -26,7 +26,7 @@ class ServiceCall(Struct, array_like=True, tag="call"):
     probe: str | None = None  # the pause under which its caller was granted the probe
 
 
-class Incident(Struct):
+class Outage(Struct):
     """One outage, however many probes and sessions it spans."""
 
     id: str
@@ -39,7 +39,7 @@ class Incident(Struct):
 class ServiceHealth(Struct, tag="service"):
     breaker: Breaker = field(default_factory=Breaker)
     calls: dict[int, tuple[float, bool]] = {}  # by a hash of its id: when it ended, and whether it failed
-    incident: Incident | None = None
+    incident: Outage | None = None
     pause: Command | None = None
     received: float = 0.0
     latest: float = 0.0  # the end of the newest call
@@ -48,40 +48,32 @@ class ServiceHealth(Struct, tag="service"):
 def add_call(health: ServiceHealth, call: ServiceCall, book: Rulebook) -> list[Command]:
     step, breaker, service = call.step, health.breaker, book.policy.services.get(call.service)
     identity = xxh3_64_intdigest(f"{step.session} {step.span_id} {step.call_id}".encode())
-    if service is None or step.tool is None or (identity in health.calls and call.probe is None):
-        return []
-    if call.probe and (health.pause is None or health.pause.id != call.probe):
-        return []
-    if step.tool.error_class is ErrorClass.RATE_LIMIT and not call.probe:
+    if service is None or step.tool is None or not _is_news(health, call, identity, step.tool.error_class):
         return []
     # The caller's own mistakes show that the service is answering.
-    failed = step.failed and (step.tool.error_class or ErrorClass.OTHER) in _OUTAGE
-    health.received, health.latest = step.received, max(health.latest, min(step.end, step.received))
-    health.calls[identity] = step.end, failed and step.start >= breaker.since
-    if len(health.calls) > MAX_CALLS:
-        del health.calls[next(iter(health.calls))]
+    failed = step.failed and (step.tool.error_class or ErrorClass.OTHER) in _SERVICE_ERRORS
+    _remember(health, step, identity, failed)
 
     if breaker.phase is Phase.CLOSED:
         old_news = step.end < health.latest - max(service.window, LATE)
         if not failed or old_news or not (failures := _failures_if_down(health, service, step.end)):
             return []
-        health.incident = Incident(f"{identity:016x}", step.received, failures - 1)
+        health.incident = Outage(f"{identity:016x}", step.received, failures - 1)
         breaker.on(Event.TRIP, step.end, service.cooldown)
     if health.incident and failed:
         health.incident.failures += 1
         health.incident.error_class, health.incident.last_error = step.tool.error_class, step.tool.result_excerpt
-    if health.pause is None:
+    if (pause := health.pause) is None:
         return [_pause(health, call, service, book)]
     if not call.probe and step.start < breaker.until:
         return []
     breaker.on(Event.COOLED, step.start)
     breaker.on(Event.FAILURE if failed else Event.SUCCESS, step.end, service.cooldown)
     if failed:
-        lifted = release(health.pause, step.received, "the probe failed, and a longer pause follows")
+        lifted = release(pause, step.received, "the probe failed, and a longer pause follows")
         return [_pause(health, call, service, book), lifted]
-    lifted = release(health.pause, step.received, f"{call.service} answers again")
     health.incident = health.pause = None
-    return [lifted]
+    return [release(pause, step.received, f"{call.service} answers again")]
 
 
 def probe_lease(command: Command, now: float) -> float | None:
@@ -94,6 +86,19 @@ def probe_lease(command: Command, now: float) -> float | None:
 def reset(health: ServiceHealth, now: float) -> None:
     health.breaker.on(Event.RESET, now)
     health.incident = health.pause = None
+
+
+def _is_news(health: ServiceHealth, call: ServiceCall, identity: int, error: ErrorClass | None) -> bool:
+    if call.probe:
+        return health.pause is not None and health.pause.id == call.probe
+    return identity not in health.calls and error is not ErrorClass.RATE_LIMIT
+
+
+def _remember(health: ServiceHealth, step: Step, identity: int, failed: bool) -> None:
+    health.received, health.latest = step.received, max(health.latest, min(step.end, step.received))
+    health.calls[identity] = step.end, failed and step.start >= health.breaker.since
+    if len(health.calls) > MAX_CALLS:
+        del health.calls[next(iter(health.calls))]
 
 
 def _failures_if_down(health: ServiceHealth, service: Service, now: float) -> int:

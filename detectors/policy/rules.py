@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.policy.gauges import Gauge, accounts_of, agent_gauges, tool_gauges, workflow_gauges
-from tripcoil.detectors.policy.schema import Mode, Policy, Tool, Workflow
+from tripcoil.detectors.policy.schema import DailyCaps, Mode, Policy, Tool, Workflow
 from tripcoil.detectors.step import Step
 
 T = TypeVar("T")
@@ -117,6 +117,11 @@ class Rulebook:
         def rules_for(workflow: str) -> Rules:
             return best_match(by_pattern, workflow) or default
 
+        @lru_cache(_NAMES_CACHED)
+        def caps_for(payer: str, name: str) -> DailyCaps | None:
+            return best_match(policy.tenants if payer == "tenant" else policy.users, name)
+
         self.policy = policy
         self.fleet_rules = default  # for what spans workflows
         self.rules_for = rules_for
+        self.caps_for = caps_for

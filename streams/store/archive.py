@@ -32,6 +32,12 @@ STEPS_BETWEEN = (
     "SELECT first, steps FROM steps WHERE session = ?1 AND opened = ?2 AND first < ?4 AND first >= "
     "ifnull((SELECT max(first) FROM steps WHERE session = ?1 AND opened = ?2 AND first <= ?3), 0)"
 )
+_SAVE_SESSION = (
+    "INSERT INTO sessions VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12) ON CONFLICT DO UPDATE SET "
+    "updated = ?2, workflow = ?3, tenant = ?4, user = ?5, working = ?6, blocked_since = ?7, cost_usd = ?8, "
+    "opened = ?9, steps = ?10, run = ?11, summary = ?12 WHERE (excluded.opened, excluded.steps) >= (opened, steps)"
+)
+_SAVE_SPEND = "REPLACE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
 _encode = msgspec.msgpack.Encoder().encode
 decode_summary = msgspec.msgpack.Decoder(Summary).decode
@@ -159,31 +165,35 @@ class Archive:
 
     def _update(self, update: SessionUpdate) -> None:
         """An update that comes late, or that a processor made again after a crash, takes nothing backwards."""
-        summary, run, count = update.summary, self._run, len(split_steps(update.steps))
-        session, opened, names = summary.session, summary.opened, (summary.tenant, summary.user, summary.workflow)
+        summary, count = update.summary, len(split_steps(update.steps))
         if count:
             self._add_steps(update, count)
-        state = summary.working, summary.blocked_since, summary.counts.cost_usd, opened, update.first + count
-        newest = run(
-            "INSERT INTO sessions VALUES (?1, ?2, ?5, ?3, ?4, ?6, ?7, ?8, ?9, ?10, ?11, ?12) ON CONFLICT DO UPDATE SET "
-            "updated = ?2, workflow = ?5, tenant = ?3, user = ?4, working = ?6, blocked_since = ?7, cost_usd = ?8, "
-            "opened = ?9, steps = ?10, run = ?11, summary = ?12 WHERE (?9, ?10) >= (opened, steps)",
-            (session, summary.updated, *names, *state, summary.run or None, _encode(summary)),
+        row = (
+            summary.session,
+            summary.updated,
+            summary.workflow,
+            summary.tenant,
+            summary.user,
+            summary.working,
+            summary.blocked_since,
+            summary.counts.cost_usd,
+            summary.opened,
+            update.first + count,
+            summary.run or None,
+            _encode(summary),
         )
-        if not newest.rowcount:
-            return
-        for spend in update.spend:
-            day, model, *totals = structs.astuple(spend)
-            run(
-                "REPLACE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (session, opened, day, model, *names, *totals),
-            )
+        if self._run(_SAVE_SESSION, row).rowcount:
+            for spend in update.spend:
+                day, model, *totals = structs.astuple(spend)
+                key = summary.session, summary.opened, day, model
+                self._run(_SAVE_SPEND, (*key, summary.tenant, summary.user, summary.workflow, *totals))
 
     def _add_steps(self, update: SessionUpdate, count: int) -> None:
         """Rows never overlap, so a reader can find any stretch of a session by its numbers."""
         key, first, at = (update.key, update.summary.opened), update.first, update.summary.updated
         insert = "INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?, ?)"
-        if not self._run("SELECT 1 FROM sessions WHERE id = ? AND (opened, steps) > (?, ?)", (*key, first)).fetchone():
+        has_later_steps = "SELECT 1 FROM sessions WHERE id = ? AND (opened, steps) > (?, ?)"
+        if not self._run(has_later_steps, (*key, first)).fetchone():
             self._run(insert, (*key, first, at, bytes(update.steps)))
             return
         rows = self._run(STEPS_BETWEEN, (*key, first, first + count))
