@@ -8,15 +8,13 @@ short or anything grows.
 
 import argparse
 import asyncio
-import statistics
 import sys
 import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
-
+from benchmarks.growth import memory, processes, stays_flat
 from benchmarks.measure import cpu_seconds, metric
 from tests.kafka.cluster import deployed, export
 from tests.support import flood, kafka
@@ -34,7 +32,6 @@ SESSIONS_A_REQUEST = 230
 STUCK_ONE_IN, STUCK_TURNS = 1000, 3
 LONG = 0  # the long session's number
 SAMPLES = 80
-TOLERATED = 1.1
 
 
 @contextmanager
@@ -73,14 +70,13 @@ def send(collector, seconds, sessions, steps):
 
 def sizes(roles):
     """All that must not grow."""
-    processes = {name: psutil.Process(server.process.pid) for name, server in roles.processes.items()}
-    found = {f"{name} MB": process.memory_info().rss / 1e6 for name, process in processes.items()}
-    found["folder MB"] = kafka.bytes_in(file for file in roles.control.data_dir.rglob("*") if file.is_file()) / 1e6
+    files = (file for server in roles.processes.values() for file in server.data_dir.rglob("*") if file.is_file())
+    found = memory(roles) | {"folders MB": kafka.bytes_in(files) / 1e6}
     if roles.topics:
         for kind, policy in [("logs", "delete"), ("compacted", "compact")]:
             names = [topic.name for topic in TOPICS if topic.config["cleanup.policy"] == policy]
             found[f"{kind} MB"] = sum(map(roles.topics.stored, names)) / 1e6
-    return found | {"open files": sum(process.num_fds() for process in processes.values())}
+    return found | {"open files": sum(process.num_fds() for process in processes(roles).values())}
 
 
 def soak(roles, seconds, sessions, steps):
@@ -108,17 +104,6 @@ def judged_whole(roles, sessions, steps):
     judged = metric(roles.processor, "tripcoil_steps_total")
     print(f"{judged:,.0f} steps of {expected:,} were judged, {long_steps():,} of them in the long session")
     return judged == expected
-
-
-def stays_flat(samples):
-    """Compares the second quarter of the run, when retention has set in, with the last."""
-    size, flat = len(samples) // 4, True
-    for measure in samples[0]:
-        values = [sample[measure] for sample in samples]
-        early, late = statistics.median(values[size : 2 * size]), statistics.median(values[-size:])
-        print(f"{measure}: {early:,.0f} in the second quarter, {late:,.0f} in the last")
-        flat &= late <= early * TOLERATED
-    return flat
 
 
 def main():
