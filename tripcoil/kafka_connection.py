@@ -11,12 +11,13 @@ from typing import Any, Self
 FORMAT = 1
 FORMAT_HEADER = "tripcoil-format"
 POLICY_KEY = b"policy"  # on the control topic, where every other key is a command's id
+MAX_BACKLOG = 100_000
 
 _ENV = "TRIPCOIL_KAFKA_"
 _SETTINGS = (
     *("TLS", "CA_FILE", "CERT_FILE", "KEY_FILE", "KEY_PASSWORD", "KEY_PASSWORD_FILE"),
     *("SASL_MECHANISM", "USERNAME", "USERNAME_FILE", "PASSWORD", "PASSWORD_FILE"),
-    *("TOPIC_PREFIX", "GROUP_PREFIX", "PARTITIONS", "REPLICATION"),
+    *("TOPIC_PREFIX", "GROUP_PREFIX", "PARTITIONS", "REPLICATION", "MAX_BACKLOG"),
 )
 _MECHANISMS = ("SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN")
 _BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
@@ -38,6 +39,7 @@ class KafkaConnection:
     group_prefix: str = "tripcoil."
     partitions: int | None = None  # None accepts the count of topics that exist
     replication: int | None = None  # None is three, or as many as there are brokers
+    max_backlog: int = MAX_BACKLOG  # steps that a partition may fall behind before its heaviest senders are refused
 
     @classmethod
     def from_url(cls, url: str, environ: Mapping[str, str] = os.environ) -> Self:
@@ -62,6 +64,7 @@ class KafkaConnection:
             group_prefix=given.get("GROUP_PREFIX", topic_prefix),
             partitions=_count(given, "PARTITIONS"),
             replication=_count(given, "REPLICATION"),
+            max_backlog=_count(given, "MAX_BACKLOG", digits=9) or MAX_BACKLOG,
         )
 
     def topic(self, name: str) -> str:
@@ -108,11 +111,11 @@ def _secret(given: Mapping[str, str], name: str) -> str:
         raise KafkaSettingsError(f"{_ENV}{name}_FILE: cannot read {path}: {cause}") from None
 
 
-def _count(given: Mapping[str, str], name: str) -> int | None:
+def _count(given: Mapping[str, str], name: str, digits: int = 3) -> int | None:
     if name not in given:
         return None
-    if not re.fullmatch(r"[1-9][0-9]{0,2}", given[name]):
-        raise KafkaSettingsError(f"{_ENV}{name} must be a whole number from 1 to 999, not {given[name]!r}")
+    if not re.fullmatch(rf"[1-9][0-9]{{0,{digits - 1}}}", given[name]):
+        raise KafkaSettingsError(f"{_ENV}{name} must be a whole number from 1 to {'9' * digits}, not {given[name]!r}")
     return int(given[name])
 
 

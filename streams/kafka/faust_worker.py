@@ -35,6 +35,10 @@ class Fetched(NamedTuple):
 class Owner(Protocol):
     """Holds the state of the partitions that Faust assigns."""
 
+    @property
+    def behind(self) -> bool:
+        """Whether `process` has work to do even if nothing is fetched."""
+
     def assigned(self, inputs: set[TP]) -> None: ...
 
     def restored_to(self, changelog: TP) -> int:
@@ -107,16 +111,17 @@ class _BatchConsumer(driver.Consumer):
             if not self.flow_active or not (wanted := positioned & self._get_active_partitions()):
                 await asyncio.sleep(0.05)
                 continue
+            behind = self.app.running and self.app.owner.behind
             async with self._fetching:
-                fetched = await self._thread.call_thread(self._fetch, wanted)
-            if fetched and positioned is self.positioned:
+                fetched = await self._thread.call_thread(self._fetch, wanted, 0 if behind else FETCH_WAIT)
+            if (fetched or behind) and positioned is self.positioned:
                 began = time.monotonic()
                 await self._hand_over(fetched)
                 await asyncio.sleep(began + FETCH_EVERY - time.monotonic())
 
-    async def _fetch(self, wanted: set[TP]) -> dict[TP, Fetched]:
+    async def _fetch(self, wanted: set[TP], wait: float) -> dict[TP, Fetched]:
         consumer = self._thread._ensure_consumer()
-        batches = await self._thread._fetch_records(consumer, wanted, FETCH_WAIT)
+        batches = await self._thread._fetch_records(consumer, wanted, wait)
         return {TP(*tp): Fetched(records, consumer.highwater(tp)) for tp, records in batches.items()}
 
     async def _hand_over(self, fetched: dict[TP, Fetched]) -> None:
@@ -128,7 +133,7 @@ class _BatchConsumer(driver.Consumer):
             if positioned is not self.positioned:
                 return
             await self.callback(self._to_message(tp, records[-1]))  # tells Faust's recovery how far we are
-        if fetched:
+        if fetched or self.app.running:
             await self.app.owner.process(fetched)
 
 
@@ -206,8 +211,8 @@ class Worker(faust.App):
         self.consumer.positioned = set()
         await asyncio.wait([asyncio.ensure_future(self.stop())], timeout=5)
 
-    async def commit_offsets(self, offsets: Mapping[TP, int]) -> bool:
-        """Whether the group still gives these partitions to us. It waits for a broker that is away."""
+    async def commit_offsets(self, offsets: Mapping[TP, tuple[int, str]]) -> bool:
+        """Each has its metadata. Returns whether the group still gives us these partitions, and waits for a broker."""
         asked = time.monotonic()
         try:
             await self.consumer.call("commit", {TopicPartition(*tp): offset for tp, offset in offsets.items()})

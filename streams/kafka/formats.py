@@ -67,7 +67,11 @@ def header(record: ConsumerRecord, name: str) -> bytes:
 
 
 def place(record: ConsumerRecord) -> str:
-    return f"{record.topic} partition {record.partition} offset {record.offset}"
+    return place_of(record.topic, record.partition, record.offset)
+
+
+def place_of(topic: str, partition: int, offset: int) -> str:
+    return f"{topic} partition {partition} offset {offset}"
 
 
 def check_format(record: ConsumerRecord) -> None:

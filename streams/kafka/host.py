@@ -3,14 +3,18 @@
 import asyncio
 import contextlib
 import logging
+import sqlite3
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tripcoil.collector.errors import Unavailable
-from tripcoil.detectors.decisions import Decision, Ruling
+import msgspec
+
+from tripcoil.collector.errors import Overloaded, Unavailable
+from tripcoil.detectors.decisions import Claim, Decision, Ruling, Settle
 from tripcoil.kafka_connection import POLICY_KEY, KafkaConnection
 from tripcoil.streams.host import Load
 from tripcoil.streams.kafka import otlp_topics
+from tripcoil.streams.kafka.admission import Admission
 from tripcoil.streams.kafka.errors import KafkaSetupError
 from tripcoil.streams.kafka.formats import Message
 from tripcoil.streams.kafka.mirror import Mirror
@@ -43,6 +47,7 @@ class KafkaHost:
         self._writer = Writer(connection)
         self._mirror = Mirror(connection, self._writer, view) if view else None
         self._publisher: Publisher | None = None
+        self._admission: Admission | None = None
         self._processor: Processor | None = None
         self._otlp_topics: list[tuple[str, otlp_topics.Accept]] = []
         self._tasks: list[asyncio.Task[None]] = []
@@ -68,7 +73,7 @@ class KafkaHost:
     async def stop(self) -> None:
         """What was acknowledged is in Kafka already. A last checkpoint spares the next processor redoing it."""
         if self._processor:
-            with contextlib.suppress(TimeoutError, KafkaSetupError):
+            with contextlib.suppress(TimeoutError, KafkaSetupError, sqlite3.Error):
                 await asyncio.wait_for(self._processor.checkpoint(), 5)
         for task in self._tasks:
             task.cancel()
@@ -91,12 +96,20 @@ class KafkaHost:
     def load(self) -> Load:
         load = Load(0, self._writer.set_aside, {stage.name: 0 for stage in self._stages}, 0)
         for shard in self._processor.shards if self._processor else ():
-            load.backlog += shard.backlog
+            load.backlog += max(shard.end - shard.offset, 0)
             load.keys[shard.stage.name] += len(shard.stored)
-            load.bytes += sum(map(len, shard.stored.values()))
+            load.bytes += shard.stored.size
         return load
 
     async def publish(self, out: Outbox) -> None:
+        """Quiet sessions' steps are taken even from a request that is refused for another's."""
+        objection = self._admission and self._admission.withhold(out)
+        if out.forwards or out.commands or out.history:
+            await self._deliver(out)
+        if objection:
+            raise Overloaded(objection)
+
+    async def _deliver(self, out: Outbox) -> None:
         deadline = asyncio.get_running_loop().time() + PATIENCE
         async with self._publishing() as publisher:
             publisher.parcel().add(out)
@@ -115,8 +128,13 @@ class KafkaHost:
         with self._mirror.asking(decision) as (message, ruling):
             async with self._publishing() as publisher:
                 publisher.parcel().add_message(message)
-                await publisher.written()
-                return await ruling
+                try:
+                    await publisher.written()
+                    return await ruling
+                except asyncio.CancelledError:  # out of patience, and the record may yet reach the log
+                    if isinstance(decision, Claim):
+                        publisher.send_soon(_withdrawal(decision))
+                    raise
 
     async def publish_policy(self, encoded: bytes) -> None:
         assert self._publisher, "the host has not been started"
@@ -141,18 +159,20 @@ class KafkaHost:
 
     def _start_roles(self, partitions: int) -> None:
         connection, writer = self._connection, self._writer
-        self._publisher = Publisher(writer, partitions)
+        self._admission = Admission(connection, partitions)
+        self._publisher = Publisher(writer, partitions, self._admission.note_written)
         jobs = [self._publisher.run(), writer.keep_probing()]
         if self._collects:
-            jobs.append(self._publisher.keep_pulsing())
+            jobs += [self._publisher.keep_pulsing(), self._admission.keep_informed()]
             jobs += [otlp_topics.consume(connection, writer, topic, accept) for topic, accept in self._otlp_topics]
         if self._stages:
             from tripcoil.streams.kafka.processor import Processor  # only this role pays for importing Faust
 
             self._processor = Processor(connection, writer, partitions, self._stages, self._observers)
-            jobs += [self._processor.run(), self._processor.keep_checkpointing()]
+            jobs += [self._processor.run(), self._processor.keep_checkpointing(), self._processor.keep_reporting()]
         if self._mirror:
-            jobs += [self._mirror.keep_sweeping(), *(tail.run() for tail in self._mirror.tails.values())]
+            jobs += [self._mirror.keep_sweeping(), self._mirror.snapshots.keep_cutting()]
+            jobs += [tail.run() for tail in self._mirror.tails.values()]
         self._tasks = [asyncio.create_task(job) for job in jobs]
 
     async def _unless_failed(self, waiting: Coroutine[Any, Any, object]) -> None:
@@ -163,3 +183,9 @@ class KafkaHost:
             waiter.cancel()
         for task in done:
             task.result()
+
+
+def _withdrawal(claim: Claim) -> Message:
+    """Or a write that was granted to nobody would block its own retry."""
+    failed = Settle(id=f"{claim.id}.withdrawn", at=claim.at, claim=claim.id, outcome="failed")
+    return Message(DECISIONS, msgspec.json.encode(failed), failed.id.encode())

@@ -1,7 +1,6 @@
 """The control role: keeps this process's view in step with the control, decisions and history topics."""
 
 import asyncio
-import logging
 import secrets
 import sqlite3
 import time
@@ -9,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import msgspec
-from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka import ConsumerRecord
 
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.decisions import Decision, Ruling
@@ -18,29 +17,28 @@ from tripcoil.streams.history import Entry
 from tripcoil.streams.kafka.errors import KafkaSetupError
 from tripcoil.streams.kafka.formats import Message, Pack, check_format, place
 from tripcoil.streams.kafka.parcel import set_aside
-from tripcoil.streams.kafka.tail import Tail, close, reader
+from tripcoil.streams.kafka.snapshots import ORIGIN_KEY, SNAPSHOT_KEY, Snapshots
+from tripcoil.streams.kafka.tail import Tail
 from tripcoil.streams.kafka.topics import CONTROL, DECISIONS, HISTORY
 from tripcoil.streams.kafka.writer import Writer
 from tripcoil.streams.store.archive import decode_command
 from tripcoil.streams.store.database import get_mark, set_mark
 from tripcoil.streams.view import View
 
-ORIGIN_KEY = b"origin"  # the first record on the decisions topic, whose time names this set of topics
 SWEEP_EVERY = 10.0
 KEPT_PAST_EXPIRY = 30.0  # for a Guard whose clock is a little behind
 
-log = logging.getLogger(__name__)
 decode_history = msgspec.msgpack.Decoder(Pack[Entry]).decode
 _decode_decision: Callable[[bytes], Decision] = msgspec.json.Decoder(Decision).decode
 
 
 class Mirror:
     def __init__(self, connection: KafkaConnection, writer: Writer, view: View) -> None:
-        self._connection = connection
         self._writer = writer
         self._view = view
         self._asked: dict[bytes, asyncio.Future[Ruling]] = {}
         self._expiries: dict[bytes, float] = {}  # of each key on the control topic
+        self.snapshots = Snapshots(connection, writer, view)
         self.tails = {
             CONTROL: Tail(connection, CONTROL, 0, self._take_commands),  # the feed is in memory
             DECISIONS: Tail(connection, DECISIONS, get_mark(view.database, DECISIONS) or 0, self._take_decisions),
@@ -50,14 +48,12 @@ class Mirror:
     async def identify(self) -> None:
         """Offsets in the view, and agents' cursors, mean nothing on another set of topics."""
         database = self._view.database
-        origin, known = await self._read_origin(), get_mark(database, "origin")
+        origin, known = await self.snapshots.read_origin(), get_mark(database, "origin")
         if origin and known and origin != known:
             path = database.execute("PRAGMA database_list").fetchone()[2]
             raise KafkaSetupError(
                 f"{path} mirrors other Kafka topics than these: use another --data-dir, or delete it to have it rebuilt"
             )
-        if not (origin or known):
-            log.warning("the decisions topic has lost its first records, so older writes and approvals are unknown")
         with database:
             set_mark(database, "origin", known or origin)
         self._view.feed.log = f"{known or origin:x}"
@@ -81,21 +77,6 @@ class Mirror:
                 expired = [key for key, expires in self._expiries.items() if expires < before]
                 await self._writer.write([Message(CONTROL, None, key) for key in expired])
 
-    async def _read_origin(self) -> int:
-        """0 if the topic has been cut."""
-        partition = TopicPartition(self._connection.topic(DECISIONS), 0)
-        consumer = reader(self._connection)
-        try:
-            await consumer.start()
-            consumer.assign([partition])
-            if not (await consumer.end_offsets([partition]))[partition]:
-                await self._writer.write([Message(DECISIONS, b"{}", ORIGIN_KEY)])
-            if (await consumer.beginning_offsets([partition]))[partition]:
-                return 0
-            return int((await consumer.getone()).timestamp)
-        finally:
-            await close(consumer)
-
     async def _take_commands(self, records: Sequence[ConsumerRecord]) -> None:
         numbered, rejects = [], []
         for record in records:
@@ -115,10 +96,12 @@ class Mirror:
         await self._writer.write(rejects)
 
     async def _take_decisions(self, records: Sequence[ConsumerRecord]) -> None:
+        if records[0].offset > (get_mark(self._view.database, DECISIONS) or 0):
+            await self.snapshots.restore(records[0].offset)
         rulings: list[tuple[bytes, Ruling]] = []
 
         def decide(record: ConsumerRecord) -> None:
-            if record.key != ORIGIN_KEY:
+            if record.key not in (ORIGIN_KEY, SNAPSHOT_KEY):
                 rulings.append((record.key, self._view.shelf.decide(_decode_decision(record.value or b""))))
 
         rejects = self._store(DECISIONS, records, decide)

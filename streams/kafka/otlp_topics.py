@@ -15,8 +15,8 @@ from tripcoil.collector.otlp.decode import Signal, decode
 from tripcoil.collector.records import Batch
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.errors import refusal
-from tripcoil.streams.kafka.formats import Message
-from tripcoil.streams.kafka.parcel import set_aside
+from tripcoil.streams.kafka.formats import Message, place
+from tripcoil.streams.kafka.parcel import set_aside_value
 from tripcoil.streams.kafka.tail import close, reader
 from tripcoil.streams.kafka.writer import Writer
 
@@ -92,13 +92,18 @@ async def _take(records: Sequence[ConsumerRecord], signal: Signal, accept: Accep
             merged.spans += batch.spans
             merged.logs += batch.logs
             if batch.complaint:
-                rejects.append(set_aside(record, Malformed(batch.complaint), copy=False))
+                rejects.append(_noted(record, Malformed(batch.complaint)))
         await _insist(accept, merged)
     except Exception as error:
         if len(records) == 1:
-            return [set_aside(records[0], error, copy=False)]  # it may hold whole prompts
+            return [_noted(records[0], error)]
         return [reject for record in records for reject in await _take([record], signal, accept)]
     return rejects
+
+
+def _noted(record: ConsumerRecord, error: Exception) -> Message:
+    """The record itself is not copied, since it may hold whole prompts."""
+    return set_aside_value(place(record), b"", error)
 
 
 async def _insist(accept: Accept, batch: Batch) -> None:

@@ -64,10 +64,13 @@ class Parcel:
         return True
 
 
-def set_aside(record: ConsumerRecord, error: Exception, *, copy: bool = True) -> Message:
-    """Says where the record is and what was wrong with it."""
+def set_aside(record: ConsumerRecord, error: Exception) -> Message:
+    return set_aside_value(place(record), record.value or b"", error)
+
+
+def set_aside_value(where: str, value: bytes, error: Exception) -> Message:
+    """Says where the value was and what was wrong with it."""
     reason = f"{type(error).__name__}: {error}"[:500]
-    log.error("set aside the record at %s: %r", place(record), reason)
-    value = (record.value or b"") if copy and record.serialized_value_size <= MAX_VALUE else b""
+    log.error("set aside the record at %s: %r", where, reason)
     headers = [*HEADERS, ("reason", reason.encode(errors="replace"))]
-    return Message(SET_ASIDE, value, place(record).encode(), headers=headers)
+    return Message(SET_ASIDE, value if len(value) <= MAX_VALUE else b"", where.encode(), headers=headers)

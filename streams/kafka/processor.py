@@ -2,23 +2,32 @@
 
 import asyncio
 import logging
+import sqlite3
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import msgspec
 from aiokafka import ConsumerRecord
 from faust.types import TP
 
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.errors import KafkaSetupError, refusal
 from tripcoil.streams.kafka.faust_worker import Fetched, Worker
+from tripcoil.streams.kafka.formats import Message
+from tripcoil.streams.kafka.overload import Report
 from tripcoil.streams.kafka.parcel import Parcel
 from tripcoil.streams.kafka.shard import Shard
 from tripcoil.streams.kafka.topics import changelog_of
 from tripcoil.streams.kafka.writer import Writer
+from tripcoil.streams.keyed import DECODED_STATES
 from tripcoil.streams.stage import LINKER, SESSIONS, Observer, Outbox, Stage
 
 CHECKPOINT_EVERY = 5.0
+REPORT_EVERY = 1.0  # while collectors are to refuse somebody
+QUEUE_AFTER = 1.0  # seconds behind, from which keys take turns
+STEPS_A_ROUND = 1024  # from the queues; an eighth of it while there is more to read, in which quiet sessions may wait
+MAX_UNSAVED_KEYS = 10_000  # a checkpoint holds their states in memory
 # Work that is redone is passed on again, and the next stage knows a repeat only among a key's last 2,048 records.
 MAX_REDONE_PER_KEY = 1000
 log = logging.getLogger(__name__)
@@ -50,6 +59,10 @@ class Processor:
         return self._worker is not None and self._worker.running
 
     @property
+    def behind(self) -> bool:
+        return any(shard.queue.steps for shard in self.shards)
+
+    @property
     def shards(self) -> Iterable[Shard]:
         return self._shards.values()
 
@@ -59,6 +72,8 @@ class Processor:
             worker = self._worker = Worker(self._connection, self._changelogs, self)
             try:
                 await worker.run()
+            except sqlite3.Error as error:
+                raise _no_room(error) from None
             except Exception as error:
                 if lasting := refusal(error):
                     raise lasting from None
@@ -72,18 +87,35 @@ class Processor:
     async def keep_checkpointing(self) -> None:
         while True:
             await asyncio.sleep(CHECKPOINT_EVERY)
-            await self.checkpoint()
+            try:
+                await self.checkpoint()
+            except sqlite3.Error as error:
+                raise _no_room(error) from None
+
+    async def keep_reporting(self) -> None:
+        """Every commit carries a report. These extra ones let collectors hear of overload, and of its end, sooner."""
+        was_overloaded = False
+        while True:
+            await asyncio.sleep(REPORT_EVERY)
+            overloaded = any(shard.strain.refused(shard.queue) for shard in self.shards)
+            if (overloaded or was_overloaded) and self.running:
+                await self._commit(self._shards)
+            was_overloaded = overloaded
 
     def assigned(self, inputs: set[TP]) -> None:
-        self._shards = {tp: self._shards.get(tp) or Shard(self._stages[tp.topic], tp.partition) for tp in inputs}
+        kept, bound = self._shards, self._connection.max_backlog
+        self._shards = {tp: kept.get(tp) or Shard(self._stages[tp.topic], tp.partition, bound) for tp in inputs}
+        partitions = len({tp.partition for tp in inputs})
+        for shard in self.shards:
+            shard.keyed.most_decoded = DECODED_STATES // partitions
 
     async def revoked(self) -> None:
         """A shard that its changelog fully covers is kept, since most partitions come straight back."""
         await self.checkpoint()
-        self._shards = {tp: shard for tp, shard in self._shards.items() if shard.offset == shard.checkpointed}
+        self._shards = {tp: shard for tp, shard in self._shards.items() if not shard.unsaved}
 
     def positions(self) -> dict[TP, int]:
-        return {tp: shard.offset for tp, shard in self._shards.items()}
+        return {tp: shard.resume(time.time()) for tp, shard in self._shards.items()}
 
     def restored_to(self, changelog: TP) -> int:
         shard = self._shards.get(TP(self._inputs[changelog.topic], changelog.partition))
@@ -101,12 +133,15 @@ class Processor:
             except BaseException:
                 self.assigned(set())  # or a checkpoint could vouch for work that was never delivered
                 raise
-        if any(max(shard.applied.values(), default=0) > MAX_REDONE_PER_KEY for shard in self._shards.values()):
+        applied = [shard.applied for shard in self.shards if shard.applied]
+        if sum(map(len, applied)) > MAX_UNSAVED_KEYS or any(
+            max(each.values()) > MAX_REDONE_PER_KEY for each in applied
+        ):
             await self.checkpoint()
 
     async def checkpoint(self) -> None:
         async with self._checkpointing:
-            shards = {tp: shard for tp, shard in self._shards.items() if shard.offset > shard.checkpointed}
+            shards = {tp: shard for tp, shard in self._shards.items() if shard.unsaved}
             owned = shards and await self._still_owner()
             async with self._working:
                 shards = {tp: shard for tp, shard in shards.items() if owned and self._shards.get(tp) is shard}
@@ -128,32 +163,25 @@ class Processor:
         return self._worker is not None and (self._worker.surely_member or await self._commit(self._shards))
 
     async def _commit(self, shards: Mapping[TP, Shard]) -> bool:
-        offsets = {tp: shard.checkpointed for tp, shard in shards.items()}
+        offsets = {tp: (shard.checkpointed, _report(shard)) for tp, shard in shards.items()}
         return self._worker is not None and await self._worker.commit_offsets(offsets)
 
     async def _process(self, fetched: Mapping[TP, Fetched]) -> None:
         parcel, outboxes, clock = Parcel(self._partitions), [], 0.0
         linked: dict[int, float] = {}
-        for tp, (records, end) in fetched.items():
-            if (shard := self._shards.get(tp)) is None:
+        for tp, shard in list(self._shards.items()):
+            if tp not in fetched and not shard.queue.steps:
                 continue
-            if end < shard.offset:
-                raise KafkaSetupError(
-                    f"{tp.topic} partition {tp.partition} ends at offset {end}, before its checkpoint at "
-                    f"{shard.offset}: if the topic was deleted or cut, delete {self._changelogs[tp.topic]} too"
-                )
             out = Outbox()
-            for reject in shard.apply(records, time.time(), out):
+            rejects = self._read(tp, shard, fetched[tp], out) if tp in fetched else []
+            for reject in rejects + (shard.apply_queued(self._share_of_a_round(), out) if shard.queue.steps else []):
                 parcel.add_message(reject)
-            shard.backlog = end - shard.offset
-            if not shard.backlog and (now := shard.new_second(self._partitions)):
-                shard.wake(now, out)
-                if shard.stage.name == LINKER:
-                    linked[tp.partition] = now
+            if (now := self._run_timers(shard, out)) and shard.stage.name == LINKER and not shard.queue.steps:
+                linked[tp.partition] = now
             parcel.add(out)
             if out.history:
                 outboxes.append(out)
-            clock = max(clock, shard.clock)
+            clock = max(clock, shard.clock.latest)
             await asyncio.sleep(0)  # the other roles of this process get a turn
         if linked:
             parcel.add_pulse(SESSIONS, min(linked.values()), list(linked))
@@ -163,3 +191,38 @@ class Processor:
         for out in outboxes:
             for observer in self._observers:
                 observer(out)
+
+    def _share_of_a_round(self) -> int:
+        behind = [shard for shard in self.shards if shard.queue.steps]
+        steps = STEPS_A_ROUND // 8 if any(shard.read < shard.end for shard in behind) else STEPS_A_ROUND
+        return steps // len(behind) + 1
+
+    def _read(self, tp: TP, shard: Shard, fetched: Fetched, out: Outbox) -> list[Message]:
+        """Judges the records at once, unless the partition is behind. Returns what must be set aside."""
+        records, shard.end = fetched
+        if shard.end < shard.read:
+            raise KafkaSetupError(
+                f"{tp.topic} partition {tp.partition} ends at offset {shard.end}, before its checkpoint at "
+                f"{shard.read}: if the topic was deleted or cut, delete {self._changelogs[tp.topic]} too"
+            )
+        now, unread = time.time(), shard.end - records[-1].offset - 1
+        shard.strain.left_unread(unread)
+        if shard.queue.steps or (unread and now - records[-1].timestamp / 1000 > QUEUE_AFTER):
+            return shard.enqueue(records, now)
+        return shard.apply(records, now, out)
+
+    def _run_timers(self, shard: Shard, out: Outbox) -> float | None:
+        """Returns the time up to which they ran, if they did. No session is silent while the linker may hold steps."""
+        linkers = self._partitions if shard.stage.name == SESSIONS else 0
+        if shard.read < shard.end or not (now := shard.clock.new_second(linkers)):
+            return None
+        shard.wake(now, out)
+        return now
+
+
+def _report(shard: Shard) -> str:
+    return msgspec.json.encode(Report(time.time(), shard.read, shard.strain.refused(shard.queue))).decode()
+
+
+def _no_room(error: sqlite3.Error) -> KafkaSetupError:
+    return KafkaSetupError(f"a processor cannot keep its states in the temporary folder; see TMPDIR: {error}")

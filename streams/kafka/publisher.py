@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Callable, Sequence
 
 from tripcoil.collector.errors import Overloaded, Unavailable
 from tripcoil.streams.kafka.formats import Message
@@ -15,12 +16,14 @@ PULSE_EVERY = 1.0
 MAX_WAITING_BYTES = 32 << 20
 
 Offsets = dict[str, int]  # the last one written, by topic
+NoteWritten = Callable[[Sequence[Message], Sequence[int]], None]
 
 
 class Publisher:
-    def __init__(self, writer: Writer, partitions: int) -> None:
+    def __init__(self, writer: Writer, partitions: int, note_written: NoteWritten = lambda *_: None) -> None:
         self._writer = writer
         self._partitions = partitions
+        self._note_written = note_written
         self._parcel = Parcel(partitions)
         self._written: asyncio.Future[Offsets] | None = None  # of the parcel, once somebody waits for it
         self._wanted = asyncio.Event()
@@ -60,6 +63,7 @@ class Publisher:
             self._writing_since = time.monotonic()
             offsets = await self._writer.write(messages)
             self._writing_since = None
+            self._note_written(messages, offsets)
             if written:
                 written.set_result({message.topic: offset for message, offset in zip(messages, offsets, strict=True)})
 

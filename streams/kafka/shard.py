@@ -1,16 +1,23 @@
-"""The states of one stage on one partition, and how far into the input and the changelog they reach."""
+"""The states of one stage on one partition, and how far into the input and the changelog they reach.
 
-import heapq
+A state may be ahead of the checkpoint, after a crash or because its key overtook a busier one. Each names the offset
+that it reflects, and skips the records that it has had.
+"""
+
 import logging
+import sqlite3
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import msgspec
 from aiokafka import ConsumerRecord
 
-from tripcoil.streams.host import OUTAGE
+from tripcoil.kafka_connection import MAX_BACKLOG
+from tripcoil.streams.kafka.clock import LogClock
 from tripcoil.streams.kafka.errors import NewerFormat
+from tripcoil.streams.kafka.fair_queue import FairQueue
 from tripcoil.streams.kafka.formats import (
     AS_OF_HEADER,
     CHECKPOINT_KEY,
@@ -21,101 +28,119 @@ from tripcoil.streams.kafka.formats import (
     Pack,
     check_format,
     header,
+    place_of,
 )
-from tripcoil.streams.kafka.parcel import set_aside
+from tripcoil.streams.kafka.overload import Strain
+from tripcoil.streams.kafka.parcel import set_aside, set_aside_value
+from tripcoil.streams.kafka.states import States, Stored
 from tripcoil.streams.kafka.topics import changelog_of
 from tripcoil.streams.keyed import Keyed
-from tripcoil.streams.stage import SESSIONS, Outbox, Stage
+from tripcoil.streams.stage import Outbox, Stage
 
 WOKEN_AT_ONCE = 2000
 log = logging.getLogger(__name__)
 
 
 class Shard:
-    def __init__(self, stage: Stage[Any], partition: int) -> None:
+    def __init__(self, stage: Stage[Any], partition: int, max_backlog: int = MAX_BACKLOG) -> None:
         self.stage = stage
         self.partition = partition
-        self.offset = 0  # of the next input record
+        self.read = 0  # the offset of the next input record
+        self.end = 0  # of the input, as last heard
         self.checkpointed = 0  # `offset` at the last checkpoint
-        self.backlog = 0  # input records known to lie beyond `offset`
         self.restored_to = -1  # in the changelog
-        self.clock = 0.0  # the latest time of any pack
-        self._gap = 0.0, 0.0
-        self._pulsed = 0.0  # the time of the last pulse from a collector
-        self._linked: dict[int, float] = {}  # the same from each linker partition
-        self._second = 0
-        self.applied: Counter[str] = Counter()  # records by key, since the last snapshot
-        self.stored: dict[str, bytes] = {}
-        self._keyed = Keyed(stage, self.stored.get)
+        self.unsaved = False  # whether anything has happened since the last snapshot
+        self.applied: Counter[str] = Counter()  # items by key, since the last snapshot
+        self.clock = LogClock()
+        self.stored = States()
+        self.keyed = Keyed(stage, self.stored.get)
+        self.queue = FairQueue()
+        self.strain = Strain(max_backlog, 0.0, 0)
+        self._max_backlog = max_backlog
+        self._topic = ""
         self._unwritten: set[str] = set()
-        # A crash between states and their checkpoint leaves some ahead of it. They skip what they have had.
-        self._ahead: dict[str, int] = {}
-        self._due: dict[str, float] = {}
-        self._timers: list[tuple[float, str]] = []  # a heap; a key's entry may be earlier than it is due
+        self._reached: dict[str, int] = {}  # by keys that have gone ahead of `offset` since they were last stored
+        self._furthest = 0  # no state is ahead of this offset, as long as the input is not read again
         self._decode_pack = msgspec.msgpack.Decoder(Pack[tuple[str, stage.record_type]]).decode  # type: ignore[name-defined]
+        self._decode_items = msgspec.msgpack.Decoder(list[stage.record_type]).decode  # type: ignore[name-defined]
         self._decode_state = msgspec.msgpack.Decoder(stage.state_type).decode
 
+    @property
+    def offset(self) -> int:
+        """Every record before it has been applied."""
+        oldest = self.queue.oldest_offset()
+        return self.read if oldest is None else oldest
+
+    def resume(self, now: float) -> int:
+        """Returns where the input goes on from."""
+        self.strain = Strain(self._max_backlog, now, self.queue.steps)
+        return self.read
+
     def apply(self, records: Sequence[ConsumerRecord], now: float, out: Outbox) -> list[Message]:
-        """Returns what must be set aside."""
-        rejects = []
-        for record in records:
-            if record.offset >= self.offset:
-                self.offset = record.offset + 1
-                if error := self._apply_pack(record, now, out):
-                    rejects.append(set_aside(record, error))
-        self._keyed.finish(out)
+        """Only while the queue is empty. This and the methods like it return what must be set aside."""
+        rejects: list[Message] = []
+        for record, pack in self._unpack(records, now, rejects):
+            if error := self._apply(pack.items, out):
+                rejects.append(set_aside(record, error))
+        self.keyed.finish(out)
         return rejects
 
-    def new_second(self, partitions: int) -> float | None:
-        """The time up to which this shard has had every record, once in each second."""
-        now = self._pulsed
-        if self.stage.name == SESSIONS:  # a session is not silent while the linker may hold its steps
-            now = min(now, *(self._linked.get(partition, 0.0) for partition in range(partitions)))
-        if not now > 0 or int(now) == self._second:
-            return None
-        self._second = int(now)
-        return now
+    def enqueue(self, records: Sequence[ConsumerRecord], now: float) -> list[Message]:
+        rejects: list[Message] = []
+        for record, pack in self._unpack(records, now, rejects):
+            self.queue.add(record.offset, pack.items)
+            self.strain.queued(pack.items)
+        return rejects
+
+    def apply_queued(self, steps: int, out: Outbox) -> list[Message]:
+        """Takes more steps if the queue is full, and so holds the reading back."""
+        rejects = []
+        for offset, key, items in self.queue.take(max(steps, self.queue.steps - 3 * self._max_backlog)):
+            self.unsaved, self._reached[key] = True, offset + 1
+            if error := self._apply(((key, item) for item in self._decode_items(items)), out):
+                rejects.append(set_aside_value(place_of(self._topic, self.partition, offset), items, error))
+        self.keyed.finish(out)
+        self.strain.judged(self.queue)
+        return rejects
 
     def wake(self, now: float, out: Outbox) -> None:
+        """Only once the input has been read to its end. A key whose steps wait in the queue is not silent."""
         self._settle()
-        self._keyed.gap_ended = self._gap[1]
-        woken = 0
-        while self._timers and self._timers[0][0] <= now and woken < WOKEN_AT_ONCE:
-            _, key = heapq.heappop(self._timers)
-            if (due := self._due.get(key)) is None:
-                continue
-            if due > now:
-                heapq.heappush(self._timers, (due, key))
-                continue
-            del self._due[key]
-            woken += 1
+        self.keyed.gap_ended = self.clock.gap[1]
+        for key in list(islice((key for key in self.stored.due(now) if key not in self.queue), WOKEN_AT_ONCE)):
+            self.unsaved, self._reached[key] = True, self.read
             try:
-                self._keyed.wake(key, now, out)
+                self.keyed.wake(key, now, out)
+            except sqlite3.Error:
+                raise
             except Exception:
                 log.exception("a timer of the %s stage failed", self.stage.name)
-        self._keyed.finish(out)
+        self.keyed.finish(out)
 
     def snapshot(self) -> tuple[list[Message], Message]:
         """The states that changed, and the checkpoint to write once Kafka has them."""
         self._settle()
-        topic, states = changelog_of(self.stage.name), []
+        topic, offset, states = changelog_of(self.stage.name), self.offset, []
         for key in self._unwritten:
             state = self.stored.get(key)
             if state and len(state) > MAX_VALUE:
                 log.error("the %s state of %r has %d bytes, too many to save", self.stage.name, key, len(state))
                 continue
-            as_of = AS_OF_HEADER, b"%d" % max(self.offset, self._ahead.get(key, 0))
+            as_of = AS_OF_HEADER, b"%d" % max(offset, self.stored.as_of(key))
             states.append(Message(topic, state, key.encode(), self.partition, [*HEADERS, as_of]))
         self._unwritten.clear()
         self.applied.clear()
-        self._drop_passed()
-        checkpoint = msgspec.msgpack.encode(Checkpoint(self.offset, self.clock, self._gap))
+        self.unsaved = False
+        self.stored.drop_deleted(offset)
+        checkpoint = msgspec.msgpack.encode(Checkpoint(offset, self.clock.latest, self.clock.gap))
         return states, Message(topic, checkpoint, CHECKPOINT_KEY, self.partition)
 
     def restore(self, records: Sequence[ConsumerRecord]) -> list[Message]:
-        """Takes what is newer than memory, so a shard that was kept through a rebalance need not start again."""
+        """Takes what is newer than its own, so a shard that was kept through a rebalance need not start again."""
         self._settle()
-        self._keyed.forget()
+        self.keyed.forget()
+        if self.queue.steps:  # another processor may have judged some of them
+            self._furthest, self.read, self.queue = max(self._furthest, self.read), self.offset, FairQueue()
         rejects = []
         for record in records:
             check_format(record)
@@ -126,70 +151,61 @@ class Shard:
             self.restored_to = max(self.restored_to, record.offset)
         return rejects
 
-    def _apply_pack(self, record: ConsumerRecord, now: float, out: Outbox) -> Exception | None:
-        try:
-            check_format(record)
-            pack = self._decode_pack(record.value or b"")
-        except (ValueError, RecursionError, NewerFormat) as error:
-            return error
-        pack.time = min(pack.time, now)  # or one collector with a fast clock would fire every timer
-        self._keep_time(pack)
-        failure = None
-        keyed, ahead, applied, (began, ended) = self._keyed, self._ahead, self.applied, self._gap
-        for key, item in pack.items:
-            if ahead and record.offset < ahead.get(key, 0):
+    def _unpack(
+        self, records: Sequence[ConsumerRecord], now: float, rejects: list[Message]
+    ) -> Iterator[tuple[ConsumerRecord, Pack[tuple[str, Any]]]]:
+        """The new records, each with the items that their states have not had."""
+        for record in records:
+            if record.offset < self.read:
                 continue
+            self.unsaved, self.read, self._topic = True, record.offset + 1, record.topic
+            try:
+                check_format(record)
+                pack = self._decode_pack(record.value or b"")
+            except (ValueError, RecursionError, NewerFormat) as error:
+                rejects.append(set_aside(record, error))
+                continue
+            pack.time = min(pack.time, now)  # or one collector with a fast clock would fire every timer
+            self.clock.follow(pack)
+            if record.offset < self._furthest:
+                pack.items = [(key, item) for key, item in pack.items if record.offset >= self.stored.as_of(key)]
+            yield record, pack
+
+    def _apply(self, items: Iterable[tuple[str, Any]], out: Outbox) -> Exception | None:
+        failure = None
+        keyed, applied, (began, ended) = self.keyed, self.applied, self.clock.gap
+        for key, item in items:
             applied[key] += 1
-            if ended:  # a step from before an outage may leave the linker's backlog after it
+            if ended:  # a step from before an outage may leave a backlog after it
                 keyed.gap_ended = ended if getattr(item, "received", ended) > began else 0.0
             try:
                 keyed.apply(key, item, out)
+            except sqlite3.Error:  # the disk's fault, not the item's
+                raise
             except Exception as error:  # one item must not take the rest of its pack down with it
                 log.exception("the %s stage could not take a record", self.stage.name)
                 failure = error
         return failure
 
-    def _keep_time(self, pack: Pack[Any]) -> None:
-        if pack.time > self.clock:
-            if self.clock and pack.time - self.clock > OUTAGE:
-                self._gap = self.clock, pack.time
-            self.clock = pack.time
-        if pack.linked:
-            self._linked |= dict.fromkeys(pack.linked, pack.time)
-        elif not pack.items:
-            self._pulsed = pack.time
-
     def _restore(self, record: ConsumerRecord) -> None:
         if record.key == CHECKPOINT_KEY:
             checkpoint = msgspec.msgpack.decode(record.value or b"", type=Checkpoint)
-            if checkpoint.offset > self.offset:
-                self.offset = self.checkpointed = checkpoint.offset
-                self.clock, self._gap = checkpoint.clock, checkpoint.gap
-                self._drop_passed()
+            if checkpoint.offset > self.read:
+                self.read = self.checkpointed = checkpoint.offset
+                self.clock.latest, self.clock.gap = checkpoint.clock, checkpoint.gap
+                self.stored.drop_deleted(self.read)
             return
-        key, as_of = (record.key or b"").decode(), int(header(record, AS_OF_HEADER))
-        if as_of > self.offset and as_of >= self._ahead.get(key, 0):
-            due = 0.0 if record.value is None else self.stage.due(self._decode_state(record.value))
-            self._store(key, record.value, due)
-            self._ahead[key] = as_of
+        key, as_of = (record.key or b"").decode(), int(header(record, AS_OF_HEADER)[:18])
+        if as_of > self.read and as_of >= self.stored.as_of(key):
+            due = None if record.value is None else self.stage.due(self._decode_state(record.value))
+            self.stored.put([Stored(key, as_of, due, record.value)])
+            self._furthest = max(self._furthest, as_of)
             self._unwritten.discard(key)
 
     def _settle(self) -> None:
-        for key, state, due in self._keyed.changes():
-            self._store(key, state, due)
-            self._unwritten.add(key)
-
-    def _store(self, key: str, state: bytes | None, due: float) -> None:
-        if state is None:
-            self.stored.pop(key, None)
-            self._due.pop(key, None)
-            return
-        self.stored[key] = state
-        if key not in self._due or due < self._due[key]:
-            heapq.heappush(self._timers, (due, key))
-        self._due[key] = due
-        if len(self._timers) > 2 * len(self._due) + 1000:  # mostly entries that were overtaken
-            self._timers = sorted((when, name) for name, when in self._due.items())
-
-    def _drop_passed(self) -> None:
-        self._ahead = {key: as_of for key, as_of in self._ahead.items() if as_of > self.offset}
+        changes, offset, reached = self.keyed.changes(), self.offset, self._reached
+        self.stored.put(
+            Stored(key, max(offset, reached.get(key, 0)), due if state else None, state) for key, state, due in changes
+        )
+        self._unwritten.update(change.key for change in changes)
+        reached.clear()

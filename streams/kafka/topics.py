@@ -1,10 +1,17 @@
 """tripcoil's topics: made if missing, and checked if someone made them beforehand."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import TopicAlreadyExistsError, TopicAuthorizationFailedError, for_code
+from aiokafka.errors import (
+    InvalidReplicationFactorError,
+    TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
+    for_code,
+)
 
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.errors import KafkaSetupError
@@ -43,7 +50,7 @@ TOPICS = (
     *(Topic(stage, True, _kept(days=3)) for stage in STAGES),
     *(Topic(changelog_of(stage), True, COMPACTED) for stage in STAGES),
     Topic(CONTROL, False, COMPACTED),
-    # A ruling depends on those before it, so a control process that starts afresh must find them all.
+    # Kafka cannot know which decisions are still in force, so the control role cuts this topic: see snapshots.py.
     Topic(DECISIONS, False, {"cleanup.policy": "delete", "retention.ms": "-1"}),
     Topic(HISTORY, False, _kept(days=14)),
     Topic(DEAD_LETTERS, False, _kept(days=30)),
@@ -53,9 +60,7 @@ TOPICS = (
 
 async def ensure_topics(connection: KafkaConnection) -> int:
     """Returns the number of partitions that keys are spread over."""
-    admin = AIOKafkaAdminClient(request_timeout_ms=10_000, **connection.client_options())
-    try:
-        await admin.start()
+    async with administering(connection) as admin:
         while True:
             found = await _partition_counts(admin, connection)
             partitions = _agreed_count(connection, found)
@@ -63,6 +68,14 @@ async def ensure_topics(connection: KafkaConnection) -> int:
                 return partitions
             await _create(admin, connection, missing, partitions)
             await asyncio.sleep(0.2)  # brokers hear of a new topic a moment later
+
+
+@asynccontextmanager
+async def administering(connection: KafkaConnection) -> AsyncIterator[AIOKafkaAdminClient]:
+    admin = AIOKafkaAdminClient(request_timeout_ms=10_000, **connection.client_options())
+    try:
+        await admin.start()
+        yield admin
     finally:
         await admin.close()
 
@@ -88,7 +101,7 @@ def _agreed_count(connection: KafkaConnection, found: dict[str, int]) -> int:
 
 
 async def _create(admin: AIOKafkaAdminClient, connection: KafkaConnection, topics: list[Topic], count: int) -> None:
-    replicas = connection.replication or min(3, len((await admin.describe_cluster())["brokers"]))
+    replicas = connection.replication or await _most_replicas(admin, connection.topic(topics[0].name))
     durable = {"min.insync.replicas": str(max(1, replicas - 1))}
     wanted = [
         NewTopic(connection.topic(name), count if keyed else 1, replicas, topic_configs=config | durable)
@@ -100,3 +113,12 @@ async def _create(admin: AIOKafkaAdminClient, connection: KafkaConnection, topic
         if code not in (0, TopicAlreadyExistsError.errno):
             error = for_code(code)(f"cannot create topic {name}: {detail[0] if detail else ''}")
             raise error if error.retriable else KafkaSetupError(error.args[0])
+
+
+async def _most_replicas(admin: AIOKafkaAdminClient, topic: str) -> int:
+    """Up to three. Metadata leaves out a broker that is down, while the controller counts it."""
+    for replicas in (3, 2):
+        answer = await admin.create_topics([NewTopic(topic, 1, replicas)], validate_only=True)
+        if answer.topic_errors[0][1] != InvalidReplicationFactorError.errno:
+            return replicas
+    return 1

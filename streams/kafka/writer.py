@@ -95,5 +95,5 @@ async def _discard(producer: AIOKafkaProducer) -> None:
     batches = producer._message_accumulator
     batches._pending_batches.update(*batches._batches.values())  # one that awaits a retry is looked for there
     batches.fail_all(KafkaError("the producer was closed"))
-    with suppress(KafkaError, TimeoutError):
-        await asyncio.wait_for(producer.stop(), 1)
+    with suppress(TimeoutError):  # `stop` raises whatever ended the sender, which may be a CancelledError of its own
+        await asyncio.wait_for(asyncio.gather(producer.stop(), return_exceptions=True), 1)

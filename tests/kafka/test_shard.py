@@ -1,5 +1,7 @@
 """One partition's states, against a log that is only a list."""
 
+from unittest import mock
+
 import msgspec
 import pytest
 from aiokafka import ConsumerRecord
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 from tests.kafka import workload
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.streams.host import OUTAGE
+from tripcoil.streams.kafka import fair_queue
 from tripcoil.streams.kafka.formats import CHECKPOINT_KEY, Message, Pack
 from tripcoil.streams.kafka.shard import Shard
 from tripcoil.streams.stage import SESSIONS, Outbox
@@ -70,7 +73,7 @@ def states(shard):
 
 def woken(shard, partitions=1):
     out = Outbox()
-    if now := shard.new_second(partitions):
+    if now := shard.clock.new_second(partitions):
         shard.wake(now, out)
     return out.forwards
 
@@ -95,6 +98,36 @@ def test_each_record_is_applied_once_wherever_a_checkpoint_is_cut_short(packs, l
     undisturbed = Shard(Appending(), 0)
     undisturbed.apply(log, NOW, Outbox())
     assert states(shard) == states(undisturbed)
+
+
+@given(
+    st.lists(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 5)), max_size=6), min_size=1, max_size=12),
+    st.lists(st.tuples(st.integers(0, 9), st.integers(1, 9), st.integers(0, 4), st.booleans(), st.booleans())),
+)
+def test_keys_that_overtake_each_other_keep_their_own_order_and_count_once(packs, lives):
+    log, changelog, shards = records([pack(*items) for items in packs]), [], {}
+    with mock.patch.object(fair_queue, "BUSY", 3):
+        for reads, steps, writes, compacts, owner in [*lives[:8], (len(log), 999, 0, False, False)]:
+            shard = shards.pop(owner, None) or Shard(Appending(), 0)
+            unseen = compacted(records(changelog)) if compacts else records(changelog)
+            if unseen := [record for record in unseen if record.offset > shard.restored_to]:
+                assert shard.restore(unseen) == []
+            shard.enqueue(log[shard.resume(NOW) :][:reads], NOW)
+            shard.apply_queued(steps, Outbox())
+            changed, checkpoint = shard.snapshot()
+            changelog += [*changed, checkpoint][:writes]
+            if writes > len(changed):  # it lives on, and may get the partition back
+                shards[owner], shard.restored_to = shard, len(changelog) - 1
+    undisturbed = Shard(Appending(), 0)
+    undisturbed.apply(log, NOW, Outbox())
+    assert states(shard) == states(undisturbed)
+
+
+def test_a_key_whose_steps_wait_in_the_queue_is_not_silent():
+    shard = Shard(Appending(), 0)
+    feed(shard, pack(("waiting", 3), ("silent", 3)))
+    shard.enqueue(records([pack(("waiting", 20)), pack(time=9), pack(time=9, linked=[0])], shard.read), NOW)
+    assert woken(shard) == ["silent"]
 
 
 def test_a_kept_shard_takes_what_another_processor_did_meanwhile():
@@ -154,9 +187,10 @@ def test_a_collector_with_a_fast_clock_fires_no_timer():
     assert woken(shard) == []
 
 
-def test_an_item_that_breaks_its_stage_is_set_aside_alone():
-    shard = Shard(Appending(), 0)
-    (reject,) = feed(shard, pack(("a", 1), ("a", BREAK), ("a", 2)))
+@pytest.mark.parametrize("queued", [False, True])
+def test_an_item_that_breaks_its_stage_is_set_aside_alone(queued):
+    shard, log = Shard(Appending(), 0), records([pack(("a", 1), ("a", BREAK), ("a", 2))])
+    (reject,) = shard.enqueue(log, NOW) + shard.apply_queued(9, Outbox()) if queued else shard.apply(log, NOW, Outbox())
     assert b"ZeroDivisionError" in dict(reject.headers)["reason"]
     assert states(shard) == {"a": Trail([1, 2])}
 

@@ -15,11 +15,11 @@ from msgspec import Struct, field
 
 from tripcoil.collector.errors import CannotListen, Unauthorized, Unavailable
 from tripcoil.collector.otlp.connections import serve_app
-from tripcoil.collector.otlp.intake import LARGE_RECORDS, Intake, records_in
+from tripcoil.collector.otlp.intake import Intake
 from tripcoil.collector.otlp.listen import Address, Listening, Tls, listen
+from tripcoil.collector.pacing import Translator, paced
 from tripcoil.collector.records import Batch
 from tripcoil.collector.survey import Survey
-from tripcoil.collector.translate import translate
 from tripcoil.control import doctor
 from tripcoil.control.access import TOKENS_FILE, Access, Forbidden, Grant, operator_token
 from tripcoil.control.app import build_app
@@ -90,6 +90,7 @@ class Server:
         self.view: View | None = None
         self.signals = Signals(settings.signals, self.policy.book)
         self.observers: list[Observer] = [self.signals]
+        self._translator = Translator()
         self._survey = Survey()
 
     @asynccontextmanager
@@ -131,8 +132,7 @@ class Server:
 
     def _make_host(self, encoder: LazyEncoder | None) -> Host:
         settings = self.settings
-        on_kafka = settings.kafka is not None
-        own = stages(self.policy.book, encoder, redelivered=on_kafka) if settings.has("processor") else []
+        own = stages(self.policy.book, encoder) if settings.has("processor") else []
         if settings.kafka is None:
             assert self.view is not None
             return EmbeddedHost(own, self.view, self.observers)
@@ -170,15 +170,12 @@ class Server:
 
     async def _accept(self, batch: Batch, grant: Grant | None = None) -> None:
         policy, now = self.policy.book.policy, time.time()
-        if records_in(batch) > LARGE_RECORDS:
-            steps = await asyncio.to_thread(translate, batch, policy, now)
-        else:
-            steps = translate(batch, policy, now)
+        steps = await self._translator.translate(batch, policy, now)
         if steps := grant.admit(steps, batch) if grant else steps:
             out = Outbox()
             out.send_steps(steps)
             await self.host.publish(out)
-        self._survey.add(Batch(batch.spans[:LARGE_RECORDS], batch.logs[:LARGE_RECORDS]), policy, now)
+        await paced(self._survey.adding(batch, policy, now))
 
     async def _announce_policy(self) -> None:
         if self.view:

@@ -79,6 +79,7 @@ def command(
         signals = SignalSettings(
             trip_log=True,
             webhook=webhook_from(os.environ),
+            unsent=data_dir / "unsent-incidents",
             console_url=console_url and http_url("--console-url", console_url),
             decision_spans=decision_spans and http_url("--decision-spans", decision_spans),
         )

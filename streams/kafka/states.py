@@ -1,0 +1,62 @@
+"""A partition's encoded states and their timers, on disk, so that memory does not grow with sessions."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from tripcoil.streams.kafka.scratch import open_scratch
+
+_SCHEMA = """
+CREATE TABLE states (key TEXT PRIMARY KEY, as_of INTEGER, due REAL, state BLOB);
+CREATE INDEX states_by_due ON states (due)
+"""
+
+
+class Stored(NamedTuple):
+    key: str
+    as_of: int  # the input offset before which it reflects every record
+    due: float | None  # this and the state are None for a key that was deleted
+    state: bytes | None
+
+
+class States(Mapping[str, bytes]):
+    def __init__(self) -> None:
+        self._database = open_scratch(_SCHEMA)
+        self._run = self._database.execute
+
+    def __len__(self) -> int:
+        return int(self._run("SELECT count(*) FROM states WHERE due IS NOT NULL").fetchone()[0])
+
+    def __iter__(self) -> Iterator[str]:
+        return self.due(math.inf)
+
+    def __getitem__(self, key: str) -> bytes:
+        for (state,) in self._run("SELECT state FROM states WHERE key = ? AND due IS NOT NULL", (key,)):
+            return bytes(state)
+        raise KeyError(key)
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        used = "(page_count - freelist_count) * page_size"
+        return int(
+            self._run(f"SELECT {used} FROM pragma_page_count, pragma_freelist_count, pragma_page_size").fetchone()[0]
+        )
+
+    def as_of(self, key: str) -> int:
+        found = self._run("SELECT as_of FROM states WHERE key = ?", (key,)).fetchone()
+        return found[0] if found else 0
+
+    def due(self, now: float) -> Iterator[str]:
+        return (key for (key,) in self._run("SELECT key FROM states WHERE due <= ? ORDER BY due", (now,)))
+
+    def put(self, states: Iterable[Stored]) -> None:
+        self._database.executemany(
+            "INSERT INTO states VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET "
+            "as_of = max(as_of, ?2), due = ?3, state = ?4",
+            states,
+        )
+
+    def drop_deleted(self, offset: int) -> None:
+        """A deleted key is remembered for as long as its records could be read again."""
+        self._run("DELETE FROM states WHERE due IS NULL AND as_of <= ?", (offset,))
