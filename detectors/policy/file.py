@@ -38,8 +38,7 @@ def parse_as(kind: type[T], text: bytes | str, source: str, if_empty: str) -> T:
             raise PolicyError(f"{source}: the file is empty; {if_empty}")
         document: T = _Reader(loader, source).read(root, kind, "")
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise PolicyError(f"{source}:{line}: not valid YAML: {error.problem}") from None
+        raise PolicyError(f"{source}:{_syntax_problem(error)}") from None
     except yaml.YAMLError as error:
         raise PolicyError(f"{source}: not UTF-8 text: {str(error).splitlines()[0]}") from None
     except RecursionError:
@@ -63,6 +62,16 @@ def json_schema() -> dict[str, Any]:
         schema["$defs"][section.__name__] = {"anyOf": [whole["properties"][key], whole]}
     schema["$defs"]["Policy"]["properties"]["version"] = {"type": ["string", "number"]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+def _syntax_problem(error: yaml.MarkedYAMLError) -> str:
+    """With its line. Text that was copied from a page may hold spaces that only look like YAML's."""
+    mark = error.problem_mark
+    line, before = (mark.line + 1, (mark.buffer or "")[: mark.pointer]) if mark else (1, "")
+    problem = f"{line}: not valid YAML: {error.problem}"
+    if (at := before.rfind("\N{NO-BREAK SPACE}")) >= 0:
+        problem += f"; line {len(before[: at + 1].splitlines())} has a no-break space, which is not a space in YAML"
+    return problem
 
 
 def _allow_written_durations(schema: dict[str, Any]) -> dict[str, Any]:

@@ -126,3 +126,8 @@ def test_policy_check(tmp_path):
     done = tripcoil("policy", "check", tmp_path / "bad.yaml")
     assert done.returncode == 2
     assert "bad.yaml:2: moed: unknown key; did you mean `mode`?" in done.stderr
+
+
+def test_a_no_break_space_is_named_as_the_cause():
+    with pytest.raises(PolicyError, match="line 2 has a no-break space"):
+        parse_policy("# copied from a page\nversion:\N{NO-BREAK SPACE}7\nmode: soft\n".encode())
