@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from zlib import crc32
 
-from tripcoil.detectors.content.forms import Form, form_of, intent_of, only_remarks_aside
+from tripcoil.detectors.content.forms import Form, form_of, intent_of, only_remarks_aside, without_cosmetics
 from tripcoil.detectors.content.masking import EXCERPT_LENGTH, excerpt
 from tripcoil.detectors.content.records import ToolContent
 from tripcoil.detectors.content.signature import canonical, signature_of
@@ -26,11 +26,11 @@ def digest_arguments(content: ToolContent, tool: str, arguments: object, excerpt
     if not whole:
         return [*form.words], ""
     content.call, content.paging = signature_of(whole), form.paging
-    if len(form.keys) < len(fields):
-        whole = canonical(tool, {key: fields[key] for key in form.keys})
+    if (kept := without_cosmetics(form, fields)) is not fields:
+        whole = canonical(tool, kept)
     content.subject = content.template = _subject(whole)
 
-    values, aimed, longest = _values(fields, form)
+    values, aimed, longest = _values(kept, form)
     content.target = crc32("\n".join([tool, *aimed]).encode("utf-8", "replace"))
     if excerpts:
         content.arguments_excerpt = excerpt(", ".join(map(_shown, form.keys, values)))
@@ -45,7 +45,7 @@ def remarked_subject(tool: str, arguments: object) -> int | None:
     """The subject of a command with a remark beside it, which a model words anew at each try."""
     if not isinstance(arguments, dict) or not only_remarks_aside(form := form_of(tool, tuple(arguments)), arguments):
         return None
-    return _subject(canonical(tool, {key: arguments[key] for key in form.keys}))
+    return _subject(canonical(tool, without_cosmetics(form, arguments)))
 
 
 def _values(fields: Mapping[str, object], form: Form) -> tuple[list[str], list[str], str]:

@@ -15,6 +15,7 @@ _REMARKS = _REASONS | {"description", "thought"}
 _COMMANDS = {"command", "cmd", "script", "code", "query", "sql", "url"}
 _BODIES = {"body", "text", "message", "content", "subject", "title", "summary", "comment", "answer", "result"}
 _OPERATIONS = {"command", "action", "op", "operation", "method", "tool_name"}
+_WRAPPERS = {"arguments", "args"}
 _PAGING = {"page", "offset", "cursor", "after", "skip", "page_token", "pageToken", "next_token", "nextToken"}
 _VERBS = {
     Intent.WAIT: "sleep wait pause delay",
@@ -38,6 +39,7 @@ class Form(Struct, frozen=True):
     bodies: frozenset[str]  # those that hold what is said, rather than to whom
     paging: bool
     operation: str | None  # the parameter by which one tool does many jobs
+    wrapper: str | None  # the parameter that holds the arguments of another tool
 
 
 def form_of(tool: str, keys: tuple[str, ...]) -> Form:
@@ -49,6 +51,15 @@ def intent_of(form: Form, fields: Mapping[str, object]) -> Intent:
     if type(job) is str and len(job) <= _LONGEST_OPERATION and " " not in job:
         return form_of(job, ()).intent or form.intent
     return form.intent
+
+
+def without_cosmetics(form: Form, fields: Mapping[str, object]) -> Mapping[str, object]:
+    """`fields` itself, if none is cosmetic."""
+    if len(form.keys) < len(fields):
+        fields = {key: fields[key] for key in form.keys}
+    if form.wrapper and isinstance(inner := fields[form.wrapper], dict) and not _MECHANICS.isdisjoint(inner):
+        return {**fields, form.wrapper: {key: inner[key] for key in inner if key not in _MECHANICS} or inner}
+    return fields
 
 
 def only_remarks_aside(form: Form, fields: Mapping[str, object]) -> bool:
@@ -70,8 +81,9 @@ def _form(tool: str, keys: tuple[str, ...]) -> Form:
     kept = tuple(key for key in keys if key not in cosmetic) or keys
     words = split(" ".join([tool, *map(str, keys)])[:_LONGEST].encode(errors="replace"))
     operation = next((key for key in keys if key in _OPERATIONS), None)
+    wrapper = next((key for key in keys if key in _WRAPPERS), None)
     bodies = frozenset(key for key in kept if key in _BODIES or key in _REMARKS)
-    return Form(intent, tuple(words), kept, bodies, not _PAGING.isdisjoint(keys), operation)
+    return Form(intent, tuple(words), kept, bodies, not _PAGING.isdisjoint(keys), operation, wrapper)
 
 
 _cached_form = lru_cache(2048)(_form)

@@ -15,7 +15,7 @@ _NAME = (
 )
 _VALUE = r"""(?:\\?"(?:\\.|[^"])*"?|'[^']*'?|\[[^\]]*\]?|\{[^}]*\}?|(?:(?:bearer|basic|token)\s+)?[^\s&]+)"""
 _IS = r"""(?:\\?["']?\s*(?:=>|[:=])\s*|\s+(?:is|was)\s+|\s+(?=\S*\d))"""
-# Each pattern's first group is kept and the rest is masked. A lookahead for its first letter saves time.
+# Each pattern's first group is kept and the rest is masked. The lookahead of `_NAMED` only saves time.
 _NAMED = rf"(?=[abckopst])({_NAME}s?{_IS}|bearer\s+|basic\s+(?=\S*[\d=])){_VALUE}"
 _OPTION = rf"(-(?:-[\w-]{{0,24}}{_NAME}\s+|(?<!\S-)(?:u|-user)\s*(?=\S+:)|(?<!\S-)p(?=\S)|(?<=sshpass -)p\s+)){_VALUE}"
 _ADDRESS = r"(://)[^\s/]+(?=@)|(?<![\w.+-])[\w.+-]+(?:@|%40)[\w-]+(?:\.[\w-]+)+"
@@ -55,7 +55,7 @@ def excerpt(text: str) -> str:
 def mask(text: str) -> str:
     lower = text.lower().encode("utf-8", "replace")
     if _has_a_clue(lower) or _has_digits_for_a_card(lower):
-        for pattern, may_match in _in_order():
+        for pattern, may_match in _patterns():
             if may_match(lower):
                 text = pattern.sub(_kept_and_mask, text)
     if _SHORTEST_RUN in lower.translate(_TO_RUNS).decode() and _turns(text) >= _RANDOM_FROM:
@@ -64,8 +64,8 @@ def mask(text: str) -> str:
 
 
 @cache
-def _in_order() -> list[tuple[re.Pattern[str], Finder]]:
-    """Each pattern, with a quick test of the text in lower case. They are slow to compile, and seldom needed."""
+def _patterns() -> list[tuple[re.Pattern[str], Finder]]:
+    """In order, each with a quick test of the text in lower case. They are slow to compile, and seldom needed."""
     return [
         (re.compile(_OPTION, re.IGNORECASE), finder_of(_OPTION_CLUES)),
         (re.compile(_NAMED, re.IGNORECASE), finder_of(_NAME_CLUES)),

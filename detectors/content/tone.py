@@ -50,7 +50,7 @@ _may_say_not_yet = finder_of(
     "yet|ready|no new |nothing new|progress|waiting for|still ",
     "noch nicht|pas encore|todavía no|aún no|ainda não|non ancora|еще не|ещё не|尚未|还没|まだ",
 )
-_NO_FAILURE = re.compile(
+_NO_FAILURE = re.compile(  # the lookahead only saves time
     rb"(?=[ef0n])(?:(?:error|fail\w*|exception)s?\W{0,4}(?:null|none|false|0\b|\[\]|\"\")|\b(?:0|no) (?:error|fail))"
 )
 _REFUSAL = re.compile(

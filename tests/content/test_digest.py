@@ -172,3 +172,14 @@ def test_words_in_any_script(text, words):
 )
 def test_a_failure_s_figures_leave_out_what_echoes_the_call(error, figures):
     assert of(None, {"id": 7}, error).figures == figures
+
+
+@pytest.mark.parametrize("wrap", [dict, lambda arguments: {"tool": "stock", "arguments": arguments}])
+def test_a_fresh_nonce_makes_another_call_but_no_other_subject(wrap):
+    first, again, other = (
+        of("none", wrap({"sku": sku, "nonce": nonce})) for sku, nonce in [("A1", "x"), ("A1", "y"), ("B2", "x")]
+    )
+    assert first.call != again.call
+    assert (first.subject, first.terms) == (again.subject, again.terms)
+    assert first.subject != other.subject
+    assert of("set", wrap({"timeout": 5})).subject != of("set", wrap({"timeout": 9})).subject
