@@ -7,7 +7,9 @@ import pytest
 from prometheus_client import CollectorRegistry, Counter
 
 from tests.signals.receiver import receiving
-from tests.support.parts import free_port
+from tests.support.parts import eventually, free_port
+from tests.support.servers import serving
+from tests.support.traffic import Run
 from tripcoil.control.signals import trip_log, webhook
 from tripcoil.control.signals.activity import Activity
 from tripcoil.control.signals.labels import MAX_LENGTH, Labels
@@ -100,6 +102,24 @@ async def test_the_next_start_sends_what_was_left_unless_it_is_stale(deliveries,
         await sending_to(url, deliveries, tmp_path).close()
     assert [(post.headers["webhook-id"], post.body) for post in posts] == [(fresh.stem, body)]
     assert not list(tmp_path.iterdir())
+
+
+def test_a_crash_while_the_receiver_is_down_loses_no_incident(tmp_path):
+    status = 503
+    with (
+        receiving(lambda post, earlier: status) as (url, posts),
+        serving(tmp_path, policy="loops: {embeddings: null}", env={URL: url, SECRET: KEY}) as server,
+    ):
+        run = Run()
+        for _ in range(3):
+            run.tool("fetch", {"id": 7}, error="not found")
+        server.export(run.take())
+        eventually(lambda: posts)
+        server.kill()
+        status = 200
+        server.start()
+        eventually(lambda: posts[-1].status == 200)
+    assert len({(post.headers["webhook-id"], post.body) for post in posts}) == 1
 
 
 async def test_a_folder_that_cannot_be_written_costs_no_delivery(deliveries, tmp_path, caplog):
