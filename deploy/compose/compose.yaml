@@ -3,7 +3,7 @@ name: tripcoil
 
 x-role: &role
   build: {context: ../.., dockerfile: deploy/Dockerfile}
-  environment:
+  environment: &environment
     TRIPCOIL_AGENT_TOKEN: ${TRIPCOIL_AGENT_TOKEN:?run ./make-secrets first}
     TRIPCOIL_OPERATOR_TOKEN: ${TRIPCOIL_OPERATOR_TOKEN:?run ./make-secrets first}
     TRIPCOIL_WEBHOOK_URL: ${TRIPCOIL_WEBHOOK_URL:-}
@@ -33,7 +33,9 @@ services:
     <<: *role
     command: [--role=processor, "--kafka=kafka:9092", --policy=/etc/tripcoil/policy.yaml]
     deploy: {replicas: 2}
-    volumes: ["./policy:/etc/tripcoil:ro", "processor:/data"]  # for incidents that wait for the webhook
+    # For incidents that wait for the webhook, and for its working files, which would take memory in /tmp.
+    volumes: ["./policy:/etc/tripcoil:ro", "processor:/data"]
+    environment: {<<: *environment, SQLITE_TMPDIR: /data}
 
   control:
     <<: *role

@@ -19,7 +19,7 @@ spec:
           image: tripcoil
           args: [--role=processor, --kafka=$(KAFKA), --policy=/etc/tripcoil/policy.yaml]
           resources:
-            requests: {cpu: 500m, memory: 1Gi}
+            requests: {cpu: 500m, memory: 1Gi, ephemeral-storage: 2Gi}  # its working files, in /tmp
             limits: {memory: 3Gi}
           volumeMounts:
             - {name: data, mountPath: /data}

@@ -100,7 +100,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "OTLP requests are being refused: {{ $labels.reason }}"
-          action: The collector's log has the first refusal of each kind.
+          action: >-
+            The collector's log has the first refusal of each kind. If it is overloaded, add collectors, or processors
+            if their backlog is high.
 
       - alert: TripcoilRecordsSetAside
         expr: sum(increase(tripcoil_records_set_aside_total[15m])) > 0
