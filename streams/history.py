@@ -13,7 +13,7 @@ from tripcoil.detectors.session.state import Counts
 from tripcoil.detectors.step import Step
 
 
-class Summary(Struct, array_like=True):
+class Summary(Struct, array_like=True, gc=False):
     session: str
     opened: float
     updated: float

@@ -22,7 +22,7 @@ MAX_HALTS = 8
 Say = Callable[[Note], None]
 
 
-class Milestones(Struct, array_like=True):
+class Milestones(Struct, array_like=True, gc=False):
     turn_began: float = 0.0  # span time, as are the next two
     progressed: float = 0.0
     noted: dict[str, float] = {}  # by kind of note: when it was last made

@@ -28,12 +28,12 @@ LINK_SLACK = 0.01  # of the time for which an idle key is kept
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def stages(book: Rulebook, encoder: Encoder | None, *, redelivered: bool = True) -> list[Stage[Any]]:
+def stages(book: Rulebook, encoder: Encoder | None) -> list[Stage[Any]]:
     """In the order in which records flow."""
     return [LinkerStage(book), SessionStage(book, encoder), FleetStage(book)]
 
 
-class Linking(Struct, array_like=True):
+class Linking(Struct, array_like=True, gc=False):
     links: LinkState
     active_until: float = 0.0  # a little past its latest step, so that most steps leave nothing new to store
 
@@ -60,7 +60,7 @@ class LinkerStage(Stage[Linking]):
         return state.active_until + self._book.policy.retention.idle_sessions
 
 
-class Tracked(Struct, array_like=True):
+class Tracked(Struct, array_like=True, gc=False):
     session: Session
     spend: dict[str, Spend] = {}
     milestones: Milestones = field(default_factory=Milestones)

@@ -22,7 +22,7 @@ class Effect(Struct, gc=False):
     state: str  # committed, failed or refused
 
 
-class Effects(Struct):
+class Effects(Struct, gc=False):
     recent: list[Effect] = []
     r4_actions: int = 0
     approved: int = 0  # approvals that no step has used yet

@@ -42,7 +42,7 @@ class Totals(Struct, array_like=True, gc=False):
         return Totals(*map(neg, structs.astuple(self)))
 
 
-class Ledger(Struct):
+class Ledger(Struct, gc=False):
     accounts: dict[str, Totals] = {}
     raised: dict[str, tuple[float, float]] = {}  # by limit: the extra amount, and when that ends
     clock: float = 0.0  # the latest span time of this turn; 0 before its first step

@@ -16,7 +16,7 @@ STEADY_FOR = 10.0  # a backlog catches up, but a slow clock keeps its lag
 MAX_CLOCKS = 8
 
 
-class Clocks(Struct, array_like=True):
+class Clocks(Struct, array_like=True, gc=False):
     """The timeline is the clock that timed the session's first step."""
 
     latest: float = 0.0

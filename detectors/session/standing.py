@@ -21,7 +21,7 @@ class Notice(Struct, array_like=True, gc=False):
     is_loop: bool
 
 
-class Standing(Struct):
+class Standing(Struct, gc=False):
     notices: list[Notice] = []
     last_stop: tuple[str, float] = ("", 0.0)
 

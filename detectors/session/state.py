@@ -38,7 +38,7 @@ class Counts(Struct, gc=False):
         self.cost_usd += cost_usd
 
 
-class Session(Struct):
+class Session(Struct, gc=False):
     id: str
     opened: float  # when its first step was received
     received: float = 0.0  # when its latest was
