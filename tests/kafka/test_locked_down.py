@@ -1,8 +1,7 @@
-"""A broker that wants mutual TLS and SCRAM, where each role has only the permissions that docs/kafka.md gives it."""
+"""A broker that wants TLS, SCRAM or both, where each role has only the permissions that docs/kafka.md gives it."""
 
 import asyncio
 import re
-import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +13,8 @@ from tests.kafka import workload
 from tests.kafka.cluster import Cluster, export
 from tests.kafka.conftest import hosted
 from tests.support import kafka
-from tests.support.parts import ROOT, eventually, free_port, program
+from tests.support.certificates import self_signed
+from tests.support.parts import ROOT, eventually, free_port
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.errors import KafkaSetupError
 from tripcoil.streams.kafka.host import KafkaHost
@@ -56,54 +56,60 @@ async def grant(connection):
     await admin.close()
 
 
-def self_signed(folder, name):
-    key, certificate = folder / f"{name}.key", folder / f"{name}.crt"
-    command = [program("openssl", "install OpenSSL"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
-    command += ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run(command, check=True, capture_output=True)
-    (folder / f"{name}.pem").write_text(key.read_text() + certificate.read_text())
-
-
-@pytest.fixture(scope="module")
-def locked(tmp_path_factory):
-    """Its plain listener is the administrator's."""
-    folder, port = tmp_path_factory.mktemp("locked"), free_port()
-    self_signed(folder, "broker")
-    self_signed(folder, "client")
-    broker, controller = kafka.Broker(folder), f"127.0.0.1:{free_port()}"
-    broker.settings = {
-        "listeners": f"CLIENT://{broker.address},LOCKED://127.0.0.1:{port},CONTROLLER://{controller}",
-        "controller.quorum.voters": f"1@{controller}",
-        "listener.security.protocol.map": "CLIENT:PLAINTEXT,LOCKED:SASL_SSL,CONTROLLER:PLAINTEXT",
+def broker_settings(folder, addresses):
+    protocols = {"CLIENT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", "LOCKED": "SASL_SSL", "TLS": "SSL"}
+    protocols |= {"MUTUAL": "SSL", "SCRAM": "SASL_PLAINTEXT"}
+    scram = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+    return {
+        "listeners": ",".join(f"{name}://{address}" for name, address in addresses.items()),
+        "controller.quorum.voters": f"1@{addresses['CONTROLLER']}",
+        "listener.security.protocol.map": ",".join(f"{name}:{protocol}" for name, protocol in protocols.items()),
         "sasl.enabled.mechanisms": "SCRAM-SHA-512",
-        "listener.name.locked.scram-sha-512.sasl.jaas.config": (
-            "org.apache.kafka.common.security.scram.ScramLoginModule required;"
-        ),
+        "listener.name.locked.scram-sha-512.sasl.jaas.config": scram,
+        "listener.name.scram.scram-sha-512.sasl.jaas.config": scram,
         "listener.name.locked.ssl.client.auth": "required",
+        "listener.name.mutual.ssl.client.auth": "required",
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": folder / "broker.pem",
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": folder / "client.crt",
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-        "super.users": "User:ANONYMOUS",
+        "super.users": "User:ANONYMOUS;User:CN=client;User:admin",
     }
-    for user in (*ROLES, "replay", "guard"):
-        broker.users[user] = f"secret-of-{user}"
-        (folder / user).write_text(f"secret-of-{user}\n")
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    """Its plain listener is the administrator's."""
+    folder = tmp_path_factory.mktemp("locked")
+    self_signed(folder, "broker")
+    self_signed(folder, "client")
+    broker = kafka.Broker(folder, users={user: f"secret-of-{user}" for user in (*ROLES, "replay", "guard", "admin")})
+    for user, password in broker.users.items():
+        (folder / user).write_text(f"{password}\n")
+    others = {name: f"127.0.0.1:{free_port()}" for name in ("CONTROLLER", "LOCKED", "TLS", "MUTUAL", "SCRAM")}
+    broker.listeners = {"CLIENT": broker.address, **others}
+    broker.settings = broker_settings(folder, broker.listeners)
     kafka.stop_shared_broker()
     try:
-        topics = kafka.Namespace(broker.start())
-        topics.env["TRIPCOIL_KAFKA_GROUP_PREFIX"] = "groups-of-tripcoil."
-        asyncio.run(ensure_topics(topics.connection))
-        asyncio.run(grant(topics.connection))
-        topics.address = f"127.0.0.1:{port}"  # for the roles; its `url` stays the administrator's
-        yield topics
+        yield broker.start()
     finally:
         broker.kill()
 
 
-def credentials(locked, user, **changes):
-    folder = locked.broker.folder
+@pytest.fixture(scope="module")
+def locked(broker):
+    """Topics made beforehand. Roles reach them by mutual TLS and SCRAM, and `read` as the administrator."""
+    topics = kafka.Namespace(broker)
+    topics.env["TRIPCOIL_KAFKA_GROUP_PREFIX"] = "groups-of-tripcoil."
+    asyncio.run(ensure_topics(topics.connection))
+    asyncio.run(grant(topics.connection))
+    topics.address = broker.listeners["LOCKED"]
+    return topics
+
+
+def credentials(topics, user, **changes):
+    folder = topics.broker.folder
     settings = {"USERNAME": user, "PASSWORD_FILE": folder / user, "CA_FILE": folder / "broker.crt"}
     settings |= {"CERT_FILE": folder / "client.crt", "KEY_FILE": folder / "client.key"} | changes
     return {f"TRIPCOIL_KAFKA_{name}": str(value) for name, value in settings.items()}
@@ -111,6 +117,16 @@ def credentials(locked, user, **changes):
 
 def connection_of(locked, user, **changes):
     return KafkaConnection.from_url(locked.address, locked.env | credentials(locked, user, **changes))
+
+
+def assert_guard_obeys_a_kill(control, address, env, monkeypatch):
+    control.override("kill", session="session-1")
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    with tripcoil.Guard(f"kafka://{address}") as guard:
+        eventually(lambda: guard.state == "connected")
+        with guard.session("session-1"), pytest.raises(tripcoil.Stopped, match="operator"):
+            guard.tool(lambda: "never", name="read")()
 
 
 def test_each_role_works_with_its_documented_permissions(locked, tmp_path, monkeypatch):
@@ -124,17 +140,31 @@ def test_each_role_works_with_its_documented_permissions(locked, tmp_path, monke
             eventually(lambda: (report := control.session(name)) and workload.verdict(report) == verdict)  # noqa: B023
         assert workload.verdicts(Archive(asyncio.run(read_history(connection_of(locked, "replay"))))) == expected
 
-        control.override("kill", session="session-1")
+        assert_guard_obeys_a_kill(control, locked.address, locked.env | credentials(locked, "guard"), monkeypatch)
         eventually(lambda: any(record.key == b"session-1" for record in locked.read("dead-letters")))
-        for name, value in (locked.env | credentials(locked, "guard")).items():
-            monkeypatch.setenv(name, value)
-        with tripcoil.Guard(f"kafka://{locked.address}") as guard:
-            eventually(lambda: guard.state == "connected")
-            with guard.session("session-1"), pytest.raises(tripcoil.Stopped, match="operator"):
-                guard.tool(lambda: "never", name="read")()
         assert [server.stop() for server in (collector, processor, control)] == [0, 0, 0]
         assert locked.read("sessions-changelog")
         assert not any("secret-of" in server.log for server in cluster.servers)
+
+
+@pytest.mark.parametrize(
+    ("listener", "unset"),
+    [
+        ("TLS", ["USERNAME", "PASSWORD_FILE", "CERT_FILE", "KEY_FILE"]),
+        ("MUTUAL", ["USERNAME", "PASSWORD_FILE"]),
+        ("SCRAM", ["CA_FILE", "CERT_FILE", "KEY_FILE"]),
+    ],
+)
+def test_every_role_and_a_guard_work_with_each_protection_alone(broker, tmp_path, monkeypatch, listener, unset):
+    topics = kafka.Namespace(broker)
+    topics.address = broker.listeners[listener]
+    topics.env |= credentials(topics, "admin", **dict.fromkeys(unset, ""))
+    with Cluster(tmp_path, topics) as cluster:
+        server = cluster.add("all")
+        cluster.wait_until_ready()
+        assert export(server, workload.request([1], 0)) == 200
+        eventually(lambda: server.session("session-1"))
+        assert_guard_obeys_a_kill(server, topics.address, topics.env, monkeypatch)
 
 
 @pytest.mark.parametrize(

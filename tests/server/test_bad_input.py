@@ -3,9 +3,12 @@
 import gzip
 import json
 import resource
+import socket
 import sqlite3
-from urllib.parse import quote, urlencode
+from contextlib import ExitStack
+from urllib.parse import quote, urlencode, urlsplit
 
+import grpc
 import psutil
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -13,11 +16,15 @@ from hypothesis import strategies as st
 
 from tests.kafka.cluster import export
 from tests.otlp import requests
+from tests.otlp.conftest import METHODS
+from tests.server.agent import Agent
+from tests.support import flood
 from tests.support.parts import eventually
 from tests.support.servers import HOSTS, OPERATOR_TOKEN, request, serving
 from tests.support.traffic import Run, unique, words
 from tripcoil.collector.otlp.body import Limits
 from tripcoil.streams.kafka.formats import MAX_VALUE
+from tripcoil.streams.kafka.topics import CONTROL, DECISIONS, HISTORY, SET_ASIDE, STAGES
 
 POLICY = """
 loops: {embeddings: null}
@@ -32,29 +39,38 @@ pytestmark = pytest.mark.slow
 fuzz = settings(derandomize=True, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck))
 
 
+def cap(server):
+    if hasattr(resource, "prlimit"):
+        process = psutil.Process(server.process.pid)
+        resource.prlimit(process.pid, resource.RLIMIT_DATA, (process.memory_info().data + MORE_MEMORY,) * 2)
+        resource.prlimit(process.pid, resource.RLIMIT_CPU, (int(process.cpu_times().user) + MORE_CPU_SECONDS,) * 2)
+
+
+def assert_still_works(server):
+    """Good input is judged, and every page opens."""
+    run = Run()
+    for _ in range(3):
+        run.tool("read", {"id": 1}, error="no such file")
+    server.export(run.take())
+    eventually(lambda: (server.session(run.session) or {}).get("commands"))
+    for page in ("sessions", "trips", "spend", "spend.csv", "labels.csv", "approvals", "audit", "dead-letters"):
+        server.as_operator(f"/v1/{page}")
+    assert "\0" not in server.as_agent("/metrics")
+
+
 @pytest.fixture(scope="module", params=HOSTS)
 def capped(request, tmp_path_factory):
     with serving(tmp_path_factory.mktemp("capped"), host=request.param, policy=POLICY) as server:
-        if hasattr(resource, "prlimit"):
-            process = psutil.Process(server.process.pid)
-            resource.prlimit(process.pid, resource.RLIMIT_DATA, (process.memory_info().data + MORE_MEMORY,) * 2)
-            resource.prlimit(process.pid, resource.RLIMIT_CPU, (int(process.cpu_times().user) + MORE_CPU_SECONDS,) * 2)
+        cap(server)
         yield server
 
 
 @pytest.fixture
 def server(capped):
-    """After each test, good input is still judged, every page still opens, and nothing has gone wrong inside."""
+    """After each test it still works, and nothing has gone wrong inside."""
     logged = len(capped.log)
     yield capped
-    run = Run()
-    for _ in range(3):
-        run.tool("read", {"id": 1}, error="no such file")
-    capped.export(run.take())
-    eventually(lambda: (capped.session(run.session) or {}).get("commands"))
-    for page in ("sessions", "trips", "spend", "spend.csv", "labels.csv", "approvals", "audit", "dead-letters"):
-        capped.as_operator(f"/v1/{page}")
-    assert "\0" not in capped.as_agent("/metrics")
+    assert_still_works(capped)
     assert [each for each in ("Traceback", "ERROR", "\x1b", "\0") if each in capped.log[logged:]] == [], capped.log
 
 
@@ -69,6 +85,68 @@ def test_a_body_at_the_limit_one_byte_more_and_a_bomb(server):
     headers = {"Content-Type": "application/x-protobuf", "Content-Encoding": "gzip"}
     for refused in (gzip.compress(body + b"\0", 1), gzip.compress(bytes(10 << 20)) * 1000):
         assert request(f"{server.otlp_http}/v1/traces", refused, headers=headers)[0] == 413
+
+
+def test_on_grpc_a_byte_too_many_is_refused_however_well_it_compresses(server):
+    with grpc.insecure_channel(server.otlp_grpc) as channel, pytest.raises(grpc.RpcError) as refused:
+        channel.unary_unary(METHODS["traces"])(bytes(Limits().request_bytes + 1), compression=grpc.Compression.Gzip)
+    assert refused.value.code() is grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+def test_a_span_without_ids_is_rejected_alone(server):
+    run = Run()
+    for _ in range(3):
+        run.tool("read")
+    body = run.take()
+    spans = body["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    del spans[0]["traceId"], spans[2]["spanId"]
+    assert int(server.export(body)["partialSuccess"]["rejectedSpans"]) == 2
+    judged(server, run.session, 3)
+
+
+def test_invalid_utf8_costs_only_the_character(server):
+    run = Run()
+    run.tool("read@", {"path@": "@"}, result="@")
+    server.export(json.dumps(run.take()).encode().replace(b"@", b"\xff"))
+    judged(server, run.session, 1)
+    assert export(server, flood.turn(1).replace(b"fetch", b"fe\xff\xc0h")) == 200
+    judged(server, flood.name(1), 1)
+
+
+@pytest.mark.parametrize("depth", [100, 5000, 200_000])
+def test_deep_attributes_and_arguments_cost_only_the_deep_part(server, depth):
+    run = Run(deep="@")
+    run.tool("read", "#")
+    attribute = '{"arrayValue": {"values": [' * depth + "]}}" * depth
+    body = json.dumps(run.take()).replace('{"stringValue": "@"}', attribute)
+    server.export(body.replace(r"\"#\"", "[" * depth + "]" * depth).encode())
+    judged(server, run.session, 1)
+
+
+def test_senders_that_stall_keep_nobody_out(server):
+    head = b"POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: 9000000\r\n\r\n{"
+    with ExitStack() as stalled:
+        for url, path in [(server.otlp_http, b"/v1/traces"), (server.control, b"/v1/report")] * 100:
+            address = urlsplit(url)
+            stalled.enter_context(socket.create_connection((address.hostname, address.port))).sendall(head % path)
+        agent = Agent(server)
+        agent.report("read", {})
+        assert export(server, flood.turn(2)) == 200
+        judged(server, flood.name(2), 1)
+
+
+def test_poison_on_the_topics_of_a_running_server_is_set_aside(tmp_path):
+    def set_aside():
+        return {record.key.split()[0].decode() for record in server.kafka.read(SET_ASIDE)}
+
+    with serving(tmp_path, host="kafka", policy=POLICY) as server:
+        cap(server)
+        names = [*STAGES, CONTROL, DECISIONS, HISTORY]
+        for name in names:
+            server.kafka.write(name, b"\xc1 not ours", key=b"poison", partition=0)
+        eventually(lambda: set_aside() == set(map(server.kafka.connection.topic, names)))
+        assert Agent(server).check("refund", {})["action"] == "allow"
+        assert_still_works(server)
 
 
 @pytest.mark.parametrize("text", ["lorem ipsum 17 ", "a", "[", '{"a":', "sk-0 a@b.c 4111 ", "\n \t"])
