@@ -55,7 +55,7 @@ class Engine:
         now, is_new = self.now(), key not in self.memories.in_use
         memory = self.memories.recall(key, now)
         memory.core.tenant = memory.core.tenant or tenant
-        if is_new:
+        if is_new and not self.gate.is_empty:
             for command in self._addressed_to(memory, now):
                 if command.rule == "override.raise_budget":
                     self._obey(memory, command)
