@@ -39,7 +39,8 @@ def is_ordinary(agent: Agent, content: ToolContent, mark: Mark, varies: Variatio
     """Whether this answer comes and goes among the items of a batch, and has not yet outstayed its record."""
     own = [each for each in agent.trail if each.tool == mark.tool]
     if not content.terse:  # one tool, such as a shell, may run many forms of call
-        form = attrgetter("spaces" if varies.one_blank else "template")
+        named = varies.one_blank or (mark.tone is FAILURE and not varies.renumbered)
+        form = attrgetter("spaces" if named else "template")
         own = [each for each in own if form(each) == form(mark)]
     alike = [each.gist == mark.gist and each.tone is mark.tone for each in own]
     gave_way = sum(

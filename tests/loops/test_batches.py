@@ -10,6 +10,7 @@ ITEMS = {
     "small numbers": lambda s: list(range(COUNT)),
     "numbered": lambda s: [f"INV-{number}" for number in range(COUNT)],
     "random": lambda s: ["-".join(s.hex(digits) for digits in (8, 4, 4, 4, 12)) for _ in range(COUNT)],
+    "names": lambda s: [f"{s.word()} {s.word()}" for _ in range(COUNT)],
     "paths": lambda s: [
         f"{s.pick('api', 'db/v2')}/{name}{s.pick('.py', '_test.py', '.md')}" for name in s.words(COUNT)
     ],
