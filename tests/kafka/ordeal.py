@@ -74,7 +74,7 @@ def assert_undisturbed(load, control):
     # All of them again, since what was right must have stayed so.
     assert [(control.session(name), expected[name]) for name in expected if not agrees(name)] == []
     _assert_totals(control, [ledger for ledger, _ in expected.values()])
-    _assert_stops_hold(control, expected)
+    _assert_stops_hold(control, expected.keys() - load.across_outage)
 
 
 def _assert_totals(control, ledgers):

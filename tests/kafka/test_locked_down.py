@@ -27,7 +27,7 @@ pytestmark = pytest.mark.slow
 ROLES = "collector", "processor", "control"
 TOPIC, GROUP = 2, 3  # the protocol's codes
 LITERAL, PREFIXED = 3, 4
-READ, WRITE, DESCRIBE = 3, 4, 8
+READ, WRITE, DELETE, DESCRIBE = 3, 4, 6, 8
 ALLOW = 3
 
 
@@ -40,6 +40,8 @@ def documented(role):
 async def grant(connection):
     rules = [("replay", TOPIC, connection.topic("history"), LITERAL, READ)]
     rules += [("guard", TOPIC, connection.topic("control"), LITERAL, READ)]
+    rules += [("collector", GROUP, connection.group("processors"), LITERAL, DESCRIBE)]
+    rules += [("control", TOPIC, connection.topic("decisions"), LITERAL, DELETE)]
     for role in ROLES:
         reads, writes, groups = documented(role)
         rules += [(role, TOPIC, connection.topic_prefix, PREFIXED, DESCRIBE)]
@@ -144,7 +146,7 @@ def test_each_role_works_with_its_documented_permissions(locked, tmp_path, monke
         eventually(lambda: any(record.key == b"session-1" for record in locked.read("dead-letters")))
         assert [server.stop() for server in (collector, processor, control)] == [0, 0, 0]
         assert locked.read("sessions-changelog")
-        assert not any("secret-of" in server.log for server in cluster.servers)
+        assert not any(word in server.log for server in cluster.servers for word in ("secret-of", "may not"))
 
 
 @pytest.mark.parametrize(
@@ -184,6 +186,14 @@ async def test_wrong_settings_are_named(locked, changes, cause):
 async def test_a_client_with_no_certificate_is_pointed_to_the_settings(locked):
     with pytest.raises(KafkaSetupError, match="settings for TLS or SASL"):
         await read_history(connection_of(locked, "replay", CERT_FILE="", KEY_FILE=""))
+
+
+def test_a_collector_that_may_not_see_the_backlog_says_so_and_works_on(locked, tmp_path):
+    with Cluster(tmp_path, locked) as cluster:
+        collector = cluster.add("collector", env=credentials(locked, "control"))  # which writes the same topics
+        cluster.wait_until_ready()
+        eventually(lambda: "may not Describe" in collector.log)
+        assert export(collector, workload.request([100], 0)) == 200
 
 
 async def test_a_missing_permission_ends_the_process_with_its_cause(locked):

@@ -18,12 +18,12 @@ def frozen(process):
 
 
 @contextmanager
-def full_disk(process):
-    """Every write to a file fails, its log included. Unlike a small file system, this needs no privileges."""
+def full_disk(process, room=0):
+    """Writes fail past `room` bytes of any file, its log included. Unlike a small disk, this needs no privileges."""
     if not hasattr(resource, "prlimit"):
         missing("needs Linux, to limit the size of another process's files")
     before = resource.prlimit(process.pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (0, before[1]))
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (room, before[1]))
     try:
         yield
     finally:
