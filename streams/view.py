@@ -14,7 +14,7 @@ from tripcoil.streams.store.shelf import StoredShelf
 PRUNE_SECONDS = 1.0
 SPARE_PAGES = 256  # about to be used again
 FREED_AT_ONCE = 1024
-ROWS_A_CHECKPOINT = 500  # so that an idle server leaves the disk alone
+ROWS_A_CHECKPOINT = 1000  # about four batches of 512 spans
 
 
 class View:

@@ -107,7 +107,7 @@ async def test_a_cap_that_is_added_later_counts_what_was_spent_before_it(host):
 
 async def test_pruning_moves_the_log_into_the_file(tmp_path):
     host = Host(tmp_path)
-    await host.send([step for number in range(200) for step in calls(f"session {number}", 1)])
+    await host.send([step for number in range(400) for step in calls(f"session {number}", 1)])
     before = (tmp_path / FILE_NAME).stat().st_size
     await host.view.prune(START, keep_history=3600)
     assert (tmp_path / FILE_NAME).stat().st_size == host.host.load().bytes > before
