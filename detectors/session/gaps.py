@@ -1,5 +1,7 @@
 """Spans lost in an outage or a backlog can make a retest look like a repeat, and a finished run look hung."""
 
+from msgspec import structs
+
 from tripcoil.detectors.loops.state import Agent, LoopState
 from tripcoil.detectors.session.state import Session
 
@@ -8,7 +10,7 @@ def after_gap(session: Session, ended: float) -> None:
     """For the server's own downtime. It may be told of one many times."""
     if session.received < ended and session.gap_ended < ended:
         session.gap_ended = ended
-        _forget_evidence(session)
+        _forget_evidence(session, ended)
 
 
 def after_backlog(session: Session) -> None:
@@ -17,17 +19,26 @@ def after_backlog(session: Session) -> None:
     unheard = {notice.id for notice in session.standing.notices if notice.shadow}
     for agent in session.loops.agents.values():
         agent.held = [held for held in agent.held if held.id not in unheard]
-    _forget_evidence(session)
+    _forget_evidence(session, session.received)
 
 
-def _forget_evidence(session: Session) -> None:
-    """The turn goes on with its budgets, unless the next trace is another. Progress still lifts what is in force."""
-    loops, ledger = session.loops, session.ledger
-    agents = {
-        key: Agent(agent.name, agent.number, agent.depth, latest=agent.latest, held=agent.held)
-        for key, agent in loops.agents.items()
-    }
+def _forget_evidence(session: Session, now: float) -> None:
+    """The turn goes on with its budgets, unless the next trace is another."""
+    halts = {notice.id for notice in session.standing.obeyed(now) if notice.action.halts}
+    session.loops, session.working = _without_evidence(session.loops, halts), False
+    session.ledger.paused = True  # the turn may have ended meanwhile, so that time is not charged
+    session.ledger.idle_seconds, session.ledger.idle_calls = 0.0, 0
+
+
+def _without_evidence(loops: LoopState, halts: set[str]) -> LoopState:
+    """A halted agent keeps its own, or its next repeat would pass for the progress that lifts the halt."""
+    halted = {key for key, agent in loops.agents.items() if any(held.id in halts for held in agent.held)}
+    agents = {key: agent if key in halted else _blank(agent) for key, agent in loops.agents.items()}
+    if halted:
+        return structs.replace(loops, agents=agents, finished=True)
     kept = {name: getattr(loops, name) for name in ("current", "share", "trace", "latest", "fan_out", "prompts")}
-    session.loops, session.working = LoopState(agents, finished=True, **kept), False
-    ledger.paused = True  # the turn may have ended meanwhile, so that time is not charged
-    ledger.idle_seconds, ledger.idle_calls = 0.0, 0
+    return LoopState(agents, finished=True, **kept)
+
+
+def _blank(agent: Agent) -> Agent:
+    return Agent(agent.name, agent.number, agent.depth, latest=agent.latest, held=agent.held)

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from tests.core.bench import START, Bench, rulebook, said
 from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.content import text_content
 from tripcoil.detectors.fleet import routing
 from tripcoil.detectors.issuer import moment
 from tripcoil.detectors.session import after_gap, deadline, judge, obey
@@ -185,6 +186,32 @@ def test_progress_after_an_outage_lifts_a_halt_from_before_it():
     bench.now += 15
     after_gap(bench.session, bench.now)
     assert block.id in {each.releases for each in tool(bench)}
+
+
+@pytest.mark.parametrize("repeats", [3, 8])
+def test_the_same_failure_after_an_outage_lifts_no_halt(repeats):
+    bench = Bench()
+    drawn = {each.id for each in halts([each for _ in range(repeats) for each in tool(bench, **STUCK)])}
+    bench.now += 15
+    after_gap(bench.session, bench.now)
+    assert drawn
+    assert not drawn & {each.releases for _ in range(3) for each in tool(bench, **STUCK)}
+
+
+def test_the_same_message_after_an_outage_lifts_no_stop():
+    bench, message = Bench(), text_content("I will now look into the invoices, and report back shortly.")
+    assert halts([each for _ in range(8) for each in bench.model(asked=(), said=message)])
+    bench.now += 15
+    after_gap(bench.session, bench.now)
+    assert bench.model(asked=(), said=message) == []
+
+
+def test_a_halt_that_lapsed_in_an_outage_leaves_no_evidence():
+    bench = Bench()
+    assert halts([each for _ in range(3) for each in tool(bench, **STUCK)])
+    bench.now += HOUR
+    after_gap(bench.session, bench.now)
+    assert halts(tool(bench, **STUCK) + tool(bench, **STUCK)) == []
 
 
 def test_a_span_that_stays_open_around_slow_tools_is_not_old_news():
