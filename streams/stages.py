@@ -64,6 +64,7 @@ class Tracked(Struct, array_like=True, gc=False):
     session: Session
     spend: dict[str, Spend] = {}
     milestones: Milestones = field(default_factory=Milestones)
+    shared_at: float = 0.0  # when a stranger last used its id; were it to expire, the stranger would start afresh here
 
 
 class SessionStage(Stage[Tracked]):
@@ -80,6 +81,7 @@ class SessionStage(Stage[Tracked]):
         if not isinstance(record, Step):
             return _obey(key, state, record.command, out)
         if state and (stranger := core.set_apart(state.session, record)):
+            state.shared_at = record.received
             out.send_steps([stranger])
             return state
         if record.kind is MOVED:
@@ -112,12 +114,12 @@ class SessionStage(Stage[Tracked]):
             out.send_to_fleet(routing.untold_usage(session, steps[-1]))
 
     def due(self, state: Tracked) -> float:
-        expiry = self._expiry(state.session)
+        expiry = self._expiry(state)
         end = state.milestones.ends_at(state.session)
         return min(core.deadline(state.session, self._book) or expiry, end or expiry, expiry)
 
     def wake(self, key: str, state: Tracked, now: float, out: Outbox) -> Tracked | None:
-        session, expiry = state.session, self._expiry(state.session)
+        session, expiry = state.session, self._expiry(state)
         if now >= min(state.milestones.ends_at(session) or expiry, expiry):
             state.milestones.end(session, out.notes.append)
         if now >= expiry:
@@ -137,8 +139,8 @@ class SessionStage(Stage[Tracked]):
         self._unrecorded.pop(key, None)
         out.history.append(Moved(key, moved.name))
 
-    def _expiry(self, session: Session) -> float:
-        return session.received + self._book.policy.retention.idle_sessions
+    def _expiry(self, state: Tracked) -> float:
+        return max(state.session.received, state.shared_at) + self._book.policy.retention.idle_sessions
 
 
 class FleetStage(Stage[FleetState]):

@@ -71,6 +71,14 @@ class Browser:
             self._run(query, {"pattern": _containing(text), "updated": updated_since, "blocked": blocked_since}),
         )
 
+    def active_by_workflow(self, since: float) -> list[tuple[str, int]]:
+        return self._run("SELECT workflow, count(*) FROM sessions WHERE updated > ? GROUP BY 1", (since,)).fetchall()
+
+    def blocked(self, since: float) -> list[tuple[str, str, float]]:
+        """Each session that began to wait since then, with its workflow and when."""
+        query = "SELECT id, workflow, blocked_since FROM sessions WHERE blocked_since >= ?"
+        return self._run(query, (since,)).fetchall()
+
     def commanded(self, text: str, now: float, session: str | None = None) -> Iterator[tuple[Head, Gravest]]:
         """Sessions with a command in force."""
         index, where = ("commands_by_end", "") if session is None else ("commands_by_session", "AND session = :session")

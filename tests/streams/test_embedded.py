@@ -4,6 +4,7 @@ import asyncio
 import itertools
 
 import pytest
+from msgspec import structs
 
 from tests.core.bench import START, Bench, rulebook, said
 from tripcoil.collector import pacing
@@ -111,3 +112,13 @@ async def test_pruning_moves_the_log_into_the_file(tmp_path):
     before = (tmp_path / FILE_NAME).stat().st_size
     await host.view.prune(START, keep_history=3600)
     assert (tmp_path / FILE_NAME).stat().st_size == host.host.load().bytes > before
+
+
+async def test_a_session_does_not_expire_while_another_tenant_uses_its_id(host):
+    bench, idle = Bench(), host.book.policy.retention.idle_sessions
+    await host.send([bench.step(Kind.MODEL, "m", tenant="acme")])
+    for _ in range(8):
+        bench.now += idle / 4
+        host.host.pipeline.wake(bench.now, Outbox())
+        await host.send([structs.replace(bench.step(Kind.MODEL, "m", tenant="bolt"), trace_id="bolt's")])
+    assert (len(host.stored("s")), len(host.stored("s~bolt"))) == (1, 8)
