@@ -111,9 +111,10 @@ class GuardMiddleware(AgentMiddleware):
         # With no graph, the caller's own loop is the agent, and a turn lasts until a person's next message.
         if session is None or self._adapter.enclosing_seat():
             return begin().seat
+        key = self._adapter.session_named(session)
         if asked:
-            self._adapter.forget(str(session))
-        return self._adapter.run_of(str(session), begin).seat
+            self._adapter.forget(key)
+        return self._adapter.run_of(key, begin).seat
 
 
 def _runtime() -> Any:

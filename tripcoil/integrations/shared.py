@@ -64,8 +64,7 @@ class Adapter:
 
     def begin(self, session: object, agent: str | None, prompt: str | None) -> Run:
         """A run begins a turn, unless it is inside a tool call or a `guard.session` that already has one."""
-        engine = self._guard._engine
-        named = str(tracing.context_session() or session or "")[:MAX_NAME]
+        engine, named = self._guard._engine, self.session_named(session)
         if outer := self.enclosing_seat():
             seat = structs.replace(outer, wait=outer.wait or self._wait)
             is_first = outer.memory.core.loops.unanswered and not outer.memory.running
@@ -76,6 +75,10 @@ class Adapter:
             seat.begin_turn(agent or "", prompt)
         seat.known_as(named)
         return Run(seat)
+
+    def session_named(self, by_framework: object) -> str:
+        """As the traces will name it."""
+        return str(tracing.context_session() or by_framework or "")[:MAX_NAME]
 
     def enclosing_seat(self) -> Seat | None:
         """Of the `guard.session` or the tool call that the running code is in."""

@@ -1,6 +1,7 @@
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 from langgraph.types import Send
+from openinference.instrumentation import using_session
 
 from tests.frameworks.scripted_model import ScriptedModel, call
 from tests.integrations.drivers import create_agent, stop_of
@@ -45,4 +46,6 @@ def assert_a_model_is_guarded_outside_a_graph(stage):
         stop_of(lambda: [guarded.invoke(going_on, thread) for _ in range(3)])
         with guard.session("another", tenant="b"):  # it shares the stopped thread's id, and nothing else
             assert guarded.invoke(going_on, thread).text == "Done."
-    assert len(model.requests) == 3 + 2 + 2 + 1
+        with using_session("a third"):
+            assert guarded.invoke(going_on, thread).text == "Done."
+    assert len(model.requests) == 3 + 2 + 2 + 1 + 1
