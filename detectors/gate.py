@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command, Scope
 from tripcoil.detectors.content import call_signature
@@ -14,6 +14,7 @@ from tripcoil.detectors.session.fences import are_strangers
 
 Target = tuple[str, str | None]  # whom a command is for: a kind, and a name
 _ALL: Target = "all", None  # also where globs and services are held
+SESSION_TENANT = "session_tenant"  # in the evidence of a command whose `tenant` is a glob
 _GLOB_SIGNS = frozenset("*?[")
 
 
@@ -167,7 +168,17 @@ def covers(command: Command, call: Call) -> bool:
 def is_for_stranger(command: Command, tenant: str) -> bool:
     """Two tenants may use one session id."""
     names_a_glob = command.scope is Scope.TOOL and command.is_override
-    return command.scope in OF_ONE_SESSION and not names_a_glob and are_strangers(command.tenant or "", tenant)
+    meant = command.evidence.get(SESSION_TENANT) if names_a_glob else command.tenant
+    return command.scope in OF_ONE_SESSION and are_strangers(meant or "", tenant)
+
+
+def for_tenant(override: Command, tenant: str) -> Command:
+    """An operator's command in one session, kept from other tenants that use that id."""
+    if not tenant or (override.scope is Scope.TOOL and override.tenant):
+        return override
+    if override.scope is Scope.TOOL:  # as a glob, the tenant would miss an agent that names none
+        return structs.replace(override, evidence={**override.evidence, SESSION_TENANT: tenant})
+    return structs.replace(override, tenant=tenant)
 
 
 def _target(command: Command) -> Target:

@@ -10,7 +10,7 @@ from tripcoil.detectors.content import excerpt
 from tripcoil.detectors.decisions.claims import key_apart
 from tripcoil.detectors.decisions.records import Claim, Decision, Outcome, Override, Probe, Ruling, Settle
 from tripcoil.detectors.issuer import command_id, moment, release
-from tripcoil.detectors.session.fences import are_strangers, name_apart
+from tripcoil.detectors.session.fences import are_strangers, name_for
 from tripcoil.detectors.waits import AWAITS_APPROVAL
 
 SETTLE_WITHIN = 300.0  # a write not settled by then is shown as unknown
@@ -59,8 +59,9 @@ class Shelf(Protocol):
 
 
 class Book:
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
+    def __init__(self, shelf: Shelf, sees_every_claim: bool = True) -> None:
+        """One process's book does not see them all, so it cannot tell who else uses a session id."""
+        self._shelf, self._sees_every_claim = shelf, sees_every_claim
 
     def apply(self, decision: Decision) -> Ruling:
         match decision:
@@ -75,8 +76,13 @@ class Book:
 
     def write_for(self, claim: Claim) -> Write | None:
         """The write on record that the claim would repeat."""
-        write = self._get(Write, key_apart(claim)) or self._get(Write, claim.key)
+        write = self._get(Write, key_apart(claim.key, claim.tenant)) or self._get(Write, claim.key)
         return write if write and not are_strangers(claim.tenant, write.claim.tenant) else None
+
+    def holder_of(self, session: str) -> str:
+        """The tenant whose writes are kept under the plain id. Empty until one has made a claim."""
+        first = self._get(Tally, f"id {session}")
+        return first.holder if first else ""
 
     def is_answered(self, pause: Command) -> bool:
         """Whether the command holds back an action that a person has since approved or rejected."""
@@ -90,13 +96,16 @@ class Book:
         first = self._get(Tally, f"id {claim.session}") or Tally(0.0, holder=claim.holder)
         first.keep_until = max(first.keep_until, claim.at + max(claim.window, KEPT_FOR))
         self._put(f"id {claim.session}", first)
-        if first.holder == claim.tenant:
+        session = name_for(claim.session, claim.tenant, first.holder)
+        if earlier := self._get(Write, claim.key):
+            keeps_key = (earlier.claim.tenant or first.holder) == claim.tenant
+        else:
+            keeps_key = first.holder == claim.tenant and self._sees_every_claim
+        if keeps_key:
             return claim
-        if (earlier := self._get(Write, claim.key)) and earlier.claim.tenant == claim.tenant:
-            return claim
-        key = key_apart(claim)
+        key = key_apart(claim.key, claim.tenant)
         self._put(f"claim {claim.id}", Tally(first.keep_until, holder=key))  # a settlement names only the claim
-        return structs.replace(claim, session=name_apart(claim.session, claim.tenant), key=key)
+        return structs.replace(claim, session=session, key=key)
 
     def _claim(self, claim: Claim) -> Ruling:
         write = self._get(Write, claim.key)

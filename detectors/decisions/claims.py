@@ -11,7 +11,6 @@ from tripcoil.detectors.content import ErrorClass, call_signature, excerpt, mask
 from tripcoil.detectors.decisions.records import Claim, Outcome
 from tripcoil.detectors.gate import Call
 from tripcoil.detectors.policy import Rules
-from tripcoil.detectors.session.fences import given_id
 
 RULES = ("risk.duplicate", "risk.unknown_outcome", "risk.r4_limit", "risk.approval")
 MAX_SHOWN = 6000  # bytes
@@ -34,9 +33,7 @@ _OWN_FAULT = re.compile(
 
 def idempotency_key(session: str, tool: str, arguments: object, target: list[str]) -> str:
     """With a `target`, those arguments alone tell one write from another, so rewording the rest is still a repeat."""
-    if target and isinstance(arguments, dict) and all(name in arguments for name in target):
-        arguments = {name: arguments[name] for name in target}
-    return key_prefix(session) + _half_a_key(f"{session}\n{_exact(tool, arguments)}")
+    return _key(session, _of_target(tool, arguments, target) or _exact(tool, arguments))
 
 
 def key_prefix(session: str) -> str:
@@ -44,24 +41,24 @@ def key_prefix(session: str) -> str:
     return _half_a_key(session)
 
 
-def key_apart(claim: Claim) -> str:
-    """The claim's key if another tenant holds its session id. A provider must not take their writes for one."""
-    both = f"{claim.key}\n{claim.tenant}".encode(errors="replace")
+def key_apart(key: str, tenant: str) -> str:
+    """The key where another tenant may use the session's id. A provider must not take their writes for one."""
+    both = f"{key}\n{tenant}".encode(errors="replace")
     return hashlib.sha256(both).hexdigest()[-32:]  # so that it starts with no session's prefix
 
 
 def claim_for(call: Call, arguments: object | None, rules: Rules, now: float, nonce: str) -> Claim | None:
-    """None for a call that needs no claim."""
+    """None for a call that needs no claim. Its session is the id that the application gave."""
     if call.tool is None:
         return None
     tool, risk = rules.tool(call.tool), call.risk or 0
     if risk < CLAIMED_RISK and tool.approval == "none":
         return None
-    if arguments is None or not _exact(call.tool, arguments):
-        arguments = {"unknown": nonce}  # unknown arguments are never equal
-    session = given_id(call.session, call.tenant)  # processes differ in which tenant they met first
-    key = idempotency_key(session, call.tool, arguments, tool.target)
     content = tool_content(call.tool, arguments, None, None, excerpts=rules.policy.excerpts)
+    exact = "" if arguments is None else content.call or _exact(call.tool, arguments)
+    if not exact:
+        return claim_for(call, {"unknown": nonce}, rules, now, nonce)  # unknown arguments are never equal
+    key = _key(call.session, _of_target(call.tool, arguments, tool.target) or exact)
     shown = content.arguments_excerpt
     if tool.approval == "required" and rules.policy.excerpts:
         shown = _for_approver(arguments, tool.target)
@@ -69,11 +66,11 @@ def claim_for(call: Call, arguments: object | None, rules: Rules, now: float, no
         id=f"{key}.{nonce}",
         at=now,
         key=key,
-        session=session,
+        session=call.session,
         workflow=call.workflow,
         tenant=call.tenant,
         tool=call.tool,
-        call=content.call or _exact(call.tool, arguments),
+        call=exact,
         arguments=shown,
         risk=risk,
         holder=call.tenant,
@@ -105,6 +102,17 @@ def outcome_of(error: str | None, error_class: ErrorClass, risk: int | None) -> 
     rest, is_own = _OWN_FAULT.subn("own", error[:2000])
     worded_as_refusal = error_class in _REFUSALS and not is_own and risk != TOP_RISK
     return "failed" if worded_as_refusal or _TURNED_DOWN.search(rest) else "unknown"
+
+
+def _key(session: str, exact: str) -> str:
+    return key_prefix(session) + _half_a_key(f"{session}\n{exact}")
+
+
+def _of_target(tool: str, arguments: object, target: list[str]) -> str:
+    """Empty unless the call has every argument of the target."""
+    if target and isinstance(arguments, dict) and all(name in arguments for name in target):
+        return _exact(tool, {name: arguments[name] for name in target})
+    return ""
 
 
 def _exact(tool: str, arguments: object) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from tripcoil.detectors.command import MARKER, Action, Command, Scope
 from tripcoil.detectors.decisions.records import Override
+from tripcoil.detectors.gate import SESSION_TENANT, for_tenant
 from tripcoil.detectors.issuer import moment, release
 from tripcoil.detectors.policy import Rulebook
 
@@ -17,7 +18,11 @@ _MESSAGES = {
 def commands_for(override: Override, in_force: Iterable[Command], book: Rulebook) -> list[Command]:
     """An operator's word holds in every mode, shadow too."""
     rule, reason = f"override.{override.kind}", f"{override.author}: {override.reason}"
-    lifted = [release(command, override.at, reason, rule) for command in in_force if _lifts(override, command)]
+    lifted = [
+        for_tenant(release(command, override.at, reason, rule), command.evidence.get(SESSION_TENANT, ""))
+        for command in in_force
+        if _lifts(override, command)
+    ]
     if override.kind in ("lift", "approve", "reject", "resolve"):
         return lifted
     scope = _scope(override)

@@ -22,6 +22,11 @@ def name_apart(session: str, tenant: str) -> str:
     return f"{session}~{tenant}"
 
 
+def name_for(session: str, tenant: str, holder: str) -> str:
+    """Of the tenant's session of this id, which `holder` had first."""
+    return name_apart(session, tenant) if are_strangers(tenant, holder) else session
+
+
 def given_id(name: str, tenant: str) -> str:
     """The id that the application gave to the tenant's session of this name."""
     return name.removesuffix(f"~{tenant}") if tenant else name

@@ -95,6 +95,74 @@ def test_a_kill_and_its_reset_reach_one_of_them(pair, session_id, suffix):
         assert refusal(ask_model, session).command.rule == "budget.tokens"
 
 
+@pytest.mark.parametrize(("suffix", "tenant"), [("", None), ("~bolt", None), ("", "bolt")])
+def test_a_tool_is_disabled_for_one_of_them(pair, session_id, suffix, tenant):
+    acme, bolt, override = pair
+    meant, other = (bolt, acme) if suffix or tenant else (acme, bolt)
+    override("disable", tool="fetch", session=session_id + suffix, tenant=tenant)
+    eventually(lambda: isinstance(meant.attempt("fetch", 1), tripcoil.Blocked))
+    assert other.attempt("fetch", 1)["invoice"] == 1
+
+
+def test_a_disabled_tool_reaches_an_agent_that_names_no_tenant(server, session_id):
+    report(server, session_id, "acme", tokens=1)
+    server.override("disable", tool="fetch", session=session_id)
+    with tripcoil.Guard(server.control) as guard:
+        assert isinstance(Tenant(guard, session_id, None).attempt("fetch", 1), tripcoil.Blocked)
+
+
+@pytest.mark.parametrize("risk", ["R2", "R3"])
+def test_a_key_is_the_tenants_own_in_any_process_with_no_server(risk):
+    def keys(*tenants):
+        guard, found = tripcoil.Guard(), {}
+        save = guard.tool(name="save", risk=risk)(lambda note, idempotency_key: idempotency_key)
+        for tenant in tenants:
+            with guard.session("s", tenant=tenant):
+                found[tenant] = save("hello")
+        return found
+
+    first = keys("acme", "bolt")
+    assert first == keys("bolt", "acme") and first["acme"] != first["bolt"]
+
+
+def test_a_write_is_not_repeated_once_its_session_names_a_tenant(rehearse):
+    guard, _ = rehearse()
+    tools = Tools(guard)
+    tools.down = TimeoutError()
+    for tenant in (None, "acme"):
+        with guard.session("s", tenant=tenant):
+            attempt(tools.send_email, "ann")
+    assert tools.ran["send_email"] == 1
+
+
+def test_operators_reach_the_writes_of_a_tenant_that_claimed_second_and_was_traced_first(server, session_id):
+    with tripcoil.Guard(server.control) as guard:
+        bolt, acme = Tenant(guard, session_id, "bolt"), Tenant(guard, session_id, "acme")
+        assert bolt.attempt("refund", "B-1", 5) == {"refunded": 5}
+        for tenant in ("acme", "bolt"):
+            report(server, session_id, tenant, tokens=1)
+        assert acme.attempt("refund", "A-1", 5) == {"refunded": 5}
+        for name, tenant in [(session_id, "acme"), (f"{session_id}~bolt", "bolt")]:
+            (write,) = server.as_operator(f"/v1/writes?session={name}")["writes"]
+            assert write["claim"]["tenant"] == tenant
+
+        assert acme.attempt("refund", "A-2", 5).command.session == session_id
+        server.override("raise_budget", session=session_id, budgets={"r4_actions": 1})
+        assert bolt.attempt("refund", "B-2", 5).command.session == f"{session_id}~bolt"
+        assert acme.attempt("refund", "A-2", 5) == {"refunded": 5}
+
+
+def test_an_id_that_ends_in_its_own_tenant_gets_its_totals_and_resets(server, session_id):
+    name = f"{session_id}~acme"
+    report(server, name, "acme", tokens=800)
+    with tripcoil.Guard(server.control) as guard, guard.session(name, tenant="acme") as session:
+        assert eventually(lambda: refusal(ask_model, session, tokens=0, input_tokens=300))
+        server.override("reset", session=name)
+        eventually(lambda: not refusal(ask_model, session, tokens=0, input_tokens=300))
+        Tools(guard).send_email("ann")
+    assert len(server.as_operator(f"/v1/writes?session={name}")["writes"]) == 1
+
+
 def test_the_servers_totals_and_stops_find_the_tenant_that_it_met_second(server, session_id):
     report(server, session_id, "acme", tokens=1)
     eventually(lambda: server.session(session_id))

@@ -3,13 +3,18 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import tripcoil
 from tripcoil.detectors.budgets.ledger import Ledger, Totals
-from tripcoil.detectors.policy import Policy, Rules
+from tripcoil.detectors.policy import Policy, Rulebook, Rules
 from tripcoil.detectors.policy.schema import Agent, Budgets, Limit, Shaping, TimeLimit, Tool, Workflow
 from tripcoil.detectors.session import foresee
 from tripcoil.detectors.step import Kind, Step
+from tripcoil.guard import flow
 from tripcoil.guard.holds import Holds
+from tripcoil.guard.seat import Seat
 from tripcoil.guard.terms import terms_for
+from tripcoil.guard.tool_call import ToolCall
+from tripcoil.guard.tools import Declared
 
 NOW = 1000.0
 OF_A_TOOL = ("max_calls", "budget_usd")
@@ -66,3 +71,14 @@ def test_the_calls_that_still_run_count_and_no_others(moves):
         elif move == "check":
             assert holds.added_to(ledger).accounts["turn"].steps == 100 + sum(each.estimate.steps for each in running)
             assert len(holds) == len(running)
+
+
+def test_a_call_that_was_made_before_the_servers_policy_came_is_checked_under_it():
+    engine = tripcoil.Guard()._engine
+    engine.authority.starting = True
+    call = ToolCall(Seat.take(engine, "s", "", "", "", 0.0), Declared("refund", None), {"order": 1})
+    # Meanwhile another thread's call has waited for the policy.
+    engine.book = Rulebook(Policy(workflows={"*": Workflow(tools={"refund": Tool(risk="R4")})}))
+    engine.authority.starting = False
+    flow.run(call.admit())
+    assert call.claim

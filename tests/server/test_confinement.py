@@ -99,6 +99,51 @@ def test_tenants_that_use_one_id_share_no_write_key_or_r4_limit(server, spans_fi
         assert other["command"]["rule"] == "risk.r4_limit"
 
 
+def heard_by(server, token, override):
+    """The session of each command that the token is sent for an override."""
+    ids = {command["id"] for command in override["commands"]}
+    eventually(lambda: ids <= {each["id"] for each in follow(server, "all")})
+    return [each["session"] for each in follow(server, token) if each["id"] in ids]
+
+
+def follow(server, token):
+    """From the start of the log, since releases are not among the commands in force."""
+    log = ask(server, token, "/v1/commands")[1]["cursor"].rpartition("-")[0]
+    return ask(server, token, f"/v1/commands?after={log}-0")[1]["commands"]
+
+
+@pytest.mark.parametrize(("suffix", "names"), [("", {}), ("~zeta", {}), ("", {"tenant": "zeta"})])
+def test_a_tool_that_is_disabled_in_a_session_concerns_one_tenant(server, suffix, names):
+    session = healthy(server).session
+    ask(server, "zeta", "/v1/report", {"session": session, "tool": "read"})
+    calls(server, f"{session}~zeta", 1)
+    meant, other = ("zeta", "acme") if suffix or names else ("acme", "zeta")
+    order = server.override("disable", tool="mail", session=session + suffix, **names)
+    assert (heard_by(server, meant, order), heard_by(server, other, order)) == ([session], [])
+    for token, action in [(meant, "block"), (other, "allow")]:
+        assert ask(server, token, "/v1/check", {"session": session, "tool": "mail"})[1]["action"] == action
+    lift = server.override("lift", command=order["id"])
+    assert (heard_by(server, meant, lift), heard_by(server, other, lift)) == ([session], [])
+
+
+def test_a_lift_reaches_all_who_heard_the_kill(server):
+    kill = server.override("kill", session=(session := unique()))
+    healthy(server, session=session)
+    assert heard_by(server, "zeta", kill) == heard_by(server, "zeta", server.override("lift", command=kill["id"])) != []
+
+
+def test_a_tenant_that_is_set_apart_from_a_session_with_no_tenant_hears_its_plain_id(server):
+    session = healthy(server, "all").session
+    send(server, "zeta", stuck(Run(session)))
+    calls(server, f"{session}~zeta", 8)
+    assert heard_by(server, "zeta", server.override("kill", session=f"{session}~zeta")) == [session]
+
+
+def test_an_id_that_ends_in_its_own_tenant_is_sent_whole(server):
+    session = healthy(server, session=f"{unique()}~acme").session
+    assert heard_by(server, "acme", server.override("kill", session=session)) == [session]
+
+
 def test_a_borrowed_trace_id_draws_no_steps_over_and_deletes_none(server):
     run, thief = Run(), unique()
     run.tool("read")

@@ -5,13 +5,17 @@ import time
 from msgspec import Struct, structs
 
 from tripcoil.control.access import Access
+from tripcoil.control.namesakes import for_the_book, from_the_book
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.decisions import Decision, Override, Ruling
 from tripcoil.detectors.decisions.book import Book
 from tripcoil.detectors.decisions.outdated import is_outdated
 from tripcoil.detectors.decisions.overrides import commands_for
 from tripcoil.detectors.fleet.routing import fleet_key
+from tripcoil.detectors.gate import for_tenant
 from tripcoil.detectors.issuer import release
+from tripcoil.detectors.session.fences import name_apart
+from tripcoil.streams.history import Summary
 from tripcoil.streams.host import Host
 from tripcoil.streams.policy_source import LivePolicy
 from tripcoil.streams.stage import FLEET, SESSIONS, Order, Outbox
@@ -27,7 +31,8 @@ class Desk(Struct):
     access: Access
 
     async def decide(self, decision: Decision) -> Ruling:
-        ruling = await self.host.decide(decision)
+        ruling = await self.host.decide(for_the_book(self.view, decision))
+        ruling.commands = [from_the_book(self.view, command) for command in ruling.commands]
         if isinstance(decision, Override) and ruling.action is None:
             in_force = list(self.view.feed.gate.in_force(time.time()))
             ruling.commands += map(self._addressed, commands_for(decision, in_force, self.policy.book))
@@ -56,10 +61,11 @@ class Desk(Struct):
 
     def _addressed(self, command: Command) -> Command:
         """An operator names only the session, but subscribers filter by workflow and tenant."""
-        summary = (
-            self.view.archive.summary(command.session) if command.scope is Scope.SESSION and command.session else None
-        )
-        if summary is None:
+        is_new = command.session and not command.releases  # a release must reach everyone whom its command did
+        summary = self.view.archive.summary(command.session or "") if is_new else None
+        if summary and command.scope is Scope.TOOL:
+            return self._addressed_tool(command, summary)
+        if summary is None or command.scope is not Scope.SESSION:
             return command
         workflow, tenant = summary.workflow or None, summary.tenant or None
         fallback = (
@@ -68,6 +74,12 @@ class Desk(Struct):
         return structs.replace(
             command, workflow=workflow, tenant=tenant, trace_id=summary.trace_id or None, fallback=fallback
         )
+
+    def _addressed_tool(self, command: Command, summary: Summary) -> Command:
+        """With a tenant beside it, a plain id may mean that tenant's session of the id."""
+        if command.tenant and self.view.archive.summary(apart := name_apart(summary.session, command.tenant)):
+            return structs.replace(command, session=apart) if command.tenant != summary.tenant else command
+        return for_tenant(command, summary.tenant)
 
 
 def _order(command: Command) -> tuple[str, str, Order] | None:

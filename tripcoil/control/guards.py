@@ -138,7 +138,8 @@ async def ledgers(request: web.Request, desk: Desk, grant: Grant) -> dict[str, L
     asked, found = await body(request, Sessions), {}
     for name in asked.sessions:
         tenant = asked.tenants.get(name, "")
-        summary = place(desk, grant, given_id(name, tenant), tenant=tenant).summary
+        readings = dict.fromkeys([given_id(name, tenant), name])  # an id may itself end in `~TENANT`
+        summary = next(filter(None, (place(desk, grant, each, tenant=tenant).summary for each in readings)), None)
         if summary and grant.allows(summary.workflow, summary.tenant):
             found[name] = summary.ledger
     return found
@@ -149,7 +150,7 @@ def _note_ack(obeyed: Obeyed, desk: Desk, grant: Grant, now: float, out: Outbox)
     if own and (own.session != obeyed.session or own.releases or own.is_override):
         raise Forbidden("a Guard reports only its own core's commands, for the session that they concern")
     workflow, tenant = (own.workflow or "", own.tenant or "") if own else ("", obeyed.tenant)
-    at = place(desk, grant, given_id(obeyed.session, tenant), workflow, tenant)
+    at = place(desk, grant, obeyed.session, workflow, tenant)
     if at.summary or own:
         at.require(grant)
     if own:

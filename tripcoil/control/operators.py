@@ -10,6 +10,7 @@ from aiohttp import web
 from tripcoil.collector.errors import Malformed
 from tripcoil.control.access import Grant
 from tripcoil.control.desk import Desk
+from tripcoil.control.namesakes import name_in_book
 from tripcoil.control.web import Conflict, NotFound, body, needs, page
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.decisions import Override
@@ -68,7 +69,7 @@ async def approvals(request: web.Request, desk: Desk, grant: Grant) -> dict[str,
 @routes.get("/v1/writes")
 @needs("viewer")
 async def writes(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
-    now, found = time.time(), desk.view.shelf.writes(request.query.get("session", ""))
+    now, found = time.time(), desk.view.shelf.writes(name_in_book(desk.view, request.query.get("session", "")))
     return {"writes": [{"claim": write.claim, "state": write.state_at(now), "at": write.at} for write in found]}
 
 

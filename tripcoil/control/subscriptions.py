@@ -11,12 +11,13 @@ from msgspec import Struct, structs
 from tripcoil.collector.errors import Unauthorized
 from tripcoil.control.access import Grant
 from tripcoil.control.desk import Desk
+from tripcoil.control.namesakes import plain_id
 from tripcoil.control.web import DOORWAY, bearer, needs, number
 from tripcoil.detectors.command import Command, Scope
+from tripcoil.detectors.gate import SESSION_TENANT
 from tripcoil.detectors.issuer import moment
 from tripcoil.detectors.policy import matches_any
 from tripcoil.detectors.policy.file import policy_to_json
-from tripcoil.detectors.session.fences import given_id
 
 LONGEST_WAIT = 60.0
 HEARTBEAT = 15.0
@@ -75,18 +76,18 @@ async def _next_page(
         now = time.time()
         reset = position is None or position > feed.last
         news = feed.gate.in_force(now) if position is None or reset else feed.since(position)
-        found, cursor = _for_subscriber(news, request, grant), feed.cursor
+        found, cursor = _for_subscriber(news, request, desk, grant), feed.cursor
         if found or reset or waited >= wait or digest != desk.policy.digest:
             return Page(found, cursor, reset, moment(now).isoformat().replace("+00:00", "Z"), desk.policy.digest)
         await feed.wait(wait - waited)
 
 
-def _for_subscriber(commands: Iterable[Command], request: web.Request, grant: Grant) -> list[Command]:
+def _for_subscriber(commands: Iterable[Command], request: web.Request, desk: Desk, grant: Grant) -> list[Command]:
     workflows, tenants = request.query.getall("workflow", []), request.query.getall("tenant", [])
     if not (workflows or tenants or grant.confined):
         return list(commands)
     return [
-        _as_seen_by(grant, command) if grant.confined else command
+        _as_seen_by(grant, command, desk) if grant.confined else command
         for command in commands
         if _concerns(command, workflows, tenants) and _concerns(command, grant.workflows, grant.tenants)
     ]
@@ -98,7 +99,7 @@ _SHARED = (Scope.SERVICE, Scope.TENANT, Scope.USER)
 
 def _concerns(command: Command, workflows: list[str], tenants: list[str]) -> bool:
     workflow = None if command.scope in _SHARED else command.workflow
-    tenant = None if command.scope is Scope.SERVICE else command.tenant
+    tenant = None if command.scope is Scope.SERVICE else command.evidence.get(SESSION_TENANT, command.tenant)
     if command.is_override:  # its names may be globs, and it may name neither
         return all(
             not name or not wanted or _overlap(name, wanted)
@@ -113,11 +114,12 @@ def _overlap(glob: str, wanted: list[str]) -> bool:
     return matches_any(wanted, glob) or any(matches_any([glob], name) for name in wanted)
 
 
-def _as_seen_by(confined: Grant, command: Command) -> Command:
+def _as_seen_by(confined: Grant, command: Command, desk: Desk) -> Command:
     if command.scope in _SHARED:
         return _without_origin(command)
     # A token of one tenant hears of no other, so its agents need not name their tenant to tell whose session is meant.
-    return structs.replace(command, session=command.session and given_id(command.session, confined.sole_tenant()))
+    session = command.session and plain_id(desk.view, command.session, confined.sole_tenant())
+    return structs.replace(command, session=session)
 
 
 def _without_origin(command: Command) -> Command:

@@ -15,7 +15,6 @@ from tripcoil.detectors.gate import Call, Gate, covers, is_for_stranger
 from tripcoil.detectors.issuer import moment, release
 from tripcoil.detectors.policy import Policy, Rulebook
 from tripcoil.detectors.session import foresee, judge, obey
-from tripcoil.detectors.session.fences import given_id
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
 from tripcoil.guard.authority import Authority, is_local
@@ -173,8 +172,7 @@ class Engine:
             self.authority.reset(command)
         if command.session is None or command.shadow:
             return
-        tenant = command.tenant or ""
-        key = self.memories.key_for(given_id(command.session, tenant), tenant)
+        key = self.memories.key_named(command.session, command.tenant or "")
         if command.action is Action.RELEASE:
             memory = self.recall(key) if command.is_override and self.memories.knows(key) else None
             if memory and command.session in memory.names:

@@ -113,6 +113,11 @@ class Memories:
             return session, tenant
         return session
 
+    def key_named(self, name: str, tenant: str) -> Key:
+        """Of the session that a command calls `ID` or `ID~TENANT`. An id may itself end in that way."""
+        key = self.key_for(name, tenant)
+        return key if self.knows(key) else self.key_for(given_id(name, tenant), tenant)
+
     def holder_of(self, session: str) -> str:
         if memory := self.in_use.get(session):
             return memory.core.tenant

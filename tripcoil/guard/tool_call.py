@@ -10,7 +10,7 @@ from tripcoil.guard import flow, results, tracing
 from tripcoil.guard.admission import Admission, Substitute
 from tripcoil.guard.holds import Hold
 from tripcoil.guard.identity import by_value
-from tripcoil.guard.memory import name_of, put
+from tripcoil.guard.memory import put
 from tripcoil.guard.seat import Seat
 from tripcoil.guard.terms import terms_for
 from tripcoil.guard.tools import Declared, Effect
@@ -23,6 +23,7 @@ class ToolCall:
     def __init__(self, seat: Seat, tool: Declared, given: object, call_id: str = "") -> None:
         self.seat, self.tool, self.call_id = seat, tool, call_id
         self.lane = lane = seat.lane
+        self._is_early = seat.engine.authority.starting  # so these terms may not be the server's
         self.terms = terms_for(seat.rules, lane.name, tool.name, tool.risk)
         self.start = seat.engine.now()
         self.given = given
@@ -39,7 +40,7 @@ class ToolCall:
         # What its admission gives it.
         self.hold: Hold | None = None
         self.claim: Claim | None = None
-        self.granted_key = ""  # not the claim's own, if another tenant holds the session's id
+        self.granted_key = ""  # not the claim's own, if another tenant may use the session's id
         self.probe: Command | None = None  # the pause of a service that this call may try again
         self.substitute: Substitute | None = None
 
@@ -48,8 +49,9 @@ class ToolCall:
         """Its idempotency key."""
         if self.claim:
             return self.granted_key or self.claim.key
-        session, arguments = name_of(self.seat.memory.key), by_value(self.arguments, self.receiver)
-        return claims.idempotency_key(session, self.tool.name, arguments, self.terms.rules.tool.target)
+        session, arguments = self.seat.memory.core, by_value(self.arguments, self.receiver)
+        key = claims.idempotency_key(session.id, self.tool.name, arguments, self.terms.rules.tool.target)
+        return claims.key_apart(key, session.tenant) if session.tenant else key  # nobody knows who else uses the id
 
     @property
     def timeout(self) -> float | None:
@@ -59,7 +61,7 @@ class ToolCall:
         """Raises a refusal, or sets `substitute`, or leaves the call to be run and then finished."""
         seat, terms = self.seat, self.terms
         engine, memory = seat.engine, seat.memory
-        if not (terms.needs_claim or engine.authority.starting):
+        if not (terms.needs_claim or self._is_early):
             if trace := tracing.current_trace():
                 seat.known_as(trace)
             with engine.lock:

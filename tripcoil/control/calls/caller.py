@@ -62,12 +62,11 @@ class Caller:
         about = self._about
         if about.tool and about.arguments is None and self.rules.tool(about.tool).approval == "required":
             raise Malformed("an approval is bound to the call's `arguments`: send them, or {} for none")
-        claim = claim_for(self.call, about.arguments, self.rules, self.now, _tag(about.call_id) + secrets.token_hex(8))
-        return claim and structs.replace(claim, holder=self._holder)
+        return self._claim(_tag(about.call_id) + secrets.token_hex(8))
 
     def open_claim(self) -> str | None:
         """For a report that names no claim: the one that this call's check was granted."""
-        wanted = claim_for(self.call, self._about.arguments, self.rules, self.now, secrets.token_hex(8))
+        wanted = self._claim(secrets.token_hex(8))
         write = Book(self._desk.view.shelf).write_for(wanted) if wanted else None
         if write is None or write.state != "claimed":
             return None
@@ -97,6 +96,11 @@ class Caller:
             await self._record(news, refusal=False)
             answer.order(news[0]).message = "\n".join(dict.fromkeys(command.message for command in news))
         return answer
+
+    def _claim(self, nonce: str) -> Claim | None:
+        call = structs.replace(self.call, session=self._about.session)
+        claim = claim_for(call, self._about.arguments, self.rules, self.now, nonce)
+        return claim and structs.replace(claim, holder=self._holder)
 
     async def _record(self, obeyed: list[Command], refusal: bool) -> None:
         out, session, first = Outbox(), self.call.session, obeyed[0]

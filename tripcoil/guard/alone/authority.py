@@ -6,13 +6,14 @@ from typing import Any
 
 import msgspec
 
-from tripcoil.detectors.command import Command, Scope
+from tripcoil.detectors.command import Command
 from tripcoil.detectors.decisions import Claim, Decision, Override, Probe, Ruling, Settle
 from tripcoil.detectors.decisions.book import Book
 from tripcoil.detectors.decisions.overrides import commands_for
 from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.fleet import routing
 from tripcoil.detectors.fleet.services import ServiceCall
+from tripcoil.detectors.gate import for_tenant
 from tripcoil.detectors.issuer import release
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step
@@ -32,7 +33,7 @@ class Alone:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._book = Book(SpillingShelf())
+        self._book = Book(SpillingShelf(), sees_every_claim=False)
         self._fleet: OrderedDict[str, routing.FleetState] = OrderedDict()
 
     def wait_for_start(self) -> Flow[None]:
@@ -77,10 +78,8 @@ class Alone:
             if (ruling := self._decide(override)).action:
                 raise ValueError(ruling.reason)
             commands = commands_for(override, list(engine.gate.in_force(override.at)), engine.book)
-            for command in commands:
-                if command.scope is Scope.SESSION and command.session:  # or it would reach every tenant of that id
-                    command.tenant = command.tenant or engine.memories.tenant_of(command.session) or None
-            self._publish(commands, None)
+            tenant = engine.memories.tenant_of(override.session) if override.session else ""
+            self._publish([each if each.releases else for_tenant(each, tenant) for each in commands], None)
 
     def reset(self, order: Command) -> None:
         kind, gate = order.scope.value, self._engine.gate
