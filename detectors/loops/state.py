@@ -115,13 +115,6 @@ class Agent(Struct, array_like=True):
     def has_seen(self, fingerprint: int) -> bool:
         return self.seen.rfind(fingerprint.to_bytes(4, "little")) >= 0
 
-    def without_evidence(self) -> "Agent":
-        """For after lost spans. Under a command it keeps what it has seen, so that only real news lifts that."""
-        blank = Agent(self.name, self.number, self.depth, latest=self.latest, held=self.held)
-        if self.held:
-            blank.seen, blank.pieces = self.seen, self.pieces
-        return blank
-
     def forget(self, share: float) -> None:
         """Cuts its memory down to a share of the full size, oldest first."""
         room = int(MEMORY * share) // 4 * 4

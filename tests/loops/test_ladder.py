@@ -4,9 +4,7 @@ import sys
 from tests.loops.story import Played, Story
 from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content import call_signature
-from tripcoil.detectors.issuer import Issuer
-from tripcoil.detectors.loops.watch import observe
-from tripcoil.detectors.policy import Policy, Rulebook
+from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.schema import Tool, Workflow
 from tripcoil.detectors.step import Kind
 
@@ -66,16 +64,6 @@ def test_progress_releases_a_block_and_a_retest_after_an_edit_is_allowed():
     story.call("edit", {"path": "ledger.cfg", "new": "fixed"}, "Updated")
     block, release = Played(failing(1, story).steps).commands
     assert (release.action, release.releases, release.call) == ("release", block.id, block.call)
-
-
-def test_after_lost_spans_only_news_releases_a_block():
-    story = failing(4)
-    story.call("edit", {"path": "ledger.cfg", "new": "fixed"}, "Updated")
-    state, commands, rules = Played(story.steps[:6]).state, [], Rulebook().rules_for("")
-    state.agents = {key: agent.without_evidence() for key, agent in state.agents.items()}
-    for step in story.steps[6:]:
-        observe(state, step, Issuer(step, rules, commands), None)
-    assert [(each.action, each.span_id) for each in commands] == [("release", story.steps[-1].span_id)]
 
 
 def test_talk_does_not_release_a_block():
