@@ -1,5 +1,15 @@
-"""The kinds of step by plain names: each step is asked its kind dozens of times, and Python 3.11's enums are slow."""
+"""Kinds of step, call and result by plain names: a step is asked dozens of times, and Python 3.11's enums are slow."""
 
+from tripcoil.detectors.content import Bulk, Intent, Tone
 from tripcoil.detectors.step import Kind
 
 MODEL, TOOL, USER, END, MOVED = Kind.MODEL, Kind.TOOL, Kind.USER, Kind.END, Kind.MOVED
+
+NO_HINT, READ, EDIT, EFFECT = Intent.UNKNOWN, Intent.READ, Intent.EDIT, Intent.EFFECT
+NOTE, WAIT, HANDOFF, FINISH = Intent.NOTE, Intent.WAIT, Intent.HANDOFF, Intent.FINISH
+WRITES = (EDIT, EFFECT)
+
+UNRECORDED, BLANK, BRIEF, LONG = Bulk.UNKNOWN, Bulk.BLANK, Bulk.BRIEF, Bulk.LONG
+
+PLAIN, FAILURE, EMPTY, PENDING, DONE = Tone.PLAIN, Tone.FAILURE, Tone.EMPTY, Tone.PENDING, Tone.DONE
+NEGATIVE = (FAILURE, EMPTY)

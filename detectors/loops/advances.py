@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from tripcoil.detectors.loops.kinds import FAILURE
+from tripcoil.detectors.kinds import FAILURE
 from tripcoil.detectors.loops.state import Mark
 
 _READINGS = 6  # that must all agree, for one call

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from tripcoil.detectors.content import hands_off
-from tripcoil.detectors.loops.kinds import HANDOFF
+from tripcoil.detectors.kinds import HANDOFF
 from tripcoil.detectors.loops.sketches import members, overlap
 from tripcoil.detectors.loops.state import BRIEF_SKETCH, LONGEST_NAME, MAX_AGENTS, MEMORY, Agent, LoopState, remember
 from tripcoil.detectors.step import Step

@@ -5,8 +5,9 @@ from operator import attrgetter
 
 from tripcoil.detectors.content import ToolContent
 from tripcoil.detectors.content.words import sketch
+from tripcoil.detectors.kinds import BRIEF, DONE, EMPTY, FAILURE, LONG, NEGATIVE, PLAIN
+from tripcoil.detectors.loops.cases import CHANGED, NEW_SUBJECT
 from tripcoil.detectors.loops.detector import Scene
-from tripcoil.detectors.loops.kinds import BRIEF, CHANGED, DONE, EMPTY, FAILURE, LONG, NEGATIVE, NEW_SUBJECT, PLAIN
 from tripcoil.detectors.loops.sketches import missing, size
 from tripcoil.detectors.loops.state import Agent, LoopState, Mark
 from tripcoil.detectors.loops.variation import Variation

@@ -21,6 +21,10 @@ class Why(IntEnum):
         self.is_progress, self.is_stale = value <= 4, value >= 8
 
 
+# By plain names, as in detectors/kinds.py.
+LEARNED, CHANGED, NEW_SUBJECT, ASIDE = Why.LEARNED, Why.CHANGED, Why.NEW_SUBJECT, Why.ASIDE
+WAITED, REPEATED, WALL, RETOLD = Why.WAITED, Why.REPEATED, Why.WALL, Why.RETOLD
+
 # A positive weight is added to the drift. A negative one is the share of the drift that is forgiven.
 CASES: dict[str, tuple[Why, float]] = {
     # An answer not seen before.

@@ -3,8 +3,9 @@
 from itertools import takewhile
 from operator import attrgetter
 
+from tripcoil.detectors.kinds import HANDOFF, PENDING
+from tripcoil.detectors.loops.cases import ASIDE, REPEATED, WAITED
 from tripcoil.detectors.loops.detector import Finding, Scene
-from tripcoil.detectors.loops.kinds import ASIDE, HANDOFF, PENDING, REPEATED, WAITED
 from tripcoil.detectors.loops.state import Mark, calls_since_progress
 
 _call_and_answer = attrgetter("subject", "gist")

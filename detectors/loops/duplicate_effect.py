@@ -1,8 +1,9 @@
 """The same write to the same target. Each fresh receipt looks like progress, and is a second effect."""
 
 from tripcoil.detectors.content.arguments import MAX_TERMS
+from tripcoil.detectors.kinds import EFFECT, FAILURE, FINISH, LONG, NO_HINT
+from tripcoil.detectors.loops.cases import LEARNED, WAITED
 from tripcoil.detectors.loops.detector import Finding, Scene
-from tripcoil.detectors.loops.kinds import EFFECT, FAILURE, FINISH, LEARNED, LONG, NO_HINT, WAITED
 from tripcoil.detectors.loops.recursion import TREE_PER_CHAIN
 from tripcoil.detectors.loops.sketches import fills_a_form, missing, overlap, size
 from tripcoil.detectors.loops.state import DETAILED, Mark

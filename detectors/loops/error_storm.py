@@ -1,8 +1,9 @@
 """One failure, or one emptiness, under changing arguments or tools."""
 
 from tripcoil.detectors.content import ErrorClass
+from tripcoil.detectors.kinds import FAILURE, NEGATIVE
+from tripcoil.detectors.loops.cases import LEARNED, NEW_SUBJECT, REPEATED
 from tripcoil.detectors.loops.detector import Finding, Scene
-from tripcoil.detectors.loops.kinds import FAILURE, LEARNED, NEGATIVE, NEW_SUBJECT, REPEATED
 
 
 class ErrorStorm:

@@ -1,7 +1,8 @@
 """One request in other words, bringing what it brought before."""
 
+from tripcoil.detectors.kinds import FAILURE, LONG
+from tripcoil.detectors.loops.cases import RETOLD, WALL
 from tripcoil.detectors.loops.detector import Finding, Scene
-from tripcoil.detectors.loops.kinds import FAILURE, LONG, RETOLD, WALL
 from tripcoil.detectors.loops.sketches import fills_a_form, overlap
 from tripcoil.detectors.loops.state import DETAILED, Mark
 

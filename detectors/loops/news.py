@@ -4,8 +4,8 @@ from zlib import crc32
 
 from tripcoil.detectors.content import ToolContent
 from tripcoil.detectors.content.results import PIECES
+from tripcoil.detectors.kinds import BLANK, EMPTY, FAILURE, LONG, NEGATIVE, NOTE, WRITES
 from tripcoil.detectors.loops.batches import ran_dry
-from tripcoil.detectors.loops.kinds import BLANK, EMPTY, FAILURE, LONG, NEGATIVE, NOTE, WRITES
 from tripcoil.detectors.loops.sketches import ALIKE, missing, overlap, size
 from tripcoil.detectors.loops.state import Agent, Mark
 from tripcoil.detectors.loops.subjects import note_case

@@ -1,7 +1,8 @@
 """A stretch with nothing new, whatever its pattern, by steps and by time."""
 
+from tripcoil.detectors.kinds import FINISH
+from tripcoil.detectors.loops.cases import ASIDE, WAITED
 from tripcoil.detectors.loops.detector import Finding, Scene
-from tripcoil.detectors.loops.kinds import ASIDE, FINISH, WAITED
 from tripcoil.detectors.loops.state import Agent, calls_since_progress
 from tripcoil.detectors.loops.waiting import FEWEST_POLLS
 

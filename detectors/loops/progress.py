@@ -7,25 +7,23 @@ from msgspec.structs import replace
 
 from tripcoil.detectors.content import ToolContent
 from tripcoil.detectors.content.words import sketch
-from tripcoil.detectors.loops import waiting
-from tripcoil.detectors.loops.advances import has_advanced
-from tripcoil.detectors.loops.cases import CASES
-from tripcoil.detectors.loops.detector import Scene
-from tripcoil.detectors.loops.kinds import (
+from tripcoil.detectors.kinds import (
     BLANK,
-    CHANGED,
     DONE,
     FAILURE,
     FINISH,
     HANDOFF,
     LONG,
     NEGATIVE,
-    NEW_SUBJECT,
     PLAIN,
     UNRECORDED,
     WAIT,
     WRITES,
 )
+from tripcoil.detectors.loops import waiting
+from tripcoil.detectors.loops.advances import has_advanced
+from tripcoil.detectors.loops.cases import CASES, CHANGED, NEW_SUBJECT
+from tripcoil.detectors.loops.detector import Scene
 from tripcoil.detectors.loops.news import news_case
 from tripcoil.detectors.loops.revisits import same_call_case
 from tripcoil.detectors.loops.sketches import A_NEW_POINT, missing, overlap, size

@@ -2,8 +2,9 @@
 
 from tripcoil.detectors.command import Action
 from tripcoil.detectors.content import ErrorClass
+from tripcoil.detectors.kinds import BRIEF, EMPTY, FAILURE, WAIT
+from tripcoil.detectors.loops.cases import CHANGED, REPEATED, WAITED
 from tripcoil.detectors.loops.detector import Finding, Scene
-from tripcoil.detectors.loops.kinds import BRIEF, CHANGED, EMPTY, FAILURE, REPEATED, WAIT, WAITED
 from tripcoil.detectors.loops.state import Mark
 from tripcoil.detectors.loops.waiting import A_LONG_GAP, A_SLOW_CALL, FEWEST_POLLS, TRANSIENT
 

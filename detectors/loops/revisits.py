@@ -3,10 +3,11 @@
 from operator import attrgetter
 
 from tripcoil.detectors.content import ToolContent
+from tripcoil.detectors.kinds import EDIT, FAILURE, LONG, NEGATIVE, NOTE, PENDING, WAIT
 from tripcoil.detectors.loops import waiting
 from tripcoil.detectors.loops.advances import is_advancing
+from tripcoil.detectors.loops.cases import ASIDE, CHANGED, RETOLD
 from tripcoil.detectors.loops.detector import Scene
-from tripcoil.detectors.loops.kinds import ASIDE, CHANGED, EDIT, FAILURE, LONG, NEGATIVE, NOTE, PENDING, RETOLD, WAIT
 from tripcoil.detectors.loops.state import Mark
 
 _CLOCK_SLACK = 5.0  # seconds by which a stated time may stray from the spans' and still be the wall clock

@@ -2,10 +2,7 @@
 
 from tripcoil.detectors.content import ErrorClass, ToolContent
 from tripcoil.detectors.content.arguments import MAX_TERMS
-from tripcoil.detectors.loops import waiting
-from tripcoil.detectors.loops.batches import is_listed, is_ordinary, ran_dry
-from tripcoil.detectors.loops.detector import Scene
-from tripcoil.detectors.loops.kinds import (
+from tripcoil.detectors.kinds import (
     BLANK,
     BRIEF,
     DONE,
@@ -20,6 +17,9 @@ from tripcoil.detectors.loops.kinds import (
     PLAIN,
     READ,
 )
+from tripcoil.detectors.loops import waiting
+from tripcoil.detectors.loops.batches import is_listed, is_ordinary, ran_dry
+from tripcoil.detectors.loops.detector import Scene
 from tripcoil.detectors.loops.sketches import fills_a_form, missing, size
 from tripcoil.detectors.loops.state import Agent, Mark
 from tripcoil.detectors.loops.variation import Variation, variation

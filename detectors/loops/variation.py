@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from tripcoil.detectors.content import ToolContent
-from tripcoil.detectors.loops.kinds import LONG
+from tripcoil.detectors.kinds import LONG
 from tripcoil.detectors.loops.sketches import ALIKE, fills_a_form, missing, size
 from tripcoil.detectors.loops.state import DETAILED, Agent, Mark
 

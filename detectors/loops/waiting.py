@@ -1,7 +1,8 @@
 """Tells whether real time passed on purpose. A timeout is slow, but it is no wait."""
 
 from tripcoil.detectors.content import ErrorClass, ToolContent
-from tripcoil.detectors.loops.kinds import ASIDE, BRIEF, DONE, FAILURE, LONG, PENDING, PLAIN, WAIT
+from tripcoil.detectors.kinds import BRIEF, DONE, FAILURE, LONG, PENDING, PLAIN, WAIT
+from tripcoil.detectors.loops.cases import ASIDE
 from tripcoil.detectors.loops.state import Agent
 from tripcoil.detectors.step import Step
 

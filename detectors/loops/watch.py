@@ -9,11 +9,11 @@ from msgspec import Struct
 from tripcoil.detectors.command import Scope
 from tripcoil.detectors.content import TextContent, hands_off
 from tripcoil.detectors.issuer import Issuer
-from tripcoil.detectors.kinds import END, TOOL, USER
+from tripcoil.detectors.kinds import EFFECT, END, HANDOFF, TOOL, USER
 from tripcoil.detectors.loops import ladder
 from tripcoil.detectors.loops.agents import agent_of, follow_call, follow_request
+from tripcoil.detectors.loops.cases import REPEATED, WAITED
 from tripcoil.detectors.loops.detector import Detector, Encoder, Finding, Scene
-from tripcoil.detectors.loops.kinds import EFFECT, HANDOFF, REPEATED, WAITED
 from tripcoil.detectors.loops.progress import weigh
 from tripcoil.detectors.loops.registry import BUILT_IN, OF_MESSAGES, OF_PROGRESS, plugin
 from tripcoil.detectors.loops.remarks import makes_a_point, weigh_remark
