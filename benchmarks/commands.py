@@ -6,9 +6,10 @@ import sys
 import time
 
 from benchmarks.measure import BATCH, Row, cpu_seconds, over_http, percentile, timed
-from benchmarks.traffic import as_json
+from benchmarks.traffic import Traffic, as_json
 from tests.support.servers import TRIPCOIL, Server
 
+LARGE_REPLAY = 100_000  # spans
 STARTS = {
     "Python alone": "pass",
     "import tripcoil": "import tripcoil",
@@ -45,16 +46,26 @@ def serving(setup):
         server.stop()
 
 
-def offline(setup, traffic):
-    folder, batches = setup.folder(), traffic.batches(BATCH)
-    traces, policy, labels = folder / "traces.jsonl", folder / "policy.yaml", folder / "labels.csv"
-    traces.write_bytes(b"\n".join(map(as_json, batches)))
-    policy.write_text(setup.policy())
-    spans, given = sum(map(len, batches)), (traces, "--policy", policy)
+def replayed(traffic, traces, policy):
+    """Writes the traffic to `traces`, and returns what its replay printed."""
+    batches = traffic.batches(BATCH)
+    with traces.open("wb") as file:
+        file.writelines(as_json(batch) + b"\n" for batch in batches)
+    wall, cpu, printed = timed(*TRIPCOIL, "replay", "--json", traces, "--policy", policy)
+    spans = sum(map(len, batches))
+    note = f"{traces.stat().st_size / 1e6:.0f} MB in {wall:.1f} s with its start; CPU {cpu:.1f} s"
+    yield Row(f"{traffic.name}: replay --json of {spans:,} spans", spans / wall, "spans/s", note)
+    return printed
 
-    wall, cpu, printed = timed(*TRIPCOIL, "replay", "--json", *given)
-    note = f"{spans:,} spans, {traces.stat().st_size / 1e6:.0f} MB, in {wall:.1f} s with its start; CPU {cpu:.1f} s"
-    yield Row(f"{traffic.name}: replay --json", spans / wall, "spans/s", note)
+
+def offline(setup, traffic):
+    folder = setup.folder()
+    traces, policy, labels = folder / "traces.jsonl", folder / "policy.yaml", folder / "labels.csv"
+    policy.write_text(setup.policy())
+    given = traces, "--policy", policy
+    if not setup.quick:
+        yield from replayed(Traffic.of(traffic.name, traffic.runs, LARGE_REPLAY), traces, policy)
+    printed = yield from replayed(traffic, traces, policy)
     reports = [json.loads(line) for line in printed.splitlines()]
     longest = max(reports, key=lambda report: report["tool_calls"])["session"]
     # The labels matter only in that there is something to tune for: a long run counts as stuck.

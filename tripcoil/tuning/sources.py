@@ -5,22 +5,23 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import msgspec
-from msgspec import structs
 
-from tripcoil.collector.files import read_batches, total_bytes
-from tripcoil.collector.survey import Survey
-from tripcoil.collector.translate import translate
+from tripcoil.collector.files import total_bytes
 from tripcoil.detectors.policy import Policy, Rulebook, best_match
 from tripcoil.detectors.prices import price
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.encoders import load_encoder
 from tripcoil.streams.replay import Replay
 from tripcoil.streams.store.archive import Archive
+from tripcoil.tuning.ahead import ahead
 from tripcoil.tuning.progress import Progress, silently
+from tripcoil.tuning.reading import read_files
 
+WORTH_A_PROCESS = 8 << 20  # bytes; less is read in the time that a process takes to start
 _STEPS_AT_ONCE = 512
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Step).decode
@@ -68,22 +69,19 @@ class Files:
 
     def __init__(self, paths: Sequence[str], window: Window = EVERYTHING) -> None:
         self._paths, self._window = paths, window
-        self._survey = Survey()
-        self._unreadable, self._complaint = 0, ""
+        self._warnings: list[str] = []
 
     def read(self, policies: Sequence[Policy], progress: Progress) -> Iterator[list[list[Step]]]:
-        for batch in read_batches(self._paths, progress("Replaying", total_bytes(self._paths))):
-            self._survey.add(batch, policies[0], None)
-            # The file's reader reports records that it could not decode. These are the ones with unreadable content.
-            copies = [structs.replace(batch, rejected=0, complaint="") for _ in policies]
-            readings = [translate(copy, policy, None) for copy, policy in zip(copies, policies, strict=True)]
-            self._unreadable += copies[0].rejected
-            self._complaint = self._complaint or copies[0].complaint
-            yield readings if self._window == EVERYTHING else [[*filter(self._window.holds, each)] for each in readings]
+        size = total_bytes(self._paths)  # None for a pipe, which a second process could not open
+        advance, readings = progress("Replaying", size), partial(read_files, self._paths, policies)
+        for reading in ahead(readings) if (size or 0) > WORTH_A_PROCESS else readings():
+            advance(reading.size)
+            self._warnings += reading.warnings
+            steps = reading.steps
+            yield steps if self._window == EVERYTHING else [[*filter(self._window.holds, each)] for each in steps]
 
     def warnings(self) -> list[str]:
-        left_out = self._unreadable and f"{self._unreadable:,} record(s) left out; the first because {self._complaint}"
-        return [each for each in (self._survey.warning(), left_out) if each]
+        return self._warnings
 
 
 class Recording:
