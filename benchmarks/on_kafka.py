@@ -7,6 +7,7 @@ import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
+import psutil
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from benchmarks.measure import BATCH, Row, after_warm_up, cpu_seconds, cpu_to_take, cpu_when_idle, metric, over_http
@@ -40,11 +41,36 @@ def run(setup):
             )
         with roles(setup, "collector") as cluster, forwarding(setup.folder(), cluster.topics) as otelcol:
             (ours,), (theirs,) = (cpu_of([each], warm_up, bodies) for each in (*cluster.servers, otelcol))
-            share = stored(cluster.topics, "spans") / stored(cluster.topics, LINKER, SESSIONS)
+            share = cluster.topics.stored("spans") / sum(map(cluster.topics.stored, (LINKER, SESSIONS)))
         note = f"our collector role takes {ours / spans * 1e6:.0f} µs, {ours / theirs:.1f}x that, "
         note += f"and writes 1/{share:.1f} of its bytes"
         yield Row(f"{traffic.name}: the Collector", theirs / spans * 1e6, "µs", note)
+    yield from crowded(setup, *setup.size((1000, 100_000), (250, 500)))
     yield failover(setup, setup.size(50_000, 250))
+
+
+def crowded(setup, few, many):
+    """Three turns of each session, 256 sessions to a request: in groups of a few, or all before any goes on."""
+    groups = [range(first, first + few) for first in range(0, many, few)]
+    among_few, _ = processor_cost(setup, [group for group in groups[: len(groups) // 4 + 1] for _ in range(3)])
+    among_many, memory = processor_cost(setup, groups * 3)
+    yield Row(f"a processor's span, among {few:,} live sessions", among_few, "µs")
+    yield Row(f"among {many:,}", among_many, "µs", f"{among_many / among_few:.2f}x; memory {memory / 1e6:.0f} MB")
+
+
+def processor_cost(setup, groups):
+    """Its µs for a span and its memory, when each group of sessions takes a turn."""
+    with roles(setup, "collector", "processor") as cluster:
+        collector, processor = cluster.servers
+        before, spans = cpu_seconds(processor), 2 * sum(map(len, groups))
+        with over_http(collector.otlp_http) as send:
+            for number, group in enumerate(groups):
+                for first in range(0, len(group), BATCH // 2):
+                    send(flood.request(group[first : first + BATCH // 2]))
+                if number % 10 == 9:  # as fast as it judges, and no faster
+                    eventually(lambda: metric(processor, "tripcoil_backlog_records") < 50, 120)
+        eventually(lambda: metric(processor, "tripcoil_steps_total") == spans, 120)
+        return (cpu_seconds(processor) - before) / spans * 1e6, psutil.Process(processor.process.pid).memory_info().rss
 
 
 def idle_share(servers):
@@ -111,14 +137,6 @@ async def create(address, topic):
     await admin.start()
     await admin.create_topics([NewTopic(topic, PARTITIONS, 1)])
     await admin.close()
-
-
-def stored(topics, *names):
-    """Bytes on the broker's disk."""
-    folder = topics.broker.folder
-    return sum(
-        file.stat().st_size for name in names for file in folder.rglob(f"{topics.connection.topic(name)}-*/*.log")
-    )
 
 
 def failover(setup, sessions):

@@ -24,7 +24,8 @@ from tripcoil.kafka_connection import KafkaConnection
 SESSION_TIMEOUT = 6.0  # the least that brokers allow by default, and most of the time that a failover takes
 STALLED_AFTER = 60.0
 FETCH_WAIT = 0.5
-FETCH_EVERY = 0.005  # at most, since a round trip costs as much as judging ten steps
+FETCH_EVERY = 0.01  # at most, since a fetch and the write that follows it cost as much as judging twenty steps
+FETCH_BYTES = 256 << 10  # from each partition, so that a busy one delays the others but little
 
 
 class Fetched(NamedTuple):
@@ -113,11 +114,12 @@ class _BatchConsumer(driver.Consumer):
                 continue
             behind = self.app.running and self.app.owner.behind
             async with self._fetching:
-                fetched = await self._thread.call_thread(self._fetch, wanted, 0 if behind else FETCH_WAIT)
+                fetch = self._fetch(wanted, 0 if behind else FETCH_WAIT)  # Faust's `call_thread` costs several tasks
+                fetched = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(fetch, self._thread.thread_loop))
             if (fetched or behind) and positioned is self.positioned:
                 began = time.monotonic()
                 await self._hand_over(fetched)
-                await asyncio.sleep(began + FETCH_EVERY - time.monotonic())
+                await asyncio.sleep(0 if behind else began + FETCH_EVERY - time.monotonic())
 
     async def _fetch(self, wanted: set[TP], wait: float) -> dict[TP, Fetched]:
         consumer = self._thread._ensure_consumer()
@@ -262,7 +264,7 @@ def _settings(connection: KafkaConnection) -> dict[str, Any]:
         "broker_heartbeat_interval": 1.0,
         "broker_rebalance_timeout": 20.0,
         "broker_request_timeout": 30.0,
-        "consumer_max_fetch_size": 256 << 10,  # per partition, so that a busy one delays the others but little
+        "consumer_max_fetch_size": FETCH_BYTES,
         "stream_wait_empty": False,
         "table_standby_replicas": 0,
         "topic_allow_declare": False,

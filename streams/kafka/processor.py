@@ -11,9 +11,10 @@ import msgspec
 from aiokafka import ConsumerRecord
 from faust.types import TP
 
+from tripcoil.collector.otlp.line import give_way
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.errors import KafkaSetupError, refusal
-from tripcoil.streams.kafka.faust_worker import Fetched, Worker
+from tripcoil.streams.kafka.faust_worker import FETCH_BYTES, Fetched, Worker
 from tripcoil.streams.kafka.formats import Message
 from tripcoil.streams.kafka.overload import Report
 from tripcoil.streams.kafka.parcel import Parcel
@@ -26,7 +27,7 @@ from tripcoil.streams.stage import LINKER, SESSIONS, Observer, Outbox, Stage
 CHECKPOINT_EVERY = 5.0
 REPORT_EVERY = 1.0  # while collectors are to refuse somebody
 QUEUE_AFTER = 1.0  # seconds behind, from which keys take turns
-STEPS_A_ROUND = 1024  # from the queues; an eighth of it while there is more to read, in which quiet sessions may wait
+STEPS_A_ROUND = 512  # from the queues; a quarter of it while there is more to read, in which quiet sessions may wait
 MAX_UNSAVED_KEYS = 10_000  # a checkpoint holds their states in memory
 # Work that is redone is passed on again, and the next stage knows a repeat only among a key's last 2,048 records.
 MAX_REDONE_PER_KEY = 1000
@@ -127,36 +128,48 @@ class Processor:
             await self._writer.write(rejects)
 
     async def process(self, fetched: Mapping[TP, Fetched]) -> None:
+        await self._do_round(fetched)
+        while self.running and any(shard.full for shard in self.shards):  # the rest waits in Kafka
+            await self._do_round({})
+
+    async def checkpoint(self) -> None:
+        async with self._checkpointing:
+            if not (any(shard.unsaved for shard in self.shards) and await self._still_owner()):
+                return
+            try:
+                saved = await self._save()
+            except BaseException:
+                self.assigned(set())  # they no longer know which of their states are unwritten
+                raise
+            if saved:
+                await self._commit(saved)
+
+    async def _save(self) -> dict[TP, Shard]:
+        shards, snapshots, offsets = {}, [], []
+        for tp, shard in list(self._shards.items()):
+            async with self._working:  # one at a time, so that judging goes on in between
+                if shard.unsaved and self._shards.get(tp) is shard:
+                    shards[tp] = shard
+                    snapshots.append(shard.snapshot())
+                    offsets.append(shard.offset)
+            await asyncio.sleep(0)
+        await self._writer.write([state for states, _ in snapshots for state in states])
+        written = await self._writer.write([checkpoint for _, checkpoint in snapshots])
+        for shard, offset, changelog_offset in zip(shards.values(), offsets, written, strict=True):
+            shard.checkpointed, shard.restored_to = offset, changelog_offset
+        return shards
+
+    async def _do_round(self, fetched: Mapping[TP, Fetched]) -> None:
         async with self._working:
             try:
-                await self._process(fetched)
+                await self._judge_and_deliver(fetched)
             except BaseException:
                 self.assigned(set())  # or a checkpoint could vouch for work that was never delivered
                 raise
         applied = [shard.applied for shard in self.shards if shard.applied]
-        if sum(map(len, applied)) > MAX_UNSAVED_KEYS or any(
-            max(each.values()) > MAX_REDONE_PER_KEY for each in applied
-        ):
+        busiest = max((max(each.values()) for each in applied), default=0)
+        if busiest > MAX_REDONE_PER_KEY or sum(map(len, applied)) > MAX_UNSAVED_KEYS:
             await self.checkpoint()
-
-    async def checkpoint(self) -> None:
-        async with self._checkpointing:
-            shards = {tp: shard for tp, shard in self._shards.items() if shard.unsaved}
-            owned = shards and await self._still_owner()
-            async with self._working:
-                shards = {tp: shard for tp, shard in shards.items() if owned and self._shards.get(tp) is shard}
-                snapshots = [(shard, shard.offset, *shard.snapshot()) for shard in shards.values()]
-            if not snapshots:
-                return
-            try:
-                await self._writer.write([state for _, _, states, _ in snapshots for state in states])
-                written = await self._writer.write([checkpoint for *_, checkpoint in snapshots])
-            except BaseException:
-                self.assigned(set())  # they no longer know which of their states are unwritten
-                raise
-            for (shard, offset, *_), changelog_offset in zip(snapshots, written, strict=True):
-                shard.checkpointed, shard.restored_to = offset, changelog_offset
-            await self._commit(shards)
 
     async def _still_owner(self) -> bool:
         """A process that was frozen or cut off must not write over the work of its successor."""
@@ -166,7 +179,7 @@ class Processor:
         offsets = {tp: (shard.checkpointed, _report(shard)) for tp, shard in shards.items()}
         return self._worker is not None and await self._worker.commit_offsets(offsets)
 
-    async def _process(self, fetched: Mapping[TP, Fetched]) -> None:
+    async def _judge_and_deliver(self, fetched: Mapping[TP, Fetched]) -> None:
         parcel, outboxes, clock = Parcel(self._partitions), [], 0.0
         linked: dict[int, float] = {}
         for tp, shard in list(self._shards.items()):
@@ -182,7 +195,7 @@ class Processor:
             if out.history:
                 outboxes.append(out)
             clock = max(clock, shard.clock.latest)
-            await asyncio.sleep(0)  # the other roles of this process get a turn
+            await (give_way() if out.history else asyncio.sleep(0))  # the other roles of this process get a turn
         if linked:
             parcel.add_pulse(SESSIONS, min(linked.values()), list(linked))
         if not await self._still_owner():
@@ -194,7 +207,9 @@ class Processor:
 
     def _share_of_a_round(self) -> int:
         behind = [shard for shard in self.shards if shard.queue.steps]
-        steps = STEPS_A_ROUND // 8 if any(shard.read < shard.end for shard in behind) else STEPS_A_ROUND
+        steps = (
+            STEPS_A_ROUND // 4 if any(shard.read < shard.end and not shard.full for shard in behind) else STEPS_A_ROUND
+        )
         return steps // len(behind) + 1
 
     def _read(self, tp: TP, shard: Shard, fetched: Fetched, out: Outbox) -> list[Message]:
@@ -207,7 +222,8 @@ class Processor:
             )
         now, unread = time.time(), shard.end - records[-1].offset - 1
         shard.strain.left_unread(unread)
-        if shard.queue.steps or (unread and now - records[-1].timestamp / 1000 > QUEUE_AFTER):
+        late = unread and now - records[-1].timestamp / 1000 > QUEUE_AFTER
+        if shard.queue.steps or late or sum(record.serialized_value_size for record in records) > FETCH_BYTES:
             return shard.enqueue(records, now)
         return shard.apply(records, now, out)
 

@@ -71,6 +71,10 @@ class Shard:
         oldest = self.queue.oldest_offset()
         return self.read if oldest is None else oldest
 
+    @property
+    def full(self) -> bool:
+        return self.queue.steps > 3 * self._max_backlog
+
     def resume(self, now: float) -> int:
         """Returns where the input goes on from."""
         self.strain = Strain(self._max_backlog, now, self.queue.steps)
@@ -93,9 +97,8 @@ class Shard:
         return rejects
 
     def apply_queued(self, steps: int, out: Outbox) -> list[Message]:
-        """Takes more steps if the queue is full, and so holds the reading back."""
         rejects = []
-        for offset, key, items in self.queue.take(max(steps, self.queue.steps - 3 * self._max_backlog)):
+        for offset, key, items in self.queue.take(steps):
             self.unsaved, self._reached[key] = True, offset + 1
             if error := self._apply(((key, item) for item in self._decode_items(items)), out):
                 rejects.append(set_aside_value(place_of(self._topic, self.partition, offset), items, error))
@@ -121,13 +124,12 @@ class Shard:
         """The states that changed, and the checkpoint to write once Kafka has them."""
         self._settle()
         topic, offset, states = changelog_of(self.stage.name), self.offset, []
-        for key in self._unwritten:
-            state = self.stored.get(key)
+        for key, as_of, _, state in map(self.stored.row, self._unwritten):
             if state and len(state) > MAX_VALUE:
                 log.error("the %s state of %r has %d bytes, too many to save", self.stage.name, key, len(state))
                 continue
-            as_of = AS_OF_HEADER, b"%d" % max(offset, self.stored.as_of(key))
-            states.append(Message(topic, state, key.encode(), self.partition, [*HEADERS, as_of]))
+            headers = [*HEADERS, (AS_OF_HEADER, b"%d" % max(offset, as_of))]
+            states.append(Message(topic, state, key.encode(), self.partition, headers))
         self._unwritten.clear()
         self.applied.clear()
         self.unsaved = False
@@ -168,7 +170,7 @@ class Shard:
             pack.time = min(pack.time, now)  # or one collector with a fast clock would fire every timer
             self.clock.follow(pack)
             if record.offset < self._furthest:
-                pack.items = [(key, item) for key, item in pack.items if record.offset >= self.stored.as_of(key)]
+                pack.items = [(key, item) for key, item in pack.items if record.offset >= self.stored.row(key).as_of]
             yield record, pack
 
     def _apply(self, items: Iterable[tuple[str, Any]], out: Outbox) -> Exception | None:
@@ -196,7 +198,7 @@ class Shard:
                 self.stored.drop_deleted(self.read)
             return
         key, as_of = (record.key or b"").decode(), int(header(record, AS_OF_HEADER)[:18])
-        if as_of > self.read and as_of >= self.stored.as_of(key):
+        if as_of > self.read and as_of >= self.stored.row(key).as_of:
             due = None if record.value is None else self.stage.due(self._decode_state(record.value))
             self.stored.put([Stored(key, as_of, due, record.value)])
             self._furthest = max(self._furthest, as_of)

@@ -31,9 +31,9 @@ class States(Mapping[str, bytes]):
         return self.due(math.inf)
 
     def __getitem__(self, key: str) -> bytes:
-        for (state,) in self._run("SELECT state FROM states WHERE key = ? AND due IS NOT NULL", (key,)):
-            return bytes(state)
-        raise KeyError(key)
+        if (state := self.row(key).state) is None:
+            raise KeyError(key)
+        return state
 
     @property
     def size(self) -> int:
@@ -43,9 +43,9 @@ class States(Mapping[str, bytes]):
             self._run(f"SELECT {used} FROM pragma_page_count, pragma_freelist_count, pragma_page_size").fetchone()[0]
         )
 
-    def as_of(self, key: str) -> int:
-        found = self._run("SELECT as_of FROM states WHERE key = ?", (key,)).fetchone()
-        return found[0] if found else 0
+    def row(self, key: str) -> Stored:
+        found = self._run("SELECT * FROM states WHERE key = ?", (key,)).fetchone()
+        return Stored._make(found) if found else Stored(key, 0, None, None)
 
     def due(self, now: float) -> Iterator[str]:
         return (key for (key,) in self._run("SELECT key FROM states WHERE due <= ? ORDER BY due", (now,)))

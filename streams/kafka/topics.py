@@ -46,13 +46,16 @@ COMPACTED = {
     "delete.retention.ms": "3600000",
 }
 
+# By the brokers, which do it for less than a client in Python.
+_COMPRESSED = {"compression.type": "lz4"}
+
 TOPICS = (
-    *(Topic(stage, True, _kept(days=3)) for stage in STAGES),
+    *(Topic(stage, True, _kept(days=3) | _COMPRESSED) for stage in STAGES),
     *(Topic(changelog_of(stage), True, COMPACTED) for stage in STAGES),
     Topic(CONTROL, False, COMPACTED),
     # Kafka cannot know which decisions are still in force, so the control role cuts this topic: see snapshots.py.
     Topic(DECISIONS, False, {"cleanup.policy": "delete", "retention.ms": "-1"}),
-    Topic(HISTORY, False, _kept(days=14)),
+    Topic(HISTORY, False, _kept(days=14) | _COMPRESSED),
     Topic(DEAD_LETTERS, False, _kept(days=30)),
     Topic(SET_ASIDE, False, _kept(days=30)),
 )

@@ -13,6 +13,7 @@ from tripcoil.streams.kafka.errors import refusal
 from tripcoil.streams.kafka.formats import PACK_SIZE, Message
 from tripcoil.streams.kafka.topics import SET_ASIDE
 
+SENT_AT_ONCE = 64  # so that a checkpoint's thousands of states do not hold up a command
 log = logging.getLogger(__name__)
 
 
@@ -61,11 +62,11 @@ class Writer:
             await _discard(producer)
 
     async def _send(self, producer: AIOKafkaProducer, messages: Sequence[Message]) -> list[int]:
-        topic = self._connection.topic
-        sent = [
-            await producer.send(topic(m.topic), m.value, key=m.key, partition=m.partition, headers=m.headers)
-            for m in messages
-        ]
+        topic, sent = self._connection.topic, []
+        for name, value, key, partition, headers in messages:
+            sent.append(await producer.send(topic(name), value, key=key, partition=partition, headers=headers))
+            if not len(sent) % SENT_AT_ONCE:
+                await asyncio.sleep(0)
         return [delivered.offset for delivered in await asyncio.gather(*sent)]
 
     async def _connected(self) -> AIOKafkaProducer:
