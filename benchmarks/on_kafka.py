@@ -64,13 +64,21 @@ def processor_cost(setup, groups):
         collector, processor = cluster.servers
         before, spans = cpu_seconds(processor), 2 * sum(map(len, groups))
         with over_http(collector.otlp_http) as send:
-            for number, group in enumerate(groups):
+            for group in groups:
                 for first in range(0, len(group), BATCH // 2):
                     send(flood.request(group[first : first + BATCH // 2]))
-                if number % 10 == 9:  # as fast as it judges, and no faster
-                    eventually(lambda: metric(processor, "tripcoil_backlog_records") < 50, 120)
-        eventually(lambda: metric(processor, "tripcoil_steps_total") == spans, 120)
+                let_finish(processor)
+        cpu_when_idle([processor])
+        eventually(lambda: metric(processor, "tripcoil_steps_total") == spans)
         return (cpu_seconds(processor) - before) / spans * 1e6, psutil.Process(processor.process.pid).memory_info().rss
+
+
+def let_finish(server):
+    """So that no backlog builds up, whose queue has a cost of its own."""
+    before = 0.0
+    while (now := cpu_seconds(server)) > before + 0.001:
+        before = now
+        time.sleep(0.03)
 
 
 def idle_share(servers):

@@ -58,7 +58,7 @@ class Shard:
         self.strain = Strain(max_backlog, 0.0, 0)
         self._max_backlog = max_backlog
         self._topic = ""
-        self._unwritten: set[str] = set()
+        self._unwritten: dict[str, Stored] = {}
         self._reached: dict[str, int] = {}  # by keys that have gone ahead of `offset` since they were last stored
         self._furthest = 0  # no state is ahead of this offset, as long as the input is not read again
         self._decode_pack = msgspec.msgpack.Decoder(Pack[tuple[str, stage.record_type]]).decode  # type: ignore[name-defined]
@@ -124,7 +124,7 @@ class Shard:
         """The states that changed, and the checkpoint to write once Kafka has them."""
         self._settle()
         topic, offset, states = changelog_of(self.stage.name), self.offset, []
-        for key, as_of, _, state in map(self.stored.row, self._unwritten):
+        for key, as_of, _, state in self._unwritten.values():
             if state and len(state) > MAX_VALUE:
                 log.error("the %s state of %r has %d bytes, too many to save", self.stage.name, key, len(state))
                 continue
@@ -200,14 +200,14 @@ class Shard:
         key, as_of = (record.key or b"").decode(), int(header(record, AS_OF_HEADER)[:18])
         if as_of > self.read and as_of >= self.stored.row(key).as_of:
             due = None if record.value is None else self.stage.due(self._decode_state(record.value))
-            self.stored.put([Stored(key, as_of, due, record.value)])
+            self.stored.put(Stored(key, as_of, due, record.value), self.read)
             self._furthest = max(self._furthest, as_of)
-            self._unwritten.discard(key)
+            self._unwritten.pop(key, None)
 
     def _settle(self) -> None:
-        changes, offset, reached = self.keyed.changes(), self.offset, self._reached
-        self.stored.put(
-            Stored(key, max(offset, reached.get(key, 0)), due if state else None, state) for key, state, due in changes
-        )
-        self._unwritten.update(change.key for change in changes)
-        reached.clear()
+        offset = self.offset
+        for key, state, due in self.keyed.changes():
+            stored = Stored(key, max(offset, self._reached.get(key, 0)), due if state else None, state)
+            if self.stored.put(stored, offset):
+                self._unwritten[key] = stored
+        self._reached.clear()

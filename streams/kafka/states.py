@@ -1,7 +1,7 @@
 """A partition's encoded states and their timers, on disk, so that memory does not grow with sessions."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from tripcoil.streams.kafka.scratch import open_scratch
@@ -50,11 +50,14 @@ class States(Mapping[str, bytes]):
     def due(self, now: float) -> Iterator[str]:
         return (key for (key,) in self._run("SELECT key FROM states WHERE due <= ? ORDER BY due", (now,)))
 
-    def put(self, states: Iterable[Stored]) -> None:
-        self._database.executemany(
-            "INSERT INTO states VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET "
-            "as_of = max(as_of, ?2), due = ?3, state = ?4",
-            states,
+    def put(self, stored: Stored, offset: int) -> bool:
+        """Whether it was news. The same state again is news only if it is ahead of the partition's `offset`."""
+        return bool(
+            self._run(
+                "INSERT INTO states VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET as_of = ?2, due = ?3, state = ?4 "
+                "WHERE ?2 > ?5 OR due IS NOT ?3 OR state IS NOT ?4",
+                (*stored, offset),
+            ).rowcount
         )
 
     def drop_deleted(self, offset: int) -> None:

@@ -2,18 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import count
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
+from aiokafka.producer.message_accumulator import BatchBuilder
 
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.errors import refusal
 from tripcoil.streams.kafka.formats import PACK_SIZE, Message
 from tripcoil.streams.kafka.topics import SET_ASIDE
 
-SENT_AT_ONCE = 64  # so that a checkpoint's thousands of states do not hold up a command
 log = logging.getLogger(__name__)
 
 
@@ -62,12 +64,19 @@ class Writer:
             await _discard(producer)
 
     async def _send(self, producer: AIOKafkaProducer, messages: Sequence[Message]) -> list[int]:
-        topic, sent = self._connection.topic, []
-        for name, value, key, partition, headers in messages:
-            sent.append(await producer.send(topic(name), value, key=key, partition=partition, headers=headers))
-            if not len(sent) % SENT_AT_ONCE:
-                await asyncio.sleep(0)
-        return [delivered.offset for delivered in await asyncio.gather(*sent)]
+        """In whole batches, since aiokafka's `send` costs five times as much for each message."""
+        by_partition = defaultdict(list)
+        for index, message in enumerate(messages):
+            by_partition[message.topic, message.partition].append(index)
+        indexes, sent = [], []
+        for (topic, partition), own in by_partition.items():
+            for batch, held in _batches(producer, messages, own):
+                indexes.append(held)
+                sent.append(await producer.send_batch(batch, self._connection.topic(topic), partition=partition))
+        offsets: dict[int, int] = {}
+        for held, first in zip(indexes, await asyncio.gather(*sent), strict=True):
+            offsets.update(zip(held, count(first.offset)))
+        return [offsets[index] for index in range(len(messages))]
 
     async def _connected(self) -> AIOKafkaProducer:
         async with self._connecting:
@@ -85,6 +94,20 @@ class Writer:
                     raise
                 self._producer = producer
             return self._producer
+
+
+def _batches(
+    producer: AIOKafkaProducer, messages: Sequence[Message], indexes: list[int]
+) -> Iterator[tuple[BatchBuilder, list[int]]]:
+    """Those of the messages that `indexes` names, and the indexes in each batch. An empty batch takes any size."""
+    batch, held = producer.create_batch(), list[int]()
+    for index in indexes:
+        _, value, key, _, headers = messages[index]
+        while batch.append(timestamp=None, key=key, value=value, headers=headers) is None:
+            yield batch, held
+            batch, held = producer.create_batch(), []
+        held.append(index)
+    yield batch, held
 
 
 async def _discard(producer: AIOKafkaProducer) -> None:

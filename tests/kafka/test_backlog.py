@@ -118,40 +118,49 @@ def judged_before(topics):
     return before
 
 
-@pytest.mark.parametrize(
-    ("sessions", "first_quiet", "culprit"),
-    [(itertools.repeat(0), 100, "session flood-0000000000"), (itertools.count(0, 100), 1, "t000")],
-    ids=["one session, beside its tenant's", "one tenant, beside another's"],
-)
-def test_a_flood_is_refused_while_quiet_sessions_are_taken_and_overtake_it(tmp_path, sessions, first_quiet, culprit):
+def flood_until_refused(sender, processor, quiet_sessions, culprit):
+    """A quiet session follows each request. Returns, for each, the flood's turns that were taken before it."""
+    sent_before = {}
+
+    def send_both():
+        sender.send()
+        quiet = next(quiet_sessions)
+        assert export(sender.collector, flood.turn(quiet)) == 200
+        sent_before[flood.name(quiet)] = len(sender.taken)
+        return len(sender.refusals) == 2
+
+    with slowed(processor):
+        eventually(send_both, timeout=60)
+    why = f"{culprit} sends more than the processors can judge"
+    status, retry_after, answer = sender.refusals[refusal_over_http]
+    assert (status, retry_after, why.encode() in answer) == (503, "1", True)
+    assert sender.refusals[refusal_over_grpc] == (grpc.StatusCode.UNAVAILABLE, True, why)
+    return sent_before
+
+
+def recovers(sender, control):
+    eventually(sender.send, timeout=60)
+    last = sender.taken[-1]
+    eventually(lambda: tool_calls(control, last) == sender.taken.count(last), timeout=120)
+
+
+def test_a_flood_is_refused_while_quiet_sessions_are_taken_and_overtake_it(tmp_path):
     with roles(tmp_path, bound=3000) as (topics, collector, processor, control):
-        sender, sent_before = Sender(collector, sessions), {}
-
-        def send_both():
-            sender.send()
-            quiet = first_quiet + 100 * len(sent_before)
-            assert export(collector, flood.turn(quiet)) == 200
-            sent_before[flood.name(quiet)] = len(sender.taken)
-            return len(sender.refusals) == 2
-
-        with slowed(processor):
-            eventually(send_both, timeout=60)
-        eventually(lambda: control.session(max(sent_before)))
-        why = f"{culprit} sends more than the processors can judge"
-        status, retry_after, answer = sender.refusals[refusal_over_http]
-        assert (status, retry_after, why.encode() in answer) == (503, "1", True)
-        assert sender.refusals[refusal_over_grpc] == (grpc.StatusCode.UNAVAILABLE, True, why)
-
-        assert processor.stop() == 0  # with the quiet sessions ahead of the checkpoint
+        runaway, tenant = Sender(collector, itertools.repeat(0)), Sender(collector, itertools.count(1, 100))
+        its_own_tenants = flood_until_refused(runaway, processor, itertools.count(100, 100), f"session {flood.name(0)}")
+        recovers(runaway, control)
+        another_tenants = flood_until_refused(tenant, processor, itertools.count(2, 100), "t001")
+        eventually(lambda: control.session(max(another_tenants)))
+        assert processor.stop() == 0  # with quiet sessions ahead of the checkpoint
         processor.start()
-        eventually(sender.send, timeout=60)
-        last = sender.taken[-1]
-        eventually(lambda: tool_calls(control, last) == sender.taken.count(last), timeout=120)
-        assert sum(row["calls"] for row in control.as_operator("/v1/spend")["spend"]) == len(sender.taken) + len(
-            sent_before
-        )
+        recovers(tenant, control)
+
+        first = len(runaway.taken) + len(its_own_tenants)
+        spent = control.as_operator("/v1/spend")["spend"]
+        assert sum(row["calls"] for row in spent) == first + len(tenant.taken) + len(another_tenants)
         judged = judged_before(topics)
-        assert max(sent - judged[quiet] for quiet, sent in sent_before.items()) > 2 * TURNS
+        for earlier, sent_before in [(0, its_own_tenants), (first, another_tenants)]:
+            assert max(earlier + sent - judged[quiet] for quiet, sent in sent_before.items()) > 2 * TURNS
 
 
 def test_a_restart_refuses_nothing_until_far_more_waits_and_then_only_for_a_while(tmp_path):
@@ -168,8 +177,7 @@ def test_a_restart_refuses_nothing_until_far_more_waits_and_then_only_for_a_whil
         eventually(lambda: not sender.send(), timeout=60)
         assert "processors that are not reading" in str(sender.refusals)
         processor.start()
-        eventually(sender.send, timeout=60)
-        eventually(lambda: tool_calls(control, sender.taken[-1]) == 1, timeout=120)
+        recovers(sender, control)
 
 
 def test_a_processors_memory_does_not_grow_with_its_sessions(tmp_path):
