@@ -14,20 +14,17 @@ from faust.types import TP
 from tripcoil.collector.otlp.line import give_way
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.errors import KafkaSetupError, refusal
-from tripcoil.streams.kafka.faust_worker import FETCH_BYTES, Fetched, Worker
-from tripcoil.streams.kafka.formats import Message
+from tripcoil.streams.kafka.faust_worker import Fetched, Worker
 from tripcoil.streams.kafka.overload import Report
-from tripcoil.streams.kafka.parcel import Parcel
+from tripcoil.streams.kafka.round import Round
 from tripcoil.streams.kafka.shard import Shard
 from tripcoil.streams.kafka.topics import changelog_of
 from tripcoil.streams.kafka.writer import Writer
 from tripcoil.streams.keyed import DECODED_STATES
-from tripcoil.streams.stage import LINKER, SESSIONS, Observer, Outbox, Stage
+from tripcoil.streams.stage import SESSIONS, Observer, Stage
 
 CHECKPOINT_EVERY = 5.0
 REPORT_EVERY = 1.0  # while collectors are to refuse somebody
-QUEUE_AFTER = 1.0  # seconds behind, from which keys take turns
-STEPS_A_ROUND = 512  # from the queues; a quarter of it while there is more to read, in which quiet sessions may wait
 MAX_UNSAVED_KEYS = 10_000  # a checkpoint holds their states in memory
 # Work that is redone is passed on again, and the next stage knows a repeat only among a key's last 2,048 records.
 MAX_REDONE_PER_KEY = 1000
@@ -180,60 +177,17 @@ class Processor:
         return self._worker is not None and await self._worker.commit_offsets(offsets)
 
     async def _judge_and_deliver(self, fetched: Mapping[TP, Fetched]) -> None:
-        parcel, outboxes, clock = Parcel(self._partitions), [], 0.0
-        linked: dict[int, float] = {}
+        this_round = Round(list(self.shards), self._partitions)
         for tp, shard in list(self._shards.items()):
-            if tp not in fetched and not shard.queue.steps:
-                continue
-            out = Outbox()
-            rejects = self._read(tp, shard, fetched[tp], out) if tp in fetched else []
-            for reject in rejects + (shard.apply_queued(self._share_of_a_round(), out) if shard.queue.steps else []):
-                parcel.add_message(reject)
-            if (now := self._run_timers(shard, out)) and shard.stage.name == LINKER and not shard.queue.steps:
-                linked[tp.partition] = now
-            parcel.add(out)
-            if out.history:
-                outboxes.append(out)
-            clock = max(clock, shard.clock.latest)
-            await (give_way() if out.history else asyncio.sleep(0))  # the other roles of this process get a turn
-        if linked:
-            parcel.add_pulse(SESSIONS, min(linked.values()), list(linked))
+            if self._shards.get(tp) is shard and (tp in fetched or shard.queue.steps):
+                this_round.work(shard, fetched.get(tp))
+                await (give_way() if shard.stage.name == SESSIONS else asyncio.sleep(0))  # to the other roles
         if not await self._still_owner():
             raise RuntimeError("its partitions have been given to another")
-        await self._writer.write(parcel.messages(clock))
-        for out in outboxes:
+        await self._writer.write(this_round.finish())
+        for out in this_round.outboxes:
             for observer in self._observers:
                 observer(out)
-
-    def _share_of_a_round(self) -> int:
-        behind = [shard for shard in self.shards if shard.queue.steps]
-        steps = (
-            STEPS_A_ROUND // 4 if any(shard.read < shard.end and not shard.full for shard in behind) else STEPS_A_ROUND
-        )
-        return steps // len(behind) + 1
-
-    def _read(self, tp: TP, shard: Shard, fetched: Fetched, out: Outbox) -> list[Message]:
-        """Judges the records at once, unless the partition is behind. Returns what must be set aside."""
-        records, shard.end = fetched
-        if shard.end < shard.read:
-            raise KafkaSetupError(
-                f"{tp.topic} partition {tp.partition} ends at offset {shard.end}, before its checkpoint at "
-                f"{shard.read}: if the topic was deleted or cut, delete {self._changelogs[tp.topic]} too"
-            )
-        now, unread = time.time(), shard.end - records[-1].offset - 1
-        shard.strain.left_unread(unread)
-        late = unread and now - records[-1].timestamp / 1000 > QUEUE_AFTER
-        if shard.queue.steps or late or sum(record.serialized_value_size for record in records) > FETCH_BYTES:
-            return shard.enqueue(records, now)
-        return shard.apply(records, now, out)
-
-    def _run_timers(self, shard: Shard, out: Outbox) -> float | None:
-        """Returns the time up to which they ran, if they did. No session is silent while the linker may hold steps."""
-        linkers = self._partitions if shard.stage.name == SESSIONS else 0
-        if shard.read < shard.end or not (now := shard.clock.new_second(linkers)):
-            return None
-        shard.wake(now, out)
-        return now
 
 
 def _report(shard: Shard) -> str:

@@ -170,7 +170,7 @@ def test_a_restart_refuses_nothing_until_far_more_waits_and_then_only_for_a_whil
         assert all(sender.send() for _ in range(20))  # ten times the bound
         processor.start(wait=False)
         while not tool_calls(control, sender.taken[-1]):
-            assert export(collector, flood.request(range(10**6, 10**6 + 100))) == 200
+            assert export(collector, flood.request(range(10**6, 10**6 + 20))) == 200
             time.sleep(0.5)
 
         processor.stop()

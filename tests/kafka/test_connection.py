@@ -50,6 +50,7 @@ def test_a_password_file_as_editors_save_it(tmp_path, saved):
         ("broker", {"KEY_FILE": "key"}, "needs TRIPCOIL_KAFKA_CERT_FILE"),
         ("broker", {"TLS": "maybe"}, "true or false"),
         ("broker", {"PARTITIONS": "0"}, "from 1 to 999"),
+        ("broker", {"MAX_BACKLOG": "100,000"}, "from 1 to 999999999"),
         ("broker", {"TOPIC_PREFIX": "a/b"}, "letters, digits"),
     ],
 )
