@@ -152,6 +152,21 @@ def test_operators_reach_the_writes_of_a_tenant_that_claimed_second_and_was_trac
         assert acme.attempt("refund", "A-2", 5) == {"refunded": 5}
 
 
+@pytest.mark.parametrize("tenants", [("acme", "bolt"), ("bolt", "acme")])
+@pytest.mark.parametrize("suffix", ["", "~bolt"])
+def test_a_reset_finds_a_tenant_of_whom_the_server_has_judged_no_step(server, session_id, tenants, suffix):
+    with tripcoil.Guard(server.control) as guard:
+
+        def is_refused(tenant):
+            with guard.session(session_id, tenant=tenant) as session:
+                return bool(refusal(ask_model, session, tokens=900, input_tokens=900))
+
+        assert [is_refused(tenant) for tenant in tenants * 2] == [False, False, True, True]
+        server.override("reset", session=session_id + suffix)
+        eventually(lambda: not is_refused("bolt"))
+        assert is_refused("acme") == bool(suffix)
+
+
 def test_an_id_that_ends_in_its_own_tenant_gets_its_totals_and_resets(server, session_id):
     name = f"{session_id}~acme"
     report(server, name, "acme", tokens=800)

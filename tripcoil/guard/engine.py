@@ -172,15 +172,14 @@ class Engine:
             self.authority.reset(command)
         if command.session is None or command.shadow:
             return
-        key = self.memories.key_named(command.session, command.tenant or "")
-        if command.action is Action.RELEASE:
-            memory = self.recall(key) if command.is_override and self.memories.knows(key) else None
-            if memory and command.session in memory.names:
-                self._obey(memory, command)
-        elif (memory := self.memories.in_use.get(key)) and command.session in memory.names:
-            origin(command, memory, now)
-            if rung_of(command) in memory.obeyed:
-                self.acknowledge(memory, command, own=False)
+        for key in self.memories.keys_named(command.session, command.tenant or ""):
+            if command.action is Action.RELEASE:
+                if command.is_override and command.session in (memory := self.recall(key)).names:
+                    self._obey(memory, command)
+            elif (in_use := self.memories.in_use.get(key)) and command.session in in_use.names:
+                origin(command, in_use, now)
+                if rung_of(command) in in_use.obeyed:
+                    self.acknowledge(in_use, command, own=False)
 
     def _obey(self, memory: Memory, order: Command) -> None:
         now = self.now()

@@ -103,6 +103,7 @@ class Memories:
         self.in_use: WeakValueDictionary[Key, Memory] = WeakValueDictionary()
         self._latest: OrderedDict[Key, Memory] = OrderedDict()
         self._shrunk: OrderedDict[Key, bytes] = OrderedDict()
+        self._set_apart: dict[str, None] = {}  # tenants that came second to some id
 
     def knows(self, key: Key) -> bool:
         return key in self.in_use or key in self._shrunk
@@ -113,10 +114,14 @@ class Memories:
             return session, tenant
         return session
 
-    def key_named(self, name: str, tenant: str) -> Key:
-        """Of the session that a command calls `ID` or `ID~TENANT`. An id may itself end in that way."""
-        key = self.key_for(name, tenant)
-        return key if self.knows(key) else self.key_for(given_id(name, tenant), tenant)
+    def keys_named(self, name: str, tenant: str) -> list[Key]:
+        """Of the sessions here that a command calls `ID` or `ID~TENANT`. An id may itself end in that way."""
+        if tenant or not self.knows(name):
+            tenant = tenant or self.tenant_of(name)
+            readings = self.key_for(name, tenant), self.key_for(given_id(name, tenant), tenant)
+            return [key for key in readings if self.knows(key)][:1]
+        # A server that has judged no step of the id cannot say whose it is, and means all who use it.
+        return [name, *((name, other) for other in self._set_apart if self.knows((name, other)))]
 
     def holder_of(self, session: str) -> str:
         if memory := self.in_use.get(session):
@@ -126,13 +131,14 @@ class Memories:
     def tenant_of(self, name: str) -> str:
         """Of the session that an operator calls `ID` or `ID~TENANT`."""
         tenants = (name[at + 1 :] for at, letter in enumerate(name) if letter == "~")
-        apart = (tenant for tenant in tenants if self.knows((given_id(name, tenant), tenant)))
-        return next(apart, "") or self.holder_of(name)
+        return next((tenant for tenant in tenants if self._has(given_id(name, tenant), tenant)), self.holder_of(name))
 
     def recall(self, key: Key, now: float) -> Memory:
         memory = self.in_use.get(key)
         if memory is None:
             memory = self.in_use[key] = Memory(key, now)
+            if not isinstance(key, str):
+                put(self._set_apart, key[1], None, MAX_SESSIONS)
             if packed := self._shrunk.pop(key, None):
                 memory.core.tenant, memory.core.ledger = _unpack(packed)
         self.keep(memory)
@@ -149,6 +155,9 @@ class Memories:
         self._shrunk.pop(key, None)
         if len(latest) > MAX_SESSIONS:
             self._shrink(latest.popitem(last=False)[1])
+
+    def _has(self, session: str, tenant: str) -> bool:
+        return self.knows((session, tenant)) or self.holder_of(session) == tenant != ""
 
     def _shrink(self, memory: Memory) -> None:
         core = memory.core

@@ -31,8 +31,7 @@ class Fleet(Collector):
         yield gauge("commands_in_force", "Commands that agents must obey now.", in_force, "workflow", "rule", "action")
 
         active: Counter[str] = Counter()
-        query = "SELECT workflow, count(*) FROM sessions WHERE updated > ? GROUP BY 1"
-        for workflow, count in view.database.execute(query, (now - ACTIVE_WITHIN,)):
+        for workflow, count in view.browser.active_by_workflow(now - ACTIVE_WITHIN):
             active[labels.workflow(workflow)] += count
         yield gauge("active_sessions", "Sessions with a step in the last 5 minutes.", active, "workflow")
 
@@ -59,8 +58,7 @@ class Fleet(Collector):
         pauses = [command for command in commands if command.action is Action.PAUSE]
         down = {pause.service for pause in pauses if pause.scope is Scope.SERVICE}
         if outages := [status.incident.since for status in services if status.incident and status.key in down]:
-            query = "SELECT id, workflow, blocked_since FROM sessions WHERE blocked_since >= ?"
-            for session, workflow, since in self._view.database.execute(query, (min(outages),)):
+            for session, workflow, since in self._view.browser.blocked(min(outages)):
                 waiting[session] = workflow, "outage", since
         for pause in sorted(pauses, key=lambda pause: pause.step_time, reverse=True):
             if pause.session and pause.scope is not Scope.SERVICE:
