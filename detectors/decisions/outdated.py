@@ -4,6 +4,8 @@ from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.policy import Rulebook, best_match
 from tripcoil.detectors.step import Kind, Step
 
+OUTDATED = "the policy in force no longer calls for it"
+
 
 def is_outdated(command: Command, book: Rulebook) -> bool:
     """An operator's word holds under any policy, and a staged action is answered by a person."""
@@ -15,6 +17,8 @@ def is_outdated(command: Command, book: Rulebook) -> bool:
         return True
     if command.service:
         return command.service not in book.policy.services
+    if command.rule == "budget.allowed_tools":
+        return book.rules_for(command.workflow or "").for_call(_call_of(command)).allowed
     if "used" not in command.evidence or not (shared or "per" in command.evidence):
         return False
     return all(bound is None or command.evidence["used"] <= bound for bound in _bounds(command, book))
@@ -27,7 +31,10 @@ def _bounds(command: Command, book: Rulebook) -> list[float | None]:
         caps = best_match(payers, getattr(command, command.scope))
         limits = [getattr(caps, command.rule.partition(".")[2], None)]
     else:
-        call = Step(Kind.TOOL, "", "", 0, 0, 0, name=command.tool or "", agent_name=command.agent or "")
-        name = command.rule.partition(".")[2]
+        call, name = _call_of(command), command.rule.partition(".")[2]
         limits = [gauge for gauge in book.rules_for(command.workflow or "").gauges_for(call) if gauge.name == name]
     return [limit.hard if command.action.halts else limit.soft for limit in limits if limit]
+
+
+def _call_of(command: Command) -> Step:
+    return Step(Kind.TOOL, "", "", 0, 0, 0, name=command.tool or "", agent_name=command.agent or "")

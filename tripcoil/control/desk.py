@@ -9,7 +9,7 @@ from tripcoil.control.namesakes import for_the_book, from_the_book
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.decisions import Decision, Override, Ruling
 from tripcoil.detectors.decisions.book import Book
-from tripcoil.detectors.decisions.outdated import is_outdated
+from tripcoil.detectors.decisions.outdated import OUTDATED, is_outdated
 from tripcoil.detectors.decisions.overrides import commands_for
 from tripcoil.detectors.fleet.routing import fleet_key
 from tripcoil.detectors.gate import for_tenant
@@ -43,8 +43,7 @@ class Desk(Struct):
         """So that raising a limit, or going to shadow, frees the sessions that are halted now."""
         now, book = time.time(), self.policy.book
         outdated = [command for command in self.view.feed.gate.in_force(now) if is_outdated(command, book)]
-        reason = "the policy in force no longer calls for it"
-        await self._issue([release(command, now, reason, "override.lift") for command in outdated])
+        await self._issue([release(command, now, OUTDATED, "override.lift") for command in outdated])
 
     async def lift_answered(self) -> None:
         """An answer to a staged action can be in the log without its release, after a crash or a 503 between them."""

@@ -44,7 +44,7 @@ class Authority(Protocol):
     def obeyed(self, session: str, tenant: str, command: Command, own: bool) -> None: ...
 
     def reset(self, order: Command) -> None:
-        """An operator has reset a service, a tenant or a user."""
+        """Of a service, a tenant or a user. An order that `releases` one of its commands ends only that."""
 
     def after_fork(self) -> None: ...
 

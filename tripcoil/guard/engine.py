@@ -11,6 +11,7 @@ from msgspec import structs
 
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.decisions.outdated import OUTDATED, is_outdated
 from tripcoil.detectors.gate import Call, Gate, covers, is_for_stranger
 from tripcoil.detectors.issuer import moment, release
 from tripcoil.detectors.policy import Policy, Rulebook
@@ -89,7 +90,7 @@ class Engine:
             found += [each for each in theirs if covers(each, call) and concerns(each, memory, lane, now)]
         for command, owner in memory.own.values():
             mine = owner.key == lane.key if owner else command.agent in (None, lane.name)
-            if mine and command.expires_at.timestamp() > now and covers(command, call) and self._still_acts(command):
+            if mine and command.expires_at.timestamp() > now and covers(command, call):
                 found.append(command)
         return found
 
@@ -151,6 +152,16 @@ class Engine:
                 if self.gate.add(command) and not (afresh and before.get(command.id)):
                     self._take(command, now)
 
+    def change_policy(self, policy: Policy) -> None:
+        """The server lifts those of its commands that the new policy would not have given, and this lifts our own."""
+        with self.lock:
+            self.book.replace(policy)
+            for memory in self.memories.in_use.values():
+                self._lift_own(memory, lambda command: is_outdated(command, self.book), OUTDATED)
+            for command in list(self.gate.in_force(now := self.now())):
+                if is_local(command) and is_outdated(command, self.book):
+                    self.authority.reset(release(command, now, OUTDATED, "override.lift"))
+
     def catch_up(self, ledgers: dict[Key, Ledger], asked_at: float) -> None:
         with self.lock:
             for key, ledger in ledgers.items():
@@ -161,11 +172,6 @@ class Engine:
     def _addressed_to(self, memory: Memory, now: float) -> list[Command]:
         named = (command for name in memory.names for command in self.gate.of_session(name, now + self.skew))
         return [command for command in named if not is_for_stranger(command, memory.core.tenant)]
-
-    def _still_acts(self, command: Command) -> bool:
-        """The mode may have been lowered since the command was drawn."""
-        mode = self.book.rules_for(command.workflow or "").mode_of(command.rule)
-        return mode == "enforce" or (mode == "soft" and not command.action.halts)
 
     def _take(self, command: Command, now: float) -> None:
         if command.rule == "override.reset" and command.scope in _FLEET_WIDE and not command.releases:
@@ -189,11 +195,16 @@ class Engine:
         if memory.core.reset_at != was_reset_at:
             memory.own, memory.obeyed, memory.root.told, memory.root.had_last_turn = {}, {}, set(), False
         elif "budgets" in order.evidence:  # the next check draws again any that the raise does not lift
-            for command, _ in list(memory.own.values()):
-                if command.rule.startswith(("budget.", "cap.")):
-                    obey(memory.core, release(command, now, order.reason))
-                    del memory.own[command.id]
+            self._lift_own(memory, lambda command: command.rule.startswith(("budget.", "cap.")), order.reason)
             memory.root.had_last_turn = False
+
+    def _lift_own(self, memory: Memory, ends: Callable[[Command], bool], reason: str) -> None:
+        for command, _ in list(memory.own.values()):
+            if ends(command):
+                obey(memory.core, release(command, self.now(), reason))
+                del memory.own[command.id]
+                if command.action is Action.STOP:
+                    memory.root.had_last_turn = False
 
     def _adopt(self, memory: Memory, lane: Lane, commands: list[Command], step: Step, retries: int = 0) -> None:
         for command in commands:

@@ -87,9 +87,8 @@ class Alone:
         if state := self._fleet.get(routing.fleet_key(kind, name)):
             routing.obey(state, order)
         drawn = [each for each in gate.in_force(0.0) if each.scope is order.scope and is_local(each)]
-        self._publish(
-            [release(each, self._engine.now(), order.reason) for each in drawn if getattr(each, kind) == name], None
-        )
+        ended = [each for each in drawn if getattr(each, kind) == name and order.releases in (None, each.id)]
+        self._publish([release(each, self._engine.now(), order.reason) for each in ended], None)
 
     def after_fork(self) -> None:
         pass

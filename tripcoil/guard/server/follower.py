@@ -68,8 +68,7 @@ class Follower(ABC):
                 "keeping policy %s, since the server's cannot be read: %s", self._engine.book.policy.version, error
             )
             return
-        with self._engine.lock:
-            self._engine.book.replace(policy)
+        self._engine.change_policy(policy)
 
 
 def read_commands(encoded: list[Raw] | list[bytes]) -> list[Command]:
