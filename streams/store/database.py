@@ -104,8 +104,12 @@ def file_of(database: sqlite3.Connection) -> Path | None:
 
 
 def checkpoint(path: Path) -> None:
-    """Moves the log's pages into the file. That waits for the disk, so it has a connection for another thread."""
-    with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True)) as database:
+    """Moves the log's pages into the file. That waits for the disk, so it is made for another thread."""
+    address = f"{path.as_uri()}?mode=rw"
+    with closing(sqlite3.connect(address, uri=True)) as reader, closing(sqlite3.connect(address, uri=True)) as database:
+        # Before SQLite 3.51.3, a commit that starts the log again just as a checkpoint begins corrupts the file
+        # (the "WAL-reset bug"). An open read keeps the two apart.
+        reader.executescript("BEGIN; SELECT 1 FROM marks")
         database.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
 
