@@ -50,8 +50,9 @@ def untold_usage(session: Session, step: Step) -> list[tuple[str, FleetRecord]]:
 def retraction(session: Session, step: Step) -> list[tuple[str, FleetRecord]]:
     """For a session whose steps have moved to another, which will report them again."""
     session.identify(step)
+    untold = untold_usage(session, step)  # where this is redone after a crash, the payer may have heard it already
     session.today = 0.0, 0.0
-    return untold_usage(session, step)
+    return untold + untold_usage(session, step)
 
 
 def apply(state: FleetState | None, record: FleetRecord, book: Rulebook) -> tuple[FleetState, list[Command]]:
