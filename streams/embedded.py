@@ -1,4 +1,8 @@
-"""The host with no broker. The states, commands and history that some steps give are one SQLite transaction."""
+"""The host with no broker. The states, commands and history that some steps give are one SQLite transaction.
+
+Steps are judged in memory, and a request is answered once all of its own are stored. A large one may take several
+transactions; if it fails part-way and is sent again, its sessions know the steps that they have had.
+"""
 
 import asyncio
 import contextlib
@@ -183,6 +187,7 @@ class EmbeddedHost:
 
 
 def _keys_of(out: Outbox) -> set[str]:
-    """With the traces, by which a step that is still to be linked meets the rest of its session."""
-    traces = {record.trace_id for _, _, record in out.forwards if type(record) is Step}
-    return traces.union([key for _, key, _ in out.forwards])
+    """With each step's trace and session, by which one that is still to be linked meets the rest of its session."""
+    steps = [record for _, _, record in out.forwards if type(record) is Step]
+    traces = {step.trace_id for step in steps if step.trace_id}
+    return traces.union([step.session for step in steps], [key for _, key, _ in out.forwards])

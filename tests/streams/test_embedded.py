@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import sqlite3
 
 import pytest
 from msgspec import structs
@@ -13,7 +14,7 @@ from tripcoil.detectors.step import Kind
 from tripcoil.streams.embedded import STEPS_A_WRITE, EmbeddedHost
 from tripcoil.streams.stage import Outbox
 from tripcoil.streams.stages import stages
-from tripcoil.streams.store.database import FILE_NAME, open_database
+from tripcoil.streams.store.database import FILE_NAME, checkpoint, open_database
 from tripcoil.streams.view import View
 
 STUCK = {"arguments": {"id": 7}, "error": "no such invoice"}
@@ -122,3 +123,40 @@ async def test_a_session_does_not_expire_while_another_tenant_uses_its_id(host):
         host.host.pipeline.wake(bench.now, Outbox())
         await host.send([structs.replace(bench.step(Kind.MODEL, "m", tenant="bolt"), trace_id="bolt's")])
     assert (len(host.stored("s")), len(host.stored("s~bolt"))) == (1, 8)
+
+
+async def test_the_log_cannot_start_again_under_a_checkpoint(tmp_path, monkeypatch):
+    host, connect, busy = Host(tmp_path), sqlite3.connect, []
+    await host.send(calls("one", 1))
+    host.view.database.execute("PRAGMA busy_timeout = 0")
+
+    def try_to_restart(statement):
+        if "wal_checkpoint" in statement:
+            busy.append(host.view.database.execute("PRAGMA wal_checkpoint(RESTART)").fetchone()[0])
+
+    def watched(*arguments, **options):
+        (connection := connect(*arguments, **options)).set_trace_callback(try_to_restart)
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", watched)
+    checkpoint(tmp_path / FILE_NAME)
+    assert busy == [1]
+
+
+async def test_a_session_that_goes_by_the_linker_is_not_overtaken_by_its_next_trace(host):
+    steps = calls("one", 201)
+    steps[-1].trace_id = "another"
+    for step in steps:
+        step.link = step.trace_id
+    sending = await host.begin(steps[:200])
+    await asyncio.gather(host.send(steps[200:]), sending)
+    assert host.stored("one") == ids(steps)
+
+
+async def test_a_report_that_waits_for_its_session_holds_up_no_other_sessions(host):
+    own, other = (structs.replace(calls(session, 1)[0], trace_id="") for session in ("large", "small"))
+    sending = await host.begin(calls("large", 500))
+    waiting = await host.begin([own])
+    await host.send([other])
+    assert not sending.done()
+    await asyncio.gather(sending, waiting)
