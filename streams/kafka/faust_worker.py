@@ -123,6 +123,8 @@ class _BatchConsumer(driver.Consumer):
 
     async def _fetch(self, wanted: set[TP], wait: float) -> dict[TP, Fetched]:
         consumer = self._thread._ensure_consumer()
+        # Once records have lain this long, aiokafka fetches without their partition, and waits for the idle ones.
+        consumer._fetcher._prefetch_backoff = 1.0 if self.app.running else 0.1
         batches = await self._thread._fetch_records(consumer, wanted, wait)
         return {TP(*tp): Fetched(records, consumer.highwater(tp)) for tp, records in batches.items()}
 
