@@ -15,8 +15,9 @@ from benchmarks.measure import Row
 from tests.frameworks.environments import Environment, cached
 from tests.support.parts import eventually, program
 from tripcoil.collector.dialects.values import text
+from tripcoil.collector.jobs import finish
 from tripcoil.collector.records import Batch
-from tripcoil.collector.translate import read_traces
+from tripcoil.collector.translate import reading
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.content import call_signature
 from tripcoil.detectors.issuer import moment
@@ -87,7 +88,7 @@ def stop_others(guard):
 
 
 def tool_calls(spans):
-    calls = [call for trace in read_traces(Batch(spans), Policy(), None).values() for call in trace]
+    calls = [call for trace in finish(reading(Batch(spans), Policy(), None)).values() for call in trace]
     return [
         (
             call.name,

@@ -53,12 +53,8 @@ def _make_steps(batch: Batch, traces: dict[str, list[Call]], maker: StepMaker) -
     return made
 
 
-def read_traces(batch: Batch, policy: Policy, received: float | None) -> dict[str, list[Call]]:
-    """The calls in a request, by trace."""
-    return finish(reading(batch, policy, received))
-
-
 def reading(batch: Batch, policy: Policy, received: float | None) -> Job[dict[str, list[Call]]]:
+    """The calls in a request, by trace."""
     spans, own_keys = Spans(batch.spans), policy.attributes.session
     calls = (yield from read_spans(batch, spans)) + (yield from read_logs(batch, received))
     if own_keys:

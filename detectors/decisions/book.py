@@ -5,11 +5,11 @@ from typing import Literal, Protocol, TypeVar
 from msgspec import Struct, structs
 
 from tripcoil.detectors.budgets.effects import TOP_RISK
-from tripcoil.detectors.command import MARKER, Action, Command, Scope
-from tripcoil.detectors.content import excerpt
+from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.decisions.claims import key_apart
 from tripcoil.detectors.decisions.records import Claim, Decision, Outcome, Override, Probe, Ruling, Settle
-from tripcoil.detectors.issuer import command_id, moment, release
+from tripcoil.detectors.decisions.rulings import command_on, denied, refused, ruled_by
+from tripcoil.detectors.issuer import command_id, release
 from tripcoil.detectors.session.fences import are_strangers, name_for
 from tripcoil.detectors.waits import AWAITS_APPROVAL
 
@@ -131,15 +131,13 @@ class Book:
         state = write.state_at(claim.at)
         if state == "committed" and claim.at < write.at + claim.window:
             advice = "This action is already committed, and was not carried out again. Treat it as done."
-            return _refusal(claim, "risk.duplicate", "is already committed", advice, state=state)
+            return refused(claim, "risk.duplicate", "is already committed", advice, state=state)
         if state == "claimed":
             advice = "This action is already under way, and was not started again."
-            return _refusal(claim, "risk.duplicate", "is already under way", advice, state=state)
+            return refused(claim, "risk.duplicate", "is already under way", advice, state=state)
         if state == "unknown":
             advice = "An earlier attempt at this action may have taken effect. Do not retry; a person must check."
-            return _refusal(
-                claim, "risk.unknown_outcome", "has an attempt with an unknown outcome", advice, state=state
-            )
+            return refused(claim, "risk.unknown_outcome", "has an attempt with an unknown outcome", advice, state=state)
         return None
 
     def _check_r4(self, claim: Claim) -> Ruling | None:
@@ -148,7 +146,7 @@ class Book:
         if claim.risk < TOP_RISK or tally.used + 1 <= allowed:
             return None
         advice = "This session may take no more high-risk actions. Say what is left for a person to do."
-        return _refusal(claim, "risk.r4_limit", f"would pass the session's limit of {allowed:g} R4 actions", advice)
+        return refused(claim, "risk.r4_limit", f"would pass the session's limit of {allowed:g} R4 actions", advice)
 
     def _check_approval(self, claim: Claim) -> Ruling | None:
         if claim.approval_ttl is None:
@@ -159,25 +157,25 @@ class Book:
             if approval.state == "approved":
                 return None
             if approval.state == "staged":
-                return _ruling(approval.pause)
-            return _refusal(claim, "risk.approval", "was rejected", "A person rejected this action. Do not retry it.")
+                return ruled_by(approval.pause)
+            return refused(claim, "risk.approval", "was rejected", "A person rejected this action. Do not retry it.")
         advice = f"{AWAITS_APPROVAL}'s approval. It has not been carried out."
         what = "waits for approval"
-        pause = _command(claim, Action.PAUSE, "risk.approval", what, advice, claim.approval_ttl, approval=approval_id)
+        pause = command_on(claim, Action.PAUSE, "risk.approval", what, advice, claim.approval_ttl, approval=approval_id)
         if not pause.shadow:
             until = claim.at + claim.approval_ttl
             self._put(approval_id, Approval(approval_id, claim, "staged", until, pause, until + KEPT_FOR))
-        return _ruling(pause)
+        return ruled_by(pause)
 
     def _settle(self, settle: Settle) -> Ruling:
         moved = self._get(Tally, f"claim {settle.claim}")
         write = self._get(Write, moved.holder if moved else settle.claim.partition(".")[0])
         if write is None or write.claim.id != settle.claim:
-            return _denied("no such claim")
+            return denied("no such claim")
         settled = write.state in ("claimed", "unknown") and settle.outcome != "compensated"
         if settled or (write.state, settle.outcome) in (("committed", "compensated"), ("unknown", "compensated")):
             self._set_outcome(write, settle.outcome, settle.at)
-        return Ruling() if write.state == settle.outcome else _denied(f"the write is already {write.state}")
+        return Ruling() if write.state == settle.outcome else denied(f"the write is already {write.state}")
 
     def _probe(self, probe: Probe) -> Ruling:
         tally = self._get(Tally, f"probe {probe.command}")
@@ -193,7 +191,7 @@ class Book:
             return self._answer(override, override.approval)
         if override.write and override.outcome:
             if (write := self._get(Write, override.write)) is None:
-                return _denied("no such write")
+                return denied("no such write")
             self._set_outcome(write, override.outcome, override.at)
         elif override.session and "r4_actions" in override.budgets:
             tally = self._get(Tally, override.session) or Tally(until + KEPT_FOR)
@@ -215,11 +213,11 @@ class Book:
     def _answer(self, override: Override, approval_id: str) -> Ruling:
         approval = self._get(Approval, approval_id)
         if approval is None:
-            return _denied("no such staged action")
+            return denied("no such staged action")
         if approval.state != "staged":
-            return _denied(f"the action is already {approval.state}")
+            return denied(f"the action is already {approval.state}")
         if override.at >= approval.until:
-            return _denied("the staged action has expired")
+            return denied("the staged action has expired")
         approval.state = "approved" if override.kind == "approve" else "rejected"
         approval.until = override.at + min(override.ttl_seconds, approval.claim.approval_ttl or 0.0)
         self._put(approval_id, approval)
@@ -249,39 +247,3 @@ class Book:
 
 def _approval_id(claim: Claim) -> str:
     return command_id(claim.session, claim.call)
-
-
-def _denied(reason: str) -> Ruling:
-    return Ruling(action=Action.BLOCK, reason=reason)
-
-
-def _refusal(claim: Claim, rule: str, what: str, advice: str, **evidence: str) -> Ruling:
-    # The next attempt is ruled on afresh, so this command is a record and expires at once.
-    return _ruling(_command(claim, Action.BLOCK, rule, what, advice, 0.0, **evidence))
-
-
-def _ruling(command: Command) -> Ruling:
-    return Ruling(
-        action=command.action, rule=command.rule, reason=command.reason, message=command.message, commands=[command]
-    )
-
-
-def _command(claim: Claim, action: Action, rule: str, what: str, advice: str, ttl: float, **evidence: str) -> Command:
-    return Command(
-        id=command_id(claim.id, rule),
-        action=action,
-        scope=Scope.CALL,
-        rule=rule,
-        shadow=rule in claim.shadow,
-        policy=claim.policy,
-        session=claim.session,
-        workflow=claim.workflow or None,
-        tenant=claim.tenant or None,
-        tool=claim.tool,
-        call=claim.call,
-        step_time=moment(claim.at),
-        expires_at=moment(claim.at + ttl),
-        reason=f"{claim.tool}({excerpt(claim.arguments)}) {what}",
-        message=f"{MARKER} {advice}",
-        evidence={"idempotency_key": claim.key, "risk": claim.risk, **evidence},
-    )
