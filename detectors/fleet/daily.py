@@ -13,6 +13,7 @@ from tripcoil.detectors.step import Step
 
 DAY = 86400
 MAX_SESSIONS = 4096
+REMEMBERED_FOR = 120.0  # at least, however soon sessions expire: work that a failover redoes comes again
 Payer = Literal["tenant", "user"]
 
 
@@ -34,6 +35,8 @@ class DailySpend(Struct, tag="daily"):
     sessions: dict[int, tuple[float, float]] = {}  # the totals of the most recently active, to know a repeat by
     issued: list[str] = []
     waived_until: float = 0.0
+    swept: float = 0.0  # when `sessions` was last cut down
+    heard: int = MAX_SESSIONS  # records since then
 
 
 def add_usage(spend: DailySpend, usage: Usage, book: Rulebook) -> list[Command]:
@@ -44,8 +47,7 @@ def add_usage(spend: DailySpend, usage: Usage, book: Rulebook) -> list[Command]:
     tokens, cost_usd = spend.sessions.pop(usage.session, usage.previous)
     # Totals only rise, so lower ones are old news. Zero is the word that the session has moved.
     totals = spend.sessions[usage.session] = max(usage.totals, (tokens, cost_usd)) if any(usage.totals) else (0.0, 0.0)
-    if len(spend.sessions) > MAX_SESSIONS:
-        del spend.sessions[next(iter(spend.sessions))]
+    _forget_oldest(spend, usage.step.received, max(book.policy.retention.idle_sessions, REMEMBERED_FOR))
     spend.tokens += totals[0] - tokens
     spend.cost_usd += totals[1] - cost_usd
     return _check_caps(spend, usage, book) if usage.step.received >= spend.waived_until else []
@@ -53,6 +55,16 @@ def add_usage(spend: DailySpend, usage: Usage, book: Rulebook) -> list[Command]:
 
 def waive(spend: DailySpend, until: float) -> None:
     spend.issued, spend.waived_until = [], until
+
+
+def _forget_oldest(spend: DailySpend, now: float, lifetime: float) -> None:
+    """Or memory, and every checkpoint, would grow all day with sessions that have expired."""
+    spend.heard += 1
+    if now - spend.swept > lifetime:
+        spend.sessions = dict(list(spend.sessions.items())[-spend.heard :])
+        spend.swept, spend.heard = now, 0
+    if len(spend.sessions) > MAX_SESSIONS:
+        del spend.sessions[next(iter(spend.sessions))]
 
 
 def _check_caps(spend: DailySpend, usage: Usage, book: Rulebook) -> list[Command]:
