@@ -12,6 +12,7 @@ import msgspec
 from aiokafka import OffsetAndMetadata, TopicPartition
 from aiokafka.errors import GroupAuthorizationFailedError, KafkaError
 
+from tripcoil.detectors.seen import REPORT
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.fair_queue import sender_of
@@ -63,13 +64,13 @@ class Admission:
         """Takes out the steps that must wait, by whole sessions so that each keeps its order, and says why."""
         if not (self._refused or self._full):
             return None
-        steps = [(stage, key, step) for stage, key, step in out.forwards if isinstance(step, Step)]
+        steps = [(stage, key, step) for stage, key, step in out.forwards if _is_exported(step)]
         reasons = {step.session: why for stage, key, step in steps if (why := self._objection(stage, key, step))}
         if not reasons:
             return None
         sizes = Counter(step.session for *_, step in steps)
         held = {session for session, size in sizes.items() if session in reasons or size > QUIET_STEPS}
-        out.forwards = [each for each in out.forwards if not (isinstance(each[2], Step) and each[2].session in held)]
+        out.forwards = [each for each in out.forwards if not (_is_exported(each[2]) and each[2].session in held)]
         return next(iter(reasons.values()))
 
     def note_written(self, messages: Sequence[Message], offsets: Sequence[int]) -> None:
@@ -110,7 +111,7 @@ class Admission:
                 await asyncio.sleep(ASK_EVERY)
 
     def _objection(self, stage: str, key: str, step: Step) -> str | None:
-        if key_mark(key) in self._refused or key_mark(step.trace_id) in self._refused:
+        if any(key_mark(name) in self._refused for name in (key, step.session, step.trace_id) if name):
             return f"session {step.session} sends more than the processors can judge"
         sender = sender_of(step)
         # Everybody's hints to the linker may be nameless. They are withheld with the steps of their session.
@@ -119,6 +120,11 @@ class Admission:
         if (stage, partition_of(key, self._partitions)) in self._full:
             return "too much waits in Kafka for processors that are not reading it"
         return None
+
+
+def _is_exported(record: object) -> bool:
+    """An operator's order always gets through, and so does a check, whose caller must hear that it is halted."""
+    return isinstance(record, Step) and record.source != REPORT
 
 
 def _report(committed: Any) -> Report:

@@ -4,6 +4,7 @@ import msgspec
 import pytest
 from aiokafka import OffsetAndMetadata, TopicPartition
 
+from tripcoil.detectors.seen import REPORT
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.admission import QUIET_STEPS, STALE_AFTER, UNREAD_BYTES_A_STEP, Admission
@@ -92,6 +93,13 @@ def test_a_runaway_is_known_by_its_trace_where_the_linker_names_its_session():
     unnamed = step("runaway", "acme", link="a link")
     unnamed.session = unnamed.trace_id
     assert Partition(*one_session(BOUND + 1)).admitted(unnamed) == set()
+
+
+def test_a_runaway_is_refused_in_a_new_trace_too_but_its_checks_are_not():
+    partition, in_new_trace = Partition(*one_session(BOUND + 1)), step("runaway", "acme", link="new")
+    in_new_trace.trace_id = "new"
+    assert partition.admitted(in_new_trace) == set()
+    assert partition.admitted(step("runaway", "acme", source=REPORT)) == {"runaway"}
 
 
 def test_a_flood_of_nameless_hints_to_the_linker_refuses_no_quiet_session():
