@@ -73,6 +73,7 @@ def sizes(roles):
     files = (file for server in roles.processes.values() for file in server.data_dir.rglob("*") if file.is_file())
     found = memory(roles) | {"folders MB": kafka.bytes_in(files) / 1e6}
     if roles.topics:
+        found["TMPDIR MB"] = metric(roles.processor, "tripcoil_state_bytes") / 1e6
         for kind, policy in [("logs", "delete"), ("compacted", "compact")]:
             names = [topic.name for topic in TOPICS if topic.config["cleanup.policy"] == policy]
             found[f"{kind} MB"] = sum(map(roles.topics.stored, names)) / 1e6

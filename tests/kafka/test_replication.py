@@ -1,12 +1,13 @@
 """A cluster of three brokers."""
 
 import asyncio
+import shutil
 
 import pytest
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from tests.kafka.cluster import Cluster
+from tests.kafka.cluster import Cluster, deployed
 from tests.kafka.ordeal import WRITES, assert_undisturbed, decisions_survive, under_load
 from tests.support import kafka
 from tests.support.parts import eventually, free_port
@@ -92,26 +93,17 @@ def test_more_replicas_than_brokers_stop_the_start_with_the_cause(tmp_path, topi
 
 
 def test_a_leader_that_dies_under_load_loses_nothing_and_is_not_waited_for(tmp_path, brokers, topics):
-    with Cluster(tmp_path, topics) as cluster:
-        collector, _, control = (
-            cluster.add("collector"),
-            cluster.add("processor"),
-            cluster.add("control", policy=WRITES),
-        )
-        cluster.wait_until_ready()
-        with decisions_survive(control):
-            with under_load(collector) as load:
-                load.advance(20)
-                # The three partitions of each stage have a leader each, so this broker leads one of them too.
-                brokers[partitions(topics, "decisions")[0]["leader"]].kill()
-                load.advance(20)
-            assert_undisturbed(load, control)
-            cluster.wait_until_ready()
+    with deployed(tmp_path, "kafka", WRITES, topics) as roles, decisions_survive(roles.control):
+        with under_load(roles.collector) as load:
+            load.advance(25)
+            # The three partitions of each stage have a leader each, so this broker leads one of them too.
+            brokers[partitions(topics, "decisions")[0]["leader"]].kill()
+            load.advance(20)
+        assert_undisturbed(load, roles.control)
 
-        control.kill()
-        control = cluster.add("control")  # with nothing in its data folder
-        control.wait_until_ready()
-        assert_undisturbed(load, control)
+        roles.control.kill()
+        shutil.rmtree(roles.control.data_dir)  # so that all it knows comes from the brokers that are left
+        assert_undisturbed(load, roles.control.start())
 
 
 def test_topics_that_are_made_while_a_broker_is_down_are_replicated_all_the_same(brokers, topics):

@@ -10,7 +10,7 @@ from tests.server.agent import Agent
 from tests.support.parts import eventually
 from tests.support.servers import HOSTS, serving
 from tests.support.traffic import Run
-from tripcoil.streams.kafka.topics import STAGES, changelog_of
+from tripcoil.streams.kafka.topics import TOPICS
 
 POLICY = """
 workflows: {"*": {tools: {pay: {risk: R3, approval: required}}}}
@@ -65,7 +65,7 @@ def test_planted_secrets_are_nowhere(tmp_path, host, webhook):
         written = {"metrics": server.as_agent("/metrics").encode(), "webhook": b"".join(webhook.bodies)}
     written |= {str(path): path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     if server.kafka:
-        names = [*STAGES, *map(changelog_of, STAGES), "control", "decisions", "history", "dead-letters", "set-aside"]
-        written["topics"] = b"".join(record.value or b"" for name in names for record in server.kafka.read(name))
+        records = (record for topic in TOPICS for record in server.kafka.read(topic.name))
+        written["topics"] = b"".join(record.value or b"" for record in records)
     assert b"visible" in written.get("topics", b"".join(written.values()))
     assert [(where, each) for where, text in written.items() for each in TELLTALES if each.encode() in text] == []
