@@ -7,7 +7,7 @@ from tripcoil.detectors.step import Kind
 
 @pytest.mark.parametrize(("idle_sessions", "remembered"), [(10, int(REMEMBERED_FOR)), (400, 400)])
 def test_a_payer_knows_repeats_until_their_session_expires_and_then_forgets_it(idle_sessions, remembered):
-    bench, spend, sent = Bench(f"retention: {{idle_sessions: {idle_sessions}s}}"), DailySpend(), []
+    bench, spend, sent = Bench(rest=f"retention: {{idle_sessions: {idle_sessions}s}}"), DailySpend(), []
     for session in range(2000):  # one a second
         step = bench.step(Kind.MODEL, tenant="t")
         sent.append(Usage("tenant", session, int(step.received // DAY), (10.0, 0.0), (0.0, 0.0), step))
