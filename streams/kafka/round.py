@@ -52,8 +52,8 @@ class Round:
         linkers = self._partitions if shard.stage.name == SESSIONS else 0
         if shard.read >= shard.end and (now := shard.clock.new_second(linkers)):
             shard.wake(now, out)
-            if shard.stage.name == LINKER and not shard.queue.steps:
-                self._linked[shard.partition] = now
+            if shard.stage.name == LINKER and (passed_on := shard.applied_until(now)):
+                self._linked[shard.partition] = passed_on
 
 
 def _read(shard: Shard, fetched: Fetched, out: Outbox) -> list[Message]:

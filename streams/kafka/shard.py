@@ -6,7 +6,7 @@ that it reflects, and skips the records that it has had.
 
 import logging
 import sqlite3
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -61,6 +61,7 @@ class Shard:
         self._unwritten: dict[str, Stored] = {}
         self._reached: dict[str, int] = {}  # by keys that have gone ahead of `offset` since they were last stored
         self._furthest = 0  # no state is ahead of this offset, as long as the input is not read again
+        self._read_by: deque[tuple[float, int]] = deque()  # `read` at each time that `offset` has not yet reached
         self._decode_pack = msgspec.msgpack.Decoder(Pack[tuple[str, stage.record_type]]).decode  # type: ignore[name-defined]
         self._decode_items = msgspec.msgpack.Decoder(list[stage.record_type]).decode  # type: ignore[name-defined]
         self._decode_state = msgspec.msgpack.Decoder(stage.state_type).decode
@@ -119,6 +120,14 @@ class Shard:
             except Exception:
                 log.exception("a timer of the %s stage failed", self.stage.name)
         self.keyed.finish(out)
+
+    def applied_until(self, now: float) -> float | None:
+        """The input has been read up to `now`. Gives the time up to which it is applied, if that has moved."""
+        self._read_by.append((now, self.read))
+        offset, until = self.offset, None
+        while self._read_by and self._read_by[0][1] <= offset:
+            until, _ = self._read_by.popleft()
+        return until
 
     def snapshot(self) -> tuple[list[Message], Message]:
         """The states that changed, and the checkpoint to write once Kafka has them."""

@@ -12,9 +12,11 @@ from tests.kafka import workload
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.streams.host import OUTAGE
 from tripcoil.streams.kafka import fair_queue
+from tripcoil.streams.kafka.faust_worker import Fetched
 from tripcoil.streams.kafka.formats import CHECKPOINT_KEY, Message, Pack
+from tripcoil.streams.kafka.round import Round
 from tripcoil.streams.kafka.shard import Shard
-from tripcoil.streams.stage import SESSIONS, Outbox
+from tripcoil.streams.stage import LINKER, SESSIONS, Outbox
 from tripcoil.streams.stages import SessionStage
 
 NOW = 10_000.0
@@ -179,6 +181,20 @@ def test_timers_wait_for_every_linker_partition():
     feed(shard, pack(time=9, linked=[1]))
     assert woken(shard, partitions=2) == ["moved", "later"]
     assert states(shard) == {}
+
+
+def test_a_linker_that_never_catches_up_still_lets_timers_run_up_to_what_it_has_passed_on():
+    (stage := Appending()).name = LINKER
+    shard, vouched = Shard(stage, 0), []
+    shard.enqueue(records([pack(("first", 99))]), NOW)
+    for second in range(1, 6):
+        log = records([pack(time=second), pack((f"trace {second}", 99))], shard.read)
+        this_round = Round([shard], 1)
+        with mock.patch.object(Round, "_share", return_value=1):
+            this_round.work(shard, Fetched(log, log[-1].offset + 1))
+        assert shard.queue.steps
+        vouched += [msgspec.msgpack.decode(pulse.value, type=Pack).time for pulse in this_round.finish()]
+    assert vouched == [1, 2, 3, 4]
 
 
 def test_a_collector_with_a_fast_clock_fires_no_timer():
