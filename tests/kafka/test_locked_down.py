@@ -6,12 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import TopicAuthorizationFailedError
 from aiokafka.protocol.admin import CreateAclsRequest
 
 import tripcoil
 from tests.kafka import workload
 from tests.kafka.cluster import Cluster, export
 from tests.kafka.conftest import hosted
+from tests.kafka.test_snapshots import claim
 from tests.support import kafka
 from tests.support.certificates import self_signed
 from tests.support.parts import ROOT, eventually, free_port
@@ -19,6 +21,7 @@ from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.errors import KafkaSetupError
 from tripcoil.streams.kafka.host import KafkaHost
 from tripcoil.streams.kafka.recorded import read_history
+from tripcoil.streams.kafka.snapshots import Snapshots
 from tripcoil.streams.kafka.topics import ensure_topics
 from tripcoil.streams.store.archive import Archive
 
@@ -201,3 +204,15 @@ async def test_a_missing_permission_ends_the_process_with_its_cause(locked):
     with pytest.raises(KafkaSetupError, match=r"may not join a consumer group|lacks a permission"):
         async with hosted(as_collector, "processor"):
             pass
+
+
+async def test_only_a_user_who_may_delete_cuts_the_decisions(locked, tmp_path):
+    as_control = SimpleNamespace(connection=connection_of(locked, "control"))
+    async with hosted(as_control, "control", folder=tmp_path) as (host, view):
+        assert (await host.decide(claim("paid"))).action is None
+        with pytest.raises(TopicAuthorizationFailedError):
+            await Snapshots(connection_of(locked, "collector"), None, view).cut()
+        await host._mirror.snapshots.cut()
+        assert await host._mirror.snapshots._beginning() > 0
+    async with hosted(as_control, "control") as (host, _):
+        assert (await host.decide(claim("paid", 1))).rule == "risk.duplicate"
