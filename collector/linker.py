@@ -127,6 +127,7 @@ def _tell_peers(state: LinkState, key: str, step: Step, changed: bool) -> list[S
     if not untold:
         return []
     hint = Step(LINK, "", step.span_id, state.since, step.end, step.received, state.session, name=key)
+    hint.workflow, hint.tenant = step.workflow, step.tenant
     hint.ties = ties.TOLD if state.real else ties.TOLD | ties.PROVISIONAL
     return [structs.replace(hint, link=each) for each in untold]
 

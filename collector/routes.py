@@ -74,6 +74,6 @@ def _wrapper(call: Call, step: Step) -> list[Step]:
 
 
 def _bare(step: Step, key: str, **fields: object) -> Step:
-    """A hint about a step, which sorts before it."""
+    """A hint about a step, which sorts before it. It names the same sender, to take the same turns in a backlog."""
     hint = Step(LINK, step.trace_id, step.span_id, step.start, step.start - 1e-3, step.received, step.session, key)
-    return structs.replace(hint, **fields)
+    return structs.replace(hint, workflow=step.workflow, tenant=step.tenant, **fields)

@@ -6,7 +6,7 @@ from typing import Any
 from tripcoil.collector.dialects.base import LINK, MODEL, TICK, TOOL, USER, Call
 from tripcoil.collector.dialects.messages import Message, Transcript, plain
 from tripcoil.collector.dialects.values import Lookup, amount, decoded, first, first_name, name, text
-from tripcoil.collector.labels import Labeller, Labels
+from tripcoil.collector.labels import Labeller
 from tripcoil.collector.outcomes import begins_like_a_failure, is_mcp_error, is_refusal
 from tripcoil.collector.transcripts import prompt_of, tools_run
 from tripcoil.detectors.command import MARKER
@@ -21,7 +21,6 @@ MAX_ASKED = 64  # names of the tools that one reply asked for
 _RISKS = {f"{prefix}{risk}": risk for risk in range(5) for prefix in ("R", "r", "")}
 _ANSWERED = re.compile(r"\W*(stop|end_turn)\W*")
 _LATEST = 1e10  # Unix seconds
-_NO_LABELS = Labels()
 
 
 class StepMaker:
@@ -36,15 +35,15 @@ class StepMaker:
     def steps(self, call: Call, tools_traced: bool) -> list[Step]:
         """The call's own step, after any that only its messages show."""
         if call.kind is LINK and call.inputs is None:
-            return [self._placed(call, _NO_LABELS)]
+            return [self._placed(call)]
         step = self._step(call)
         if call.inputs is None:
             return [step]
         return [*self._before(step, call.inputs, tools_traced or call.dialect.traces_tools), step]
 
-    def _placed(self, call: Call, labels: Labels) -> Step:
+    def _placed(self, call: Call) -> Step:
         """When the call was made, where in its trace, and for whom."""
-        span, end = call.span, call.end
+        span, end, labels = call.span, call.end, self._labeller.labels_of(call)
         return Step(
             call.kind,
             span.trace_id,
@@ -66,7 +65,7 @@ class StepMaker:
         )
 
     def _step(self, call: Call) -> Step:
-        step, get = self._placed(call, self._labeller.labels_of(call)), call.span.attributes.get
+        step, get = self._placed(call), call.span.attributes.get
         step.name, step.call_id, step.failed = call.name, call.call_id, call.error is not None
         if outcome := get("tripcoil.outcome"):
             step.outcome = name(outcome)

@@ -13,7 +13,7 @@ from aiokafka import OffsetAndMetadata, TopicPartition
 from aiokafka.errors import GroupAuthorizationFailedError, KafkaError
 
 from tripcoil.detectors.seen import REPORT
-from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.step import Step
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.fair_queue import sender_of
 from tripcoil.streams.kafka.formats import Message, partition_of
@@ -113,9 +113,7 @@ class Admission:
     def _objection(self, stage: str, key: str, step: Step) -> str | None:
         if any(key_mark(name) in self._refused for name in (key, step.session, step.trace_id) if name):
             return f"session {step.session} sends more than the processors can judge"
-        sender = sender_of(step)
-        # Everybody's hints to the linker may be nameless. They are withheld with the steps of their session.
-        if (sender or step.kind is not Kind.LINK) and sender_mark(sender) in self._refused:
+        if sender_mark(sender := sender_of(step)) in self._refused:
             return f"{sender or 'this workflow'} sends more than the processors can judge"
         if (stage, partition_of(key, self._partitions)) in self._full:
             return "too much waits in Kafka for processors that are not reading it"

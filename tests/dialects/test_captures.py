@@ -8,7 +8,9 @@ from tests.dialects.spans import sessions, totals, work
 from tests.support.parts import ROOT, recorded
 from tripcoil.collector.files import read_batches
 from tripcoil.collector.records import Batch
+from tripcoil.collector.translate import translate
 from tripcoil.detectors.content import call_signature
+from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.step import Kind
 
 STACKS = sorted(path.parent.name for path in ROOT.parent.glob("shared/data/captures/*/expected.json")) or ["any"]
@@ -67,3 +69,10 @@ def test_tool_calls_have_their_own_arguments_failures_and_agents(stack):
             assert sum(step.failed for step in tools) == len(expected["failed_tool_indexes"]), name
         assert len({step.agent for step in work(steps)}) == (2 if name == "subagent" else 1), name
         assert sum(step.prompt is not None for step in steps) <= (2 if name == "subagent" else 1), name
+
+
+@pytest.mark.parametrize("stack", STACKS)
+def test_hints_to_the_linker_name_their_sender_so_that_a_backlog_gives_them_its_turns(stack):
+    for _, _, _, batches in runs(stack):
+        steps = [step for batch in batches for step in translate(batch, Policy(), None)]
+        assert len({bool(step.workflow) for step in steps}) == 1

@@ -102,12 +102,6 @@ def test_a_runaway_is_refused_in_a_new_trace_too_but_its_checks_are_not():
     assert partition.admitted(step("runaway", "acme", source=REPORT)) == {"runaway"}
 
 
-def test_a_flood_of_nameless_hints_to_the_linker_refuses_no_quiet_session():
-    hint = step("quiet", "", link="a trace")
-    hint.kind = Kind.LINK
-    assert Partition(*many_sessions(BOUND + 1, "")).admitted(hint, step("quiet", "other")) == {"quiet"}
-
-
 def test_refusal_ends_when_the_queue_is_shorter_or_its_processor_has_gone():
     partition, asking = Partition(*many_sessions(BOUND + 50)), step("new", "acme")
     assert partition.admitted(asking) == set()

@@ -67,11 +67,10 @@ class Grant(Struct, omit_defaults=True):
         own = digest(repr(fence))[:12]  # starts its link keys, so that a known trace id leads into no other's run
         for step in steps:
             step.fence, step.link = fence, step.link and f"{own}:{step.link}"
-            if step.kind is Kind.LINK:  # a hint names no workflow, and reaches no session
-                step.name = step.name and f"{own}:{step.name}"
-                continue
             step.tenant = step.tenant or tenant
-            if not within(fence, step.workflow, step.tenant):
+            if step.kind is Kind.LINK:  # a hint reaches no session
+                step.name = step.name and f"{own}:{step.name}"
+            elif not within(fence, step.workflow, step.tenant):
                 refused.add(step.span_id)
         for _ in refused:
             batch.reject("the token does not cover this span's workflow or tenant")
