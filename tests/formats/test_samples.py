@@ -28,11 +28,13 @@ from tripcoil.detectors.decisions import Decision, Override
 from tripcoil.detectors.decisions.book import Row
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.step import Step
+from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.history import DeadLetter, Entry, ServiceStatus, Summary
 from tripcoil.streams.kafka.formats import CHECKPOINT_KEY, Checkpoint, Message, Pack
 from tripcoil.streams.kafka.mirror import decode_history
 from tripcoil.streams.kafka.parcel import Parcel
 from tripcoil.streams.kafka.shard import Shard
+from tripcoil.streams.kafka.snapshots import Part, Snapshots
 from tripcoil.streams.stage import SESSIONS, Outbox
 from tripcoil.streams.stages import stages
 from tripcoil.streams.store.archive import decode_command
@@ -69,8 +71,8 @@ def folder(request, tmp_path):
     return tmp_path
 
 
-def messages(folder, topic):
-    lines = msgspec.json.Decoder(Message).decode_lines((folder / "topics.jsonl").read_bytes())
+def messages(folder, topic, file="topics.jsonl"):
+    lines = msgspec.json.Decoder(Message).decode_lines((folder / file).read_bytes())
     return [message for message in lines if message.topic == topic]
 
 
@@ -168,6 +170,21 @@ def test_a_processor_and_a_control_process_go_on_from_the_topics(folder):
     assert [view.shelf.decide(decision).action for decision in decisions] == [None] * 4
     again = [view.shelf.decide(msgspec.structs.replace(decisions[n], id="k.2")).rule for n in (0, 2)]
     assert (again, view.shelf.audit(9)) == (["risk.duplicate", "service.breaker"], decisions[3:])
+
+
+async def test_a_control_process_starts_from_a_snapshot_of_the_decisions(folder):
+    class FromTheSample(Snapshots):
+        async def _records(self, offset=None):
+            for record in records(messages(folder, "decisions", "snapshot.jsonl")):
+                assert_all_read(record.value, Part)
+                yield record
+
+    view = View(open_database(None))
+    await FromTheSample(KafkaConnection(servers=()), None, view).restore(0)
+    with closing(open_database(folder)) as database:
+        whole, keys = View(database).shelf, [key for (key,) in database.execute("SELECT key FROM shelf")]
+        assert list(map(view.shelf.get, keys)) == list(map(whole.get, keys)) != []
+        assert view.shelf.audit(9) == whole.audit(9) != []
 
 
 @pytest.mark.slow

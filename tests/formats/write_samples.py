@@ -19,9 +19,11 @@ from tripcoil.cli.server import Server, Settings
 from tripcoil.control.access import TOKENS_FILE, Grant, TokenFile, digest
 from tripcoil.detectors.decisions import Claim, Override, Probe, Settle
 from tripcoil.detectors.policy import Rulebook
+from tripcoil.streams.kafka import snapshots
 from tripcoil.streams.kafka.formats import Message
 from tripcoil.streams.kafka.parcel import Parcel
 from tripcoil.streams.kafka.shard import Shard
+from tripcoil.streams.kafka.snapshots import SNAPSHOT_KEY
 from tripcoil.streams.kafka.topics import DECISIONS
 from tripcoil.streams.stage import Outbox
 from tripcoil.streams.stages import stages
@@ -104,12 +106,19 @@ def topics():
     return log
 
 
+def snapshot(database):
+    """The records that stand for a decisions topic that was cut at offset 0."""
+    parts = [Message(DECISIONS, msgspec.msgpack.encode(part), SNAPSHOT_KEY) for part in snapshots._parts(database, 0)]
+    return msgspec.json.Encoder().encode_lines(parts)
+
+
 def main():
     samples = SAMPLES / str(FORMAT)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         asyncio.run(fill(folder, samples / "policy.yaml"))
         with closing(sqlite3.connect(folder / FILE_NAME)) as database:
+            (samples / "snapshot.jsonl").write_bytes(snapshot(database))
             lines = [*database.iterdump(), f"PRAGMA user_version = {FORMAT};"]
         (samples / "tripcoil.sql").write_text("\n".join(lines) + "\n")
         (samples / TOKENS_FILE).write_text((folder / TOKENS_FILE).read_text() + "\n")
