@@ -43,6 +43,7 @@ class Scope(StrEnum):
 
 
 OF_ONE_SESSION = (Scope.CALL, Scope.TOOL, Scope.TURN, Scope.SESSION)
+OF_THE_FLEET = (Scope.SERVICE, Scope.TENANT, Scope.USER)  # one session drew these, but they hold for many
 
 
 class Command(Struct, kw_only=True):

@@ -1,6 +1,6 @@
 """Which commands in force a changed policy would not have given."""
 
-from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.command import OF_THE_FLEET, Action, Command, Scope
 from tripcoil.detectors.policy import Rulebook, best_match
 from tripcoil.detectors.step import Kind, Step
 
@@ -11,7 +11,7 @@ def is_outdated(command: Command, book: Rulebook) -> bool:
     """An operator's word holds under any policy, and a staged action is answered by a person."""
     if command.is_override or command.rule == "risk.approval" or command.action is Action.RELEASE:
         return False
-    shared = command.scope in (Scope.TENANT, Scope.USER, Scope.SERVICE)
+    shared = command.scope in OF_THE_FLEET
     mode = (book.fleet_rules if shared else book.rules_for(command.workflow or "")).mode_of(command.rule)
     if mode == "shadow" or (mode == "soft" and command.action.halts):
         return True

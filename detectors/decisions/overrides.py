@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from tripcoil.detectors.command import MARKER, Action, Command, Scope
+from tripcoil.detectors.command import MARKER, OF_THE_FLEET, Action, Command, Scope
 from tripcoil.detectors.decisions.records import Override
 from tripcoil.detectors.gate import SESSION_TENANT, for_tenant
 from tripcoil.detectors.issuer import moment, release
@@ -69,7 +69,7 @@ def _lifts(override: Override, command: Command) -> bool:
     scope = _scope(override)
     if scope is not Scope.SESSION:
         return command.scope is scope and getattr(command, scope) == getattr(override, scope)
-    if command.session != override.session or command.scope in (Scope.TENANT, Scope.USER, Scope.SERVICE):
+    if command.session != override.session or command.scope in OF_THE_FLEET:
         return False
     if override.kind == "reset":
         return command.rule != "risk.approval"

@@ -22,7 +22,7 @@ from tripcoil.streams.kafka.tail import Tail
 from tripcoil.streams.kafka.topics import CONTROL, DECISIONS, HISTORY
 from tripcoil.streams.kafka.writer import Writer
 from tripcoil.streams.store.archive import decode_command
-from tripcoil.streams.store.database import get_mark, set_mark
+from tripcoil.streams.store.database import file_of, get_mark, set_mark
 from tripcoil.streams.view import View
 
 SWEEP_EVERY = 10.0
@@ -50,7 +50,7 @@ class Mirror:
         database = self._view.database
         origin, known = await self.snapshots.read_origin(), get_mark(database, "origin")
         if origin and known and origin != known:
-            path = database.execute("PRAGMA database_list").fetchone()[2]
+            path = file_of(database)
             raise KafkaSetupError(
                 f"{path} mirrors other Kafka topics than these: use another --data-dir, or delete it to have it rebuilt"
             )

@@ -10,7 +10,6 @@ import sqlite3
 import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, closing
-from pathlib import Path
 from typing import Any, cast
 
 import msgspec
@@ -25,7 +24,7 @@ from tripcoil.streams.kafka.formats import Message, check_format, in_packs, plac
 from tripcoil.streams.kafka.tail import close, reader
 from tripcoil.streams.kafka.topics import DECISIONS, administering
 from tripcoil.streams.kafka.writer import Writer
-from tripcoil.streams.store.database import get_mark, open_database, set_mark
+from tripcoil.streams.store.database import file_of, get_mark, open_database, set_mark
 from tripcoil.streams.view import View
 
 ORIGIN_KEY = b"origin"  # the first record on the topic, whose time names this set of topics
@@ -97,8 +96,9 @@ class Snapshots:
 
     async def cut(self) -> None:
         await self._delete_before(0)  # without the permission, snapshots would only pile up
-        folder = Path(self._view.database.execute("PRAGMA database_list").fetchone()[2]).parent
-        with closing(open_database(folder, read_only=True)) as frozen:
+        path = file_of(self._view.database)
+        assert path, "a control process keeps its view in a file"
+        with closing(open_database(path.parent, read_only=True)) as frozen:
             frozen.execute("BEGIN")  # it sees none of the rulings that are made meanwhile
             as_of = get_mark(frozen, DECISIONS) or 0
             if as_of <= await self._beginning():

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import structs
 
 from tripcoil.detectors.breaker import Phase
-from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.command import OF_THE_FLEET, Action, Command
 from tripcoil.detectors.step import Step
 from tripcoil.streams.history import (
     Ack,
@@ -26,7 +26,6 @@ from tripcoil.streams.history import (
 SPEND_COLUMNS = ("calls", "unpriced_calls", "input_tokens", "output_tokens", "cost_usd")
 PRUNED_AT_ONCE = 500
 ENFORCED = 10  # added to the rung of a halt that is not in shadow, so that it outweighs any that is
-SHARED = (Scope.SERVICE, Scope.TENANT, Scope.USER)  # one session drew these, but they hold for many
 # The rows of a session and lifetime that hold the steps numbered from ?3, up to but not including ?4.
 STEPS_BETWEEN = (
     "SELECT first, steps FROM steps WHERE session = ?1 AND opened = ?2 AND first < ?4 AND first >= "
@@ -158,7 +157,7 @@ class Archive:
         ended = [command.releases] if command.releases else []
         if command.rule == "override.reset" and command.session and not ended:
             # A reset also ends what no release names: commands in shadow, and a Guard's own.
-            own = (each for each in self.commands(command.session) if each.scope not in SHARED)
+            own = (each for each in self.commands(command.session) if each.scope not in OF_THE_FLEET)
             ended = [each.id for each in own if each.rule != "risk.approval"]
         for command_id in ended:
             self._run("UPDATE commands SET ends = min(ends, ?) WHERE id = ?", (at, command_id))

@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 
 from tripcoil.control.access import Access
 from tripcoil.control.namesakes import for_the_book, from_the_book
-from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.command import OF_THE_FLEET, Action, Command, Scope
 from tripcoil.detectors.decisions import Decision, Override, Ruling
 from tripcoil.detectors.decisions.book import Book
 from tripcoil.detectors.decisions.outdated import OUTDATED, is_outdated
@@ -83,7 +83,7 @@ class Desk(Struct):
 
 def _order(command: Command) -> tuple[str, str, Order] | None:
     """The stage whose own state the command changes."""
-    if command.scope in (Scope.SERVICE, Scope.TENANT, Scope.USER):
+    if command.scope in OF_THE_FLEET:
         kind = command.scope.value
         resets = command.action is Action.RELEASE and command.rule in ("override.reset", "override.lift")
         return (FLEET, fleet_key(kind, getattr(command, kind)), Order(command)) if resets else None

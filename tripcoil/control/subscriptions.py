@@ -13,7 +13,7 @@ from tripcoil.control.access import Grant
 from tripcoil.control.desk import Desk
 from tripcoil.control.namesakes import plain_id
 from tripcoil.control.web import DOORWAY, bearer, needs, number
-from tripcoil.detectors.command import Command, Scope
+from tripcoil.detectors.command import OF_THE_FLEET, Command, Scope
 from tripcoil.detectors.gate import SESSION_TENANT
 from tripcoil.detectors.issuer import moment
 from tripcoil.detectors.policy import matches_any
@@ -93,19 +93,15 @@ def _for_subscriber(commands: Iterable[Command], request: web.Request, desk: Des
     ]
 
 
-# One session drew these, but they hold for many.
-_SHARED = (Scope.SERVICE, Scope.TENANT, Scope.USER)
-
-
 def _concerns(command: Command, workflows: list[str], tenants: list[str]) -> bool:
-    workflow = None if command.scope in _SHARED else command.workflow
+    workflow = None if command.scope in OF_THE_FLEET else command.workflow
     tenant = None if command.scope is Scope.SERVICE else command.evidence.get(SESSION_TENANT, command.tenant)
     if command.is_override:  # its names may be globs, and it may name neither
         return all(
             not name or not wanted or _overlap(name, wanted)
             for name, wanted in [(workflow, workflows), (tenant, tenants)]
         )
-    if command.scope in _SHARED:
+    if command.scope in OF_THE_FLEET:
         return tenant is None or not tenants or command.scope is Scope.USER or matches_any(tenants, tenant)
     return Grant("", "agent", workflows=workflows, tenants=tenants).allows(workflow or "", tenant or "")
 
@@ -115,7 +111,7 @@ def _overlap(glob: str, wanted: list[str]) -> bool:
 
 
 def _as_seen_by(confined: Grant, command: Command, desk: Desk) -> Command:
-    if command.scope in _SHARED:
+    if command.scope in OF_THE_FLEET:
         return _without_origin(command)
     # A token of one tenant hears of no other, so its agents need not name their tenant to tell whose session is meant.
     session = command.session and plain_id(desk.view, command.session, confined.sole_tenant())

@@ -10,7 +10,7 @@ from weakref import WeakSet
 from msgspec import structs
 
 from tripcoil.detectors.budgets.ledger import Ledger
-from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.command import OF_THE_FLEET, Action, Command, Scope
 from tripcoil.detectors.decisions.outdated import OUTDATED, is_outdated
 from tripcoil.detectors.gate import Call, Gate, covers, is_for_stranger
 from tripcoil.detectors.issuer import moment, release
@@ -23,7 +23,6 @@ from tripcoil.guard.holds import Holds
 from tripcoil.guard.memory import Key, Lane, Made, Memories, Memory, put
 from tripcoil.guard.relevance import concerns, origin, rung_of
 
-_FLEET_WIDE = (Scope.SERVICE, Scope.TENANT, Scope.USER)
 _MAX_OWN = 128
 _MAX_OBEYED = 256
 _RESET_REACHES_SERVER = 10.0  # until then the server's totals may be those from before it
@@ -174,7 +173,7 @@ class Engine:
         return [command for command in named if not is_for_stranger(command, memory.core.tenant)]
 
     def _take(self, command: Command, now: float) -> None:
-        if command.rule == "override.reset" and command.scope in _FLEET_WIDE and not command.releases:
+        if command.rule == "override.reset" and command.scope in OF_THE_FLEET and not command.releases:
             self.authority.reset(command)
         if command.session is None or command.shadow:
             return
