@@ -12,6 +12,7 @@ from tests.kafka import workload
 from tests.kafka.conftest import hosted, until
 from tests.otlp import requests
 from tests.support import kafka
+from tests.support.parts import eventually
 from tripcoil.collector.translate import translate
 from tripcoil.detectors.decisions import Claim
 from tripcoil.detectors.policy import Policy
@@ -218,6 +219,7 @@ async def test_a_collectors_topic_is_an_input(topics):
     async with hosted(topics, otlp=(topics.connection.topic("otlp_spans"), accept)) as (host, view):
         started.set_result(host)
         await judged_as_in_replay(view, BODIES)
+        await asyncio.to_thread(eventually, lambda: topics.read(SET_ASIDE))  # it is written after the steps
     (aside,) = await read(topics, SET_ASIDE)
     assert aside.key.endswith(b"otlp_spans partition 1 offset 0")
     assert aside.value == b""
