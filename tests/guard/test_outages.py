@@ -15,7 +15,7 @@ import tripcoil
 from tests.guard.support import Tools, attempt, refusal
 from tests.support.parts import eventually, free_port, program
 from tests.support.servers import Server, serving
-from tripcoil.guard.server import client, follower
+from tripcoil.guard.server import client, subscriber
 
 POLICY = "loops: {embeddings: null}"
 
@@ -43,7 +43,7 @@ def test_a_broker_that_was_never_there():
 
 def test_a_server_that_never_answers(monkeypatch):
     monkeypatch.setattr(client, "PATIENCE", 0.1)
-    monkeypatch.setattr(follower.Follower, "start_within", 0.05)
+    monkeypatch.setattr(subscriber.CommandSubscriber, "start_within", 0.05)
     port = free_port()
     with socket.create_server(("127.0.0.1", port)), tripcoil.Guard(f"http://127.0.0.1:{port}") as guard:
         assert_reads_go_on_and_writes_are_refused(guard)

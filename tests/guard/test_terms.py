@@ -75,10 +75,10 @@ def test_the_calls_that_still_run_count_and_no_others(moves):
 
 def test_a_call_that_was_made_before_the_servers_policy_came_is_checked_under_it():
     engine = tripcoil.Guard()._engine
-    engine.authority.starting = True
+    engine.backend.starting = True
     call = ToolCall(Seat.take(engine, "s", "", "", "", 0.0), Declared("refund", None), {"order": 1})
     # Meanwhile another thread's call has waited for the policy.
     engine.book = Rulebook(Policy(workflows={"*": Workflow(tools={"refund": Tool(risk="R4")})}))
-    engine.authority.starting = False
+    engine.backend.starting = False
     flow.run(call.admit())
     assert call.claim

@@ -152,7 +152,7 @@ def test_memory_is_bounded_and_no_committed_write_is_forgotten(rehearse, monkeyp
         with guard.session(f"s{number}"):
             tools.refund("A-1", 5)
     assert len(guard._engine.memories.in_use) == 10
-    assert len(guard._engine.authority._book._shelf._rows) <= 20
+    assert len(guard._engine.backend._book._shelf._rows) <= 20
     with guard.session("s0"):
         assert "already committed" in str(refusal(tools.refund, "A-1", 5))
         assert refusal(tools.refund, "A-2", 5).command.rule == "risk.r4_limit"

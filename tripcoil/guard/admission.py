@@ -101,13 +101,13 @@ class Admission(Attempt):
 
     def _ask(self) -> Flow[Command | None]:
         """For the probe and the claim, which only one caller may have."""
-        call, authority = self._call, self._engine.authority
-        if call.probe and not (yield from authority.probe(call.probe, probe_lease(call.probe, float("inf")) or 0.0)):
+        call, backend = self._call, self._engine.backend
+        if call.probe and not (yield from backend.probe(call.probe, probe_lease(call.probe, float("inf")) or 0.0)):
             call.forget_claim()
             return call.probe
         if call.claim is None:
             return None
-        ruling = "it was called outside any session" if self._seat.stray else (yield from authority.claim(call.claim))
+        ruling = "it was called outside any session" if self._seat.stray else (yield from backend.claim(call.claim))
         if isinstance(ruling, str):
             refusal = self._block("risk.unreachable", f"was refused, since {ruling}", _NO_CLAIM)
             return None if refusal.shadow else refusal

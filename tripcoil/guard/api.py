@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 from tripcoil.detectors.decisions.records import OverrideKind
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.schema import Risk
-from tripcoil.guard.alone.authority import Alone
-from tripcoil.guard.authority import Authority, State
+from tripcoil.guard.alone.backend import LocalBackend
+from tripcoil.guard.backend import Backend, State
 from tripcoil.guard.decorator import guarded
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.seat import MAX_NAME, Seat
@@ -43,20 +43,20 @@ class Guard:
         With a server, `policy` holds only until the server's own arrives. `token` defaults to TRIPCOIL_AGENT_TOKEN.
         With `local_loops` off, only the server halts loops.
         """
-        authority: Callable[[Engine], Authority] = Alone
+        backend: Callable[[Engine], Backend] = LocalBackend
         if server is not None:
-            from tripcoil.guard.server.authority import Connected
+            from tripcoil.guard.server.backend import RemoteBackend
 
-            authority = functools.partial(Connected, server=server, control=control, token=token, tls=tls)
+            backend = functools.partial(RemoteBackend, server=server, control=control, token=token, tls=tls)
         elif control is not None:
             raise ValueError("control= goes with a kafka:// server; give an HTTP server as the first argument")
         self._policy = _load(policy)
         self._declared: dict[str, Declared] = {}
-        self._engine = Engine(self._policy, authority, local_loops)
+        self._engine = Engine(self._policy, backend, local_loops)
 
     @property
     def state(self) -> State:
-        return self._engine.authority.state
+        return self._engine.backend.state
 
     def session(
         self,
@@ -131,10 +131,10 @@ class Guard:
 
     def override(self, kind: OverrideKind, *, reason: str = "by the application", **fields: Any) -> None:
         """With no server, acts as the operator. It takes what `POST /v1/overrides` takes."""
-        authority = self._engine.authority
-        if not isinstance(authority, Alone):
+        backend = self._engine.backend
+        if not isinstance(backend, LocalBackend):
             raise RuntimeError("with a server only an operator can override: use the console or `POST /v1/overrides`")
-        authority.override(kind, reason, fields)
+        backend.override(kind, reason, fields)
 
     @contextmanager
     def testing(self, policy: str | os.PathLike[str] | None = None) -> Iterator[Rehearsal]:
@@ -148,7 +148,7 @@ class Guard:
 
     def close(self) -> None:
         """Sends what the server has yet to hear, and disconnects. It also happens at exit."""
-        self._engine.authority.close()
+        self._engine.backend.close()
 
     def __enter__(self) -> Self:
         return self

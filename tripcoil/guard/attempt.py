@@ -40,8 +40,8 @@ class Attempt(ABC):
 
     def _admit(self) -> Flow[Command | None]:
         engine = self._engine
-        if engine.authority.starting:
-            yield from engine.authority.wait_for_start()
+        if engine.backend.starting:
+            yield from engine.backend.wait_for_start()
         self._seat.known_as(tracing.current_trace())
         began = self._step.start
         while (halt := (yield from self._try())) and self._may_wait(halt, engine.now() - began):

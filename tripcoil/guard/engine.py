@@ -18,7 +18,7 @@ from tripcoil.detectors.policy import Policy, Rulebook
 from tripcoil.detectors.session import foresee, judge, obey
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
-from tripcoil.guard.authority import Authority, is_local
+from tripcoil.guard.backend import Backend, is_local
 from tripcoil.guard.holds import Holds
 from tripcoil.guard.memory import Key, Lane, Made, Memories, Memory, put
 from tripcoil.guard.relevance import concerns, origin, rung_of
@@ -33,14 +33,14 @@ log = logging.getLogger("tripcoil")
 class Engine:
     """Methods that take a `Memory` need the lock held."""
 
-    def __init__(self, policy: Policy, authority: Callable[["Engine"], Authority], local_loops: bool = True) -> None:
+    def __init__(self, policy: Policy, backend: Callable[["Engine"], Backend], local_loops: bool = True) -> None:
         self.lock = threading.RLock()
         self.book = Rulebook(policy)
         self.gate = Gate()
         self.skew = 0.0  # how far the server's clock is ahead
         self.memories = Memories()
         self._local_loops = local_loops
-        self.authority = authority(self)
+        self.backend = backend(self)
         _engines.add(self)
 
     def now(self) -> float:
@@ -114,7 +114,7 @@ class Engine:
                     lane.told = {rung for rung in lane.told if rung[0] != "loop"}
         if judgement.commands:
             self._adopt(memory, lane, judgement.commands, step, judgement.observation.retries)
-        self.authority.judged(memory, judgement)
+        self.backend.judged(memory, judgement)
 
     def acknowledge(self, memory: Memory, command: Command, own: bool) -> None:
         if command.id in memory.obeyed:
@@ -125,7 +125,7 @@ class Engine:
         rung = rung_of(command)
         # One report a rung is enough, where every refused attempt draws a command of its own.
         if not (own and not command.is_loop and rung in memory.obeyed):
-            self.authority.obeyed(session, memory.core.tenant, command, own)
+            self.backend.obeyed(session, memory.core.tenant, command, own)
         for key in (command.id, rung):
             put(memory.obeyed, key, None, _MAX_OBEYED)
         if own:
@@ -159,7 +159,7 @@ class Engine:
                 self._lift_own(memory, lambda command: is_outdated(command, self.book), OUTDATED)
             for command in list(self.gate.in_force(now := self.now())):
                 if is_local(command) and is_outdated(command, self.book):
-                    self.authority.reset(release(command, now, OUTDATED, "override.lift"))
+                    self.backend.reset(release(command, now, OUTDATED, "override.lift"))
 
     def catch_up(self, ledgers: dict[Key, Ledger], asked_at: float) -> None:
         with self.lock:
@@ -174,7 +174,7 @@ class Engine:
 
     def _take(self, command: Command, now: float) -> None:
         if command.rule == "override.reset" and command.scope in OF_THE_FLEET and not command.releases:
-            self.authority.reset(command)
+            self.backend.reset(command)
         if command.session is None or command.shadow:
             return
         for key in self.memories.keys_named(command.session, command.tenant or ""):
@@ -224,7 +224,7 @@ class Engine:
         self.lock = threading.RLock()
         for memory in self.memories.in_use.values():
             memory.running, memory.writing = Holds(), set()
-        self.authority.after_fork()
+        self.backend.after_fork()
 
 
 _engines: WeakSet[Engine] = WeakSet()

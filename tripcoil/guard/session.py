@@ -97,4 +97,4 @@ class Session:
     def _undone(self, effect: Effect) -> flow.Flow[None]:
         effect.state = "compensated"
         if effect._claim:
-            yield from self._seat.engine.authority.settle(effect._claim, "compensated")
+            yield from self._seat.engine.backend.settle(effect._claim, "compensated")

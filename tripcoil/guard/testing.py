@@ -5,7 +5,7 @@ import time
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.step import Step
-from tripcoil.guard.alone.authority import Alone
+from tripcoil.guard.alone.backend import LocalBackend
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.memory import Lane
 
@@ -14,7 +14,7 @@ class _TestEngine(Engine):
     def __init__(self, policy: Policy) -> None:
         self.ahead = 0.0
         self.commands: list[Command] = []
-        super().__init__(policy, Alone)
+        super().__init__(policy, LocalBackend)
 
     def now(self) -> float:
         return time.time() + self.ahead

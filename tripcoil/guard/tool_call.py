@@ -23,7 +23,7 @@ class ToolCall:
     def __init__(self, seat: Seat, tool: Declared, given: object, call_id: str = "") -> None:
         self.seat, self.tool, self.call_id = seat, tool, call_id
         self.lane = lane = seat.lane
-        self._is_early = seat.engine.authority.starting  # so these terms may not be the server's
+        self._is_early = seat.engine.backend.starting  # so these terms may not be the server's
         self.terms = terms_for(seat.rules, lane.name, tool.name, tool.risk)
         self.start = seat.engine.now()
         self.given = given
@@ -80,7 +80,7 @@ class ToolCall:
     def withdraw(self) -> None:
         """For a call that was admitted and will not run."""
         if self.claim:
-            self.seat.engine.authority.abandon(self.claim)
+            self.seat.engine.backend.abandon(self.claim)
         self.forget_claim()
         with self.seat.engine.lock:
             self.seat.memory.running.drop(self.hold)
@@ -111,11 +111,11 @@ class ToolCall:
                 put(memory.cache, content.call, (step.end, result), MAX_CACHED)
             if self.probe and not results.is_cut_short(error):
                 self._report_probe(self.probe, step)
-        return engine.authority.settle(self.claim, outcome) if self.claim and outcome else flow.DONE
+        return engine.backend.settle(self.claim, outcome) if self.claim and outcome else flow.DONE
 
     def _report_probe(self, pause: Command, step: Step) -> None:
         engine = self.seat.engine
-        engine.authority.probed(pause, step)
+        engine.backend.probed(pause, step)
         if not step.failed:  # the next call need not wait for the server to say so
             engine.receive([release(pause, step.end, "the probe succeeded")])
 

@@ -6,7 +6,7 @@ import time
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
 from tripcoil.guard.engine import Engine
-from tripcoil.guard.server.follower import Follower, read_commands
+from tripcoil.guard.server.subscriber import CommandSubscriber, read_commands
 from tripcoil.kafka_connection import POLICY_KEY, KafkaConnection
 
 _PATIENCE = 5.0
@@ -14,7 +14,7 @@ _HEARTBEAT = 5.0  # a consumer hides a lost broker, so it is asked something thi
 _LIVE = 2.0
 
 
-class KafkaFollower(Follower):
+class KafkaSubscriber(CommandSubscriber):
     start_within = 4.0
 
     def __init__(self, engine: Engine, url: str) -> None:

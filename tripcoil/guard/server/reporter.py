@@ -15,7 +15,7 @@ _ROUND = 1.0
 _GATHER = 0.05
 
 
-class Courier:
+class BackgroundReporter:
     def __init__(self, engine: Engine, client: Client) -> None:
         self._engine, self._client = engine, client
         self.reset()
@@ -25,7 +25,7 @@ class Courier:
         self._acks: deque[object] = deque(maxlen=MAX_WAITING)
         self._spending: dict[Key, str] = {}  # with each one's tenant
         self._wake, self._closed = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._run, name="tripcoil-courier", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="tripcoil-reporter", daemon=True)
 
     def start(self) -> None:
         self._thread.start()

@@ -18,7 +18,7 @@ def is_local(command: Command) -> bool:
     return LOCAL in command.evidence
 
 
-class Authority(Protocol):
+class Backend(Protocol):
     starting: bool  # a check should wait, since the server's first word is on its way
 
     @property

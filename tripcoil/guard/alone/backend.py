@@ -18,7 +18,7 @@ from tripcoil.detectors.issuer import release
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step
 from tripcoil.guard.alone.shelf import SpillingShelf
-from tripcoil.guard.authority import LOCAL, State, is_local
+from tripcoil.guard.backend import LOCAL, State, is_local
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.flow import Flow
 from tripcoil.guard.memory import Memory
@@ -27,7 +27,7 @@ MAX_PAYERS = 100_000
 _OVERRIDE_LASTS = 3600.0
 
 
-class Alone:
+class LocalBackend:
     state: State = "alone"
     starting = False
 

@@ -13,14 +13,14 @@ from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
-from tripcoil.guard.alone.authority import Alone
-from tripcoil.guard.authority import State, is_local
+from tripcoil.guard.alone.backend import LocalBackend
+from tripcoil.guard.backend import State, is_local
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.flow import Flow
 from tripcoil.guard.memory import Memory, put
 from tripcoil.guard.server.client import Client, Rejected, Unreachable
-from tripcoil.guard.server.courier import Courier
-from tripcoil.guard.server.follower import Follower, HttpFollower
+from tripcoil.guard.server.reporter import BackgroundReporter
+from tripcoil.guard.server.subscriber import CommandSubscriber, HttpSubscriber
 
 T = TypeVar("T")
 _SILENCE = 2.0  # after a request has timed out, others fail at once for this long
@@ -33,7 +33,7 @@ class _Ruled(Ruling, kw_only=True):
     action: Action | None  # with no default, or any JSON object from anything at that address would grant a write
 
 
-class Connected:
+class RemoteBackend:
     def __init__(
         self, engine: Engine, server: str, control: str | None, token: str | None, tls: ssl.SSLContext | None
     ) -> None:
@@ -42,12 +42,14 @@ class Connected:
             raise ValueError("control= goes with a kafka:// server; an HTTP server is its own control API")
         url = control if on_kafka else server
         self._engine = engine
-        self._local = Alone(engine)  # for services and daily caps, while no spans tell the server of this process
-        engine.authority = self  # commands may come before this returns
+        self._local = LocalBackend(
+            engine
+        )
+        engine.backend = self  # commands may come before this returns
         self._client = None if url is None else Client(url, token, tls)
-        self._courier = self._client and Courier(engine, self._client)
-        self._follower = (
-            HttpFollower(engine, self._client) if self._client and not on_kafka else _on_kafka(engine, server)
+        self._reporter = self._client and BackgroundReporter(engine, self._client)
+        self._subscriber = (
+            HttpSubscriber(engine, self._client) if self._client and not on_kafka else _on_kafka(engine, server)
         )
         self._silent_until = self._deadline = 0.0
         self._next_probe: dict[str, float] = {}
@@ -58,12 +60,12 @@ class Connected:
     @property
     def state(self) -> State:
         self._start()
-        return self._follower.state
+        return self._subscriber.state
 
     def wait_for_start(self) -> Flow[None]:
         self._start()
-        self._deadline = self._deadline or time.monotonic() + self._follower.start_within
-        while self._follower.state == "connecting" and time.monotonic() < self._deadline:
+        self._deadline = self._deadline or time.monotonic() + self._subscriber.start_within
+        while self._subscriber.state == "connecting" and time.monotonic() < self._deadline:
             yield 0.002
         self.starting = False
 
@@ -79,12 +81,12 @@ class Connected:
         try:
             answer = yield functools.partial(self._ask, "/v1/settlements", settlement, dict)
         finally:
-            if self._courier and not isinstance(answer, dict):
-                self._courier.send("/v1/settlements", settlement)
+            if self._reporter and not isinstance(answer, dict):
+                self._reporter.send("/v1/settlements", settlement)
 
     def abandon(self, claim: Claim) -> None:
-        if self._courier:
-            self._courier.send("/v1/settlements", {"claim": claim.id, "outcome": "failed"})
+        if self._reporter:
+            self._reporter.send("/v1/settlements", {"claim": claim.id, "outcome": "failed"})
 
     def probe(self, pause: Command, lease: float) -> Flow[bool]:
         """With no server to ask, each process probes for itself, or a dead monitor would keep the service shut."""
@@ -105,48 +107,48 @@ class Connected:
         error_class = (step.tool.error_class or "other") if step.failed and step.tool else ""
         if is_local(pause):
             self._local.probed(pause, step)
-        elif self._courier:
-            self._courier.send("/v1/probes/results", {"command": pause.id, "error_class": error_class})
+        elif self._reporter:
+            self._reporter.send("/v1/probes/results", {"command": pause.id, "error_class": error_class})
 
     def judged(self, memory: Memory, judgement: Judgement) -> None:
         if tracing.provider_in_use() is None:
             self._local.judged(memory, judgement)
         step = judgement.step
         gauges = self._engine.book.rules_for(step.workflow).gauges_for(step)
-        if self._courier and (self.starting or any(gauge.per == "session" for gauge in gauges)):
-            self._courier.watch(memory, at_once=step.kind is Kind.USER)
+        if self._reporter and (self.starting or any(gauge.per == "session" for gauge in gauges)):
+            self._reporter.watch(memory, at_once=step.kind is Kind.USER)
 
     def obeyed(self, session: str, tenant: str, command: Command, own: bool) -> None:
-        if self._courier:
+        if self._reporter:
             ack = {"session": session, "tenant": tenant, "command": command.id, "own": command if own else None}
-            self._courier.acknowledge(ack)
+            self._reporter.acknowledge(ack)
 
     def reset(self, order: Command) -> None:
         self._local.reset(order)
 
     def after_fork(self) -> None:
         """Threads and connections stay with the parent. The child makes its own if it uses the Guard."""
-        if self._follower.state == "closed":
+        if self._subscriber.state == "closed":
             return
         self.starting, self._started = True, threading.Lock()
-        if self._client and self._courier:
+        if self._client and self._reporter:
             self._client.after_fork()
-            self._courier.reset()
+            self._reporter.reset()
 
     def close(self) -> None:
         atexit.unregister(self.close)
         self._started.acquire(blocking=False)
-        self._follower.close()
-        if self._client and self._courier:
-            self._courier.close(_FLUSH_WITHIN)
+        self._subscriber.close()
+        if self._client and self._reporter:
+            self._reporter.close(_FLUSH_WITHIN)
             self._client.hang_up()
 
     def _start(self) -> None:
         if self._started.acquire(blocking=False):
             self._deadline = 0.0
-            self._follower.start()
-            if self._courier:
-                self._courier.start()
+            self._subscriber.start()
+            if self._reporter:
+                self._reporter.start()
 
     def _ask(self, path: str, body: object, kind: type[T]) -> T | str:
         """The answer, or why there is none."""
@@ -164,9 +166,9 @@ class Connected:
             return f"the tripcoil server cannot be reached: {error}"
 
 
-def _on_kafka(engine: Engine, url: str) -> Follower:
+def _on_kafka(engine: Engine, url: str) -> CommandSubscriber:
     try:
-        from tripcoil.guard.server.kafka import KafkaFollower
+        from tripcoil.guard.server.kafka import KafkaSubscriber
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(f"a Guard on Kafka needs `pip install 'tripcoil[kafka]'` ({error})") from None
-    return KafkaFollower(engine, url)
+    return KafkaSubscriber(engine, url)

@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.policy.file import policy_from_json
-from tripcoil.guard.authority import State
+from tripcoil.guard.backend import State
 from tripcoil.guard.engine import Engine, log
 from tripcoil.guard.server.client import Client
 
@@ -19,7 +19,7 @@ LONG_POLL = 20
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 2.0
 
 
-class Follower(ABC):
+class CommandSubscriber(ABC):
     start_within = 2.0  # how long the first check may wait for the server's word
 
     def __init__(self, engine: Engine) -> None:
@@ -90,7 +90,7 @@ class _Page(Struct):
     policy: str = ""
 
 
-class HttpFollower(Follower):
+class HttpSubscriber(CommandSubscriber):
     def __init__(self, engine: Engine, client: Client) -> None:
         super().__init__(engine)
         self._client = client
