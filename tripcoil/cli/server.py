@@ -24,8 +24,8 @@ from tripcoil.control import doctor
 from tripcoil.control.access import TOKENS_FILE, Access, Forbidden, Grant, operator_token
 from tripcoil.control.app import build_app
 from tripcoil.control.console import Setup
-from tripcoil.control.desk import Desk
 from tripcoil.control.doorway import LIMITS
+from tripcoil.control.service import ControlService
 from tripcoil.control.signals import Signals
 from tripcoil.control.signals.health import Health
 from tripcoil.control.signals.settings import SignalSettings
@@ -72,7 +72,7 @@ class Server:
     host: Host
     otlp: Listening | None = None
     control: Address
-    _desk: Desk | None
+    _control: ControlService | None
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -119,8 +119,8 @@ class Server:
             self._chores = asyncio.create_task(self._do_chores())
             stack.callback(self._chores.cancel)
             stack.callback(asyncio.create_task(self._warn_of_no_agent()).cancel)
-            if self._desk:
-                stack.callback(asyncio.create_task(self._keep_lifting_answered(self._desk)).cancel)
+            if self._control:
+                stack.callback(asyncio.create_task(self._keep_lifting_answered(self._control)).cancel)
             yield
 
     async def failure(self) -> None:
@@ -150,10 +150,10 @@ class Server:
     async def _listen_for_control(self, stack: AsyncExitStack) -> None:
         settings = self.settings
         host, port = settings.control
-        self._desk = desk = Desk(self.host, self.view, self.policy, self.access) if self.view else None
+        self._control = control = ControlService(self.host, self.view, self.policy, self.access) if self.view else None
         otlp = [each and self.url(each) for each in (self.otlp.http, self.otlp.grpc)] if self.otlp else []
         setup = Setup(settings.trace_url, *otlp)
-        app = build_app(self.host.ready, desk, is_loopback(host), frozenset(settings.allowed_hosts), setup)
+        app = build_app(self.host.ready, control, is_loopback(host), frozenset(settings.allowed_hosts), setup)
         app.router.add_get("/metrics", self.signals.metrics)
         app.add_routes([doctor.route(self._survey if self.intake else None, self.policy.book, self.access)])
         try:
@@ -190,11 +190,11 @@ class Server:
             await asyncio.sleep(SURVEY_EVERY)
         log.warning("%s", warning)
 
-    async def _keep_lifting_answered(self, desk: Desk) -> None:
+    async def _keep_lifting_answered(self, control: ControlService) -> None:
         while True:
             await asyncio.sleep(ANSWERS_EVERY)
             with suppress(Unavailable):
-                await desk.lift_answered()
+                await control.lift_answered()
 
     async def _do_chores(self) -> None:
         followed = ""  # the policy to which the commands in force have been held
@@ -203,9 +203,9 @@ class Server:
             self.access.reload()
             if self.policy.reload():
                 await self._announce_policy()
-            if self._desk and followed != self.policy.digest:
+            if self._control and followed != self.policy.digest:
                 with suppress(Unavailable):
-                    await self._desk.lift_outdated()
+                    await self._control.lift_outdated()
                     followed = self.policy.digest
             if self.view:
                 try:

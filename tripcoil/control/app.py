@@ -5,15 +5,15 @@ from collections.abc import Callable
 from aiohttp import web
 
 from tripcoil.control import calls, console, guards, operators, reports, subscriptions
-from tripcoil.control.desk import Desk
 from tripcoil.control.doorway import Doorway
+from tripcoil.control.service import ControlService
 from tripcoil.control.sessions import routes as sessions
-from tripcoil.control.web import DESK, DOORWAY, MAX_BODY, gatekeeper, reply
+from tripcoil.control.web import CONTROL, DOORWAY, MAX_BODY, gatekeeper, reply
 
 
 def build_app(
     ready: Callable[[], bool],
-    desk: Desk | None,
+    control: ControlService | None,
     on_loopback: bool,
     allowed_hosts: frozenset[str],
     setup: console.Setup | None = None,
@@ -26,8 +26,8 @@ def build_app(
 
     app = web.Application(client_max_size=MAX_BODY, middlewares=[gatekeeper(on_loopback, allowed_hosts)])
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
-    if desk:
-        app[DESK], app[DOORWAY] = desk, Doorway()
+    if control:
+        app[CONTROL], app[DOORWAY] = control, Doorway()
         for module in (subscriptions, calls, guards, operators, sessions, reports):
             app.add_routes(module.routes)
         app.add_routes(console.routes(setup or console.Setup()))

@@ -11,8 +11,8 @@ from msgspec import Meta, Struct, structs
 
 from tripcoil.collector.errors import Malformed
 from tripcoil.control.access import Forbidden, Grant
-from tripcoil.control.desk import Desk
 from tripcoil.control.placing import place
+from tripcoil.control.service import ControlService
 from tripcoil.control.web import Conflict, body, needs
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.budgets.limits import SESSION_TTL
@@ -70,26 +70,26 @@ class Sessions(Struct):
 
 @routes.post("/v1/claims")
 @needs("agent")
-async def claim(request: web.Request, desk: Desk, grant: Grant) -> Ruling:
+async def claim(request: web.Request, control: ControlService, grant: Grant) -> Ruling:
     asked = await body(request.clone(client_max_size=MAX_RECORD), Claim)
-    at = place(desk, grant, asked.session, asked.workflow, asked.tenant).require(grant)
+    at = place(control, grant, asked.session, asked.workflow, asked.tenant).require(grant)
     if grant.confined and not asked.key.startswith(key_prefix(asked.session)):
         raise Forbidden("the key is not one of this session's")
-    book, workflow = desk.policy.book, at.workflow
+    book, workflow = control.policy.book, at.workflow
     if book.rules_for(workflow) is book.fleet_rules and asked.workflow and grant.allows(asked.workflow, at.tenant):
         workflow = asked.workflow  # its spans carry only a service's name, of which the policy says nothing
     asked = structs.replace(asked, at=time.time(), workflow=workflow, tenant=at.tenant, holder=at.holder)
     ruled = under_policy(asked, book.rules_for(workflow))
     # The Guard may know the session by another workflow than its spans do, and that one's approval still holds.
     ruled.approval_ttl = ruled.approval_ttl or asked.approval_ttl
-    return await desk.decide(ruled)
+    return await control.decide(ruled)
 
 
 @routes.post("/v1/settlements")
 @needs("agent")
-async def settlement(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
+async def settlement(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
     told = await body(request, Settlement)
-    ruling = await settle(desk, told.claim, told.outcome)
+    ruling = await settle(control, told.claim, told.outcome)
     if ruling.action:
         raise Conflict(ruling.reason)
     return {}
@@ -97,36 +97,36 @@ async def settlement(request: web.Request, desk: Desk, grant: Grant) -> dict[str
 
 @routes.post("/v1/probes")
 @needs("agent")
-async def probe(request: web.Request, desk: Desk, grant: Grant) -> dict[str, bool]:
-    pause, now = desk.view.feed.gate.get((await body(request, ProbeRequest)).command), time.time()
+async def probe(request: web.Request, control: ControlService, grant: Grant) -> dict[str, bool]:
+    pause, now = control.view.feed.gate.get((await body(request, ProbeRequest)).command), time.time()
     if pause is None or (lease := probe_lease(pause, now)) is None:
         return {"granted": False}
-    ruling = await desk.decide(Probe(id=secrets.token_hex(8), at=now, command=pause.id, lease=lease))
+    ruling = await control.decide(Probe(id=secrets.token_hex(8), at=now, command=pause.id, lease=lease))
     return {"granted": ruling.action is None}
 
 
 @routes.post("/v1/probes/results")
 @needs("agent")
-async def probe_result(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
+async def probe_result(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
     told, now = await body(request, ProbeResult), time.time()
     content = ToolContent(error_class=told.error_class)
     step = Step(Kind.TOOL, "", secrets.token_hex(8), now, now, now, failed=bool(told.error_class), tool=content)
-    await settle_probe(desk, told.command, step)
+    await settle_probe(control, told.command, step)
     return {}
 
 
 @routes.post("/v1/acks")
 @needs("agent")
-async def acks(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
+async def acks(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
     """One that is refused does not cost the others."""
     told, out, now = await body(request, Acks), Outbox(), time.time()
     refusal = None
     for obeyed in told.acks:
         try:
-            _note_ack(obeyed, desk, grant, now, out)
+            _note_ack(obeyed, control, grant, now, out)
         except (Forbidden, Malformed) as error:
             refusal = error
-    await desk.host.publish(out)
+    await control.host.publish(out)
     if refusal:
         raise refusal
     return {}
@@ -134,30 +134,30 @@ async def acks(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]
 
 @routes.post("/v1/ledgers")
 @needs("agent")
-async def ledgers(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Ledger]:
+async def ledgers(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Ledger]:
     asked, found = await body(request, Sessions), {}
     for name in asked.sessions:
         tenant = asked.tenants.get(name, "")
         readings = dict.fromkeys([given_id(name, tenant), name])  # an id may itself end in `~TENANT`
-        summary = next(filter(None, (place(desk, grant, each, tenant=tenant).summary for each in readings)), None)
+        summary = next(filter(None, (place(control, grant, each, tenant=tenant).summary for each in readings)), None)
         if summary and grant.allows(summary.workflow, summary.tenant):
             found[name] = summary.ledger
     return found
 
 
-def _note_ack(obeyed: Obeyed, desk: Desk, grant: Grant, now: float, out: Outbox) -> None:
+def _note_ack(obeyed: Obeyed, control: ControlService, grant: Grant, now: float, out: Outbox) -> None:
     own = obeyed.own and _fit_to_keep(obeyed.own, now)
     if own and (own.session != obeyed.session or own.releases or own.is_override):
         raise Forbidden("a Guard reports only its own core's commands, for the session that they concern")
     workflow, tenant = (own.workflow or "", own.tenant or "") if own else ("", obeyed.tenant)
-    at = place(desk, grant, obeyed.session, workflow, tenant)
+    at = place(control, grant, obeyed.session, workflow, tenant)
     if at.summary or own:
         at.require(grant)
     if own:
         own.session = at.session
         out.history.append(Issued(own))
     out.history.append(Ack(at.session, obeyed.command, now))
-    command = own or desk.view.feed.gate.get(obeyed.command)
+    command = own or control.view.feed.gate.get(obeyed.command)
     if command and command.action in (Action.PAUSE, Action.STOP) and (at.summary or own or not grant.confined):
         if command.service:  # the outage began earlier than this session's wait
             command = structs.replace(command, step_time=moment(now))
@@ -178,13 +178,13 @@ def _fit_to_keep(own: Command, now: float) -> Command:
     raise Malformed(f"a command may have {MAX_RECORD:,} bytes, {MAX_NESTED} lists and maps, and 64-bit numbers")
 
 
-async def settle(desk: Desk, claim: str, outcome: Outcome) -> Ruling:
+async def settle(control: ControlService, claim: str, outcome: Outcome) -> Ruling:
     """Only the claimant knows the claim's id."""
-    return await desk.decide(Settle(id=secrets.token_hex(8), at=time.time(), claim=claim, outcome=outcome))
+    return await control.decide(Settle(id=secrets.token_hex(8), at=time.time(), claim=claim, outcome=outcome))
 
 
-async def settle_probe(desk: Desk, pause_id: str, step: Step) -> None:
-    if (pause := desk.view.feed.gate.get(pause_id)) and pause.service:
+async def settle_probe(control: ControlService, pause_id: str, step: Step) -> None:
+    if (pause := control.view.feed.gate.get(pause_id)) and pause.service:
         out = Outbox()
         out.forwards.append((FLEET, fleet_key("service", pause.service), ServiceCall(pause.service, step, pause_id)))
-        await desk.host.publish(out)
+        await control.host.publish(out)

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from tripcoil.control.access import Forbidden, Grant
-from tripcoil.control.desk import Desk
+from tripcoil.control.service import ControlService
 from tripcoil.detectors.session.fences import are_strangers, name_apart
 from tripcoil.detectors.session.state import workflow_of
 from tripcoil.streams.history import Summary
@@ -23,12 +23,12 @@ class Place(Struct):
         return self
 
 
-def place(desk: Desk, grant: Grant, session: str, workflow: str = "", tenant: str = "") -> Place:
-    summary, tenant = desk.view.archive.summary(session), tenant or grant.sole_tenant()
+def place(control: ControlService, grant: Grant, session: str, workflow: str = "", tenant: str = "") -> Place:
+    summary, tenant = control.view.archive.summary(session), tenant or grant.sole_tenant()
     holder = (summary and summary.tenant) or tenant
     if are_strangers(tenant, holder):
         session = name_apart(session, tenant)
-        summary = desk.view.archive.summary(session)
+        summary = control.view.archive.summary(session)
     if summary:
-        workflow = workflow_of(summary.workflow, workflow, desk.policy.book)
+        workflow = workflow_of(summary.workflow, workflow, control.policy.book)
     return Place(session, summary, workflow, tenant or holder, holder)

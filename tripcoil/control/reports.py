@@ -10,7 +10,7 @@ from aiohttp import web
 
 from tripcoil.collector.errors import Malformed
 from tripcoil.control.access import Grant
-from tripcoil.control.desk import Desk
+from tripcoil.control.service import ControlService
 from tripcoil.control.web import PRIVATE, choice, needs, page
 from tripcoil.streams.store.archive import SPEND_COLUMNS
 
@@ -22,10 +22,10 @@ routes = web.RouteTableDef()
 
 @routes.get("/v1/spend")
 @needs("viewer")
-async def spend(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
+async def spend(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
     by = choice(request, "by", ["workflow", "tenant", "user", "model", "day"])
     limit, _ = page(request)
-    rows = desk.view.browser.spend_by(by, *_days(request), limit=_EVERY_DAY if by == "day" else limit)
+    rows = control.view.browser.spend_by(by, *_days(request), limit=_EVERY_DAY if by == "day" else limit)
     total = max([row.pop("of_usd") for row in rows], default=0.0)
     if by == "day":
         latest = sorted(rows, key=lambda row: -row["name"])[:limit]
@@ -35,8 +35,8 @@ async def spend(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any
 
 @routes.get("/v1/spend.csv")
 @needs("viewer")
-async def spend_csv(request: web.Request, desk: Desk, grant: Grant) -> web.Response:
-    rows = desk.view.archive.spend(*_days(request))
+async def spend_csv(request: web.Request, control: ControlService, grant: Grant) -> web.Response:
+    rows = control.view.archive.spend(*_days(request))
     header = ("day", "tenant", "user", "workflow", "model", *SPEND_COLUMNS)
     return _csv(
         "spend.csv", header, ((_EPOCH + timedelta(day), *middle, round(cost, 8)) for day, *middle, cost in rows)
@@ -45,8 +45,8 @@ async def spend_csv(request: web.Request, desk: Desk, grant: Grant) -> web.Respo
 
 @routes.get("/v1/labels.csv")
 @needs("viewer")
-async def labels_csv(request: web.Request, desk: Desk, grant: Grant) -> web.Response:
-    return _csv("labels.csv", ("session", "label"), ((each.key, each.label) for each in desk.view.browser.labels()))
+async def labels_csv(request: web.Request, control: ControlService, grant: Grant) -> web.Response:
+    return _csv("labels.csv", ("session", "label"), ((each.key, each.label) for each in control.view.browser.labels()))
 
 
 def _csv(name: str, header: tuple[str, ...], rows: Iterable[tuple[Any, ...]]) -> web.Response:

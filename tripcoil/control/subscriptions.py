@@ -10,8 +10,8 @@ from msgspec import Struct, structs
 
 from tripcoil.collector.errors import Unauthorized
 from tripcoil.control.access import Grant
-from tripcoil.control.desk import Desk
 from tripcoil.control.namesakes import plain_id
+from tripcoil.control.service import ControlService
 from tripcoil.control.web import DOORWAY, bearer, needs, number
 from tripcoil.detectors.command import OF_THE_FLEET, Command, Scope
 from tripcoil.detectors.gate import SESSION_TENANT
@@ -36,19 +36,19 @@ class Page(Struct):
 
 @routes.get("/v1/commands")
 @needs("agent")
-async def commands(request: web.Request, desk: Desk, grant: Grant) -> Page | web.StreamResponse:
+async def commands(request: web.Request, control: ControlService, grant: Grant) -> Page | web.StreamResponse:
     cursor, policy = request.headers.get("Last-Event-ID") or request.query.get("after", ""), request.query.get("policy")
-    if desk.view.feed.position(cursor) is None:  # all that is in force may be much, and a fleet may ask at once
+    if control.view.feed.position(cursor) is None:  # all that is in force may be much, and a fleet may ask at once
         await request.app[DOORWAY].turn(request)
     if "text/event-stream" not in request.headers.get("Accept", ""):
-        return await _next_page(request, desk, grant, cursor, policy, number(request, "wait", 0, LONGEST_WAIT))
+        return await _next_page(request, control, grant, cursor, policy, number(request, "wait", 0, LONGEST_WAIT))
     stream = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})
     await stream.prepare(request)
     wait = 0.0
     with contextlib.suppress(ConnectionError, Unauthorized):
         while True:
-            page = await _next_page(request, desk, grant, cursor, policy, wait)
-            desk.access.check(bearer(request), "agent")  # a revoked token ends its stream
+            page = await _next_page(request, control, grant, cursor, policy, wait)
+            control.access.check(bearer(request), "agent")  # a revoked token ends its stream
             await stream.write(b"id: %s\ndata: %s\n\n" % (page.cursor.encode(), msgspec.json.encode(page)))
             cursor, policy, wait = page.cursor, page.policy, HEARTBEAT
     return stream
@@ -56,18 +56,18 @@ async def commands(request: web.Request, desk: Desk, grant: Grant) -> Page | web
 
 @routes.get("/v1/policy")
 @needs("agent")
-async def policy_in_force(request: web.Request, desk: Desk, grant: Grant) -> web.Response:
-    encoded = desk.policy.encoded
+async def policy_in_force(request: web.Request, control: ControlService, grant: Grant) -> web.Response:
+    encoded = control.policy.encoded
     if grant.confined:  # other tenants' names and caps are not its business, and a Guard does not use them
-        encoded = policy_to_json(structs.replace(desk.policy.book.policy, tenants={}, users={}))
-    return web.Response(body=encoded, content_type="application/json", headers={"ETag": f'"{desk.policy.digest}"'})
+        encoded = policy_to_json(structs.replace(control.policy.book.policy, tenants={}, users={}))
+    return web.Response(body=encoded, content_type="application/json", headers={"ETag": f'"{control.policy.digest}"'})
 
 
 async def _next_page(
-    request: web.Request, desk: Desk, grant: Grant, cursor: str, policy: str | None, wait: float
+    request: web.Request, control: ControlService, grant: Grant, cursor: str, policy: str | None, wait: float
 ) -> Page:
-    feed, began = desk.view.feed, time.monotonic()
-    digest = policy or desk.policy.digest
+    feed, began = control.view.feed, time.monotonic()
+    digest = policy or control.policy.digest
     while True:
         position, waited = feed.position(cursor), time.monotonic() - began
         if position is not None and position > feed.last and waited < CATCH_UP:
@@ -76,18 +76,20 @@ async def _next_page(
         now = time.time()
         reset = position is None or position > feed.last
         news = feed.gate.in_force(now) if position is None or reset else feed.since(position)
-        found, cursor = _for_subscriber(news, request, desk, grant), feed.cursor
-        if found or reset or waited >= wait or digest != desk.policy.digest:
-            return Page(found, cursor, reset, moment(now).isoformat().replace("+00:00", "Z"), desk.policy.digest)
+        found, cursor = _for_subscriber(news, request, control, grant), feed.cursor
+        if found or reset or waited >= wait or digest != control.policy.digest:
+            return Page(found, cursor, reset, moment(now).isoformat().replace("+00:00", "Z"), control.policy.digest)
         await feed.wait(wait - waited)
 
 
-def _for_subscriber(commands: Iterable[Command], request: web.Request, desk: Desk, grant: Grant) -> list[Command]:
+def _for_subscriber(
+    commands: Iterable[Command], request: web.Request, control: ControlService, grant: Grant
+) -> list[Command]:
     workflows, tenants = request.query.getall("workflow", []), request.query.getall("tenant", [])
     if not (workflows or tenants or grant.confined):
         return list(commands)
     return [
-        _as_seen_by(grant, command, desk) if grant.confined else command
+        _as_seen_by(grant, command, control) if grant.confined else command
         for command in commands
         if _concerns(command, workflows, tenants) and _concerns(command, grant.workflows, grant.tenants)
     ]
@@ -110,11 +112,11 @@ def _overlap(glob: str, wanted: list[str]) -> bool:
     return matches_any(wanted, glob) or any(matches_any([glob], name) for name in wanted)
 
 
-def _as_seen_by(confined: Grant, command: Command, desk: Desk) -> Command:
+def _as_seen_by(confined: Grant, command: Command, control: ControlService) -> Command:
     if command.scope in OF_THE_FLEET:
         return _without_origin(command)
     # A token of one tenant hears of no other, so its agents need not name their tenant to tell whose session is meant.
-    session = command.session and plain_id(desk.view, command.session, confined.sole_tenant())
+    session = command.session and plain_id(control.view, command.session, confined.sole_tenant())
     return structs.replace(command, session=session)
 
 

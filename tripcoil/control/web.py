@@ -13,12 +13,12 @@ from aiohttp.typedefs import Handler, Middleware
 
 from tripcoil.collector.errors import Malformed, Overloaded, TooSlow, Unauthorized, Unavailable
 from tripcoil.control.access import Forbidden, Grant, Role
-from tripcoil.control.desk import Desk
 from tripcoil.control.doorway import Doorway
+from tripcoil.control.service import ControlService
 
 T = TypeVar("T")
-Route = Callable[[web.Request, Desk, Grant], Awaitable[Any]]
-DESK = web.AppKey("desk", Desk)
+Route = Callable[[web.Request, ControlService, Grant], Awaitable[Any]]
+CONTROL = web.AppKey("control", ControlService)
 DOORWAY = web.AppKey("doorway", Doorway)
 MAX_BODY = 16 * 1024 * 1024
 PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -51,8 +51,8 @@ def needs(role: Role) -> Callable[[Route], Handler]:
     def decorate(route: Route) -> Handler:
         @functools.wraps(route)
         async def handle(request: web.Request) -> web.StreamResponse:
-            desk = request.app[DESK]
-            answer = await route(request, desk, desk.access.check(bearer(request), role))
+            control = request.app[CONTROL]
+            answer = await route(request, control, control.access.check(bearer(request), role))
             return answer if isinstance(answer, web.StreamResponse) else reply(answer)
 
         return handle

@@ -11,8 +11,8 @@ from tripcoil.control.calls.bodies import Answer, Check, Report
 from tripcoil.control.calls.caller import Caller
 from tripcoil.control.calls.runs import Conduct, conduct_of
 from tripcoil.control.calls.steps import error_of
-from tripcoil.control.desk import Desk
 from tripcoil.control.guards import settle, settle_probe
+from tripcoil.control.service import ControlService
 from tripcoil.control.web import body, needs
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.decisions import Probe
@@ -26,13 +26,13 @@ routes = web.RouteTableDef()
 
 @routes.post("/v1/check")
 @needs("agent")
-async def check(request: web.Request, desk: Desk, grant: Grant) -> Answer:
+async def check(request: web.Request, control: ControlService, grant: Grant) -> Answer:
     asked = await body(request, Check)
-    caller = Caller(asked, desk, grant)
+    caller = Caller(asked, control, grant)
     commands = [command for command in caller.commands(asked.estimate) if not _for_another(command, asked.transcript)]
-    probe = commands.pop(0).id if await _may_probe(commands, desk, caller.now) else None
+    probe = commands.pop(0).id if await _may_probe(commands, control, caller.now) else None
     claim = None if commands and commands[0].action.halts else caller.claim()
-    ruling = claim and await desk.decide(claim)
+    ruling = claim and await control.decide(claim)
     if ruling and ruling.action:
         return await caller.answer(ruling.commands, for_model=False)
     answer = await caller.answer(commands, for_model=not asked.tool)
@@ -44,19 +44,19 @@ async def check(request: web.Request, desk: Desk, grant: Grant) -> Answer:
 
 @routes.post("/v1/report")
 @needs("agent")
-async def report(request: web.Request, desk: Desk, grant: Grant) -> Answer:
+async def report(request: web.Request, control: ControlService, grant: Grant) -> Answer:
     """The answer is for the agent's next model call."""
     told = await body(request, Report)
-    caller = Caller(told, desk, grant)
+    caller = Caller(told, control, grant)
     if not (steps := caller.steps.reported(told)):
         raise Malformed("a report needs a tool, usage, text, prompt, done or outcome")
     for step in steps:
         if step.tool and not (told.claim or step.refused):
             told.claim = caller.open_claim()
-        await _settle(step, told, desk)
+        await _settle(step, told, control)
     out = Outbox()
     out.send_steps(steps)
-    await desk.host.publish(out)
+    await control.host.publish(out)
     if told.prompt is not None or any(gauge.rule.startswith("budget.") for gauge in caller.rules.gauges_for(steps[-1])):
         await caller.until_judged()
     commands = [] if told.done or told.outcome else caller.commands_for_model()
@@ -67,8 +67,8 @@ async def report(request: web.Request, desk: Desk, grant: Grant) -> Answer:
 
 @routes.get("/v1/runs/{run}")
 @needs("agent")
-async def run(request: web.Request, desk: Desk, grant: Grant) -> Conduct:
-    return conduct_of(request.match_info["run"], desk.view, grant, time.time())
+async def run(request: web.Request, control: ControlService, grant: Grant) -> Conduct:
+    return conduct_of(request.match_info["run"], control.view, grant, time.time())
 
 
 def _for_another(command: Command, transcript: list[str] | None) -> bool:
@@ -77,16 +77,18 @@ def _for_another(command: Command, transcript: list[str] | None) -> bool:
     return bool(transcript is not None and drawn_by_a_tool and command.call_id not in transcript)
 
 
-async def _may_probe(commands: list[Command], desk: Desk, now: float) -> bool:
+async def _may_probe(commands: list[Command], control: ControlService, now: float) -> bool:
     halts = [command for command in commands if command.action.halts]
     if len(halts) != 1 or not (lease := probe_lease(halts[0], now)):
         return False
-    return (await desk.decide(Probe(id=secrets.token_hex(8), at=now, command=halts[0].id, lease=lease))).action is None
+    return (
+        await control.decide(Probe(id=secrets.token_hex(8), at=now, command=halts[0].id, lease=lease))
+    ).action is None
 
 
-async def _settle(step: Step, told: Report, desk: Desk) -> None:
+async def _settle(step: Step, told: Report, control: ControlService) -> None:
     if step.tool and told.claim:
         outcome = "failed" if step.refused else outcome_of(error_of(told), step.tool.error_class, step.risk)
-        await settle(desk, told.claim, told.write_outcome or outcome)
+        await settle(control, told.claim, told.write_outcome or outcome)
     if step.tool and told.probe:
-        await settle_probe(desk, told.probe, step)
+        await settle_probe(control, told.probe, step)

@@ -10,8 +10,8 @@ from tripcoil.collector.errors import Malformed
 from tripcoil.control.access import Grant
 from tripcoil.control.calls.bodies import About, Answer, Usage
 from tripcoil.control.calls.steps import StepMaker
-from tripcoil.control.desk import Desk
 from tripcoil.control.placing import place
+from tripcoil.control.service import ControlService
 from tripcoil.detectors.budgets.effects import CLAIMED_RISK
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action, Command
@@ -28,15 +28,15 @@ JUDGED_WITHIN = 0.5  # seconds; a hook waits for 1
 
 
 class Caller:
-    def __init__(self, about: About, desk: Desk, grant: Grant) -> None:
-        self._about, self._desk = about, desk
+    def __init__(self, about: About, control: ControlService, grant: Grant) -> None:
+        self._about, self._control = about, control
         self.now = time.time()
-        at = place(desk, grant, about.session, about.workflow or "", about.tenant or "").require(grant)
+        at = place(control, grant, about.session, about.workflow or "", about.tenant or "").require(grant)
         summary, self._holder = at.summary, at.holder
         self._ledger = summary.ledger if summary else Ledger()
         self._ledger.clock = 0.0  # span time is the agent's clock, not ours; the session's timer watches time limits
         user = (summary.user if summary else "") or about.user or ""
-        self.rules = desk.policy.book.rules_for(at.workflow)
+        self.rules = control.policy.book.rules_for(at.workflow)
         self.call = Call(at.session, at.workflow, at.tenant, user, about.agent or "", about.tool)
         if about.tool:
             self.call.signatures = signatures(about.tool, about.arguments)
@@ -48,7 +48,7 @@ class Caller:
         foreseen = [
             each for each in foresee(self._ledger, self.steps.expected(estimate), self.rules) if not each.shadow
         ]
-        commands = self._desk.view.feed.gate.covering(self.call, self.now) + [
+        commands = self._control.view.feed.gate.covering(self.call, self.now) + [
             each
             for each in foreseen
             if each.action.halts or not self._about.obey  # advice is issued after the call
@@ -56,7 +56,7 @@ class Caller:
         return sorted(commands, key=lambda command: -command.action.rung)
 
     def commands_for_model(self) -> list[Command]:
-        return self._desk.view.feed.gate.covering(structs.replace(self.call, tool=None), self.now)
+        return self._control.view.feed.gate.covering(structs.replace(self.call, tool=None), self.now)
 
     def claim(self) -> Claim | None:
         about = self._about
@@ -67,7 +67,7 @@ class Caller:
     def open_claim(self) -> str | None:
         """For a report that names no claim: the one that this call's check was granted."""
         wanted = self._claim(secrets.token_hex(8))
-        write = Book(self._desk.view.shelf).write_for(wanted) if wanted else None
+        write = Book(self._control.view.shelf).write_for(wanted) if wanted else None
         if write is None or write.state != "claimed":
             return None
         own = write.claim.id.partition(".")[2].startswith((_tag(self._about.call_id), _tag(None)))
@@ -77,7 +77,7 @@ class Caller:
         """On Kafka the view lags, and the next check would go by the last turn's stop, or by totals one call short."""
         deadline = time.monotonic() + JUDGED_WITHIN
         while time.monotonic() < deadline:
-            if (summary := self._desk.view.archive.summary(self.call.session)) and summary.updated >= self.now:
+            if (summary := self._control.view.archive.summary(self.call.session)) and summary.updated >= self.now:
                 return
             await asyncio.sleep(0.005)
 
@@ -91,7 +91,7 @@ class Caller:
         if commands[0].action.halts:
             await self._record(commands[:1], refusal=not for_model)
             return answer.order(commands[0])
-        heard = self._desk.view.browser.acks(self.call.session) if for_model else {}
+        heard = self._control.view.browser.acks(self.call.session) if for_model else {}
         if for_model and (news := [command for command in commands if command.id not in heard]):
             await self._record(news, refusal=False)
             answer.order(news[0]).message = "\n".join(dict.fromkeys(command.message for command in news))
@@ -109,9 +109,9 @@ class Caller:
             out.forwards.append((SESSIONS, session, Order(first)))
         if refusal:
             out.send_steps([self.steps.refusal(first.message)])
-        elif first.action.halts and self._desk.view.feed.gate.get(first.id) is None:
+        elif first.action.halts and self._control.view.feed.gate.get(first.id) is None:
             out.history.insert(0, Issued(first))  # it was foreseen, and no step will draw it
-        await self._desk.host.publish(out)
+        await self._control.host.publish(out)
 
     def _writes(self) -> dict[str, bool]:
         if self.rules.mode_of("risk.unreachable") != "enforce":

@@ -9,8 +9,8 @@ from aiohttp import web
 from msgspec import Struct
 
 from tripcoil.control.access import Grant
-from tripcoil.control.desk import Desk
 from tripcoil.control.operators import overrides_in_force
+from tripcoil.control.service import ControlService
 from tripcoil.control.web import NotFound, needs
 from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.command import Scope
@@ -57,16 +57,16 @@ def routes(setup: Setup) -> list[web.RouteDef]:
         return web.FileResponse(path, headers={"Content-Type": f"{_TYPES[path.suffix]}; charset=utf-8", **_HEADERS})
 
     @needs("viewer")
-    async def status(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
-        now, view, policy = time.time(), desk.view, desk.policy.book.policy
-        in_force = overrides_in_force(desk)
+    async def status(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
+        now, view, policy = time.time(), control.view, control.policy.book.policy
+        in_force = overrides_in_force(control)
         return {
             "now": now,
-            "ready": desk.host.ready(),
+            "ready": control.host.ready(),
             "you": {"name": grant.name, "role": grant.role},
-            "policy": {"version": policy.version, "mode": policy.mode, "problem": desk.policy.problem},
+            "policy": {"version": policy.version, "mode": policy.mode, "problem": control.policy.problem},
             "setup": setup,
-            "agents_need_token": desk.access.agents_need_token,
+            "agents_need_token": control.access.agents_need_token,
             "empty": view.browser.is_empty(),
             "approvals": len(view.shelf.staged(now)),
             "open_breakers": sum(service.phase is not Phase.CLOSED for service in view.archive.services(now)),

@@ -7,7 +7,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from tripcoil.control.access import Grant
-from tripcoil.control.desk import Desk
+from tripcoil.control.service import ControlService
 from tripcoil.control.sessions.timeline import LOOK_BACK, moments
 from tripcoil.control.sessions.triage import State, Triage
 from tripcoil.control.web import NotFound, body, choice, needs, number, page
@@ -30,27 +30,27 @@ class Verdict(Struct, forbid_unknown_fields=True):
 
 @routes.get("/v1/sessions")
 @needs("viewer")
-async def sessions(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
+async def sessions(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
     show, order = choice(request, "show", ["all", "tripped", *State]), choice(request, "sort", ["worst", "cost"])
     text = request.query.get("search", "").strip()
-    return Triage(desk.view, time.time()).listing(text, show, order == "cost", *page(request))
+    return Triage(control.view, time.time()).listing(text, show, order == "cost", *page(request))
 
 
 @routes.get("/v1/sessions/{session:.+}")
 @needs("viewer")
-async def session(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
-    return desk.view.archive.report(_summary(desk, request.match_info["session"]))
+async def session(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
+    return control.view.archive.report(_summary(control, request.match_info["session"]))
 
 
 @routes.get("/v1/timeline")
 @needs("viewer")
-async def timeline(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
-    summary, browser, now = _summary(desk, request.query.get("session", "")), desk.view.browser, time.time()
+async def timeline(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
+    summary, browser, now = _summary(control, request.query.get("session", "")), control.view.browser, time.time()
     total = browser.step_count(summary.session)
     start, end = _stretch(request, browser, summary.session, total)
     acks = browser.acks(summary.session)
     return {
-        **Triage(desk.view, now).one(summary),
+        **Triage(control.view, now).one(summary),
         "total_steps": total,
         "from": start + 1,
         "until": end,
@@ -59,30 +59,30 @@ async def timeline(request: web.Request, desk: Desk, grant: Grant) -> dict[str, 
             _told(each, now) | {"obeyed_at": acks.get(each.command.id)}
             for each in browser.commands(summary.session, MAX_COMMANDS)
         ],
-        "budgets": _budgets(desk, summary, now),
+        "budgets": _budgets(control, summary, now),
         "verdict": browser.label(summary.session),
     }
 
 
 @routes.get("/v1/trips")
 @needs("viewer")
-async def trips(request: web.Request, desk: Desk, grant: Grant) -> dict[str, Any]:
+async def trips(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
     least, now = Action(choice(request, "least", ["block", "nudge", "degrade", "pause", "stop"])), time.time()
-    return {"trips": [_told(each, now) for each in desk.view.browser.trips(least, *page(request))]}
+    return {"trips": [_told(each, now) for each in control.view.browser.trips(least, *page(request))]}
 
 
 @routes.post("/v1/labels")
 @needs("approver")
-async def label(request: web.Request, desk: Desk, grant: Grant) -> Label:
+async def label(request: web.Request, control: ControlService, grant: Grant) -> Label:
     verdict, out = await body(request, Verdict), Outbox()
-    given = Label(_summary(desk, verdict.session).session, verdict.label, grant.name, time.time())
+    given = Label(_summary(control, verdict.session).session, verdict.label, grant.name, time.time())
     out.history.append(given)
-    await desk.host.publish(out)
+    await control.host.publish(out)
     return given
 
 
-def _summary(desk: Desk, session: str) -> Summary:
-    if (summary := desk.view.archive.summary(session)) is None:
+def _summary(control: ControlService, session: str) -> Summary:
+    if (summary := control.view.archive.summary(session)) is None:
         raise NotFound("no such session")
     return summary
 
@@ -101,10 +101,10 @@ def _told(stored: Stored, now: float) -> dict[str, Any]:
     return {"command": stored.command, "at": stored.at, "ends": stored.ends, "in_force": stored.ends > now}
 
 
-def _budgets(desk: Desk, summary: Summary, now: float) -> list[dict[str, Any]]:
+def _budgets(control: ControlService, summary: Summary, now: float) -> list[dict[str, Any]]:
     """The workflow's running limits. A backstop is shown only once it is near."""
     ledger, found = summary.ledger, []
-    for gauge in workflow_gauges(desk.policy.book.rules_for(summary.workflow).workflow.budgets):
+    for gauge in workflow_gauges(control.policy.book.rules_for(summary.workflow).workflow.budgets):
         used, limit, extra = ledger.used(gauge), gauge.hard or gauge.soft or 0.0, ledger.extra(gauge.name, now)
         if (
             gauge.per != "step"

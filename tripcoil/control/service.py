@@ -22,7 +22,7 @@ from tripcoil.streams.stage import FLEET, SESSIONS, Order, Outbox
 from tripcoil.streams.view import View
 
 
-class Desk(Struct):
+class ControlService(Struct):
     """What every route of the control role works with."""
 
     host: Host
