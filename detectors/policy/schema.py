@@ -86,6 +86,7 @@ class Tool(Section):
     approval_ttl: Duration = 3600
     duplicate_window: Duration = 3600
     target: list[str] = []
+    not_committed: list[str] = []  # errors that show that a write did not happen
     loops: bool = True
     fallback: ToolFallback | None = None
 
