@@ -35,7 +35,7 @@ def send(guard, action="stop", scope="turn", rule="repeat", session="s", ago=0.0
 
 
 def call_with_id(session, call_id):
-    call = ToolCall(session._seat, Declared("broken"), {"id": call_id}, call_id)
+    call = ToolCall(session._caller, Declared("broken"), {"id": call_id}, call_id)
     flow.run(call.admit())
     flow.run(call.finish(None, "not found"))
 

@@ -3,7 +3,7 @@
 One tool call, in the order to read it:
 
     api.py         `Guard.tool` wraps a function, and `Guard.session` (session.py) says whose calls follow
-    decorator.py   names the arguments, finds the caller's `Seat` (context.py, seat.py) and makes a `ToolCall`
+    decorator.py   names the arguments, finds the caller's `AgentContext` (context.py) and makes a `ToolCall`
     tool_call.py   `admit` lets it go ahead if no command aims at its session and no limit is near (terms.py)
     admission.py   decides any other: commands, limits, waiting and refusal (attempt.py), and a write's claim
     running.py     runs the tool, while its estimate is held against the budgets (holds.py)

@@ -35,7 +35,7 @@ class Substitute(NamedTuple):
 
 class Admission(Attempt):
     def __init__(self, call: "ToolCall") -> None:
-        super().__init__(call.seat, call.lane, call.step())
+        super().__init__(call.caller, call.lane, call.step())
         self._call = call
         self._staged: Command | None = None  # the pause while a person is asked
 
@@ -60,7 +60,7 @@ class Admission(Attempt):
 
     def _try(self) -> Flow[Command | None]:
         call, engine, claim = self._call, self._engine, None
-        rules = self._seat.rules  # which may have changed while the call waited
+        rules = self._caller.rules  # which may have changed while the call waited
         call.terms = terms_for(rules, self._lane.name, call.tool.name, call.tool.risk)
         self._asked.risk = self._step.risk = call.terms.risk
         if call.terms.needs_claim:
@@ -107,7 +107,7 @@ class Admission(Attempt):
             return call.probe
         if call.claim is None:
             return None
-        ruling = "it was called outside any session" if self._seat.stray else (yield from backend.claim(call.claim))
+        ruling = "it was called outside any session" if self._caller.stray else (yield from backend.claim(call.claim))
         if isinstance(ruling, str):
             refusal = self._block("risk.unreachable", f"was refused, since {ruling}", _NO_CLAIM)
             return None if refusal.shadow else refusal
@@ -137,7 +137,7 @@ class Admission(Attempt):
 
     def _block(self, rule: str, what: str, advice: str) -> Command:
         step = self._refused_step()
-        command = Issuer(step, self._seat.rules, self._local).issue(
+        command = Issuer(step, self._caller.rules, self._local).issue(
             Action.BLOCK, Scope.CALL, rule, ttl=0, reason=f"{step.name} {what}", message=advice
         )
         self._engine.announce(command, step, self._lane)

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 from tripcoil.detectors.decisions.records import OverrideKind
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.schema import Risk
+from tripcoil.guard.agent_context import MAX_NAME, AgentContext
 from tripcoil.guard.alone.backend import LocalBackend
 from tripcoil.guard.backend import Backend, State
 from tripcoil.guard.decorator import guarded
 from tripcoil.guard.engine import Engine
-from tripcoil.guard.seat import MAX_NAME, Seat
 from tripcoil.guard.session import Session
 from tripcoil.guard.testing import Rehearsal
 from tripcoil.guard.tools import Declared, Effect, declared_risk
@@ -80,7 +80,7 @@ class Guard:
                 f"a session needs an id; it and its workflow, tenant and user have up to {MAX_NAME} letters"
             )
         session, workflow, tenant, user = (labels.get(key, "") for key in given)
-        return Session(Seat.take(self._engine, session, workflow, tenant, user, wait), labels, agent, prompt)
+        return Session(AgentContext.take(self._engine, session, workflow, tenant, user, wait), labels, agent, prompt)
 
     @overload
     def tool(

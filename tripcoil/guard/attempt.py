@@ -10,18 +10,24 @@ from tripcoil.detectors.issuer import moment
 from tripcoil.detectors.session import obey
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
+from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.errors import Blocked, Paused, Stopped, Tripped
 from tripcoil.guard.flow import Flow
-from tripcoil.guard.memory import Lane
-from tripcoil.guard.seat import Seat
+from tripcoil.guard.memory import AgentTurnState
 
 POLL = 0.1
 SHORT_PAUSE = 60.0
 
 
 class Attempt(ABC):
-    def __init__(self, seat: Seat, lane: Lane, step: Step) -> None:
-        self._seat, self._engine, self._memory, self._lane, self._step = seat, seat.engine, seat.memory, lane, step
+    def __init__(self, caller: AgentContext, lane: AgentTurnState, step: Step) -> None:
+        self._caller, self._engine, self._memory, self._lane, self._step = (
+            caller,
+            caller.engine,
+            caller.memory,
+            lane,
+            step,
+        )
         tool = step.name if step.kind is Kind.TOOL else None
         # The Guard tells agents apart by itself, so the gate is not given the name.
         self._asked = Call(step.session, step.workflow, step.tenant, step.user, "", tool)
@@ -42,7 +48,7 @@ class Attempt(ABC):
         engine = self._engine
         if engine.backend.starting:
             yield from engine.backend.wait_for_start()
-        self._seat.known_as(tracing.current_trace())
+        self._caller.known_as(tracing.current_trace())
         began = self._step.start
         while (halt := (yield from self._try())) and self._may_wait(halt, engine.now() - began):
             self._note_refusal(halt)
@@ -68,8 +74,8 @@ class Attempt(ABC):
     def _may_wait(self, halt: Command, waited: float) -> bool:
         if halt.action is not Action.PAUSE:
             return False
-        if self._seat.wait is not None:
-            return waited < self._seat.wait
+        if self._caller.wait is not None:
+            return waited < self._caller.wait
         left = self._ends_in(halt)
         return left is not None and waited + left < SHORT_PAUSE
 
@@ -99,7 +105,7 @@ class Attempt(ABC):
 
     def _error(self, halt: Command) -> Tripped:
         if halt.action is Action.STOP:
-            stop, fallback = Stopped(halt), self._seat.rules.fallback
+            stop, fallback = Stopped(halt), self._caller.rules.fallback
             stop.fallback = halt.fallback or fallback.action
             stop.retry_after = float(fallback.after) if stop.fallback == "retry_later" else None
             stop.staged = self._lane.staged

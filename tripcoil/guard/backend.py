@@ -8,7 +8,7 @@ from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step
 from tripcoil.guard.flow import Flow
-from tripcoil.guard.memory import Memory
+from tripcoil.guard.memory import LocalSession
 
 State = Literal["alone", "connecting", "connected", "unreachable", "closed"]
 LOCAL = "local"  # in the evidence of a service's or a payer's command that this process drew
@@ -38,7 +38,7 @@ class Backend(Protocol):
 
     def probed(self, pause: Command, step: Step) -> None: ...
 
-    def judged(self, memory: Memory, judgement: Judgement) -> None:
+    def judged(self, memory: LocalSession, judgement: Judgement) -> None:
         """Called with the engine's lock held, as is `obeyed`."""
 
     def obeyed(self, session: str, tenant: str, command: Command, own: bool) -> None: ...

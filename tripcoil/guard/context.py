@@ -4,29 +4,29 @@ from contextvars import ContextVar
 
 from msgspec import Struct
 
+from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.engine import Engine
-from tripcoil.guard.memory import Memory
+from tripcoil.guard.memory import LocalSession
 from tripcoil.guard.running import running_call
-from tripcoil.guard.seat import Seat
 from tripcoil.guard.tool_call import ToolCall
 
 
 class Frame(Struct, frozen=True, eq=False):
-    seat: Seat
+    caller: AgentContext
     labels: dict[str, str]  # for spans
     call: ToolCall | None  # that was running when the block was entered
     outer: "Frame | None"
 
 
 current_frame: ContextVar[Frame | None] = ContextVar("tripcoil session", default=None)
-asking_a_model: ContextVar[Memory | None] = ContextVar("tripcoil model call", default=None)  # under an adapter
+asking_a_model: ContextVar[LocalSession | None] = ContextVar("tripcoil model call", default=None)  # under an adapter
 
 
-def current_seat(engine: Engine) -> Seat | None:
+def current_caller(engine: Engine) -> AgentContext | None:
     """The innermost: of a `with` block, or of the tool call that is running."""
     frame, call = current_frame.get(), running_call.get()
-    while frame and frame.seat.engine is not engine:
+    while frame and frame.caller.engine is not engine:
         frame = frame.outer
-    if call and call.seat.engine is engine and (frame is None or frame.call is not call):
-        return call.seat
-    return frame.seat if frame else None
+    if call and call.caller.engine is engine and (frame is None or frame.call is not call):
+        return call.caller
+    return frame.caller if frame else None

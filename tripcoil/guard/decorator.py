@@ -9,13 +9,13 @@ from types import CoroutineType
 from typing import Any
 
 from tripcoil.guard import flow, tracing
-from tripcoil.guard.context import current_seat
+from tripcoil.guard.agent_context import AgentContext
+from tripcoil.guard.context import current_caller
 from tripcoil.guard.engine import Engine, log
 from tripcoil.guard.errors import NotCommitted
 from tripcoil.guard.identity import is_run_context
-from tripcoil.guard.memory import Memory
+from tripcoil.guard.memory import LocalSession
 from tripcoil.guard.running import arun, idempotency_key, run, running_call
-from tripcoil.guard.seat import Seat
 from tripcoil.guard.timeouts import within
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.guard.tools import Declared
@@ -81,7 +81,7 @@ class _Tool:
 
     def is_guarded_as(self, running: ToolCall) -> bool:
         """Whether an adapter has already admitted the call that now reaches the function."""
-        same_tool = running.seat.engine is self._engine() and running.tool.name == self._declared.name
+        same_tool = running.caller.engine is self._engine() and running.tool.name == self._declared.name
         return same_tool and not running.in_body
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], outer: ToolCall | None) -> ToolCall:
@@ -89,10 +89,10 @@ class _Tool:
         if not _JSON.issuperset(map(type, given.values())):
             given = {name: each for name, each in given.items() if not is_run_context(each.__class__)}
         receiver = given.pop(self._receiver) if self._receiver and self._is_received(given) else None
-        seat = current_seat(engine) or self._stray_seat(engine)
-        call = ToolCall(seat, self._declared, given)
+        caller = current_caller(engine) or self._stray_caller(engine)
+        call = ToolCall(caller, self._declared, given)
         call.in_body, call.receiver = True, receiver
-        call.nested = outer is not None and outer.seat is seat and not outer.asked_a_model
+        call.nested = outer is not None and outer.caller is caller and not outer.asked_a_model
         return call
 
     def _named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -105,16 +105,16 @@ class _Tool:
         """A plain function may have an argument named `cls` too."""
         return "self" in arguments if self._receiver == "self" else isinstance(arguments.get("cls"), type)
 
-    def _stray_seat(self, engine: Engine) -> Seat:
+    def _stray_caller(self, engine: Engine) -> AgentContext:
         """Outside a session the trace stands for one. With no trace either, each call is on its own."""
         if not self._warned:
             self._warned = True
             log.warning("%s was called outside `with guard.session(...)`", self._declared.name)
         if trace := tracing.current_trace():
-            return Seat.take(engine, trace, "", "", "", 0.0)
-        memory = Memory(os.urandom(16).hex(), engine.now())
+            return AgentContext.take(engine, trace, "", "", "", 0.0)
+        memory = LocalSession(os.urandom(16).hex(), engine.now())
         memory.core.workflow = tracing.default_workflow()
-        return Seat(engine, memory, 0.0, stray=True)
+        return AgentContext(engine, memory, 0.0, stray=True)
 
 
 def _with_key(

@@ -20,7 +20,7 @@ from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
 from tripcoil.guard.backend import Backend, is_local
 from tripcoil.guard.holds import Holds
-from tripcoil.guard.memory import Key, Lane, Made, Memories, Memory, put
+from tripcoil.guard.memory import AgentTurnState, Key, LocalSession, RecentCall, SessionCache, put
 from tripcoil.guard.relevance import concerns, origin, rung_of
 
 _MAX_OWN = 128
@@ -31,14 +31,14 @@ log = logging.getLogger("tripcoil")
 
 
 class Engine:
-    """Methods that take a `Memory` need the lock held."""
+    """Methods that take a `LocalSession` need the lock held."""
 
     def __init__(self, policy: Policy, backend: Callable[["Engine"], Backend], local_loops: bool = True) -> None:
         self.lock = threading.RLock()
         self.book = Rulebook(policy)
         self.gate = Gate()
         self.skew = 0.0  # how far the server's clock is ahead
-        self.memories = Memories()
+        self.memories = SessionCache()
         self._local_loops = local_loops
         self.backend = backend(self)
         _engines.add(self)
@@ -50,7 +50,7 @@ class Engine:
         """How long to really sleep."""
         return seconds
 
-    def recall(self, key: Key, tenant: str = "") -> Memory:
+    def recall(self, key: Key, tenant: str = "") -> LocalSession:
         now, is_new = self.now(), key not in self.memories.in_use
         memory = self.memories.recall(key, now)
         memory.core.tenant = memory.core.tenant or tenant
@@ -60,22 +60,24 @@ class Engine:
                     self._obey(memory, command)
         return memory
 
-    def begin_turn(self, memory: Memory, step: Step) -> None:
-        memory.root, memory.began, memory.aliases = Lane("", step.agent_name), step.start, {}
+    def begin_turn(self, memory: LocalSession, step: Step) -> None:
+        memory.root, memory.began, memory.aliases = AgentTurnState("", step.agent_name), step.start, {}
         memory.turns += 1
         self.record(memory, memory.root, step)
         memory.core.ledger.clock = step.start
         if memory.own:
             memory.own = {key: held for key, held in memory.own.items() if held[0].outlasts_turn}
 
-    def is_quiet(self, memory: Memory) -> bool:
+    def is_quiet(self, memory: LocalSession) -> bool:
         """Whether no command could cover any call of the session."""
         core, gate = memory.core, self.gate
         if memory.own:
             return False
         return gate.is_empty or not gate.aims_at(memory.names, core.workflow, core.tenant, core.user)
 
-    def standing(self, memory: Memory, lane: Lane, call: Call, spell: Callable[[], None], now: float) -> list[Command]:
+    def standing(
+        self, memory: LocalSession, lane: AgentTurnState, call: Call, spell: Callable[[], None], now: float
+    ) -> list[Command]:
         """The commands in force that cover a call. `spell` fills in its signatures, which few commands need."""
         if self.is_quiet(memory):
             return []
@@ -93,7 +95,7 @@ class Engine:
                 found.append(command)
         return found
 
-    def foresee(self, memory: Memory, lane: Lane, step: Step) -> list[Command]:
+    def foresee(self, memory: LocalSession, lane: AgentTurnState, step: Step) -> list[Command]:
         """What the limits say of a call. A block holds for this call alone, since a smaller one might fit."""
         commands = foresee(memory.running.added_to(memory.core.ledger), step, self.book.rules_for(step.workflow))
         if not commands:
@@ -102,12 +104,14 @@ class Engine:
         self._adopt(memory, lane, memory.core.standing.admit(lasting, step.received), step)
         return [each for each in commands if not each.shadow]
 
-    def record(self, memory: Memory, lane: Lane, step: Step) -> None:
+    def record(self, memory: LocalSession, lane: AgentTurnState, step: Step) -> None:
         judgement = judge(memory.core, step, self.book)
         assert judgement is not None
         self.memories.keep(memory)
         if step.kind <= Kind.TOOL:
-            memory.recent.append(Made(step.call_id, step.tool.call if step.tool else "", step.name, lane, step.end))
+            memory.recent.append(
+                RecentCall(step.call_id, step.tool.call if step.tool else "", step.name, lane, step.end)
+            )
             if judgement.observation.progress:
                 lane.progressed = step.start
                 if lane.told:
@@ -116,7 +120,7 @@ class Engine:
             self._adopt(memory, lane, judgement.commands, step, judgement.observation.retries)
         self.backend.judged(memory, judgement)
 
-    def acknowledge(self, memory: Memory, command: Command, own: bool) -> None:
+    def acknowledge(self, memory: LocalSession, command: Command, own: bool) -> None:
         if command.id in memory.obeyed:
             return
         session = memory.core.id
@@ -133,7 +137,9 @@ class Engine:
                 if rung_of(twin) == rung:
                     self.acknowledge(memory, twin, own=False)
 
-    def announce(self, command: Command, step: Step | None, lane: Lane | None = None, retries: int = 0) -> None:
+    def announce(
+        self, command: Command, step: Step | None, lane: AgentTurnState | None = None, retries: int = 0
+    ) -> None:
         """Of a decision that was made in this process."""
         level = logging.WARNING if command.action.halts and not command.shadow else logging.INFO
         shadow = " (shadow)" if command.shadow else ""
@@ -168,7 +174,7 @@ class Engine:
                 if memory and asked_at > memory.core.reset_at + _RESET_REACHES_SERVER:
                     memory.core.ledger.catch_up(ledger)
 
-    def _addressed_to(self, memory: Memory, now: float) -> list[Command]:
+    def _addressed_to(self, memory: LocalSession, now: float) -> list[Command]:
         named = (command for name in memory.names for command in self.gate.of_session(name, now + self.skew))
         return [command for command in named if not is_for_stranger(command, memory.core.tenant)]
 
@@ -186,7 +192,7 @@ class Engine:
                 if rung_of(command) in in_use.obeyed:
                     self.acknowledge(in_use, command, own=False)
 
-    def _obey(self, memory: Memory, order: Command) -> None:
+    def _obey(self, memory: LocalSession, order: Command) -> None:
         now = self.now()
         at, until = min(order.step_time.timestamp() - self.skew, now), order.expires_at.timestamp() - self.skew
         was_reset_at = memory.core.reset_at
@@ -197,7 +203,7 @@ class Engine:
             self._lift_own(memory, lambda command: command.rule.startswith(("budget.", "cap.")), order.reason)
             memory.root.had_last_turn = False
 
-    def _lift_own(self, memory: Memory, ends: Callable[[Command], bool], reason: str) -> None:
+    def _lift_own(self, memory: LocalSession, ends: Callable[[Command], bool], reason: str) -> None:
         for command, _ in list(memory.own.values()):
             if ends(command):
                 obey(memory.core, release(command, self.now(), reason))
@@ -205,7 +211,9 @@ class Engine:
                 if command.action is Action.STOP:
                     memory.root.had_last_turn = False
 
-    def _adopt(self, memory: Memory, lane: Lane, commands: list[Command], step: Step, retries: int = 0) -> None:
+    def _adopt(
+        self, memory: LocalSession, lane: AgentTurnState, commands: list[Command], step: Step, retries: int = 0
+    ) -> None:
         for command in commands:
             # Here claims keep writes in order, so the core's report of one that slipped by has nothing to add.
             if command.rule.startswith("risk.") or (command.is_loop and not self._local_loops):

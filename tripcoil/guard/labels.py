@@ -7,7 +7,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import Span, SpanProcessor
 
 from tripcoil.guard.context import asking_a_model, current_frame
-from tripcoil.guard.memory import Memory
+from tripcoil.guard.memory import LocalSession
 
 _labelled: WeakSet[Any] = WeakSet()
 
@@ -16,13 +16,13 @@ class _Labeller(SpanProcessor):
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if frame := current_frame.get():
             given = span.attributes or {}
-            label_turn(span, frame.seat.memory)
+            label_turn(span, frame.caller.memory)
             span.set_attributes({key: value for key, value in frame.labels.items() if key not in given})
         elif memory := asking_a_model.get():
             label_turn(span, memory)
 
 
-def label_turn(span: Span, memory: Memory) -> None:
+def label_turn(span: Span, memory: LocalSession) -> None:
     memory.labelled = memory.began
     span.set_attribute("tripcoil.turn", memory.began)
 

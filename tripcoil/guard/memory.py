@@ -37,7 +37,7 @@ def name_of(key: Key) -> str:
     return key if isinstance(key, str) else name_apart(*key)
 
 
-class Lane(Struct, eq=False):
+class AgentTurnState(Struct, eq=False):
     """One agent instance's share of a turn."""
 
     key: str
@@ -50,13 +50,13 @@ class Lane(Struct, eq=False):
     stop: "Stopped | None" = None  # for an adapter to raise, if its framework ends the run as a success
 
 
-class Made(Struct):
+class RecentCall(Struct):
     """A call that this process saw, by which a server's command finds its agent."""
 
     call_id: str
     signature: str
     tool: str
-    lane: Lane
+    lane: AgentTurnState
     end: float
 
 
@@ -67,22 +67,24 @@ class _EachOnce(Seen):
         return step
 
 
-class Memory:
+class LocalSession:
     """Of one session."""
 
     def __init__(self, key: Key, now: float) -> None:
         session, tenant = (key, "") if isinstance(key, str) else key
         self.key = key
         self.core = Session(session, now, tenant=tenant, seen=_EachOnce())
-        self.root = Lane("", "")
+        self.root = AgentTurnState("", "")
         self.began = 0.0  # the turn
         self.turns = 0
         self.labelled = 0.0  # the latest turn, by when it began, that spans have told the server of
         self.entered = 0  # `with` blocks that are open on it
         self.aliases: dict[str, None] = {}  # other ids under which the server may know this turn, such as its traces
-        self.recent: deque[Made] = deque(maxlen=RECENT_CALLS)
-        self.own: dict[str, tuple[Command, Lane | None]] = {}  # what its own core has in force, and for whom
-        self.origins: dict[str, tuple[Lane | None, float]] = {}  # by a server's command: who drew it here, and when
+        self.recent: deque[RecentCall] = deque(maxlen=RECENT_CALLS)
+        self.own: dict[str, tuple[Command, AgentTurnState | None]] = {}  # what its own core has in force, and for whom
+        self.origins: dict[
+            str, tuple[AgentTurnState | None, float]
+        ] = {}  # by a server's command: who drew it here, and when
         self.obeyed: dict[object, None] = {}  # the ids of commands, and the rungs that they stand for
         self.running = Holds()
         self.writing: set[str] = set()  # idempotency keys
@@ -98,10 +100,10 @@ class Memory:
         return core.id, *self.aliases
 
 
-class Memories:
+class SessionCache:
     def __init__(self) -> None:
-        self.in_use: WeakValueDictionary[Key, Memory] = WeakValueDictionary()
-        self._latest: OrderedDict[Key, Memory] = OrderedDict()
+        self.in_use: WeakValueDictionary[Key, LocalSession] = WeakValueDictionary()
+        self._latest: OrderedDict[Key, LocalSession] = OrderedDict()
         self._shrunk: OrderedDict[Key, bytes] = OrderedDict()
         self._set_apart: dict[str, None] = {}  # tenants that came second to some id
 
@@ -133,10 +135,10 @@ class Memories:
         tenants = (name[at + 1 :] for at, letter in enumerate(name) if letter == "~")
         return next((tenant for tenant in tenants if self._has(given_id(name, tenant), tenant)), self.holder_of(name))
 
-    def recall(self, key: Key, now: float) -> Memory:
+    def recall(self, key: Key, now: float) -> LocalSession:
         memory = self.in_use.get(key)
         if memory is None:
-            memory = self.in_use[key] = Memory(key, now)
+            memory = self.in_use[key] = LocalSession(key, now)
             if not isinstance(key, str):
                 put(self._set_apart, key[1], None, MAX_SESSIONS)
             if packed := self._shrunk.pop(key, None):
@@ -144,7 +146,7 @@ class Memories:
         self.keep(memory)
         return memory
 
-    def keep(self, memory: Memory) -> None:
+    def keep(self, memory: LocalSession) -> None:
         key, latest = memory.key, self._latest
         if key in latest:
             latest.move_to_end(key)
@@ -159,7 +161,7 @@ class Memories:
     def _has(self, session: str, tenant: str) -> bool:
         return self.knows((session, tenant)) or self.holder_of(session) == tenant != ""
 
-    def _shrink(self, memory: Memory) -> None:
+    def _shrink(self, memory: LocalSession) -> None:
         core = memory.core
         accounts = {name: totals for name, totals in core.ledger.accounts.items() if name.startswith("session")}
         if accounts:

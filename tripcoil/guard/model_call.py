@@ -12,12 +12,12 @@ from tripcoil.detectors.policy import matches_any
 from tripcoil.detectors.prices import price
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import flow
+from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.attempt import Attempt
 from tripcoil.guard.errors import Stopped
 from tripcoil.guard.holds import Hold
 from tripcoil.guard.relevance import rung_of
 from tripcoil.guard.running import running_call
-from tripcoil.guard.seat import Seat
 
 _SPEND = ("tokens", "cost_usd", "model_calls")
 _NO_TOOLS = "You have no tools now. Give your best answer from what you have found."
@@ -31,10 +31,16 @@ class ModelCall(Attempt):
     last_turn: bool = False  # the agent is stopped: it may answer without tools, and then `Stopped` is raised
 
     def __init__(
-        self, seat: Seat, model: str, input_tokens: int, output_tokens: int, cost_usd: float | None, template: str
+        self,
+        caller: AgentContext,
+        model: str,
+        input_tokens: int,
+        output_tokens: int,
+        cost_usd: float | None,
+        template: str,
     ) -> None:
-        lane = seat.lane
-        super().__init__(seat, lane, seat.step(Kind.MODEL, model, lane))
+        lane = caller.lane
+        super().__init__(caller, lane, caller.step(Kind.MODEL, model, lane))
         self.model = self._wanted = model
         self._estimate = _count(input_tokens), _count(output_tokens), _dollars(cost_usd)
         self._step.template = template
@@ -71,7 +77,7 @@ class ModelCall(Attempt):
             step.cached_tokens = _count(cached_tokens)
             step.cost_usd = self._price() if cost_usd is None else _dollars(cost_usd)
         if text:
-            step.said = text_content(text, excerpts=self._seat.rules.policy.excerpts)
+            step.said = text_content(text, excerpts=self._caller.rules.policy.excerpts)
         step.asked = None if tools is None else tuple(tools)
         step.call_id, self._text, self._recorded = response_id or "", text, True
 
@@ -129,7 +135,7 @@ class ModelCall(Attempt):
         return None
 
     def _take_hold(self) -> None:
-        rules = self._seat.rules.for_call(self._step)
+        rules = self._caller.rules.for_call(self._step)
         estimate = self._memory.core.ledger.amounts(self._step, rules)
         estimate.wall_clock = 0.0
         self._hold = self._memory.running.take(estimate, rules.accounts)
@@ -146,18 +152,18 @@ class ModelCall(Attempt):
         self._lane.estimate = structs.replace(step)
 
     def _price(self) -> float | None:
-        step, policy = self._step, self._seat.rules.policy
+        step, policy = self._step, self._caller.rules.policy
         return price(policy, self.model, step.input_tokens, step.cached_tokens, step.output_tokens, at=step.start)
 
     def _model_under(self, commands: list[Command]) -> str:
-        rules, actions = self._seat.rules, {command.action for command in commands}
+        rules, actions = self._caller.rules, {command.action for command in commands}
         if Action.STOP in actions and rules.fallback.model:
             return rules.fallback.model
         return rules.workflow.degrade.model or self.model if Action.DEGRADE in actions else self.model
 
     def _has_last_turn(self, commands: list[Command]) -> bool:
         """Never against an operator's word, nor past a cap on spend."""
-        fallback = commands[0].fallback or self._seat.rules.fallback.action
+        fallback = commands[0].fallback or self._caller.rules.fallback.action
         if self._lane.had_last_turn or fallback not in ("best_effort", "simplify"):
             return False
         halts = [command for command in commands if command.action.halts]
@@ -170,7 +176,7 @@ class ModelCall(Attempt):
         for command in commands[:1] if self.last_turn else commands:
             self._engine.acknowledge(self._memory, command, self._is_own(command))
             if command.action is Action.DEGRADE:
-                self._dropped = self._seat.rules.workflow.degrade.drop_tools
+                self._dropped = self._caller.rules.workflow.degrade.drop_tools
             if (rung := rung_of(command)) not in lane.told and command.message:
                 lane.told.add(rung)
                 advice.append(command.message)

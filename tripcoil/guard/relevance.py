@@ -3,7 +3,7 @@
 from collections import Counter
 
 from tripcoil.detectors.command import OF_ONE_SESSION, Command, Scope
-from tripcoil.guard.memory import Lane, Made, Memory, put
+from tripcoil.guard.memory import AgentTurnState, LocalSession, RecentCall, put
 
 _SAME_STEP = 1.0  # seconds by which a span's end and the Guard's own record of it may differ
 _MAX_ORIGINS = 128
@@ -16,7 +16,7 @@ def rung_of(command: Command) -> tuple[str, str, str | None]:
     return command.rule, command.action, command.tool if command.scope in (Scope.CALL, Scope.TOOL) else None
 
 
-def concerns(command: Command, memory: Memory, lane: Lane, now: float) -> bool:
+def concerns(command: Command, memory: LocalSession, lane: AgentTurnState, now: float) -> bool:
     if command.scope not in OF_ONE_SESSION or command.is_override:
         return True
     rule = command.rule
@@ -42,7 +42,7 @@ def concerns(command: Command, memory: Memory, lane: Lane, now: float) -> bool:
     return lane.name in ("", command.agent)
 
 
-def origin(command: Command, memory: Memory, now: float) -> tuple[Lane | None, float]:
+def origin(command: Command, memory: LocalSession, now: float) -> tuple[AgentTurnState | None, float]:
     """The agent whose step drew the command, if it is here, and when that was by this process's clock."""
     found = memory.origins.get(command.id)
     if found is None:
@@ -56,14 +56,14 @@ def origin(command: Command, memory: Memory, now: float) -> tuple[Lane | None, f
     return found
 
 
-def _by_call_id(command: Command, memory: Memory) -> Made | None:
+def _by_call_id(command: Command, memory: LocalSession) -> RecentCall | None:
     """Some providers use an id again in every response."""
     same = [made for made in memory.recent if made.call_id == command.call_id]
     drawn = command.step_time.timestamp()
     return min(same, key=lambda made: abs(made.end - drawn), default=None)
 
 
-def _by_signature(command: Command, memory: Memory, drawn: float) -> Lane | None:
+def _by_signature(command: Command, memory: LocalSession, drawn: float) -> AgentTurnState | None:
     """Of the agents that made that call, the one that made it most often."""
     lanes = Counter(
         made.lane for made in memory.recent if made.signature == command.call and made.end <= drawn + _SAME_STEP

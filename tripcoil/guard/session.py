@@ -4,29 +4,31 @@ import inspect
 from typing import Self
 
 from tripcoil.guard import flow, tracing
+from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.context import Frame, current_frame
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.guard.running import running_call
-from tripcoil.guard.seat import Seat
 from tripcoil.guard.tools import Effect
 
 
 class Session:
     """A context manager, sync or async. Another thread may enter it too, and is then in the same turn."""
 
-    def __init__(self, seat: Seat, labels: dict[str, str], agent: str = "", prompt: str | None = None) -> None:
-        self._seat, self._labels, self._agent, self._prompt = seat, labels, agent, prompt
-        self._is_turn = seat.own_lane is None
+    def __init__(
+        self, caller: AgentContext, labels: dict[str, str], agent: str = "", prompt: str | None = None
+    ) -> None:
+        self._caller, self._labels, self._agent, self._prompt = caller, labels, agent, prompt
+        self._is_turn = caller.own_lane is None
 
     @property
     def id(self) -> str:
-        return self._seat.memory.core.id
+        return self._caller.memory.core.id
 
     @property
     def effects(self) -> list[Effect]:
         """The session's writes that this process ran, oldest first."""
-        with self._seat.engine.lock:
-            return sorted(self._seat.memory.effects.values(), key=lambda effect: effect.at)
+        with self._caller.engine.lock:
+            return sorted(self._caller.memory.effects.values(), key=lambda effect: effect.at)
 
     def model_call(
         self,
@@ -38,11 +40,11 @@ class Session:
         template: str = "",
     ) -> ModelCall:
         """The tokens or the cost are an estimate. With none, the call is expected to cost what the last one did."""
-        return ModelCall(self._seat, model, input_tokens, output_tokens, cost_usd, template)
+        return ModelCall(self._caller, model, input_tokens, output_tokens, cost_usd, template)
 
     def agent(self, name: str) -> "Session":
         """A sub-agent. Its loops are its own, and it spends from the session's budgets."""
-        return Session(self._seat.for_agent(name), self._labels)
+        return Session(self._caller.for_agent(name), self._labels)
 
     def compensate(self) -> list[Effect]:
         """Runs the `compensate` hook of each committed effect, latest first. Returns the effects that remain."""
@@ -61,29 +63,29 @@ class Session:
         return [effect for effect in self.effects if effect.state != "compensated"]
 
     def __enter__(self) -> Self:
-        seat = self._seat
+        caller = self._caller
         if self._is_turn:
-            with seat.engine.lock:
+            with caller.engine.lock:
                 # Work that runs side by side is one turn, or each thread would lift the others' limits.
-                if not seat.memory.entered or self._prompt is not None:
-                    seat.begin_turn(self._agent, self._prompt)
-                seat.memory.entered += 1
+                if not caller.memory.entered or self._prompt is not None:
+                    caller.begin_turn(self._agent, self._prompt)
+                caller.memory.entered += 1
                 self._prompt = None
         if provider := tracing.provider_in_use():
             from tripcoil.guard.labels import label_spans
 
             label_spans(provider)
-        current_frame.set(Frame(seat, self._labels, running_call.get(), current_frame.get()))
+        current_frame.set(Frame(caller, self._labels, running_call.get(), current_frame.get()))
         return self
 
     def __exit__(self, *error: object) -> None:
-        if (frame := current_frame.get()) and frame.seat is self._seat:
+        if (frame := current_frame.get()) and frame.caller is self._caller:
             current_frame.set(frame.outer)
         if self._is_turn:
-            with self._seat.engine.lock:
-                self._seat.memory.entered -= 1
+            with self._caller.engine.lock:
+                self._caller.memory.entered -= 1
         else:
-            self._seat.end()
+            self._caller.end()
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -97,4 +99,4 @@ class Session:
     def _undone(self, effect: Effect) -> flow.Flow[None]:
         effect.state = "compensated"
         if effect._claim:
-            yield from self._seat.engine.backend.settle(effect._claim, "compensated")
+            yield from self._caller.engine.backend.settle(effect._claim, "compensated")

@@ -7,7 +7,7 @@ from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.step import Step
 from tripcoil.guard.alone.backend import LocalBackend
 from tripcoil.guard.engine import Engine
-from tripcoil.guard.memory import Lane
+from tripcoil.guard.memory import AgentTurnState
 
 
 class _TestEngine(Engine):
@@ -23,7 +23,9 @@ class _TestEngine(Engine):
         self.ahead += seconds
         return 0.0
 
-    def announce(self, command: Command, step: Step | None, lane: Lane | None = None, retries: int = 0) -> None:
+    def announce(
+        self, command: Command, step: Step | None, lane: AgentTurnState | None = None, retries: int = 0
+    ) -> None:
         self.commands.append(command)
         super().announce(command, step, lane, retries)
 

@@ -8,10 +8,10 @@ from tripcoil.detectors.issuer import release
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import flow, results, tracing
 from tripcoil.guard.admission import Admission, Substitute
+from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.holds import Hold
 from tripcoil.guard.identity import by_value
 from tripcoil.guard.memory import put
-from tripcoil.guard.seat import Seat
 from tripcoil.guard.terms import terms_for
 from tripcoil.guard.tools import Declared, Effect
 
@@ -20,12 +20,12 @@ MAX_CACHED = 64
 
 
 class ToolCall:
-    def __init__(self, seat: Seat, tool: Declared, given: object, call_id: str = "") -> None:
-        self.seat, self.tool, self.call_id = seat, tool, call_id
-        self.lane = lane = seat.lane
-        self._is_early = seat.engine.backend.starting  # so these terms may not be the server's
-        self.terms = terms_for(seat.rules, lane.name, tool.name, tool.risk)
-        self.start = seat.engine.now()
+    def __init__(self, caller: AgentContext, tool: Declared, given: object, call_id: str = "") -> None:
+        self.caller, self.tool, self.call_id = caller, tool, call_id
+        self.lane = lane = caller.lane
+        self._is_early = caller.engine.backend.starting  # so these terms may not be the server's
+        self.terms = terms_for(caller.rules, lane.name, tool.name, tool.risk)
+        self.start = caller.engine.now()
         self.given = given
         self.arguments = tool.without_defaults(given) if tool.defaults else given
 
@@ -49,7 +49,7 @@ class ToolCall:
         """Its idempotency key."""
         if self.claim:
             return self.granted_key or self.claim.key
-        session, arguments = self.seat.memory.core, by_value(self.arguments, self.receiver)
+        session, arguments = self.caller.memory.core, by_value(self.arguments, self.receiver)
         key = claims.idempotency_key(session.id, self.tool.name, arguments, self.terms.rules.tool.target)
         return claims.key_apart(key, session.tenant) if session.tenant else key  # nobody knows who else uses the id
 
@@ -59,11 +59,11 @@ class ToolCall:
 
     def admit(self) -> flow.Flow[None]:
         """Raises a refusal, or sets `substitute`, or leaves the call to be run and then finished."""
-        seat, terms = self.seat, self.terms
-        engine, memory = seat.engine, seat.memory
+        caller, terms = self.caller, self.terms
+        engine, memory = caller.engine, caller.memory
         if not (terms.needs_claim or self._is_early):
             if trace := tracing.current_trace():
-                seat.known_as(trace)
+                caller.known_as(trace)
             with engine.lock:
                 ledger = memory.running.added_to(memory.core.ledger)
                 if engine.is_quiet(memory) and terms.are_surely_met(ledger, self.start):
@@ -73,28 +73,28 @@ class ToolCall:
 
     def step(self) -> Step:
         """What the core is told of it, timed now."""
-        step = self.seat.step(Kind.TOOL, self.tool.name, self.lane)
+        step = self.caller.step(Kind.TOOL, self.tool.name, self.lane)
         step.call_id, step.risk, step.nested = self.call_id, self.terms.risk, self.nested
         return step
 
     def withdraw(self) -> None:
         """For a call that was admitted and will not run."""
         if self.claim:
-            self.seat.engine.backend.abandon(self.claim)
+            self.caller.engine.backend.abandon(self.claim)
         self.forget_claim()
-        with self.seat.engine.lock:
-            self.seat.memory.running.drop(self.hold)
+        with self.caller.engine.lock:
+            self.caller.memory.running.drop(self.hold)
 
     def forget_claim(self) -> None:
         if self.claim:
-            self.seat.memory.writing.discard(self.claim.key)
+            self.caller.memory.writing.discard(self.claim.key)
             self.claim = None
 
     def finish(self, result: object, error: BaseException | str | None) -> flow.Flow[None]:
         if isinstance(error, self.deferrals):
             self.withdraw()
             return flow.DONE
-        engine, memory, step = self.seat.engine, self.seat.memory, self.step()
+        engine, memory, step = self.caller.engine, self.caller.memory, self.step()
         error = self.raised or error
         told = None if error is None else results.told_of(error)
         seen = "" if result is None and error is None else results.readable(result)  # None is a result too
@@ -114,13 +114,13 @@ class ToolCall:
         return engine.backend.settle(self.claim, outcome) if self.claim and outcome else flow.DONE
 
     def _report_probe(self, pause: Command, step: Step) -> None:
-        engine = self.seat.engine
+        engine = self.caller.engine
         engine.backend.probed(pause, step)
         if not step.failed:  # the next call need not wait for the server to say so
             engine.receive([release(pause, step.end, "the probe succeeded")])
 
     def _keep_effect(self, step: Step, result: object, outcome: Outcome) -> None:
-        memory, key = self.seat.memory, self.key
+        memory, key = self.caller.memory, self.key
         known_as = self.claim.key if self.claim else key
         memory.writing.discard(known_as)
         if outcome == "failed":

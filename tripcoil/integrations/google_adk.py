@@ -9,11 +9,11 @@ from google.adk.plugins import BasePlugin
 from google.genai import types
 
 from tripcoil.guard import flow
+from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.api import Guard
 from tripcoil.guard.errors import Paused, Stopped, Tripped
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.guard.running import running_call
-from tripcoil.guard.seat import Seat
 from tripcoil.guard.timeouts import ToolTimeout, awithin
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.integrations import shared
@@ -31,7 +31,7 @@ class GuardPlugin(BasePlugin):
         super().__init__("tripcoil")
         self._adapter = shared.Adapter(guard, wait)
         # ADK has a callback before and one after, so calls wait here in between, by invocation.
-        self._models: dict[str, dict[Seat, ModelCall]] = {}
+        self._models: dict[str, dict[AgentContext, ModelCall]] = {}
         self._tools: dict[str, dict[int, tuple[ToolCall, ToolCall | None]]] = {}  # each with the call around it
 
     async def after_agent_callback(self, *, agent: Any, callback_context: Any) -> None:
@@ -48,11 +48,11 @@ class GuardPlugin(BasePlugin):
                 setattr(event, name, getattr(ending, name))
 
     async def before_model_callback(self, *, callback_context: Any, llm_request: Any) -> Any:
-        seat, running = self._seat(callback_context), self._models.setdefault(callback_context.invocation_id, {})
-        if unanswered := running.pop(seat, None):  # another callback answered in the model's place
+        caller, running = self._caller(callback_context), self._models.setdefault(callback_context.invocation_id, {})
+        if unanswered := running.pop(caller, None):  # another callback answered in the model's place
             _close(unanswered, InterruptedError())
         try:
-            call = running[seat] = await shared.model_call(seat, llm_request.model or "").__aenter__()
+            call = running[caller] = await shared.model_call(caller, llm_request.model or "").__aenter__()
         except Tripped as tripped:
             return _ending(tripped, callback_context)
         _steer(llm_request, call)
@@ -76,7 +76,7 @@ class GuardPlugin(BasePlugin):
             return {"error": "This tool call is rejected."}
         hints = getattr(getattr(tool, "raw_mcp_tool", None), "annotations", None)
         call = self._adapter.tool_call(
-            self._seat(tool_context), tool.name, tool_args, tool_context.function_call_id, hints
+            self._caller(tool_context), tool.name, tool_args, tool_context.function_call_id, hints
         )
         try:
             if answer := await flow.arun(shared.admit(call)):
@@ -116,14 +116,14 @@ class GuardPlugin(BasePlugin):
     async def on_run_error_callback(self, *, invocation_context: Any, error: Exception) -> None:
         await self.after_run_callback(invocation_context=invocation_context)
 
-    def _seat(self, context: Any) -> Seat:
+    def _caller(self, context: Any) -> AgentContext:
         def begin() -> shared.Run:
             return self._adapter.begin(context.session.id, context.agent_name, _text(context.user_content))
 
         return self._adapter.run_of(context.invocation_id, begin).agent(context.agent_name, context.branch)
 
     def _take_model_call(self, context: Any) -> ModelCall | None:
-        return self._models.get(context.invocation_id, {}).pop(self._seat(context), None)
+        return self._models.get(context.invocation_id, {}).pop(self._caller(context), None)
 
     def _take_tool_call(self, context: Any) -> ToolCall | None:
         call, outer = self._tools.get(context.invocation_id, {}).pop(id(context), (None, None))

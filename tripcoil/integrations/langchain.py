@@ -14,11 +14,11 @@ from langgraph.prebuilt import ToolNode
 from langgraph.runtime import get_runtime
 from langgraph.types import interrupt
 
+from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.api import Guard
 from tripcoil.guard.errors import Paused, Stopped, Tripped
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.guard.running import running_call
-from tripcoil.guard.seat import Seat
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.integrations import shared
 
@@ -60,18 +60,18 @@ class GuardMiddleware(AgentMiddleware):
         return ToolNode(tools, wrap_tool_call=self.wrap_tool_call, awrap_tool_call=self.awrap_tool_call, **options)
 
     def wrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], Any]) -> Any:
-        seat = self._seat(request.messages)
-        with _ending(request, seat), shared.model_call(seat, _name_of(request.model)) as call:
+        caller = self._caller(request.messages)
+        with _ending(request, caller), shared.model_call(caller, _name_of(request.model)) as call:
             return _record(call, handler(_steered(request, call)))
 
     async def awrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[Any]]) -> Any:
-        seat = self._seat(request.messages)
-        with _ending(request, seat):
-            async with shared.model_call(seat, _name_of(request.model)) as call:
+        caller = self._caller(request.messages)
+        with _ending(request, caller):
+            async with shared.model_call(caller, _name_of(request.model)) as call:
                 return _record(call, await handler(_steered(request, call)))
 
     def after_agent(self, state: Any, runtime: Any) -> None:
-        shared.raise_if_stopped(self._seat([]), lambda: state["messages"])
+        shared.raise_if_stopped(self._caller([]), lambda: state["messages"])
 
     def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
         try:
@@ -94,9 +94,9 @@ class GuardMiddleware(AgentMiddleware):
     def _tool_call(self, request: Any) -> ToolCall:
         asked, hints = request.tool_call, getattr(request.tool, "metadata", None) or {}
         hints = {name: value for name, value in hints.items() if name.endswith("Hint")}
-        return self._adapter.tool_call(self._seat([]), asked["name"], asked["args"], asked["id"], hints)
+        return self._adapter.tool_call(self._caller([]), asked["name"], asked["args"], asked["id"], hints)
 
-    def _seat(self, messages: Sequence[Any]) -> Seat:
+    def _caller(self, messages: Sequence[Any]) -> AgentContext:
         config = get_config()
         known = {**config.get("configurable", {}), **config.get("metadata", {})}
         name, graph = known.get("lc_agent_name"), known.get("langgraph_checkpoint_ns", "").rpartition("|")[0]
@@ -109,12 +109,12 @@ class GuardMiddleware(AgentMiddleware):
         if runtime := _runtime():  # there is one control object for each invocation, and its subgraphs share it
             return self._adapter.run_of((runtime.control, running_call.get()), begin).agent(name, graph)
         # With no graph, the caller's own loop is the agent, and a turn lasts until a person's next message.
-        if session is None or self._adapter.enclosing_seat():
-            return begin().seat
+        if session is None or self._adapter.enclosing_caller():
+            return begin().caller
         key = self._adapter.session_named(session)
         if asked:
             self._adapter.forget(key)
-        return self._adapter.run_of(key, begin).seat
+        return self._adapter.run_of(key, begin).caller
 
 
 def _runtime() -> Any:
@@ -150,15 +150,15 @@ def _record(call: ModelCall, response: Any) -> Any:
 
 
 @contextmanager
-def _ending(request: ModelRequest, seat: Seat) -> Iterator[None]:
+def _ending(request: ModelRequest, caller: AgentContext) -> Iterator[None]:
     try:
         yield
     except Paused as pause:
         _interrupt(pause)
     except Tripped as tripped:
         if isinstance(tripped, Stopped):  # another middleware may try again, and then make an answer of the error
-            tripped.answer = seat.lane.stop.answer if seat.lane.stop else tripped.answer
-            seat.lane.stop = tripped
+            tripped.answer = caller.lane.stop.answer if caller.lane.stop else tripped.answer
+            caller.lane.stop = tripped
         answer = getattr(tripped, "answer", None)
         tripped.messages = [*request.messages, *([AIMessage(answer)] if answer else [])]
         raise

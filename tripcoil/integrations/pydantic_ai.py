@@ -13,17 +13,17 @@ from pydantic_ai.models import infer_model
 from pydantic_ai.models.wrapper import WrapperModel
 
 from tripcoil.guard import tracing
+from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.api import Guard
 from tripcoil.guard.errors import Paused, Stopped, Tripped
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.guard.running import running_call
-from tripcoil.guard.seat import Seat
 from tripcoil.integrations import shared
 
 
 @dataclass
 class _RunState:
-    seat: Seat
+    caller: AgentContext
     call: ModelCall | None = None
     pause: Paused | None = None
 
@@ -64,7 +64,7 @@ class GuardCapability(AbstractCapability):
         return replace(self, _state=_RunState(self._adapter.begin(ctx.conversation_id, name, prompt).agent(name)))
 
     async def after_run(self, ctx: Any, *, result: Any) -> Any:
-        shared.raise_if_stopped(self._run.seat, result.all_messages)
+        shared.raise_if_stopped(self._run.caller, result.all_messages)
         return result
 
     async def on_run_error(self, ctx: Any, *, error: BaseException) -> Any:
@@ -75,9 +75,9 @@ class GuardCapability(AbstractCapability):
 
     async def wrap_model_request(self, ctx: Any, *, request_context: Any, handler: Any) -> Any:
         try:
-            async with shared.model_call(self._run.seat, request_context.model.model_name) as call:
+            async with shared.model_call(self._run.caller, request_context.model.model_name) as call:
                 self._run.call = call
-                _label_span(self._run.seat)
+                _label_span(self._run.caller)
                 response = await handler(request_context)
                 _record(call, response, {tool.name for tool in request_context.model_request_parameters.output_tools})
                 return response
@@ -105,7 +105,9 @@ class GuardCapability(AbstractCapability):
 
     async def wrap_tool_execute(self, ctx: Any, *, call: Any, tool_def: Any, args: Any, handler: Any) -> Any:
         hints = (tool_def.metadata or {}).get("annotations")
-        guarded = self._adapter.tool_call(self._run.seat, call.tool_name, call.args_as_dict(), call.tool_call_id, hints)
+        guarded = self._adapter.tool_call(
+            self._run.caller, call.tool_name, call.args_as_dict(), call.tool_call_id, hints
+        )
         try:
             outcome = await shared.acall_tool(guarded, lambda: handler(args), _read)
         except Paused as pause:
@@ -139,7 +141,7 @@ def _record(call: ModelCall, response: Any, final_tools: Collection[str]) -> Non
     )
 
 
-def _label_span(seat: Seat) -> None:
+def _label_span(caller: AgentContext) -> None:
     """Pydantic AI starts a request's span before a capability hears of the request."""
     if tracing.provider_in_use():
         from opentelemetry.sdk.trace import Span
@@ -148,7 +150,7 @@ def _label_span(seat: Seat) -> None:
         from tripcoil.guard.labels import label_turn
 
         if isinstance(span := get_current_span(), Span) and span.is_recording():
-            label_turn(span, seat.memory)
+            label_turn(span, caller.memory)
 
 
 def _stop_after(ctx: Any, call: ModelCall, response: Any) -> Stopped:

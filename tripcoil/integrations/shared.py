@@ -13,13 +13,13 @@ from msgspec import structs
 from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content.signature import plain
 from tripcoil.guard import flow, tracing
+from tripcoil.guard.agent_context import MAX_NAME, AgentContext
 from tripcoil.guard.api import Guard
-from tripcoil.guard.context import asking_a_model, current_seat
+from tripcoil.guard.context import asking_a_model, current_caller
 from tripcoil.guard.errors import Paused, Stopped, Tripped
 from tripcoil.guard.memory import MAX_SESSIONS, put
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.guard.running import Reader, arun, run
-from tripcoil.guard.seat import MAX_NAME, Seat
 from tripcoil.guard.timeouts import ToolTimeout
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.guard.tools import Declared, declared_risk
@@ -30,15 +30,15 @@ _MAX_AGENTS = 512
 class Run:
     """One invocation of an agent, with those that it hands over to."""
 
-    def __init__(self, seat: Seat) -> None:
-        self.seat = seat
-        self._agents: dict[Hashable, Seat] = {}
+    def __init__(self, caller: AgentContext) -> None:
+        self.caller = caller
+        self._agents: dict[Hashable, AgentContext] = {}
 
-    def agent(self, name: str | None, instance: Hashable = None) -> Seat:
-        with self.seat.engine.lock:
-            if (seat := self._agents.get((name, instance))) is None:
-                put(self._agents, (name, instance), seat := self.seat.for_agent(name or ""), _MAX_AGENTS)
-        return seat
+    def agent(self, name: str | None, instance: Hashable = None) -> AgentContext:
+        with self.caller.engine.lock:
+            if (caller := self._agents.get((name, instance))) is None:
+                put(self._agents, (name, instance), caller := self.caller.for_agent(name or ""), _MAX_AGENTS)
+        return caller
 
 
 # Shared by a Guard's adapters, since the agents of one run may each have their own.
@@ -65,25 +65,27 @@ class Adapter:
     def begin(self, session: object, agent: str | None, prompt: str | None) -> Run:
         """A run begins a turn, unless it is inside a tool call or a `guard.session` that already has one."""
         engine, named = self._guard._engine, self.session_named(session)
-        if outer := self.enclosing_seat():
-            seat = structs.replace(outer, wait=outer.wait or self._wait)
+        if outer := self.enclosing_caller():
+            caller = structs.replace(outer, wait=outer.wait or self._wait)
             is_first = outer.memory.core.loops.unanswered and not outer.memory.running
         else:
-            seat = Seat.take(engine, named or tracing.current_trace() or os.urandom(16).hex(), "", "", "", self._wait)
+            caller = AgentContext.take(
+                engine, named or tracing.current_trace() or os.urandom(16).hex(), "", "", "", self._wait
+            )
             is_first = True
         if is_first:
-            seat.begin_turn(agent or "", prompt)
-        seat.known_as(named)
-        return Run(seat)
+            caller.begin_turn(agent or "", prompt)
+        caller.known_as(named)
+        return Run(caller)
 
     def session_named(self, by_framework: object) -> str:
         """As the traces will name it."""
         return str(tracing.context_session() or by_framework or "")[:MAX_NAME]
 
-    def enclosing_seat(self) -> Seat | None:
+    def enclosing_caller(self) -> AgentContext | None:
         """Of the `guard.session` or the tool call that the running code is in."""
-        seat = current_seat(self._guard._engine)
-        return None if seat is None or seat.stray else seat
+        caller = current_caller(self._guard._engine)
+        return None if caller is None or caller.stray else caller
 
     def run_of(self, key: Hashable, begin: Callable[[], Run]) -> Run:
         """The run with this key, begun if it is new. The oldest are dropped: not every framework says when one ends."""
@@ -97,11 +99,11 @@ class Adapter:
         self._runs.pop(key, None)
 
     def tool_call(
-        self, seat: Seat, name: str, arguments: object, call_id: str | None, hints: object = None
+        self, caller: AgentContext, name: str, arguments: object, call_id: str | None, hints: object = None
     ) -> ToolCall:
         """A tool's risk is the policy's, else its decorator's, else that of its MCP annotations in `hints`."""
         declared = self._guard._declared.get(name) or Declared(name, declared_risk(None, hints or None))
-        call = ToolCall(seat, declared, arguments, call_id or "")
+        call = ToolCall(caller, declared, arguments, call_id or "")
         call.deferrals = self._deferrals
         return call
 
@@ -114,7 +116,7 @@ def admit(call: ToolCall) -> flow.Flow[Answer | None]:
         raise
     except Tripped as refusal:
         if isinstance(refusal, Stopped):
-            call.seat.lane.stop = refusal.with_traceback(None)
+            call.caller.lane.stop = refusal.with_traceback(None)
         return Answer(str(refusal))
     return call.substitute and Answer(f"{call.substitute.note} {_text(call.substitute.value)}", failed=False)
 
@@ -144,9 +146,9 @@ def answer_for(error: Tripped | ToolTimeout) -> Answer:
     return Answer(str(error))
 
 
-def raise_if_stopped(seat: Seat, messages: Callable[[], Iterable[Any]]) -> None:
+def raise_if_stopped(caller: AgentContext, messages: Callable[[], Iterable[Any]]) -> None:
     """At the end of a run. A tool whose result is the final output leaves no model call to raise the stop."""
-    stop, seat.lane.stop = seat.lane.stop, None
+    stop, caller.lane.stop = caller.lane.stop, None
     if stop:
         stop.messages = stop.messages or list(messages())
         raise stop
@@ -174,11 +176,11 @@ class _AgentsModelCall(ModelCall):
             super().__exit__(kind, error, traceback)
         finally:
             if self.last_turn or self._step.asked == ():  # few frameworks say when an agent has finished
-                self._seat.end()
+                self._caller.end()
 
 
-def model_call(seat: Seat, model: str) -> ModelCall:
-    return _AgentsModelCall(seat, model, 0, 0, None, "")
+def model_call(caller: AgentContext, model: str) -> ModelCall:
+    return _AgentsModelCall(caller, model, 0, 0, None, "")
 
 
 def interruption(pause: Tripped) -> dict[str, Any]:

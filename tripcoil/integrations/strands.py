@@ -16,11 +16,11 @@ from strands.plugins import Plugin
 from strands.tools import PythonAgentTool
 
 from tripcoil.guard import flow
+from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.api import Guard
 from tripcoil.guard.errors import Paused, Tripped
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.guard.running import running_call
-from tripcoil.guard.seat import Seat
 from tripcoil.guard.timeouts import ToolTimeout, timed_out
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.integrations import shared
@@ -30,7 +30,7 @@ _NO_USAGE = {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0}
 
 @dataclass
 class _RunState:
-    seat: Seat
+    caller: AgentContext
     ending: Tripped | None = None
 
 
@@ -72,7 +72,7 @@ class GuardPlugin(Plugin):
     async def _invoke_model(self, context: Any, next_fn: Any) -> AsyncIterator[Any]:
         run, reply = self._run_of(context.agent), None
         try:
-            call = shared.model_call(run.seat, _config(context.model).get("model_id") or "")
+            call = shared.model_call(run.caller, _config(context.model).get("model_id") or "")
             async with call, aclosing(next_fn(_steered(context, call))) as events:
                 async for event in events:
                     if isinstance(event, ModelStopReason):
@@ -95,7 +95,7 @@ class GuardPlugin(Plugin):
     async def _guarded(self, context: Any, next_fn: Any) -> AsyncGenerator[Any, None]:
         use, hints = context.tool_use, getattr(getattr(context.tool, "mcp_tool", None), "annotations", None)
         call = self._adapter.tool_call(
-            self._run_of(context.agent).seat, use["name"], use["input"], use["toolUseId"], hints
+            self._run_of(context.agent).caller, use["name"], use["input"], use["toolUseId"], hints
         )
         try:
             answer = await flow.arun(shared.admit(call))

@@ -21,7 +21,7 @@ from tripcoil.guard.alone.shelf import SpillingShelf
 from tripcoil.guard.backend import LOCAL, State, is_local
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.flow import Flow
-from tripcoil.guard.memory import Memory
+from tripcoil.guard.memory import LocalSession
 
 MAX_PAYERS = 100_000
 _OVERRIDE_LASTS = 3600.0
@@ -61,7 +61,7 @@ class LocalBackend:
         service = pause.service or ""
         self._apply(routing.fleet_key("service", service), ServiceCall(service, step, pause.id))
 
-    def judged(self, memory: Memory, judgement: Judgement) -> None:
+    def judged(self, memory: LocalSession, judgement: Judgement) -> None:
         policy = self._engine.book.policy
         if policy.services or policy.tenants or policy.users:
             for key, record in routing.records_for(memory.core, judgement, self._engine.book):

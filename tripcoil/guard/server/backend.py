@@ -17,7 +17,7 @@ from tripcoil.guard.alone.backend import LocalBackend
 from tripcoil.guard.backend import State, is_local
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.flow import Flow
-from tripcoil.guard.memory import Memory, put
+from tripcoil.guard.memory import LocalSession, put
 from tripcoil.guard.server.client import Client, Rejected, Unreachable
 from tripcoil.guard.server.reporter import BackgroundReporter
 from tripcoil.guard.server.subscriber import CommandSubscriber, HttpSubscriber
@@ -42,9 +42,7 @@ class RemoteBackend:
             raise ValueError("control= goes with a kafka:// server; an HTTP server is its own control API")
         url = control if on_kafka else server
         self._engine = engine
-        self._local = LocalBackend(
-            engine
-        )
+        self._local = LocalBackend(engine)
         engine.backend = self  # commands may come before this returns
         self._client = None if url is None else Client(url, token, tls)
         self._reporter = self._client and BackgroundReporter(engine, self._client)
@@ -110,7 +108,7 @@ class RemoteBackend:
         elif self._reporter:
             self._reporter.send("/v1/probes/results", {"command": pause.id, "error_class": error_class})
 
-    def judged(self, memory: Memory, judgement: Judgement) -> None:
+    def judged(self, memory: LocalSession, judgement: Judgement) -> None:
         if tracing.provider_in_use() is None:
             self._local.judged(memory, judgement)
         step = judgement.step

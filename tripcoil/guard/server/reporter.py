@@ -6,7 +6,7 @@ from itertools import islice
 
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.guard.engine import Engine, log
-from tripcoil.guard.memory import Key, Memory, name_of
+from tripcoil.guard.memory import Key, LocalSession, name_of
 from tripcoil.guard.server.client import Client, Rejected, Unreachable
 
 MAX_WAITING = 10_000
@@ -38,7 +38,7 @@ class BackgroundReporter:
         self._acks.append(ack)
         self._wake.set()
 
-    def watch(self, memory: Memory, at_once: bool) -> None:
+    def watch(self, memory: LocalSession, at_once: bool) -> None:
         """Asks once for the server's totals of the session. Needs the engine's lock."""
         if len(self._spending) < MAX_WAITING:
             self._spending[memory.key] = memory.core.tenant

@@ -109,8 +109,8 @@ def _note_handoff(response: Any, handoffs: list[Any]) -> None:
     names = {handoff.tool_name for handoff in handoffs}
     asked = next((item for item in response.output if item.type == "function_call" and item.name in names), None)
     if asked and (state := current.get()):
-        seat = state.run.agent(state.agent)
-        state.handoff = state.adapter.tool_call(seat, asked.name, decoded(asked.arguments), asked.call_id)
+        caller = state.run.agent(state.agent)
+        state.handoff = state.adapter.tool_call(caller, asked.name, decoded(asked.arguments), asked.call_id)
 
 
 def _record(call: ModelCall | None, response: Any, response_id: str | None) -> None:

@@ -62,7 +62,7 @@ class _Guarded:
             try:
                 state.admitted[call_id] = call, await flow.arun(shared.admit(call))
             except Paused as pause:
-                with call.seat.engine.lock:
+                with call.caller.engine.lock:
                     put(pauses, call_id, pause.with_traceback(None), MAX_SESSIONS)
                 return True
         return False

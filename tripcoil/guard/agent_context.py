@@ -10,7 +10,7 @@ from tripcoil.detectors.policy import Rules
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
 from tripcoil.guard.engine import Engine
-from tripcoil.guard.memory import Lane, Memory, put
+from tripcoil.guard.memory import AgentTurnState, LocalSession, put
 
 MAX_NAME = 512  # as the server takes them
 _MAX_ALIASES = 8
@@ -31,15 +31,17 @@ class _Serials:
 _serials = _Serials()
 
 
-class Seat(Struct, eq=False):
+class AgentContext(Struct, eq=False):
     engine: Engine
-    memory: Memory
+    memory: LocalSession
     wait: float | None  # how long a paused call may wait; None sits out only a short pause that ends by itself
-    own_lane: Lane | None = None  # a sub-agent's
+    own_lane: AgentTurnState | None = None  # a sub-agent's
     stray: bool = False  # made up for one call outside any session
 
     @classmethod
-    def take(cls, engine: Engine, session: str, workflow: str, tenant: str, user: str, wait: float | None) -> "Seat":
+    def take(
+        cls, engine: Engine, session: str, workflow: str, tenant: str, user: str, wait: float | None
+    ) -> "AgentContext":
         with engine.lock:
             memory = engine.recall(engine.memories.key_for(session, tenant), tenant)
             core = memory.core
@@ -48,7 +50,7 @@ class Seat(Struct, eq=False):
         return cls(engine, memory, wait)
 
     @property
-    def lane(self) -> Lane:
+    def lane(self) -> AgentTurnState:
         return self.own_lane or self.memory.root
 
     @property
@@ -62,8 +64,8 @@ class Seat(Struct, eq=False):
             step.agent, step.agent_name, step.prompt = "", agent, said
             self.engine.begin_turn(self.memory, step)
 
-    def for_agent(self, name: str) -> "Seat":
-        return structs.replace(self, own_lane=Lane(_serials.next(), name))
+    def for_agent(self, name: str) -> "AgentContext":
+        return structs.replace(self, own_lane=AgentTurnState(_serials.next(), name))
 
     def end(self) -> None:
         """The agent has finished, so the next one to appear is not its child."""
@@ -77,7 +79,7 @@ class Seat(Struct, eq=False):
             with self.engine.lock:
                 put(self.memory.aliases, alias, None, _MAX_ALIASES)
 
-    def step(self, kind: Kind, name: str, lane: Lane) -> Step:
+    def step(self, kind: Kind, name: str, lane: AgentTurnState) -> Step:
         core, now = self.memory.core, self.engine.now()
         # With no trace id the core never takes a new trace for a new turn: here turns are begun outright.
         step = Step(kind, "", _serials.next(), now, now, now, core.id)
