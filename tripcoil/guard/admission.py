@@ -107,7 +107,7 @@ class Admission(Attempt):
             return call.probe
         if call.claim is None:
             return None
-        ruling = "it was called outside any session" if self._caller.stray else (yield from backend.claim(call.claim))
+        ruling = self._caller.stray or (yield from backend.claim(call.claim))
         if isinstance(ruling, str):
             refusal = self._block("risk.unreachable", f"was refused, since {ruling}", _NO_CLAIM)
             return None if refusal.shadow else refusal

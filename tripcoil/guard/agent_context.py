@@ -36,7 +36,8 @@ class AgentContext(Struct, eq=False):
     memory: LocalSession
     wait: float | None  # how long a paused call may wait; None sits out only a short pause that ends by itself
     own_lane: AgentTurnState | None = None  # a sub-agent's
-    stray: bool = False  # made up for one call outside any session
+    stray: str = ""  # why its session is not known, if it is not; its writes are refused with these words
+    labels: dict[str, str] = {}  # for the spans that start inside `guard.session`
 
     @classmethod
     def take(

@@ -80,7 +80,9 @@ class Guard:
                 f"a session needs an id; it and its workflow, tenant and user have up to {MAX_NAME} letters"
             )
         session, workflow, tenant, user = (labels.get(key, "") for key in given)
-        return Session(AgentContext.take(self._engine, session, workflow, tenant, user, wait), labels, agent, prompt)
+        caller = AgentContext.take(self._engine, session, workflow, tenant, user, wait)
+        caller.labels = labels
+        return Session(caller, agent, prompt)
 
     @overload
     def tool(

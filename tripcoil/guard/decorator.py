@@ -2,20 +2,18 @@
 
 import functools
 import inspect
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CoroutineType
 from typing import Any
 
-from tripcoil.guard import flow, tracing
-from tripcoil.guard.agent_context import AgentContext
+from tripcoil.guard import flow
 from tripcoil.guard.context import current_caller
-from tripcoil.guard.engine import Engine, log
+from tripcoil.guard.engine import Engine
 from tripcoil.guard.errors import NotCommitted
 from tripcoil.guard.identity import is_run_context
-from tripcoil.guard.memory import LocalSession
 from tripcoil.guard.running import arun, idempotency_key, run, running_call
+from tripcoil.guard.stray import stray_caller
 from tripcoil.guard.timeouts import within
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.guard.tools import Declared
@@ -77,7 +75,7 @@ class _Tool:
         declared.defaults.update({each.name: each.default for each in parameters if type(each.default) in _JSON})
         self._positional = [each.name for each in parameters if each.kind in _POSITIONAL]
         self._receiver = next((name for name in self._positional[:1] if name in ("self", "cls")), None)
-        self._warned = False
+        self._warned: set[str] = set()
 
     def is_guarded_as(self, running: ToolCall) -> bool:
         """Whether an adapter has already admitted the call that now reaches the function."""
@@ -89,7 +87,7 @@ class _Tool:
         if not _JSON.issuperset(map(type, given.values())):
             given = {name: each for name, each in given.items() if not is_run_context(each.__class__)}
         receiver = given.pop(self._receiver) if self._receiver and self._is_received(given) else None
-        caller = current_caller(engine) or self._stray_caller(engine)
+        caller = current_caller(engine) or stray_caller(engine, self._declared.name, self._warned)
         call = ToolCall(caller, self._declared, given)
         call.in_body, call.receiver = True, receiver
         call.nested = outer is not None and outer.caller is caller and not outer.asked_a_model
@@ -104,17 +102,6 @@ class _Tool:
     def _is_received(self, arguments: dict[str, Any]) -> bool:
         """A plain function may have an argument named `cls` too."""
         return "self" in arguments if self._receiver == "self" else isinstance(arguments.get("cls"), type)
-
-    def _stray_caller(self, engine: Engine) -> AgentContext:
-        """Outside a session the trace stands for one. With no trace either, each call is on its own."""
-        if not self._warned:
-            self._warned = True
-            log.warning("%s was called outside `with guard.session(...)`", self._declared.name)
-        if trace := tracing.current_trace():
-            return AgentContext.take(engine, trace, "", "", "", 0.0)
-        memory = LocalSession(os.urandom(16).hex(), engine.now())
-        memory.core.workflow = tracing.default_workflow()
-        return AgentContext(engine, memory, 0.0, stray=True)
 
 
 def _with_key(

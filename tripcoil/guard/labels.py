@@ -6,7 +6,7 @@ from weakref import WeakSet
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import Span, SpanProcessor
 
-from tripcoil.guard.context import asking_a_model, current_frame
+from tripcoil.guard.context import asking_a_model, current_caller
 from tripcoil.guard.memory import LocalSession
 
 _labelled: WeakSet[Any] = WeakSet()
@@ -14,10 +14,10 @@ _labelled: WeakSet[Any] = WeakSet()
 
 class _Labeller(SpanProcessor):
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        if frame := current_frame.get():
+        if (caller := current_caller(None)) and caller.labels:
             given = span.attributes or {}
-            label_turn(span, frame.caller.memory)
-            span.set_attributes({key: value for key, value in frame.labels.items() if key not in given})
+            label_turn(span, caller.memory)
+            span.set_attributes({key: value for key, value in caller.labels.items() if key not in given})
         elif memory := asking_a_model.get():
             label_turn(span, memory)
 

@@ -1,23 +1,20 @@
 """One turn of a session, as the application holds it."""
 
 import inspect
+import sys
 from typing import Self
 
-from tripcoil.guard import flow, tracing
+from tripcoil.guard import context, flow, tracing
 from tripcoil.guard.agent_context import AgentContext
-from tripcoil.guard.context import Frame, current_frame
 from tripcoil.guard.model_call import ModelCall
-from tripcoil.guard.running import running_call
 from tripcoil.guard.tools import Effect
 
 
 class Session:
     """A context manager, sync or async. Another thread may enter it too, and is then in the same turn."""
 
-    def __init__(
-        self, caller: AgentContext, labels: dict[str, str], agent: str = "", prompt: str | None = None
-    ) -> None:
-        self._caller, self._labels, self._agent, self._prompt = caller, labels, agent, prompt
+    def __init__(self, caller: AgentContext, agent: str = "", prompt: str | None = None) -> None:
+        self._caller, self._agent, self._prompt = caller, agent, prompt
         self._is_turn = caller.own_lane is None
 
     @property
@@ -44,7 +41,7 @@ class Session:
 
     def agent(self, name: str) -> "Session":
         """A sub-agent. Its loops are its own, and it spends from the session's budgets."""
-        return Session(self._caller.for_agent(name), self._labels)
+        return Session(self._caller.for_agent(name))
 
     def compensate(self) -> list[Effect]:
         """Runs the `compensate` hook of each committed effect, latest first. Returns the effects that remain."""
@@ -75,12 +72,11 @@ class Session:
             from tripcoil.guard.labels import label_spans
 
             label_spans(provider)
-        current_frame.set(Frame(caller, self._labels, running_call.get(), current_frame.get()))
+        context.enter(caller, sys._getframe(1))
         return self
 
     def __exit__(self, *error: object) -> None:
-        if (frame := current_frame.get()) and frame.caller is self._caller:
-            current_frame.set(frame.outer)
+        context.leave(self._caller)
         if self._is_turn:
             with self._caller.engine.lock:
                 self._caller.memory.entered -= 1

@@ -15,11 +15,12 @@ from tripcoil.detectors.content.signature import plain
 from tripcoil.guard import flow, tracing
 from tripcoil.guard.agent_context import MAX_NAME, AgentContext
 from tripcoil.guard.api import Guard
-from tripcoil.guard.context import asking_a_model, current_caller
+from tripcoil.guard.context import asking_a_model, current_caller, possible_sessions
 from tripcoil.guard.errors import Paused, Stopped, Tripped
 from tripcoil.guard.memory import MAX_SESSIONS, put
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.guard.running import Reader, arun, run
+from tripcoil.guard.stray import AMBIGUOUS
 from tripcoil.guard.timeouts import ToolTimeout
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.guard.tools import Declared, declared_risk
@@ -72,7 +73,7 @@ class Adapter:
             caller = AgentContext.take(
                 engine, named or tracing.current_trace() or os.urandom(16).hex(), "", "", "", self._wait
             )
-            is_first = True
+            caller.stray, is_first = AMBIGUOUS if possible_sessions(engine) else "", True
         if is_first:
             caller.begin_turn(agent or "", prompt)
         caller.known_as(named)
