@@ -45,8 +45,21 @@ def test_decisions_and_refusals_are_spans_of_the_agents_trace(rehearse, spans):
     }
     expected["arguments.hash"] = call_signature("broken", {"id": 7})
     assert dict(decisions[0].attributes).items() >= (labels | {f"tripcoil.{k}": v for k, v in expected.items()}).items()
-    assert decisions[0].attributes["tripcoil.latency_seconds"] >= 0
     assert decisions[-1].attributes["tripcoil.fallback"] == "best_effort"
+
+
+def test_a_span_has_the_latency_of_the_call_that_drew_it(rehearse, spans):
+    guard, test = rehearse()
+
+    @guard.tool
+    def slow():
+        test.advance(1.5)
+        raise LookupError("no such invoice")
+
+    with guard.session("s"):
+        for _ in range(3):
+            attempt(slow)
+    assert spans()[0].attributes["tripcoil.latency_seconds"] == pytest.approx(1.5, abs=0.4)
 
 
 def test_a_span_has_the_estimate_beside_the_real_cost(rehearse, spans):

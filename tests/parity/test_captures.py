@@ -1,9 +1,6 @@
-"""The same spans give the same totals and commands in replay and on each server host."""
+"""Real frameworks' recorded exports give the same totals and halts in replay and on each server host."""
 
 import json
-import lzma
-import subprocess
-import sys
 import time
 
 import pytest
@@ -31,26 +28,6 @@ def assert_agrees(server, expected, essence):
             break
         time.sleep(0.1)
     assert found == wanted
-
-
-def test_every_scenario_draws_the_same_commands(server, tmp_path):
-    scenarios = recorded("data", "scenarios.jsonl.xz")
-    converted = subprocess.run(
-        [sys.executable, recorded("tools", "runs_to_otlp.py"), scenarios], capture_output=True, check=True
-    )
-    (tmp_path / "spans.jsonl").write_bytes(converted.stdout)
-    expected = replay("--policy", server.policy_file, tmp_path / "spans.jsonl")
-    assert len(expected) == len(lzma.decompress(scenarios.read_bytes()).splitlines())
-    assert sum(any(each["action"] in HALTS for each in report["commands"]) for report in expected.values()) > 20
-    for line in converted.stdout.splitlines():
-        server.export(line)
-
-    def essence(report):
-        # Expiry goes by the time of receipt, and a command that has expired needs no release.
-        commands = [each | {"expires_at": None} for each in report["commands"] if each["action"] != "release"]
-        return [report[key] for key in TOTALS], commands
-
-    assert_agrees(server, expected, essence)
 
 
 def test_every_capture_sent_batch_by_batch_gives_the_same_counts_and_halts(server):

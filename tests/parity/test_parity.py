@@ -1,0 +1,183 @@
+"""Every door gives a story the same commands at the same calls, the same totals, and the verdict that it expects."""
+
+import json
+from dataclasses import dataclass, field, replace
+
+import pytest
+
+from tests.loops.kinds import HEALTHY, STUCK
+from tests.loops.story import Played
+from tests.parity.doors import HALTS, CheckDoor, GuardDoor, OtlpDoor, ReplayDoor, entry, is_drawn
+from tests.parity.script import Script
+from tests.parity.stories import SERVICES, STORIES
+from tests.support.servers import serving
+
+ASKING = ("guard", "check")
+TRACES = ("embedded", "kafka", "replay")
+LONGEST = 150  # events; the detectors' own tests play longer stories
+
+
+@dataclass
+class Difference:
+    doors: tuple
+    stories: str
+    reason: str
+    instead: dict = field(default_factory=dict)  # what to expect; with nothing, the door cannot tell that story
+
+
+# One difference runs through every story: a door that is asked first refuses the call that would pass a limit, and
+# counts nothing for it, while spans report that call after it ran. The command and its call are the same.
+DIFFERENCES = [
+    Difference(
+        TRACES,
+        "a_budget_raised_and_passed_again",
+        "The call that passed the first limit ran, so the raised one is passed a call sooner.",
+        {"commands": [(3, "budget.steps", "stop"), (6, "budget.steps", "stop")]},
+    ),
+    Difference(
+        TRACES,
+        "a_write_waits_for_approval",
+        "Spans cannot be paused. The write has run, and is reported as unapproved.",
+        {"commands": [(1, "risk.unapproved", "block")]},
+    ),
+    Difference(
+        TRACES,
+        "a_sessions_limit_spans_turns",
+        "A limit that was really passed stops the session once. One that was only foreseen stops each turn anew.",
+        {"commands": [(5, "budget.steps", "stop")]},
+    ),
+    Difference(TRACES, "an_approved_write_runs", "Nothing is staged, so there is nothing to approve."),
+    Difference(("replay",), "a_budget_raised_and_passed_again killed_and_reset", "Replay has no operator."),
+    Difference(
+        ("guard",),
+        "a_write_repeated",
+        "A Guard has the first result, and returns it in place of an error.",
+        {"refused": {2: "the first result"}},
+    ),
+    Difference(("guard",), "queueing_passed", "A Guard is not told how long a call was queued."),
+    Difference(
+        ("guard",),
+        "failure_with_content_off tool_breaks_with_content_off",
+        "A Guard always sees arguments and results.",
+    ),
+    Difference(
+        ("check",),
+        """wall_clock_passed no_progress_passed person_asks_again quick_schedule_with_a_look_each_time
+        backoff_before_the_model_call backoff_in_the_agents_own_code patient_poll_for_a_file
+        patient_poll_with_silent_waits poll_with_the_pause_before_the_model_call long_poll_that_times_out_for_hours
+        rereading_after_each_compaction_with_a_new_summary harness_prompt_with_a_fresh_id harness_prompts_on_a_timer""",
+        "A report is timed by the server's clock, which a test cannot move, and these verdicts depend on time.",
+    ),
+    Difference(
+        ("check",),
+        """deliberation empty_messages japanese_promises one_essay_under_changing_openings
+        three_agents_trade_courtesies""",
+        "A report of text does not say whether the model also asked for a tool, so it is not known to be mere talk.",
+    ),
+    Difference(
+        ("check",),
+        """brief_passed_down_a_chain brief_passed_to_three_at_a_time graph_node_entered_again_and_again
+        sub_agent_entered_again_with_the_same_brief hand_offs_that_each_make_a_point lead_checks_on_a_busy_helper
+        sub_agent_asked_for_the_next_part_each_time""",
+        "A report cannot say which agent a model asked for, or that a sub-agent ended, so delegation is not seen.",
+    ),
+]
+KNOWN_FAULTS = {
+    "calls_in_flight_past_a_limit": (("check",), "calls in flight are not held against the budget"),
+    "a_write_asked_for_again_in_a_later_turn": (ASKING + TRACES, "a write that is asked for anew counts as a repeat"),
+}
+
+
+def loop_script(story):
+    """Up to its first halt, after which doors that refuse and doors that cannot see different runs."""
+    script = Script(story)
+    drawn = [each for each in Played(script.steps).commands if is_drawn(each.rule, each.action)]
+    commands = [entry(int(each.span_id), each.rule, each.action, each.shadow) for each in drawn]
+    last = next((number for number, _, action in commands if action in HALTS), len(script.events))
+    script.expected.commands = [each for each in commands if each[0] <= last]
+    del script.events[last + 1 :], script.steps[last + 1 :]
+    return script
+
+
+LOOPS = [each for each in map(loop_script, STUCK + HEALTHY) if each.is_playable and len(each.events) <= LONGEST]
+SCRIPTS = {script.name: script for script in [*map(Script, STORIES), *LOOPS]}
+POLICY = json.dumps(
+    {
+        "loops": {"embeddings": None},  # a Guard has no encoder
+        "services": SERVICES,
+        "workflows": {story.__name__: story.policy for story in STORIES},
+    }
+)
+
+
+def cases():
+    for door in ASKING + TRACES:
+        for name, script in SCRIPTS.items():
+            changes = [each.instead for each in DIFFERENCES if door in each.doors and name in each.stories.split()]
+            if not all(changes):
+                continue
+            expected = replace(script.expected, **(changes[0] if changes else {}))
+            # Two requests for each call add up, so the default suite asks through the API only in the shorter stories.
+            marks = [pytest.mark.slow] if door == "kafka" or (door == "check" and len(script.events) > 40) else []
+            doors, fault = KNOWN_FAULTS.get(name, ((), ""))
+            marks += [pytest.mark.xfail(reason=fault, strict=False)] if door in doors else []
+            yield pytest.param(door, script, expected, id=f"{door}-{name}", marks=marks)
+
+
+@pytest.fixture(scope="module")
+def policy_file(tmp_path_factory):
+    file = tmp_path_factory.mktemp("parity") / "policy.yaml"
+    file.write_text(POLICY)
+    return file
+
+
+@pytest.fixture(scope="module")
+def guard(policy_file):
+    return GuardDoor(policy_file)
+
+
+@pytest.fixture(scope="module")
+def check(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("check"), policy=POLICY) as server:
+        yield CheckDoor(server)
+
+
+@pytest.fixture(scope="module")
+def embedded(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("embedded"), policy=POLICY) as server:
+        yield OtlpDoor(server)
+
+
+@pytest.fixture(scope="module")
+def kafka(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("kafka"), host="kafka", policy=POLICY) as server:
+        yield OtlpDoor(server)
+
+
+@pytest.fixture(scope="module")
+def replay(policy_file):
+    return ReplayDoor(policy_file, SCRIPTS.values())
+
+
+@pytest.mark.parametrize(("door", "script", "expected"), list(cases()))
+def test_a_door_gives_what_the_story_expects(request, door, script, expected):
+    outcome = request.getfixturevalue(door).play(script)
+    assert outcome.commands == expected.commands
+    if outcome.refused is not None:
+        assert outcome.refused == expected.refused
+    if outcome.totals is not None:
+        assert outcome.totals == pytest.approx(script.totals(without=outcome.refused or ()), abs=1e-6)
+
+
+def test_what_is_expected_of_the_loop_stories_is_their_own_verdict():
+    assert len(LOOPS) > 0.8 * len(STUCK + HEALTHY)
+    for script in LOOPS:
+        halts = [number for number, _, action in script.expected.commands if action in HALTS]
+        if script.earliest is None:
+            assert halts == [], script.name
+        else:
+            assert script.earliest <= halts[0] <= script.latest, script.name
+
+
+def test_the_tables_name_only_stories_that_are_played():
+    assert {name for each in DIFFERENCES for name in each.stories.split()} | set(KNOWN_FAULTS) <= set(SCRIPTS)
