@@ -11,7 +11,7 @@ from msgspec import Struct, field, structs
 from tripcoil.collector import ties
 from tripcoil.collector.dialects.base import END, LINK, MODEL, TOOL
 from tripcoil.collector.lanes import Lane, lane_of
-from tripcoil.detectors.seen import REBUILT, Seen
+from tripcoil.detectors.seen import REBUILT, Deduplicator
 from tripcoil.detectors.step import Kind, Step
 
 MAX_RECENT = 24  # steps that are sent again whole; older ones go as totals
@@ -31,7 +31,7 @@ class LinkState(Struct, omit_defaults=True):
     lanes: list[Lane] = []
     recent: list[Step] = []
     older: Step | None = None
-    seen: Seen = field(default_factory=Seen)
+    seen: Deduplicator = field(default_factory=Deduplicator)
 
 
 def link(state: LinkState, step: Step) -> list[Step]:
@@ -39,7 +39,7 @@ def link(state: LinkState, step: Step) -> list[Step]:
     key, step = step.link, structs.replace(step, link="")
     if step.ties & ties.OPENS and step.start > state.since:
         state.session, state.real, state.peers = "", False, []
-        state.recent, state.older, state.seen = [], None, Seen()
+        state.recent, state.older, state.seen = [], None, Deduplicator()
     _follow_direct_agent(state, step)
     lane = lane_of(state.lanes, step) if step.agent else None
     before = state.session
@@ -108,7 +108,7 @@ def _move(state: LinkState, cause: Step, session: str, real: bool) -> list[Step]
     old, state.session, state.real = state.session, session, real
     held = [state.older, *state.recent] if state.older else state.recent
     if real:
-        state.recent, state.older, state.seen = [], None, Seen(state.seen.spans if state.older else bytearray())
+        state.recent, state.older, state.seen = [], None, Deduplicator(state.seen.spans if state.older else bytearray())
     if not held:
         return []
     moved = Step(Kind.MOVED, cause.trace_id, cause.span_id, cause.start, cause.end, cause.received, old, name=session)

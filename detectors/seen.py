@@ -40,7 +40,7 @@ class ModelCall(Struct, array_like=True, gc=False):
     usage: tuple[int, int, int, float]  # input, cached and output tokens, and dollars
 
 
-class Seen(Struct, omit_defaults=True, gc=False):
+class Deduplicator(Struct, omit_defaults=True, gc=False):
     """Hashes lie end to end in byte strings, which are small to store. `rfind` searches them faster than `in`."""
 
     spans: bytearray = bytearray()

@@ -6,7 +6,7 @@ from typing import Any
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.loops.watch import Encoder
 from tripcoil.detectors.policy import Rulebook
-from tripcoil.detectors.seen import Seen
+from tripcoil.detectors.seen import Deduplicator
 from tripcoil.detectors.session import Session, judge
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step
@@ -67,7 +67,7 @@ def replay(requests: Iterable[list[Step]], book: Rulebook, encoder: Encoder | No
     return replayed.archive
 
 
-class _AlreadyCounted(Seen):
+class _AlreadyCounted(Deduplicator):
     """A second look for twins would drop the tokens that only a twin reported."""
 
     def admit(self, step: Step) -> Step:

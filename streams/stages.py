@@ -18,9 +18,9 @@ from tripcoil.detectors.loops.watch import Encoder
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.session import Session
 from tripcoil.detectors.step import Step
+from tripcoil.streams.events import Incident
 from tripcoil.streams.history import DeadLetter, Moved, ServiceStatus, SessionUpdate, Spend, Summary
-from tripcoil.streams.milestones import Milestones
-from tripcoil.streams.notes import Incident
+from tripcoil.streams.lifecycle import LifecycleTracker
 from tripcoil.streams.stage import FLEET, LINKER, SESSIONS, Order, Outbox, Stage
 
 MAX_SPEND_ROWS = 32
@@ -63,7 +63,7 @@ class LinkerStage(Stage[Linking]):
 class Tracked(Struct, array_like=True, gc=False):
     session: Session
     spend: dict[str, Spend] = {}
-    milestones: Milestones = field(default_factory=Milestones)
+    lifecycle: LifecycleTracker = field(default_factory=LifecycleTracker)
     shared_at: float = 0.0  # when a stranger last used its id; were it to expire, the stranger would start afresh here
 
 
@@ -92,7 +92,7 @@ class SessionStage(Stage[Tracked]):
         if judgement := core.judge(session, record, self._book, self._encoder):
             step = judgement.step
             self._unrecorded[key].append(step)
-            state.milestones.after_step(session, judgement, out.notes.append)
+            state.lifecycle.after_step(session, judgement, out.notes.append)
             if not step.refused and (step.kind is MODEL or judgement.cost_usd):
                 _add_spend(state.spend, step, judgement.cost_usd)
             if records := routing.records_for(session, judgement, self._book):
@@ -115,18 +115,18 @@ class SessionStage(Stage[Tracked]):
 
     def due(self, state: Tracked) -> float:
         expiry = self._expiry(state)
-        end = state.milestones.ends_at(state.session)
+        end = state.lifecycle.ends_at(state.session)
         return min(core.deadline(state.session, self._book) or expiry, end or expiry, expiry)
 
     def wake(self, key: str, state: Tracked, now: float, out: Outbox) -> Tracked | None:
         session, expiry = state.session, self._expiry(state)
-        if now >= min(state.milestones.ends_at(session) or expiry, expiry):
-            state.milestones.end(session, out.notes.append)
+        if now >= min(state.lifecycle.ends_at(session) or expiry, expiry):
+            state.lifecycle.end(session, out.notes.append)
         if now >= expiry:
             return None
         commands = core.judge_silence(session, self._book, now)
         out.issue(commands)
-        state.milestones.after_commands(session, commands, out.notes.append)
+        state.lifecycle.after_commands(session, commands, out.notes.append)
         _post_dead_letters(session, commands, out)
         return state
 
@@ -184,7 +184,7 @@ def _obey(key: str, state: Tracked | None, order: Command, out: Outbox) -> Track
     now = order.step_time.timestamp()
     state = state or Tracked(Session(key, opened=now, received=now))
     core.obey(state.session, order)
-    state.milestones.after_order(state.session, order, out.notes.append)
+    state.lifecycle.after_order(state.session, order, out.notes.append)
     _post_dead_letters(state.session, [order], out)
     return state
 

@@ -7,7 +7,7 @@ from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.kinds import MODEL
 from tripcoil.detectors.loops.watch import LoopState
 from tripcoil.detectors.policy import Rulebook
-from tripcoil.detectors.seen import Seen
+from tripcoil.detectors.seen import Deduplicator
 from tripcoil.detectors.session.clocks import Clocks
 from tripcoil.detectors.session.standing import Standing
 from tripcoil.detectors.step import Step
@@ -61,7 +61,7 @@ class Session(Struct, gc=False):
     told: dict[str, tuple[float, float]] = {}  # what its tenant and its user last heard of `today`
     clocks: Clocks = field(default_factory=Clocks)
     counts: Counts = field(default_factory=Counts)
-    seen: Seen = field(default_factory=Seen)
+    seen: Deduplicator = field(default_factory=Deduplicator)
     loops: LoopState = field(default_factory=LoopState)
     ledger: Ledger = field(default_factory=Ledger)
     effects: Effects = field(default_factory=Effects)

@@ -10,7 +10,7 @@ from tripcoil.collector.linker import LinkState, link
 from tripcoil.collector.records import Batch, LogRecord, Span
 from tripcoil.collector.translate import translate
 from tripcoil.detectors.policy import Policy
-from tripcoil.detectors.seen import Seen
+from tripcoil.detectors.seen import Deduplicator
 from tripcoil.detectors.step import Kind
 
 NOW = 1_800_000_000
@@ -85,7 +85,7 @@ def steps_of(*records, policy=None):
 
 def sessions(*requests, policy=None):
     """The steps that each session counts. A request is a Batch, a list of records, or one record."""
-    links, seen, counted = defaultdict(LinkState), defaultdict(Seen), defaultdict(list)
+    links, seen, counted = defaultdict(LinkState), defaultdict(Deduplicator), defaultdict(list)
     for request in requests:
         batch = request if isinstance(request, Batch) else as_batch(request if isinstance(request, list) else [request])
         pending = translate(batch, policy or Policy(), None)[::-1]

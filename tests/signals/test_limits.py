@@ -17,7 +17,7 @@ from tripcoil.control.signals.settings import SECRET, URL, WebhookTarget, webhoo
 from tripcoil.control.signals.unsent import Unsent
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.step import Kind, Step
-from tripcoil.streams.notes import Incident, Judged
+from tripcoil.streams.events import Incident, Judged
 from tripcoil.streams.stage import Outbox
 
 KEY = "a key that is long enough"

@@ -15,7 +15,7 @@ from tripcoil.control.signals.trips import own_commands, trips
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.file import parse_policy
 from tripcoil.streams import notes
-from tripcoil.streams.milestones import QUIET
+from tripcoil.streams.lifecycle import QUIET
 from tripcoil.streams.pipeline import Pipeline
 from tripcoil.streams.stage import SESSIONS, Order, Outbox
 from tripcoil.streams.stages import stages

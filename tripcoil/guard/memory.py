@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Command
-from tripcoil.detectors.seen import Seen
+from tripcoil.detectors.seen import Deduplicator
 from tripcoil.detectors.session import Session
 from tripcoil.detectors.session.fences import are_strangers, given_id, name_apart
 from tripcoil.detectors.step import Step
@@ -60,7 +60,7 @@ class RecentCall(Struct):
     end: float
 
 
-class _EachOnce(Seen):
+class _EachOnce(Deduplicator):
     """A Guard sees each call once, so it has nothing to tell apart."""
 
     def admit(self, step: Step) -> Step | None:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from tripcoil.detectors.command import Action
+from tripcoil.streams.events import is_echo
 from tripcoil.streams.history import Issued
-from tripcoil.streams.notes import is_echo
 from tripcoil.streams.stage import Outbox
 
 

@@ -18,7 +18,7 @@ from tripcoil.control.console import console_link
 from tripcoil.control.signals.settings import WebhookTarget
 from tripcoil.control.signals.unsent import Unsent
 from tripcoil.detectors.issuer import command_id, moment
-from tripcoil.streams.notes import Incident
+from tripcoil.streams.events import Incident
 from tripcoil.streams.stage import Outbox
 
 MAX_WAITING = 1000

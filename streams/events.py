@@ -53,7 +53,7 @@ class Ended(Struct):
     cost_usd: float
 
 
-Note = Judged | Incident | Stopped | Blocked | Disobeyed | Task | Ended
+Event = Judged | Incident | Stopped | Blocked | Disobeyed | Task | Ended
 
 
 def is_echo(command: Command, step: Step | None) -> bool:

@@ -13,16 +13,16 @@ from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.session import Session
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step
-from tripcoil.streams.notes import Blocked, Disobeyed, Ended, Incident, Judged, Note, Stopped, Task, is_echo
+from tripcoil.streams.events import Blocked, Disobeyed, Ended, Event, Incident, Judged, Stopped, Task, is_echo
 
 QUIET = 600.0  # a session that is silent for this long has ended
 TIME_TO_OBEY = 1.0  # a call that starts this soon after a command may have crossed it
 MAX_HALTS = 8
 
-Say = Callable[[Note], None]
+Emit = Callable[[Event], None]
 
 
-class Milestones(Struct, array_like=True, gc=False):
+class LifecycleTracker(Struct, array_like=True, gc=False):
     turn_began: float = 0.0  # span time, as are the next two
     progressed: float = 0.0
     noted: dict[str, float] = {}  # by kind of note: when it was last made
@@ -31,7 +31,7 @@ class Milestones(Struct, array_like=True, gc=False):
     ended_at: tuple[int, int, float] = (0, 0, 0.0)  # calls, tokens and dollars when the session last ended
     halts: list[tuple[float, Command]] = []  # not yet seen disobeyed, each with when it was issued
 
-    def after_step(self, session: Session, judgement: Judgement, say: Say) -> None:
+    def after_step(self, session: Session, judgement: Judgement, emit: Emit) -> None:
         step = judgement.step
         if judgement.observation.new_turn or not self.progressed:
             self.turn_began = self.progressed = step.start
@@ -42,27 +42,27 @@ class Milestones(Struct, array_like=True, gc=False):
             if step.end > self.progressed:
                 waited, self.progressed = step.end - self.progressed, step.end
         if judgement.commands:
-            self.after_commands(session, judgement.commands, say, step)
+            self.after_commands(session, judgement.commands, emit, step)
         if not step.relinked:
-            say(Judged(step, judgement.cost_usd, waited))
+            emit(Judged(step, judgement.cost_usd, waited))
             if self.halts and step.kind is TOOL and not step.refused:
-                self._check_obedience(step, step.start + session.clocks.error, say)
+                self._check_obedience(step, step.start + session.clocks.error, emit)
         if step.outcome and step.outcome != self.outcome:
             self.outcome = step.outcome
             if not step.relinked:
-                say(Task(session.workflow, step.outcome))
+                emit(Task(session.workflow, step.outcome))
         if self.outcome and not session.working:
-            self.end(session, say)
+            self.end(session, emit)
         if self.blocked or session.blocked_since:
-            self._follow_blocking(session, say)
+            self._follow_blocking(session, emit)
 
-    def after_commands(self, session: Session, commands: list[Command], say: Say, step: Step | None = None) -> None:
+    def after_commands(self, session: Session, commands: list[Command], emit: Emit, step: Step | None = None) -> None:
         for command in commands:
             if not command.shadow:
                 self._follow_halts(command, session.received)
-                self._note_halt(session, command, (lambda _: None) if is_echo(command, step) else say)
+                self._note_halt(session, command, (lambda _: None) if is_echo(command, step) else emit)
 
-    def after_order(self, session: Session, command: Command, say: Say) -> None:
+    def after_order(self, session: Session, command: Command, emit: Emit) -> None:
         """For an operator's command, or one that a Guard says it obeyed, which may be its own core's."""
         at = command.step_time.timestamp()
         if command.rule == "override.reset":
@@ -70,30 +70,30 @@ class Milestones(Struct, array_like=True, gc=False):
         if command.is_override:
             self._follow_halts(command, at)
         if not command.shadow:
-            self._note_halt(session, command, say)
-        self._follow_blocking(session, say)
+            self._note_halt(session, command, emit)
+        self._follow_blocking(session, emit)
 
     def ends_at(self, session: Session) -> float | None:
         calls = session.counts.model_calls + session.counts.tool_calls
         return session.received + QUIET if calls > self.ended_at[0] else None
 
-    def end(self, session: Session, say: Say) -> None:
+    def end(self, session: Session, emit: Emit) -> None:
         """A session that goes on after its end is counted again, from there."""
         if self.ends_at(session) is not None:
             counts, before = session.counts, self.ended_at
             calls, tokens = counts.model_calls + counts.tool_calls, counts.input_tokens + counts.output_tokens
             self.ended_at = calls, tokens, counts.cost_usd
-            say(Ended(session.workflow, calls - before[0], tokens - before[1], counts.cost_usd - before[2]))
+            emit(Ended(session.workflow, calls - before[0], tokens - before[1], counts.cost_usd - before[2]))
 
-    def _note_halt(self, session: Session, command: Command, say: Say) -> None:
+    def _note_halt(self, session: Session, command: Command, emit: Emit) -> None:
         at, workflow = command.step_time.timestamp(), session.workflow or command.workflow or ""
         by_limit = command.rule.startswith(("budget.", "cap."))
         if command.action.halts and (command.is_loop or by_limit) and self._first_of_turn("incident", at):
             counts = session.counts
             spent = counts.input_tokens + counts.output_tokens, counts.cost_usd
-            say(Incident("budget" if by_limit else "loop", command, spent))
+            emit(Incident("budget" if by_limit else "loop", command, spent))
         if command.action is Action.STOP and self._first_of_turn("stop", at):
-            say(Stopped(workflow, command.rule, command.fallback or ""))
+            emit(Stopped(workflow, command.rule, command.fallback or ""))
 
     def _first_of_turn(self, kind: str, at: float) -> bool:
         # By time, not by a flag: a Guard's word comes before the spans that begin its turn.
@@ -101,9 +101,9 @@ class Milestones(Struct, array_like=True, gc=False):
             self.noted[kind] = at
         return first
 
-    def _follow_blocking(self, session: Session, say: Say) -> None:
+    def _follow_blocking(self, session: Session, emit: Emit) -> None:
         if session.blocked_since and not self.blocked:
-            say(Blocked(session.workflow))
+            emit(Blocked(session.workflow))
         self.blocked = session.blocked_since is not None
 
     def _follow_halts(self, command: Command, now: float) -> None:
@@ -111,7 +111,7 @@ class Milestones(Struct, array_like=True, gc=False):
         if command.action.halts and command.scope in OF_ONE_SESSION:
             self.halts = [*self.halts[1 - MAX_HALTS :], (now, command)]
 
-    def _check_obedience(self, step: Step, started: float, say: Say) -> None:
+    def _check_obedience(self, step: Step, started: float, emit: Emit) -> None:
         """Only tool calls count, since a stopped agent may be allowed one last model call."""
         signatures = (step.tool.call,) if step.tool else ()
         call = Call(step.session, step.workflow, step.tenant, step.user, step.agent_name, step.name, signatures)
@@ -120,7 +120,7 @@ class Milestones(Struct, array_like=True, gc=False):
             if started >= command.expires_at.timestamp():
                 continue
             if started > issued + TIME_TO_OBEY and covers(command, call):
-                say(Disobeyed(step.workflow, command))
+                emit(Disobeyed(step.workflow, command))
             else:
                 kept.append((issued, command))
         self.halts = kept
