@@ -14,7 +14,7 @@ from tripcoil.control.signals.spans import transition
 from tripcoil.control.signals.trips import own_commands, trips
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.file import parse_policy
-from tripcoil.streams import notes
+from tripcoil.streams import events
 from tripcoil.streams.lifecycle import QUIET
 from tripcoil.streams.pipeline import Pipeline
 from tripcoil.streams.stage import SESSIONS, Order, Outbox
@@ -88,7 +88,7 @@ def test_each_stuck_turn_is_one_incident_and_one_stop(turns):
         for command in own * (turn == "guard last"):
             server.obeyed(command)
     expected = sum(turn != "healthy" for turn in turns)
-    assert (len(server.noted(notes.Incident)), len(server.noted(notes.Stopped))) == (expected, expected)
+    assert (len(server.noted(events.Incident)), len(server.noted(events.Stopped))) == (expected, expected)
 
 
 def test_a_session_id_that_comes_last_repeats_nothing():
@@ -101,7 +101,7 @@ def test_a_session_id_that_comes_last_repeats_nothing():
     run.model("I gave up.")
     assert {command.session for command in server.export(run)} == {run.session}
     assert [each.command for out in server.outboxes for each in trips(out)] == early
-    assert (len(server.noted(notes.Incident)), len(server.noted(notes.Judged))) == (1, len(spans) + 1)
+    assert (len(server.noted(events.Incident)), len(server.noted(events.Judged))) == (1, len(spans) + 1)
 
 
 def test_an_outage_is_one_incident_through_failed_probes():
@@ -110,7 +110,7 @@ def test_an_outage_is_one_incident_through_failed_probes():
         run = Run(start=run.clock + wait)
         run.tool("charge", error=error and f"{error} Service Unavailable")
         server.export(run)
-    assert [each.kind for each in server.noted(notes.Incident)] == ["outage"]
+    assert [each.kind for each in server.noted(events.Incident)] == ["outage"]
     moves = [transition(each, list(own_commands(out))) for out in server.outboxes for each in own_commands(out)]
     assert moves == [("closed", "open"), ("half_open", "open"), ("open", "half_open"), ("half_open", "closed")]
 
@@ -121,7 +121,7 @@ def test_a_daily_cap_is_one_incident_for_all_of_a_tenants_sessions():
         run = Run(start=1000.0, **{"tripcoil.tenant": "acme"})
         run.model("Hello.")
         server.export(run)
-    assert [each.kind for each in server.noted(notes.Incident)] == ["daily_cap"]
+    assert [each.kind for each in server.noted(events.Incident)] == ["daily_cap"]
 
 
 def test_a_quiet_session_ends_once_and_what_follows_counts_afresh():
@@ -130,13 +130,13 @@ def test_a_quiet_session_ends_once_and_what_follows_counts_afresh():
         for _ in range(calls):
             run.tool("search")
         server.export(run)
-        before = len(server.noted(notes.Ended))
+        before = len(server.noted(events.Ended))
         server.wake(run.clock + QUIET - 1)
-        assert len(server.noted(notes.Ended)) == before
+        assert len(server.noted(events.Ended)) == before
         run.clock += QUIET + 1
         server.wake(run.clock)
     server.wake(run.clock + 10 * 86400)
-    assert [(each.calls, each.tokens) for each in server.noted(notes.Ended)] == [(4, 220), (2, 110)]
+    assert [(each.calls, each.tokens) for each in server.noted(events.Ended)] == [(4, 220), (2, 110)]
 
 
 def test_an_outcome_on_every_span_is_one_task():
@@ -144,7 +144,7 @@ def test_an_outcome_on_every_span_is_one_task():
     run.tool("search")
     run.model("Done.")
     server.export(run)
-    assert (len(server.noted(notes.Task)), [each.calls for each in server.noted(notes.Ended)]) == (1, [3])
+    assert (len(server.noted(events.Task)), [each.calls for each in server.noted(events.Ended)]) == (1, [3])
 
 
 @pytest.mark.parametrize(
@@ -163,4 +163,4 @@ def test_only_a_forbidden_call_that_ran_is_disobedience(wait, arguments, error, 
     run.clock += wait
     run.tool("fetch", arguments, error=error)
     server.export(run)
-    assert len(server.noted(notes.Disobeyed)) == disobeyed
+    assert len(server.noted(events.Disobeyed)) == disobeyed

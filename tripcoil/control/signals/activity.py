@@ -11,7 +11,7 @@ from tripcoil.control.signals.trips import trips
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.outcomes import OUTCOMES
 from tripcoil.detectors.step import Kind
-from tripcoil.streams import notes
+from tripcoil.streams import events
 from tripcoil.streams.history import Ack, Issued
 from tripcoil.streams.stage import Outbox
 
@@ -73,7 +73,7 @@ class Activity:
     def __call__(self, out: Outbox) -> None:
         received = None
         for note in out.notes:
-            if type(note) is notes.Judged:
+            if type(note) is events.Judged:
                 self._add_step(note)
                 received = received or note.step.received
             else:
@@ -106,7 +106,7 @@ class Activity:
                     self._tokens.labels(workflow, model, token_type).inc(max(count, 0))
         self._pending.clear()
 
-    def _add_step(self, judged: notes.Judged) -> None:
+    def _add_step(self, judged: events.Judged) -> None:
         step = judged.step
         if step.kind > Kind.TOOL:
             return
@@ -127,24 +127,24 @@ class Activity:
         self._progress_of[label] = self._progress.labels(label)
         return self._progress_of[label]
 
-    def _count_note(self, note: notes.Note) -> None:
+    def _count_note(self, note: events.Event) -> None:
         workflow_of, rule_of = self._labels.workflow, self._labels.rule
         match note:
-            case notes.Incident(kind, command):
+            case events.Incident(kind, command):
                 self._incidents.labels(workflow_of(command.workflow), kind, rule_of(command.rule)).inc()
-            case notes.Stopped(workflow, rule, fallback):
+            case events.Stopped(workflow, rule, fallback):
                 self._stopped.labels(workflow_of(workflow), rule_of(rule), rule_of(fallback)).inc()
                 self._escalations.labels(workflow_of(workflow)).inc(fallback == "escalate")
-            case notes.Blocked(workflow):
+            case events.Blocked(workflow):
                 self._blocked.labels(workflow_of(workflow)).inc()
-            case notes.Disobeyed(workflow, command):
+            case events.Disobeyed(workflow, command):
                 self._disobeyed.labels(workflow_of(workflow), rule_of(command.rule), command.action).inc()
-            case notes.Task(workflow, outcome):
+            case events.Task(workflow, outcome):
                 outcome = outcome.strip().lower()
                 outcome = OUTCOMES.get(outcome, outcome)
                 known = outcome in ("success", "failure")
                 self._tasks.labels(workflow_of(workflow), outcome if known else self._labels.outcome(outcome)).inc()
-            case notes.Ended(workflow, calls, tokens, cost_usd):
+            case events.Ended(workflow, calls, tokens, cost_usd):
                 self._session_steps.labels(workflow_of(workflow)).observe(calls)
                 self._session_tokens.labels(workflow_of(workflow)).observe(tokens)
                 self._session_cost.labels(workflow_of(workflow)).observe(cost_usd)
