@@ -20,7 +20,6 @@ pytestmark = pytest.mark.slow
 
 KILLS = int(os.environ.get("TRIPCOIL_TEST_KILLS", "4"))
 FAILOVER_WITHIN = 15.0
-TRIES = 3  # a busy machine can make a failover late, but cannot make a late one early
 
 
 @pytest.mark.timeout(120 + 45 * KILLS)
@@ -45,14 +44,14 @@ def test_kills_under_load_change_no_verdict(tmp_path, topics, monkeypatch):
             assert_undisturbed(load, control)
 
 
-def fails_over_in_time(victim, collector, control, sessions):
-    """Whether loops that begin as it dies are halted in time. So many sessions fall on every partition."""
+def seconds_to_fail_over(victim, collector, control, sessions):
+    """Until loops that begin as it dies are halted. So many sessions fall on every partition."""
     victim.kill()
-    deadline = time.monotonic() + FAILOVER_WITHIN
+    began = time.monotonic()
     assert export(collector, b"".join(flood.turn(each, stuck=True) for each in sessions for _ in range(3))) == 200
     names = set(map(flood.name, sessions))
     eventually(lambda: names <= {each["session"] for each in control.as_agent("/v1/commands")["commands"]}, timeout=120)
-    return time.monotonic() < deadline
+    return time.monotonic() - began
 
 
 def test_processors_that_join_leave_freeze_and_die_judge_as_one_and_fail_over_in_time(tmp_path, topics):
@@ -72,14 +71,9 @@ def test_processors_that_join_leave_freeze_and_die_judge_as_one_and_fail_over_in
 
             assert first.stop() == 0
             load.advance(15)
-            for attempt in range(TRIES):
-                second.wait_until_ready()
-                third.wait_until_ready()
-                if fails_over_in_time(third, collectors[0], control, range(20 * attempt, 20 * attempt + 20)):
-                    break
-                third.start()
-            else:
-                pytest.fail(f"{TRIES} failovers each took over {FAILOVER_WITHIN} s")
+            second.wait_until_ready()
+            third.wait_until_ready()
+            assert seconds_to_fail_over(third, collectors[0], control, range(20)) < FAILOVER_WITHIN
         assert_undisturbed(load, control)
 
 

@@ -143,8 +143,11 @@ async def test_a_silent_run_passes_its_time_limit_only_while_collectors_listen(t
     policy = parse_policy("workflows: {'*': {budgets: {wall_clock: 1s}}}")
     async with hosted(topics, "processor control", policy) as (host, view):
         await send(host, [workload.request([1], 0)])
-        await until(lambda: view.archive.summary("session-1"))
-        await asyncio.sleep(3.5)
+        overdue = (await until(lambda: view.archive.summary("session-1"))).updated + 3  # the limit, grace and a tick
+        number = 0
+        while (other := view.archive.summary("session-2")) is None or other.updated < overdue:
+            await send(host, [workload.request([2], number := number + 1)])  # so the processor is at work past then
+            await asyncio.sleep(0.25)
         assert view.archive.commands("session-1") == []
         async with hosted(topics, "collector"):
             commands = await until(lambda: view.archive.commands("session-1"))
