@@ -1,7 +1,7 @@
 """Which commands in force a changed policy would not have given."""
 
 from tripcoil.detectors.command import OF_THE_FLEET, Action, Command, Scope
-from tripcoil.detectors.policy import Rulebook, best_match
+from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.step import Kind, Step
 
 OUTDATED = "the policy in force no longer calls for it"
@@ -27,8 +27,7 @@ def is_outdated(command: Command, book: Rulebook) -> bool:
 def _bounds(command: Command, book: Rulebook) -> list[float | None]:
     """What the policy now sets for the limit that the command says was passed."""
     if command.scope in (Scope.TENANT, Scope.USER):
-        payers = book.policy.tenants if command.scope is Scope.TENANT else book.policy.users
-        caps = best_match(payers, getattr(command, command.scope))
+        caps = book.caps_for(command.scope.value, getattr(command, command.scope))
         limits = [getattr(caps, command.rule.partition(".")[2], None)]
     else:
         call, name = _call_of(command), command.rule.partition(".")[2]

@@ -5,13 +5,13 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from tripcoil.detectors.loops.cases import CASES
-from tripcoil.detectors.units import Duration, Section
+from tripcoil.detectors.units import Duration, Inheriting
 
 Count = Annotated[float, Meta(ge=2, le=1000)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
-class LoopSettings(Section):
+class LoopSettings(Inheriting):
     enabled: bool = True
     patience: Annotated[float, Meta(ge=0.5, le=20)] = 1.0
     embeddings: str | None = "default"  # or a sentence-transformers model's name or folder; null for none

@@ -5,10 +5,11 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import TypeVar
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.policy.gauges import Gauge, accounts_of, agent_gauges, tool_gauges, workflow_gauges
+from tripcoil.detectors.policy.merge import Sections, merge
 from tripcoil.detectors.policy.schema import DailyCaps, Mode, Policy, Tool, Workflow
 from tripcoil.detectors.step import Step
 
@@ -42,13 +43,20 @@ class CallRules(Struct, frozen=True):
 
 
 class Rules:
-    """The policy as it applies to one workflow."""
+    """The policy as it applies to one workflow, from the sections that match it (the broadest first)."""
 
-    def __init__(self, policy: Policy, workflow: Workflow) -> None:
+    def __init__(self, policy: Policy, *sections: Workflow) -> None:
         self.policy = policy
-        self.workflow = workflow
+        self.sections = sections
+        self._tools = Sections(*(each.tools for each in sections))
+        self._agents = Sections(*(each.agents for each in sections))
+        self.workflow = workflow = structs.replace(
+            merge([Workflow(), *sections]),
+            tools={name: self._tool(name) for name in self._tools.patterns},
+            agents={name: self._agents.merged(name) for name in self._agents.patterns},
+        )
         self.version = policy.version
-        self.loops = workflow.loops or policy.loops
+        self.loops = merge([policy.loops, *(each.loops for each in sections if each.loops and workflow.loops)])
         self.fallback = workflow.fallback
         self.tool = lru_cache(_NAMES_CACHED)(self._tool)
         self._for_model = lru_cache(_NAMES_CACHED)(self._model_rules)
@@ -58,9 +66,11 @@ class Rules:
         self.service_of = lru_cache(_NAMES_CACHED)(self._service_of)
 
     def mode_of(self, rule: str) -> Mode:
-        """The most specific setting wins: the workflow's rule, the workflow, the rule, the policy."""
-        policy, workflow = self.policy, self.workflow
-        return best_match(workflow.rules, rule) or workflow.mode or best_match(policy.rules, rule) or policy.mode
+        """The narrowest section that sets one wins, and within a section `rules` comes before `mode`."""
+        for section in reversed(self.sections):
+            if mode := best_match(section.rules, rule) or section.mode:
+                return mode
+        return best_match(self.policy.rules, rule) or self.policy.mode
 
     def risk_of(self, tool: str, declared: int | None) -> int | None:
         risk = self.tool(tool).risk
@@ -75,10 +85,10 @@ class Rules:
         return self.for_call(call).gauges
 
     def _tool(self, name: str) -> Tool:
-        return best_match(self.workflow.tools, name) or _ANY_TOOL
+        return self._tools.merged(name) or _ANY_TOOL
 
     def _model_rules(self, agent: str) -> CallRules:
-        own = best_match(self.workflow.agents, agent)
+        own = self._agents.merged(agent)
         gauges = self._own_gauges + (agent_gauges(agent, own.budgets) if own else [])
         return CallRules(gauges, accounts_of(gauges))
 
@@ -110,18 +120,22 @@ class Rulebook:
         self.replace(policy or Policy())
 
     def replace(self, policy: Policy) -> None:
-        by_pattern = {pattern: Rules(policy, workflow) for pattern, workflow in policy.workflows.items()}
-        default = Rules(policy, Workflow())
+        workflows = Sections(policy.workflows)
+        payers = {"tenant": Sections(policy.tenants), "user": Sections(policy.users)}
+
+        @lru_cache(_NAMES_CACHED)
+        def rules_of(*patterns: str) -> Rules:
+            return Rules(policy, *(policy.workflows[pattern] for pattern in patterns))
 
         @lru_cache(_NAMES_CACHED)
         def rules_for(workflow: str) -> Rules:
-            return best_match(by_pattern, workflow) or default
+            return rules_of(*workflows.matching(workflow))
 
         @lru_cache(_NAMES_CACHED)
         def caps_for(payer: str, name: str) -> DailyCaps | None:
-            return best_match(policy.tenants if payer == "tenant" else policy.users, name)
+            return payers[payer].merged(name)
 
         self.policy = policy
-        self.fleet_rules = default  # for what spans workflows
+        self.fleet_rules = rules_of()  # for what spans workflows
         self.rules_for = rules_for
         self.caps_for = caps_for

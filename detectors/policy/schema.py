@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from tripcoil.detectors.loops.settings import LoopSettings
-from tripcoil.detectors.units import Duration, Section
+from tripcoil.detectors.units import Duration, Inheriting, Section, Size
 
 FORMAT = 1
 
@@ -23,7 +23,7 @@ def _check_order(soft: float | None, hard: float | None) -> None:
         raise ValueError(f"soft ({soft:g}) is above hard ({hard:g})")
 
 
-class Limit(Section):
+class Limit(Inheriting):
     """Past `soft` the agent is degraded, and at `hard` it is halted. A bare number is a hard limit."""
 
     soft: Amount | None = None
@@ -35,7 +35,7 @@ class Limit(Section):
         _check_order(self.soft, self.hard)
 
 
-class TimeLimit(Section):
+class TimeLimit(Inheriting):
     """A limit whose bounds are durations. A bare duration is a hard limit."""
 
     soft: Duration | None = None
@@ -60,7 +60,7 @@ class Budgets(Section):
     fan_out: Limit | None = None
 
 
-class Shaping(Section):
+class Shaping(Inheriting):
     """A write counts as `write_weight` steps. Past `late_after` of `steps`, `late_patience` idle calls end a turn."""
 
     write_weight: Annotated[float, Meta(ge=1, le=1e6)] = 1.0
@@ -68,14 +68,14 @@ class Shaping(Section):
     late_patience: Annotated[int, Meta(ge=1)] = 2
 
 
-class ToolFallback(Section):
+class ToolFallback(Inheriting):
     """What answers in place of a refused call: its last result if no older than `cached`, else a fixed `result`."""
 
     cached: Duration | None = None
     result: str | None = None
 
 
-class Tool(Section):
+class Tool(Inheriting):
     risk: Risk | None = None
     max_calls: Limit | None = None
     timeout: Duration | None = None
@@ -91,7 +91,7 @@ class Tool(Section):
     fallback: ToolFallback | None = None
 
 
-class Fallback(Section):
+class Fallback(Inheriting):
     """How a stopped run ends. A bare name is the action."""
 
     action: FallbackAction = "best_effort"
@@ -99,7 +99,7 @@ class Fallback(Section):
     after: Duration = 300
 
 
-class Degrade(Section):
+class Degrade(Inheriting):
     """What a degraded agent changes to."""
 
     model: str | None = None
@@ -110,7 +110,7 @@ class Agent(Section):
     budgets: Budgets = field(default_factory=Budgets)
 
 
-class Workflow(Section):
+class Workflow(Inheriting):
     mode: Mode | None = None
     rules: dict[str, Mode] = {}
     loops: LoopSettings | None = None
@@ -157,6 +157,7 @@ class Attributes(Section):
 class Retention(Section):
     idle_sessions: Duration = 24 * 3600
     history: Duration = 14 * 24 * 3600
+    max_size: Size = 10 * 10**9
 
 
 class Policy(Section):

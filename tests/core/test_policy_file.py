@@ -114,7 +114,7 @@ def test_the_most_specific_mode_wins_and_the_command_line_caps_it():
     )
     cases = [("z", "repeat"), ("z", "budget.steps"), ("ac", "budget.steps"), ("ab", "repeat"), ("ab", "cycle")]
     for book, expected in [
-        (Rulebook(policy), ["shadow", "enforce", "soft", "enforce", "shadow"]),
+        (Rulebook(policy), ["shadow", "enforce", "soft", "enforce", "soft"]),
         (Rulebook(in_mode(policy, "shadow")), ["shadow"] * 5),
     ]:
         assert [book.rules_for(workflow).mode_of(rule) for workflow, rule in cases] == expected
@@ -131,3 +131,66 @@ def test_policy_check(tmp_path):
 def test_a_no_break_space_is_named_as_the_cause():
     with pytest.raises(PolicyError, match="line 2 has a no-break space"):
         parse_policy("# copied from a page\nversion:\N{NO-BREAK SPACE}7\nmode: soft\n".encode())
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("workflows:\n a:\n  allowed_tools: search, read", "workflows: {a: {allowed_tools: [search, read]}}"),
+        ("workflows: {a: {allowed_tools: ['search; read']}}", "workflows: {a: {allowed_tools: [search, read]}}"),
+        ("workflows: {a: {allowed_tools: [“a*”, ‘b’]}}", "workflows: {a: {allowed_tools: [a*, b]}}"),
+        ("services:\n a:\n  tools: |\n   pay\n   refund\n", "services: {a: {tools: [pay, refund]}}"),
+        ("workflows: {a: {tools: {b: {target: 'to,cc'}}}}", "workflows: {a: {tools: {b: {target: [to, cc]}}}}"),
+        ("tenants: {“*”: {daily_tokens: 5}}", "tenants: {'*': {daily_tokens: 5}}"),
+        ("retention: {history: 2 weeks, idle_sessions: 90 min}", "retention: {history: 1209600, idle_sessions: 5400}"),
+        ("retention: {max_size: 1.5 gb}", "retention: {max_size: 1500MB}"),
+    ],
+)
+def test_typed_policies_are_read_as_meant(typed, meant):
+    assert parse_policy(typed) == parse_policy(meant)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        *((f"retention: {{history: {bare}}}", f"expected a unit, as in {bare}s") for bare in (0, 30, 720, 3650)),
+        ("retention: {idle_sessions: '24'}", "expected a unit"),
+        ("retention: {history: 6m}", "days for months"),
+        ("retention: {max_size: 10}", "with its unit"),
+        ("workflows: {a: {tools: {b: {approval_ttl: 24}}}}", "expected a unit"),
+        ("workflows: {a: {tools: {b: {duplicate_window: 15}}}}", "expected a unit"),
+        ("workflows: {a: {allowed_tools: search read}}", "write [search, read] for several"),
+        ("workflows: {a: {allowed_tools: [a, get_x get_y]}}", "write [get_x, get_y] for several"),
+        ("workflows: {a: {allowed_tools: none}}", "[] for none"),
+        ("workflows: {a: {allowed_tools: ['get_{a,b}']}}", "no braces"),
+        ("workflows:\n a:\n  tools:\n   refund, pay: {risk: R4}", "give refund and pay an entry each"),
+        ("workflows: {a: {tools: {refund, pay: {risk: R4}}}}", "refund: has no settings"),
+        ("workflows: {sales–ops: {}}", "U+2013 (en dash)"),
+        ("workflows: {a: {tools: {'refund\u200b': {}}}}", "U+200B (zero width space)"),
+        ("workflows: {a: {tools: {'refund ': {}}}}", "ends with a space"),
+        ("users: {＊: {}}", "U+FF0A"),
+        ("users: {“*: {}}", "U+201C"),
+        ("users: {*: {}}", "needs quotes"),
+        ("rules: {repeats: shadow}", "policy:1: rules.repeats: no such rule; did you mean `repeat`?"),
+        ("workflows: {a: {rules: {'budgets.*': enforce}}}", "no such rule"),
+        ("rules: {approval: enforce}", "did you mean `risk.approval`?"),
+        ("workflows: {a: {budgets: {writes: none}}}", "`unlimited` for no limit, or 0"),
+        ("workflows: {a: {budgets: {tokens: 24.000}}}", "no separator"),
+        ("workflows: {a: {explicit: [mode]}}", "unknown key"),
+    ],
+)
+def test_what_could_be_misread_is_refused(text, message):
+    with pytest.raises(PolicyError) as raised:
+        parse_policy(text.encode())
+    assert message in str(raised.value)
+
+
+def test_unusual_names_that_are_meant_are_kept():
+    policy = parse_policy(
+        "loops: {plugins: [mine]}\nrules: {deletes: shadow}\n"
+        "tenants:\n Acme, Inc.: {}\n O’Brien: {}\n Support – EU: {}\n می\u200cخواهم: {}\n"
+        'workflows: {"a\\u2013b": {allowed_tools: [Search the internet], tools: {pay: {not_committed: ["No, sorry"]}}}}'
+    )
+    assert list(policy.tenants) == ["Acme, Inc.", "O’Brien", "Support – EU", "می\u200cخواهم"]
+    assert policy.workflows["a–b"].allowed_tools == ["Search the internet"]
+    assert policy.workflows["a–b"].tools["pay"].not_committed == ["No, sorry"]

@@ -10,11 +10,11 @@ from tests.support.cli import cli
 from tests.support.parts import ROOT, recorded
 from tests.tuning.history import NO_EMBEDDINGS, counted
 from tripcoil.detectors.loops.settings import LoopSettings
-from tripcoil.detectors.policy import Policy
+from tripcoil.detectors.policy import Policy, Rulebook
 from tripcoil.detectors.policy.file import parse_policy
 from tripcoil.detectors.policy.schema import Limit, Tool, Workflow
+from tripcoil.detectors.policy.writing import yaml_lines
 from tripcoil.tuning.labels import Known
-from tripcoil.tuning.policy_text import yaml_lines
 from tripcoil.tuning.runs import runs_of
 from tripcoil.tuning.search.examples import Example, examples_of
 from tripcoil.tuning.search.trials import Trials
@@ -62,7 +62,7 @@ def test_healthy_work_that_the_base_halts_is_spared_in_its_own_workflow(history)
         history.rereading(f"bad-{number}", calls=20, label="stuck")
     policy, said = tune(history, "--workflow", "agent", policy=NO_EMBEDDINGS + "workflows: {'*': {fallback: stage}}")
     assert "fewer healthy runs" in said
-    assert (policy.loops, policy.workflows["agent"].fallback.action) == (BASE.loops, "stage")
+    assert (policy.loops, Rulebook(policy).rules_for("agent").fallback.action) == (BASE.loops, "stage")
     assert halts(history, "false_alarms", "misses") == [0, 0]
 
 

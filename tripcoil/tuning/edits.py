@@ -6,16 +6,23 @@ from msgspec import structs
 
 from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.detectors.policy import Policy, Rulebook
+from tripcoil.detectors.policy.merge import defaults_of, keys_set, with_explicit
 from tripcoil.detectors.policy.schema import Limit, TimeLimit, Workflow
+from tripcoil.detectors.policy.writing import KeyPath
 from tripcoil.tuning.budgets import Proposal
-
-KeyPath = tuple[str, ...]  # of a setting in the policy's file
 
 
 def with_loops(policy: Policy, workflow: str | None, settings: LoopSettings) -> Policy:
     if workflow is None:
         return structs.replace(policy, loops=settings)
-    return _with_entry(policy, workflow, structs.replace(_entry(policy, workflow), loops=settings))
+    entry, before = _entry(policy, workflow), Rulebook(policy).rules_for(workflow).loops
+    own = keys_set(entry.loops) if entry.loops else {}
+    own |= {
+        key: getattr(settings, key)
+        for key in defaults_of(LoopSettings)
+        if getattr(settings, key) != getattr(before, key)
+    }
+    return _with_entry(policy, workflow, structs.replace(entry, loops=with_explicit(LoopSettings(**own), own)))
 
 
 def with_budget(policy: Policy, proposal: Proposal) -> Policy:
@@ -47,8 +54,7 @@ def _key(policy: Policy, workflow: str) -> str:
 
 
 def _entry(policy: Policy, workflow: str) -> Workflow:
-    """Entries are not merged, so a new one starts as a copy of the glob that covered it."""
-    return Rulebook(policy).rules_for(workflow).workflow
+    return policy.workflows.get(_key(policy, workflow), Workflow())
 
 
 def _with_entry(policy: Policy, workflow: str, entry: Workflow) -> Policy:

@@ -9,11 +9,12 @@ import typer
 from tripcoil.cli.options import Enforce, PolicyFile
 from tripcoil.cli.terminal import failing_on, one_line, show_log
 from tripcoil.detectors.policy.file import PolicyError, json_schema
+from tripcoil.detectors.policy.writing import policy_for, yaml_lines
 from tripcoil.streams.policy_source import load_policy
 from tripcoil.tuning.cases.schema import shipped_text
 from tripcoil.tuning.errors import TuningError
 
-command = typer.Typer(no_args_is_help=True, help="Check and test policy files.")
+command = typer.Typer(no_args_is_help=True, help="Check, show and test policy files.")
 
 
 @command.command()
@@ -22,6 +23,17 @@ def check(file: Path) -> None:
     with failing_on(PolicyError):
         policy = load_policy(file)
     print(one_line(f"{file}: valid; version {policy.version}, mode {policy.mode}, workflows: {len(policy.workflows)}"))
+
+
+@command.command()
+def show(
+    file: Annotated[Path | None, typer.Argument(help="With none, the defaults.")] = None,
+    workflow: Annotated[str, typer.Option(help="With none, a workflow that has no section of its own.")] = "*",
+) -> None:
+    """Print the policy that results for a workflow, once every section that matches it is merged."""
+    with failing_on(PolicyError):
+        policy = load_policy(file)
+    print("\n".join(yaml_lines(policy_for(policy, workflow), {})))
 
 
 @command.command()

@@ -25,7 +25,9 @@ class Result(Struct, gc=False):
 
 def rules_under(rules: Rules, settings: LoopSettings) -> Rules:
     """A workflow's rules with these loop settings, at a patience of 1."""
-    return Rules(rules.policy, structs.replace(rules.workflow, loops=structs.replace(settings, patience=1.0)))
+    tried = Rules(rules.policy, *rules.sections)
+    tried.loops = structs.replace(settings, patience=1.0)
+    return tried
 
 
 def observations(steps: Sequence[Step], rules: Rules, encoder: Encoder | None) -> Iterator[Observation]:
