@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from tripcoil.collector.errors import Malformed
-from tripcoil.collector.otlp import file_forms
-from tripcoil.collector.otlp.file_forms import Warn
+from tripcoil.collector.otlp.decode import Warn, decode_file
 from tripcoil.collector.otlp.from_json import NotOtlp
 from tripcoil.collector.records import Batch
 
@@ -106,7 +105,7 @@ def _batches(path: Path, on_bytes: OnBytes | None, warn: Warn) -> Generator[Batc
             stream: io.BufferedReader = io.BufferedReader(_Reader(file.readinto, on_bytes), _BUFFER)
             if stream.peek().startswith(b"\x1f\x8b"):
                 stream = io.BufferedReader(_Reader(_gunzip(stream, name, warn), None), _BUFFER)
-            yield from file_forms.batches(stream, name, warn)
+            yield from decode_file(stream, name, warn)
     except (gzip.BadGzipFile, zlib.error) as error:
         raise Malformed(f"{name}: damaged gzip data: {error}") from None
     except OSError as error:

@@ -5,30 +5,131 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
 from tripcoil.collector.errors import Malformed
-from tripcoil.collector.otlp import json_schema as schema
 from tripcoil.collector.otlp.json_repair import count_marks, mended, shallow
-from tripcoil.collector.otlp.validity import (
+from tripcoil.collector.records import (
     MAX_DEPTH,
     MAX_PARTS,
-    admit,
-    believable,
+    Attributes,
+    Batch,
+    Event,
+    LogRecord,
+    Span,
+    add_span,
     check_count,
     check_parts,
     optional_id,
+    plausible_time,
 )
-from tripcoil.collector.records import Attributes, Batch, Event, LogRecord, Span
 
 T = TypeVar("T")
 
+
+class _Message(Struct, rename="camel", gc=False):
+    """The fields of OTLP/JSON that we read. Any of them may be absent or null."""
+
+
+class _Value(_Message):
+    string_value: str | None = None
+    int_value: int | float | None = None  # JavaScript writes large whole numbers with an exponent
+    double_value: float | None = None
+    bool_value: bool | None = None
+    array_value: "_Array | None" = None
+    kvlist_value: "_Pairs | None" = None
+    bytes_value: bytes | None = None
+
+
+class _Array(_Message):
+    values: list[_Value] | None = None
+
+
+class _Pair(_Message):
+    key: str = ""
+    value: _Value | None = None
+
+
+class _Pairs(_Message):
+    values: list[_Pair] | None = None
+
+
+class _Status(_Message):
+    code: int | str | None = None
+    message: str | None = None
+
+
+class _Event(_Message):
+    name: str | None = None
+    attributes: list[_Pair] | None = None
+
+
+class _Span(_Message):
+    trace_id: str | None = None
+    span_id: str | None = None
+    parent_span_id: str | None = None
+    trace_state: str | None = None
+    name: str | None = None
+    start_time_unix_nano: float | None = None
+    end_time_unix_nano: float | None = None
+    attributes: list[_Pair] | None = None
+    dropped_attributes_count: int | None = None
+    events: list[_Event] | None = None
+    status: _Status | None = None
+
+
+class _Log(_Message):
+    time_unix_nano: float | None = None
+    observed_time_unix_nano: float | None = None
+    event_name: str | None = None
+    body: _Value | None = None
+    attributes: list[_Pair] | None = None
+    trace_id: str | None = None
+    span_id: str | None = None
+
+
+class _Resource(_Message):
+    attributes: list[_Pair] | None = None
+
+
+class _Scope(_Message):
+    name: str | None = None
+
+
+class _ScopeSpans(_Message):
+    scope: _Scope | None = None
+    spans: list[Raw] | None = None
+
+
+class _ResourceSpans(_Message):
+    resource: _Resource | None = None
+    scope_spans: list[_ScopeSpans] | None = None
+
+
+class _ScopeLogs(_Message):
+    scope: _Scope | None = None
+    log_records: list[Raw] | None = None
+
+
+class _ResourceLogs(_Message):
+    resource: _Resource | None = None
+    scope_logs: list[_ScopeLogs] | None = None
+
+
+class _Request(_Message):
+    """Records are read one by one: a bad one then costs only itself, and their parts stay in the cache."""
+
+    resource_spans: list[_ResourceSpans] | None = None
+    resource_logs: list[_ResourceLogs] | None = None
+    resource_metrics: list[Raw] | None = None
+
+
 # Not strict, because 64-bit numbers may be written as strings.
-_REQUEST = Decoder(schema.Request, strict=False)
+_REQUEST = Decoder(_Request, strict=False)
 _KEYS = Decoder(dict[str, Raw])
-_SPAN = Decoder(schema.Span, strict=False)
-_LOG = Decoder(schema.Log, strict=False)
+_SPAN = Decoder(_Span, strict=False)
+_LOG = Decoder(_Log, strict=False)
 
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _STATUS_ERROR = (2, "2", "STATUS_CODE_ERROR")
@@ -52,14 +153,14 @@ def any_signal(body: bytes) -> Batch:
     batch = Batch()
     spans = [(g.resource, [(s.scope, s.spans) for s in g.scope_spans or ()]) for g in request.resource_spans or ()]
     for resource, scope, span in _records(spans, _SPAN, batch):
-        admit(batch, _span(span, resource, scope))
+        add_span(batch, _span(span, resource, scope))
     logs = [(g.resource, [(s.scope, s.log_records) for s in g.scope_logs or ()]) for g in request.resource_logs or ()]
     for resource, scope, record in _records(logs, _LOG, batch):
         batch.logs.append(_log(record, resource, scope))
     return batch
 
 
-def _request(body: bytes) -> schema.Request:
+def _request(body: bytes) -> _Request:
     try:
         return _leniently(_REQUEST, body)
     except msgspec.ValidationError as error:
@@ -81,7 +182,7 @@ def _leniently(decoder: Decoder[T], text: bytes | Raw) -> T:
 
 
 def _require_empty(body: bytes) -> None:
-    keys = [key for key in _leniently(_KEYS, body) if key not in schema.Request.__struct_encode_fields__]
+    keys = [key for key in _leniently(_KEYS, body) if key not in _Request.__struct_encode_fields__]
     if keys:
         found = ", ".join(repr(key[:40]) for key in keys[:5])
         raise NotOtlp(f"not an OTLP export request: expected the key 'resourceSpans' or 'resourceLogs', found {found}")
@@ -101,7 +202,7 @@ def _records(groups: list[Any], decoder: Decoder[T], batch: Batch) -> Iterator[t
                     batch.reject(f"a record could not be read: {str(error)[:200]}")
 
 
-def _span(span: schema.Span, resource: Attributes, scope: str) -> Span:
+def _span(span: _Span, resource: Attributes, scope: str) -> Span:
     status = span.status
     return Span(
         _id(span.trace_id),
@@ -121,10 +222,10 @@ def _span(span: schema.Span, resource: Attributes, scope: str) -> Span:
     )
 
 
-def _log(record: schema.Log, resource: Attributes, scope: str) -> LogRecord:
+def _log(record: _Log, resource: Attributes, scope: str) -> LogRecord:
     attributes = _pairs(record.attributes)
     return LogRecord(
-        believable((record.time_unix_nano or 0) / 1e9, (record.observed_time_unix_nano or 0) / 1e9),
+        plausible_time((record.time_unix_nano or 0) / 1e9, (record.observed_time_unix_nano or 0) / 1e9),
         record.event_name or str(attributes.get("event.name") or ""),
         _value(record.body, 0),
         attributes,
@@ -147,13 +248,13 @@ def _id(text: str | None) -> str:
         return ""
 
 
-def _pairs(pairs: list[schema.Pair] | None, depth: int = 0) -> dict[str, Any]:
+def _pairs(pairs: list[_Pair] | None, depth: int = 0) -> dict[str, Any]:
     if not pairs:
         return {}
     return {pair.key: ((value := pair.value) and value.string_value) or _value(value, depth) for pair in pairs}
 
 
-def _value(value: schema.Value | None, depth: int) -> Any:
+def _value(value: _Value | None, depth: int) -> Any:
     if value is None:
         return None
     if value.string_value is not None:

@@ -7,16 +7,20 @@ from google.protobuf.message import DecodeError
 
 from tripcoil.collector.errors import Malformed
 from tripcoil.collector.otlp import slim_schema
-from tripcoil.collector.otlp.validity import (
+from tripcoil.collector.records import (
     MAX_DEPTH,
     MAX_PARTS,
-    admit,
-    believable,
+    Attributes,
+    Batch,
+    Event,
+    LogRecord,
+    Span,
+    add_span,
     check_count,
     check_parts,
     optional_id,
+    plausible_time,
 )
-from tripcoil.collector.records import Attributes, Batch, Event, LogRecord, Span
 
 _STATUS_ERROR = 2
 
@@ -82,7 +86,7 @@ def traces(body: bytes) -> Batch:
             span.dropped_attributes,
             _text(span.trace_state),
         )
-        admit(batch, found)
+        add_span(batch, found)
     return batch
 
 
@@ -91,7 +95,7 @@ def logs(body: bytes) -> Batch:
     for resource, scope, record in _records(slim_schema.LogRequest, body):
         attributes = LazyAttributes(record.attributes)
         found = LogRecord(
-            believable(record.time / 1e9, record.observed_time / 1e9),
+            plausible_time(record.time / 1e9, record.observed_time / 1e9),
             _text(record.event_name) or str(attributes.get("event.name") or ""),
             _value(record.body),
             attributes,

@@ -11,7 +11,7 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from tripcoil.collector.otlp.validity import MAX_DEPTH
+from tripcoil.collector.records import MAX_DEPTH
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _ATTRIBUTES = "attributes"
