@@ -47,7 +47,7 @@ class Session:
 @pytest.fixture
 def session(server, monkeypatch, capsys, tmp_path):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    monkeypatch.setattr(events, "PATIENCE", 30)  # a busy machine is no outage
+    monkeypatch.setattr(events, "TIMEOUT", 30)  # a busy machine is no outage
     return Session(server.control, monkeypatch, capsys)
 
 
@@ -138,8 +138,8 @@ def test_in_an_outage_only_declared_writes_are_refused(session, server, monkeypa
     with Relay(server.control) as relay:
         session.url, session.workflow = relay.url, workflow
         session.send("UserPromptSubmit", prompt="Write to Ada.")
-        monkeypatch.setattr(events, "PATIENCE", 0.05)
-        monkeypatch.setattr(events, "PATIENCE_WITH_WRITES", 0.05)
+        monkeypatch.setattr(events, "TIMEOUT", 0.05)
+        monkeypatch.setattr(events, "WRITE_TIMEOUT", 0.05)
         relay.cut() if outage == "dead" else setattr(relay, "frozen", True)
         assert session.use() == session.use("mcp__mail__search") == {}
         assert bool(refusal(session.use(**MAIL))) is refused
@@ -151,7 +151,7 @@ def test_one_late_answer_does_not_turn_the_watch_off_but_several_spare_the_wait(
         session.url = relay.url
         for late, counted in [(events.MAX_MISSES - 1, 1), (events.MAX_MISSES - 1, 2), (events.MAX_MISSES, 2)]:
             with monkeypatch.context() as patched:
-                patched.setattr(events, "PATIENCE", 0.05)
+                patched.setattr(events, "TIMEOUT", 0.05)
                 patched.setattr(relay, "frozen", True)
                 for _ in range(late):
                     session.send("Stop")

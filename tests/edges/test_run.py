@@ -16,8 +16,7 @@ from tests.edges.scripts import actions
 from tests.support.parts import eventually
 from tests.support.servers import TRIPCOIL, tripcoil
 from tests.support.traffic import unique
-from tripcoil.cli.supervisor.environment import environment
-from tripcoil.cli.supervisor.watch import HUNG, IGNORED_STOP
+from tripcoil.cli.supervisor import HUNG, IGNORED_STOP, environment
 
 PROCESS = Path(__file__).with_name("process.py")
 URL = "http://monitor:4319"

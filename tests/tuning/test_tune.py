@@ -17,8 +17,7 @@ from tripcoil.detectors.policy.writing import yaml_lines
 from tripcoil.tuning.labels import Known
 from tripcoil.tuning.runs import runs_of
 from tripcoil.tuning.search.examples import Example, examples_of
-from tripcoil.tuning.search.trials import Trials
-from tripcoil.tuning.search.variants import changes, refitted
+from tripcoil.tuning.search.trials import Trials, changes, refitted
 from tripcoil.tuning.sources import Files, Recording, replay_under
 
 BASE = parse_policy(NO_EMBEDDINGS)

@@ -9,9 +9,9 @@ import os
 import sys
 
 from tripcoil.hook.agents import AGENTS
+from tripcoil.hook.client import DEFAULT_URL, HookClient
 from tripcoil.hook.events import Hook
-from tripcoil.hook.notes import Notes
-from tripcoil.hook.server import DEFAULT_URL, Server
+from tripcoil.hook.state_files import StateFiles
 
 USAGE = f"""Usage: tripcoil hook {"|".join(AGENTS)} [--url URL] [--workflow NAME] [--tenant NAME]
 
@@ -58,5 +58,5 @@ def _configured(arguments: list[str]) -> Hook:
         raise ValueError(f"name one agent: {', '.join(AGENTS)}")
     url, workflow = options["url"] or DEFAULT_URL, options["workflow"] or names[0]
     labels = {"workflow": workflow, "tenant": options["tenant"], "run": os.environ.get("TRIPCOIL_RUN", "")}
-    server = Server(url, os.environ.get("TRIPCOIL_AGENT_TOKEN", "").strip())
-    return Hook(AGENTS[names[0]], server, Notes(url), labels)
+    server = HookClient(url, os.environ.get("TRIPCOIL_AGENT_TOKEN", "").strip())
+    return Hook(AGENTS[names[0]], server, StateFiles(url), labels)

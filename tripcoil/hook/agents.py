@@ -4,12 +4,12 @@ import re
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from tripcoil.hook.server import Json
+    from tripcoil.hook.client import Json
 
 PROMPT, BEFORE, AFTER, BATCH, DONE = "prompt", "before", "after", "batch", "done"
 
 
-class Agent:
+class HookFormat:
     events: dict[str, str]
 
     def call(self, event: "Json") -> "Json":
@@ -29,7 +29,7 @@ class Agent:
         return {"continue": False, "stopReason": reason}
 
 
-class ClaudeCode(Agent):
+class ClaudeCodeFormat(HookFormat):
     events = {
         "UserPromptSubmit": PROMPT,
         "PreToolUse": BEFORE,
@@ -50,7 +50,7 @@ class ClaudeCode(Agent):
         return super().outcome(event)
 
 
-class Codex(Agent):
+class CodexFormat(HookFormat):
     events = {"UserPromptSubmit": PROMPT, "PreToolUse": BEFORE, "PostToolUse": AFTER, "Stop": DONE}
 
     def call(self, event: "Json") -> "Json":
@@ -65,7 +65,7 @@ class Codex(Agent):
         return super().end(event, reason) if event["hook_event_name"] == "UserPromptSubmit" else {}
 
 
-class GeminiCLI(Agent):
+class GeminiFormat(HookFormat):
     events = {"BeforeAgent": PROMPT, "BeforeTool": BEFORE, "AfterTool": AFTER, "AfterAgent": DONE}
 
     def outcome(self, event: "Json") -> "Json":
@@ -87,7 +87,7 @@ class GeminiCLI(Agent):
         return super().advise(event, message)
 
 
-AGENTS = {"claude-code": ClaudeCode(), "gemini-cli": GeminiCLI(), "codex": Codex()}
+AGENTS = {"claude-code": ClaudeCodeFormat(), "gemini-cli": GeminiFormat(), "codex": CodexFormat()}
 
 
 def _specific(event: "Json", **fields: str) -> "Json":

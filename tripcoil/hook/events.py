@@ -4,17 +4,17 @@ import json
 import time
 from binascii import crc32
 
-from tripcoil.hook.agents import AFTER, BATCH, BEFORE, DONE, PROMPT, Agent
-from tripcoil.hook.notes import Notes
-from tripcoil.hook.server import Server, Slow, Unreachable
+from tripcoil.hook.agents import AFTER, BATCH, BEFORE, DONE, PROMPT, HookFormat
+from tripcoil.hook.client import HookClient, NoAnswer, TimedOut
+from tripcoil.hook.state_files import StateFiles
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from tripcoil.hook.server import Json
+    from tripcoil.hook.client import Json
 
 MARKER = "[tripcoil]"
-PATIENCE, PATIENCE_WITH_WRITES = 1.0, 5.0  # seconds
-MAX_MISSES, REST = 3, 10.0  # after that many late answers in a row, the server is left alone for REST seconds
+TIMEOUT, WRITE_TIMEOUT = 1.0, 5.0  # seconds
+MAX_MISSES, BACKOFF = 3, 10.0  # after that many late answers in a row, the server is left alone for BACKOFF seconds
 MAX_RESULT = 1_000_000  # characters; of more, the two ends are sent
 _HALTS = ("block", "pause", "stop")
 _UNAUTHORISED = (
@@ -23,9 +23,9 @@ _UNAUTHORISED = (
 
 
 class Hook:
-    def __init__(self, agent: Agent, server: Server, notes: Notes, labels: dict[str, str]) -> None:
-        self._agent, self._server, self._notes, self._labels = agent, server, notes, labels
-        self._writes = notes.read("writes", labels["workflow"])
+    def __init__(self, agent: HookFormat, client: HookClient, files: StateFiles, labels: dict[str, str]) -> None:
+        self._agent, self._client, self._files, self._labels = agent, client, files, labels
+        self._writes = files.read("writes", labels["workflow"])
 
     def on(self, event: "Json") -> "Json":
         """What to print. An event that is not known gets no answer."""
@@ -39,11 +39,11 @@ class Hook:
         kind = self._agent.events.get(event["hook_event_name"])
         try:
             return handlers[kind](event) if kind else {}
-        except Unreachable as error:
+        except NoAnswer as error:
             if kind != PROMPT:  # the person is told once a turn
                 return {}
             return {
-                "systemMessage": f"tripcoil is not watching this turn: {self._server.url}: {ascii(str(error))[1:-1]}"
+                "systemMessage": f"tripcoil is not watching this turn: {self._client.url}: {ascii(str(error))[1:-1]}"
             }
 
     def _prompt(self, event: "Json") -> "Json":
@@ -54,11 +54,11 @@ class Hook:
         return self._for_model(event, answer)
 
     def _settle_open_claims(self, event: "Json") -> None:
-        """No event follows a call that a person cut short. If one does come later, it has the last word."""
-        for note in self._notes.take_all(_claims_of(event)):
+        """No event follows a call that a person cut short. If one does come later, its outcome replaces this one."""
+        for note in self._files.take_all(_claims_of(event)):
             try:
-                self._server.post("/v1/settlements", {"claim": note.get("claim"), "outcome": "unknown"}, PATIENCE)
-            except Unreachable:  # or already settled. Left alone, a claim comes to count as unknown by itself.
+                self._client.post("/v1/settlements", {"claim": note.get("claim"), "outcome": "unknown"}, TIMEOUT)
+            except NoAnswer:  # or already settled. Left alone, a claim comes to count as unknown by itself.
                 continue
 
     def _before(self, event: "Json") -> "Json":
@@ -66,22 +66,22 @@ class Hook:
         write = self._is_write(call["tool"])
         try:
             answer = self._ask("/v1/check", event, call, write=write)
-        except Unreachable:
+        except NoAnswer:
             return self._agent.refuse(event, _UNAUTHORISED) if write else {}
         if answer["action"] in _HALTS:
             return self._agent.refuse(event, _message(answer)) | self._ending(event, answer)
-        self._notes.write({"at": time.time(), "claim": answer["claim"], "probe": answer["probe"]}, *_key(event, call))
+        self._files.write({"at": time.time(), "claim": answer["claim"], "probe": answer["probe"]}, *_key(event, call))
         if answer["claim"]:
-            self._notes.write({"claim": answer["claim"]}, _claims_of(event), answer["claim"])
+            self._files.write({"claim": answer["claim"]}, _claims_of(event), answer["claim"])
         return {}
 
     def _after(self, event: "Json") -> "Json":
         call = self._agent.call(event)
         note = self._take_note(event, call)
         seconds = event["duration_ms"] / 1000 if "duration_ms" in event else time.time() - note.get("at", time.time())
-        told = {name: _bounded(value) for name, value in self._agent.outcome(event).items()}
-        told |= {"seconds": max(seconds, 0.0), "claim": note.get("claim"), "probe": note.get("probe")}
-        return self._for_model(event, self._ask("/v1/report", event, call | told, write=bool(told["claim"])))
+        report = {name: _bounded(value) for name, value in self._agent.outcome(event).items()}
+        report |= {"seconds": max(seconds, 0.0), "claim": note.get("claim"), "probe": note.get("probe")}
+        return self._for_model(event, self._ask("/v1/report", event, call | report, write=bool(report["claim"])))
 
     def _batch(self, event: "Json") -> "Json":
         """Reports the calls that never ran, having been invalid or denied permission. No other event shows them."""
@@ -90,20 +90,20 @@ class Hook:
             call, said = self._agent.call(each), each.get("tool_response")
             note = self._take_note(event, call)
             if note or (isinstance(said, str) and said.startswith("<tool_use_error>")):
-                told = {"error": _bounded(said) or True, "claim": note.get("claim"), "write_outcome": "failed"}
-                answers.append(self._ask("/v1/report", event, call | told, write=bool(told["claim"])))
-        orders = [answer for answer in answers if answer["action"] != "allow"]
-        return self._for_model(event, orders[-1]) if orders else {}
+                report = {"error": _bounded(said) or True, "claim": note.get("claim"), "write_outcome": "failed"}
+                answers.append(self._ask("/v1/report", event, call | report, write=bool(report["claim"])))
+        commands = [answer for answer in answers if answer["action"] != "allow"]
+        return self._for_model(event, commands[-1]) if commands else {}
 
     def _done(self, event: "Json") -> "Json":
-        self._notes.sweep()
+        self._files.sweep()
         self._ask("/v1/report", event, {"done": True})
         return {}
 
     def _take_note(self, event: "Json", call: "Json") -> "Json":
-        note = self._notes.take(*_key(event, call))
+        note = self._files.take(*_key(event, call))
         if note.get("claim"):
-            self._notes.take(_claims_of(event), note["claim"])
+            self._files.take(_claims_of(event), note["claim"])
         return note
 
     def _for_model(self, event: "Json", answer: "Json") -> "Json":
@@ -119,22 +119,22 @@ class Hook:
 
     def _ask(self, path: str, event: "Json", fields: "Json", *, write: bool = False) -> "Json":
         """For a write it waits longer, and asks even a server that has been slow."""
-        slow = self._notes.read("slow")
-        if not write and slow.get("misses", 0) >= MAX_MISSES and 0 <= time.time() - slow["at"] < REST:
-            raise Unreachable("it was too slow a moment ago")
+        slow = self._files.read("slow")
+        if not write and slow.get("misses", 0) >= MAX_MISSES and 0 <= time.time() - slow["at"] < BACKOFF:
+            raise NoAnswer("it was too slow a moment ago")
         # Commands go by an agent's name, so each sub-agent gets its own. The instance is as the logs give it.
         instance = event.get("agent_id") or ""
         name = f"{event.get('agent_type') or 'agent'}-{instance}" if instance else "main"
         about = {"session": event["session_id"], "agent": name, "agent_id": instance, "obey": True, **self._labels}
         try:
-            answer = self._server.post(path, about | fields, PATIENCE_WITH_WRITES if write else PATIENCE)
-        except Slow:
-            self._notes.write({"at": time.time(), "misses": slow.get("misses", 0) + 1}, "slow")
+            answer = self._client.post(path, about | fields, WRITE_TIMEOUT if write else TIMEOUT)
+        except TimedOut:
+            self._files.write({"at": time.time(), "misses": slow.get("misses", 0) + 1}, "slow")
             raise
         if slow:
-            self._notes.take("slow")
+            self._files.take("slow")
         if answer["writes"] != self._writes:
-            self._notes.write(answer["writes"], "writes", self._labels["workflow"])
+            self._files.write(answer["writes"], "writes", self._labels["workflow"])
         return answer
 
     def _is_write(self, tool: str) -> bool:

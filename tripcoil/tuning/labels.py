@@ -36,7 +36,7 @@ class Known(Struct, frozen=True, gc=False):
     group: str = ""  # sessions of one task, which must not be split between fitting and testing
 
     def with_outcome(self, reported: str) -> "Known":
-        """The file's word outranks the trace's."""
+        """Falls back on the outcome that the trace reported."""
         return Known(self.label, self.outcome or OUTCOMES.get(reported.strip().lower(), ""), self.group)
 
     @property

@@ -1,23 +1,81 @@
-"""From a replay and its labels to a better policy, or to the reason why there is none."""
+"""From a replay and its labels to a better policy and its commented YAML, or to the reason why there is none."""
 
 import heapq
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.detectors.policy import Policy, Rulebook
+from tripcoil.detectors.policy.writing import KeyPath, yaml_lines
 from tripcoil.streams.history import Summary
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning import edits
-from tripcoil.tuning.budgets import LEAST_RUNS, propose_budgets
+from tripcoil.tuning.edits import LEAST_RUNS, Proposal, path_of_budget, propose_budgets
 from tripcoil.tuning.errors import TuningError
+from tripcoil.tuning.figures import plural
 from tripcoil.tuning.labels import Known, Labels, Truth
 from tripcoil.tuning.progress import Progress, silently
 from tripcoil.tuning.search.examples import Example, examples_of
-from tripcoil.tuning.search.run import Search, search
-from tripcoil.tuning.search.variants import changes
-from tripcoil.tuning.tuned import Tuned
+from tripcoil.tuning.search.run import Comparison, Search, search
+from tripcoil.tuning.search.trials import changes
 
 _TO_LABEL = 10
 _TELLS_SOMETHING = 0.5  # of the way to a halt
+_WIDTH = 110
+_MEANINGS = {
+    "patience": "multiplies every count",
+    "same_failures": "identical failures of one call that halt",
+    "same_answers": "identical answers to one call that halt",
+    "near_duplicates": "wordings of one request that halt",
+    "similarity": "how alike two wordings must be",
+    "cycle_rounds": "rounds of a cycle that halt",
+    "stale_steps": "calls with nothing new that halt",
+    "storm_errors": "like failures under changing arguments that halt",
+    "idle_messages": "messages with nothing new that halt",
+}
+
+
+@dataclass
+class Tuned:
+    policy: Policy
+    verdict: str
+    examples: list[Example]
+    comparison: Comparison | None = None  # if there was enough to search on
+    budgets: list[Proposal] = field(default_factory=list)
+    changes: dict[KeyPath, tuple[float, float]] = field(default_factory=dict)  # of loop settings: old and new
+    worth_labelling: list[Example] = field(default_factory=list)
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.changes or self.budgets)
+
+    @property
+    def headline(self) -> str:
+        if self.changed:
+            return "Proposed budgets, in shadow." if self.budgets else "Tuned the loop settings."
+        return "Kept the defaults." if self.policy == Policy() else "Kept the policy as it is."
+
+    @property
+    def score_rows(self) -> list[list[str]]:
+        """A heading, the settings in force, and the search's choices on runs that they were not chosen on."""
+        if self.comparison is None:
+            return []
+        both, wasteful = (self.comparison.before, self.comparison.after), self.comparison.wasteful
+        return [
+            ["Healthy runs halted", *(each.false_alarms.with_interval() for each in both)],
+            [f"{wasteful.capitalize()} runs halted", *(each.caught.with_interval() for each in both)],
+            ["Waste cut: their calls after a halt", *(str(each.cut) for each in both)],
+        ]
+
+    @property
+    def score_header(self) -> list[str]:
+        return ["", "in force", f"{'tuned' if self.changed else 'best other'}, out of sample"]
+
+    @property
+    def change_rows(self) -> list[list[str]]:
+        moved = [[".".join(path), f"{old:g}", f"{new:g}"] for path, (old, new) in self.changes.items()]
+        return moved + [[".".join(path_of_budget(self.policy, each)), "none", each.limits] for each in self.budgets]
 
 
 def tune(
@@ -91,3 +149,23 @@ def _with_budgets(replay: Replay, policy: Policy, examples: list[Example], progr
         policy = edits.with_budget(policy, each)
     verdict = f"{unlabelled}. The budgets lie just above what the runs with no sign of a loop used."
     return Tuned(edits.with_next_version(policy), verdict, examples, budgets=proposals)
+
+
+def policy_text(tuned: Tuned) -> str:
+    written = f"Written by `tripcoil tune` from {plural(len(tuned.examples), 'run')}."
+    header = textwrap.wrap(f"{written} {tuned.headline} {tuned.verdict}", _WIDTH)
+    for name, before, after in tuned.score_rows:
+        header += ["", f"{name}:", f"  {before} {tuned.score_header[1]}", f"  {after} {tuned.score_header[2]}"]
+    lines = [f"# {line}".rstrip() for line in header]
+    return "\n".join([*lines, "", *yaml_lines(tuned.policy, dict(_comments(tuned))), ""])
+
+
+def _comments(tuned: Tuned) -> Iterator[tuple[KeyPath, str]]:
+    for path, (old, _) in tuned.changes.items():
+        meaning = "what such a call adds to the drift" if path[-2] == "weights" else _MEANINGS.get(path[-1])
+        yield path, f"was {old:g}" + (f"; {meaning}" if meaning else "")
+    for each in tuned.budgets:
+        path, used = path_of_budget(tuned.policy, each), each.used
+        median, high, most = (each.written(used.percentile(p)) for p in (50, 99, 100))
+        yield path, f"per {each.per}; in {used.counts.total():,} runs the median was {median}, p99 {high}, most {most}"
+        yield (*path[:2], "rules"), "the new budgets only record; delete a line to enforce one"

@@ -11,7 +11,6 @@ from tripcoil.cli.terminal import failing_on, one_line, show_log
 from tripcoil.detectors.policy.file import PolicyError, json_schema
 from tripcoil.detectors.policy.writing import policy_for, yaml_lines
 from tripcoil.streams.policy_source import load_policy
-from tripcoil.tuning.cases.schema import shipped_text
 from tripcoil.tuning.errors import TuningError
 
 command = typer.Typer(no_args_is_help=True, help="Check, show and test policy files.")
@@ -63,4 +62,6 @@ def test(
 @command.command()
 def cases() -> None:
     """Print the shipped adversarial cases, to start your own from."""
+    from tripcoil.tuning.cases import shipped_text
+
     print(shipped_text(), end="")

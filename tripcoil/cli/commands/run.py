@@ -8,9 +8,7 @@ import typer
 
 from tripcoil.cli.client import checked_url
 from tripcoil.cli.options import DEFAULT_CONTROL_URL, ControlUrl
-from tripcoil.cli.supervisor.environment import environment
-from tripcoil.cli.supervisor.tree import Tree
-from tripcoil.cli.supervisor.watch import Watch
+from tripcoil.cli.supervisor import ComplianceMonitor, ProcessTree, environment
 from tripcoil.cli.terminal import failing_on, show_log, warn
 from tripcoil.detectors.units import parse_duration
 
@@ -34,18 +32,20 @@ def command(
     url, otlp = checked_url(url), otlp and checked_url(otlp)
     run, token = secrets.token_hex(12), os.environ.get("TRIPCOIL_AGENT_TOKEN", "").strip()
     with failing_on(ValueError):
-        watch = Watch(url, token, run, parse_duration(grace), parse_duration(silence) if silence else None)
-        env, patience = environment(os.environ, run, url, otlp, workflow), parse_duration(kill_after)
+        monitor = ComplianceMonitor(
+            url, token, run, parse_duration(grace), parse_duration(silence) if silence else None
+        )
+        env, kill_after_seconds = environment(os.environ, run, url, otlp, workflow), parse_duration(kill_after)
     try:
-        tree = Tree(words, env)
+        tree = ProcessTree(words, env)
     except OSError as error:
         warn(f"cannot run {words[0]}: {error.strerror}")
         raise typer.Exit(NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE) from None
     show_log()
-    watch.start()
+    monitor.start()
     while (status := tree.wait(0.5)) is None:
-        if verdict := watch.verdict:
-            warn(f"ending {words[0]}: {verdict.reason}")
-            tree.end(patience)
-            raise typer.Exit(verdict.status)
+        if termination := monitor.termination:
+            warn(f"ending {words[0]}: {termination.reason}")
+            tree.end(kill_after_seconds)
+            raise typer.Exit(termination.status)
     raise typer.Exit(status)

@@ -19,7 +19,7 @@ from tripcoil.tuning.runs import enforcing
 from tripcoil.tuning.sources import Recording, replay_under
 
 if TYPE_CHECKING:
-    from tripcoil.tuning.tuned import Tuned
+    from tripcoil.tuning.tuner import Tuned
 
 _RUNS_LISTED = 15
 
@@ -52,9 +52,8 @@ def command(
     if not (find_spec("sklearn") and find_spec("matplotlib")):
         fail("tune needs scikit-learn and matplotlib, which are the extra `tune`: install tripcoil[tune]")
     # Imported only now, since they need that extra.
-    from tripcoil.tuning.policy_text import policy_text
-    from tripcoil.tuning.report.page import report
-    from tripcoil.tuning.tuner import tune
+    from tripcoil.tuning.report import report
+    from tripcoil.tuning.tuner import policy_text, tune
 
     report_file = report_file or out.parent / f"{out.stem}.html"
     _check_outputs([out, report_file], [policy, labels_file, *map(Path, files or ())])

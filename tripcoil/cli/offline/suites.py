@@ -7,8 +7,7 @@ from tripcoil.cli.offline.text import described, heading, paint, say
 from tripcoil.detectors.policy import Policy, best_match
 from tripcoil.streams.encoders import load_encoder
 from tripcoil.streams.policy_source import load_policy
-from tripcoil.tuning.cases.check import Result, check, with_any_tool_allowed
-from tripcoil.tuning.cases.schema import Case, read_cases, shipped_cases
+from tripcoil.tuning.cases import CaseResult, PolicyCase, check, read_cases, shipped_cases, with_any_tool_allowed
 from tripcoil.tuning.errors import TuningError
 from tripcoil.tuning.runs import enforcing
 
@@ -18,7 +17,7 @@ _COMMANDS_SHOWN = 12
 class Suite(NamedTuple):
     title: str
     policy: Policy
-    cases: list[tuple[Case, str]]  # each with its workflow
+    cases: list[tuple[PolicyCase, str]]  # each with its workflow
 
 
 def suite_in(file: Path, policy_file: Path | None, workflow: str | None) -> Suite:
@@ -64,7 +63,7 @@ def _workflow(named: str | None, policy: Policy, file: Path) -> str:
     return next(iter(policy.workflows)) if len(policy.workflows) == 1 else ""
 
 
-def _print_result(case: Case, result: Result) -> None:
+def _print_result(case: PolicyCase, result: CaseResult) -> None:
     say(paint("FAIL", "red") if result.faults else paint("ok", "green", 4), paint(case.name), indent=2)
     if result.faults:
         for fault in result.faults[:_COMMANDS_SHOWN]:

@@ -12,13 +12,12 @@ from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.tuning.figures import Rate
 from tripcoil.tuning.labels import Truth
 from tripcoil.tuning.search.examples import Example
-from tripcoil.tuning.search.trials import SHARED, Mask, Trials
-from tripcoil.tuning.search.variants import changes
+from tripcoil.tuning.search.trials import SHARED, Mask, Trials, changes
 
 FOLDS = 5
 DEFAULT_CEILING = 0.02
 _WORTH_A_CHANGE = 0.01  # of the waste cut, for each threshold that moves and once for the weights
-_WORTH_THE_RISK = 0.05  # of the waste cut; keener settings always risk a healthy run that was not in the sample
+_WORTH_THE_RISK = 0.05  # of the waste cut; stricter settings always risk a healthy run that was not in the sample
 _RESAMPLES = 1000
 _LEAST_GROUPS = 2 * FOLDS
 

@@ -1,22 +1,96 @@
-"""What tuning needs of each session, from one pass under the settings in force."""
+"""Measures how near each session comes to a loop halt. That is its pressure, and a pressure of 1 halts.
 
-from collections import defaultdict
-from collections.abc import Sequence
+`patience` only divides pressure, so one pass over a session answers for every patience.
+"""
 
-from msgspec import Struct
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
+from msgspec import Struct, structs
+
+from tripcoil.detectors.issuer import Issuer
 from tripcoil.detectors.loops.fitting import calls_of
+from tripcoil.detectors.loops.ladder import HALT
 from tripcoil.detectors.loops.settings import LoopSettings
-from tripcoil.detectors.loops.watch import Observation
+from tripcoil.detectors.loops.watch import Encoder, LoopState, Observation, observe
 from tripcoil.detectors.policy import Rules
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Summary
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning.labels import Known, Labels
 from tripcoil.tuning.progress import Advance
-from tripcoil.tuning.search.pressure import observations, pressure_of, rules_under
 
+NEAR = 0.75  # of the way to a halt, where by default a nudge comes
 _DRIFTS = 0.3  # of the way to a halt; a turn that stays below this tells nothing about the weights
+
+
+class VariantResult(Struct, gc=False):
+    """What one variant does to one session."""
+
+    peak: float  # its greatest pressure, at a patience of 1
+    cut: list[int]  # at each patience: the calls that came after a halt in their turn
+    steps_that_matter: int  # up to the last that came near a halt at any patience
+
+
+def rules_under(rules: Rules, settings: LoopSettings) -> Rules:
+    """A workflow's rules with these loop settings, at a patience of 1."""
+    tried = Rules(rules.policy, *rules.sections)
+    tried.loops = structs.replace(settings, patience=1.0)
+    return tried
+
+
+def observations(steps: Sequence[Step], rules: Rules, encoder: Encoder | None) -> Iterator[Observation]:
+    state = LoopState()
+    return (observe(state, step, Issuer(step, rules, []), encoder, explain=True) for step in steps)
+
+
+def pressure_of(seen: Observation, rules: Rules) -> float:
+    findings = seen.notes and seen.notes.get("findings")
+    if not findings:
+        return 0.0
+    return max((each["pressure"] for rule, each in findings.items() if rules.mode_of(rule) == "enforce"), default=0.0)
+
+
+class SessionRerun:
+    """One session's steps, ready to be judged under many settings. `patiences` are in rising order."""
+
+    def __init__(
+        self, steps: Sequence[Step], turn_starts: Sequence[int], patiences: Sequence[float], encoder: Encoder | None
+    ) -> None:
+        self._steps, self._last_turn = steps, turn_starts[-1]
+        self._patiences, self._encoder = patiences, encoder
+        turns = zip(turn_starts, [*turn_starts[1:], len(steps)], strict=True)
+        self._calls_left = [left for start, end in turns for left in _calls_left(steps[start:end])]
+
+    def judge(self, rules: Rules, first_steps: int | None = None) -> VariantResult:
+        """With `first_steps` it reads only those, and ends early once nothing more can be cut."""
+        patiences, result = self._patiences, VariantResult(0.0, [0] * len(self._patiences), 0)
+        halted = 0  # how many of the patiences have halted this turn
+        for at, seen in enumerate(observations(self._steps[:first_steps], rules, self._encoder)):
+            if seen.new_turn:
+                halted = 0
+            if not (pressure := pressure_of(seen, rules)):
+                continue
+            result.peak = max(result.peak, pressure)
+            if pressure >= patiences[0] * NEAR:
+                result.steps_that_matter = at + 1
+            while halted < len(patiences) and pressure >= patiences[halted] * HALT:
+                result.cut[halted] += self._calls_left[at]
+                halted += 1
+            if first_steps and halted == len(patiences) and at >= self._last_turn:
+                break
+        return result
+
+
+def _calls_left(turn: Sequence[Step]) -> list[int]:
+    """For each step, the calls that a halt there would cut. A sub-agent's halt cuts only its own."""
+    lead = next((step.agent_name for step in turn if step.agent_name), "")
+    later: Counter[str] = Counter()
+    left = []
+    for step in reversed(turn):
+        left.append(later.total() if step.agent_name in ("", lead) else later[step.agent_name])
+        later[step.agent_name] += step.kind <= Kind.TOOL and not step.refused
+    return left[::-1]
 
 
 class Example(Struct, gc=False):

@@ -1,9 +1,9 @@
-"""Every variant at every patience, on every labelled session. After this, choosing among them is arithmetic.
+"""The settings that are tried, and what each does to every labelled session. They are few and coarse, as labels are.
 
-A session is judged again only as far as the keenest variant finds anything in it, which for most is not at all.
+A session is judged again only as far as the strictest variant finds anything in it, which for most is not at all.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import islice
 
@@ -11,25 +11,91 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
+from tripcoil.detectors.loops.cases import CASES
+from tripcoil.detectors.loops.fitting import Sample, fit_weights
 from tripcoil.detectors.loops.ladder import HALT
-from tripcoil.detectors.loops.settings import LoopSettings
+from tripcoil.detectors.loops.settings import TUNABLE, LoopSettings
 from tripcoil.detectors.policy import Rules
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning.labels import Truth
 from tripcoil.tuning.progress import Advance
-from tripcoil.tuning.search import variants
-from tripcoil.tuning.search.examples import Example, judged_steps
-from tripcoil.tuning.search.pressure import NEAR, Rerun, Result, rules_under
+from tripcoil.tuning.search.examples import NEAR, Example, SessionRerun, VariantResult, judged_steps, rules_under
 
+_PATIENCES = (0.7, 0.8, 0.9, 1.0, 1.1, 1.25, 1.5, 1.75, 2.0, 2.5, 3.0)
+_THRESHOLDS = {name: bounds for name, bounds in TUNABLE.items() if name != "patience"}
+_COSTS = {Truth.HEALTHY: 5.0, Truth.STUCK: 1.0, Truth.FAILED: 0.2}  # of a wrong verdict, when refitting
+_MOST_MOVES = 4  # in one combination
+_MOST_CALLS_FITTED = 40_000
 Mask = NDArray[np.bool_]
 SHARED = -1  # in place of a fold, for a variant that was not made from any labels
+
+
+def patiences_from(base: LoopSettings) -> list[float]:
+    least, greatest = TUNABLE["patience"]
+    return sorted({base.patience, *(each for each in _PATIENCES if least <= each <= greatest)})
+
+
+def threshold_variants(base: LoopSettings) -> list[list[LoopSettings]]:
+    """For each threshold, the stricter values and the laxer ones, with the furthest from `base` first."""
+    series = []
+    for name, (least, greatest) in _THRESHOLDS.items():
+        now, digits = getattr(base, name), 2 if greatest <= 1 else 0
+        lower = {least, round((least + now) / 2, digits)}
+        higher = {greatest, round(now + (greatest - now) / 3, digits)}
+        series.append([structs.replace(base, **{name: each}) for each in sorted(lower) if each < now])
+        series.append([structs.replace(base, **{name: each}) for each in sorted(higher, reverse=True) if each > now])
+    return series
+
+
+def strictest(variants: Sequence[LoopSettings]) -> LoopSettings:
+    """Settings that halt whatever any of these would."""
+    weights = {case: max(_weight(each, case) for each in variants) for case in CASES}
+    thresholds = {name: min(getattr(each, name) for each in variants) for name in _THRESHOLDS}
+    return structs.replace(variants[0], weights=weights, **thresholds)
+
+
+def combinations(base: LoopSettings, moves: Sequence[LoopSettings]) -> list[LoopSettings]:
+    """The best two moves together, the best three, and so on. Each setting takes its best value."""
+    moved: dict[str, object] = {}
+    combined: list[LoopSettings] = []
+    for move in moves:
+        new = {name: value for name, value in structs.asdict(move).items() if value != getattr(base, name)}
+        if new.keys() - moved.keys() - {"patience"} and len(combined) < _MOST_MOVES:
+            moved = new | moved
+            combined.append(structs.replace(base, **moved))
+    return combined[1:]
+
+
+def refitted(base: LoopSettings, examples: Iterable[Example]) -> LoopSettings:
+    samples, calls = [], 0
+    for example in sorted(examples, key=lambda each: abs(each.peak - 1)):  # those near the line decide the fit
+        truth = example.known.truth
+        for cases in example.drifts if truth is Truth.HEALTHY else example.drifts[:1]:
+            # A label does not say where the loop began, so any halt that still saves something counts.
+            window = None if truth is Truth.HEALTHY else range(max(len(cases) * 3 // 4, 1))
+            samples.append(Sample(cases, window, _COSTS[truth]))
+            calls += len(cases)
+        if calls > _MOST_CALLS_FITTED:
+            break
+    moved = {case: weight for case, weight in fit_weights(samples, base).items() if weight != _weight(base, case)}
+    return structs.replace(base, weights=base.weights | moved)
+
+
+def changes(before: LoopSettings, after: LoopSettings) -> dict[str, tuple[float, float]]:
+    values = {name: (getattr(before, name), getattr(after, name)) for name in TUNABLE}
+    values |= {f"weights.{case}": (_weight(before, case), _weight(after, case)) for case in after.weights}
+    return {name: (old, new) for name, (old, new) in values.items() if old != new}
+
+
+def _weight(settings: LoopSettings, case: str) -> float:
+    return settings.weights.get(case, CASES[case][1])
 
 
 class Trials:
     """Arrays have a row for each trial and a column for each example."""
 
     def __init__(self, replay: Replay, examples: Sequence[Example], base: LoopSettings) -> None:
-        self._replay, self._examples, self._patiences = replay, examples, variants.patiences_from(base)
+        self._replay, self._examples, self._patiences = replay, examples, patiences_from(base)
         self._steps_that_matter = [0] * len(examples)
         self.healthy: Mask = np.array([each.known.truth is Truth.HEALTHY for each in examples])
         self.wasteful_calls = np.array([each.calls for each in examples]) * ~self.healthy
@@ -42,19 +108,19 @@ class Trials:
 
     def try_moves(self, base: LoopSettings, refits: Sequence[LoopSettings], advance: Advance) -> None:
         """Each threshold moved alone, and each fold's refitted weights. Call this before `try_combinations`."""
-        ladders = variants.ladders_from(base)
-        moves = [base, *(each for ladder in ladders for each in ladder)]
-        rules_of = _rules_by_workflow([variants.keenest([*moves, *refits]), *moves, *refits])
+        series = threshold_variants(base)
+        moves = [base, *(each for values in series for each in values)]
+        rules_of = _rules_by_workflow([strictest([*moves, *refits]), *moves, *refits])
 
-        def results(column: int, rerun: Rerun, own: Rules) -> list[Result]:
+        def results(column: int, rerun: SessionRerun, own: Rules) -> list[VariantResult]:
             rules = iter(rules_of(own))
             first_steps = self._steps_that_matter[column] = rerun.judge(next(rules)).steps_that_matter
             of_base = rerun.judge(next(rules), first_steps)
             found = [of_base]
-            for ladder in ladders:
+            for values in series:
                 differs = True  # if the furthest value changes nothing, nor do the nearer ones
-                for rung in islice(rules, len(ladder)):
-                    found.append(rerun.judge(rung, first_steps) if differs else of_base)
+                for variant in islice(rules, len(values)):
+                    found.append(rerun.judge(variant, first_steps) if differs else of_base)
                     differs = found[-1] != of_base
             return found + [rerun.judge(refit, first_steps) for refit in rules]
 
@@ -64,7 +130,7 @@ class Trials:
         tried = [each for its in by_fold for each in its]
         rules_of = _rules_by_workflow(tried)
 
-        def results(column: int, rerun: Rerun, own: Rules) -> list[Result]:
+        def results(column: int, rerun: SessionRerun, own: Rules) -> list[VariantResult]:
             return [rerun.judge(rules, self._steps_that_matter[column]) for rules in rules_of(own)]
 
         self._add(tried, [fold for fold, its in enumerate(by_fold) for _ in its], results, advance)
@@ -73,14 +139,14 @@ class Trials:
         self,
         tried: Sequence[LoopSettings],
         folds: Sequence[int],
-        results: Callable[[int, Rerun, Rules], list[Result]],
+        results: Callable[[int, SessionRerun, Rules], list[VariantResult]],
         advance: Advance,
     ) -> None:
         replay, patiences, count = self._replay, self._patiences, len(self._examples)
         peak, cut = np.zeros((len(tried), 1, count)), np.zeros((len(tried), len(patiences), count), dtype=np.int32)
         for column, example in enumerate(self._examples):
             steps = judged_steps(replay, example.session)
-            rerun = Rerun(steps, example.turn_starts, patiences, replay.encoder)
+            rerun = SessionRerun(steps, example.turn_starts, patiences, replay.encoder)
             for row, result in enumerate(results(column, rerun, replay.book.rules_for(example.workflow))):
                 peak[row, 0, column], cut[row, :, column] = result.peak, result.cut
             advance(1)

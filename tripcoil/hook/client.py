@@ -13,15 +13,15 @@ if TYPE_CHECKING:
 DEFAULT_URL = "http://127.0.0.1:4319"
 
 
-class Unreachable(Exception):
+class NoAnswer(Exception):
     pass
 
 
-class Slow(Unreachable):
+class TimedOut(NoAnswer):
     pass
 
 
-class Server:
+class HookClient:
     def __init__(self, url: str, token: str) -> None:
         scheme, _, rest = url.strip().rstrip("/").partition("://")
         self._address, slash, prefix = rest.partition("/")
@@ -50,9 +50,9 @@ class Server:
 
         _thread.start_new_thread(exchange, ())
         if not finished.acquire(timeout=seconds):
-            raise Slow(f"no answer within {seconds:g} s")
+            raise TimedOut(f"no answer within {seconds:g} s")
         if isinstance(outcome[0], Exception):
-            raise Unreachable(str(outcome[0]))
+            raise NoAnswer(str(outcome[0]))
         return outcome[0]
 
     def _exchange(self, path: str, payload: bytes) -> "Json":
@@ -65,7 +65,7 @@ class Server:
         status = head[9:12].decode(errors="replace")
         answer: Json = json.loads(content) if content.startswith(b"{") else {}
         if status != "200" or ("action" not in answer and path != "/v1/settlements"):
-            raise Unreachable(f"it answered {status}: {answer.get('error', 'not as tripcoil does')}")
+            raise NoAnswer(f"it answered {status}: {answer.get('error', 'not as tripcoil does')}")
         return answer
 
     def _connect(self) -> socket.socket:

@@ -1,4 +1,4 @@
-"""What one hook process leaves for the next, as small files. A folder that cannot be written loses only the notes."""
+"""Small JSON notes that one hook process leaves for the next. If the folder cannot be written, the hook works on."""
 
 import json
 import os
@@ -7,13 +7,13 @@ from binascii import crc32, crc_hqx
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from tripcoil.hook.server import Json
+    from tripcoil.hook.client import Json
 
 FORMAT = 1
 KEPT_FOR = 30 * 86400
 
 
-class Notes:
+class StateFiles:
     def __init__(self, url: str) -> None:
         state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
         self._folder = os.path.join(state, "tripcoil", f"hooks-{FORMAT}")

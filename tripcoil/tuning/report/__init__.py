@@ -1,1 +1,0 @@
-"""The page that `tune` writes: one file, with no script and nothing to fetch."""
