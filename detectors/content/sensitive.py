@@ -1,0 +1,251 @@
+"""Finds secrets in text, by the names that they go by and by their shapes."""
+
+import re
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from string import ascii_letters, digits
+
+from tripcoil.detectors.content.clues import pattern_of
+
+Span = tuple[int, int]
+
+
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+def _spellings(names: str) -> frozenset[str]:
+    """`api_key` is also written `apikey`, `apiKey`, `API-KEY` and `api key`."""
+    return frozenset(name.replace("_", gap) for name in names.split() for gap in ("", " "))
+
+
+# These name a secret wherever they stand.
+_SECRETS = _spellings(
+    "password passwd passphrase pass_code secret credential mnemonic seed_phrase recovery_phrase identified_by "
+    "api_key access_key private_key license_key account_key api_token access_token auth_token refresh_token "
+    "security_code security_answer verification_code recovery_code backup_code access_code auth_code one_time_code "
+    "sms_code card_code card_verification requirepass storepass keypass "
+    "passwort kennwort geheimzahl mot_de_passe contraseña contrasena wachtwoord hasło haslo lösenord passord "
+    "adgangskode salasana jelszó şifre kata_sandi mật_khẩu пароль пароля κωδικός סיסמה كلمة_المرور पासवर्ड รหัสผ่าน "
+    "密码 密碼 口令 密钥 令牌 验证码 パスワード 暗証番号 비밀번호 인증번호"
+)
+_SECRET_WORDS = word_set("cvv cvc otp totp senha parola heslo sifre")
+# These are ordinary words too, so they count only as the name of a value.
+_MAYBE_SECRETS = word_set(
+    "key token pass pwd pw pin auth authorization cookie cookies creds jwt bearer sig signature psk mfa 2fa csc clave "
+    "sessionid jsessionid phpsessid"
+)
+# These name personal data, as the name of a value or before a number.
+_PERSONAL = _spellings(
+    "phone telephone cellphone phonenum telefon teléfono téléphone msisdn "
+    "birth geburt naissance nacimiento nascimento nascita geboorte "
+    "social_security social_insurance national_id national_insurance tax_id taxpayer passport drivers_licen "
+    "driver_licen personnummer aadhaar codice_fiscale steuer_id card_num credit_card account_num routing_num "
+    "телефон рождения паспорт 电话 手机 身份证 出生 生日 電話 生年月日 전화 생년월일 주민"
+)
+_PERSONAL_WORDS = word_set("tel mobile fax dob born ssn nino dni cpf bsn pesel curp iban")
+
+_ABOUT_A_SECRET = word_set(  # `secret_name` and `token_count` hold none
+    "id ids name names arn type kind count length limit policy path file url address amount currency symbol expiry at "
+    "ttl version scope user username email recipient method required enabled"
+)
+_FILLERS = word_set("value string str text data code number input field header hash confirm confirmation")
+_ORDINARY_KINDS = word_set(  # of key, token, pass, pin and signature
+    "sort primary foreign partition range hash row cache idempotency issue project object s file public routing group "
+    "lookup dedup hot short press send hold modifier arrow translation page next continuation sync max stop eos pad "
+    "per from to day week season boarding bus gym first second render map gpio email function method parameter param "
+    "tag attribute field column metadata option setting item entry"
+)
+_NAME_PARTS = re.compile(r"2fa|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
+_NAME_CHARACTERS = ascii_letters + digits + "_-."
+_REST_OF_NAME = re.compile(r"[A-Za-z0-9_-]{0,48}(?:\.[A-Za-z]\w{0,24})?")
+_ONLY_A_TOPIC = re.compile(
+    r"password (?:reset(?! (?:to|code|token|link))|polic|manager|strength|requirement)"
+    r"|passwordless|secret(?:ar|ion|ly| ?santa)"
+    r"|(?:(?<=the )|(?<=\ba )|(?<=top ))secret (?!is|was|for|to|key|code|token|value|word|phrase|answer)[a-z]+\b"
+).match
+_ENGLISH = re.compile(r"(?:\w+(?:ed|ing)|wrong|incorrect|invalid|correct|valid|weak|empty|[a-z]{1,4})$").match
+
+_VALUE = (
+    r"""(?:(?P<quote>\\*["'])(?P<quoted>(?:\\.|[^\n]){1,4096}?)(?P=quote)"""
+    r"""|(?:(?i:bearer|basic|token) +)?(?!\$[({]|[{\[`=:])\\*["']?(?P<bare>[^\s"'`&;]+?)"""
+    r"""(?=[.,)}]*(?:[\s;&]|\\*["'`]|$)))"""
+)
+_AFTER_A_NAME = (
+    r"""(?:(?P<assigned>\\*["']?\]?\s{0,8}(?:=>|:=|[:=：])\s{0,8}|\\*["']?[\s,]{1,8}\\*["']?value\\*["']? ?[:=] ?)"""
+    r"""|(?P<said>\s(?:is|was|to|ist|est|es|é)\s|\s?[是为は])|\s{1,8}|\((?=\\*["']))"""
+) + _VALUE
+_ELEMENT = re.compile(r"(?: [^<>]{0,200})?>(?:<!\[CDATA\[)?(.{1,4096}?)(?:\]\]>)?</", re.DOTALL)
+_ALONE_BEFORE = re.compile(r"""(?:["'#$\[{=]|(?i:enter|your|new) )\Z""")
+_ALONE_AFTER = re.compile(r"""\\*["'\]}]| (?i:field|input|box|code|textbox)|$""")
+_AN_OUTCOME = re.compile(r"""(?:action|command|cmd|status|result|verdict|outcome|op|service|module)\W{1,6}\Z""")
+_LABELS_A_NUMBER = re.compile(r"[:=>]|(?:\D*\d){4}").match
+_A_KEY = re.compile(r"(?![A-Z]+-\d+$|[a-z]+(?:[-_][a-z\d]+)+$|[\da-f-]{36}$)(?=.*\d)[\w+=-]{7,}$").match
+_ODD_WORD = re.compile(r"(?![\d.,/-]*[/-]|[A-Z]+-\d+$)(?=.*\d).{3}").match
+_NO_VALUES = frozenset({"true", "false", "null", "None", "True", "False"})
+_FLAGS = r"""[^\n|;&]{0,200}?[\s"'](?:%s)(?:\\*", ?\\*"|[ =]?)"""
+# Each is tried only on text with one of its clues, and its last group is the secret.
+_SHAPES = {
+    "@": r"://[^\s/:@]*:(?!\d{2,5}/\S*[/?=]@?\S*@|\d{2,5}/@)([^\s\"']{1,256})@(?=[\w\[])"
+    r"|://([\w-]{16,})@|\w:([^\s:\"']{1,256})@(?:tcp|unix)\(|(?:sqlplus|thin:|expdp|impdp)[^\n/]{0,40}/(\S+)@",
+    "curl|smbclient": r"""(?<![\w-])(?:-[uU]|--user|--proxy-user)[\s=\\"',]{0,8}[\w.@-]+[:%]([^\s"']+)""",
+    "mysql|mariadb|sshpass|login|mongo|sqlcmd|zip|7z|redis cli|ldap|ipmitool": "(?:"
+    + "|".join(
+        [
+            r"(?:mysql|mariadb|7z)[^\n|;&]{0,200}?[\s\"']-p",
+            r"(?:sshpass|login|mongo)" + _FLAGS % "-p",
+            r"(?:sqlcmd|zip|ipmitool)" + _FLAGS % "-P",
+            r"redis-cli" + _FLAGS % "-a",
+            r"ldap" + _FLAGS % "-w",
+        ]
+    )
+    + f"){_VALUE}",
+    "sudo  s|chpasswd|stdin": r"""echo (?:-n )?["']?([^\n|]{1,256}?)["']? ?\|"""
+    r"""[^\n|]{0,200}(?:sudo -S|chpasswd|d-stdin)""",
+    "identified ": rf"(?i:identified (?:with \w+ )?by )(?i:password )?{_VALUE}",
+    "basic ": r"\bBasic ((?=\S*(?:[\d=]|[a-z][A-Z]))[A-Za-z0-9+/]{8,}=*)",
+    "  begin": r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----\s*(.+?)\s*(?:-----END|\Z)",
+    "sk |rk |ghp |gho |ghu |ghs |ghr |github pat|glpat|xox|hf |akia|asia|aiza|eyj|whsec": r"\b("
+    r"(?:[sr]k[-_](?=[\w-]*[\dA-Z])"
+    r"|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_(?=[A-Za-z]{20})|whsec_|AIza|eyJ)[\w.+/=-]{8,}|A[KS]IA[A-Z\d]{12,})",
+    "hooks slack|api/webhooks": r"(?:hooks\.slack\.com/services/\w+/\w+|api/webhooks/\d+)/([\w-]+)",
+}
+_SHAPE_OF = {clue: shape for clues, shape in _SHAPES.items() for clue in clues.split("|")}
+_WHOLE_WORDS = _SECRET_WORDS | _MAYBE_SECRETS | _PERSONAL_WORDS | {"phone"}
+_CLUES = _SECRETS | _PERSONAL | _WHOLE_WORDS | _SHAPE_OF.keys()
+_compiled = cache(re.compile)  # they are slow to compile, and seldom needed
+
+
+def name_parts(name: str) -> list[str]:
+    return [part.lower() for part in _NAME_PARTS.findall(name[-80:])]
+
+
+def holds_secret(name: str, value: object = None) -> bool:
+    """Whether a key, a flag or a tag of this name is for a secret. `value` settles the names that have two meanings."""
+    parts = name_parts(name)
+    if not parts or parts[-1] in _ABOUT_A_SECRET:
+        return False
+    if _names_a_secret(name):
+        return True
+    while len(parts) > 1 and parts[-1] in _FILLERS:
+        parts.pop()
+    if parts[-1] not in _MAYBE_SECRETS or not _ORDINARY_KINDS.isdisjoint(parts[-2:-1]):
+        return False
+    text = value if isinstance(value, str) else ""
+    if parts in (["key"], ["signature"]):  # of a keyboard, a map or a bucket; of a letter or a function
+        return _A_KEY(text) is not None
+    return not (parts == ["token"] and len(text) <= 5 and text.isalpha() and text.isupper())  # a currency
+
+
+def describes_secret(name: str) -> bool:
+    return not _ABOUT_A_SECRET.isdisjoint(name_parts(name)[-1:])
+
+
+def secrets_in(text: str) -> Iterator[Span]:
+    """Where the secrets themselves are. Spans may overlap."""
+    shapes = set()
+    for clue, start, end in _clues_in(text):
+        if clue in _SHAPE_OF:
+            shapes.add(_SHAPE_OF[clue])
+        elif span := _value_of(text, *_name_around(text, start, end)):
+            yield span
+    yield from _shaped(text, shapes)
+
+
+def is_sensitive(text: str) -> bool:
+    """Whether it names or holds a secret, or names personal data."""
+    shapes = set()
+    for clue, start, end in _clues_in(text):
+        if clue in _SECRETS or clue in _SECRET_WORDS:
+            return True
+        if clue in _SHAPE_OF:
+            shapes.add(_SHAPE_OF[clue])
+            continue
+        start, end = _name_around(text, start, end)
+        if clue in _MAYBE_SECRETS:
+            name = text[start:end]
+            if name == "PIN" or _value_of(text, start, end) or (_stands_alone(text, start, end) and holds_secret(name)):
+                return True
+        elif _stands_alone(text, start, end) or _LABELS_A_NUMBER(text, end, end + 32):
+            return True
+    return bool(shapes) and any(_shaped(text, shapes))
+
+
+def _clues_in(text: str) -> Iterator[tuple[str, int, int]]:
+    """Each clue and its place, whatever its case and separators. Most text has none, and costs one pass."""
+    # The lower case of İ is two characters, which would shift the rest.
+    folded = text.replace("İ", "i").lower().replace("_", " ").replace("-", " ").replace(".", " ")
+    for found in _clue_pattern(folded.isascii()).finditer(folded):
+        end = found.end()
+        clue = _clue_ending(folded[max(0, end - 20) : end])
+        start = end - len(clue)
+        if clue in _WHOLE_WORDS and not (_is_boundary(text, start) and _is_boundary(text, end)):
+            continue
+        if not _ONLY_A_TOPIC(folded, start):
+            yield clue, start, end
+
+
+@cache
+def _clue_pattern(ascii_only: bool) -> re.Pattern[str]:
+    return re.compile(pattern_of(clue for clue in _CLUES if clue.isascii() or not ascii_only))
+
+
+def _clue_ending(text: str) -> str:
+    return next(clue for clue in _clues_by_ending()[text[-1]] if text.endswith(clue))
+
+
+@cache
+def _clues_by_ending() -> dict[str, list[str]]:
+    longest_first = sorted(_CLUES, key=len, reverse=True)
+    return {last: [clue for clue in longest_first if clue[-1] == last] for last in {clue[-1] for clue in _CLUES}}
+
+
+def _is_boundary(text: str, at: int) -> bool:
+    """Of a word, which in `userPin` and `SSNValue` is a change of case."""
+    pair = text[max(0, at - 1) : at + 1]
+    if len(pair) < 2 or not pair.isalpha() or not pair.isascii():
+        return True
+    return pair[1].isupper() and (pair[0].islower() or text[at + 1 : at + 2].islower())
+
+
+@lru_cache(1024)
+def _names_a_secret(name: str) -> bool:
+    return any(clue in _SECRETS or clue in _SECRET_WORDS for clue, _, _ in _clues_in(name))
+
+
+def _name_around(text: str, start: int, end: int) -> Span:
+    near = max(0, start - 48)
+    rest = _REST_OF_NAME.match(text, end)
+    return near + len(text[near:start].rstrip(_NAME_CHARACTERS)), rest.end() if rest else end
+
+
+def _stands_alone(text: str, start: int, end: int) -> bool:
+    """As a key, a selector, a label, or the name in a name and value pair does."""
+    near = max(0, start - 16)
+    before = start == 0 or _ALONE_BEFORE.search(text, near, start)
+    return bool(before and _ALONE_AFTER.match(text, end) and not _AN_OUTCOME.search(text, near, start))
+
+
+def _value_of(text: str, start: int, end: int) -> Span | None:
+    """The secret that follows a name, if it is the name of one."""
+    name = text[start:end]
+    if text[start - 1 : start] in ("<", ":") and (element := _ELEMENT.match(text, end)):
+        return element.span(1) if holds_secret(name, element[1]) and "<" not in element[1] else None
+    if not (found := _compiled(_AFTER_A_NAME).match(text, end)):
+        return None
+    group = "quoted" if found["quoted"] else "bare"
+    value = found[group]
+    if not holds_secret(name, value) or value in _NO_VALUES:
+        return None
+    if found["assigned"] or (name[0] == "-" and value[0] != "-"):
+        return found.span(group)
+    # In a sentence, the next word is the secret only if it is no ordinary word.
+    plainly = _names_a_secret(name)
+    odd = _ODD_WORD(value) or (plainly and (found["quoted"] or (found["said"] and not _ENGLISH(value))))
+    return found.span(group) if odd or (name in ("requirepass", "Bearer") and len(value) > 6) else None
+
+
+def _shaped(text: str, shapes: set[str]) -> Iterator[Span]:
+    for shape in shapes:
+        for found in _compiled(shape).finditer(text):
+            yield found.span("quoted" if found.groupdict().get("quoted") else found.lastindex or 0)
