@@ -103,7 +103,7 @@ class Label(Struct, tag="label"):
     """An operator's verdict on a session."""
 
     key: str
-    label: Literal["stuck", "healthy"]
+    label: Literal["stuck", "healthy"] | None  # None withdraws it
     author: str
     at: float
 

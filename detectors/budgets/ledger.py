@@ -44,7 +44,7 @@ class Totals(Struct, array_like=True, gc=False):
 
 class Ledger(Struct, gc=False):
     accounts: dict[str, Totals] = {}
-    raised: dict[str, tuple[float, float]] = {}  # by limit: the extra amount, and when that ends
+    raised: dict[str, tuple[float, float]] = {}  # by limit and override: the extra amount, and when that ends
     clock: float = 0.0  # the latest span time of this turn; 0 before its first step
     paused: bool = False  # the clock stands until the next call that runs
     idle_seconds: float = 0.0
@@ -63,8 +63,9 @@ class Ledger(Struct, gc=False):
         return getattr(totals, gauge.measure) if totals else 0.0
 
     def extra(self, name: str, now: float) -> float:
-        amount, until = self.raised.get(name, (0.0, 0.0))
-        return amount if now < until else 0.0
+        """What operators have added to a limit."""
+        raises = (each for key, each in self.raised.items() if key.partition(" ")[0] == name)
+        return sum(amount for amount, until in raises if now < until) if self.raised else 0.0
 
     def amounts(self, step: Step, call: CallRules) -> Totals:
         """What the step adds, or would add if it ran."""

@@ -21,10 +21,12 @@ def obey(session: Session, command: Command) -> None:
             session.blocked_since = None
     elif command.rule == "override.lift" and "budgets" in command.evidence:
         for name in command.evidence["budgets"]:
-            ledger.raised.pop(name, None)
+            if ledger.raised.pop(f"{name} {command.releases}", None) is None:
+                ledger.raised.pop(name, None)  # stored without its override's id
     elif command.rule == "override.raise_budget" and not command.releases:
+        ledger.raised = {key: (amount, until) for key, (amount, until) in ledger.raised.items() if until > at}
         for name, amount in command.evidence["budgets"].items():
-            ledger.raised[name] = amount, command.expires_at.timestamp()
+            ledger.raised[f"{name} {command.id}"] = amount, command.expires_at.timestamp()
     elif command.rule == "override.approve":
         session.effects.approved += 1
     elif command.action is Action.PAUSE and not command.shadow:

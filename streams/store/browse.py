@@ -2,8 +2,8 @@
 
 import re
 import sqlite3
+import unicodedata
 from collections.abc import Iterator
-from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,15 +11,18 @@ import msgspec
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.step import Step
 from tripcoil.streams.history import Label
-from tripcoil.streams.store.archive import SPEND_COLUMNS, STEPS_BETWEEN, decode_command, split_steps
+from tripcoil.streams.store.archive import ENFORCED, SPEND_COLUMNS, STEPS_BETWEEN, decode_command, split_steps
 
 _decode_step = msgspec.msgpack.Decoder(Step).decode
 _COLUMNS = "s.id, s.updated, s.workflow, s.tenant, s.user, s.working, s.blocked_since, s.cost_usd"
-_MATCHES = " OR ".join(f"s.{column} LIKE :pattern ESCAPE '!'" for column in ("id", "workflow", "tenant", "user"))
+_NAMES = ("s.id", "s.workflow", "s.tenant", "s.user")
+# LIKE is much the faster, but ignores case only in ASCII.
+_LIKE = " OR ".join(f"{name} LIKE :pattern ESCAPE '!'" for name in _NAMES)
+_MATCHES = f"CASE WHEN :folded IS NULL THEN {_LIKE} ELSE instr(fold({' || char(0x1f) || '.join(_NAMES)}), :folded) END"
 _TRIPPED = f"s.id IN (SELECT session FROM commands WHERE weight >= {Action.BLOCK.rung})"
 
 
-class Head(NamedTuple):
+class SessionRow(NamedTuple):
     """Enough of a session to rank it."""
 
     id: str
@@ -27,12 +30,12 @@ class Head(NamedTuple):
     workflow: str
     tenant: str
     user: str
-    working: bool
-    blocked_since: float | None
-    cost_usd: float
+    working: bool = False
+    blocked_since: float | None = None
+    cost_usd: float = 0.0
 
 
-class Gravest(NamedTuple):
+class MostSevereCommand(NamedTuple):
     """The heaviest command in force on a session, and of equals the first."""
 
     id: str
@@ -40,7 +43,7 @@ class Gravest(NamedTuple):
     weight: int
 
 
-class Stored(NamedTuple):
+class StoredCommand(NamedTuple):
     command: Command
     at: float
     ends: float
@@ -50,25 +53,32 @@ class Stored(NamedTuple):
 class Browser:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._run = database.execute
+        database.create_function("fold", 1, _fold, deterministic=True)
 
     def is_empty(self) -> bool:
         return self._run("SELECT 1 FROM sessions LIMIT 1").fetchone() is None
 
-    def heads(self, text: str, limit: int, by_cost: bool, tripped: bool = False) -> Iterator[Head]:
+    def sessions(self, text: str, limit: int, by_cost: bool, tripped: bool = False) -> Iterator[SessionRow]:
         """The latest first, or the costliest. `text` is part of an id, a workflow, a tenant or a user."""
         where, order = f"({_MATCHES}) AND {_TRIPPED}" if tripped else _MATCHES, "cost_usd" if by_cost else "updated"
         query = f"SELECT {_COLUMNS} FROM sessions s WHERE {where} ORDER BY {order} DESC LIMIT :limit"
-        return map(Head._make, self._run(query, {"pattern": _containing(text), "limit": limit}))
+        return map(SessionRow._make, self._run(query, {**_searching(text), "limit": limit}))
 
-    def active(self, text: str, updated_since: float, blocked_since: float) -> Iterator[Head]:
+    def spelling(self, column: str, name: str) -> str | None:
+        """The name as some session has it, or else one that differs only in case. `column` is never a user's text."""
+        query = f"SELECT {column} FROM sessions WHERE {column} = ? {{}} LIMIT 1"
+        rows = (self._run(query.format(collation), (name,)).fetchone() for collation in ("", "COLLATE NOCASE"))
+        return next((row[0] for row in rows if row), None)
+
+    def active(self, text: str, updated_since: float, blocked_since: float) -> Iterator[SessionRow]:
         """Sessions that are at work, or that wait for something."""
         query = (
             f"SELECT {_COLUMNS} FROM sessions s WHERE updated > :updated AND working AND ({_MATCHES}) UNION ALL "
             f"SELECT {_COLUMNS} FROM sessions s WHERE blocked_since > :blocked AND ({_MATCHES})"
         )
         return map(
-            Head._make,
-            self._run(query, {"pattern": _containing(text), "updated": updated_since, "blocked": blocked_since}),
+            SessionRow._make,
+            self._run(query, {**_searching(text), "updated": updated_since, "blocked": blocked_since}),
         )
 
     def active_by_workflow(self, since: float) -> list[tuple[str, int]]:
@@ -79,7 +89,9 @@ class Browser:
         query = "SELECT id, workflow, blocked_since FROM sessions WHERE blocked_since >= ?"
         return self._run(query, (since,)).fetchall()
 
-    def commanded(self, text: str, now: float, session: str | None = None) -> Iterator[tuple[Head, Gravest]]:
+    def commanded(
+        self, text: str, now: float, session: str | None = None
+    ) -> Iterator[tuple[SessionRow, MostSevereCommand]]:
         """Sessions with a command in force."""
         index, where = ("commands_by_end", "") if session is None else ("commands_by_session", "AND session = :session")
         query = (
@@ -87,34 +99,40 @@ class Browser:
             f"FROM commands INDEXED BY {index} WHERE ends > :now AND weight {where} GROUP BY session) c "
             f"CROSS JOIN sessions s ON s.id = c.session WHERE ({_MATCHES})"
         )
-        rows = self._run(query, {"pattern": _containing(text), "now": now, "session": session})
-        return ((Head._make(row[:-3]), Gravest._make(row[-3:])) for row in rows)
+        rows = self._run(query, {**_searching(text), "now": now, "session": session})
+        return ((SessionRow._make(row[:-3]), MostSevereCommand._make(row[-3:])) for row in rows)
 
-    def command(self, command_id: str) -> Stored | None:
+    def command(self, command_id: str) -> StoredCommand | None:
         return next(iter(self._commands("id = ?", command_id)), None)
 
-    def commands(self, session: str, limit: int) -> list[Stored]:
+    def commands(self, session: str, limit: int) -> list[StoredCommand]:
         """The newest first."""
         return self._commands("session = ? ORDER BY rowid DESC LIMIT ?", session, limit)
 
-    def last_trip(self, session: str) -> Stored | None:
+    def halts(self, session: str, now: float) -> list[StoredCommand]:
+        """Those in force that the session drew or was named in."""
+        where = "session = ? AND +ends > ? AND weight >= ? ORDER BY weight DESC, at LIMIT 100"
+        return self._commands(where, session, now, ENFORCED)
+
+    def last_trip(self, session: str) -> StoredCommand | None:
         halts = self._commands("session = ? AND weight >= ? ORDER BY rowid DESC LIMIT 1", session, Action.BLOCK.rung)
         return next(iter(halts), None)
 
-    def trips(self, least: Action, limit: int, offset: int) -> list[Stored]:
+    def trips(self, least: Action, limit: int, offset: int) -> list[StoredCommand]:
         """Of every session, the newest first."""
-        return self._commands("weight >= ? ORDER BY at DESC, rowid DESC LIMIT ? OFFSET ?", least.rung, limit, offset)
+        where = f"weight % {ENFORCED} >= ? ORDER BY at DESC, rowid DESC LIMIT ? OFFSET ?"
+        return self._commands(where, least.rung, limit, offset)
 
     def acks(self, session: str) -> dict[str, float]:
         """By command, when an agent said that it obeyed."""
         return dict(self._run("SELECT command, at FROM acks WHERE session = ?", (session,)))
 
     def label(self, session: str) -> Label | None:
-        row = self._run("SELECT * FROM labels WHERE session = ?", (session,)).fetchone()
+        row = self._run("SELECT * FROM labels WHERE session = ? AND label IS NOT NULL", (session,)).fetchone()
         return Label(*row) if row else None
 
     def labels(self) -> list[Label]:
-        return [Label(*row) for row in self._run("SELECT * FROM labels ORDER BY at")]
+        return [Label(*row) for row in self._run("SELECT * FROM labels WHERE label IS NOT NULL ORDER BY at")]
 
     def spend_by(self, column: str, first_day: int, last_day: int, limit: int) -> list[dict[str, Any]]:
         """The costliest first. `column` is the table's, and never a user's text."""
@@ -131,36 +149,29 @@ class Browser:
         return sum(count for _, count in self._lifetimes(session))
 
     def steps(self, session: str, start: int, end: int) -> dict[int, Step]:
-        """By number, from 0. Those past their retention are missing."""
+        """In order, by number from 0. Those past their retention are missing."""
         found: dict[int, Step] = {}
         base = 0
         for opened, count in self._lifetimes(session):
-            for first, packed in self._run(STEPS_BETWEEN, (session, opened, start - base, end - base)):
+            for first, packed in self._run(
+                f"{STEPS_BETWEEN} ORDER BY first", (session, opened, start - base, end - base)
+            ):
                 for number, step in enumerate(split_steps(packed), base + first):
                     if start <= number < end:
                         found[number] = _decode_step(step)
             base += count
         return found
 
-    def step_that_drew(self, stored: Stored) -> int | None:
-        """Its number; failing that, the number of the first step stored after the command."""
-        session = stored.command.session or ""
-        row = self._run(
-            "SELECT opened, first, steps FROM steps INDEXED BY steps_by_time WHERE at >= ? AND session = ? "
-            "AND at <= (SELECT updated FROM sessions WHERE id = ?2) ORDER BY at LIMIT 1",
-            (stored.at, session),
-        ).fetchone()
-        if row is None:
-            return None
-        first: int = row[1] + sum(count for opened, count in self._lifetimes(session) if opened < row[0])
-        spans = enumerate(_decode_step(step).span_id for step in split_steps(row[2]))
-        return first + next((index for index, span_id in spans if span_id == stored.command.span_id), 0)
+    def first_step_since(self, session: str, received: float) -> int | None:
+        """The number of a step that was stored with, and not after, the first one received since then."""
+        query = "SELECT opened, first FROM steps WHERE session = ? AND +at >= ? ORDER BY opened, first LIMIT 1"
+        row = self._run(query, (session, received)).fetchone()
+        return row and int(row[1] + sum(count for opened, count in self._lifetimes(session) if opened < row[0]))
 
-    def steps_since(self, session: str, received: float, most: int) -> list[Step]:
-        """The newest first."""
-        rows = self._run("SELECT steps FROM steps WHERE session = ? ORDER BY opened DESC, first DESC", (session,))
-        steps = (_decode_step(step) for (packed,) in rows for step in reversed(split_steps(packed)))
-        return list(islice(takewhile(lambda step: step.received > received, steps), most))
+    def steps_since(self, session: str, received: float, most: int) -> dict[int, Step]:
+        """The latest of them, by number."""
+        end, first = self.step_count(session), self.first_step_since(session, received)
+        return {} if first is None else self.steps(session, max(end - most, first), end)
 
     def _lifetimes(self, session: str) -> list[tuple[float, int]]:
         """When each opened, and its number of steps. A session that comes back after it expired counts from 0."""
@@ -172,10 +183,15 @@ class Browser:
             found.append((row[0], row[1] + len(split_steps(row[2]))))
         return found[::-1]
 
-    def _commands(self, where: str, *values: object) -> list[Stored]:
+    def _commands(self, where: str, *values: object) -> list[StoredCommand]:
         rows = self._run(f"SELECT command, at, ends, agent FROM commands WHERE {where}", values)
-        return [Stored(decode_command(command), *rest) for command, *rest in rows]
+        return [StoredCommand(decode_command(command), *rest) for command, *rest in rows]
 
 
-def _containing(text: str) -> str:
-    return f"%{re.sub('[%_!]', lambda special: '!' + special[0], text)}%"
+def _searching(text: str) -> dict[str, str | None]:
+    pattern = f"%{re.sub('[%_!]', lambda special: '!' + special[0], text)}%"
+    return {"pattern": pattern, "folded": None if text.isascii() else _fold(text)}
+
+
+def _fold(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()

@@ -28,11 +28,6 @@ def test_an_operator_finds_a_loop_and_stops_it_from_the_terminal(server):
     assert cli(server, "labels").stdout.startswith("session,label")
 
 
-def test_a_session_that_was_never_seen_is_pointed_out(server):
-    done = cli(server, "override", "kill", unique("typo"), "-r", "loops")
-    assert done.exit_code == 0 and "check its id" in done.stderr
-
-
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
@@ -49,6 +44,7 @@ def test_a_session_that_was_never_seen_is_pointed_out(server):
         ("disable --risk R9 -r x", "risk"),
         ("reset --service nowhere -r x", "no such service"),
         ("approve nothing -r x", "no such staged action"),
+        ("kill typo -r x", "no session 'typo' has been seen: check its id; to make it anyway, add --force"),
         ("lift nothing -r x", "no such command"),
     ],
 )

@@ -3,7 +3,7 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import pytest
 
@@ -11,7 +11,7 @@ from tests.console.fleet import POLICY, check, cli, read, repeat, token_for
 from tests.support.parts import eventually
 from tests.support.servers import HOSTS, OPERATOR_TOKEN, Server, request, serving
 from tests.support.traffic import Run, unique
-from tripcoil.detectors.decisions.records import OverrideKind
+from tripcoil.detectors.decisions.overrides import KINDS
 
 
 class Cluster(NamedTuple):
@@ -42,7 +42,7 @@ def cluster(request, tmp_path_factory):
 
 def kill_session(cluster):
     session = unique()
-    return Case(["kill", session], {"session": session}, "allow", "stop")
+    return Case(["kill", session, "--force"], {"session": session}, "allow", "stop")
 
 
 def kill_workflow(cluster):
@@ -191,7 +191,7 @@ def test_a_waiting_subscriber_is_woken(cluster):
 
 def test_an_override_ends_by_itself(cluster):
     session = unique()
-    made = make(cluster, "kill", session, "--for", "300ms")
+    made = make(cluster, "kill", session, "--for", "300ms", "--force")
     eventually(lambda: time.time() > made["at"] + 0.3)
     assert check(cluster.agents, session)["action"] == "allow"
     assert made["id"] not in cli(cluster.operators, "override", "list").stdout
@@ -223,7 +223,7 @@ def test_every_kind_survives_a_crash(cluster):
     cases = [prepare(cluster) for prepare in CASES]
     made = [make(cluster, *case.words) for case in cases]
     made.append(everything := make(cluster, "stop-all"))
-    assert {each["kind"] for each in made} == set(get_args(OverrideKind))
+    assert {each["kind"] for each in made} == set(KINDS)
 
     servers = {cluster.operators, cluster.agents}
     for server in servers:

@@ -1,7 +1,6 @@
 """What state a session is shown in, and its timeline."""
 
 import time
-from datetime import UTC, datetime
 
 import pytest
 
@@ -9,6 +8,7 @@ from tests.console.fleet import check, read, repeat, stopped_loop, token_for
 from tests.support.servers import OPERATOR_TOKEN, request
 from tests.support.traffic import Run, unique
 from tripcoil.control.sessions.triage import SILENCE_ENDS_WORK, Triage
+from tripcoil.detectors.policy import Rulebook
 from tripcoil.streams.store.database import open_database
 from tripcoil.streams.view import View
 
@@ -34,7 +34,8 @@ def later(server, seconds, session):
     view = View(open_database(server.data_dir, read_only=True))
     commands = view.archive.commands(session)
     view.feed.add(enumerate(commands))
-    return Triage(view, time.time() + seconds).one(view.archive.summary(session))["state"]
+    triage = Triage(view, Rulebook(), time.time() + seconds)
+    return triage.one(view.archive.summary(session), list(view.archive.steps(session)))["state"]
 
 
 def test_a_stop_that_is_obeyed_is_told_from_one_that_is_not(server):
@@ -68,17 +69,6 @@ def test_spans_from_before_the_agent_obeyed_may_arrive_after(server):
     assert (after["obeyed"], after["calls"]) == (True, 0)
 
 
-def test_a_guards_own_stop_shows_until_the_person_speaks_again(server):
-    run, (_, stop) = working(server), stopped_loop(server)
-    own = stop | {"id": unique(), "session": run.session, "step_time": datetime.now(UTC).isoformat()}
-    ack(server, run, own, own=own)
-    assert shown(server, run.session)["state"] == "stopped"
-    run.turn("Try the other invoice.").clock = time.time()
-    run.model("It was paid.")
-    server.export(run.take())
-    assert shown(server, run.session)["state"] == "idle"
-
-
 def test_healthy_siblings_of_a_stopped_agent_are_not_burning(server):
     session = unique()
     stuck, sibling = (Run(session, **{"gen_ai.agent.name": "worker"}) for _ in range(2))
@@ -89,7 +79,7 @@ def test_healthy_siblings_of_a_stopped_agent_are_not_burning(server):
     for _ in range(4):
         sibling.tool("search")
     server.export(sibling.take())
-    assert shown(server, session)["state"] == "stopped"
+    assert shown(server, session)["state"] == "partly_stopped"
     stuck.clock = sibling.clock
     repeat(server, stuck, 2)
     assert shown(server, session)["state"] == "burning"

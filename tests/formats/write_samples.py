@@ -78,7 +78,7 @@ async def fill(folder, policy):
         await client.ask("/v1/check", MAIL)
         for call_id in "ab":
             await client.ask("/v1/report", CHARGE | {"call_id": call_id})
-        await client.ask("/v1/overrides", {"kind": "kill", "session": "killed", "reason": "a sample"})
+        await client.ask("/v1/overrides", {"kind": "kill", "force": True, "session": "killed", "reason": "a sample"})
 
 
 def topics():

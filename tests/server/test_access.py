@@ -7,7 +7,7 @@ from tests.support.servers import OPERATOR_TOKEN, Server, request, serving, trip
 from tests.support.traffic import Run
 from tripcoil.control.access import TOKENS_FILE, Grant, TokenFile, digest
 
-KILL = {"kind": "kill", "session": "s", "reason": "a test", "ttl_seconds": 60}
+KILL = {"kind": "kill", "force": True, "session": "s", "reason": "a test", "ttl_seconds": 60}
 
 
 @pytest.fixture(scope="module")

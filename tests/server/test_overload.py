@@ -75,7 +75,7 @@ async def test_a_flood_is_refused_with_flat_memory_while_the_rest_gets_through(t
             await until(lambda: load.answers[HTTP_RETRY] and load.answers[GRPC_RETRY], timeout=120)
             memory, refused = process.memory_info().rss, load.refused
             for number in range(4):
-                kill = {"kind": "kill", "session": f"s{number}", "reason": "a test", "ttl_seconds": 600}
+                kill = {"kind": "kill", "force": True, "session": f"s{number}", "reason": "a test", "ttl_seconds": 600}
                 claim = {"session": "writer", "tool": "refund", "arguments": number}
                 for send, *arguments in [
                     (quiet.by_http, flood.turn(0, stuck=True)),

@@ -91,7 +91,7 @@ def test_a_guard_hears_commands_and_claims_writes(server, known):
     def guarded(**options):
         return tripcoil.Guard(https(server.control), token=TOKEN, tls=known, **options)
 
-    kill = json.dumps({"kind": "kill", "session": "killed", "reason": "a test"}).encode()
+    kill = json.dumps({"kind": "kill", "force": True, "session": "killed", "reason": "a test"}).encode()
     with guarded(local_loops=False) as guard, guard.session("killed"):
         assert fetch(f"{server.control}/v1/overrides", known, kill, OPERATOR_TOKEN) == 200
         assert eventually(lambda: refusal(Tools(guard).fetch, unique())).command.rule == "override.kill"

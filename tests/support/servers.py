@@ -110,7 +110,9 @@ class Server:
         return answer
 
     def override(self, kind, **targets):
-        return self.as_operator("/v1/overrides", {"kind": kind, "reason": "a test", "ttl_seconds": 600, **targets})
+        """With `force`, since many tests name a session before its first step."""
+        fields = {"kind": kind, "reason": "a test", "ttl_seconds": 600, "force": True}
+        return self.as_operator("/v1/overrides", fields | targets)
 
     def session(self, session):
         """Its report, or None while the server knows nothing of it."""

@@ -38,7 +38,8 @@ class Client:
         except urllib.error.HTTPError as error:
             answer = error.read()
             if answer.startswith(b'{"error"'):
-                fail(self._decoded(answer)["error"])
+                refusal = self._decoded(answer)
+                fail(refusal["error"] + ("; to make it anyway, add --force" if refusal.get("can_force") else ""))
             fail(f"{self.url} answered {error.code}; is it tripcoil's control address?")
         except http.client.HTTPException:
             fail(f"{self.url} does not answer in HTTP; is it tripcoil's control address?")

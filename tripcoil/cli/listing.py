@@ -1,6 +1,7 @@
 """How the commands that read a server print what it says."""
 
 import json
+import math
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -9,13 +10,12 @@ from typing import Annotated, Any
 import typer
 
 from tripcoil.cli.terminal import aligned, inert, one_line
+from tripcoil.detectors.decisions.overrides import TARGETS
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON line for each row.")]
 Limit = Annotated[int, typer.Option(min=1, max=1000, help="The most rows to show.")]
 Offset = Annotated[int, typer.Option(min=0, help="Rows to skip.")]
 Row = dict[str, Any]
-
-_TARGETS = ("tool", "risk", "session", "workflow", "tenant", "user", "service", "command", "approval", "write")
 
 
 def print_json(rows: Iterable[Row]) -> None:
@@ -44,17 +44,28 @@ def when(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%SZ}"
 
 
+def dollars(amount: float) -> str:
+    """Two digits of even the smallest amount."""
+    return f"${amount:,.{max(4, 1 - math.floor(math.log10(abs(amount) or 1)))}f}"
+
+
 def cost(counts: Row) -> str:
     """Never $0 for a model with no known price."""
     if counts["unpriced_calls"] and not counts["cost_usd"]:
         return "no price"
-    return f"${counts['cost_usd']:,.4f}{'+' if counts['unpriced_calls'] else ''}"
+    return dollars(counts["cost_usd"]) + (" (estimated)" if counts["unpriced_calls"] else "")
 
 
 def targets(override: Row) -> str:
-    named = [f"{name}={override[name]}" for name in (*_TARGETS, "outcome") if name in override]
-    raises = [f"{name}+{amount:g}" for name, amount in override.get("budgets", {}).items()]
-    return " ".join([*named, *raises]) or "every agent"
+    """What an override names, and what it did there."""
+    named = [f"{name}={override[name]}" for name in (*TARGETS, "outcome") if name in override]
+    named += [f"{name}+{amount:g}" for name, amount in override.get("budgets", {}).items()]
+    subject = override.get("subject", {})
+    if "tool" in subject:
+        named.append(f"{subject['tool']}({subject.get('arguments', '')})")
+    if "session" in subject:
+        named.append(f"in session {subject['session']}")
+    return "; lifted the ".join([" ".join(named) or "every agent", *subject.get("lifted", [])])
 
 
 def print_overrides(overrides: list[Row], if_none: str) -> None:
@@ -62,13 +73,13 @@ def print_overrides(overrides: list[Row], if_none: str) -> None:
         (
             each["id"],
             when(each["at"]),
-            when(each["at"] + each["ttl_seconds"]),
+            each["ends"] and when(each["ends"]),
             each["author"],
             each["kind"],
-            targets(each),
             each.get("code"),
             each["reason"],
+            targets(each),
         )
         for each in overrides
     )
-    print_table(("id", "made", "ends", "by", "kind", "on", "code", "reason"), rows, if_none)
+    print_table(("id", "made", "ends", "by", "kind", "code", "reason", "on"), rows, if_none)

@@ -21,6 +21,8 @@ from tripcoil.streams.policy_source import LivePolicy
 from tripcoil.streams.stage import FLEET, SESSIONS, Order, Outbox
 from tripcoil.streams.view import View
 
+MAX_CHECKED = 10_000
+
 
 class ControlService(Struct):
     """What every route of the control role works with."""
@@ -29,6 +31,12 @@ class ControlService(Struct):
     view: View
     policy: LivePolicy
     access: Access
+    checked: dict[str, None] = {}  # the latest sessions to ask before a call: a check that is allowed leaves no record
+
+    def note_check(self, session: str) -> None:
+        self.checked[session] = None
+        if len(self.checked) > MAX_CHECKED:
+            del self.checked[next(iter(self.checked))]
 
     async def decide(self, decision: Decision) -> Ruling:
         ruling = await self.host.decide(for_the_book(self.view, decision))
@@ -55,8 +63,13 @@ class ControlService(Struct):
         if commands:
             out = Outbox()
             out.issue(commands)
-            out.forwards += [order for command in commands if (order := _order(command))]
+            out.forwards += [order for command in commands if self._has_run(command) and (order := _order(command))]
             await self.host.publish(out)
+
+    def _has_run(self, command: Command) -> bool:
+        """A stop that comes before a session's first step must not leave a dead letter for a run that never was."""
+        is_kill = command.action is Action.STOP and command.scope is Scope.SESSION
+        return not is_kill or self.view.archive.summary(command.session or "") is not None
 
     def _addressed(self, command: Command) -> Command:
         """An operator names only the session, but subscribers filter by workflow and tenant."""

@@ -97,6 +97,13 @@ def page(request: web.Request) -> tuple[int, int]:
     return int(number(request, "limit", 100, 1000)), int(number(request, "offset", 0, 1e12))
 
 
+def listed(request: web.Request, name: str, read: Callable[[int, int], list[Any]]) -> dict[str, Any]:
+    """One page of a list, and whether there is more. `read` takes a limit and an offset."""
+    limit, offset = page(request)
+    rows = read(limit + 1, offset)
+    return {name: rows[:limit], "more": len(rows) > limit}
+
+
 def choice(request: web.Request, name: str, choices: Sequence[str]) -> str:
     """A query parameter; the first choice is its default."""
     if (value := request.query.get(name) or choices[0]) not in choices:

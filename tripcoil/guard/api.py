@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 
-from tripcoil.detectors.decisions.records import OverrideKind
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.schema import Risk
 from tripcoil.guard.agent_context import MAX_NAME, AgentContext
@@ -131,7 +130,7 @@ class Guard:
 
         return decorate if function is None else decorate(function)
 
-    def override(self, kind: OverrideKind, *, reason: str = "by the application", **fields: Any) -> None:
+    def override(self, kind: str, *, reason: str = "by the application", **fields: Any) -> None:
         """With no server, acts as the operator. It takes what `POST /v1/overrides` takes."""
         backend = self._engine.backend
         if not isinstance(backend, LocalBackend):

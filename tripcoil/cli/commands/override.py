@@ -1,7 +1,8 @@
 """tripcoil override"""
 
 import re
-from typing import Annotated, Literal
+from enum import StrEnum
+from typing import Annotated
 
 import typer
 
@@ -9,23 +10,11 @@ from tripcoil.cli.client import Client
 from tripcoil.cli.listing import AsJson, Row, print_json, print_overrides, targets, when
 from tripcoil.cli.options import DEFAULT_CONTROL_URL, DEFAULT_DATA_DIR, ControlUrl, DataDir
 from tripcoil.cli.terminal import fail, failing_on, one_line, warn
-from tripcoil.detectors.decisions.records import Outcome
+from tripcoil.detectors.decisions.overrides import KINDS, Outcome
 from tripcoil.detectors.units import parse_duration
 
-Kind = Literal[
-    "kill", "reset", "raise-budget", "disable", "quarantine", "stop-all", "approve", "reject", "resolve", "lift", "list"
-]
+Kind = StrEnum("Kind", [name.replace("_", "-") for name in (*KINDS, "list")])  # type: ignore[misc]
 Target = Annotated[str | None, typer.Option(metavar="NAME", rich_help_panel="Targets")]
-
-# What the argument after the kind names.
-_MAIN_TARGET = {
-    **dict.fromkeys(["kill", "reset", "raise-budget"], "session"),
-    **dict.fromkeys(["approve", "reject"], "approval"),
-    "disable": "tool",
-    "quarantine": "tenant",
-    "resolve": "write",
-    "lift": "command",
-}
 
 
 def command(
@@ -36,6 +25,7 @@ def command(
     code: Annotated[str | None, typer.Option(help="A reason code or a ticket.")] = None,
     add: Annotated[list[str] | None, typer.Option(metavar="LIMIT=AMOUNT", help="For raise-budget.")] = None,
     outcome: Annotated[Outcome | None, typer.Option(help="For resolve.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Even if it would do nothing yet.")] = False,
     session: Target = None,
     workflow: Target = None,
     tenant: Target = None,
@@ -70,13 +60,16 @@ def command(
     named = {"session": session, "workflow": workflow, "tenant": tenant, "user": user, "tool": tool}
     named |= {"risk": risk and risk.upper(), "service": service, "code": code, "outcome": outcome}
     if name is not None:
-        if kind not in _MAIN_TARGET or named.get(_MAIN_TARGET[kind]) is not None:
+        usual = next(iter(KINDS[kind.replace("-", "_")].targets))
+        if usual == "all" or named.get(usual) is not None:
             fail(f"{kind} does not know what to do with {name!r}")
-        named[_MAIN_TARGET[kind]] = name
+        named[usual] = name
     with failing_on(ValueError):
         asked = {"kind": kind.replace("-", "_"), "reason": reason, "ttl_seconds": parse_duration(lasting)}
-    made = client.post("overrides", asked | named | {"budgets": _raises(add or [])})
-    return print_json([made]) if as_json else _confirm(client, kind, made)
+    made = client.post("overrides", asked | named | {"budgets": _raises(add or []), "force": force})
+    if made["warning"]:
+        warn(made["warning"])
+    return print_json([made]) if as_json else _confirm(kind, made)
 
 
 def _raises(written: list[str]) -> dict[str, float]:
@@ -86,18 +79,6 @@ def _raises(written: list[str]) -> dict[str, float]:
     return {each[1]: float(each[2]) for each in found if each}
 
 
-def _confirm(client: Client, kind: Kind, made: Row) -> None:
-    line = f"{kind} {targets(made)}"
-    if kind not in ("lift", "resolve"):
-        line += f", until {when(made['at'] + made['ttl_seconds'])}"
-    if lifted := sum(bool(each["releases"]) for each in made["commands"]):
-        line += f"; commands lifted: {lifted}"
-    print(one_line(f"{line} (id {made['id']})"))
-    # An override may come before a session's first span, but more often the id is mistyped.
-    if (session := made.get("session")) and not _has_made_calls(client, session):
-        warn(f"no call of session {session} has been seen; check its id")
-
-
-def _has_made_calls(client: Client, session: str) -> bool:
-    found = client.get("sessions", search=session, sort="cost")["sessions"]
-    return any(each["session"] == session and any(each["counts"].values()) for each in found)
+def _confirm(kind: str, made: Row) -> None:
+    until = f", until {when(made['ends'])}" if made["ends"] else ""
+    print(one_line(f"{kind} {targets(made)}{until} (id {made['id']})"))

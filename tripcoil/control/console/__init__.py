@@ -9,11 +9,13 @@ from aiohttp import web
 from msgspec import Struct
 
 from tripcoil.control.access import Grant
-from tripcoil.control.operators import overrides_in_force
+from tripcoil.control.operators import offered_approvals
+from tripcoil.control.overrides import overrides_in_force
 from tripcoil.control.service import ControlService
 from tripcoil.control.web import NotFound, needs
 from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.command import Scope
+from tripcoil.detectors.decisions.overrides import KINDS, RAISABLE
 
 STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -26,6 +28,10 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
+}
+_OVERRIDE_KINDS = {
+    name: {field: getattr(kind, field) for field in ("verb", "targets", "needs", "instant", "role", "halts")}
+    for name, kind in KINDS.items()
 }
 
 
@@ -66,9 +72,11 @@ def routes(setup: Setup) -> list[web.RouteDef]:
             "you": {"name": grant.name, "role": grant.role},
             "policy": {"version": policy.version, "mode": policy.mode, "problem": control.policy.problem},
             "setup": setup,
+            "override_kinds": _OVERRIDE_KINDS,
+            "raisable": RAISABLE,
             "agents_need_token": control.access.agents_need_token,
             "empty": view.browser.is_empty(),
-            "approvals": len(view.shelf.staged(now)),
+            "approvals": len(offered_approvals(control)),
             "open_breakers": sum(service.phase is not Phase.CLOSED for service in view.archive.services(now)),
             "overrides": len(in_force),
             "stop_all": next((command for command in in_force if command.scope is Scope.ALL), None),

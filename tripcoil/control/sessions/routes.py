@@ -1,6 +1,7 @@
 """Sessions, their timelines, trips, and operators' verdicts."""
 
 import time
+from functools import partial
 from typing import Any, Literal
 
 from aiohttp import web
@@ -8,24 +9,26 @@ from msgspec import Struct
 
 from tripcoil.control.access import Grant
 from tripcoil.control.service import ControlService
-from tripcoil.control.sessions.timeline import LOOK_BACK, moments
+from tripcoil.control.sessions.steps import MAX_STEPS, Timeline, read_steps, steps_that_drew
 from tripcoil.control.sessions.triage import State, Triage
-from tripcoil.control.web import NotFound, body, choice, needs, number, page
+from tripcoil.control.web import NotFound, body, choice, listed, needs, number, page
 from tripcoil.detectors.command import Action
 from tripcoil.detectors.decisions.records import Name
 from tripcoil.detectors.policy.gauges import workflow_gauges
 from tripcoil.streams.history import Label, Summary
 from tripcoil.streams.stage import Outbox
-from tripcoil.streams.store.browse import Browser, Stored
+from tripcoil.streams.store.browse import StoredCommand
 
 MAX_COMMANDS = 200
+MAX_ROWS = 2000
+CLOCK_SLACK = 60.0  # seconds by which a command's time may be ahead of its step's arrival
 
 routes = web.RouteTableDef()
 
 
 class Verdict(Struct, forbid_unknown_fields=True):
     session: Name
-    label: Literal["stuck", "healthy"]
+    label: Literal["stuck", "healthy"] | None  # None withdraws it
 
 
 @routes.get("/v1/sessions")
@@ -33,7 +36,8 @@ class Verdict(Struct, forbid_unknown_fields=True):
 async def sessions(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
     show, order = choice(request, "show", ["all", "tripped", *State]), choice(request, "sort", ["worst", "cost"])
     text = request.query.get("search", "").strip()
-    return Triage(control.view, time.time()).listing(text, show, order == "cost", *page(request))
+    triage = Triage(control.view, control.policy.book, time.time())
+    return await triage.listing(text, show, order == "cost", *page(request))
 
 
 @routes.get("/v1/sessions/{session:.+}")
@@ -45,19 +49,33 @@ async def session(request: web.Request, control: ControlService, grant: Grant) -
 @routes.get("/v1/timeline")
 @needs("viewer")
 async def timeline(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
-    summary, browser, now = _summary(control, request.query.get("session", "")), control.view.browser, time.time()
+    summary, browser = _summary(control, request.query.get("session", "")), control.view.browser
+    read = partial(read_steps, browser, control.policy.book, summary.session)
     total = browser.step_count(summary.session)
-    start, end = _stretch(request, browser, summary.session, total)
-    acks = browser.acks(summary.session)
+    counted_from = max(total - MAX_STEPS, 0)
+    latest = await read(counted_from, total)
+    commands, acks = browser.commands(summary.session, MAX_COMMANDS), browser.acks(summary.session)
+    drew = steps_that_drew([each.command for each in commands], latest)
+    marked = int(number(request, "step", 0, total))
+    around = browser.command(request.query.get("around", ""))
+    if around and around.command.session == summary.session:
+        marked = drew.get(around.command.id) or await _step_of(control, around, total)
+    start, end = _stretch(request, total, marked)
+    whole = Timeline(latest)
+    shown = whole if start >= counted_from else Timeline(await read(max(end - MAX_STEPS, 0), end))
+    now = time.time()
     return {
-        **Triage(control.view, now).one(summary),
+        **Triage(control.view, control.policy.book, now).one(summary, latest.values()),
         "total_steps": total,
+        "counted_from": counted_from + 1,
         "from": start + 1,
         "until": end,
-        "steps": moments(browser.steps(summary.session, max(start - LOOK_BACK, 0), end), start),
+        "marked": marked,
+        "steps": shown.rows(start, end),
+        "repetitions": whole.repetitions(),
         "commands": [
-            _told(each, now) | {"obeyed_at": acks.get(each.command.id)}
-            for each in browser.commands(summary.session, MAX_COMMANDS)
+            _told(each, now) | {"obeyed_at": acks.get(each.command.id), "step": drew.get(each.command.id)}
+            for each in commands
         ],
         "budgets": _budgets(control, summary, now),
         "verdict": browser.label(summary.session),
@@ -68,7 +86,8 @@ async def timeline(request: web.Request, control: ControlService, grant: Grant) 
 @needs("viewer")
 async def trips(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
     least, now = Action(choice(request, "least", ["block", "nudge", "degrade", "pause", "stop"])), time.time()
-    return {"trips": [_told(each, now) for each in control.view.browser.trips(least, *page(request))]}
+    stored = control.view.browser.trips
+    return listed(request, "trips", lambda *page: [_told(each, now) for each in stored(least, *page)])
 
 
 @routes.post("/v1/labels")
@@ -87,17 +106,29 @@ def _summary(control: ControlService, session: str) -> Summary:
     return summary
 
 
-def _stretch(request: web.Request, browser: Browser, session: str, total: int) -> tuple[int, int]:
-    """The steps that are asked for: the latest, those up to `until`, or those `around` a command."""
-    limit, end = int(number(request, "limit", 200, 2000)), int(number(request, "until", total, total))
-    around = browser.command(request.query.get("around", ""))
-    if around and around.command.session == session and (place := browser.step_that_drew(around)) is not None:
-        end = min(place + 1 + limit // 4, total)  # mostly what led up to it
+async def _step_of(control: ControlService, stored: StoredCommand, total: int) -> int:
+    """The number of the step that drew the command. If none did, as with an override, of the last one before it."""
+    command, browser = stored.command, control.view.browser
+    first = browser.first_step_since(command.session or "", stored.at - CLOCK_SLACK)
+    if first is None:
+        return total
+    steps = await read_steps(browser, control.policy.book, command.session or "", first, min(first + MAX_STEPS, total))
+    before = (index + 1 for index, step in steps.items() if step.received <= stored.at)
+    return steps_that_drew([command], steps).get(command.id) or max(before, default=first or 1)
+
+
+def _stretch(request: web.Request, total: int, marked: int) -> tuple[int, int]:
+    """The steps that are asked for: those `from` a step, those up to `until`, those around one, or the latest."""
+    limit, end = int(number(request, "limit", 200, MAX_ROWS)), int(number(request, "until", total, total))
+    if marked:
+        end = min(marked + limit // 4, total)  # mostly what led up to it
     end = max(end, min(limit, total))
+    if first := int(number(request, "from", 0, end)):
+        return first - 1, min(end, first - 1 + MAX_ROWS)
     return max(end - limit, 0), end
 
 
-def _told(stored: Stored, now: float) -> dict[str, Any]:
+def _told(stored: StoredCommand, now: float) -> dict[str, Any]:
     return {"command": stored.command, "at": stored.at, "ends": stored.ends, "in_force": stored.ends > now}
 
 

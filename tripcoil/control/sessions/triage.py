@@ -1,32 +1,36 @@
-"""Says what state each session is in, so that the worst can come first."""
+"""Says what state each session and each of its agents is in, so that the worst can come first."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
 from enum import StrEnum
 from functools import cache
 from typing import Any
 
 from msgspec import Struct
 
+from tripcoil.control.sessions.activity import Halt, PostHaltActivity
+from tripcoil.control.sessions.steps import MAX_STEPS, latest_steps
 from tripcoil.detectors.breaker import Phase
-from tripcoil.detectors.command import Action, Command, Scope
-from tripcoil.detectors.gate import Call, covers
+from tripcoil.detectors.command import Action, Command
+from tripcoil.detectors.decisions import Claim
+from tripcoil.detectors.gate import Call
+from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Summary
 from tripcoil.streams.store.archive import ENFORCED
-from tripcoil.streams.store.browse import Gravest, Head, Stored
+from tripcoil.streams.store.browse import MostSevereCommand, SessionRow, StoredCommand
 from tripcoil.streams.view import View
 
 # In seconds.
 SILENCE_ENDS_WORK = 300.0
 STILL_SPENDING = 20.0  # after its last step, even if that ended its work
-LONGEST_EXPORT = 60.0  # a span that seems to have taken longer to arrive comes from a clock that is behind
 LONGEST_WAIT = 86400.0  # a session that has waited for longer has given up
 
-CALLS_IN_FLIGHT = 2  # that an obedient agent may still report after a halt: the one under way, and its last words
-STEPS_TO_RANK = 24  # read back to see whether a halt is ignored
-STEPS_TO_REPORT = 200  # read back, for the sessions that are shown, to say what has been spent since the halt
 MAX_EXAMINED = 2000  # halted sessions that one request looks into, the most recently active first
+STEPS_TO_RANK = 24  # read back for each of those
+LEAST_STEPS_A_ROW = 200  # read back for a row of a list, once the rows above it have used up MAX_STEPS
+MAX_HALTS = 16  # followed in one session, the most severe first
+MAX_AGENTS_LISTED = 50
 
 
 class State(StrEnum):
@@ -35,6 +39,7 @@ class State(StrEnum):
     BURNING = "burning"  # halted, and its calls go on
     SHADOW = "shadow"  # would have been halted, but the rule only records
     WAITING = "waiting"  # for a person or a service: blocked, not failed
+    PARTLY_STOPPED = "partly_stopped"  # an agent is stopped, and others go on
     IGNORED = "ignored"  # halted, went on, and has since ended or gone silent
     STOPPED = "stopped"
     BLOCKED = "blocked"  # a call is refused, and the run goes on
@@ -49,161 +54,198 @@ _HELD = {_STOP: State.STOPPED, ENFORCED + Action.PAUSE.rung: State.WAITING}  # b
 _SHOWN = ("workflow", "tenant", "user", "outcome", "trace_id", "opened", "updated", "blocked_since", "counts")
 
 
-class Aftermath(Struct):
-    """What an agent did once it had been halted."""
-
-    obeyed: bool  # it said so, or a refusal shows in its trace
-    calls: int  # that the halt covers, and that ran regardless
-    cost_usd: float
-    more: bool  # the count stopped at STEPS_TO_REPORT steps
-    new_turn: bool  # a person has spoken
-
-
-class Case(Struct):
-    head: Head
+class RankedSession(Struct):
+    row: SessionRow
     state: State
-    gravest: Gravest | None = None
+    command: MostSevereCommand | None = None
+    halts: list[Halt] = []  # once examined; the one to show comes first
+    activity: PostHaltActivity | None = None
+
+
+class AgentRow(Struct):
+    """The instances of one agent that are in one state."""
+
+    name: str
+    state: State
+    instances: int = 0
+    calls: int = 0
+    cost_usd: float = 0.0
+    updated: float = 0.0
 
 
 class Triage:
-    def __init__(self, view: View, now: float) -> None:
-        self._view, self._browser, self._now = view, view.browser, now
+    def __init__(self, view: View, policy: Rulebook, now: float) -> None:
+        self._view, self._browser, self._policy, self._now = view, view.browser, policy, now
         self._command = cache(view.browser.command)
         # A service's pause names only the session that drew it. Every other wait has a pause of its own.
         self._outage = any(service.phase is not Phase.CLOSED for service in view.archive.services(now))
 
-    def listing(self, text: str, show: str, by_cost: bool, limit: int, offset: int) -> dict[str, Any]:
+    async def listing(self, text: str, show: str, by_cost: bool, limit: int, offset: int) -> dict[str, Any]:
         """`show` is a state, `all` or `tripped`."""
         current = self._current(text)
-        cases = sorted(
-            (case for case in current.values() if show in ("all", case.state)),
-            key=lambda case: (0 if by_cost else _RANK[case.state], -case.head.cost_usd, case.head.id),
+        ranked = sorted(
+            (each for each in current.values() if show in ("all", each.state)),
+            key=lambda each: (0 if by_cost else _RANK[each.state], -each.row.cost_usd, each.row.id),
         )
         wanted = offset + limit + 1
         if show == "tripped" or (show == "all" and by_cost):
-            heads = self._browser.heads(text, wanted, by_cost, tripped=show == "tripped")
-            cases = [current.get(head.id) or Case(head, State.IDLE) for head in heads]
-        elif show in ("all", State.IDLE) and len(cases) < wanted:
-            heads = self._browser.heads(text, wanted + len(current) - len(cases), by_cost)
-            cases += [Case(head, State.IDLE) for head in heads if head.id not in current]
-        summaries = ((self._view.archive.summary(case.head.id), case) for case in cases[offset : offset + limit])
-        return {
-            "sessions": [self._describe(summary, case) for summary, case in summaries if summary],
-            "more": len(cases) >= wanted,
-            "states": Counter(case.state.value for case in current.values()),
-        }
+            rows = self._browser.sessions(text, wanted, by_cost, tripped=show == "tripped")
+            ranked = [current.get(row.id) or RankedSession(row, State.IDLE) for row in rows]
+        elif show in ("all", State.IDLE) and len(ranked) < wanted:
+            rows = self._browser.sessions(text, wanted + len(current) - len(ranked), by_cost)
+            ranked += [RankedSession(row, State.IDLE) for row in rows if row.id not in current]
+        described, steps_left = [], MAX_STEPS
+        for session in ranked[offset : offset + limit]:
+            if summary := self._view.archive.summary(session.row.id):
+                if halts := self._halts(session):
+                    most, since = max(steps_left, LEAST_STEPS_A_ROW), min(halt.since for halt in halts)
+                    steps = await latest_steps(self._browser, self._policy, summary.session, most, since)
+                    self._examine(session, halts, steps.values(), len(steps) == most)
+                    steps_left -= len(steps)
+                described.append(self._describe(summary, session))
+        states = Counter(each.state.value for each in current.values())
+        return {"sessions": described, "more": len(ranked) >= wanted, "states": states}
 
-    def one(self, summary: Summary) -> dict[str, Any]:
-        names = summary.workflow, summary.tenant, summary.user
-        head = Head(summary.session, summary.updated, *names, summary.working, summary.blocked_since, 0.0)
+    def one(self, summary: Summary, steps: Collection[Step]) -> dict[str, Any]:
+        """`steps` are its latest, in order."""
         commanded = dict(self._browser.commanded("", self._now, summary.session))
-        case = self._case(head, next(iter(commanded.values()), None))
-        return self._describe(summary, case)
+        session = self._rank(_row_of(summary), next(iter(commanded.values()), None))
+        if halts := self._halts(session):
+            is_cut = len(steps) >= MAX_STEPS and next(iter(steps)).received > min(halt.since for halt in halts)
+            self._examine(session, halts, steps, is_cut)
+        return {**self._describe(summary, session), "agents": self._agents(session, steps)}
 
-    def _current(self, text: str) -> dict[str, Case]:
+    def stop_of(self, claim: Claim) -> Command | None:
+        """The stop that keeps a staged action from running. Another agent's stop does not."""
+        summary = self._view.archive.summary(claim.session)
+        row = _row_of(summary) if summary else SessionRow(claim.session, 0, claim.workflow, claim.tenant, "")
+        for stored in self._stops(row):
+            if stored.agent is None and stored.command.agent is None:
+                return stored.command
+            stop, latest = Halt(stored, row, None), self._browser.steps_since(row.id, 0, LEAST_STEPS_A_ROW)
+            calls = [step for step in latest.values() if step.kind <= Kind.TOOL]
+            asking = [step for step in calls if step.name == claim.tool and step.paused]
+            same = [step for step in asking if step.tool and step.tool.call == claim.call]
+            if all(map(stop.covers, same or asking or calls)):
+                return stored.command
+        return None
+
+    def _current(self, text: str) -> dict[str, RankedSession]:
         """The sessions that are not idle."""
-        cases = {head.id: self._case(head, gravest) for head, gravest in self._browser.commanded(text, self._now)}
-        for head in self._browser.active(text, self._now - SILENCE_ENDS_WORK, self._now - LONGEST_WAIT):
-            if head.id not in cases:
-                cases[head.id] = self._case(head, None)
-        for case in sorted(filter(_went_on, cases.values()), key=lambda case: -case.head.updated)[:MAX_EXAMINED]:
-            self._examine(case)
-        return {session: case for session, case in cases.items() if case.state is not State.IDLE}
+        found = {row.id: self._rank(row, command) for row, command in self._browser.commanded(text, self._now)}
+        for row in self._browser.active(text, self._now - SILENCE_ENDS_WORK, self._now - LONGEST_WAIT):
+            if row.id not in found:
+                found[row.id] = self._rank(row, None)
+        went_on = (each for each in found.values() if each.command and each.row.updated > each.command.at)
+        for session in sorted(filter(_is_halted, went_on), key=lambda each: -each.row.updated)[:MAX_EXAMINED]:
+            if halts := self._halts(session):
+                steps = self._browser.steps_since(session.row.id, min(halt.since for halt in halts), STEPS_TO_RANK)
+                self._examine(session, halts, steps.values(), True)
+        return {name: session for name, session in found.items() if session.state is not State.IDLE}
 
-    def _case(self, head: Head, gravest: Gravest | None) -> Case:
-        if self._is_working(head) and (gravest is None or gravest.weight < _STOP):
-            gravest = next(self._shared_stops(head), gravest)
-        weight = gravest.weight if gravest else 0
+    def _rank(self, row: SessionRow, command: MostSevereCommand | None) -> RankedSession:
+        """By its commands alone."""
+        if self._is_spending(row) and (command is None or command.weight < _STOP):
+            command = next((MostSevereCommand(each.command.id, each.at, _STOP) for each in self._stops(row)), command)
+        weight = command.weight if command else 0
         if weight in _HELD:
             state = _HELD[weight]
-        elif self._outage and (head.blocked_since or 0) > self._now - LONGEST_WAIT:
+        elif self._outage and (row.blocked_since or 0) > self._now - LONGEST_WAIT:
             state = State.WAITING
-        elif not (self._is_spending(head) if weight else self._is_working(head)):
+        elif not (self._is_spending(row) if weight else self._is_working(row)):
             state = State.IDLE
         elif weight >= Action.BLOCK.rung:
             state = State.BLOCKED if weight >= ENFORCED else State.SHADOW
         else:
             state = State.WARNED if weight else State.RUNNING
-        return Case(head, state, gravest)
+        return RankedSession(row, state, command)
 
-    def _is_working(self, head: Head) -> bool:
-        return head.working and head.updated > self._now - SILENCE_ENDS_WORK
+    def _is_working(self, row: SessionRow) -> bool:
+        return row.working and row.updated > self._now - SILENCE_ENDS_WORK
 
-    def _is_spending(self, head: Head) -> bool:
+    def _is_spending(self, row: SessionRow) -> bool:
         """An agent that loops on messages ends its work with each of them."""
-        return self._is_working(head) or head.updated > self._now - STILL_SPENDING
+        return self._is_working(row) or row.updated > self._now - STILL_SPENDING
 
-    def _shared_stops(self, head: Head) -> Iterator[Gravest]:
-        """Those that hold for its workflow, its tenant, its user, or every agent."""
-        for command in self._view.feed.gate.covering(Call(head.id, head.workflow, head.tenant, head.user), self._now):
+    def _stops(self, row: SessionRow) -> Iterator[StoredCommand]:
+        """Its own, and those that hold for its workflow, its tenant, its user, or every agent."""
+        for command in self._view.feed.gate.covering(Call(row.id, row.workflow, row.tenant, row.user), self._now):
             if command.action is Action.STOP and (stored := self._command(command.id)):
-                yield Gravest(command.id, stored.at, _STOP)
+                yield stored
 
-    def _examine(self, case: Case) -> None:
-        """Changes the state of a halted session that went on regardless."""
-        halt = self._command(case.gravest.id) if case.gravest and _went_on(case) else None
-        if halt is None:
-            return
-        after = self._aftermath(case.head, halt, STEPS_TO_RANK)
-        if self._view.feed.gate.get(halt.command.id):
-            if after.calls > CALLS_IN_FLIGHT:
-                case.state = State.BURNING if self._is_spending(case.head) else State.IGNORED
-        elif after.calls > CALLS_IN_FLIGHT or (after.new_turn and halt.command.scope is Scope.TURN):
-            # A Guard's own command, which it lifts without telling us.
-            case.state, case.gravest = State.RUNNING if self._is_working(case.head) else State.IDLE, None
+    def _halts(self, session: RankedSession) -> list[Halt]:
+        """All that are in force: an agent may obey one while another agent ignores the next."""
+        if not _is_halted(session):
+            return []
+        row = session.row
+        found = {each.command.id: each for each in (*self._stops(row), *self._browser.halts(row.id, self._now))}
+        acks, kill = self._browser.acks(row.id), self._kill(row)
+        worst = sorted(found.values(), key=lambda each: (-each.command.action.rung, bool(each.command.agent), each.at))
+        killed = acks.get(kill.id) if kill else None
+        return [Halt(each, row, killed or acks.get(each.command.id)) for each in worst[:MAX_HALTS]]
 
-    def _aftermath(self, head: Head, halt: Stored, most: int) -> Aftermath:
-        command, acks, kill = halt.command, self._browser.acks(head.id), self._kill(head)
-        acked = (kill and acks.get(kill.id)) or acks.get(command.id)
-        since = max(halt.at, acked or 0.0)
-        received = self._browser.steps_since(head.id, since, most)
-        steps = [step for step in received if not _began_before(step, command, since if acked else None)]
-        covered = [step for step in steps if halt.agent in (None, step.agent) and _is_covered(step, command, head)]
-        ran = [step for step in covered if not step.refused]
-        obeyed = len(ran) <= CALLS_IN_FLIGHT and (acked is not None or len(ran) < len(covered))
-        cost_usd, new_turn = sum(step.cost_usd or 0.0 for step in ran), any(step.prompt for step in steps)
-        return Aftermath(obeyed, len(ran), cost_usd, len(received) == most, new_turn)
+    def _examine(self, session: RankedSession, halts: list[Halt], steps: Collection[Step], more: bool) -> None:
+        """Corrects the state of a halted session by what its agents have done since."""
+        for halt in halts:
+            halt.follow(steps, halts)
+        session.halts = sorted(halts, key=lambda halt: (not halt.ignored_by, -halt.command.action.rung, halt.stored.at))
+        session.activity = session.halts[0].activity(halts, more)
+        is_spending = self._is_spending(session.row)
+        if session.halts[0].ignored_by:
+            session.state = State.BURNING if is_spending else State.IGNORED
+        elif session.activity.other_calls and is_spending:
+            session.state = State.PARTLY_STOPPED
 
-    def _kill(self, head: Head) -> Command | None:
-        own = self._view.feed.gate.of_session(head.id, self._now)
-        return next((each for each in own if each.rule == "override.kill" and each.action is Action.STOP), None)
+    def _agents(self, session: RankedSession, steps: Collection[Step]) -> list[AgentRow]:
+        calls: defaultdict[str, list[Step]] = defaultdict(list)
+        ended = {step.agent: step.end for step in steps if step.kind is Kind.END}
+        for step in steps:
+            if step.kind <= Kind.TOOL:
+                calls[step.agent].append(step)
+        rows: dict[tuple[str, State], AgentRow] = {}
+        for agent, made in calls.items():
+            last = made[-1]
+            key = last.agent_name, self._agent_state(session, last, ended.get(agent, 0.0) >= last.end)
+            row = rows.setdefault(key, AgentRow(*key))
+            row.instances += 1
+            row.calls += sum(not (step.refused or step.supplement) for step in made)
+            row.cost_usd += sum(step.cost_usd or 0.0 for step in made)
+            row.updated = max(row.updated, last.received)
+        return sorted(rows.values(), key=lambda row: (_RANK[row.state], -row.cost_usd))[:MAX_AGENTS_LISTED]
 
-    def _describe(self, summary: Summary, case: Case) -> dict[str, Any]:
-        self._examine(case)
-        in_force = self._command(case.gravest.id) if case.gravest else None
+    def _agent_state(self, session: RankedSession, last: Step, has_ended: bool) -> State:
+        is_spending = self._is_spending(session.row) and last.received > self._now - SILENCE_ENDS_WORK and not has_ended
+        if any(last.agent in halt.ignored_by for halt in session.halts):
+            return State.BURNING if is_spending else State.IGNORED
+        if halt := next((halt for halt in session.halts if halt.covers(last)), None):
+            return _HELD.get(ENFORCED + halt.command.action.rung, State.BLOCKED)
+        return State.RUNNING if is_spending and last.asked != () else State.IDLE
+
+    def _kill(self, row: SessionRow) -> Command | None:
+        own = self._view.feed.gate.of_session(row.id, self._now)
+        return next((each for each in own if each.is_override and each.action is Action.STOP), None)
+
+    def _describe(self, summary: Summary, session: RankedSession) -> dict[str, Any]:
+        in_force = session.halts[0].stored if session.halts else session.command and self._command(session.command.id)
         stored = in_force or self._browser.last_trip(summary.session)
-        halt = in_force if in_force and in_force.command.action.halts else None
         label = self._browser.label(summary.session)
         return {
             "session": summary.session,
-            "state": case.state,
+            "state": session.state,
             **{name: getattr(summary, name) for name in _SHOWN},
             "command": stored and stored.command,
             "command_at": stored and stored.at,
             "in_force": in_force is not None,
-            "aftermath": halt and self._aftermath(case.head, halt, STEPS_TO_REPORT),
-            "kill": self._kill(case.head),
+            "aftermath": session.activity,
+            "kill": self._kill(session.row),
             "label": label and label.label,
         }
 
 
-def _went_on(case: Case) -> bool:
-    halt = case.gravest
-    return case.state is not State.IDLE and halt is not None and halt.weight >= ENFORCED and case.head.updated > halt.at
+def _row_of(summary: Summary) -> SessionRow:
+    names = summary.workflow, summary.tenant, summary.user
+    return SessionRow(summary.session, summary.updated, *names, summary.working, summary.blocked_since)
 
 
-def _began_before(step: Step, halt: Command, acked: float | None) -> bool:
-    """Exporters batch, so work from before a halt may be reported after it."""
-    if halt.span_id and not acked:
-        return step.end <= halt.step_time.timestamp()  # both by the agent's clock
-    clocks_agree = step.received - step.end < LONGEST_EXPORT
-    return clocks_agree and step.start < (acked or halt.step_time.timestamp())
-
-
-def _is_covered(step: Step, halt: Command, head: Head) -> bool:
-    if step.kind > Kind.TOOL or step.supplement:
-        return False
-    call = Call(head.id, head.workflow, head.tenant, head.user, step.agent_name, risk=step.risk)
-    if step.tool:
-        call.tool, call.signatures = step.name, (step.tool.call,)
-    return covers(halt, call)
+def _is_halted(session: RankedSession) -> bool:
+    return session.state is not State.IDLE and session.command is not None and session.command.weight >= ENFORCED

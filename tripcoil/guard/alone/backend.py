@@ -4,12 +4,10 @@ import os
 from collections import OrderedDict
 from typing import Any
 
-import msgspec
-
 from tripcoil.detectors.command import Command
-from tripcoil.detectors.decisions import Claim, Decision, Override, Probe, Ruling, Settle
+from tripcoil.detectors.decisions import Claim, Decision, Probe, Ruling, Settle
 from tripcoil.detectors.decisions.book import Book
-from tripcoil.detectors.decisions.overrides import commands_for
+from tripcoil.detectors.decisions.overrides import commands_for, parse_override
 from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.fleet import routing
 from tripcoil.detectors.fleet.services import ServiceCall
@@ -24,7 +22,6 @@ from tripcoil.guard.flow import Flow
 from tripcoil.guard.memory import LocalSession
 
 MAX_PAYERS = 100_000
-_OVERRIDE_LASTS = 3600.0
 
 
 class LocalBackend:
@@ -73,7 +70,7 @@ class LocalBackend:
     def override(self, kind: str, reason: str, fields: dict[str, Any]) -> None:
         engine = self._engine
         known = {"id": os.urandom(12).hex(), "at": engine.now(), "author": "guard", "kind": kind, "reason": reason}
-        override = msgspec.convert({"ttl_seconds": _OVERRIDE_LASTS, **known, **fields}, Override)
+        override = parse_override(known | fields)
         with engine.lock:
             if (ruling := self._decide(override)).action:
                 raise ValueError(ruling.reason)

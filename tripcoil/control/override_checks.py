@@ -1,0 +1,179 @@
+"""Holds an override against the live records: whether it would do anything, and what it acts on."""
+
+import asyncio
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from tripcoil.control.service import ControlService
+from tripcoil.control.sessions.triage import Triage
+from tripcoil.control.web import Conflict, NotFound
+from tripcoil.detectors.breaker import Phase
+from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command, Scope
+from tripcoil.detectors.decisions import Claim
+from tripcoil.detectors.decisions.book import Approval, Write
+from tripcoil.detectors.decisions.overrides import KINDS, Override, Subject, lifted_by
+from tripcoil.detectors.gate import Call
+from tripcoil.detectors.policy.gauges import Gauge, agent_gauges, tool_gauges, workflow_gauges
+from tripcoil.streams.history import Summary
+from tripcoil.streams.view import View
+
+FIRST_STEP_DELAY = 2.0  # seconds; agents send their steps in the background
+POLL = 0.05
+MAX_LIFTED_LISTED = 10
+
+
+class NoEffect(Exception):
+    """As far as the server knows, the override would do nothing. `force` makes it anyway."""
+
+    def __init__(self, reason: str, status: int = 409) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class OverrideCheck:
+    def __init__(self, control: ControlService, override: Override) -> None:
+        self._control, self._view, self._policy, self._asked = control, control.view, control.policy.book, override
+
+    async def wait_for_session(self) -> None:
+        for _ in range(round(FIRST_STEP_DELAY / POLL)):
+            if self._asked.force or self._knows_session():
+                return
+            await asyncio.sleep(POLL)
+
+    def run(self) -> str | None:
+        """Raises if the override would do nothing. Returns a warning if it may do less than its author thinks."""
+        asked, view = self._asked, self._view
+        lifted = lifted_by(asked, view.feed.gate.in_force(asked.at))
+        if asked.command:
+            _check_liftable(lifted)
+        if asked.service and asked.service not in self._policy.policy.services:
+            raise NotFound("the policy declares no such service")
+        approved = _claim_of(view, asked) if asked.kind == "approve" else None
+        if approved and (stop := Triage(view, self._policy, asked.at).stop_of(approved)):
+            raise Conflict(f"the action cannot run, because of the {describe(stop)}")
+        if not self._knows_session():
+            raise NoEffect(f"no session {asked.session!r} has been seen: check its id", 404)
+        summary = view.archive.summary(asked.session or (lifted[0].session or "" if asked.command else ""))
+        if KINDS[asked.kind].halts:
+            return self._check_narrowing(summary) if summary else self._check_names()
+        if summary:
+            return self._check_release(summary, lifted)
+        if asked.kind == "reset" and not (lifted or asked.session):
+            self._check_reset()
+        return None
+
+    def _knows_session(self) -> bool:
+        session, view = self._asked.session, self._view
+        if session is None or session in self._control.checked:
+            return True
+        return bool(view.archive.summary(session) or view.browser.last_trip(session) or view.shelf.writes(session))
+
+    def _check_narrowing(self, summary: Summary) -> None:
+        for field in ("workflow", "tenant"):
+            glob, name = getattr(self._asked, field), getattr(summary, field)
+            if glob and name and not fnmatchcase(name, glob) and not self._names_other_tenant(field):
+                raise NoEffect(f"the {field} of session {summary.session} is {name!r}, not {glob!r}")
+
+    def _names_other_tenant(self, field: str) -> bool:
+        return field == "tenant" and self._view.browser.spelling("tenant", self._asked.tenant or "") is not None
+
+    def _check_names(self) -> str | None:
+        """A name that has not been seen may yet come, so only one that is plainly a slip is refused."""
+        for field in ("workflow", "tenant", "user"):
+            name = getattr(self._asked, field)
+            if name is None or (known := self._view.browser.spelling(field, name)) == name:
+                continue
+            if known:
+                raise NoEffect(f"no {field} {name!r} has been seen: did you mean {known!r}?", 404)
+            if set(name).isdisjoint("*?["):
+                return f"no session of {field} {name!r} has been seen; this holds if one comes"
+            if field != "workflow" and self._asked.scope is not Scope.TOOL:
+                raise NoEffect(f"no {field} {name!r} has been seen, and a {field}'s name cannot be a glob", 404)
+        return None
+
+    def _check_reset(self) -> None:
+        """Of something other than a session, with no command to lift."""
+        asked = self._asked
+        field, name = asked.target, asked.named[asked.target]
+        if field == "service":
+            services = self._view.archive.services(asked.at)
+            if not any(each.key == name and each.phase is not Phase.CLOSED for each in services):
+                raise NoEffect(f"the breaker of {name} is already closed")
+        elif not asked.lasts:
+            raise NoEffect(f"no command names the {field} {name!r}, so there is nothing to lift")
+        elif self._policy.caps_for(field, name) is None:
+            raise NoEffect(f"{field} {name!r} is not stopped, and has no daily cap to waive")
+        else:
+            self._check_names()
+
+    def _check_release(self, summary: Summary, lifted: list[Command]) -> str | None:
+        asked = self._asked
+        gauges = self._gauges(summary.workflow)
+        limits = {"r4_actions", *(gauge.name for gauge in gauges)}
+        if not lifted and (missing := asked.budgets.keys() - limits):
+            raise NoEffect(f"the session has no limit {min(missing)}; its limits are {', '.join(sorted(limits))}")
+        call = Call(summary.session, summary.workflow, summary.tenant, summary.user)
+        for stop in self._view.feed.gate.covering(call, asked.at):
+            if stop.action is Action.STOP and stop not in lifted:
+                problem = f"the session stays stopped, by the {describe(stop)}"
+                if lifted or stop.agent:
+                    return problem
+                raise NoEffect(problem)
+        for gauge in gauges:
+            if gauge.name in asked.budgets and gauge.hard is not None and gauge.account.startswith("session"):
+                limit = gauge.hard + summary.ledger.extra(gauge.name, asked.at) + asked.budgets[gauge.name]
+                if (used := summary.ledger.used(gauge)) > limit:
+                    return f"the session has used {used:,.6g} of the new limit of {limit:,.6g}: it will halt again"
+        return None
+
+    def _gauges(self, workflow_name: str) -> list[Gauge]:
+        workflow = self._policy.rules_for(workflow_name).workflow
+        return [
+            *workflow_gauges(workflow.budgets),
+            *(gauge for name, agent in workflow.agents.items() for gauge in agent_gauges(name, agent.budgets)),
+            *(gauge for name, tool in workflow.tools.items() for gauge in tool_gauges(name, tool)),
+        ]
+
+
+def subject_of(view: View, override: Override, lifted: Sequence[Command] = ()) -> Subject | None:
+    if claim := _claim_of(view, override):
+        return Subject(claim.session, claim.tool, claim.arguments)
+    if override.command and not lifted and (stored := view.browser.command(override.command)):
+        lifted = [stored.command]
+    if not lifted:
+        return None
+    listed = sorted(lifted, key=lambda command: -command.action.rung)[:MAX_LIFTED_LISTED]
+    session = lifted[0].session if override.command and lifted[0].scope in OF_ONE_SESSION else None
+    return Subject(session or "", lifted=[describe(command) for command in listed])
+
+
+def describe(command: Command) -> str:
+    """Such as `stop of tenant acme (tenant.daily_cost_usd: tenant acme reached 51 today...)`."""
+    scope, what = command.scope, str(command.action)
+    if command.action is Action.RELEASE:
+        raises = ", ".join(f"{name} +{amount:g}" for name, amount in command.evidence.get("budgets", {}).items())
+        what = f"raise ({raises})" if raises else "reset"
+    if scope in (Scope.CALL, Scope.TOOL):
+        whom = (
+            f"tool {command.tool}" if command.tool else f"risk R{command.risk} and up" if command.risk else "all tools"
+        )
+    elif scope in OF_ONE_SESSION:
+        whom = f"agent {command.agent}" if command.agent else f"session {command.session}"
+    else:
+        whom = "every agent" if scope is Scope.ALL else f"{scope} {getattr(command, scope)}"
+    return f"{what} of {whom} ({command.rule}: {command.reason})"
+
+
+def _claim_of(view: View, override: Override) -> Claim | None:
+    key = f"Approval {override.approval}" if override.approval else f"Write {override.write}"
+    record = view.shelf.get(key) if override.approval or override.write else None
+    return record.claim if isinstance(record, Approval | Write) else None
+
+
+def _check_liftable(found: list[Command]) -> None:
+    if not found:
+        raise NotFound("no such command is in force: it has ended, or was lifted already")
+    if found[0].action is Action.RELEASE and found[0].rule == "override.reset":
+        raise Conflict("a reset cannot be taken back")
+    if found[0].rule == "risk.approval":
+        raise Conflict("this action waits for approval: approve or reject it")

@@ -1,0 +1,119 @@
+"""The routes by which operators make overrides, and read those in force and the audit log."""
+
+import time
+from itertools import count
+from typing import Any
+
+import msgspec
+from aiohttp import web
+from msgspec import structs
+
+from tripcoil.collector.errors import Malformed
+from tripcoil.control.access import Grant
+from tripcoil.control.override_checks import NoEffect, OverrideCheck, subject_of
+from tripcoil.control.service import ControlService
+from tripcoil.control.web import Conflict, body, listed, needs, reply
+from tripcoil.detectors.command import Action, Command
+from tripcoil.detectors.decisions.overrides import KINDS, Override, lifted_by, parse_override
+from tripcoil.detectors.issuer import command_id
+from tripcoil.streams.view import View
+
+MAX_OVERRIDE_BYTES = 64 * 1024
+RETRY_WINDOW = 300.0  # seconds in which the same request again is taken for a retry
+
+routes = web.RouteTableDef()
+
+
+@routes.post("/v1/overrides")
+@needs("approver")
+async def override(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any] | web.Response:
+    fields = await body(request.clone(client_max_size=MAX_OVERRIDE_BYTES), dict[str, Any])
+    try:
+        asked = parse_override(fields | {"id": "", "at": 0, "author": grant.name, "subject": None})
+    except ValueError as error:
+        raise Malformed(str(error)) from None
+    grant.require(KINDS[asked.kind].role)
+    check = OverrideCheck(control, asked)
+    await check.wait_for_session()
+    view, (asked.id, earlier), asked.at = control.view, _identify(control.view, asked), time.time()
+    if earlier and _is_retry(view, asked, earlier):
+        own = view.feed.gate.get(earlier.id)  # missing after a crash between the log and the commands
+        commands = [own] if own else (await control.decide(earlier)).commands
+        return _answer(earlier, commands, "this override was already made, and was not made again")
+    try:
+        warning = check.run()
+    except NoEffect as refusal:
+        if not asked.force:
+            return reply({"error": str(refusal), "can_force": True}, refusal.status)
+        warning = str(refusal)
+    asked.subject = subject_of(view, asked, lifted_by(asked, view.feed.gate.in_force(asked.at)))
+    ruling = await control.decide(asked)
+    if ruling.action:
+        raise Conflict(ruling.reason)
+    return _answer(asked, ruling.commands, warning)
+
+
+@routes.get("/v1/overrides")
+@needs("viewer")
+async def overrides(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
+    newest = sorted(overrides_in_force(control), key=lambda command: command.step_time, reverse=True)
+
+    def read(limit: int, offset: int) -> list[dict[str, Any]]:
+        found = (control.view.shelf.override(command.id) for command in newest[offset : offset + limit])
+        return [_entry(each) for each in found if each]
+
+    return listed(request, "overrides", read)
+
+
+@routes.get("/v1/audit")
+@needs("viewer")
+async def audit(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
+    def read(limit: int, offset: int) -> list[dict[str, Any]]:
+        entries = control.view.shelf.audit(limit, offset)
+        # An entry from before subjects were stored gets what the records still hold.
+        return [
+            _entry(structs.replace(each, subject=each.subject or subject_of(control.view, each))) for each in entries
+        ]
+
+    return listed(request, "overrides", read)
+
+
+def overrides_in_force(control: ControlService) -> list[Command]:
+    """Their commands. A reset is over once it is made, unless it waives a daily cap."""
+    return [
+        command
+        for command in control.view.feed.gate.in_force(time.time())
+        if command.is_override and command.scope not in KINDS[command.rule.removeprefix("override.")].instant
+    ]
+
+
+def _identify(view: View, asked: Override) -> tuple[str, Override | None]:
+    """An id for the request, and the latest override that was made by an equal one.
+
+    The id follows from the content, so that two control processes that each get the request make one override.
+    """
+    content, window, earlier = msgspec.json.encode(asked, order="sorted"), int(time.time() // RETRY_WINDOW), None
+    for period in (window - 1, window):
+        for number in count():
+            if (made := view.shelf.override(free := command_id(content, period, number))) is None:
+                break
+            earlier = made
+    return free, earlier
+
+
+def _is_retry(view: View, asked: Override, earlier: Override) -> bool:
+    """It is none if the earlier one has ended, or if there is a new halt to lift. A second answer is refused anyway."""
+    action = KINDS[asked.kind].action
+    if action is None or asked.at > earlier.at + min(RETRY_WINDOW, earlier.ttl_seconds):
+        return False
+    if view.feed.gate.get(earlier.id) is None:
+        return view.browser.command(earlier.id) is None
+    return not (action is Action.RELEASE and (asked.force or lifted_by(asked, view.feed.gate.in_force(asked.at))))
+
+
+def _entry(made: Override) -> dict[str, Any]:
+    return {**msgspec.to_builtins(made), "ends": made.at + made.ttl_seconds if made.lasts else None}
+
+
+def _answer(made: Override, commands: list[Command], warning: str | None) -> dict[str, Any]:
+    return {**_entry(made), "commands": commands, "warning": warning}

@@ -1,0 +1,189 @@
+"""A session's steps as people read them: each with its own cost, and the earlier step that it repeats."""
+
+from collections.abc import Hashable
+from typing import Literal
+
+from msgspec import Struct
+
+from tripcoil.collector.otlp.line import give_way
+from tripcoil.detectors.budgets.ledger import Ledger
+from tripcoil.detectors.command import Command
+from tripcoil.detectors.content import Bulk, Tone
+from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.step import Kind, Step
+from tripcoil.streams.store.browse import Browser
+
+MAX_STEPS = 20_000  # that one request reads back
+STEPS_AT_ONCE = 1000  # before other requests get their turn
+MAX_REPEATS_LISTED = 5
+LEAST_REPEATS = 3
+
+
+class StepRow(Struct, omit_defaults=True, gc=False):
+    number: int  # from 1
+    kind: Literal["model", "tool", "user", "end"]
+    name: str
+    start: float
+    seconds: float
+    agent: str = ""
+    instance: str = ""  # tells agents of one name apart
+    trace_id: str = ""
+    span_id: str = ""
+    call: str = ""  # equal for the same tool and arguments
+    arguments: str = ""
+    result: str = ""  # or what the model said
+    prompt: str | None = None  # a person spoke
+    asked: tuple[str, ...] = ()
+    error: str = ""
+    refused: bool = False
+    tokens: int = 0
+    cost_usd: float | None = None
+    estimated: bool = False
+    repeats: int = 0  # the number of the first step that gave this same answer
+    same_call: bool = False  # that step was the same call, too
+
+
+class Repetition(Struct):
+    """An answer that came again and again. Its cost includes the model calls that asked for it."""
+
+    first: StepRow
+    last: int
+    times: int
+    cost_usd: float
+
+
+async def read_steps(browser: Browser, policy: Rulebook, session: str, start: int, end: int) -> dict[int, Step]:
+    """Each with what it added to the session's totals: a paid tool's price, and nothing if it was refused."""
+    steps: dict[int, Step] = {}
+    ledger = Ledger()
+    for first in range(start, end, STEPS_AT_ONCE):
+        if steps:
+            await give_way()
+        for number, step in browser.steps(session, first, min(first + STEPS_AT_ONCE, end)).items():
+            if step.refused:
+                step.input_tokens, step.output_tokens, step.cost_usd = 0, 0, None
+            elif step.kind is Kind.TOOL:
+                step.cost_usd = ledger.amounts(step, policy.rules_for(step.workflow).for_call(step)).cost_usd or None
+            steps[number] = step
+    return steps
+
+
+async def latest_steps(browser: Browser, policy: Rulebook, session: str, most: int, since: float) -> dict[int, Step]:
+    end, first = browser.step_count(session), browser.first_step_since(session, since)
+    return {} if first is None else await read_steps(browser, policy, session, max(first, end - most), end)
+
+
+class Timeline:
+    """A repeat is a fact about fingerprints, not a verdict: a healthy poll repeats too."""
+
+    def __init__(self, steps: dict[int, Step]) -> None:
+        self._steps = steps
+        self._repeats: dict[int, tuple[int, bool]] = {}  # the original, and whether that was the same call
+        first_of: dict[Hashable, int] = {}
+        for index, step in steps.items():
+            for same_call, key in _fingerprints(step):
+                if (original := first_of.setdefault(key, index)) != index:
+                    self._repeats.setdefault(index, (original, same_call))
+
+    def rows(self, start: int, end: int) -> list[StepRow]:
+        steps = ((index, self._steps.get(index)) for index in range(start, end))
+        return [self._row(index) for index, step in steps if step and _is_shown(step)]
+
+    def repetitions(self) -> list[Repetition]:
+        """The most frequent."""
+        found: dict[int, list[tuple[int, float]]] = {original: [] for original, _ in self._repeats.values()}
+        asking: dict[str, float] = {}  # by agent, what its model calls have cost since its last tool call or answer
+        for index, step in self._steps.items():
+            asking[step.agent] = asking.get(step.agent, 0.0) + (step.cost_usd or 0.0)
+            original, _ = self._repeats.get(index, (index, False))
+            if original in found:
+                found[original].append((index, asking.pop(step.agent)))
+            elif step.kind is not Kind.MODEL or step.asked == ():
+                del asking[step.agent]
+        frequent = sorted(found.items(), key=lambda each: -len(each[1]))[:MAX_REPEATS_LISTED]
+        return [
+            Repetition(self._row(first), calls[-1][0] + 1, len(calls), sum(cost for _, cost in calls))
+            for first, calls in frequent
+            if len(calls) >= LEAST_REPEATS
+        ]
+
+    def _row(self, index: int) -> StepRow:
+        row = _row(index + 1, self._steps[index])
+        if index in self._repeats:
+            original, row.same_call = self._repeats[index]
+            row.repeats = original + 1
+        return row
+
+
+def steps_that_drew(commands: list[Command], steps: dict[int, Step]) -> dict[str, int]:
+    """By command, the step's number from 1. Several steps can come from one span, so more than its id is compared."""
+    wanted = {command.span_id for command in commands if command.span_id and not command.releases}
+    by_span: dict[str | None, list[tuple[int, Step]]] = {}
+    for index, step in steps.items():
+        if step.span_id in wanted and _is_shown(step):
+            by_span.setdefault(step.span_id, []).append((index + 1, step))
+
+    def likeness(command: Command, step: Step) -> tuple[bool, bool]:
+        return step.call_id == (command.call_id or ""), step.name == command.tool
+
+    return {
+        command.id: max(by_span[command.span_id], key=lambda found: likeness(command, found[1]))[0]
+        for command in commands
+        if command.span_id in by_span and not command.releases
+    }
+
+
+def _is_shown(step: Step) -> bool:
+    return step.kind < Kind.END or (step.kind is Kind.END and not step.parent_id)
+
+
+def _fingerprints(step: Step) -> list[tuple[bool, Hashable]]:
+    """What an earlier step must share for this one to repeat it, each with whether that includes the call.
+
+    A step whose content was not recorded repeats nothing.
+    """
+    tool = step.tool
+    if step.refused or step.supplement:
+        return []
+    if tool is None:
+        return [(False, step.said.gist)] if step.said and step.said.gist and not step.asked else []
+    if tool.bulk is Bulk.UNKNOWN:
+        return []
+    keys: list[tuple[bool, Hashable]] = [(True, (tool.call, tool.outcome))] if tool.call else []
+    # Different writes are all answered "ok", and that repeats nothing.
+    if tool.bulk >= Bulk.SHORT or tool.tone in (Tone.FAILURE, Tone.EMPTY):
+        keys.append((False, (step.name, tool.fact)))
+    return keys
+
+
+_KINDS: dict[Kind, Literal["model", "tool", "user", "end"]] = {
+    Kind.MODEL: "model",
+    Kind.TOOL: "tool",
+    Kind.USER: "user",
+    Kind.END: "end",
+}
+
+
+def _row(number: int, step: Step) -> StepRow:
+    row = StepRow(
+        number,
+        _KINDS[step.kind],
+        step.name,
+        step.start,
+        round(step.end - step.start, 3),
+        step.agent_name,
+        step.agent,
+        step.trace_id,
+        step.span_id,
+        result=step.said.excerpt if step.said else step.outcome,
+        prompt=step.prompt.excerpt if step.prompt else None,
+        asked=step.asked or (),
+        error="other" if step.failed else "",
+        refused=step.refused,
+        tokens=step.input_tokens + step.output_tokens,
+        cost_usd=step.cost_usd,
+    )
+    if tool := step.tool:
+        row.call, row.arguments, row.result = tool.call, tool.arguments_excerpt, tool.result_excerpt
+        row.error = tool.error_class or row.error
+    return row
