@@ -136,7 +136,7 @@ def _spend(tally: Tally) -> Iterator[Finding]:
         yield Finding(
             "no_tokens",
             f"{tally.without_tokens} of {tally.model_calls} model calls have no token counts.",
-            "token and cost budgets",
+            "exact token and cost budgets: each such call is charged the policy's estimate",
             "set OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=10000"
             if tally.cut_spans
             else 'ask a stream for its usage, with stream_options={"include_usage": True}',
@@ -146,7 +146,7 @@ def _spend(tally: Tally) -> Iterator[Finding]:
         yield Finding(
             "unpriced",
             f"No price is known for {_listed([each or '(unnamed)' for each in tally.unpriced])}.",
-            "cost budgets",
+            "exact cost budgets: their calls are charged the policy's estimate",
             f"add dollars per million tokens to the policy: prices: {{{model}: {{input: 0.15, output: 0.60}}}}",
         )
 

@@ -68,6 +68,9 @@ class Family:
     def _merge_with_child(self, outer: Call) -> Call | None:
         """Where two instrumentations nest their reports of one call, the one to drop."""
         work = self._work_under[id(outer.span)]
+        work = [call for call in work if call.embedding == outer.embedding]
+        if not work:
+            return None
         if outer.kind is TOOL:
             return work[0] if len(work) == 1 and work[0].kind is TOOL and work[0].name == outer.name else None
         models = [call for call in work if call.kind is MODEL]
@@ -117,6 +120,7 @@ class Family:
 
 
 def _is_one_round(work: list[Call]) -> bool:
+    work = [call for call in work if not call.embedding]
     models = [call for call in work if call.kind is MODEL]
     if models:
         return len(models) == 1 and all(call.end >= models[0].end for call in work)
@@ -128,6 +132,7 @@ def _absorb(outer: Call, inner: Call) -> Call:
     outer.end = inner.end
     outer.usage = outer.usage.fuller(inner.usage)
     outer.call_id, outer.name = outer.call_id or inner.call_id, outer.name or inner.name
+    outer.provider = outer.provider or inner.provider
     outer.session, outer.agent_name = outer.session or inner.session, outer.agent_name or inner.agent_name
     outer.inputs, outer.output = outer.inputs or inner.inputs, outer.output or inner.output
     return inner

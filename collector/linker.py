@@ -151,5 +151,7 @@ def _totals(totals: Step | None, step: Step) -> Step:
     totals.input_tokens += step.input_tokens
     totals.cached_tokens += step.cached_tokens
     totals.output_tokens += step.output_tokens
+    totals.estimated_calls += step.unpriced_calls
+    totals.estimated_tokens += step.estimated_tokens
     totals.cost_usd = (totals.cost_usd or 0.0) + (step.cost_usd or 0.0)
     return totals

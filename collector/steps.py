@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from tripcoil.charges import charge
 from tripcoil.collector.dialects.base import LINK, MODEL, TICK, TOOL, USER, Call
 from tripcoil.collector.dialects.messages import Message, Transcript, plain
 from tripcoil.collector.dialects.values import Lookup, amount, decoded, first, first_name, name, text
@@ -12,7 +13,7 @@ from tripcoil.collector.transcripts import prompt_of, tools_run
 from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content import TextContent, excerpt, hands_off, text_content, tool_content
 from tripcoil.detectors.policy import Policy
-from tripcoil.detectors.prices import price
+from tripcoil.detectors.prices import Model
 from tripcoil.detectors.seen import REBUILT
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.detectors.waits import says_to_wait
@@ -113,25 +114,13 @@ class StepMaker:
         step.tool = tool_content(step.name, arguments, result, error, excerpts=self._excerpts)
 
     def _add_usage(self, step: Step, call: Call) -> None:
-        usage = call.usage
-        step.supplement = call.supplement
-        if not usage:
-            step.cost_usd = call.cost_usd or (0.0 if step.failed else None)
-            if is_refusal(call.error) or (call.output is not None and call.output.text.startswith(MARKER)):
-                step.refused, step.failed = True, False
+        usage, get = call.usage, call.span.attributes.get
+        step.supplement, step.nested = call.supplement or call.embedding, call.embedding
+        if not usage and (is_refusal(call.error) or (call.output is not None and call.output.text.startswith(MARKER))):
+            step.refused, step.failed, step.cost_usd = True, False, 0.0
             return
-        step.input_tokens, step.cached_tokens, step.output_tokens = usage.input, usage.cached, usage.output
-        listed = price(
-            self._policy,
-            call.name,
-            usage.input,
-            usage.cached,
-            usage.output,
-            cache_written=usage.cache_written,
-            provider=call.provider,
-            at=call.end,
-        )
-        step.cost_usd = (call.cost_usd or None) if listed is None else listed
+        model = Model(call.name, call.provider, _server(get), name(get("gen_ai.request.model")))
+        charge(step, self._policy, model, usage, call.error)
 
     def _add_words(self, step: Step, call: Call) -> None:
         if (output := call.output) is not None:
@@ -156,6 +145,11 @@ def _rebuilt(kind: Kind, model: Step, at: float) -> Step:
     step.parent_id, step.agent, step.agent_name = model.parent_id, model.agent, model.agent_name
     step.workflow, step.tenant, step.user, step.source = model.workflow, model.tenant, model.user, REBUILT
     return step
+
+
+def _server(get: Lookup) -> str:
+    address = first_name(get, ("server.address", "gen_ai.openai.api_base"))
+    return f"{address}:{name(port)}" if address and (port := get("server.port")) and "/" not in address else address
 
 
 def _holds_a_refusal(message: Message) -> bool:

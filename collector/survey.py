@@ -129,7 +129,7 @@ class Survey:
             tally.model_calls += 1
             if not (call.usage or step.failed or step.refused):
                 tally.without_tokens += 1
-            elif step.cost_usd is None:
+            elif call.usage and step.estimated_calls:
                 _count(tally.unpriced, step.name)
 
 

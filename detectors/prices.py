@@ -1,92 +1,101 @@
-"""What a model call cost: by the policy's prices, else by those that genai-prices ships. Nothing is fetched."""
+"""What a model call is charged. Where its price or its usage is unknown, that is the policy's estimate."""
 
 import re
-from datetime import UTC, datetime
-from functools import lru_cache
-from typing import Any
+
+from msgspec import Struct
 
 from tripcoil.detectors.policy import Policy, best_match
+from tripcoil.detectors.policy.schema import Price
+from tripcoil.detectors.price_list import FREE, Rates, Tiered, listed_rates
+from tripcoil.detectors.step import Step
+from tripcoil.detectors.usage import Usage
 
-Tiers = tuple[tuple[int, float], ...]  # dollars per million tokens, once the input is longer than so many
-Rates = tuple[float, ...]  # for fresh input, cache reads, cache writes and output
-
-_MODELS_CACHED = 1024
-_PERIOD = 1800  # seconds; some prices change with the date or the time of day
-_LAST_PERIOD = 4_102_444_800 // _PERIOD  # the year 2100, which is also used where no time is given
-
-
-def price(
-    policy: Policy,
-    model: str,
-    input_tokens: int,
-    cached_tokens: int,
-    output_tokens: int,
-    *,
-    cache_written: int = 0,
-    provider: str = "",
-    at: float | None = None,
-) -> float | None:
-    """Dollars, or None if the model has no known price. `input_tokens` includes cache reads and writes."""
-    cached_tokens = min(cached_tokens, input_tokens)
-    if policy.prices and (
-        own := best_match(policy.prices, model) or best_match(policy.prices, model.rpartition("/")[2])
-    ):
-        cached_rate = own.input if own.cached_input is None else own.cached_input
-        return (
-            (input_tokens - cached_tokens) * own.input + cached_tokens * cached_rate + output_tokens * own.output
-        ) / 1e6
-    period = _LAST_PERIOD if at is None else min(int(at // _PERIOD), _LAST_PERIOD)
-    for past, (fresh, read, written, output) in _rates(model, provider, period):
-        if input_tokens > past:
-            cache_written = min(cache_written, input_tokens - cached_tokens)
-            fresh_tokens = input_tokens - cached_tokens - cache_written
-            return (
-                fresh_tokens * fresh + cached_tokens * read + cache_written * written + output_tokens * output
-            ) / 1e6
-    return None
+_CUT_SHORT = re.compile(r"time[d_ ]*out|deadline|cancel|abort|reset|read_?error|protocol_?error", re.IGNORECASE)
+_DECLINED = re.compile(
+    r"(^|(code|status|error|exception|http)\W{1,4})(4(?!08|99)\d\d|5(?!04|24)\d\d)\b"
+    r"|rate.?limit|throttl|too.?many.?requests|quota|exhausted|overloaded|unavailable|internal.?server"
+    r"|bad.?request|invalid.?(request|argument)|validationexception|unprocessable|not.?found|context.?(length|window)"
+    r"|authenticat|unauthori|permission|denied|forbidden|credentials|refused|connect(ion)?.?error",
+    re.IGNORECASE,
+)
+_ERROR_READ = 500  # characters
 
 
-@lru_cache(_MODELS_CACHED)
-def _rates(model: str, provider: str, period: int) -> list[tuple[int, Rates]]:
-    """By the length of input past which they hold, longest first. The library's own sums are too slow for each call."""
-    if (found := _find(model, provider)) is None:
-        return []
-    prices = found.get_prices(datetime.fromtimestamp(period * _PERIOD, UTC))
-    if prices.input_mtok is None and prices.output_mtok is None:
-        return []
-    fresh = _tiers(prices.input_mtok, ((-1, 0.0),))
-    output = _tiers(prices.output_mtok, ((-1, 0.0),))
-    kinds = fresh, _tiers(prices.cache_read_mtok, fresh), _tiers(prices.cache_write_mtok, fresh), output
-    lengths = sorted({past for tiers in kinds for past, _ in tiers}, reverse=True)
-    return [
-        (length, tuple(max(tier for tier in tiers if tier[0] <= length)[1] for tiers in kinds)) for length in lengths
-    ]
+class Model(Struct, gc=False):
+    name: str  # the one that served the call, as far as that is known
+    provider: str = ""
+    server: str = ""  # a URL, or a host and port
+    requested: str = ""  # another name for it, such as an Azure deployment's
 
 
-def _tiers(rate: Any, default: Tiers) -> Tiers:
-    if rate is None:
-        return default
-    if hasattr(rate, "tiers"):
-        return ((-1, float(rate.base)), *((tier.start, float(tier.price)) for tier in rate.tiers))
-    return ((-1, float(rate)),)
+def was_declined(error: str) -> bool:
+    """Whether a failure shows that the provider did no work. Any other may have been billed."""
+    error = error[:_ERROR_READ]
+    return _DECLINED.search(error) is not None and _CUT_SHORT.search(error) is None
 
 
-@lru_cache(_MODELS_CACHED)
-def _find(model: str, provider: str) -> Any:
-    if not model:
-        return None
-    from genai_prices.data import providers  # slow to load, and traffic without tokens never needs it
-    from genai_prices.data_snapshot import DataSnapshot
+def charge(
+    step: Step, policy: Policy, model: Model, usage: Usage, error: str | None = None, cost: float | None = None
+) -> bool:
+    """Fills in the step's tokens and cost. False if the model has no known price.
 
-    # Gateways put the provider before the model, and clients report "openai" for any compatible server.
-    prefix, *rest = re.split("[/:]", model, maxsplit=1)
-    attempts = [(model, provider.partition(".")[0] or None), (model, None)]
-    attempts += [(rest[0], prefix), (model.rpartition("/")[2], None)] if rest else []
-    for reference, provider_id in attempts:
-        try:  # a fresh snapshot, since its own cache has no bound
-            return DataSnapshot(providers, from_auto_update=False).find_provider_model(
-                reference, None, provider_id, None
-            )[1]
-        except LookupError:
-            continue
-    return None
+    The application's own `cost` comes first, then the policy's price, the cost in the usage, and the listed price.
+    """
+    step.input_tokens, step.cached_tokens, step.output_tokens = usage.input, usage.cached, usage.output
+    step.estimated_calls = step.estimated_tokens = 0
+    own = _own_rates(policy, model) if policy.prices else []
+    if cost is None and not (own and usage):
+        cost = usage.cost_usd
+    if cost is not None:
+        step.cost_usd = cost
+        return True
+    if not usage and error is not None and was_declined(error):
+        step.cost_usd = 0.0
+        return True
+    rates = own or listed_rates(model.name, model.provider, model.server, step.end)
+    if not rates and model.requested:
+        rates = listed_rates(model.requested, model.provider, model.server, step.end)
+    estimates = policy.estimates
+    if rates is not FREE and not (rates and usage):
+        step.estimated_calls = 1
+    if not usage:
+        usage = Usage(estimates.input_tokens, estimates.output_tokens)
+        step.estimated_tokens = usage.input + usage.output
+    step.cost_usd = _dollars(rates or _as_rates(estimates.embedding_price if step.nested else estimates.price), usage)
+    return bool(rates)
+
+
+def price(policy: Policy, model: str, usage: Usage, at: float) -> float | None:
+    """Dollars, or None if the model has no known price."""
+    rates = _own_rates(policy, Model(model)) or listed_rates(model, "", "", at)
+    return _dollars(rates, usage) if rates else None
+
+
+def has_own_price(policy: Policy, model: str) -> bool:
+    return bool(_own_rates(policy, Model(model)))
+
+
+def _own_rates(policy: Policy, model: Model) -> Tiered:
+    for name in (model.name, model.name.rpartition("/")[2], model.requested or model.name):
+        if own := best_match(policy.prices, name):
+            return _as_rates(own)
+    return []
+
+
+def _as_rates(own: Price) -> Tiered:
+    read = own.input if own.cached_input is None else own.cached_input
+    write = own.input if own.cache_write is None else own.cache_write
+    return [(-1, Rates(own.input, own.output, read, write, write, own.input, own.output, own.output))]
+
+
+def _dollars(tiered: Tiered, usage: Usage) -> float:
+    rates = tiered[0][1] if len(tiered) == 1 else next(rates for past, rates in tiered if usage.input > past)
+    fresh = usage.input - usage.cached - usage.cache_written
+    total = fresh * rates.input + usage.output * rates.output
+    total += usage.cached * rates.cache_read + usage.cache_written * rates.cache_write
+    if usage.written_for_an_hour or usage.audio_input or usage.audio_output or usage.image_output:
+        total += min(usage.written_for_an_hour, usage.cache_written) * (rates.cache_write_1h - rates.cache_write)
+        total += min(usage.audio_input, fresh) * (rates.input_audio - rates.input)
+        total += min(usage.audio_output, usage.output) * (rates.output_audio - rates.output)
+        total += min(usage.image_output, usage.output) * (rates.output_image - rates.output)
+    return max(total, 0.0) / 1e6

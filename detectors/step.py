@@ -43,7 +43,7 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
     input_tokens: int = 0  # including cached ones
     cached_tokens: int = 0
     output_tokens: int = 0
-    cost_usd: float | None = None  # None for a model with no known price
+    cost_usd: float | None = None  # of a model call, None only in steps stored before there were estimates
     tool: ToolContent | None = None  # on every tool step
     said: TextContent | None = None  # the model's text
     prompt: TextContent | None = None  # the user message that this model call is the first to answer
@@ -60,5 +60,11 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
     fence: Fence | None = None  # what its sender's token is confined to
     paused: bool = False  # it was refused for an outage, a rate limit or an approval
     turn: float = 0.0  # when its turn began, if the application says so; a later value starts a new turn
-    nested: bool = False  # another tool's code made the call, not a model, so it is no part of a loop
+    nested: bool = False  # code asked for it, not a model, so it is no part of a loop: a tool in a tool, an embedding
     outlived: float = 0.0  # seconds that its span stayed open after `end`, around the tools that it asked for
+    estimated_calls: int = 0  # 1 if its cost is an estimate; -1 in a supplement that replaces one
+    estimated_tokens: int = 0  # what budgets count in place of usage that was not reported
+
+    @property
+    def unpriced_calls(self) -> int:
+        return self.estimated_calls or int(self.cost_usd is None and self.kind is Kind.MODEL and not self.supplement)

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 from msgspec import Struct, field
 
 from tripcoil.collector.dialects.messages import Message, Transcript, answer, transcript
-from tripcoil.collector.dialects.usage import Usage
 from tripcoil.collector.dialects.values import (
     Lookup,
     amount,
@@ -22,6 +21,7 @@ from tripcoil.collector.dialects.values import (
 )
 from tripcoil.collector.records import Span
 from tripcoil.detectors.step import Kind
+from tripcoil.detectors.usage import MAX_DOLLARS, Usage, counted
 
 Keys = tuple[str, ...]
 
@@ -30,7 +30,8 @@ MODEL, TOOL, USER, END, LINK = Kind.MODEL, Kind.TOOL, Kind.USER, Kind.END, Kind.
 WRAPPER = LINK  # a span around one round of an agent's loop
 WORK = (MODEL, TOOL)
 TICK = 1e-6  # seconds that set two steps in order
-_MOST_DOLLARS = 10_000  # for one call; more is a fault, and must not spend a budget
+# Instrumentations that pass on Bedrock's input tokens as they are, without the cache.
+_CACHE_APART = ("opentelemetry.instrumentation.botocore", "opentelemetry.instrumentation.bedrock")
 # Frameworks raise these to hand over or to wait for a person.
 _NOT_FAILURES = ("GraphInterrupt", "NodeInterrupt", "ParentCommand", "CallDeferred", "ApprovalRequired")
 
@@ -75,10 +76,10 @@ class Call(Struct, gc=False):
     error: str | None = None
     provider: str = ""
     usage: Usage = field(default_factory=Usage)
-    cost_usd: float = 0.0  # as the source works it out
     inputs: Transcript | None = None
     output: Message | None = None
     supplement: bool = False
+    embedding: bool = False  # a model call that only spends: it is no turn of a conversation
 
 
 class Dialect:
@@ -96,9 +97,11 @@ class Dialect:
         "chat": MODEL,
         "generate_content": MODEL,
         "text_completion": MODEL,
+        "embeddings": MODEL,
         "execute_tool": TOOL,
         "invoke_agent": END,
     }
+    embeddings: Keys = ("embeddings",)  # among the kinds
     session: Keys = ("gen_ai.conversation.id", "session.id")
     metadata_prefix = ""
     metadata_session: Keys = ()
@@ -112,13 +115,20 @@ class Dialect:
     response_id: Keys = ("gen_ai.response.id",)
     input_tokens: Keys = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens")
     output_tokens: Keys = ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens")
-    cached_tokens: Keys = ("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens")
+    total_tokens: Keys = ("gen_ai.usage.total_tokens", "llm.usage.total_tokens")
+    cached_tokens: Keys = (
+        "gen_ai.usage.cache_read.input_tokens",
+        "gen_ai.usage.cache_read_input_tokens",
+        "gen_ai.usage.input_tokens.cached",
+    )
     cache_written: Keys = (
         "gen_ai.usage.cache_creation.input_tokens",
         "gen_ai.usage.cache_write.input_tokens",
         "gen_ai.usage.cache_creation_input_tokens",
+        "gen_ai.usage.cache_write_input_tokens",
     )
-    cost: Keys = ()
+    cache_apart = False  # its input tokens leave out the cache
+    cost: Keys = ("gen_ai.usage.cost", "gen_ai.cost.total_cost", "operation.cost")
     finish_reason: Keys = ("gen_ai.response.finish_reasons",)
     inputs: Keys = ("gen_ai.input.messages",)
     outputs: Keys = ("gen_ai.output.messages",)
@@ -135,10 +145,17 @@ class Dialect:
 
     def read(self, span: Span, spans: Spans) -> list[Call]:
         kind = self.kind(span)
-        return [] if kind is None else [self.call(kind, span, spans)]
+        if kind is None:
+            return []
+        call = self.call(kind, span, spans)
+        # With no usage, an embedding was made in the process or only wraps the one that has it.
+        return [] if call.embedding and not (call.usage or call.usage.cost_usd) else [call]
 
     def kind(self, span: Span) -> Kind | None:
         return self.kinds.get(name(span.attributes.get(self.kind_key)))
+
+    def is_embedding(self, span: Span) -> bool:
+        return span.attributes.get(self.kind_key) in self.embeddings
 
     def call(self, kind: Kind, span: Span, spans: Spans) -> Call:
         get, metadata = span.attributes.get, self.metadata(span)
@@ -169,14 +186,20 @@ class Dialect:
         call.name = first_name(get, self.model)
         call.provider = first_name(get, self.provider)
         call.call_id = first_name(get, self.response_id)
-        call.usage = Usage(
+        call.usage = counted(
             first_count(get, self.input_tokens),
             first_count(get, self.output_tokens),
             first_count(get, self.cached_tokens),
             first_count(get, self.cache_written),
+            first_count(get, self.total_tokens),
+            call.name,
+            self.cache_apart or call.span.scope.startswith(_CACHE_APART),
         )
-        call.cost_usd = amount(first(get, self.cost), _MOST_DOLLARS)
-        self.read_messages(call, spans)
+        call.usage.cost_usd = amount(first(get, self.cost), MAX_DOLLARS) or None  # 0 is sent for an unknown price
+        if self.is_embedding(call.span):
+            call.embedding = True
+        else:
+            self.read_messages(call, spans)
 
     def read_messages(self, call: Call, spans: Spans) -> None:
         get = call.span.attributes.get

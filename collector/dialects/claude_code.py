@@ -4,7 +4,6 @@ from typing import ClassVar
 
 from tripcoil.collector.dialects.base import END, MODEL, TOOL, USER, Call, Spans, error_of
 from tripcoil.collector.dialects.events import EventDialect
-from tripcoil.collector.dialects.usage import Usage
 from tripcoil.collector.dialects.values import count, decoded, first, name, text
 from tripcoil.collector.records import Span
 from tripcoil.detectors.seen import HOOKED, STANDBY
@@ -35,7 +34,11 @@ class ClaudeCode(EventDialect):
     arguments = ("tool_input",)
     model = ("model",)
     response_id = ("request_id", "client_request_id")
+    input_tokens = ("input_tokens",)
     output_tokens = ("output_tokens",)
+    cached_tokens = ("cache_read_tokens",)
+    cache_written = ("cache_creation_tokens",)
+    cache_apart = True
     cost = ("cost_usd",)
     error = ("error_type", "error")
 
@@ -62,12 +65,6 @@ class ClaudeCode(EventDialect):
         # Long values are cut, so two edits of one file could look the same.
         if type(call.arguments) is dict and any(len(text(value)) > _CUT_AT for value in call.arguments.values()):
             call.arguments["bytes"] = count(get("tool_input_size_bytes"))
-
-    def read_model(self, call: Call, spans: Spans) -> None:
-        super().read_model(call, spans)
-        get = call.span.attributes.get
-        cached, written = count(get("cache_read_tokens")), count(get("cache_creation_tokens"))
-        call.usage = Usage(count(get("input_tokens")) + cached + written, call.usage.output, cached, written)
 
 
 def _read_tool_span(call: Call, spans: Spans) -> None:

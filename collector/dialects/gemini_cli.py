@@ -30,4 +30,6 @@ class GeminiCLI(EventDialect):
 
     def read_model(self, call: Call, spans: Spans) -> None:
         super().read_model(call, spans)
-        call.usage.output += count(call.span.attributes.get("thoughts_token_count"))  # billed as output
+        get = call.span.attributes.get
+        call.usage.input += count(get("tool_token_count"))
+        call.usage.output += count(get("thoughts_token_count"))  # billed as output

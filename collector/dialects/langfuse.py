@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 from tripcoil.collector.dialects.base import END, MODEL, TOOL, Call, Spans
 from tripcoil.collector.dialects.envelopes import call_arguments
 from tripcoil.collector.dialects.langchain import LangChainAware, is_graph
-from tripcoil.collector.dialects.usage import Usage, reported_usage
-from tripcoil.collector.dialects.values import Lookup, count, decoded, first, name, text
+from tripcoil.collector.dialects.values import Lookup, amount, count, decoded, first, name, text
 from tripcoil.collector.records import Span
 from tripcoil.detectors.step import Kind
+from tripcoil.detectors.usage import MAX_DOLLARS, Usage, read_usage
 
 
 class Langfuse(LangChainAware):
@@ -16,7 +16,8 @@ class Langfuse(LangChainAware):
     scopes = ("langfuse-sdk",)
     marker = kind_key = "langfuse.observation.type"
 
-    kinds: ClassVar = {"generation": MODEL, "tool": TOOL, "agent": END}
+    kinds: ClassVar = {"generation": MODEL, "embedding": MODEL, "tool": TOOL, "agent": END}
+    embeddings = ("embedding",)
     session = ("session.id", "langfuse.session.id")
     metadata_session = ()
     arguments = inputs = ("langfuse.observation.input",)
@@ -55,8 +56,12 @@ class Langfuse(LangChainAware):
 
     def read_model(self, call: Call, spans: Spans) -> None:
         super().read_model(call, spans)
-        details = decoded(call.span.attributes.get("langfuse.observation.usage_details"))
-        call.usage = _own_usage(details) if type(details) is dict and "input" in details else reported_usage(details)
+        get = call.span.attributes.get
+        details = decoded(get("langfuse.observation.usage_details"))
+        call.usage = _own_usage(details) if type(details) is dict and "input" in details else read_usage(details)
+        if type(costs := decoded(get("langfuse.observation.cost_details"))) is dict:
+            stated = costs.get("total") or sum(amount(each) for each in costs.values())
+            call.usage.cost_usd = amount(stated, MAX_DOLLARS) or None
 
 
 def _own_usage(details: dict[str, Any]) -> Usage:
@@ -67,4 +72,5 @@ def _own_usage(details: dict[str, Any]) -> Usage:
 
     cached = first(details.get, ("input_cache_read", "input_cached_tokens", "cache_read_input_tokens"))
     written = first(details.get, ("input_cache_creation", "cache_creation_input_tokens"))
-    return Usage(total("input"), total("output"), count(cached), count(written))
+    hour, minutes = (count(details.get(f"input_ephemeral_{ttl}_input_tokens")) for ttl in ("1h", "5m"))
+    return Usage(total("input"), total("output"), count(cached), count(written) or hour + minutes, hour)

@@ -5,10 +5,11 @@ from typing import ClassVar
 from tripcoil.collector.dialects.base import END, MODEL, TOOL, Call, Spans
 from tripcoil.collector.dialects.langchain import LangChainAware, is_graph
 from tripcoil.collector.dialects.messages import answer, transcript
-from tripcoil.collector.dialects.usage import reported_usage, response_facts
+from tripcoil.collector.dialects.usage import response_facts
 from tripcoil.collector.dialects.values import decoded
 from tripcoil.collector.records import Span
 from tripcoil.detectors.step import Kind
+from tripcoil.detectors.usage import read_usage
 
 
 class LangSmith(LangChainAware):
@@ -17,8 +18,10 @@ class LangSmith(LangChainAware):
     marker = kind_key = "langsmith.span.kind"
     detached = True
 
-    kinds: ClassVar = {"llm": MODEL, "tool": TOOL}
+    kinds: ClassVar = {"llm": MODEL, "embedding": MODEL, "tool": TOOL}
+    embeddings = ("embedding",)
     metadata_prefix = "langsmith.metadata."
+    provider = ("langsmith.metadata.ls_provider", *LangChainAware.provider)
     arguments = ("gen_ai.prompt",)
     result = ("gen_ai.completion",)
 
@@ -41,4 +44,4 @@ class LangSmith(LangChainAware):
         response = decoded(get("gen_ai.completion"))
         call.inputs, call.output = transcript(get("gen_ai.prompt")), answer(response)
         call.call_id, usage = response_facts(response)
-        call.usage = call.usage.fuller(usage or reported_usage(decoded(call.metadata("usage_metadata"))))
+        call.usage = call.usage.fuller(usage or read_usage(decoded(call.metadata("usage_metadata"))))

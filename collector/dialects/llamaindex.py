@@ -23,7 +23,7 @@ class LlamaIndex(OpenInference):
         kind = super().kind(span)
         owner, _, method = span.name.rpartition(".")
         if kind is MODEL:
-            return kind if _REACHES_THE_MODEL.fullmatch(method) else None
+            return kind if _REACHES_THE_MODEL.fullmatch(method) or self.is_embedding(span) else None
         if kind is TOOL:
             return kind
         if method in ("run_agent_step", "call_tool"):

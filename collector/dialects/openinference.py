@@ -29,18 +29,20 @@ class OpenInference(Dialect):
     scopes: tuple[str, ...] = ("openinference.",)
     marker = kind_key = "openinference.span.kind"
 
-    kinds: ClassVar = {"LLM": MODEL, "TOOL": TOOL, "AGENT": END}
+    kinds: ClassVar = {"LLM": MODEL, "EMBEDDING": MODEL, "TOOL": TOOL, "AGENT": END}
+    embeddings = ("EMBEDDING",)
     session = ("session.id", "gen_ai.conversation.id")
     agent_name = ("agent.name", "graph.node.id")
     tool_name = ("tool.name",)
     call_id = ("tool.id", "tool_call.id")
     arguments = ("input.value",)
     result = ("output.value",)
-    model = ("llm.model_name",)
+    model = ("llm.model_name", "embedding.model_name")
     provider = ("llm.provider", "llm.system")
     response_id = ()
     input_tokens = ("llm.token_count.prompt",)
     output_tokens = ("llm.token_count.completion",)
+    total_tokens = ("llm.token_count.total",)
     cached_tokens = ("llm.token_count.prompt_details.cache_read",)
     cache_written = ("llm.token_count.prompt_details.cache_write",)
     cost = ("llm.cost.total",)

@@ -36,10 +36,13 @@ class OpenLLMetry(LangChainAware):
             return END if is_graph(get("traceloop.entity.name"), self.metadata(span)) else None
         if entity is not None:
             return TOOL if entity == "tool" else END if entity in ("workflow", "agent") else None
-        if get("llm.request.type") in ("chat", "completion") or _lost_its_head(span):
+        if get("llm.request.type") in ("chat", "completion", "embedding") or _lost_its_head(span):
             return MODEL
         # LangGraph's `invoke_agent` span repeats the workflow or task span, and holds none of the work.
         return None if "gen_ai.workflow.nodes" in span.attributes else super().kind(span)
+
+    def is_embedding(self, span: Span) -> bool:
+        return span.attributes.get("llm.request.type") == "embedding" or super().is_embedding(span)
 
     def call(self, kind: Kind, span: Span, spans: Spans) -> Call:
         call = super().call(kind, span, spans)

@@ -14,7 +14,8 @@ class PydanticAI(Dialect):
     session = ("pydantic_ai.root_conversation_id", *Dialect.session)  # a sub-agent has a conversation id of its own
     arguments = (*Dialect.arguments, "tool_arguments")
     result = (*Dialect.result, "tool_response")
-    cost = ("operation.cost",)
+    cached_tokens = (*Dialect.cached_tokens, "gen_ai.usage.details.cache_read_tokens")
+    cache_written = (*Dialect.cache_written, "gen_ai.usage.details.cache_write_tokens")
 
     content_fix = "leave include_content=True in InstrumentationSettings"
     session_fix = "pass conversation_id= to agent.run"

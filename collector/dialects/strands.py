@@ -19,7 +19,6 @@ class Strands(Dialect):
     ties = ties.WRAPPED
 
     kinds: ClassVar = {**Dialect.kinds, "execute_event_loop_cycle": WRAPPER}
-    cache_written = (*Dialect.cache_written, "gen_ai.usage.cache_write_input_tokens")
 
     content_fix = "export span events, and do not redact them: Strands keeps content there"
     session_fix = 'pass trace_attributes={"session.id": ...} to Agent'

@@ -6,10 +6,12 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
+from tripcoil.detectors.usage import MAX_TOKENS
+from tripcoil.detectors.usage import amount as amount
+
 Lookup = Callable[[str], Any]
 
 MAX_NAME = 200
-MAX_TOKENS = 100_000_000  # no call has this many, so a larger count is a fault and must not spend a budget
 _JSON_STARTS = ("{", "[", '"')
 _decode = msgspec.json.Decoder().decode
 
@@ -50,17 +52,6 @@ def first_count(get: Lookup, keys: Iterable[str]) -> int:
         if (value := get(key)) is not None:
             return value if type(value) is int and 0 <= value <= MAX_TOKENS else count(value)
     return 0
-
-
-def amount(value: Any, most: float = MAX_TOKENS) -> float:
-    """A number from 0 to `most`, which may be spelled as text. Anything else is 0."""
-    if not value:
-        return 0.0
-    try:
-        number = float(value)
-    except (TypeError, ValueError, OverflowError):
-        return 0.0
-    return number if 0 <= number <= most else 0.0
 
 
 def count(value: object) -> int:

@@ -41,16 +41,21 @@ class VercelLegacy(Vercel):
         **{f"ai.{verb}{what}": END for verb in ("generate", "stream") for what in ("Text", "Object")},
         **{f"ai.generate{what}.doGenerate": MODEL for what in ("Text", "Object")},
         **{f"ai.stream{what}.doStream": MODEL for what in ("Text", "Object")},
+        "ai.embed.doEmbed": MODEL,
+        "ai.embedMany.doEmbed": MODEL,
     }
+    embeddings = ("ai.embed.doEmbed", "ai.embedMany.doEmbed")
     agent_name = ("ai.telemetry.functionId",)
     tool_name = ("ai.toolCall.name",)
     call_id = ("ai.toolCall.id",)
     arguments = ("ai.toolCall.args", "ai.toolCall.input")
     result = ("ai.toolCall.result", "ai.toolCall.output")
     model = ("ai.response.model", "ai.model.id")
+    provider = ("ai.model.provider", *Dialect.provider)
     response_id = ("ai.response.id",)
-    input_tokens = ("ai.usage.inputTokens", "ai.usage.promptTokens")
+    input_tokens = ("ai.usage.inputTokens", "ai.usage.promptTokens", "ai.usage.tokens")
     output_tokens = ("ai.usage.outputTokens", "ai.usage.completionTokens")
+    total_tokens = ("ai.usage.totalTokens",)
     cached_tokens = ("ai.usage.cachedInputTokens", "ai.usage.inputTokenDetails.cacheReadTokens")
     cache_written = ("ai.usage.inputTokenDetails.cacheWriteTokens",)
     inputs = ("ai.prompt.messages",)

@@ -45,8 +45,9 @@ def add_usage(spend: DailySpend, usage: Usage, book: Rulebook) -> list[Command]:
     if usage.day > spend.day:
         spend.day, spend.tokens, spend.cost_usd, spend.sessions, spend.issued = usage.day, 0.0, 0.0, {}, []
     tokens, cost_usd = spend.sessions.pop(usage.session, usage.previous)
-    # Totals only rise, so lower ones are old news. Zero is the word that the session has moved.
-    totals = spend.sessions[usage.session] = max(usage.totals, (tokens, cost_usd)) if any(usage.totals) else (0.0, 0.0)
+    # Lower totals are old news, unless they replace an estimate. Zero is the word that the session has moved.
+    may_fall = not any(usage.totals) or usage.step.estimated_calls < 0 or usage.step.estimated_tokens < 0
+    totals = spend.sessions[usage.session] = usage.totals if may_fall else max(usage.totals, (tokens, cost_usd))
     _forget_oldest(spend, usage.step.received, max(book.policy.retention.idle_sessions, REMEMBERED_FOR))
     spend.tokens += totals[0] - tokens
     spend.cost_usd += totals[1] - cost_usd

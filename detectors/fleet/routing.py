@@ -30,7 +30,7 @@ def records_for(session: Session, judgement: Judgement, book: Rulebook) -> list[
         records.append((fleet_key("service", service), ServiceCall(service, session.clocks.by_receipt(step))))
     if step.received >= (session.day + 1) * DAY:
         session.day, session.today, session.told = int(step.received // DAY), (0.0, 0.0), {}
-    if (tokens := step.input_tokens + step.output_tokens) or judgement.cost_usd:
+    if (tokens := step.input_tokens + step.output_tokens + step.estimated_tokens) or judgement.cost_usd:
         session.today = session.today[0] + tokens, session.today[1] + judgement.cost_usd
     return records + untold_usage(session, step) if policy.tenants or policy.users else records
 

@@ -143,6 +143,16 @@ class Price(Section):
     input: Amount
     output: Amount
     cached_input: Amount | None = None
+    cache_write: Amount | None = None
+
+
+class Estimates(Section):
+    """What a model call is charged where its price or its usage is unknown."""
+
+    price: Price = field(default_factory=lambda: Price(3, 15, cached_input=0.3, cache_write=3.75))
+    embedding_price: Price = field(default_factory=lambda: Price(0.15, 0))
+    input_tokens: Count = 10_000
+    output_tokens: Count = 500
 
 
 class Attributes(Section):
@@ -171,6 +181,7 @@ class Policy(Section):
     users: dict[str, DailyCaps] = {}
     services: dict[str, Service] = {}
     prices: dict[str, Price] = {}
+    estimates: Estimates = field(default_factory=Estimates)
     attributes: Attributes = field(default_factory=Attributes)
     excerpts: bool = True
     retention: Retention = field(default_factory=Retention)

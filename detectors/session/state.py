@@ -21,7 +21,7 @@ class Counts(Struct, gc=False):
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float = 0.0
-    unpriced_calls: int = 0
+    unpriced_calls: int = 0  # charged an estimate, which `cost_usd` includes
     refused_calls: int = 0
 
     def add(self, step: Step, cost_usd: float) -> None:
@@ -30,9 +30,9 @@ class Counts(Struct, gc=False):
             self.tool_calls += step.carried[1]
         elif step.kind is MODEL:
             self.model_calls += 1
-            self.unpriced_calls += step.cost_usd is None
         else:
             self.tool_calls += 1
+        self.unpriced_calls += step.unpriced_calls
         self.input_tokens += step.input_tokens
         self.output_tokens += step.output_tokens
         self.cost_usd += cost_usd

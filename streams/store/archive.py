@@ -105,6 +105,7 @@ class Archive:
             "outcome": summary.outcome or None,
             **structs.asdict(counts),
             "cost_usd": None if unpriced else round(counts.cost_usd, 10),
+            "estimated": counts.unpriced_calls > 0,
             "commands": self.commands(summary.session),
         }
 

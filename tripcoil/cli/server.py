@@ -30,8 +30,8 @@ from tripcoil.control.signals import Signals
 from tripcoil.control.signals.health import Health
 from tripcoil.control.signals.settings import SignalSettings
 from tripcoil.control.web import is_loopback
-from tripcoil.detectors.policy.schema import Mode, Policy
-from tripcoil.detectors.prices import price
+from tripcoil.detectors.policy.schema import Mode
+from tripcoil.detectors.price_list import listed_rates
 from tripcoil.streams.embedded import EmbeddedHost
 from tripcoil.streams.encoders import LazyEncoder, load_encoder
 from tripcoil.streams.host import Host
@@ -108,7 +108,7 @@ class Server:
             self.host = self._make_host(encoder)
             self.signals.watch(Health(settings.role, self.host, self.policy, self.intake, encoder), self.view)
             if self.intake or self.view:
-                price(Policy(), "gpt-4o", 1, 0, 1)  # loads the prices, or the first model call would wait for them
+                listed_rates("gpt-4o", "", "", 0)  # loads the prices, or the first model call would wait for them
             await self.host.start()
             stack.push_async_callback(self.host.stop)
             if self.intake:

@@ -27,6 +27,7 @@ async def spend(request: web.Request, control: ControlService, grant: Grant) -> 
     limit, _ = page(request)
     rows = control.view.browser.spend_by(by, *_days(request), limit=_EVERY_DAY if by == "day" else limit)
     total = max([row.pop("of_usd") for row in rows], default=0.0)
+    rows = [row | {"estimated": row["unpriced_calls"] > 0} for row in rows]
     if by == "day":
         latest = sorted(rows, key=lambda row: -row["name"])[:limit]
         rows = [row | {"name": _EPOCH + timedelta(row["name"])} for row in latest]
@@ -37,10 +38,10 @@ async def spend(request: web.Request, control: ControlService, grant: Grant) -> 
 @needs("viewer")
 async def spend_csv(request: web.Request, control: ControlService, grant: Grant) -> web.Response:
     rows = control.view.archive.spend(*_days(request))
-    header = ("day", "tenant", "user", "workflow", "model", *SPEND_COLUMNS)
-    return _csv(
-        "spend.csv", header, ((_EPOCH + timedelta(day), *middle, round(cost, 8)) for day, *middle, cost in rows)
-    )
+    header = ("day", "tenant", "user", "workflow", "model", *SPEND_COLUMNS, "estimated")
+    unpriced = header.index("unpriced_calls")
+    lines = ((_EPOCH + timedelta(row[0]), *row[1:-1], round(row[-1], 8), int(row[unpriced] > 0)) for row in rows)
+    return _csv("spend.csv", header, lines)
 
 
 @routes.get("/v1/labels.csv")

@@ -1,5 +1,7 @@
 """The two agents side by side, and what the loop would have cost."""
 
+import time
+
 from rich.console import Group, RenderableType
 from rich.panel import Panel
 from rich.table import Table
@@ -8,6 +10,7 @@ from rich.text import Text
 from tripcoil.demo.agent import MODEL, OUTPUT_TOKENS, ScriptedAgent, prompt_tokens
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.prices import price
+from tripcoil.detectors.usage import Usage
 
 LINES = 14
 SECONDS_A_REAL_TURN = 5
@@ -53,4 +56,5 @@ def _panel(agent: ScriptedAgent) -> Panel:
 
 def _cost(turns: int) -> float:
     policy = Policy()
-    return sum(price(policy, MODEL, prompt_tokens(turn), 0, OUTPUT_TOKENS) or 0.0 for turn in range(turns))
+    now = time.time()
+    return sum(price(policy, MODEL, Usage(prompt_tokens(turn), OUTPUT_TOKENS), now) or 0.0 for turn in range(turns))

@@ -6,13 +6,15 @@ from typing import Self
 
 from msgspec import structs
 
+from tripcoil.charges import charge
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.content import text_content
 from tripcoil.detectors.policy import matches_any
-from tripcoil.detectors.prices import price
+from tripcoil.detectors.prices import Model
 from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.usage import Usage, read_usage
 from tripcoil.guard import flow
-from tripcoil.guard.agent_context import AgentContext
+from tripcoil.guard.agent_context import MAX_NAME, AgentContext
 from tripcoil.guard.attempt import Attempt
 from tripcoil.guard.errors import Stopped
 from tripcoil.guard.holds import Hold
@@ -20,6 +22,7 @@ from tripcoil.guard.relevance import rung_of
 from tripcoil.guard.running import running_call
 
 _SPEND = ("tokens", "cost_usd", "model_calls")
+_MAX_CAUSES = 4
 _NO_TOOLS = "You have no tools now. Give your best answer from what you have found."
 
 
@@ -38,12 +41,17 @@ class ModelCall(Attempt):
         output_tokens: int,
         cost_usd: float | None,
         template: str,
+        provider: str = "",
+        base_url: str = "",
     ) -> None:
         lane = caller.lane
         super().__init__(caller, lane, caller.step(Kind.MODEL, model, lane))
         self.model = self._wanted = model
         self._estimate = _count(input_tokens), _count(output_tokens), _dollars(cost_usd)
         self._step.template = template
+        self._provider, self._base_url = provider, base_url
+        self._usage, self._served = Usage(), ""
+        self._cost_usd: float | None = None
         self._dropped: list[str] = []
         self._stop: Command | None = None
         self._hold: Hold | None = None
@@ -62,6 +70,8 @@ class ModelCall(Attempt):
     def record(
         self,
         *,
+        usage: object = None,
+        model: str | None = None,
         input_tokens: int | None = None,
         output_tokens: int | None = None,
         cached_tokens: int | None = None,
@@ -70,12 +80,17 @@ class ModelCall(Attempt):
         tools: Iterable[str] | None = None,
         response_id: str | None = None,
     ) -> None:
-        """`input_tokens` includes cached ones, and `tools` are those asked for. With no usage, the estimate counts."""
-        step = self._step
-        if input_tokens is not None or output_tokens is not None or cost_usd is not None:
-            step.input_tokens, step.output_tokens = _count(input_tokens), _count(output_tokens)
-            step.cached_tokens = _count(cached_tokens)
-            step.cost_usd = self._price() if cost_usd is None else _dollars(cost_usd)
+        """`usage` and `model` are the response's own. With no usage, an estimate counts.
+
+        `input_tokens` includes cached ones, and `tools` are those asked for.
+        """
+        step, self._served = self._step, model[:MAX_NAME] if isinstance(model, str) else self._served
+        if usage is not None:
+            self._usage = read_usage(usage, self._served or self.model)
+        if input_tokens is not None or output_tokens is not None:
+            self._usage = Usage(_count(input_tokens), _count(output_tokens), _count(cached_tokens))
+        if cost_usd is not None:
+            self._cost_usd = _dollars(cost_usd)
         if text:
             step.said = text_content(text, excerpts=self._caller.rules.policy.excerpts)
         step.asked = None if tools is None else tuple(tools)
@@ -90,8 +105,8 @@ class ModelCall(Attempt):
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         step = self._step
         step.end = step.received = self._engine.now()
-        if error is not None and not self._recorded:
-            step.failed, step.input_tokens, step.output_tokens, step.cost_usd = True, 0, 0, 0.0
+        step.failed = error is not None and not self._recorded
+        self._settle(_described(error) if error is not None and step.failed else None)
         with self._engine.lock:
             self._memory.running.drop(self._hold)
             self._engine.record(self._memory, self._lane, step)
@@ -100,6 +115,23 @@ class ModelCall(Attempt):
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self.__exit__(kind, error, traceback)
+
+    def _settle(self, error: str | None) -> None:
+        """With no usage, the caller's estimate counts. With none of that, the policy's, or the last call if dearer."""
+        step = self._step
+        tokens, cost_usd = step.input_tokens + step.output_tokens, step.cost_usd or 0.0  # as expected
+        step.name = self._served or self.model
+        self._charge(self._usage, error, self._cost_usd)
+        if not step.estimated_tokens:
+            return
+        is_callers = self._estimate != (0, 0, None)
+        step.estimated_tokens = tokens if is_callers and tokens else max(tokens, step.estimated_tokens)
+        if step.estimated_calls or is_callers:  # a free model stays free
+            step.cost_usd = cost_usd if is_callers else max(cost_usd, step.cost_usd or 0.0)
+
+    def _charge(self, usage: Usage, error: str | None = None, cost_usd: float | None = None) -> None:
+        model = Model(self._step.name, self._provider, self._base_url, "" if self.switched else self.model)
+        charge(self._step, self._caller.rules.policy, model, usage, error, cost_usd)
 
     def _stopped(self) -> Stopped:
         """What ends a last turn."""
@@ -148,15 +180,13 @@ class ModelCall(Attempt):
             step.input_tokens = ledger.last_model_call[0]
             step.cost_usd = ledger.last_model_call[1] if step.cost_usd is None else step.cost_usd
         elif step.cost_usd is None:
-            step.cost_usd = self._price()
+            self._charge(Usage(step.input_tokens, step.output_tokens))
         self._lane.estimate = structs.replace(step)
-
-    def _price(self) -> float | None:
-        step, policy = self._step, self._caller.rules.policy
-        return price(policy, self.model, step.input_tokens, step.cached_tokens, step.output_tokens, at=step.start)
 
     def _model_under(self, commands: list[Command]) -> str:
         rules, actions = self._caller.rules, {command.action for command in commands}
+        if "/openai/deployments/" in self._base_url:  # Azure goes by the URL, whatever model the request names
+            return self.model
         if Action.STOP in actions and rules.fallback.model:
             return rules.fallback.model
         return rules.workflow.degrade.model or self.model if Action.DEGRADE in actions else self.model
@@ -186,7 +216,16 @@ class ModelCall(Attempt):
 
     def _refused_step(self) -> Step:
         # Without the estimate, or the core would hold a limit that this call would have passed against smaller ones.
-        return structs.replace(self._step, input_tokens=0, output_tokens=0, cost_usd=0.0)
+        return structs.replace(self._step, input_tokens=0, output_tokens=0, cost_usd=0.0, estimated_calls=0)
+
+
+def _described(error: BaseException) -> str:
+    """The types and HTTP statuses of an error and its causes, then its message."""
+    causes: list[BaseException] = [error]
+    while len(causes) < _MAX_CAUSES and (cause := causes[-1].__cause__):
+        causes.append(cause)
+    kinds = [f"{type(each).__name__}: {getattr(each, 'status_code', '')}" for each in causes]
+    return f"{' '.join(kinds)} error: {error}"
 
 
 def _count(tokens: int | None) -> int:

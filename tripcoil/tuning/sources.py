@@ -11,9 +11,10 @@ from typing import Protocol
 import msgspec
 
 from tripcoil.collector.files import total_bytes
-from tripcoil.detectors.policy import Policy, Rulebook, best_match
-from tripcoil.detectors.prices import price
+from tripcoil.detectors.policy import Policy, Rulebook
+from tripcoil.detectors.prices import Model, charge, has_own_price
 from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.usage import Usage
 from tripcoil.streams.encoders import load_encoder
 from tripcoil.streams.replay import Replay
 from tripcoil.streams.store.archive import Archive
@@ -122,9 +123,10 @@ class Recording:
 
 
 def _repriced(step: Step, policy: Policy) -> Step:
-    """A model that the policy does not price keeps its recorded cost."""
-    if policy.prices and step.kind is Kind.MODEL and step.name and (step.input_tokens or step.output_tokens):
-        names = step.name, step.name.rpartition("/")[2]
-        if any(best_match(policy.prices, name) for name in names):
-            step.cost_usd = price(policy, step.name, step.input_tokens, step.cached_tokens, step.output_tokens)
+    """A call keeps its recorded cost, unless the policy prices its model or it was stored with none."""
+    if step.kind is not Kind.MODEL or step.refused or (step.supplement and not step.nested):
+        return step
+    usage = Usage(step.input_tokens, step.output_tokens, step.cached_tokens)
+    if step.cost_usd is None or (usage and has_own_price(policy, step.name)):
+        charge(step, policy, Model(step.name), usage)
     return step

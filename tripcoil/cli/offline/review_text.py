@@ -33,7 +33,9 @@ def print_review(review: Review, names: Sequence[str]) -> None:
         _print_cards("All workflows", [each.total for each in review.scorecards], names)
     say()
     if total.unpriced_calls:
-        say(paint(f"Spend leaves out {plural(total.unpriced_calls, 'model call')} with no price or tokens.", "dim"))
+        say(
+            paint(f"Spend is estimated for {plural(total.unpriced_calls, 'model call')} with no price or usage.", "dim")
+        )
     if total.rates["halted_in_shadow"].hits:
         say(paint("Add --enforce to score the rules that are in shadow.", "dim"))
     say(paint("To see why, step by step: tripcoil explain SESSION, with the same history and policy.", "dim"))

@@ -7,33 +7,47 @@ from msgspec import Meta, Struct, ValidationError, convert
 from tripcoil.collector.errors import Malformed
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.decisions.records import Name, Outcome
-from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.schema import Degrade, Risk
-from tripcoil.detectors.prices import price
+from tripcoil.detectors.prices import Model
+from tripcoil.detectors.usage import MAX_TOKENS, TOKEN_KEYS, USAGE_KEYS, Usage, read_usage
 
-Tokens = Annotated[int, Meta(ge=0, le=10**9)]
 Measure = Annotated[float, Meta(ge=0, le=1e7)]
 Label = Annotated[str, Meta(max_length=512)]
 
 
-class Usage(Struct):
-    model: Label = ""
-    input_tokens: Tokens = 0
-    output_tokens: Tokens = 0
-    cached_tokens: Tokens = 0
+class _OwnUsage(Struct):
+    """The keys that a usage object may have besides a provider's own."""
+
+    model: Label | None = None
+    provider: Label | None = None
+    response_id: Label | None = None
     cost_usd: Measure | None = None
-    response_id: Label = ""
-    prompt_tokens: Tokens = 0  # OpenAI's names, so that its object can be passed on as it is
-    completion_tokens: Tokens = 0
 
-    def __post_init__(self) -> None:
-        self.input_tokens = self.input_tokens or self.prompt_tokens
-        self.output_tokens = self.output_tokens or self.completion_tokens
 
-    def cost(self, policy: Policy) -> float | None:
-        if self.cost_usd is not None or not self.model:
-            return self.cost_usd
-        return price(policy, self.model, self.input_tokens, self.cached_tokens, self.output_tokens)
+class Used(Struct):
+    """What a call used, or is expected to."""
+
+    model: Model
+    usage: Usage
+    response_id: str = ""
+    cost_usd: float | None = None  # the caller's word, which no price overrules
+
+
+def read_used(given: dict[str, Any] | None, field: str) -> Used | None:
+    """Tokens that cannot be read are refused: they would count as none."""
+    if given is None:
+        return None
+    if given and not given.keys() & {*USAGE_KEYS, *_OwnUsage.__struct_fields__}:
+        raise Malformed(f"`{field}` has no known key; send input_tokens, output_tokens or cost_usd")
+    try:
+        own = convert(given, _OwnUsage)
+    except ValidationError as error:
+        raise Malformed(f"in `{field}`: {error}") from None
+    for key in given.keys() & TOKEN_KEYS:
+        if (count := given[key]) is not None and not (type(count) in (int, float) and 0 <= count <= MAX_TOKENS):
+            raise Malformed(f"in `{field}`: `{key}` must be a number from 0 to {MAX_TOKENS:,}")
+    model = Model(own.model or "", own.provider or "")
+    return Used(model, read_usage(given, model.name), own.response_id or "", own.cost_usd)
 
 
 class About(Struct, kw_only=True):
@@ -52,7 +66,7 @@ class About(Struct, kw_only=True):
 
 
 class Check(About, kw_only=True):
-    estimate: Usage | None = None
+    estimate: dict[str, Any] | None = None
     transcript: list[str] | None = None  # the ids of the tool calls in it, where the agent's name is not known
 
 
@@ -69,15 +83,6 @@ class Report(About, kw_only=True):
     write_outcome: Outcome | None = None
     probe: Label | None = None
     outcome: Label | None = None  # the task's
-
-    def used(self) -> Usage | None:
-        """Tokens under other names would count as none, and a budget would never hold."""
-        if self.usage and not self.usage.keys() & Usage.__struct_fields__:
-            raise Malformed("`usage` has no known key; send input_tokens, output_tokens or cost_usd")
-        try:
-            return None if self.usage is None else convert(self.usage, Usage)
-        except ValidationError as error:
-            raise Malformed(f"in `usage`: {error}") from None
 
 
 class Answer(Struct):

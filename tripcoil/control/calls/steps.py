@@ -1,17 +1,21 @@
 """Turns what an agent says of its calls into Steps."""
 
 import secrets
+from typing import Any
 
 import msgspec
 
-from tripcoil.control.calls.bodies import About, Report, Usage
+from tripcoil.charges import charge
+from tripcoil.control.calls.bodies import About, Report, Used, read_used
 from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content import text_content, tool_content
 from tripcoil.detectors.gate import Call
 from tripcoil.detectors.issuer import command_id
 from tripcoil.detectors.policy import Policy
+from tripcoil.detectors.prices import Model
 from tripcoil.detectors.seen import REPORT
 from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.usage import Usage
 from tripcoil.detectors.waits import says_to_wait
 
 
@@ -20,9 +24,12 @@ class StepMaker:
         self._about, self._call, self._policy, self._now = about, call, policy, now
         self._id = about.call_id or secrets.token_hex(8)  # with a call id, a report that is sent again is the same step
 
-    def expected(self, estimate: Usage | None) -> Step:
+    def expected(self, estimate: dict[str, Any] | None) -> Step:
         """The call that is about to run."""
-        return self._step(Kind.TOOL if self._call.tool else Kind.MODEL, self._call.tool or "", estimate)
+        step = self._step(Kind.TOOL if self._call.tool else Kind.MODEL, self._call.tool or "")
+        if (used := read_used(estimate, "estimate")) and (used.usage or used.cost_usd is not None):
+            self._charge(step, used)
+        return step
 
     def refusal(self, message: str) -> Step:
         step = self._tool(None, message, None)
@@ -30,15 +37,18 @@ class StepMaker:
         return step
 
     def reported(self, told: Report) -> list[Step]:
-        tool, used, excerpts, steps = self._call.tool, told.used(), self._policy.excerpts, []
+        tool, used, excerpts, steps = self._call.tool, read_used(told.usage, "usage"), self._policy.excerpts, []
         if told.prompt is not None:
             steps.append(self._step(Kind.USER))
             steps[-1].prompt = text_content(told.prompt, excerpts=excerpts)
         # With a tool, tokens are those of the model call that asked for it, and a bare cost is the tool's own.
-        by_model = used is not None and bool(not tool or used.input_tokens or used.output_tokens)
+        by_model = used is not None and bool(
+            not tool or used.usage or (used.model.name and used.usage.cost_usd is None)
+        )
         if by_model or told.text is not None:
-            usage = used if used and by_model else Usage()
-            steps.append(self._step(Kind.MODEL, usage.model, usage))
+            spent = used if used and by_model else Used(Model(""), Usage())
+            steps.append(self._step(Kind.MODEL, spent.model.name))
+            self._charge(steps[-1], spent, None if tool else error_of(told))
             steps[-1].said = None if told.text is None else text_content(told.text, excerpts=excerpts)
             steps[-1].asked = (tool,) if tool else () if told.done else None
         if tool:
@@ -54,15 +64,17 @@ class StepMaker:
             steps[-1].outcome = told.outcome or ""
         return steps
 
-    def _tool(self, usage: Usage | None, result: object, error: str | None) -> Step:
-        step = self._step(Kind.TOOL, self._call.tool or "", usage)
+    def _tool(self, used: Used | None, result: object, error: str | None) -> Step:
+        step = self._step(Kind.TOOL, self._call.tool or "")
+        if used:
+            step.call_id, step.cost_usd = used.response_id or step.call_id, used.cost_usd or used.usage.cost_usd
         step.tool = tool_content(step.name, self._about.arguments, result, error, excerpts=self._policy.excerpts)
         step.refused = any(isinstance(text, str) and text.startswith(MARKER) for text in (result, error))
         step.failed = error is not None and not step.refused
         step.paused = step.refused and says_to_wait(f"{result} {error}")
         return step
 
-    def _step(self, kind: Kind, name: str = "", usage: Usage | None = None) -> Step:
+    def _step(self, kind: Kind, name: str = "") -> Step:
         about, call, now = self._about, self._call, self._now
         span_id = command_id(call.session, kind, self._id)[:16]
         step = Step(kind, "", span_id, now, now, now, call.session, name=name, source=REPORT, risk=call.risk)
@@ -70,11 +82,11 @@ class StepMaker:
         step.agent, step.agent_name = call.agent if about.agent_id is None else about.agent_id, call.agent
         if kind is Kind.TOOL or (kind is Kind.MODEL and not call.tool):
             step.call_id = about.call_id or ""
-        if usage:
-            step.call_id = usage.response_id or step.call_id
-            step.input_tokens, step.output_tokens = usage.input_tokens, usage.output_tokens
-            step.cached_tokens, step.cost_usd = usage.cached_tokens, usage.cost(self._policy)
         return step
+
+    def _charge(self, step: Step, used: Used, error: str | None = None) -> None:
+        step.call_id = used.response_id or step.call_id
+        charge(step, self._policy, used.model, used.usage, error, used.cost_usd)
 
 
 def error_of(told: Report) -> str | None:

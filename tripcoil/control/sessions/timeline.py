@@ -29,6 +29,7 @@ class Moment(Struct, omit_defaults=True, gc=False):
     refused: bool = False
     tokens: int = 0
     cost_usd: float | None = None
+    estimated: bool = False  # the cost is an estimate
     repeats: int = 0  # the number of the first step that gave this same answer
     same_call: bool = False  # that step was the same call, too
 
@@ -94,6 +95,7 @@ def _moment(number: int, step: Step) -> Moment:
         refused=step.refused,
         tokens=step.input_tokens + step.output_tokens,
         cost_usd=step.cost_usd,
+        estimated=step.estimated_calls > 0,
     )
     if tool := step.tool:
         moment.call, moment.arguments, moment.result = tool.call, tool.arguments_excerpt, tool.result_excerpt

@@ -58,7 +58,8 @@ class Activity:
         self._tool_calls = counter("tool_calls", "Status is ok, failed or refused.", "workflow", "tool", "status")
         self._tokens = counter("tokens", "Type is input (not cached), cached or output.", "workflow", "model", "type")
         self._cost = counter("cost_usd", "Dollars spent on models and paid tools.", "workflow", "model")
-        self._unpriced = counter("unpriced_calls", "Model calls with no known price.", "workflow", "model")
+        self._unpriced = counter("unpriced_calls", "Model calls charged an estimate.", "workflow", "model")
+        self._overcounted: dict[Counter, float] = {}
         self._session_steps = histogram("session_steps", "Calls in an ended session.", _CALLS, "workflow")
         self._session_tokens = histogram("session_tokens", "Tokens of an ended session.", _TOKENS, "workflow")
         self._session_cost = histogram("session_cost_usd", "Dollars of an ended session.", _DOLLARS, "workflow")
@@ -100,11 +101,18 @@ class Activity:
             tokens = {"input": sums.uncached_tokens, "cached": sums.cached_tokens, "output": sums.output_tokens}
             if kind is Kind.MODEL or sums.cost_usd or any(tokens.values()):
                 model = labels.model(name if kind is Kind.MODEL else f"tool:{name}", workflow)
-                self._cost.labels(workflow, model).inc(max(sums.cost_usd, 0))
-                self._unpriced.labels(workflow, model).inc(sums.unpriced_calls)
+                self._add(self._cost.labels(workflow, model), sums.cost_usd)
+                self._add(self._unpriced.labels(workflow, model), sums.unpriced_calls)
                 for token_type, count in tokens.items():
                     self._tokens.labels(workflow, model, token_type).inc(max(count, 0))
         self._pending.clear()
+
+    def _add(self, counter: Counter, amount: float) -> None:
+        """A counter cannot fall, so an estimate that was replaced is taken off what comes next."""
+        amount += self._overcounted.pop(counter, 0.0)
+        if amount < 0:
+            self._overcounted[counter] = amount
+        counter.inc(max(amount, 0))
 
     def _add_step(self, judged: events.Judged) -> None:
         step = judged.step
@@ -114,7 +122,7 @@ class Activity:
         sums = self._pending[step.workflow, step.kind, step.name, status]
         sums.calls += not step.supplement
         if (step.kind is Kind.MODEL or judged.cost_usd) and not step.refused:
-            sums.unpriced_calls += step.kind is Kind.MODEL and step.cost_usd is None and not step.supplement
+            sums.unpriced_calls += step.unpriced_calls
             sums.uncached_tokens += step.input_tokens - step.cached_tokens
             sums.cached_tokens += step.cached_tokens
             sums.output_tokens += step.output_tokens
