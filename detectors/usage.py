@@ -106,8 +106,10 @@ def read_usage(usage: object, model: str = "") -> Usage:
     counts: dict[str, int] = {}
     _collect(fields, counts, "")
     get = counts.get
-    input, output = get("prompt") or get("input", 0), get("output", 0) + get("thinking", 0)
+    input, output = get("prompt") or get("input", 0), get("output", 0)
     apart, total = get("cached_apart", 0) + get("written_apart", 0), get("total", 0)
+    if total != input + output:  # else the output has the thinking already, as from Google ADK with LiteLLM
+        output += get("thinking", 0)
     found = counted(
         input + get("tool_input", 0),
         output,

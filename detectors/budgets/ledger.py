@@ -73,7 +73,7 @@ class Ledger(Struct, gc=False):
         if seconds < 0.0 or self.paused or step.supplement:
             seconds = 0.0
         amounts = Totals(
-            tokens=float(step.input_tokens + step.output_tokens),
+            tokens=float(step.input_tokens + step.output_tokens + step.estimated_tokens),
             cost_usd=step.cost_usd or 0.0,
             wall_clock=seconds,
             queueing=step.queued,
@@ -106,7 +106,7 @@ class Ledger(Struct, gc=False):
         if step.kind is TOOL:
             self.idle_calls = 0 if progress else self.idle_calls + 1
         elif not step.refused:
-            self.last_model_call = step.input_tokens + step.output_tokens, amounts.cost_usd
+            self.last_model_call = int(amounts.tokens), amounts.cost_usd
         if self.paused and not step.refused and step.end >= self.paused_at:
             self.paused = False
 
