@@ -7,7 +7,7 @@ from operator import attrgetter
 from tripcoil.collector import ties
 from tripcoil.collector.dialects import CONVENTIONS, OWN_SCOPE, UNREADABLE, read_logs, read_spans
 from tripcoil.collector.dialects.base import END, LINK, TOOL, Call, Spans
-from tripcoil.collector.dialects.values import first_name
+from tripcoil.collector.dialects.values import first_name, name
 from tripcoil.collector.family import Family
 from tripcoil.collector.jobs import Job, finish
 from tripcoil.collector.records import Batch, Span
@@ -16,6 +16,7 @@ from tripcoil.collector.steps import StepMaker
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.step import Step
 
+GUARDS_SESSION = "tripcoil.session"  # outranks every other id, since the Guard sends its own steps under it
 _END = attrgetter("end")
 
 
@@ -59,6 +60,9 @@ def reading(batch: Batch, policy: Policy, received: float | None) -> Job[dict[st
     calls = (yield from read_spans(batch, spans)) + (yield from read_logs(batch, received))
     if own_keys:
         _prefer_own_sessions(calls, own_keys)
+    for call in calls:
+        if named := call.span.attributes.get(GUARDS_SESSION):
+            call.session = name(named)
     family = Family(calls, spans, own_keys)
     traces: dict[str, list[Call]] = defaultdict(list)
     for call in family.settle():
@@ -86,7 +90,7 @@ def _outer_span(span: Span, latest: Call | None, family: Family, own_keys: list[
     if (span.parent_id and not has_outcome) or span.scope == OWN_SCOPE:
         return None
     get = span.attributes.get
-    session = first_name(get, own_keys) or first_name(get, CONVENTIONS.session)
+    session = first_name(get, (GUARDS_SESSION, *own_keys)) or first_name(get, CONVENTIONS.session)
     if not (latest or session or has_outcome):
         return None
     call = (latest.dialect if latest else CONVENTIONS).call(END, span, Spans())

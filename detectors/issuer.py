@@ -7,6 +7,7 @@ from msgspec import Struct, structs
 from xxhash import xxh3_128_hexdigest
 
 from tripcoil.detectors.command import MARKER, Action, Command, Scope
+from tripcoil.detectors.guard_matching import GUARD
 from tripcoil.detectors.policy import Rules
 from tripcoil.detectors.step import Kind, Step
 
@@ -17,6 +18,11 @@ def moment(seconds: float) -> datetime:
 
 def command_id(*parts: object) -> str:
     return xxh3_128_hexdigest("\x1f".join(map(str, parts)).encode(errors="replace"))[:24]
+
+
+def guard_command_id(step: Step, rule: str, action: Action, releases: str | None) -> str:
+    """For a Guard's step. The server works it out again, so that no agent can take another command's id."""
+    return command_id(GUARD, step.session, step.span_id, rule, action, releases)
 
 
 def release(command: Command, now: float, reason: str, rule: str | None = None) -> Command:
@@ -71,7 +77,9 @@ class Issuer(Struct, gc=False):
             **targets,
         }
         command = Command(
-            id=command_id(step.session, step.trace_id, step.span_id, step.call_id, rule, action, releases, targets),
+            id=guard_command_id(step, rule, action, releases)
+            if step.source == GUARD
+            else command_id(step.session, step.trace_id, step.span_id, step.call_id, rule, action, releases, targets),
             action=action,
             scope=scope,
             rule=rule,

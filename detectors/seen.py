@@ -3,9 +3,10 @@
 import re
 from functools import lru_cache
 
-from msgspec import Struct, structs
-from xxhash import xxh3_64_digest, xxh32_intdigest
+from msgspec import Struct, field, structs
+from xxhash import xxh3_64_digest
 
+from tripcoil.detectors.guard_matching import GUARD, Charge, GuardMatcher, Unmatched, charge_of, short_hash
 from tripcoil.detectors.kinds import MODEL, TOOL, USER
 from tripcoil.detectors.step import Step
 
@@ -15,6 +16,7 @@ REBUILT = STANDBY + "transcript"
 HOOKED = "hooked/"  # starts the name of a source whose tool calls a hook, where there is one, reports better
 REPORT = "report"
 
+_BEFORE_A_GUARD = 32  # steps of a session that may overtake the first from its Guard
 _MAX_SOURCES = 16
 _MAX_MARKS = 256
 _MAX_MODELS = 48
@@ -37,7 +39,7 @@ class ModelCall(Struct, array_like=True, gc=False):
     sources: int  # a bit for each that has reported it
     start: float
     end: float
-    usage: tuple[int, int, int, float]  # input, cached and output tokens, and dollars
+    usage: Charge
 
 
 class Deduplicator(Struct, omit_defaults=True, gc=False):
@@ -50,13 +52,62 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
     hooked: bool = False  # this turn's prompt was reported
     sources: list[int] = []  # hashes of their names; they are numbered from 1
     models: list[ModelCall] = []  # the latest, which can be matched without an id and can be supplemented
+    guard: GuardMatcher = field(default_factory=GuardMatcher)
 
     def admit(self, step: Step) -> Step | None:
         """The step if it is news; a supplement if only its tokens are; else None."""
-        span = _identity(step)
-        if self.spans.rfind(span) >= 0:
+        if not self._is_new(_identity(step)):
             return None
-        _append(self.spans, span, WINDOW)
+        guard = self.guard
+        if step.source == GUARD:
+            guard.guarded = True
+            return None if guard.is_overtaken(step) else self._match_with_guard(step)
+        if (admitted := self._admit_exported(step)) is None:
+            return None
+        if step.turn:
+            guard.guarded = True
+        if guard.guarded or len(self.spans) <= _BEFORE_A_GUARD * _SPAN:
+            return self._match_with_guard(admitted)
+        if guard.from_others:
+            guard.from_others.clear()
+        return admitted
+
+    def admit_command(self, command_id: str) -> bool:
+        """Whether a Guard reports this command for the first time."""
+        return self._is_new(_hash(command_id, _SPAN))
+
+    def _is_new(self, identity: bytes) -> bool:
+        if self.spans.rfind(identity) >= 0:
+            return False
+        _append(self.spans, identity, WINDOW)
+        return True
+
+    def _match_with_guard(self, step: Step) -> Step | None:
+        if self.guard.agents:
+            step = self.guard.under_one_key(step)
+        if step.kind > USER or step.supplement:
+            return step
+        rebuilt = step.source == REBUILT  # a transcript has every call in order, but not as the Guard spells it
+        untimed = step.source != GUARD and (
+            rebuilt or step.kind is USER or (step.source == REPORT and step.kind is TOOL)
+        )
+        earlier = self.guard.match(structs.replace(step, tool=None) if rebuilt else step, untimed)
+        if earlier is None:
+            return step
+        return self._add_usage(earlier, earlier.charge, step) if earlier.charge and not step.refused else None
+
+    def _add_usage(self, earlier: Unmatched, had: Charge, step: Step) -> Step | None:
+        """The Guard's charge stands, since it enforces it. The span's record keeps the total, for further spans."""
+        by_guard, has = step.source == GUARD, charge_of(step)
+        span = earlier.span if by_guard else short_hash(step.span_id)
+        known = next((each for each in reversed(self.models) if each.span == span), None)
+        had = known.usage if known and by_guard else had
+        total = has.with_report(had) if by_guard else had.with_report(has)
+        if known:
+            known.usage = total
+        return _difference(had, total, step)
+
+    def _admit_exported(self, step: Step) -> Step | None:
         if step.kind is MODEL:
             return self._admit_model_call(step) if step.carried == (0, 0) else step
         if step.kind is TOOL or step.kind is USER:
@@ -127,10 +178,10 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
 
     def _admit_model_call(self, step: Step) -> Step | None:
         source = self._source(step)
-        usage = step.input_tokens, step.cached_tokens, step.output_tokens, step.cost_usd or 0.0
-        call_id = _number(step.call_id) if step.call_id else 0
+        usage = charge_of(step)
+        call_id = short_hash(step.call_id) if step.call_id else 0
         report = ModelCall(
-            _number(step.span_id), _number(step.parent_id), call_id, 1 << source, step.start, step.end, usage
+            short_hash(step.span_id), short_hash(step.parent_id), call_id, 1 << source, step.start, step.end, usage
         )
         first = not step.call_id or self._is_first_report(step, source, _NO_TOOL)
         if known := self._earlier_report(report, by_id=not first):
@@ -153,7 +204,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
         return nearest
 
     def _source(self, step: Step) -> int:
-        source = _number(step.source)
+        source = short_hash(step.source)
         if source not in self.sources:
             if len(self.sources) >= _MAX_SOURCES:
                 return _MAX_SOURCES
@@ -192,22 +243,19 @@ def _supplement(known: ModelCall, report: ModelCall, step: Step) -> Step | None:
     known.id = known.id or report.id
     if report.span == known.parent:
         known.span, known.parent = report.span, report.parent
-    had, has = known.usage, report.usage
-    if has[0] <= had[0] and has[2] <= had[2]:
+    had, known.usage = known.usage, known.usage.with_report(report.usage)
+    return _difference(had, known.usage, step)
+
+
+def _difference(had: Charge, total: Charge, step: Step) -> Step | None:
+    if total == had:
         return None
-    known.usage = has
-    more = [max(now - before, 0) for now, before in zip(has[:3], had[:3], strict=True)]
-    supplement = structs.replace(step, supplement=True, said=None, prompt=None, cost_usd=max(has[3] - had[3], 0.0))
-    supplement.input_tokens, supplement.cached_tokens, supplement.output_tokens = more
-    return supplement
+    more = {name: now - before for name, now, before in zip(Charge._fields, total, had, strict=True)}
+    return structs.replace(step, supplement=True, said=None, prompt=None, **more)
 
 
 def _hash(value: str, size: int) -> bytes:
     return xxh3_64_digest(value.encode("utf-8", "replace"))[:size]
-
-
-def _number(value: str) -> int:
-    return xxh32_intdigest(value.encode("utf-8", "replace"))
 
 
 def _append(entries: bytearray, entry: bytes, most: int) -> None:

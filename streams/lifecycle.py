@@ -63,10 +63,8 @@ class LifecycleTracker(Struct, array_like=True, gc=False):
                 self._note_halt(session, command, (lambda _: None) if is_echo(command, step) else emit)
 
     def after_order(self, session: Session, command: Command, emit: Emit) -> None:
-        """For an operator's command, or one that a Guard says it obeyed, which may be its own core's."""
+        """For an operator's command, or one that an agent says it obeyed."""
         at = command.step_time.timestamp()
-        if command.rule == "override.reset":
-            self.turn_began = max(self.turn_began, at)
         if command.is_override:
             self._follow_halts(command, at)
         if not command.shadow:
@@ -96,7 +94,7 @@ class LifecycleTracker(Struct, array_like=True, gc=False):
             emit(Stopped(workflow, command.rule, command.fallback or ""))
 
     def _first_of_turn(self, kind: str, at: float) -> bool:
-        # By time, not by a flag: a Guard's word comes before the spans that begin its turn.
+        # By time, not by a flag: a check's answer may come before the spans that begin its turn.
         if first := kind not in self.noted or self.noted[kind] < self.turn_began <= at:
             self.noted[kind] = at
         return first

@@ -8,15 +8,17 @@ from msgspec import Struct, field, structs
 
 from tripcoil.collector.linker import LinkState, link
 from tripcoil.detectors import session as core
-from tripcoil.detectors.command import Command, Scope
+from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.fleet import routing
 from tripcoil.detectors.fleet.daily import DAY, DailySpend
 from tripcoil.detectors.fleet.routing import FleetRecord, FleetState
 from tripcoil.detectors.fleet.services import ServiceHealth
+from tripcoil.detectors.guard_matching import GUARD
 from tripcoil.detectors.kinds import MODEL, MOVED
 from tripcoil.detectors.loops.watch import Encoder
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.session import Session
+from tripcoil.detectors.session.state import workflow_of
 from tripcoil.detectors.step import Step
 from tripcoil.streams.events import Incident
 from tripcoil.streams.history import DeadLetter, Moved, ServiceStatus, SessionUpdate, Spend, Summary
@@ -79,6 +81,8 @@ class SessionStage(Stage[Tracked]):
 
     def apply(self, key: str, state: Tracked | None, record: Step | Order, out: Outbox) -> Tracked | None:
         if not isinstance(record, Step):
+            if record.step:
+                return _adopt(key, state, record.command, record.step, out)
             return _obey(key, state, record.command, out)
         if state and (stranger := core.set_apart(state.session, record)):
             state.shared_at = record.received
@@ -100,6 +104,8 @@ class SessionStage(Stage[Tracked]):
             if judgement.commands:
                 out.issue(judgement.commands, step, judgement.observation.retries)
                 _post_dead_letters(session, judgement.commands, out)
+        else:
+            self._learn_from_repeat(session, record, out)
         return state
 
     def finish(self, key: str, state: Tracked | None, out: Outbox) -> None:
@@ -132,6 +138,16 @@ class SessionStage(Stage[Tracked]):
 
     def after_gap(self, state: Tracked, ended: float) -> None:
         core.after_gap(state.session, ended)
+
+    def _learn_from_repeat(self, session: Session, step: Step, out: Outbox) -> None:
+        """Only one of a call's two reports may name its user, or its trace."""
+        session.workflow = workflow_of(session.workflow, step.workflow, self._book)
+        session.identify(step)
+        out.send_to_fleet(routing.untold_usage(session, step))
+        if step.source == GUARD:  # the Guard waits to see that its steps are counted
+            session.received = max(session.received, step.received)
+        elif not session.latest[0]:
+            session.latest = step.trace_id, *session.latest[1:]
 
     def _move(self, key: str, state: Tracked | None, moved: Step, out: Outbox) -> None:
         if state:
@@ -184,8 +200,29 @@ def _obey(key: str, state: Tracked | None, order: Command, out: Outbox) -> Track
     now = order.step_time.timestamp()
     state = state or Tracked(Session(key, opened=now, received=now))
     core.obey(state.session, order)
+    if order.is_override and order.action is Action.RELEASE:  # whatever stops it next is news
+        state.session.standing.last_stop, state.lifecycle.noted = ("", 0.0), {}
     state.lifecycle.after_order(state.session, order, out.notes.append)
     _post_dead_letters(state.session, [order], out)
+    return state
+
+
+def _adopt(key: str, state: Tracked | None, command: Command, step: Step, out: Outbox) -> Tracked | None:
+    """Puts a Guard's own command in force, unless the session has drawn it too."""
+    if state is None and step.link:  # the steps have followed their trace to another session
+        return None
+    if state and (stranger := core.set_apart(state.session, step)):
+        out.forwards.append((SESSIONS, stranger.session, Order(command, stranger)))
+        return state
+    state = state or Tracked(Session(key, step.received, step.received))
+    session = state.session
+    if session.seen.admit_command(command.id):
+        session.identify(step)
+        names = {name: getattr(session, name) or None for name in ("workflow", "tenant", "user")}
+        commands = session.standing.admit([structs.replace(command, session=key, **names)], step.received, True)
+        out.issue(commands, step)
+        state.lifecycle.after_commands(session, commands, out.notes.append)
+        _post_dead_letters(session, commands, out)
     return state
 
 
@@ -195,7 +232,7 @@ def _add_spend(rows: dict[str, Spend], step: Step, cost_usd: float) -> None:
         model = model if len(rows) < MAX_SPEND_ROWS else "(other)"
         row = rows.setdefault(f"{day} {model}", Spend(day, model))
     row.calls += step.carried[0] if step.supplement else 1
-    row.unpriced_calls += step.kind is MODEL and step.cost_usd is None and not step.supplement
+    row.unpriced_calls += step.unpriced_calls
     row.input_tokens += step.input_tokens
     row.output_tokens += step.output_tokens
     row.cost_usd += cost_usd

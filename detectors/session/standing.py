@@ -19,22 +19,26 @@ class Notice(Struct, array_like=True, gc=False):
     shadow: bool
     lasting: bool  # outlasts the turn
     is_loop: bool
+    by_guard: bool = False  # a Guard drew it before the server did
+    twin: str = ""  # the id under which the other of the two drew it
 
 
 class Standing(Struct, gc=False):
     notices: list[Notice] = []
     last_stop: tuple[str, float] = ("", 0.0)
 
-    def admit(self, commands: list[Command], now: float) -> list[Command]:
-        """Those that say something new. The ladder keeps its own count, so loop commands always do."""
+    def admit(self, commands: list[Command], now: float, by_guard: bool = False) -> list[Command]:
+        """Those that say something new. The ladder keeps its own count, so a loop command does unless it is a twin."""
         self.notices = [notice for notice in self.notices if notice.expires > now]
         fresh = []
         for command in commands:
             if command.action is Action.RELEASE:
-                if self._lift(command):
+                if self._lift(command, by_guard):
                     fresh.append(command)
-            elif command.is_loop or command.action is Action.PAUSE or not self._holds(_notice(command)):
-                self.notices.append(_notice(command))
+            elif earlier := self._twin_of(notice := _notice(command, by_guard)):
+                earlier.twin = command.id
+            elif command.is_loop or command.action is Action.PAUSE or not self._holds(notice):
+                self.notices.append(notice)
                 fresh.append(command)
         del self.notices[:-MAX_STANDING]
         return fresh
@@ -47,7 +51,7 @@ class Standing(Struct, gc=False):
                 )
 
     def is_new_stop(self, command: Command) -> bool:
-        """A Guard's core and the server's each draw the same stop, under different ids."""
+        """Each check of a stopped agent may foresee the stop again, under another id."""
         if command.action is not Action.STOP or command.shadow:
             return False
         (earlier, then), at = self.last_stop, command.step_time.timestamp()
@@ -61,22 +65,34 @@ class Standing(Struct, gc=False):
         said = (new.rule, new.action, new.target, new.shadow)
         return any((notice.rule, notice.action, notice.target, notice.shadow) == said for notice in self.notices)
 
-    def _lift(self, release: Command) -> bool:
+    def _twin_of(self, new: Notice) -> Notice | None:
+        """A Guard and the server judge the same calls. Their ids differ only where a span overtook the Guard's step."""
+        others = [
+            notice
+            for notice in self.notices
+            if notice.by_guard != new.by_guard
+            and not notice.twin
+            and (notice.action, notice.shadow) == (new.action, new.shadow)
+            and (notice.rule == new.rule or (notice.is_loop and new.is_loop))
+        ]
+        return max(others, key=lambda notice: (notice.id == new.id, notice.target == new.target), default=None)
+
+    def _lift(self, release: Command, by_guard: bool) -> bool:
         for notice in self.notices:
-            if notice.id == release.releases:
+            if release.releases in (notice.id, notice.twin):
+                if by_guard and notice.lasting and (notice.twin or not notice.by_guard):
+                    return False  # an agent cannot lift what the server holds against its whole session
                 # A release must be delivered for as long as the command that it lifts would be.
-                release.expires_at, release.shadow = moment(notice.expires), notice.shadow
+                release.releases, release.expires_at, release.shadow = notice.id, moment(notice.expires), notice.shadow
                 self.notices.remove(notice)
                 return True
         return False
 
 
-def _notice(command: Command) -> Notice:
+def _notice(command: Command, by_guard: bool) -> Notice:
     scope = command.scope
     what = command.call if scope is Scope.CALL else command.tool if scope is Scope.TOOL else ""
-    lasting = command.outlasts_turn
-    expires = command.expires_at.timestamp()
-    target = f"{command.agent} {what}"
+    said = command.id, command.rule, command.action, scope, f"{command.agent} {what}"
     return Notice(
-        command.id, command.rule, command.action, scope, target, expires, command.shadow, lasting, command.is_loop
+        *said, command.expires_at.timestamp(), command.shadow, command.outlasts_turn, command.is_loop, by_guard
     )

@@ -71,16 +71,6 @@ def test_only_lasting_commands_reach_into_the_next_turn(guard, rule, scope, hold
         assert bool(refusal(Tools(guard).fetch, 1)) == holds
 
 
-def test_a_turns_budget_is_not_judged_by_a_server_that_may_have_missed_the_turns_start(guard):
-    tools, refused = Tools(guard), []
-    for turn in range(2):
-        with guard.session("s"):
-            tools.fetch(turn)
-            send(guard, rule="budget.steps", call=call_signature("fetch", {"id": turn}), evidence={"per": "turn"})
-            refused.append(bool(refusal(tools.fetch, 9)))
-    assert refused == [True, False]
-
-
 def test_a_step_from_a_fast_clock_does_not_stop_later_turns(guard):
     with guard.session("s"):
         send(guard, ago=-7200)

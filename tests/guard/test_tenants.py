@@ -135,26 +135,8 @@ def test_a_write_is_not_repeated_once_its_session_names_a_tenant(rehearse):
     assert tools.ran["send_email"] == 1
 
 
-def test_operators_reach_the_writes_of_a_tenant_that_claimed_second_and_was_traced_first(server, session_id):
-    with tripcoil.Guard(server.control) as guard:
-        bolt, acme = Tenant(guard, session_id, "bolt"), Tenant(guard, session_id, "acme")
-        assert bolt.attempt("refund", "B-1", 5) == {"refunded": 5}
-        for tenant in ("acme", "bolt"):
-            report(server, session_id, tenant, tokens=1)
-        assert acme.attempt("refund", "A-1", 5) == {"refunded": 5}
-        for name, tenant in [(session_id, "acme"), (f"{session_id}~bolt", "bolt")]:
-            (write,) = server.as_operator(f"/v1/writes?session={name}")["writes"]
-            assert write["claim"]["tenant"] == tenant
-
-        assert acme.attempt("refund", "A-2", 5).command.session == session_id
-        server.override("raise_budget", session=session_id, budgets={"r4_actions": 1})
-        assert bolt.attempt("refund", "B-2", 5).command.session == f"{session_id}~bolt"
-        assert acme.attempt("refund", "A-2", 5) == {"refunded": 5}
-
-
-@pytest.mark.parametrize("tenants", [("acme", "bolt"), ("bolt", "acme")])
-@pytest.mark.parametrize("suffix", ["", "~bolt"])
-def test_a_reset_finds_a_tenant_of_whom_the_server_has_judged_no_step(server, session_id, tenants, suffix):
+@pytest.mark.parametrize(("tenants", "suffix"), [(("acme", "bolt"), "~bolt"), (("bolt", "acme"), "")])
+def test_a_reset_frees_one_tenant_of_a_guard_that_exports_no_spans(server, session_id, tenants, suffix):
     with tripcoil.Guard(server.control) as guard:
 
         def is_refused(tenant):
@@ -162,9 +144,10 @@ def test_a_reset_finds_a_tenant_of_whom_the_server_has_judged_no_step(server, se
                 return bool(refusal(ask_model, session, tokens=900, input_tokens=900))
 
         assert [is_refused(tenant) for tenant in tenants * 2] == [False, False, True, True]
+        eventually(lambda: server.session(f"{session_id}~{tenants[1]}"))
         server.override("reset", session=session_id + suffix)
         eventually(lambda: not is_refused("bolt"))
-        assert is_refused("acme") == bool(suffix)
+        assert is_refused("acme")
 
 
 def test_an_id_that_ends_in_its_own_tenant_gets_its_totals_and_resets(server, session_id):

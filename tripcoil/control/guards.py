@@ -1,22 +1,19 @@
-"""The little that a Guard cannot do alone: claims, probes, totals across processes, and saying that it obeyed."""
+"""A Guard's routes: its steps, claims, probes, totals across processes, and saying that it obeyed."""
 
 import secrets
 import time
-from datetime import UTC
 from typing import Annotated, Any
 
-import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct, structs
 
-from tripcoil.collector.errors import Malformed
 from tripcoil.control.access import Forbidden, Grant
+from tripcoil.control.guard_steps import take_steps
 from tripcoil.control.placing import place
 from tripcoil.control.service import ControlService
 from tripcoil.control.web import Conflict, body, needs
 from tripcoil.detectors.budgets.ledger import Ledger
-from tripcoil.detectors.budgets.limits import SESSION_TTL
-from tripcoil.detectors.command import Action, Command
+from tripcoil.detectors.command import Action
 from tripcoil.detectors.content import ErrorClass, ToolContent
 from tripcoil.detectors.decisions import Claim, Probe, Ruling, Settle
 from tripcoil.detectors.decisions.claims import key_prefix, under_policy
@@ -24,18 +21,17 @@ from tripcoil.detectors.decisions.records import Name, Outcome
 from tripcoil.detectors.fleet.routing import fleet_key
 from tripcoil.detectors.fleet.services import ServiceCall, probe_lease
 from tripcoil.detectors.issuer import moment
-from tripcoil.detectors.session.clocks import LATE
 from tripcoil.detectors.session.fences import given_id
 from tripcoil.detectors.step import Kind, Step
-from tripcoil.streams.history import Ack, Issued
+from tripcoil.streams.history import Ack
 from tripcoil.streams.stage import FLEET, SESSIONS, Order, Outbox
 
 MAX_LISTED = 1000
 MAX_RECORD = 16 * 1024
-MAX_NESTED = 200
 SessionName = Annotated[str, Meta(min_length=1, max_length=1025)]  # an id, or `ID~TENANT`
 
 routes = web.RouteTableDef()
+routes.post("/v1/steps")(take_steps)
 
 
 class Settlement(Struct):
@@ -55,7 +51,6 @@ class ProbeResult(Struct):
 class Obeyed(Struct):
     session: SessionName
     command: Name
-    own: Command | None = None  # where the Guard's own core drew it, so that operators see that too
     tenant: str = ""
 
 
@@ -124,7 +119,7 @@ async def acks(request: web.Request, control: ControlService, grant: Grant) -> d
     for obeyed in told.acks:
         try:
             _note_ack(obeyed, control, grant, now, out)
-        except (Forbidden, Malformed) as error:
+        except Forbidden as error:
             refusal = error
     await control.host.publish(out)
     if refusal:
@@ -146,36 +141,15 @@ async def ledgers(request: web.Request, control: ControlService, grant: Grant) -
 
 
 def _note_ack(obeyed: Obeyed, control: ControlService, grant: Grant, now: float, out: Outbox) -> None:
-    own = obeyed.own and _fit_to_keep(obeyed.own, now)
-    if own and (own.session != obeyed.session or own.releases or own.is_override):
-        raise Forbidden("a Guard reports only its own core's commands, for the session that they concern")
-    workflow, tenant = (own.workflow or "", own.tenant or "") if own else ("", obeyed.tenant)
-    at = place(control, grant, obeyed.session, workflow, tenant)
-    if at.summary or own:
+    at = place(control, grant, obeyed.session, "", obeyed.tenant)
+    if at.summary:
         at.require(grant)
-    if own:
-        own.session = at.session
-        out.history.append(Issued(own))
     out.history.append(Ack(at.session, obeyed.command, now))
-    command = own or control.view.feed.gate.get(obeyed.command)
-    if command and command.action in (Action.PAUSE, Action.STOP) and (at.summary or own or not grant.confined):
+    command = control.view.feed.gate.get(obeyed.command)
+    if command and command.action in (Action.PAUSE, Action.STOP) and (at.summary or not grant.confined):
         if command.service:  # the outage began earlier than this session's wait
             command = structs.replace(command, step_time=moment(now))
         out.forwards.append((SESSIONS, at.session, Order(command)))
-
-
-def _fit_to_keep(own: Command, now: float) -> Command:
-    """A Guard's own command, of a bounded size and by this server's clock."""
-    drawn, ends = (at.replace(tzinfo=at.tzinfo or UTC).timestamp() for at in (own.step_time, own.expires_at))
-    at = drawn if abs(drawn - now) <= LATE else now
-    own = structs.replace(own, step_time=moment(at), expires_at=moment(at + min(max(ends - drawn, 0), SESSION_TTL)))
-    try:
-        nested = sum(map(msgspec.json.encode(own.evidence).count, (b"[", b"{")))
-        if len(msgspec.msgpack.encode(own)) <= MAX_RECORD and nested <= MAX_NESTED:
-            return own
-    except (OverflowError, RecursionError):
-        pass
-    raise Malformed(f"a command may have {MAX_RECORD:,} bytes, {MAX_NESTED} lists and maps, and 64-bit numbers")
 
 
 async def settle(control: ControlService, claim: str, outcome: Outcome) -> Ruling:

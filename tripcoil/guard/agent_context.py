@@ -25,7 +25,7 @@ class _Serials:
             os.register_at_fork(after_in_child=self.renew)
 
     def renew(self) -> None:
-        self.next = map(str, itertools.count(int.from_bytes(os.urandom(7)))).__next__
+        self.next = map("{:016x}".format, itertools.count(int.from_bytes(os.urandom(8)) >> 1)).__next__
 
 
 _serials = _Serials()
@@ -48,6 +48,7 @@ class AgentContext(Struct, eq=False):
             core = memory.core
             core.workflow = core.workflow or workflow or tracing.default_workflow()
             core.user = core.user or user
+            memory.is_trace = len(session) == 32 and session == tracing.current_trace()
         return cls(engine, memory, wait)
 
     @property
@@ -59,7 +60,7 @@ class AgentContext(Struct, eq=False):
         return self.engine.book.rules_for(self.memory.core.workflow)
 
     def begin_turn(self, agent: str, prompt: str | None) -> None:
-        said = text_content(prompt, excerpts=self.rules.policy.excerpts) if prompt else None
+        said = text_content(prompt, excerpts=False) if prompt else None
         with self.engine.lock:
             step = self.step(Kind.USER, "", self.lane)
             step.agent, step.agent_name, step.prompt = "", agent, said
@@ -69,21 +70,23 @@ class AgentContext(Struct, eq=False):
         return structs.replace(self, own_lane=AgentTurnState(_serials.next(), name))
 
     def end(self) -> None:
-        """The agent has finished, so the next one to appear is not its child."""
+        """The agent has finished, so the next one to appear is not its child. The turn ends with its first agent."""
         step = self.step(Kind.END, "", self.lane)
-        step.parent_id = step.session
+        step.parent_id = step.session if self.own_lane or self.memory.entered else ""
         with self.engine.lock:
             self.engine.record(self.memory, self.lane, step)
 
     def known_as(self, alias: str | None) -> None:
+        """Called with the current trace before each call."""
+        if alias and self.memory.is_shared and (span := tracing.current_span()):
+            from tripcoil.guard.labels import label_around
+
+            label_around(span, self.memory)
         if alias and alias not in self.memory.aliases and alias != self.memory.core.id:
             with self.engine.lock:
                 put(self.memory.aliases, alias, None, _MAX_ALIASES)
 
     def step(self, kind: Kind, name: str, lane: AgentTurnState) -> Step:
-        core, now = self.memory.core, self.engine.now()
-        # With no trace id the core never takes a new trace for a new turn: here turns are begun outright.
-        step = Step(kind, "", _serials.next(), now, now, now, core.id)
-        step.workflow, step.tenant, step.user = core.workflow, core.tenant, core.user
+        step = self.memory.step(kind, _serials.next(), self.engine.now())
         step.agent, step.agent_name, step.name = lane.key, lane.name, name
         return step

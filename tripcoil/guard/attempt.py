@@ -48,6 +48,8 @@ class Attempt(ABC):
         engine = self._engine
         if engine.backend.starting:
             yield from engine.backend.wait_for_start()
+        if engine.server and self._memory.needs_totals:
+            yield from engine.server.fetch_totals(self._memory)
         self._caller.known_as(tracing.current_trace())
         began = self._step.start
         while (halt := (yield from self._try())) and self._may_wait(halt, engine.now() - began):

@@ -18,6 +18,18 @@ def is_local(command: Command) -> bool:
     return LOCAL in command.evidence
 
 
+class Server(Protocol):
+    """What only a server needs to be told, or can tell."""
+
+    def fetch_totals(self, memory: LocalSession) -> Flow[None]:
+        """For a session that `needs_totals`."""
+
+    def drew(self, command: Command, step: Step) -> None:
+        """Of a command of the Guard's own core, or its release. Called with the engine's lock held."""
+
+    def obeyed(self, session: str, tenant: str, command: Command) -> None: ...
+
+
 class Backend(Protocol):
     starting: bool  # a check should wait, since the server's first word is on its way
 
@@ -39,9 +51,7 @@ class Backend(Protocol):
     def probed(self, pause: Command, step: Step) -> None: ...
 
     def judged(self, memory: LocalSession, judgement: Judgement) -> None:
-        """Called with the engine's lock held, as is `obeyed`."""
-
-    def obeyed(self, session: str, tenant: str, command: Command, own: bool) -> None: ...
+        """Called with the engine's lock held."""
 
     def reset(self, order: Command) -> None:
         """Of a service, a tenant or a user. An order that `releases` one of its commands ends only that."""

@@ -10,7 +10,7 @@ from weakref import WeakSet
 from msgspec import structs
 
 from tripcoil.detectors.budgets.ledger import Ledger
-from tripcoil.detectors.command import OF_THE_FLEET, Action, Command, Scope
+from tripcoil.detectors.command import OF_ONE_SESSION, OF_THE_FLEET, Action, Command, Scope
 from tripcoil.detectors.decisions.outdated import OUTDATED, is_outdated
 from tripcoil.detectors.gate import Call, Gate, covers, is_for_stranger
 from tripcoil.detectors.issuer import moment, release
@@ -18,10 +18,10 @@ from tripcoil.detectors.policy import Policy, Rulebook
 from tripcoil.detectors.session import foresee, judge, obey
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
-from tripcoil.guard.backend import Backend, is_local
+from tripcoil.guard.backend import Backend, Server, is_local
 from tripcoil.guard.holds import Holds
 from tripcoil.guard.memory import AgentTurnState, Key, LocalSession, RecentCall, SessionCache, put
-from tripcoil.guard.relevance import concerns, origin, rung_of
+from tripcoil.guard.relevance import dedup_key, origin, still_applies
 
 _MAX_OWN = 128
 _MAX_OBEYED = 256
@@ -40,6 +40,7 @@ class Engine:
         self.skew = 0.0  # how far the server's clock is ahead
         self.memories = SessionCache()
         self._local_loops = local_loops
+        self.server: Server | None = None  # a connected Guard's backend
         self.backend = backend(self)
         _engines.add(self)
 
@@ -62,16 +63,15 @@ class Engine:
 
     def begin_turn(self, memory: LocalSession, step: Step) -> None:
         memory.root, memory.began, memory.aliases = AgentTurnState("", step.agent_name), step.start, {}
-        memory.turns += 1
         self.record(memory, memory.root, step)
         memory.core.ledger.clock = step.start
         if memory.own:
             memory.own = {key: held for key, held in memory.own.items() if held[0].outlasts_turn}
 
     def is_quiet(self, memory: LocalSession) -> bool:
-        """Whether no command could cover any call of the session."""
+        """Whether no command could cover any call of the session, and its totals are up to date."""
         core, gate = memory.core, self.gate
-        if memory.own:
+        if memory.own or memory.needs_totals:
             return False
         return gate.is_empty or not gate.aims_at(memory.names, core.workflow, core.tenant, core.user)
 
@@ -88,7 +88,9 @@ class Engine:
         found = self.gate.covering(call, now + self.skew)
         if theirs:
             found = [each for each in found if each not in theirs]
-            found += [each for each in theirs if covers(each, call) and concerns(each, memory, lane, now)]
+            found += [
+                each for each in theirs if covers(each, call) and still_applies(each, memory, lane, now, self.skew)
+            ]
         for command, owner in memory.own.values():
             mine = owner.key == lane.key if owner else command.agent in (None, lane.name)
             if mine and command.expires_at.timestamp() > now and covers(command, call):
@@ -105,36 +107,31 @@ class Engine:
         return [each for each in commands if not each.shadow]
 
     def record(self, memory: LocalSession, lane: AgentTurnState, step: Step) -> None:
+        step.turn = memory.began
         judgement = judge(memory.core, step, self.book)
         assert judgement is not None
         self.memories.keep(memory)
         if step.kind <= Kind.TOOL:
             memory.recent.append(
-                RecentCall(step.call_id, step.tool.call if step.tool else "", step.name, lane, step.end)
+                RecentCall(step.span_id, step.call_id, step.tool.call if step.tool else "", step.name, lane, step.end)
             )
             if judgement.observation.progress:
                 lane.progressed = step.start
                 if lane.told:
                     lane.told = {rung for rung in lane.told if rung[0] != "loop"}
+        self.backend.judged(memory, judgement)
         if judgement.commands:
             self._adopt(memory, lane, judgement.commands, step, judgement.observation.retries)
-        self.backend.judged(memory, judgement)
 
     def acknowledge(self, memory: LocalSession, command: Command, own: bool) -> None:
-        if command.id in memory.obeyed:
+        if self.server is None or command.id in memory.obeyed:
             return
-        session = memory.core.id
-        if command.session in memory.aliases:
-            session = command.session
-        rung = rung_of(command)
-        # One report a rung is enough, where every refused attempt draws a command of its own.
-        if not (own and not command.is_loop and rung in memory.obeyed):
-            self.backend.obeyed(session, memory.core.tenant, command, own)
-        for key in (command.id, rung):
-            put(memory.obeyed, key, None, _MAX_OBEYED)
-        if own:
+        put(memory.obeyed, command.id, None, _MAX_OBEYED)
+        session = command.session if command.session in memory.aliases else memory.core.id
+        self.server.obeyed(session, memory.core.tenant, command)
+        if own:  # the server may have drawn it first, from a span, under another id
             for twin in self._addressed_to(memory, self.now()):
-                if rung_of(twin) == rung:
+                if dedup_key(twin) == dedup_key(command):
                     self.acknowledge(memory, twin, own=False)
 
     def announce(
@@ -145,6 +142,8 @@ class Engine:
         shadow = " (shadow)" if command.shadow else ""
         log.log(level, "%s%s in session %r: %r", command.action, shadow, command.session, command.reason)
         tracing.emit(command, step, retries, estimate=lane.estimate if lane else None)
+        if self.server and step and command.scope in OF_ONE_SESSION and not command.shadow:
+            self.server.drew(command, step)
 
     def receive(self, commands: Iterable[Command], afresh: bool = False) -> None:
         """From the server. With `afresh` they are all that is in force."""
@@ -154,8 +153,9 @@ class Engine:
             self.gate.expire(now + self.skew)
             kept = [each for each in before.in_force(now) if is_local(each)] if afresh else []
             for command in [*kept, *commands]:
+                lifted = self.gate.get(command.releases or "")
                 if self.gate.add(command) and not (afresh and before.get(command.id)):
-                    self._take(command, now)
+                    self._take(command, lifted, now)
 
     def change_policy(self, policy: Policy) -> None:
         """The server lifts those of its commands that the new policy would not have given, and this lifts our own."""
@@ -172,25 +172,38 @@ class Engine:
             for key, ledger in ledgers.items():
                 memory = self.memories.in_use.get(key)
                 if memory and asked_at > memory.core.reset_at + _RESET_REACHES_SERVER:
-                    memory.core.ledger.catch_up(ledger)
+                    (ours := memory.core.ledger).catch_up(ledger)
+                    ours.last_model_call = ours.last_model_call if any(ours.last_model_call) else ledger.last_model_call
 
     def _addressed_to(self, memory: LocalSession, now: float) -> list[Command]:
         named = (command for name in memory.names for command in self.gate.of_session(name, now + self.skew))
         return [command for command in named if not is_for_stranger(command, memory.core.tenant)]
 
-    def _take(self, command: Command, now: float) -> None:
-        if command.rule == "override.reset" and command.scope in OF_THE_FLEET and not command.releases:
+    def _take(self, command: Command, lifted: Command | None, now: float) -> None:
+        """`lifted` is the command that this one releases, if that was in force."""
+        is_reset = command.rule == "override.reset" and command.scope in OF_THE_FLEET and not command.releases
+        is_outage = command.scope is Scope.SERVICE and command.action.halts and not command.shadow
+        if is_reset or (is_outage and not is_local(command)):  # the server's breaker takes over from this process's
             self.backend.reset(command)
         if command.session is None or command.shadow:
             return
         for key in self.memories.keys_named(command.session, command.tenant or ""):
             if command.action is Action.RELEASE:
                 if command.is_override and command.session in (memory := self.recall(key)).names:
+                    self._lift_twin(memory, command, lifted)
                     self._obey(memory, command)
             elif (in_use := self.memories.in_use.get(key)) and command.session in in_use.names:
-                origin(command, in_use, now)
-                if rung_of(command) in in_use.obeyed:
+                origin(command, in_use, now, self.skew)
+                obeyed = (own for own, _ in in_use.own.values() if own.id in in_use.obeyed)
+                if any(dedup_key(own) == dedup_key(command) for own in obeyed):
                     self.acknowledge(in_use, command, own=False)
+
+    def _lift_twin(self, memory: LocalSession, order: Command, lifted: Command | None) -> None:
+        """An operator lifts the one command that is listed, whichever side drew it."""
+        if order.releases in memory.drawn:
+            self._lift_own(memory, lambda own: own.id == order.releases, order.reason)
+        elif lifted:
+            self._lift_own(memory, lambda own: dedup_key(own) == dedup_key(lifted), order.reason)
 
     def _obey(self, memory: LocalSession, order: Command) -> None:
         now = self.now()
@@ -198,16 +211,20 @@ class Engine:
         was_reset_at = memory.core.reset_at
         obey(memory.core, structs.replace(order, step_time=moment(at), expires_at=moment(until)))
         if memory.core.reset_at != was_reset_at:
-            memory.own, memory.obeyed, memory.root.told, memory.root.had_last_turn = {}, {}, set(), False
+            self._lift_own(memory, lambda command: True, order.reason)
+            memory.obeyed, memory.root.told, memory.root.had_last_turn = {}, set(), False
         elif "budgets" in order.evidence:  # the next check draws again any that the raise does not lift
             self._lift_own(memory, lambda command: command.rule.startswith(("budget.", "cap.")), order.reason)
             memory.root.had_last_turn = False
 
     def _lift_own(self, memory: LocalSession, ends: Callable[[Command], bool], reason: str) -> None:
+        """The server is told too, since the command may have been on its way there when the operator spoke."""
         for command, _ in list(memory.own.values()):
             if ends(command):
-                obey(memory.core, release(command, self.now(), reason))
+                obey(memory.core, lifted := release(command, self.now(), reason))
                 del memory.own[command.id]
+                if self.server:
+                    self.server.drew(lifted, memory.step(Kind.END, command.id, self.now()))
                 if command.action is Action.STOP:
                     memory.root.had_last_turn = False
 
@@ -218,13 +235,14 @@ class Engine:
             # Here claims keep writes in order, so the core's report of one that slipped by has nothing to add.
             if command.rule.startswith("risk.") or (command.is_loop and not self._local_loops):
                 continue
-            command.trace_id, command.span_id = tracing.current_ids()
+            command.trace_id = tracing.current_trace()
             if command.releases:
                 memory.own.pop(command.releases, None)
             elif not command.shadow:
                 whole_turn = command.agent is None and command.scope is Scope.TURN and lane.name != ""
                 owner = lane if command.is_loop and not whole_turn else None
                 put(memory.own, command.id, (command, owner), _MAX_OWN)
+                put(memory.drawn, command.id, None, 2 * _MAX_OWN)
             self.announce(command, step, lane, retries)
 
     def _after_fork(self) -> None:

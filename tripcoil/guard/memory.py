@@ -9,10 +9,11 @@ from msgspec import Struct
 
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Command
+from tripcoil.detectors.guard_matching import GUARD
 from tripcoil.detectors.seen import Deduplicator
 from tripcoil.detectors.session import Session
 from tripcoil.detectors.session.fences import are_strangers, given_id, name_apart
-from tripcoil.detectors.step import Step
+from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard.holds import Holds
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ class AgentTurnState(Struct, eq=False):
 class RecentCall(Struct):
     """A call that this process saw, by which a server's command finds its agent."""
 
+    step_id: str
     call_id: str
     signature: str
     tool: str
@@ -76,8 +78,9 @@ class LocalSession:
         self.core = Session(session, now, tenant=tenant, seen=_EachOnce())
         self.root = AgentTurnState("", "")
         self.began = 0.0  # the turn
-        self.turns = 0
-        self.labelled = 0.0  # the latest turn, by when it began, that spans have told the server of
+        self.needs_totals = False  # other processes may have spent from its caps since its last turn here
+        self.is_shared = False  # a server has its steps, and its spans must go to the same session there
+        self.is_trace = False  # it has no id but that of its trace
         self.entered = 0  # `with` blocks that are open on it
         self.aliases: dict[str, None] = {}  # other ids under which the server may know this turn, such as its traces
         self.recent: deque[RecentCall] = deque(maxlen=RECENT_CALLS)
@@ -85,11 +88,19 @@ class LocalSession:
         self.origins: dict[
             str, tuple[AgentTurnState | None, float]
         ] = {}  # by a server's command: who drew it here, and when
-        self.obeyed: dict[object, None] = {}  # the ids of commands, and the rungs that they stand for
+        self.drawn: dict[str, None] = {}  # the ids of its own core's commands, which the server sends back
+        self.obeyed: dict[str, None] = {}  # the ids of commands
         self.running = Holds()
         self.writing: set[str] = set()  # idempotency keys
         self.effects: dict[str, Effect] = {}
         self.cache: dict[str, tuple[float, object]] = {}
+
+    def step(self, kind: Kind, step_id: str, now: float) -> Step:
+        core = self.core
+        # With no trace id the core never takes a new trace for a new turn: here turns are begun outright.
+        step = Step(kind, "", step_id, now, now, now, core.id, core.id if self.is_trace else "")
+        step.workflow, step.tenant, step.user, step.source = core.workflow, core.tenant, core.user, GUARD
+        return step
 
     @property
     def names(self) -> tuple[str, ...]:

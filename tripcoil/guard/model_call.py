@@ -18,7 +18,7 @@ from tripcoil.guard.agent_context import MAX_NAME, AgentContext
 from tripcoil.guard.attempt import Attempt
 from tripcoil.guard.errors import Stopped
 from tripcoil.guard.holds import Hold
-from tripcoil.guard.relevance import rung_of
+from tripcoil.guard.relevance import dedup_key
 from tripcoil.guard.running import running_call
 
 _SPEND = ("tokens", "cost_usd", "model_calls")
@@ -207,7 +207,7 @@ class ModelCall(Attempt):
             self._engine.acknowledge(self._memory, command, self._is_own(command))
             if command.action is Action.DEGRADE:
                 self._dropped = self._caller.rules.workflow.degrade.drop_tools
-            if (rung := rung_of(command)) not in lane.told and command.message:
+            if (rung := dedup_key(command)) not in lane.told and command.message:
                 lane.told.add(rung)
                 advice.append(command.message)
         if self.last_turn:

@@ -3,36 +3,36 @@
 from collections import Counter
 
 from tripcoil.detectors.command import OF_ONE_SESSION, Command, Scope
+from tripcoil.guard import tracing
 from tripcoil.guard.memory import AgentTurnState, LocalSession, RecentCall, put
 
 _SAME_STEP = 1.0  # seconds by which a span's end and the Guard's own record of it may differ
 _MAX_ORIGINS = 128
 
 
-def rung_of(command: Command) -> tuple[str, str, str | None]:
+def dedup_key(command: Command) -> tuple[str, str, str | None]:
     """The same for two commands that say one thing, whichever core drew them."""
     if command.is_loop:
         return "loop", command.action, None
     return command.rule, command.action, command.tool if command.scope in (Scope.CALL, Scope.TOOL) else None
 
 
-def concerns(command: Command, memory: LocalSession, lane: AgentTurnState, now: float) -> bool:
+def still_applies(command: Command, memory: LocalSession, lane: AgentTurnState, now: float, skew: float) -> bool:
     if command.scope not in OF_ONE_SESSION or command.is_override:
         return True
+    if command.id in memory.drawn:
+        return False  # the Guard goes by its own copy, which knows the agent and is never late
     rule = command.rule
     if rule == "risk.approval":
         return False  # the claim says whether it still waits, and is never late
     if rule == "service.backoff":  # for a step seen here, the Guard's own backoff began when the step ended
         since = command.step_time.timestamp() - _SAME_STEP
         return not any(made.tool == command.tool and made.end >= since for made in memory.recent)
-    owner, drawn = origin(command, memory, now)
+    owner, drawn = origin(command, memory, now, skew)
     if rule.startswith("risk."):
         return owner is None  # a write seen here had a claim
     if drawn < memory.began and not command.outlasts_turn:
         return False
-    may_be_merged = memory.turns > 1 and memory.labelled != memory.began
-    if may_be_merged and command.evidence.get("per") == "turn" and (owner or command.call is None):
-        return False  # no span said where this turn began, so the server may count several as one
     if command.is_loop and drawn < (owner or lane).progressed:
         return False
     if command.agent is None:
@@ -42,13 +42,13 @@ def concerns(command: Command, memory: LocalSession, lane: AgentTurnState, now: 
     return lane.name in ("", command.agent)
 
 
-def origin(command: Command, memory: LocalSession, now: float) -> tuple[AgentTurnState | None, float]:
+def origin(command: Command, memory: LocalSession, now: float, skew: float) -> tuple[AgentTurnState | None, float]:
     """The agent whose step drew the command, if it is here, and when that was by this process's clock."""
     found = memory.origins.get(command.id)
     if found is None:
-        # A step cannot be later than the news of it, whatever the clock that timed it says.
-        drawn = min(command.step_time.timestamp(), now)
-        if made := _by_call_id(command, memory):
+        # The server corrects the times of a process that has no spans. No step is later than the news of it.
+        drawn = min(command.step_time.timestamp() - (0.0 if tracing.is_loaded() else skew), now)
+        if made := _by_id(command, memory):
             found = made.lane, made.end
         else:
             found = _by_signature(command, memory, drawn), drawn
@@ -56,9 +56,9 @@ def origin(command: Command, memory: LocalSession, now: float) -> tuple[AgentTur
     return found
 
 
-def _by_call_id(command: Command, memory: LocalSession) -> RecentCall | None:
+def _by_id(command: Command, memory: LocalSession) -> RecentCall | None:
     """Some providers use an id again in every response."""
-    same = [made for made in memory.recent if made.call_id == command.call_id]
+    same = [made for made in memory.recent if made.step_id == command.span_id or made.call_id == command.call_id]
     drawn = command.step_time.timestamp()
     return min(same, key=lambda made: abs(made.end - drawn), default=None)
 

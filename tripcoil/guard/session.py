@@ -80,6 +80,8 @@ class Session:
         if self._is_turn:
             with self._caller.engine.lock:
                 self._caller.memory.entered -= 1
+                if not self._caller.memory.entered:
+                    self._caller.end()
         else:
             self._caller.end()
 

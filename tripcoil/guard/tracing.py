@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tripcoil.detectors.command import Command
@@ -9,23 +11,44 @@ from tripcoil.detectors.decision_span import SCOPE, decision_span
 from tripcoil.detectors.step import Step
 
 
-def current_ids() -> tuple[str | None, str | None]:
-    """Of the trace and the span."""
-    if (span := _current_span()) is None:
-        return None, None
-    context = span.get_span_context()
-    return f"{context.trace_id:032x}", f"{context.span_id:016x}"
+def is_loaded() -> bool:
+    """Whether this process may export spans."""
+    return "opentelemetry.sdk.trace" in sys.modules
+
+
+def current_span() -> Any:
+    if not is_loaded():
+        return None
+    # OpenInference keeps LangChain's spans out of the context, and has a way of its own to find them.
+    for module in ("openinference.instrumentation.langchain", "opentelemetry.trace"):
+        find = getattr(sys.modules.get(module), "get_current_span", None)
+        if find and (span := find()) is not None and span.get_span_context().is_valid:
+            return span
+    return None
 
 
 def current_trace() -> str | None:
-    span = _current_span() if "opentelemetry.sdk.trace" in sys.modules else None
+    span = current_span()
     return None if span is None else f"{span.get_span_context().trace_id:032x}"
 
 
-def context_session() -> str | None:
+def context_session() -> object:
     """As OpenInference's `using_session` sets it."""
     context = sys.modules.get("opentelemetry.context")
     return context.get_value("session.id") if context else None
+
+
+@contextmanager
+def suppressed() -> Iterator[None]:
+    """Keeps the Guard's own requests out of the traces of an application that instruments urllib3."""
+    context = sys.modules.get("opentelemetry.context")
+    key = getattr(context, "_SUPPRESS_INSTRUMENTATION_KEY", None)
+    token = context.attach(context.set_value(key, True)) if context and key else None
+    try:
+        yield
+    finally:
+        if context and token:
+            context.detach(token)
 
 
 def emit(
@@ -34,14 +57,14 @@ def emit(
     if (provider := provider_in_use()) is None:
         return
     name, attributes = decision_span(command, step, retries, refused=refused, estimate=estimate)
-    parent = _current_span()
+    parent = current_span()
     context = parent and sys.modules["opentelemetry.trace"].set_span_in_context(parent)
     provider.get_tracer(SCOPE).start_span(name, context, attributes=attributes).end()
 
 
 def provider_in_use() -> Any:
     """The global provider, once it is the SDK's."""
-    if "opentelemetry.sdk.trace" not in sys.modules:
+    if not is_loaded():
         return None
     provider = sys.modules["opentelemetry.trace"].get_tracer_provider()
     return provider if hasattr(provider, "add_span_processor") else None
@@ -52,12 +75,3 @@ def default_workflow() -> str:
     attributes = getattr(getattr(provider_in_use(), "resource", None), "attributes", {})
     named = attributes.get("tripcoil.workflow") or attributes.get("service.name")
     return str(named or os.environ.get("OTEL_SERVICE_NAME", ""))
-
-
-def _current_span() -> Any:
-    # OpenInference keeps LangChain's spans out of the context, and has a way of its own to find them.
-    for module in ("openinference.instrumentation.langchain", "opentelemetry.trace"):
-        find = getattr(sys.modules.get(module), "get_current_span", None)
-        if find and (span := find()) is not None and span.get_span_context().is_valid:
-            return span
-    return None

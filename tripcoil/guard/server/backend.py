@@ -1,24 +1,28 @@
-"""The server as the one who grants claims and probes."""
+"""The server as the one who keeps the account of each session, and grants claims and probes."""
 
 import atexit
 import functools
 import ssl
+import sys
 import threading
 import time
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from msgspec import structs
 
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.decisions import Claim, Ruling
 from tripcoil.detectors.decisions.records import Outcome
+from tripcoil.detectors.policy import Rules
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Kind, Step
-from tripcoil.guard import tracing
 from tripcoil.guard.alone.backend import LocalBackend
 from tripcoil.guard.backend import State, is_local
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.flow import Flow
 from tripcoil.guard.memory import LocalSession, put
-from tripcoil.guard.server.client import Client, Rejected, Unreachable
+from tripcoil.guard.server.client import Client, Rejected, TimedOut, Unreachable
 from tripcoil.guard.server.reporter import BackgroundReporter
 from tripcoil.guard.server.subscriber import CommandSubscriber, HttpSubscriber
 
@@ -42,14 +46,16 @@ class RemoteBackend:
             raise ValueError("control= goes with a kafka:// server; an HTTP server is its own control API")
         url = control if on_kafka else server
         self._engine = engine
+        # This process's own share may pass a daily cap or trip a breaker, which then holds at once, and in an outage.
         self._local = LocalBackend(engine)
-        engine.backend = self  # commands may come before this returns
+        engine.backend = engine.server = self  # commands may come before this returns
         self._client = None if url is None else Client(url, token, tls)
         self._reporter = self._client and BackgroundReporter(engine, self._client)
         self._subscriber = (
             HttpSubscriber(engine, self._client) if self._client and not on_kafka else _on_kafka(engine, server)
         )
         self._silent_until = self._deadline = 0.0
+        self._at_exit: Any = None
         self._next_probe: dict[str, float] = {}
         self.starting, self._started = True, threading.Lock()
         self._start()
@@ -66,6 +72,13 @@ class RemoteBackend:
         while self._subscriber.state == "connecting" and time.monotonic() < self._deadline:
             yield 0.002
         self.starting = False
+
+    def fetch_totals(self, memory: LocalSession) -> Flow[None]:
+        """A process that makes one call and exits would otherwise never learn that the cap is used up."""
+        reporter, rules = self._reporter, self._engine.book.rules_for(memory.core.workflow)
+        if reporter and _has_session_limits(rules) and self.state != "unreachable":
+            yield functools.partial(self._try, lambda: reporter.fetch_totals({memory.key: memory.core.tenant}))
+        memory.needs_totals = False
 
     def claim(self, claim: Claim) -> Flow[Ruling | str]:
         answer: Ruling | str = yield functools.partial(self._ask, "/v1/claims", claim, _Ruled)
@@ -104,22 +117,34 @@ class RemoteBackend:
     def probed(self, pause: Command, step: Step) -> None:
         error_class = (step.tool.error_class or "other") if step.failed and step.tool else ""
         if is_local(pause):
-            self._local.probed(pause, step)
+            self._local.probed(pause, _for_own_breaker(step))
         elif self._reporter:
             self._reporter.send("/v1/probes/results", {"command": pause.id, "error_class": error_class})
 
     def judged(self, memory: LocalSession, judgement: Judgement) -> None:
-        if tracing.provider_in_use() is None:
-            self._local.judged(memory, judgement)
-        step = judgement.step
-        gauges = self._engine.book.rules_for(step.workflow).gauges_for(step)
-        if self._reporter and (self.starting or any(gauge.per == "session" for gauge in gauges)):
-            self._reporter.watch(memory, at_once=step.kind is Kind.USER)
+        step, book = judgement.step, self._engine.book
+        self._local.judged(
+            memory, structs.replace(judgement, step=_for_own_breaker(step)) if step.failed else judgement
+        )
+        if self._reporter is None or not (memory.began or memory.is_trace):  # a call outside any session has none
+            return
+        if self.starting:
+            self._start()
+        memory.is_shared = True
+        self._reporter.send_step(step)
+        is_capped = _has_session_limits(book.rules_for(step.workflow))
+        if step.kind is Kind.USER:
+            memory.needs_totals = is_capped or self.starting
+        elif is_capped and step.kind is not Kind.END:
+            self._reporter.watch(memory)
 
-    def obeyed(self, session: str, tenant: str, command: Command, own: bool) -> None:
+    def drew(self, command: Command, step: Step) -> None:
         if self._reporter:
-            ack = {"session": session, "tenant": tenant, "command": command.id, "own": command if own else None}
-            self._reporter.acknowledge(ack)
+            self._reporter.send_step(step, command)
+
+    def obeyed(self, session: str, tenant: str, command: Command) -> None:
+        if self._reporter:
+            self._reporter.acknowledge({"session": session, "tenant": tenant, "command": command.id})
 
     def reset(self, order: Command) -> None:
         self._local.reset(order)
@@ -130,11 +155,13 @@ class RemoteBackend:
             return
         self.starting, self._started = True, threading.Lock()
         if self._client and self._reporter:
-            self._client.after_fork()
+            self._client.reset()
             self._reporter.reset()
 
     def close(self) -> None:
         atexit.unregister(self.close)
+        if self._at_exit:
+            self._at_exit.cancel()
         self._started.acquire(blocking=False)
         self._subscriber.close()
         if self._client and self._reporter:
@@ -147,21 +174,41 @@ class RemoteBackend:
             self._subscriber.start()
             if self._reporter:
                 self._reporter.start()
+            if util := sys.modules.get("multiprocessing.util"):  # its children end without running `atexit`
+                self._at_exit = util.Finalize(None, self.close, exitpriority=0)
 
     def _ask(self, path: str, body: object, kind: type[T]) -> T | str:
         """The answer, or why there is none."""
-        if self._client is None:
+        if (client := self._client) is None:
             return "a Guard on Kafka needs control= to claim a write"
+        return self._try(lambda: client.ask(path, body, kind))
+
+    def _try(self, request: Callable[[], T]) -> T | str:
         if time.monotonic() < self._silent_until:
             return "the tripcoil server does not answer"
         try:
-            return self._client.ask(path, body, kind)
+            return request()
         except Rejected as error:
             return f"the tripcoil server refused: {error}"
         except Unreachable as error:
-            if isinstance(error.__cause__, TimeoutError):
+            if isinstance(error, TimedOut):
                 self._silent_until = time.monotonic() + _SILENCE
             return f"the tripcoil server cannot be reached: {error}"
+
+
+@functools.lru_cache(256)
+def _has_session_limits(rules: Rules) -> bool:
+    workflow = rules.workflow
+    calls = [
+        *(Step(Kind.MODEL, "", "", 0, 0, 0, agent_name=agent) for agent in ("", *workflow.agents)),
+        *(Step(Kind.TOOL, "", "", 0, 0, 0, name=tool) for tool in workflow.tools),
+    ]
+    return any(gauge.per == "session" for call in calls for gauge in rules.gauges_for(call))
+
+
+def _for_own_breaker(step: Step) -> Step:
+    """Its pause must not have the id of the server's, which replaces it."""
+    return structs.replace(step, source="")
 
 
 def _on_kafka(engine: Engine, url: str) -> CommandSubscriber:

@@ -1,23 +1,31 @@
-"""Requests to the control API, over connections that are kept open."""
+"""Requests to the control API. They go through no proxy and follow no redirect, since they carry a token."""
 
 import contextlib
-import http.client
 import os
 import socket
 import ssl
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
+from weakref import WeakSet
 
 import msgspec
+import urllib3
+from urllib3.exceptions import HTTPError, NewConnectionError, ProtocolError, SSLError
+
+from tripcoil.guard import tracing
 
 T = TypeVar("T")
 PATIENCE = 3.0
-_MAX_IDLE = 8
+_MAX_IDLE = 32
 _MAX_ANSWER = 256 << 20
 
 
 class Unreachable(Exception):
     """No answer came, and asking again may help."""
+
+
+class TimedOut(Unreachable):
+    pass
 
 
 class Rejected(Unreachable):
@@ -34,11 +42,22 @@ class Client:
         token = (token or os.environ.get("TRIPCOIL_AGENT_TOKEN", "")).strip()
         if not (token.isascii() and token.isprintable()):
             raise ValueError("the agent token holds characters that no token has")
-        self._address, self._prefix = (parts.hostname, parts.port), parts.path.rstrip("/")
-        self._tls = tls or (ssl.create_default_context() if parts.scheme == "https" else None)
+        self._url, self._prefix = parts.geturl(), parts.path.rstrip("/")
+        self._tls = {"ssl_context": tls or ssl.create_default_context()} if parts.scheme == "https" else {}
         self._headers = {"Content-Type": "application/json", **({"Authorization": f"Bearer {token}"} if token else {})}
-        self._idle: list[http.client.HTTPConnection] = []
-        self._busy: set[http.client.HTTPConnection] = set()
+        self.reset()
+
+    def reset(self) -> None:
+        """Starts with no connections, as a forked child must."""
+        self._pool: Any = urllib3.connection_from_url(self._url, maxsize=_MAX_IDLE, retries=False, **self._tls)
+        connections: WeakSet[Any] = WeakSet()
+
+        class Connection(self._pool.ConnectionCls):  # type: ignore[misc, name-defined]
+            def connect(self) -> None:
+                super().connect()
+                connections.add(self)
+
+        self._pool.ConnectionCls, self._connections = Connection, connections
 
     def ask(self, path: str, body: object, kind: type[T], wait: float = 0.0) -> T:
         """`wait` is how long the server may hold the request."""
@@ -53,53 +72,35 @@ class Client:
             data = None if body is None else msgspec.json.encode(body)
         except UnicodeError:
             raise Rejected("a name in the request is not valid Unicode") from None
+        pool = self._pool
         try:
-            status, answer = self._exchange(path, data, wait + PATIENCE)
-        except (OSError, http.client.HTTPException) as error:
-            raise Unreachable(str(error) or type(error).__name__) from error
+            try:
+                status, answer = self._exchange(pool, path, data, wait)
+            except (ProtocolError, SSLError):  # it may have closed a kept connection; every request is safe to repeat
+                status, answer = self._exchange(pool, path, data, wait)
+        except (OSError, HTTPError) as error:
+            timed_out = isinstance(error, urllib3.exceptions.TimeoutError) and not isinstance(error, NewConnectionError)
+            raise (TimedOut if timed_out else Unreachable)(str(error.__cause__ or error)) from error
         if status != 200:
             kind = Rejected if 400 <= status < 500 and status not in (408, 429) else Unreachable
             raise kind(f"it answered {status} {answer[:200].decode(errors='replace')!r}")
         return answer
 
     def hang_up(self) -> None:
-        """Also on requests that are under way."""
-        for connection in list(self._busy):
-            with contextlib.suppress(OSError, AttributeError):
-                connection.sock.shutdown(socket.SHUT_RDWR)
-        while self._idle:
-            self._idle.pop().close()
+        """Also on requests that are under way. A later request opens a new connection."""
+        pool, connections = self._pool, self._connections
+        self.reset()
+        pool.close()
+        with contextlib.suppress(RuntimeError):  # another thread is connecting
+            for connection in list(connections):
+                with contextlib.suppress(OSError, AttributeError):
+                    connection.sock.shutdown(socket.SHUT_RDWR)
 
-    def after_fork(self) -> None:
-        self._idle, self._busy = [], set()
-
-    def _exchange(self, path: str, data: bytes | None, timeout: float) -> tuple[int, bytes]:
-        # The server may have closed a kept connection. Every request is safe to send twice.
-        with contextlib.suppress(IndexError, ConnectionError, ssl.SSLEOFError):
-            return self._send(self._idle.pop(), path, data, timeout)
-        if self._tls:
-            return self._send(http.client.HTTPSConnection(*self._address, context=self._tls), path, data, timeout)
-        return self._send(http.client.HTTPConnection(*self._address), path, data, timeout)
-
-    def _send(
-        self, connection: http.client.HTTPConnection, path: str, data: bytes | None, timeout: float
-    ) -> tuple[int, bytes]:
-        self._busy.add(connection)
-        try:
-            if connection.sock is None:
-                connection.timeout = PATIENCE
-                connection.connect()
-            connection.sock.settimeout(timeout)
-            connection.request("GET" if data is None else "POST", self._prefix + path, data, self._headers)
-            response = connection.getresponse()
-            answer = response.read(_MAX_ANSWER)
-        except BaseException:
-            connection.close()
-            raise
-        finally:
-            self._busy.discard(connection)
-        if response.isclosed() and len(self._idle) < _MAX_IDLE:
-            self._idle.append(connection)
-        else:
-            connection.close()
-        return response.status, answer
+    def _exchange(self, pool: Any, path: str, data: bytes | None, wait: float) -> tuple[int, bytes]:
+        method, timeout = "GET" if data is None else "POST", urllib3.Timeout(connect=PATIENCE, read=PATIENCE + wait)
+        with tracing.suppressed():
+            response = pool.urlopen(
+                method, self._prefix + path, data, self._headers, redirect=False, timeout=timeout, preload_content=False
+            )
+        with contextlib.closing(response):  # one that was read to its end has already given its connection back
+            return response.status, response.read(_MAX_ANSWER)
