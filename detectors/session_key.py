@@ -20,9 +20,12 @@ MAX_SESSION_NAME = 5 * MAX_NAME  # an id with every suffix
 Label = Literal["tenant", "workflow", "user"]
 LABELS: tuple[Label, ...] = ("tenant", "workflow", "user")
 
+# Words such as `ticket`, `supportChat` or `ORDER`, between separators or before a last number. Hex digits are none.
 _WORD = re.compile(
-    r"(?<![A-Za-z0-9])(?![A-Fa-f]+(?![A-Za-z]))(?:[A-Z]?[a-z]{3,14}(?![a-z])|[A-Z]{3,14}(?![A-Za-z0-9]))"
+    r"(?<![A-Za-z0-9])(?![A-Fa-f]+(?![A-Za-z]))"
+    r"(?:[A-Z]?[a-z]{3,14}(?:[A-Z][a-z]{2,14})*|[A-Z]{3,8})(?=[0-9]*(?![A-Za-z0-9]))"
 )
+_MIXED_CASE = re.compile(r"[A-Z]{2}[a-z]|[a-z][A-Z]{2}")  # as in base64, which spells words by chance
 _NOT_ALPHANUMERIC = re.compile(r"[^A-Za-z0-9]")
 _LATER_SUFFIXES = re.compile(r"~(?:workflow|user):.*", re.DOTALL)
 
@@ -106,7 +109,7 @@ def plain_id(name: str, tenant: str, exists: Callable[[str], object]) -> str:
 @lru_cache(1024)
 def is_random(id: str) -> bool:
     """Whether two applications would not both think of this id, as with a UUID but not `17` or `ticket-2027-17`."""
-    rest = _NOT_ALPHANUMERIC.sub("", _WORD.sub("", id))
+    rest = _NOT_ALPHANUMERIC.sub("", id if _MIXED_CASE.search(id) else _WORD.sub("", id))
     return len(rest) >= (16 if rest.isdigit() else 12) and len(set(rest)) >= 5
 
 

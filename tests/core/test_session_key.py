@@ -29,7 +29,7 @@ def test_generated_ids_are_random_and_counted_ones_are_not():
         raw = chance.randbytes(16)
         ids = [str(uuid.UUID(bytes=raw)), raw[:8].hex(), f"thread_{base64.urlsafe_b64encode(raw).decode()}"]
         assert all(map(is_random, [*ids, base64.b32encode(raw).decode()])), ids
-    counted = ["17", "default", "conversation12345", "TICKET-2027-000017", "customer-support-chat-17", "会話" * 9]
+    counted = ["17", "supportTicket12345", "TICKET-2027-000017", "customer-support-chat-17", "会話" * 9]
     assert not any(map(is_random, [*counted, "1798905600", str(uuid.UUID(int=17))]))
 
 
