@@ -1,5 +1,7 @@
 """Whose work a call is: its workflow, tenant and user, and the process that `tripcoil run` started."""
 
+from zlib import crc32
+
 from msgspec import Struct
 
 from tripcoil.collector.dialects.base import END, Call
@@ -8,12 +10,15 @@ from tripcoil.collector.records import Attributes
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.step import Kind
 
+_HOST = ("service.name", "service.instance.id", "host.name")
+
 
 class Labels(Struct, gc=False):
     workflow: str = ""
     tenant: str = ""
     user: str = ""
     run: str = ""
+    host: int = 0
 
 
 class Labeller:
@@ -40,6 +45,7 @@ class Labeller:
     def _of_resource(self, resource: Attributes) -> Labels:
         if (labels := self._by_resource.get(id(resource))) is None:
             defaults = Labels(workflow=name(resource.get("service.name")), run=name(resource.get("tripcoil.run")))
+            defaults.host = crc32(repr([name(resource.get(key)) for key in _HOST]).encode()) >> 1
             labels = self._by_resource[id(resource)] = self._read(resource.get, defaults)
         return labels
 
@@ -49,4 +55,5 @@ class Labeller:
             first_name(get, self._tenant) or defaults.tenant,
             first_name(get, self._user) or defaults.user,
             defaults.run,
+            defaults.host,
         )

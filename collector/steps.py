@@ -12,9 +12,10 @@ from tripcoil.collector.outcomes import begins_like_a_failure, is_mcp_error, is_
 from tripcoil.collector.transcripts import prompt_of, tools_run
 from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content import TextContent, excerpt, hands_off, text_content, tool_content
+from tripcoil.detectors.loops.requests import number_of
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.prices import Model
-from tripcoil.detectors.seen import REBUILT
+from tripcoil.detectors.seen import REBUILT, is_unique
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.detectors.waits import says_to_wait
 
@@ -62,6 +63,7 @@ class StepMaker:
             source=call.source,
             ties=call.ties,
             run=labels.run,
+            host=labels.host,
             outlived=span.end - end if span.end > end else 0.0,
         )
 
@@ -125,11 +127,16 @@ class StepMaker:
     def _add_words(self, step: Step, call: Call) -> None:
         if (output := call.output) is not None:
             step.asked = asked = tuple([request.name for request in output.requests[:MAX_ASKED]])
+            step.asked_ids = tuple([_unique_id(request.id) for request in output.requests[:MAX_ASKED]])
             if output.text and not output.text.isspace():
                 step.said = self._said(output.text, asked)
         elif _ended_with_an_answer(call):
             step.asked = ()
-        if call.inputs is not None and not call.inputs.last.results and (prompt := prompt_of(call.inputs)):
+        if call.inputs is None:
+            return
+        if results := call.inputs.last.results:
+            step.answers = _unique_id(results[-1].id)
+        elif prompt := prompt_of(call.inputs):
             step.prompt = text_content(prompt, excerpts=self._excerpts)
 
     def _said(self, words: str, asked: tuple[str, ...]) -> TextContent:
@@ -150,6 +157,10 @@ def _rebuilt(kind: Kind, model: Step, at: float) -> Step:
 def _server(get: Lookup) -> str:
     address = first_name(get, ("server.address", "gen_ai.openai.api_base"))
     return f"{address}:{name(port)}" if address and (port := get("server.port")) and "/" not in address else address
+
+
+def _unique_id(call_id: str) -> int:
+    return number_of(call_id) if is_unique(call_id) else 0
 
 
 def _holds_a_refusal(message: Message) -> bool:

@@ -68,3 +68,7 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
     @property
     def unpriced_calls(self) -> int:
         return self.estimated_calls or int(self.cost_usd is None and self.kind is Kind.MODEL and not self.supplement)
+
+    host: int = 0  # a hash of the process whose clock timed it
+    asked_ids: tuple[int, ...] = ()  # hashes of the call ids in `asked`; 0 for an id that may come again
+    answers: int = 0  # the same, of the tool call whose result is the last message that the model was sent

@@ -6,7 +6,7 @@ from tripcoil.detectors.budgets.ledger import Ledger, Totals
 from tripcoil.detectors.command import Action, Scope
 from tripcoil.detectors.issuer import Issuer
 from tripcoil.detectors.kinds import TOOL
-from tripcoil.detectors.policy.gauges import Gauge
+from tripcoil.detectors.policy.gauges import SINCE_PROGRESS, Gauge
 
 TURN_TTL = 3600.0
 SESSION_TTL = 24 * 3600.0
@@ -105,6 +105,7 @@ def _issue(issuer: Issuer, gauge: Gauge, action: Action, total: float, limit: fl
         Action.STOP: "is used up. Answer with what you have, and say what is left undone.",
     }
     kind = "soft limit" if action is Action.DEGRADE else "backstop" if gauge.rule.startswith("cap.") else "limit"
+    period = "without progress" if gauge.account == SINCE_PROGRESS else f"per {gauge.per}"
     issuer.issue(
         action,
         scope,
@@ -112,7 +113,7 @@ def _issue(issuer: Issuer, gauge: Gauge, action: Action, total: float, limit: fl
         ttl=SESSION_TTL if lasting else TURN_TTL,
         one_agent=gauge.agent is not None or gauge.measure == "depth",
         reason=f"{what} {'would reach' if ahead else 'reached'} {number.format(total)}, "
-        f"past the {kind} of {number.format(limit)} per {gauge.per}",
+        f"past the {kind} of {number.format(limit)} {period}",
         message=f"The budget for {what} {advice[action]}",
         evidence=evidence,
         **targets,

@@ -4,14 +4,25 @@ import re
 from functools import lru_cache
 
 from tripcoil.detectors.content import hands_off
-from tripcoil.detectors.kinds import HANDOFF
+from tripcoil.detectors.kinds import HANDOFF, TOOL
+from tripcoil.detectors.loops.requests import add_requests, owner_of
 from tripcoil.detectors.loops.sketches import members, overlap
-from tripcoil.detectors.loops.state import BRIEF_SKETCH, LONGEST_NAME, MAX_AGENTS, MEMORY, Agent, LoopState, remember
+from tripcoil.detectors.loops.state import (
+    BRIEF_SKETCH,
+    LONGEST_NAME,
+    MAX_AGENTS,
+    MEMORY,
+    Agent,
+    LoopState,
+    Request,
+    remember,
+)
 from tripcoil.detectors.step import Step
 
 _FULL_MEMORIES = 2  # agents; with more, the quiet ones remember less
 _MAX_AWAITED = 32
 _MAX_DELEGATING = 8
+_ROUNDING = 0.001  # seconds
 _REWORDED_FROM = 3  # new words; fewer name a narrower subject
 _SAME_BRIEF = 0.5
 _SAME_IN_A_CHAIN = 0.35  # less, since healthy chains are short and healthy trees are wide
@@ -22,7 +33,14 @@ def agent_of(state: LoopState, step: Step) -> Agent:
     key = step.agent if step.trace_id else key_of(state, step)
     agent = state.agents.get(key)
     if agent is None:
-        agent = state.agents[key] = _newcomer(state, step)
+        # A span around one round of a loop looks like a new agent, unless it is exported with its children.
+        owner = owner_of(state, step)
+        if owner is None:
+            agent = state.agents[key] = _newcomer(state, step)
+        elif step.kind is TOOL:
+            key, agent = owner, state.agents[owner]
+        else:
+            agent = state.agents[key] = state.agents.pop(owner)
     state.unanswered = False
     if step.trace_id:
         agent.traced = True
@@ -42,27 +60,26 @@ def key_of(state: LoopState, step: Step) -> str:
 
 def follow_request(state: LoopState, agent: Agent, step: Step) -> str | None:
     """Notes what a model call asked for. Returns the first of those tools that starts a sub-agent."""
-    agent.batch += 1
     agent.answered, agent.awaiting, delegation = step.asked == (), [], None
-    for tool in (step.asked or ())[:_MAX_AWAITED]:
+    for tool in add_requests(state, agent, step)[:_MAX_AWAITED]:
         agent.awaiting.append(name := tool[:LONGEST_NAME])
         if name in state.delegating or _named_for_agents(name):
             agent.delegated += 1
             delegation = delegation or name
+    if agent.awaiting and hands_off(agent.awaiting[-1]):  # the next agent's steps may overtake the call
+        agent.ended = True
     return delegation
 
 
-def follow_call(state: LoopState, agent: Agent, step: Step) -> str | None:
+def follow_call(state: LoopState, agent: Agent, step: Step, request: Request | None) -> str | None:
     """Notes that a tool returned. Returns its name, if it is one that starts a sub-agent."""
     name, content = step.name[:LONGEST_NAME], step.tool
     delegates = name in state.delegating or _named_for_agents(name)
-    agent.answered = False
-    foretold = name in agent.awaiting
-    if foretold:
-        agent.awaiting.remove(name)
-    elif step.start >= agent.latest or step.end == step.start:
-        agent.batch += 1
-    agent.ended = content is not None and content.intent is HANDOFF
+    foretold = bool(request and request.tool)
+    if request is None or request.end >= agent.spoke:  # else a later model call overtook it
+        agent.answered, agent.ended = False, content is not None and content.intent is HANDOFF
+        if name in agent.awaiting:
+            agent.awaiting.remove(name)
     agent.last_brief_tool = ""
     if content is not None and content.wordy and not step.failed:
         agent.last_brief_tool = name
@@ -126,7 +143,8 @@ def _parent(state: LoopState, step: Step, last: Agent) -> Agent | None:
         if each.delegated > 0:
             return each
     tools = last.awaiting or [last.last_brief_tool]
-    if last.ended or len(at_work) > last.depth + 1 or step.start < last.latest - 0.001 or not tools[0]:
+    began_earlier = step.start + _ROUNDING < (last.called if step.kind is TOOL else last.spoke)
+    if last.ended or len(at_work) > last.depth + 1 or began_earlier or not tools[0]:
         return None
     tool = step.agent_name if step.agent_name in tools else tools[-1]
     if hands_off(tool):

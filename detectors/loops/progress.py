@@ -22,14 +22,18 @@ from tripcoil.detectors.kinds import (
 )
 from tripcoil.detectors.loops import waiting
 from tripcoil.detectors.loops.advances import has_advanced
-from tripcoil.detectors.loops.cases import CASES, CHANGED, NEW_SUBJECT
+from tripcoil.detectors.loops.cases import CASES, CHANGED, NEW_SUBJECT, REPEATED
 from tripcoil.detectors.loops.detector import Scene
 from tripcoil.detectors.loops.news import news_case
+from tripcoil.detectors.loops.requests import EARLIER_TURN
 from tripcoil.detectors.loops.revisits import same_call_case
 from tripcoil.detectors.loops.sketches import A_NEW_POINT, missing, overlap, size
 from tripcoil.detectors.loops.state import DETAILED, MEMORY, TRAIL, Agent, Mark, remember
 from tripcoil.detectors.loops.subjects import old_answer_case
+from tripcoil.detectors.seen import REPORT
+from tripcoil.detectors.step import Step
 
+_MOST_COPIES = 10  # of one failing call in a batch, that are one attempt
 _SAME_WORK = 0.25  # the overlap of two summaries
 _ID = sketch([b"id", b"ids"], 2)
 _pack_all = Struct("<5I").pack
@@ -64,8 +68,11 @@ def weigh(scene: Scene, content: ToolContent, exempt: bool) -> Mark:
     if content.retry_after is None:  # a wait that runs out is the clock
         mark.figures = content.figures
     case = "unknown" if exempt else _case(scene, content, mark)
-    if step.end < agent.latest and not CASES[case][0].is_progress:
-        case, mark.attempts = "aside", 1  # it came late, so what lay between it and its like is not known
+    if not CASES[case][0].is_progress:
+        if _is_out_of_order(agent, mark):
+            case, mark.attempts = "aside", 1
+        elif CASES[case][0] is REPEATED and mark.attempts > 1 and _is_a_failed_copy(agent, step, mark):
+            case, mark.attempts = "aside", mark.attempts - 1
     mark.why, weight = CASES[case]
     weight = scene.settings.weights.get(case, weight)
     if weight > 0:
@@ -90,8 +97,31 @@ def drifted(drift: float, weight: float) -> float:
     return drift + weight if weight >= 0 else drift * (1 + weight)
 
 
+def _is_out_of_order(agent: Agent, mark: Mark) -> bool:
+    """Whether progress that came between this call and the last has not arrived, or arrived out of its place.
+
+    That a call ended before others which arrived earlier shows nothing in itself: their host's clock may be ahead.
+    """
+    if mark.batch == EARLIER_TURN:
+        return True
+    if not agent.trail:
+        return False
+    last = agent.trail[-1]
+    if any(each.writes and (each.batch - last.batch) * (each.batch - mark.batch) < 0 for each in agent.requests):
+        return True
+    low, high = min(last.end, mark.end), max(last.end, mark.end)
+    return any(low < each.end <= high and each.why.is_progress and each.subject != mark.subject for each in agent.trail)
+
+
+def _is_a_failed_copy(agent: Agent, step: Step, mark: Mark) -> bool:
+    """The model asked for it before it saw the first fail. Reports overlap too, being timed on receipt."""
+    if mark.tone not in NEGATIVE or (step.source == REPORT and not agent.spoke):
+        return False
+    return 0 < sum(each.batch == mark.batch and each.subject == mark.subject for each in agent.trail) < _MOST_COPIES
+
+
 def _in_one_batch(agent: Agent, mark: Mark) -> bool:
-    """Copies of one call do not count as one attempt."""
+    """Whether it is one of several different calls that were asked for together."""
     if not agent.trail or agent.trail[-1].batch != mark.batch:
         return False
     batch = [each.subject for each in agent.trail[-DETAILED:] if each.batch == mark.batch]

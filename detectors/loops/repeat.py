@@ -3,7 +3,7 @@
 from tripcoil.detectors.command import Action
 from tripcoil.detectors.content import ErrorClass
 from tripcoil.detectors.kinds import BRIEF, EMPTY, FAILURE, WAIT
-from tripcoil.detectors.loops.cases import CHANGED, REPEATED, WAITED
+from tripcoil.detectors.loops.cases import ASIDE, CHANGED, REPEATED, WAITED
 from tripcoil.detectors.loops.detector import Finding, Scene
 from tripcoil.detectors.loops.state import Mark
 from tripcoil.detectors.loops.waiting import A_LONG_GAP, A_SLOW_CALL, FEWEST_POLLS, TRANSIENT
@@ -14,7 +14,7 @@ class Repeat:
 
     def inspect(self, scene: Scene) -> Finding | None:
         mark = scene.mark
-        if mark is None or mark.attempts < 2:
+        if mark is None or mark.attempts < 2 or mark.why is ASIDE:
             return None
         evidence = {"attempts": mark.attempts, "seconds": round(mark.lasted, 1), "result": scene.content.result_excerpt}
         probed = mark.tone is FAILURE and any(
@@ -76,7 +76,7 @@ def _failure_pressure(scene: Scene, mark: Mark) -> float:
             shares.append(1 / hasty)
         elif each.why is WAITED:
             shares.append(1 / settings.paced_failures)
-        else:
+        elif each.why is not ASIDE:
             share = 1 / (settings.same_failures_amid_work * (2 if edited else 1))
             shares = [*(min(share, earlier) if edited else earlier for earlier in shares), share]
         edited = False
@@ -86,7 +86,7 @@ def _failure_pressure(scene: Scene, mark: Mark) -> float:
 def _idle_attempts(trail: list[Mark], mark: Mark) -> int:
     count = 0
     for each in reversed(trail):
-        if each.subject == mark.subject:
+        if each.subject == mark.subject and (each.why is not ASIDE or each.attempts == 1):
             count += 1
             if each.why is not REPEATED or each.attempts == 1:
                 break

@@ -8,6 +8,7 @@ from tripcoil.detectors.content import Intent, Tone
 from tripcoil.detectors.loops.cases import Why
 
 MAX_AGENTS = 24
+MAX_REQUESTS = 64  # that an agent waits for
 TRAIL = 56  # marks
 DETAILED = 8  # the latest marks keep their words and excerpt
 MEMORY = 2400  # bytes in each row of hashes
@@ -60,6 +61,19 @@ class Remark(Struct, array_like=True, gc=False):
     letter: bool = False  # one text, addressed to another of those that were listed
 
 
+class Request(Struct, array_like=True, gc=False):
+    """A tool call that a model asked for, and that has not arrived. Its times are by the model's clock."""
+
+    tool: int
+    id: int  # 0 if unknown
+    batch: int
+    end: float  # of the model call
+    took: float  # seconds, with any messages since the agent last asked for a tool
+    idle: float  # seconds before it in which no model call ran
+    shared: bool  # another agent's model call came in between
+    writes: bool = False  # by the tool's name
+
+
 class Held(Struct, array_like=True, gc=False):
     """A command in force, kept so that it is not said twice and so that progress can release it."""
 
@@ -81,7 +95,7 @@ class Agent(Struct, array_like=True):
     ended: bool = False
     latest: float = 0  # when its latest step ended
     paused: float = 0  # seconds since its latest call that were spent in no step
-    batch: int = 0
+    batch: int = 0  # of its latest step
     spare: bool = False  # never read: fields are stored by position
     awaiting: list[str] = []  # tools that it asked for, which have not returned
     answered: bool = False  # its latest step was a message that asked for none
@@ -112,6 +126,16 @@ class Agent(Struct, array_like=True):
     refused: str = ""  # its latest refused call
     warned: int = -1  # the batch that drew its latest nudge
 
+    batches: int = 0  # so far
+    requests: list[Request] = []
+    returned: bytes = b""  # the ids of its latest tool calls
+    spoke: float = 0  # when its latest model call ended
+    quickest: float = 0  # seconds: the shortest of its model calls whose tool calls were seen
+    called_from: float = 0  # when its latest tool call began
+    called: float = 0  # and ended
+    called_in: int = -1  # that call's batch
+    clock: int = 0  # what timed that call
+
     def has_seen(self, fingerprint: int) -> bool:
         return self.seen.rfind(fingerprint.to_bytes(4, "little")) >= 0
 
@@ -120,6 +144,7 @@ class Agent(Struct, array_like=True):
         room = int(MEMORY * share) // 4 * 4
         self.seen, self.pieces, self.terms = self.seen[-room:], self.pieces[-room:], self.terms[-room // 8 * 2 :]
         del self.trail[: -max(SHORTEST_TRAIL, int(TRAIL * share))]
+        del self.requests[: -int(MAX_REQUESTS * share)]
         for mark in self.trail[: -max(1, int(DETAILED * share))]:
             mark.terms, mark.text = b"", ""
         if share < _KEEPS_TEXT_FROM:
@@ -149,6 +174,12 @@ class LoopState(Struct, array_like=True):
     remarks: list[Remark] = []  # since the last progress by an action
     spoken: bytes = b""  # the words of those remarks
     gap: float = 0  # seconds of silence before the latest prompt
+
+    spoke: float = 0  # when the latest model call or user step ended
+    called: float = 0  # when the latest tool call did, which another host may have timed
+    skew: float = 0  # what to add to a model call's time to compare it with a tool call's
+    unspoken: bool = False  # no model call of this turn has arrived
+    advances: bytes = b""  # fingerprints of the latest steps that were progress, whichever agent took them
 
 
 def calls_since_progress(trail: list[Mark]) -> int:

@@ -1,8 +1,11 @@
 """Decides where a turn begins, and whether a person or a harness began it."""
 
+from msgspec.structs import replace
+
 from tripcoil.detectors.content import TextContent
-from tripcoil.detectors.kinds import MODEL, USER
+from tripcoil.detectors.kinds import MODEL, TOOL, USER
 from tripcoil.detectors.loops.agents import key_of
+from tripcoil.detectors.loops.requests import EARLIER_TURN, owner_of
 from tripcoil.detectors.loops.sketches import missing, size
 from tripcoil.detectors.loops.state import BRIEF_SKETCH, MEMORY, Agent, LoopState, remember
 from tripcoil.detectors.step import Step
@@ -18,10 +21,12 @@ _PROMPTS = 16
 def begins_turn(state: LoopState, step: Step) -> bool:
     if step.kind is USER or not state.agents:
         return True
-    if step.end < state.latest or state.unanswered:
+    if step.end < (state.called if step.kind is TOOL else state.spoke) or state.unanswered:
         return False
     if step.turn > state.began:
         return True
+    if state.unspoken and is_overtaken_opening(state, step):
+        return False
     if step.trace_id != state.trace and step.trace_id and state.trace:
         return _begins_with_trace(state, step, state.agents[state.current])
     if step.prompt is None:
@@ -33,24 +38,47 @@ def begins_turn(state: LoopState, step: Step) -> bool:
     return same and last.depth == 0 and (known or (state.fan_out == 1 and not last.awaiting))
 
 
+def is_overtaken_opening(state: LoopState, step: Step) -> bool:
+    """For a turn with no model call yet: whether this is its first, which its tool calls overtook."""
+    if step.kind is not MODEL or not step.trace_id:
+        return False
+    return step.trace_id == state.trace or not state.agents[state.current].traced
+
+
+def early_agent(state: LoopState, step: Step) -> Agent | None:
+    """The agent of a turn's first model call, if its tool calls came first and were taken for the last turn's."""
+    agent = state.agents.get(step.agent) if step.kind is MODEL and step.trace_id else None
+    return agent if agent and agent.traced and agent.called and not agent.spoke else None
+
+
 def _begins_with_trace(state: LoopState, step: Step, last: Agent) -> bool:
     """Some frameworks make a trace for each turn, and some for each call."""
+    if step.kind is TOOL:
+        return state.finished and owner_of(state, step) is None
     if step.prompt is not None:
         return state.finished or not last.awaiting or step.agent_name == last.name
-    if step.said is not None and step.kind is MODEL and not state.finished:
+    if step.said is not None and not state.finished:
         return False  # messages are recorded, and there was none from a user
-    answered = last.answered or (step.start - state.latest >= _A_LULL and not last.awaiting)
-    return state.finished or (step.kind is MODEL and answered)
+    answered = last.answered or (_silence_before(state, step) >= _A_LULL and not last.awaiting)
+    return state.finished or answered
+
+
+def _silence_before(state: LoopState, step: Step) -> float:
+    return step.start - max(state.spoke, state.called - state.skew) if state.spoke else step.start - state.latest
 
 
 def begin_turn(state: LoopState, step: Step) -> None:
     """Forgets the evidence, unless it is a harness that speaks."""
-    prompt, gap = step.prompt, step.start - state.latest
+    prompt, gap = step.prompt, _silence_before(state, step)
     automatic = prompt is not None and gap < _NO_PERSON_IS_FASTER and _says_nothing_new(state, prompt)
     on_a_timer = prompt is not None and prompt.gist in state.prompts and _keeps_time(gap, state.gap)
     root = next((each for each in state.agents.values() if each.name == step.agent_name), None)
-    if not automatic or root is None:
+    awaited = [each for each in root.requests if each.id or step.agent in state.agents] if root else []
+    if early := early_agent(state, step):
+        root = early
+    elif not automatic or root is None:
         root = Agent(step.agent_name, 0)
+        root.requests = [replace(each, batch=EARLIER_TURN) for each in awaited if each.tool]
     if not automatic and not on_a_timer:  # a schedule is a reason to look again, but none to only talk again
         state.remarks = []
     state.gap = gap
@@ -58,14 +86,18 @@ def begin_turn(state: LoopState, step: Step) -> None:
     root.finished = root.finishes = 0
     state.agents, state.current = {step.agent: root}, step.agent
     state.finished, state.fan_out, state.passed_on = False, 1, 0
-    state.offers_more = state.offers_more or (prompt is not None and prompt.offers_more)
-    state.unanswered = step.kind is USER
+    state.unanswered, state.unspoken, state.advances = step.kind is USER, True, b""
     if prompt is not None:
-        state.prompts = [*(gist for gist in state.prompts[-_PROMPTS:] if gist != prompt.gist), prompt.gist]
-        if not automatic:
-            root.brief, root.brief_text = prompt.words[:BRIEF_SKETCH], prompt.excerpt
-        if prompt.words not in state.given:
-            state.given = remember(state.given, prompt.words, MEMORY // 2)
+        note_prompt(state, prompt, None if automatic else root)
+
+
+def note_prompt(state: LoopState, prompt: TextContent, briefed: Agent | None) -> None:
+    state.offers_more = state.offers_more or prompt.offers_more
+    state.prompts = [*(gist for gist in state.prompts[-_PROMPTS:] if gist != prompt.gist), prompt.gist]
+    if briefed:
+        briefed.brief, briefed.brief_text = prompt.words[:BRIEF_SKETCH], prompt.excerpt
+    if prompt.words not in state.given:
+        state.given = remember(state.given, prompt.words, MEMORY // 2)
 
 
 def _says_nothing_new(state: LoopState, prompt: TextContent) -> bool:

@@ -5,24 +5,27 @@ from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
+from xxhash import xxh32_digest
 
 from tripcoil.detectors.command import Scope
 from tripcoil.detectors.content import TextContent, hands_off
 from tripcoil.detectors.issuer import Issuer
-from tripcoil.detectors.kinds import EFFECT, END, HANDOFF, TOOL, USER
+from tripcoil.detectors.kinds import EFFECT, END, FAILURE, HANDOFF, MODEL, TOOL, USER
 from tripcoil.detectors.loops import ladder
 from tripcoil.detectors.loops.agents import agent_of, follow_call, follow_request
-from tripcoil.detectors.loops.cases import REPEATED, WAITED
+from tripcoil.detectors.loops.cases import REPEATED, WAITED, Why
 from tripcoil.detectors.loops.detector import Detector, Encoder, Finding, Scene
 from tripcoil.detectors.loops.progress import weigh
 from tripcoil.detectors.loops.registry import BUILT_IN, OF_MESSAGES, OF_PROGRESS, plugin
 from tripcoil.detectors.loops.remarks import makes_a_point, weigh_remark
-from tripcoil.detectors.loops.state import LoopState
-from tripcoil.detectors.loops.turns import begin_turn, begins_turn
+from tripcoil.detectors.loops.requests import lacks_a_result, pair_call, regroup
+from tripcoil.detectors.loops.state import Agent, LoopState, Mark, remember
+from tripcoil.detectors.loops.turns import begin_turn, begins_turn, early_agent, is_overtaken_opening, note_prompt
 from tripcoil.detectors.step import Step
 
 __all__ = ["Encoder", "LoopState", "Observation", "observe"]
 _RETRIES = (REPEATED, WAITED)
+_ADVANCES = 1024  # bytes of fingerprints
 _log = logging.getLogger(__name__)
 
 
@@ -35,6 +38,8 @@ class Observation(Struct, gc=False):
     fan_out: int = 1  # agents seen in this turn
     retries: int = 0  # earlier attempts at this same call with no progress since
     notes: dict[str, Any] | None = None  # when explaining: what was new, and each detector's evidence so far
+    advanced: bool = False  # its content shows progress. `progress` also holds where there is no content to judge
+    overtaken: bool = False  # a model call that came after it has arrived already
 
 
 def observe(
@@ -45,14 +50,17 @@ def observe(
         return _end(state, step)
     seen = Observation(begins_turn(state, step))
     if seen.new_turn:
-        _release_all(state, issuer)
+        _release_all(state, issuer, early_agent(state, step))
         begin_turn(state, step)
     if step.turn > state.began:
         state.began = step.turn
     if step.kind is not USER:
+        opening = state.unspoken and not seen.new_turn and is_overtaken_opening(state, step)
         agent, settings = agent_of(state, step), issuer.rules.loops
+        if opening and step.prompt and not agent.brief:
+            note_prompt(state, step.prompt, agent)
         scene = Scene(step, None, agent, state, settings, encoder if settings.embeddings else None)
-        findings = _judge_call(scene, issuer, seen) if step.kind is TOOL else _judge_model_call(scene, seen)
+        findings = _judge_call(scene, issuer, seen) if step.kind is TOOL else _judge_model_call(scene, issuer, seen)
         if findings or agent.held or agent.strikes or agent.refused:
             _respond(scene, findings, issuer, seen)
         if explain:
@@ -60,31 +68,45 @@ def observe(
         seen.depth, seen.fan_out = agent.depth, state.fan_out
         if step.end > agent.latest:
             agent.latest = step.end
-    if step.end >= state.latest:
-        state.latest, state.trace = step.end, step.trace_id or state.trace
+    _follow_clocks(state, step)
     return seen
+
+
+def _follow_clocks(state: LoopState, step: Step) -> None:
+    """Model calls say which trace is the latest, where there are any: a tool call of the last one may come late."""
+    if step.kind is not TOOL and step.end >= state.spoke:
+        state.spoke, state.trace = step.end, step.trace_id or state.trace
+    if step.kind is not MODEL and step.end >= state.called:
+        state.called = step.end
+        if state.unspoken:
+            state.trace = step.trace_id or state.trace
+    if step.kind is MODEL:
+        state.unspoken = False
+    if step.end > state.latest:
+        state.latest = step.end
 
 
 def _end(state: LoopState, step: Step) -> Observation:
     agent = state.agents.get(step.agent)
     if agent is not None:
-        agent.ended = True
+        agent.ended, agent.spoke = True, max(agent.spoke, step.end)  # a tool call that it overtook does not revive it
     if not step.parent_id and step.trace_id == state.trace:
         state.finished = True
     return Observation(progress=False, depth=agent.depth if agent else 0, fan_out=state.fan_out or 1)
 
 
-def _release_all(state: LoopState, issuer: Issuer) -> None:
+def _release_all(state: LoopState, issuer: Issuer, spared: Agent | None) -> None:
     for agent in state.agents.values():
         agent.held = [held for held in agent.held if held.scope is not Scope.TURN]  # those end with their turn
-        ladder.release(agent, issuer, "a new turn began")
+        if agent is not spared:
+            ladder.release(agent, issuer, "a new turn began")
 
 
 def _judge_call(scene: Scene, issuer: Issuer, seen: Observation) -> dict[str, Finding]:
     step, state, agent = scene.step, scene.state, scene.agent
-    scene.delegation = follow_call(state, agent, step)
-    if step.start > agent.latest > 0:
-        agent.paused += step.start - agent.latest
+    request = pair_call(state, agent, step)
+    seen.overtaken = request is not None and request.end < agent.spoke
+    scene.delegation = follow_call(state, agent, step, request)
     exempt = not issuer.rules.tool(step.name).loops
     watched = scene.settings.enabled and not exempt
     if step.refused:
@@ -97,8 +119,9 @@ def _judge_call(scene: Scene, issuer: Issuer, seen: Observation) -> dict[str, Fi
     agent.paused = 0
     scene.risk = issuer.rules.risk_of(step.name, step.risk)
     seen.progress = mark.why.is_progress
+    seen.advanced = seen.progress and _call_advances(scene, mark)
     seen.retries = mark.attempts - 1 if mark.why in _RETRIES else 0
-    if state.remarks and content.intent is not HANDOFF:
+    if state.remarks and content.intent is not HANDOFF and not seen.overtaken:
         state.remarks = [] if seen.progress else [each for each in state.remarks if each.agent != agent.number]
     if not watched:
         return {}
@@ -110,24 +133,57 @@ def _judge_call(scene: Scene, issuer: Issuer, seen: Observation) -> dict[str, Fi
     return _inspect(scene, ()) if scene.settings.plugins else {}
 
 
-def _judge_model_call(scene: Scene, seen: Observation) -> dict[str, Finding]:
+def _call_advances(scene: Scene, mark: Mark) -> bool:
+    """A call whose result was not weighed advances if it succeeds with arguments that are new."""
+    if mark.why is Why.UNKNOWN:
+        return bool(scene.content.call) and not scene.step.failed and _is_new_to_the_turn(scene.state, mark.subject)
+    if mark.waste or (mark.tone is FAILURE and mark.why is Why.LEARNED and scene.case != "advanced"):
+        return False
+    return scene.state.fan_out == 1 or _is_new_to_the_turn(scene.state, mark.subject, mark.outcome)
+
+
+def _is_new_to_the_turn(state: LoopState, *parts: int | bytes) -> bool:
+    """Each new sub-agent finds everything new, so its own memory does not show that it repeats another."""
+    fingerprint = xxh32_digest(repr(parts).encode())
+    if state.advances.rfind(fingerprint) >= 0:
+        return False
+    state.advances = remember(state.advances, fingerprint, _ADVANCES)
+    return True
+
+
+def _judge_model_call(scene: Scene, issuer: Issuer, seen: Observation) -> dict[str, Finding]:
     step, state, agent = scene.step, scene.state, scene.agent
     scene.delegation = follow_request(state, agent, step)
-    if agent.latest and step.start > state.latest:  # until then, it may only have been waiting for other agents
-        agent.paused += step.start - state.latest
-    seen.progress = False
+    seen.progress, seen.overtaken = False, step.end < agent.spoke
+    agent.spoke = max(agent.spoke, step.end)
     if step.refused:
         return {}
     if step.asked:
-        if step.said and hands_off(step.asked[-1]) and makes_a_point(scene, step.said):
-            agent.progressed = step.end
-    elif step.asked is not None and not step.failed and step.end >= agent.latest:
+        if len(step.asked) > 1 and regroup(agent, step):
+            agent.strikes = 0
+            ladder.release(agent, issuer, "the calls were asked for together")
+        if not hands_off(step.asked[-1]):
+            _forget_remarks(state, agent)
+        elif step.said and makes_a_point(scene, step.said):
+            agent.progressed = step.end + state.skew
+    elif step.asked is not None and not (step.failed or seen.overtaken):
+        if not agent.quickest and step.end < agent.called:  # it asks for calls in prose, and one overtook this
+            return _inspect(scene, ()) if scene.settings.enabled else {}
+        if lacks_a_result(agent, step):
+            _forget_remarks(state, agent)
         seen.progress = _weigh_message(scene)
+        seen.advanced = seen.progress and step.said is not None and _is_new_to_the_turn(state, step.said.words)
     if not scene.settings.enabled:
         return {}
     if scene.delegation is not None or (scene.remark and scene.remark.idle):
         return _inspect(scene, OF_MESSAGES)
     return _inspect(scene, ()) if scene.settings.plugins else {}
+
+
+def _forget_remarks(state: LoopState, agent: Agent) -> None:
+    """It has acted since. The call that shows this may arrive before its last message, or after its next."""
+    if state.remarks:
+        state.remarks = [each for each in state.remarks if each.agent != agent.number]
 
 
 def _weigh_message(scene: Scene) -> bool:
@@ -138,7 +194,7 @@ def _weigh_message(scene: Scene) -> bool:
         if scene.remark.idle:
             return False
         if len(scene.state.agents) > 1:
-            scene.agent.progressed = scene.step.end
+            scene.agent.progressed = scene.step.end + scene.state.skew
     return not (scene.agent.held and any(each.tool for each in scene.agent.held))
 
 

@@ -7,8 +7,9 @@ from msgspec import Struct, structs
 
 from tripcoil.detectors.policy.schema import Budgets, Limit, Per, TimeLimit, Tool
 
-# Per turn, where a workflow sets no limit of its own. They are far beyond healthy work, and only end a runaway.
+# Where a workflow sets no limit of its own. Dollars count over the turn, and the rest since its last progress.
 BACKSTOPS = {"steps": 2000, "model_calls": 4000, "cost_usd": 250, "depth": 10, "fan_out": 500}
+SINCE_PROGRESS = "since_progress"  # the name of that account
 _PER_SESSION = {"tokens", "cost_usd"}
 
 
@@ -37,7 +38,16 @@ def workflow_gauges(budgets: Budgets, replaces_backstop: Callable[[str], bool] =
     gauges = _gauges(budgets, None)
     capped = {gauge.name for gauge in gauges if gauge.hard is not None and gauge.per != "step"}
     return gauges + [
-        Gauge(name, name, "turn", "turn", f"cap.{name}", None, hard, blocks=False)
+        Gauge(
+            name,
+            name,
+            "turn",
+            "turn" if name == "cost_usd" else SINCE_PROGRESS,
+            f"cap.{name}",
+            None,
+            hard,
+            blocks=False,
+        )
         for name, hard in BACKSTOPS.items()
         if not (name in capped and replaces_backstop(name))
     ]

@@ -9,8 +9,11 @@ from tripcoil.detectors.issuer import Issuer
 from tripcoil.detectors.kinds import MODEL, TOOL
 from tripcoil.detectors.loops.watch import Observation
 from tripcoil.detectors.policy import CallRules, Rules
+from tripcoil.detectors.policy.gauges import SINCE_PROGRESS
 from tripcoil.detectors.session.state import Session
 from tripcoil.detectors.step import Step
+
+_SHALLOW = 2  # the greatest depth at which progress excuses the agents that were started
 
 
 def foresee(ledger: Ledger, call: Step, rules: Rules) -> list[Command]:
@@ -32,12 +35,15 @@ def foresee(ledger: Ledger, call: Step, rules: Rules) -> list[Command]:
 
 def account(session: Session, observation: Observation, issuer: Issuer) -> float:
     """Returns what the step cost."""
-    step, ledger = issuer.step, session.ledger
+    ledger = session.ledger
+    step = session.clocks.without_lead(issuer.step, ledger.clock)
     call = issuer.rules.for_call(step)
     amounts = ledger.amounts(step, call)
     amounts.depth, amounts.fan_out = observation.depth, observation.fan_out
     if observation.progress:
         amounts.no_progress = 0.0
+    if observation.advanced and (stalled := ledger.accounts.get(SINCE_PROGRESS)):
+        _restart_backstops(stalled, step, observation)
     check_limits(ledger, amounts, call.gauges, issuer, ahead=step.refused)
     if not step.supplement:
         ledger.advance(step, amounts, observation.progress)
@@ -50,6 +56,20 @@ def account(session: Session, observation: Observation, issuer: Issuer) -> float
     if step.kind is TOOL and not step.supplement:
         _check_tool(session, call, issuer)
     return amounts.cost_usd
+
+
+def _restart_backstops(stalled: Totals, step: Step, observation: Observation) -> None:
+    """Talk does not excuse tool calls. Work deep in a tree does not excuse its size, or a fork bomb would never end.
+
+    A step reports depth and fan-out as levels, so their account holds what to take off those.
+    """
+    stalled.model_calls = 0.0
+    if step.kind is TOOL:
+        stalled.steps = 0.0
+    if observation.depth > -stalled.depth:
+        stalled.depth = -observation.depth
+    if observation.depth <= _SHALLOW:
+        stalled.fan_out = -observation.fan_out
 
 
 def account_overtaken(session: Session, issuer: Issuer) -> float:

@@ -27,6 +27,7 @@ class Clocks(Struct, array_like=True, gc=False):
     shift: float = 0.0  # what was added to the last step
     behind: bool = False  # the last step was old news
     doubt: tuple[float, float] = (0.0, 0.0)  # the receipt and lag of a step that was late, or from a slow clock
+    leads: dict[int, float] = {}  # by host: how far ahead of the turn's clock its first step began
 
     def align(self, step: Step) -> Step:
         lag = step.received - step.end - step.outlived
@@ -45,6 +46,13 @@ class Clocks(Struct, array_like=True, gc=False):
         if step.end > self.latest:
             self.latest = step.end
         return step
+
+    def without_lead(self, step: Step, clock: float) -> Step:
+        """For time limits. The gap before another host's first step of a turn may be only skew."""
+        lead = self.leads.get(step.host)
+        if lead is None and step.host and len(self.leads) < MAX_CLOCKS:
+            lead = self.leads[step.host] = max(step.start - clock, 0.0) if clock and self.leads else 0.0
+        return structs.replace(step, start=step.start - lead, end=step.end - lead) if lead else step
 
     @property
     def error(self) -> float:

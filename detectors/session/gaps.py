@@ -36,9 +36,10 @@ def _without_evidence(loops: LoopState, halts: set[str]) -> LoopState:
     agents = {key: agent if key in halted else _blank(agent) for key, agent in loops.agents.items()}
     if halted:
         return structs.replace(loops, agents=agents, finished=True)
-    kept = {name: getattr(loops, name) for name in ("current", "share", "trace", "latest", "fan_out", "prompts")}
+    names = "current", "share", "trace", "latest", "spoke", "called", "skew", "fan_out", "prompts"
+    kept = {name: getattr(loops, name) for name in names}
     return LoopState(agents, finished=True, **kept)
 
 
 def _blank(agent: Agent) -> Agent:
-    return Agent(agent.name, agent.number, agent.depth, latest=agent.latest, held=agent.held)
+    return Agent(agent.name, agent.number, agent.depth, latest=agent.latest, spoke=agent.spoke, held=agent.held)

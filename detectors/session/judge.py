@@ -51,6 +51,7 @@ def judge(
     if observation.new_turn:
         session.ledger.start_turn(step.end)
         session.standing.end_turn(issuer)
+        clocks.leads.clear()
     if step.paused:
         _wait(session, issuer)
 
@@ -58,7 +59,7 @@ def judge(
         cost_usd = account(session, observation, issuer)
     else:
         cost_usd = count_only(session, issuer)
-    _follow_turn(session, step)
+    _follow_turn(session, step, observation)
     commands = _send(session, issuer) if issuer.commands else issuer.commands
     return Judgement(step, observation, cost_usd, commands)
 
@@ -92,14 +93,23 @@ def _wait(session: Session, issuer: Issuer) -> None:
             ladder.release(agent, issuer, "the call now waits for a service or a person")
 
 
-def _follow_turn(session: Session, step: Step) -> None:
+def _follow_turn(session: Session, step: Step, observation: Observation) -> None:
     if step.supplement:
         return
     if step.kind is END:
         session.working = session.working and bool(step.parent_id)
         if not step.parent_id:  # a call that is exported later must not open the turn again
             session.latest = *session.latest[:2], max(session.latest[2], step.end)
-    elif step.end >= session.latest[2]:
+    elif observation.overtaken:
+        return
+    elif step.end >= session.latest[2] or (
+        step.asked == () and session.loops.spoke == step.end and _is_paired(session)
+    ):
         session.working = step.kind is not MODEL or step.asked != ()
         if step.kind is not USER:
             session.latest = step.trace_id, step.span_id, step.end
+
+
+def _is_paired(session: Session) -> bool:
+    """Whether the model's requests for tools are seen. A message with none then ends the work, by any clock."""
+    return bool(session.loops.agents[session.loops.current].quickest)

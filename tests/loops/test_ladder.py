@@ -116,9 +116,17 @@ def test_patience_and_the_off_switches():
     assert Played(steps, policy=exempt).commands == []
 
 
-def test_a_late_step_is_never_repetition():
+def test_one_failure_again_and_again_is_a_loop_in_any_order():
     steps = failing(6).steps
-    assert Played([step for step in reversed(steps) if step.kind is Kind.TOOL]).commands == []
+    assert Played([step for step in reversed(steps) if step.kind is Kind.TOOL]).halts
+
+
+def test_checks_that_the_edits_between_them_overtook_are_no_loop():
+    story = Story()
+    for _ in range(6):
+        story.tool("edit_file", {"path": "a.py", "text": story.text(1)}, "ok")
+        story.tool("run_tests", {}, "1 failed", failed=True)
+    assert Played(sorted(story.steps, key=lambda step: step.name)).commands == []
 
 
 def test_three_rewordings_with_stale_results_draw_a_nudge():
