@@ -28,6 +28,7 @@ from tripcoil.streams.pipeline import Pipeline
 from tripcoil.streams.stage import Observer, Outbox, Stage
 from tripcoil.streams.store.archive import decode_command
 from tripcoil.streams.store.database import get_mark, set_mark
+from tripcoil.streams.store.integrity import DamagedRow
 from tripcoil.streams.view import View
 
 TICK = 0.25
@@ -51,17 +52,28 @@ class EmbeddedHost:
         self._failures = 0  # each has undone all that was not stored
 
     async def start(self) -> None:
+        """With a damaged database it starts all the same, so that it can say so."""
+        try:
+            self._resume()
+            self._tick()
+        except Unavailable:
+            if not self._view.integrity.problem:
+                raise
+        self._ticker = asyncio.create_task(self._keep_ticking())
+
+    def _resume(self) -> None:
         with self._transaction():
             identity = get_mark(self._database, "feed") or secrets.randbits(48)
             set_mark(self._database, "feed", identity)
             self._alive = get_mark(self._database, "alive") or int(time.time())
             set_mark(self._database, "alive", self._alive)
             self._note_gap(get_mark(self._database, "gap") or 0)
-        self._view.feed.log = f"{identity:x}"
-        rows = self._database.execute("SELECT sequence, command FROM feed ORDER BY sequence")
-        self._view.feed.add((sequence, decode_command(command)) for sequence, command in rows)
-        self._tick()
-        self._ticker = asyncio.create_task(self._keep_ticking())
+            self._view.feed.log = f"{identity:x}"
+            for sequence, command in self._database.execute("SELECT sequence, command FROM feed ORDER BY sequence"):
+                try:
+                    self._view.feed.add([(sequence, decode_command(command))])
+                except (ValueError, TypeError) as error:
+                    raise DamagedRow(f"command {sequence} cannot be read: {error}") from None
 
     async def stop(self) -> None:
         self._ticker.cancel()
@@ -81,10 +93,13 @@ class EmbeddedHost:
     async def publish(self, out: Outbox) -> None:
         async with self._precedence.after_earlier(_keys_of(out)):
             await paced(self._delivering(out))
+        self._view.integrity.check()
 
     async def decide(self, decision: Decision) -> Ruling:
         with self._transaction():
-            return self._view.shelf.decide(decision)
+            ruling = self._view.shelf.decide(decision)
+        self._view.integrity.check()
+        return ruling
 
     async def publish_policy(self, encoded: bytes) -> None:
         """Every Guard of this host asks the control API."""
@@ -173,13 +188,16 @@ class EmbeddedHost:
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[None]:
         try:
-            with self._database:
+            with self._view.integrity.guarding(), self._database:
+                if self._view.integrity.problem:
+                    raise Unavailable(self._view.integrity.problem)
                 yield
         except Exception as error:
             self.pipeline.forget()  # or a state that cannot be stored would fail every later request too
             self._unstored, self._failures = None, self._failures + 1
             if not isinstance(error, sqlite3.OperationalError):
                 raise
+            self._view.integrity.check()
             if self._writable:
                 log.error("cannot write to the data folder: %s", error)
             self._writable = False

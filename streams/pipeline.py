@@ -5,9 +5,12 @@ import sqlite3
 from functools import partial
 from typing import Any
 
+import msgspec
+
 from tripcoil.streams.keyed import Keyed
 from tripcoil.streams.stage import Outbox, Stage
 from tripcoil.streams.store.archive import Archive
+from tripcoil.streams.store.integrity import DamagedRow, is_damage
 
 WOKEN_AT_ONCE = 500
 _SAVE = (
@@ -35,11 +38,18 @@ class Pipeline:
             stage, key, record = pending.pop()
             try:
                 self.keyed[stage].apply(key, record, out)
-            except sqlite3.Error:
-                raise
-            except Exception:  # one record must not take the rest of a request down with it
-                self.set_aside += 1
-                log.exception("set aside a record that the %s stage could not take", stage)
+            except Exception as error:  # one record must not take the rest of a request down with it
+                if isinstance(error, sqlite3.Error) or is_damage(error):
+                    raise
+                if (
+                    isinstance(error, msgspec.ValidationError)
+                    and self._database.execute(_DELETE, (stage, key)).rowcount
+                ):
+                    log.error("the %s state of %r cannot be read, so it starts afresh: %s", stage, key, error)
+                    pending.append((stage, key, record))
+                else:
+                    self.set_aside += 1
+                    log.exception("set aside a record that the %s stage could not take", stage)
             if out.forwards:
                 pending += reversed(out.forwards)
                 out.forwards.clear()
@@ -51,9 +61,9 @@ class Pipeline:
         for stage, key in due:
             try:
                 self.keyed[stage].wake(key, now, out)
-            except sqlite3.Error:
-                raise
-            except Exception:  # it would come first again at every tick, and after every restart
+            except Exception as error:  # it would come first again at every tick, and after every restart
+                if isinstance(error, sqlite3.Error) or is_damage(error):
+                    raise
                 self.set_aside += 1
                 log.exception("dropped the %s state of %r, whose timer failed", stage, key)
                 self._database.execute(_DELETE, (stage, key))
@@ -79,4 +89,6 @@ class Pipeline:
 
     def _load(self, stage: str, key: str) -> bytes | None:
         row = self._database.execute("SELECT state FROM states WHERE stage = ? AND key = ?", (stage, key)).fetchone()
+        if row and not row[0]:
+            raise DamagedRow(f"a state of the {stage} stage is empty")
         return row[0] if row else None

@@ -1,20 +1,28 @@
 """All that the control role reads. The embedded host writes it; on Kafka each control process builds its own."""
 
 import asyncio
+import logging
+import shutil
 import sqlite3
 import time
 
 from tripcoil.collector.otlp.line import give_way
+from tripcoil.detectors.policy.schema import Retention
 from tripcoil.streams.feed import Feed
 from tripcoil.streams.store.archive import PRUNED_AT_ONCE, Archive
 from tripcoil.streams.store.browse import Browser
 from tripcoil.streams.store.database import checkpoint, file_of
+from tripcoil.streams.store.integrity import Integrity
 from tripcoil.streams.store.shelf import StoredShelf
 
 PRUNE_SECONDS = 1.0
 SPARE_PAGES = 256  # about to be used again
 FREED_AT_ONCE = 1024
 ROWS_A_CHECKPOINT = 1000  # about four batches of 512 spans
+MOST_OF_THE_DISK = 0.8  # of the room that other files leave
+LEAST_SIZE = 10**8  # bytes that stay even on a full disk
+BYTES_A_ROW = 50_000  # a generous guess, so that little more is deleted than must be
+log = logging.getLogger(__name__)
 
 
 class View:
@@ -24,29 +32,51 @@ class View:
         self.archive = Archive(database)
         self.browser = Browser(database)
         self.shelf = StoredShelf(database)
+        self.integrity = Integrity(database)
+        self._path = file_of(database)
+        self._said: set[str] = set()
         self._checkpointed = 0  # rows changed
 
-    async def prune(self, now: float, keep_history: float) -> None:
+    async def prune(self, now: float, retention: Retention | float) -> None:
         """Goes on for longer while much is left, so that it keeps up with any rate of arrival."""
+        retention = retention if isinstance(retention, Retention) else Retention(history=retention)
         self.feed.gate.expire(now)
         deadline = time.monotonic() + PRUNE_SECONDS
-        while (self._prune_some(now, keep_history) or self._shrink()) and time.monotonic() < deadline:
+        while (self._prune_some(now, retention) or self._shrink()) and time.monotonic() < deadline:
             await give_way()
         await self._checkpoint()
 
     async def _checkpoint(self) -> None:
         """Or a commit would, and every request would wait for the disk with it."""
         changed = self.database.total_changes
-        if changed - self._checkpointed >= ROWS_A_CHECKPOINT and (path := file_of(self.database)):
+        if changed - self._checkpointed >= ROWS_A_CHECKPOINT and self._path:
             self._checkpointed = changed
-            await asyncio.to_thread(checkpoint, path)
+            await asyncio.to_thread(checkpoint, self._path)
 
-    def _prune_some(self, now: float, keep_history: float) -> bool:
+    def _prune_some(self, now: float, retention: Retention) -> bool:
         before = self.database.total_changes
         with self.database:
-            self.archive.prune(now - keep_history)
+            self.archive.prune(now - retention.history)
             self.shelf.prune(now)
-        return self.database.total_changes - before >= PRUNED_AT_ONCE
+            has_more = self.database.total_changes - before >= PRUNED_AT_ONCE
+            return has_more or self._make_room(now, retention)
+
+    def _make_room(self, now: float, retention: Retention) -> bool:
+        """Whether the database was over its size, and had history to give up."""
+        used, most = (self._pragma("page_count") - self._free_pages()) * self._pragma("page_size"), retention.max_size
+        if self._path and used > LEAST_SIZE:
+            most = min(most, MOST_OF_THE_DISK * (used + shutil.disk_usage(self._path).free))
+        if used <= most:
+            return False
+        rows = min(int(used - most) // BYTES_A_ROW + 1, PRUNED_AT_ONCE)
+        pruned = self.archive.prune_oldest(rows, live_since=now - retention.idle_sessions)
+        outcome = "the oldest history goes early" if pruned else "only live sessions, writes and the audit log are left"
+        if outcome not in self._said:
+            self._said.add(outcome)
+            log.warning(
+                "the database is at its limit of %.0f MB (retention.max_size, or the disk): %s", most / 1e6, outcome
+            )
+        return pruned
 
     def _shrink(self) -> bool:
         """Gives pages back to the file system. Whether there were any to give."""
@@ -56,4 +86,7 @@ class View:
         return self._free_pages() < free
 
     def _free_pages(self) -> int:
-        return int(self.database.execute("PRAGMA freelist_count").fetchone()[0])
+        return self._pragma("freelist_count")
+
+    def _pragma(self, name: str) -> int:
+        return int(self.database.execute(f"PRAGMA {name}").fetchone()[0])

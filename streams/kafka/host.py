@@ -11,6 +11,8 @@ import msgspec
 
 from tripcoil.collector.errors import Overloaded, Unavailable
 from tripcoil.detectors.decisions import Claim, Decision, Ruling, Settle
+from tripcoil.detectors.policy.file import policy_from_json
+from tripcoil.detectors.policy.schema import Retention
 from tripcoil.kafka_connection import POLICY_KEY, KafkaConnection
 from tripcoil.streams.host import Load
 from tripcoil.streams.kafka import otlp_topics
@@ -20,7 +22,7 @@ from tripcoil.streams.kafka.formats import Message
 from tripcoil.streams.kafka.mirror import Mirror
 from tripcoil.streams.kafka.publisher import PATIENCE, Publisher
 from tripcoil.streams.kafka.reach import reach
-from tripcoil.streams.kafka.topics import CONTROL, DECISIONS, HISTORY, ensure_topics
+from tripcoil.streams.kafka.topics import CONTROL, DECISIONS, HISTORY, ensure_topics, limit_history
 from tripcoil.streams.kafka.writer import Writer
 from tripcoil.streams.stage import Observer, Outbox, Stage
 from tripcoil.streams.view import View
@@ -50,6 +52,8 @@ class KafkaHost:
         self._admission: Admission | None = None
         self._processor: Processor | None = None
         self._otlp_topics: list[tuple[str, otlp_topics.Accept]] = []
+        self._history_size = 0.0
+        self._limiting: asyncio.Task[None] | None = None
         self._tasks: list[asyncio.Task[None]] = []
 
     def consume_otlp(self, topic: str, accept: otlp_topics.Accept) -> None:
@@ -75,6 +79,7 @@ class KafkaHost:
         if self._processor:
             with contextlib.suppress(TimeoutError, KafkaSetupError, sqlite3.Error):
                 await asyncio.wait_for(self._processor.checkpoint(), 5)
+        self._tasks += [self._limiting] if self._limiting else []
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -139,6 +144,9 @@ class KafkaHost:
     async def publish_policy(self, encoded: bytes) -> None:
         assert self._publisher, "the host has not been started"
         self._publisher.send_soon(Message(CONTROL, encoded, POLICY_KEY))
+        if (size := policy_from_json(encoded).retention.max_size) != self._history_size:
+            was_set, self._history_size = bool(self._history_size) or size != Retention().max_size, size
+            self._limiting = asyncio.create_task(limit_history(self._connection, int(size), replace=was_set))
 
     @contextlib.asynccontextmanager
     async def _publishing(self) -> AsyncIterator[Publisher]:

@@ -121,14 +121,14 @@ class Mirror:
     ) -> list[Message]:
         """The records and the offset after them are one transaction. Returns what must be set aside."""
         rejects = []
-        with self._view.database:
+        with self._view.integrity.guarding(), self._view.database:
             for record in records:
                 check_format(record)
                 try:
                     apply(record)
-                except sqlite3.OperationalError:
-                    raise
                 except Exception as error:
+                    if type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError):  # not the record's fault
+                        raise
                     rejects.append(set_aside(record, error))
             set_mark(self._view.database, topic, records[-1].offset + 1)
         return rejects

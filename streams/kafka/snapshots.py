@@ -24,7 +24,7 @@ from tripcoil.streams.kafka.formats import Message, check_format, in_packs, plac
 from tripcoil.streams.kafka.tail import close, reader
 from tripcoil.streams.kafka.topics import DECISIONS, administering
 from tripcoil.streams.kafka.writer import Writer
-from tripcoil.streams.store.database import file_of, get_mark, open_database, set_mark
+from tripcoil.streams.store.database import StoreError, file_of, get_mark, open_database, set_mark
 from tripcoil.streams.view import View
 
 ORIGIN_KEY = b"origin"  # the first record on the topic, whose time names this set of topics
@@ -91,7 +91,7 @@ class Snapshots:
                     await self.cut()
             except TopicAuthorizationFailedError:
                 log.warning("this Kafka user may not Delete on %s, so it is kept for ever", self._partition.topic)
-            except (KafkaError, OSError, sqlite3.OperationalError) as error:
+            except (KafkaError, OSError, sqlite3.DatabaseError, StoreError) as error:
                 log.warning("could not shorten %s, and will try again: %s", self._partition.topic, error)
 
     async def cut(self) -> None:

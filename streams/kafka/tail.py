@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError
 
+from tripcoil.collector.errors import Unavailable
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.errors import refusal
 
@@ -67,6 +68,8 @@ class Tail:
                     raise lasting from None
                 self.caught_up.clear()
                 log.warning("could not take in %s, and will try again: %s", self._partition.topic, error)
+            except Unavailable:  # the view is damaged, and has said so
+                await asyncio.Event().wait()
             finally:
                 await close(consumer)
             await asyncio.sleep(1)

@@ -1,18 +1,22 @@
 """tripcoil's topics: made if missing, and checked if someone made them beforehand."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import (
     InvalidReplicationFactorError,
+    KafkaError,
     TopicAlreadyExistsError,
     TopicAuthorizationFailedError,
     for_code,
 )
 
+from tripcoil.detectors.policy.schema import Retention
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.errors import KafkaSetupError
 from tripcoil.streams.stage import FLEET, LINKER, SESSIONS
@@ -21,6 +25,8 @@ CONTROL, DECISIONS, HISTORY = "control", "decisions", "history"
 DEAD_LETTERS, SET_ASIDE = "dead-letters", "set-aside"
 STAGES = (LINKER, SESSIONS, FLEET)
 DEFAULT_PARTITIONS = 6
+_SET_ON_TOPIC = 1  # Kafka's DYNAMIC_TOPIC_CONFIG
+log = logging.getLogger(__name__)
 
 
 def changelog_of(stage: str) -> str:
@@ -55,7 +61,7 @@ TOPICS = (
     Topic(CONTROL, False, COMPACTED),
     # Kafka cannot know which decisions are still in force, so the control role cuts this topic: see snapshots.py.
     Topic(DECISIONS, False, {"cleanup.policy": "delete", "retention.ms": "-1"}),
-    Topic(HISTORY, False, _kept(days=14) | _COMPRESSED),
+    Topic(HISTORY, False, _kept(days=14) | _COMPRESSED | {"retention.bytes": f"{Retention().max_size:.0f}"}),
     Topic(DEAD_LETTERS, False, _kept(days=30)),
     Topic(SET_ASIDE, False, _kept(days=30)),
 )
@@ -71,6 +77,28 @@ async def ensure_topics(connection: KafkaConnection) -> int:
                 return partitions
             await _create(admin, connection, missing, partitions)
             await asyncio.sleep(0.2)  # brokers hear of a new topic a moment later
+
+
+async def limit_history(connection: KafkaConnection, size: int, replace: bool) -> None:
+    """Caps the history topic in bytes. A cap that it has already stays, unless `replace`."""
+    name = connection.topic(HISTORY)
+    try:
+        async with administering(connection) as admin:
+            (answer,) = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, name)])
+            code, *_, entries = answer.resources[0]
+            if code == TopicAuthorizationFailedError.errno and not replace:
+                return  # whoever manages the topics has set it
+            limit = next((value for key, value, *_ in entries if key == "retention.bytes"), None)
+            if not code and limit != str(size) and (replace or limit == "-1"):
+                # This request resets every setting that it leaves out.
+                config = {key: value for key, value, _, source, *_ in entries if source == _SET_ON_TOPIC}
+                config["retention.bytes"] = str(size)
+                (answer,) = await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, name, config)])
+                code = answer.resources[0][0]
+            if code:
+                raise for_code(code)
+    except (KafkaError, OSError) as error:
+        log.warning("could not cap the size of topic %s (%s): set its retention.bytes to %d", name, error, size)
 
 
 @asynccontextmanager

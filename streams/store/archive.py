@@ -147,6 +147,19 @@ class Archive:
             old_rows = f"SELECT rowid FROM {table} WHERE at < ? LIMIT {PRUNED_AT_ONCE * 10}"
             self._run(f"DELETE FROM {table} WHERE rowid IN ({old_rows})", (before,))
 
+    def prune_oldest(self, rows: int, live_since: float) -> bool:
+        """Whether there was any to delete. A live session loses only steps: its totals and commands are in use."""
+        changes = "SELECT total_changes()"
+        before = self._run(changes).fetchone()
+        (until,) = self._run("SELECT max(at) FROM (SELECT at FROM steps ORDER BY at LIMIT ?)", (rows,)).fetchone()
+        (ended,) = self._run(
+            "SELECT max(updated) FROM (SELECT updated FROM sessions ORDER BY updated LIMIT ?)", (rows,)
+        ).fetchone()
+        self.prune(min(each for each in (until, ended, live_since) if each is not None) + 1e-6)
+        if self._run(changes).fetchone() == before:
+            self._run("DELETE FROM steps WHERE rowid IN (SELECT rowid FROM steps ORDER BY at LIMIT ?)", (rows,))
+        return bool(self._run(changes).fetchone() != before)
+
     def _issue(self, command: Command, step: Step | None) -> None:
         at = step.received if step else command.step_time.timestamp()
         agent = step.agent if step and command.is_loop and command.agent else None

@@ -6,6 +6,10 @@ from pathlib import Path
 
 FORMAT = 1
 FILE_NAME = "tripcoil.db"
+RECOVERY = (
+    "Stop tripcoil, then restore the data folder from a backup, or move tripcoil.db* aside to start empty. "
+    "An empty database knows no earlier write or approval, so check those before agents retry them."
+)
 
 _SETTINGS = """
 -- So that retention gives space back. It takes effect only on a new file.
@@ -84,6 +88,8 @@ def open_database(folder: Path | None, read_only: bool = False) -> sqlite3.Conne
     """With no folder, a temporary database that spills to disk and vanishes when closed."""
     path = folder / FILE_NAME if folder else None
     try:
+        if path and not read_only and not path.exists():
+            path.touch(mode=0o600)  # SQLite gives its other files the same mode
         address = f"{path.resolve().as_uri()}?mode={'ro' if read_only else 'rwc'}" if path else ""
         database = sqlite3.connect(address, uri=True, timeout=1)
         (version,) = database.execute("PRAGMA user_version").fetchone()
@@ -93,14 +99,19 @@ def open_database(folder: Path | None, read_only: bool = False) -> sqlite3.Conne
             database.executescript(_SETTINGS)
         if version == 0:
             database.executescript(_SCHEMA)
-    except sqlite3.Error as error:
-        raise StoreError(f"cannot open {path}: {error}") from None
+    except (sqlite3.Error, OSError) as error:
+        advice = f". {RECOVERY}" if type(error) is sqlite3.DatabaseError else ""
+        raise StoreError(f"cannot open {path}: {error}{advice}") from None
     return database
 
 
 def file_of(database: sqlite3.Connection) -> Path | None:
     _, _, path = database.execute("PRAGMA database_list").fetchone()
     return Path(path) if path else None
+
+
+def files_of(path: Path) -> list[Path]:
+    return [path.with_name(path.name + suffix) for suffix in ("", "-wal", "-shm")]
 
 
 def checkpoint(path: Path) -> None:

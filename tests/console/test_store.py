@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from tripcoil.control import reports
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.decisions import Override
+from tripcoil.detectors.policy.schema import Retention
 from tripcoil.detectors.session.state import Counts
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import SessionUpdate, Spend, Summary
@@ -60,7 +61,7 @@ def test_any_stretch_is_that_part_of_the_whole(history, start, length):
 def test_the_audit_log_only_grows(change):
     view = View(open_database(None))
     view.shelf.decide(Override(id="a", at=1.0, author="operator", kind="stop_all", reason="drill", ttl_seconds=1))
-    asyncio.run(view.prune(1e10, 0))
+    asyncio.run(view.prune(1e10, Retention(history=0)))
     with pytest.raises(sqlite3.IntegrityError, match="append only"):
         view.database.execute(change)
     assert len(view.shelf.audit(10)) == 1

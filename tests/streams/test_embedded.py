@@ -10,6 +10,7 @@ from msgspec import structs
 from tests.core.bench import START, Bench, rulebook, said
 from tripcoil.collector import pacing
 from tripcoil.collector.errors import Unavailable
+from tripcoil.detectors.policy.schema import Retention
 from tripcoil.detectors.step import Kind
 from tripcoil.streams.embedded import STEPS_A_WRITE, EmbeddedHost
 from tripcoil.streams.stage import Outbox
@@ -111,7 +112,7 @@ async def test_pruning_moves_the_log_into_the_file(tmp_path):
     host = Host(tmp_path)
     await host.send([step for number in range(400) for step in calls(f"session {number}", 1)])
     before = (tmp_path / FILE_NAME).stat().st_size
-    await host.view.prune(START, keep_history=3600)
+    await host.view.prune(START, Retention(history=3600))
     assert (tmp_path / FILE_NAME).stat().st_size == host.host.load().bytes > before
 
 
