@@ -5,8 +5,8 @@ from time import perf_counter
 from typing import TypeVar
 
 from tripcoil.collector.jobs import Job
-from tripcoil.collector.otlp.intake import LARGE_RECORDS, records_in
 from tripcoil.collector.otlp.line import STRETCH, give_way, turn_so_far
+from tripcoil.collector.otlp.receiver import LARGE_RECORDS, records_in
 from tripcoil.collector.precedence import Precedence
 from tripcoil.collector.records import Batch
 from tripcoil.collector.translate import translate, translating

@@ -13,8 +13,7 @@ from google.rpc.status_pb2 import Status
 
 from tripcoil.collector.errors import Malformed, Overloaded
 from tripcoil.collector.otlp.body import inflated
-from tripcoil.collector.otlp.intake import AnySignal, Export, Intake
-from tripcoil.collector.otlp.refusals import RETRY_AFTER_SECONDS, Refused
+from tripcoil.collector.otlp.receiver import RETRY_AFTER_SECONDS, AnySignal, Export, Intake, Refused
 
 _SERVICES: dict[AnySignal, str] = {
     "traces": "opentelemetry.proto.collector.trace.v1.TraceService",

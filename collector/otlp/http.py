@@ -16,8 +16,7 @@ from tripcoil.collector.errors import Malformed
 from tripcoil.collector.otlp.body import Limits, check_size, inflated
 from tripcoil.collector.otlp.connections import serve_app
 from tripcoil.collector.otlp.decode import Encoding
-from tripcoil.collector.otlp.intake import AnySignal, Export, Intake
-from tripcoil.collector.otlp.refusals import RETRY_AFTER_SECONDS, Refusal, Refused
+from tripcoil.collector.otlp.receiver import RETRY_AFTER_SECONDS, AnySignal, Export, Intake, Refusal, Refused
 
 _SIGNALS: dict[str, AnySignal] = {"/v1/traces": "traces", "/v1/logs": "logs", "/v1/metrics": "metrics"}
 _ENCODINGS: dict[str, Encoding] = {

@@ -13,7 +13,7 @@ from msgspec import Struct
 from tripcoil.collector.errors import CannotListen
 from tripcoil.collector.otlp.grpc import serve as serve_grpc
 from tripcoil.collector.otlp.http import serve as serve_http
-from tripcoil.collector.otlp.intake import Intake
+from tripcoil.collector.otlp.receiver import Intake
 
 Address = tuple[str, int]
 

@@ -7,8 +7,8 @@ import pytest
 
 from tripcoil.collector.errors import Unauthorized
 from tripcoil.collector.otlp.body import Limits
-from tripcoil.collector.otlp.intake import Intake
 from tripcoil.collector.otlp.listen import listen
+from tripcoil.collector.otlp.receiver import Intake
 
 METHODS = {
     "traces": "/opentelemetry.proto.collector.trace.v1.TraceService/Export",

@@ -11,8 +11,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from tests.otlp.requests import ENCODERS, as_json, as_protobuf, logs, metrics, span, traces
 from tripcoil.collector.errors import CannotListen, Overloaded, Unavailable
-from tripcoil.collector.otlp.intake import Intake
 from tripcoil.collector.otlp.listen import listen
+from tripcoil.collector.otlp.receiver import Intake
 
 GOOD = as_protobuf(traces(span(1)))
 TYPES = {"protobuf": "application/x-protobuf", "json": "application/json"}

@@ -8,8 +8,8 @@ from itertools import count
 import pytest
 
 from tests.support.servers import tripcoil
-from tripcoil.tuning.ahead import ahead
-from tripcoil.tuning.errors import TuningError
+from tripcoil.tuning import TuningError
+from tripcoil.tuning.prefetch import ahead
 from tripcoil.tuning.sources import WORTH_A_PROCESS
 
 POLICY = "loops: {embeddings: null}\nworkflows: {agent: {budgets: {steps: 3, wall_clock: 5m}}}"

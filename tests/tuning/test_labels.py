@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tripcoil.tuning.errors import TuningError
+from tripcoil.tuning import TuningError
 from tripcoil.tuning.figures import Rate, Spread
 from tripcoil.tuning.labels import Known, read_labels, with_verdicts
 

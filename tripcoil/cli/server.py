@@ -15,8 +15,8 @@ from msgspec import Struct, field
 
 from tripcoil.collector.errors import CannotListen, Unauthorized, Unavailable
 from tripcoil.collector.otlp.connections import serve_app
-from tripcoil.collector.otlp.intake import Intake
 from tripcoil.collector.otlp.listen import Address, Listening, Tls, listen
+from tripcoil.collector.otlp.receiver import Intake
 from tripcoil.collector.pacing import Translator, paced
 from tripcoil.collector.records import Batch
 from tripcoil.collector.survey import Survey

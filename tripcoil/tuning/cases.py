@@ -17,7 +17,7 @@ from tripcoil.detectors.policy.schema import Amount, FallbackAction, Risk
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.detectors.units import Duration, Section
 from tripcoil.streams.replay import replay
-from tripcoil.tuning.errors import TuningError
+from tripcoil.tuning import TuningError
 
 MAX_STEPS = 20_000  # of a case, with `times` multiplied out
 _A_YEAR = 365 * 86400

@@ -15,9 +15,9 @@ from tripcoil.detectors.policy.merge import defaults_of, keys_set, with_explicit
 from tripcoil.detectors.policy.schema import Budgets, Limit, TimeLimit, Workflow
 from tripcoil.detectors.policy.writing import KeyPath
 from tripcoil.streams.replay import Replay
+from tripcoil.tuning import Advance
 from tripcoil.tuning.figures import Spread, amount, dollars, duration
 from tripcoil.tuning.labels import Truth
-from tripcoil.tuning.progress import Advance
 from tripcoil.tuning.search.examples import Example
 
 LEAST_RUNS = 30

@@ -10,7 +10,7 @@ from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Kind
 from tripcoil.streams.history import Summary
 from tripcoil.streams.replay import Replay
-from tripcoil.tuning.errors import TuningError
+from tripcoil.tuning import TuningError
 from tripcoil.tuning.runs import daily_stops_of
 
 _BROUGHT = {

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from tripcoil.detectors.outcomes import OUTCOMES
-from tripcoil.tuning.errors import TuningError
+from tripcoil.tuning import TuningError
 
 MAX_BYTES = 256 << 20
 _HEADER_WITHIN = 30  # lines

@@ -18,9 +18,8 @@ from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
 from tripcoil.tuning.figures import percent, plural
 from tripcoil.tuning.labels import Truth
-from tripcoil.tuning.review import Review
 from tripcoil.tuning.runs import Run
-from tripcoil.tuning.scorecard import MEASURES, Card, percentile_rows, verdict_rows
+from tripcoil.tuning.scorecard import MEASURES, Card, Review, percentile_rows, verdict_rows
 from tripcoil.tuning.search.choice import DEFAULT_CEILING, FOLDS, Score
 from tripcoil.tuning.search.examples import Example
 from tripcoil.tuning.tuner import Tuned, policy_text

@@ -18,9 +18,8 @@ from tripcoil.detectors.usage import Usage
 from tripcoil.streams.encoders import load_encoder
 from tripcoil.streams.replay import Replay
 from tripcoil.streams.store.archive import Archive
-from tripcoil.tuning.ahead import ahead
-from tripcoil.tuning.progress import Progress, silently
-from tripcoil.tuning.reading import read_files
+from tripcoil.tuning import Progress, silently
+from tripcoil.tuning.prefetch import ahead, read_files
 
 WORTH_A_PROCESS = 8 << 20  # bytes; less is read in the time that a process takes to start
 _STEPS_AT_ONCE = 512

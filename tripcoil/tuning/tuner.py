@@ -10,12 +10,10 @@ from tripcoil.detectors.policy import Policy, Rulebook
 from tripcoil.detectors.policy.writing import KeyPath, yaml_lines
 from tripcoil.streams.history import Summary
 from tripcoil.streams.replay import Replay
-from tripcoil.tuning import edits
+from tripcoil.tuning import Progress, TuningError, edits, silently
 from tripcoil.tuning.edits import LEAST_RUNS, Proposal, path_of_budget, propose_budgets
-from tripcoil.tuning.errors import TuningError
 from tripcoil.tuning.figures import plural
 from tripcoil.tuning.labels import Known, Labels, Truth
-from tripcoil.tuning.progress import Progress, silently
 from tripcoil.tuning.search.examples import Example, examples_of
 from tripcoil.tuning.search.run import Comparison, Search, search
 from tripcoil.tuning.search.trials import changes

@@ -11,7 +11,7 @@ from tripcoil.cli.terminal import failing_on, one_line, show_log
 from tripcoil.detectors.policy.file import PolicyError, json_schema
 from tripcoil.detectors.policy.writing import policy_for, yaml_lines
 from tripcoil.streams.policy_source import load_policy
-from tripcoil.tuning.errors import TuningError
+from tripcoil.tuning import TuningError
 
 command = typer.Typer(no_args_is_help=True, help="Check, show and test policy files.")
 

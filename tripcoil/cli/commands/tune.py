@@ -14,8 +14,8 @@ from tripcoil.cli.terminal import fail, failing_on, show_log
 from tripcoil.streams.policy_source import load_policy
 from tripcoil.tuning.figures import plural
 from tripcoil.tuning.labels import with_verdicts
-from tripcoil.tuning.review import Review
 from tripcoil.tuning.runs import enforcing
+from tripcoil.tuning.scorecard import Review
 from tripcoil.tuning.sources import Recording, replay_under
 
 if TYPE_CHECKING:

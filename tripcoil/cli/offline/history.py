@@ -22,9 +22,8 @@ from tripcoil.streams.replay import Replay
 from tripcoil.streams.store.archive import Archive
 from tripcoil.streams.store.browse import Browser
 from tripcoil.streams.store.database import FILE_NAME, StoreError, open_database
-from tripcoil.tuning.errors import TuningError
+from tripcoil.tuning import Advance, Progress, TuningError, silently
 from tripcoil.tuning.labels import Known, Labels, read_labels
-from tripcoil.tuning.progress import Advance, Progress, silently
 from tripcoil.tuning.sources import Files, Recording, Source, Window
 
 TraceFiles = Annotated[

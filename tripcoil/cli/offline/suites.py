@@ -7,8 +7,8 @@ from tripcoil.cli.offline.text import described, heading, paint, say
 from tripcoil.detectors.policy import Policy, best_match
 from tripcoil.streams.encoders import load_encoder
 from tripcoil.streams.policy_source import load_policy
+from tripcoil.tuning import TuningError
 from tripcoil.tuning.cases import CaseResult, PolicyCase, check, read_cases, shipped_cases, with_any_tool_allowed
-from tripcoil.tuning.errors import TuningError
 from tripcoil.tuning.runs import enforcing
 
 _COMMANDS_SHOWN = 12

@@ -8,7 +8,7 @@ from typing import Any
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from tripcoil.collector.otlp.intake import Intake
+from tripcoil.collector.otlp.receiver import Intake
 from tripcoil.control.signals.families import counter, gauge
 from tripcoil.streams.encoders import LazyEncoder
 from tripcoil.streams.host import Host

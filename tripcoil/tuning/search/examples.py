@@ -17,8 +17,8 @@ from tripcoil.detectors.policy import Rules
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Summary
 from tripcoil.streams.replay import Replay
+from tripcoil.tuning import Advance
 from tripcoil.tuning.labels import Known, Labels
-from tripcoil.tuning.progress import Advance
 
 NEAR = 0.75  # of the way to a halt, where by default a nudge comes
 _DRIFTS = 0.3  # of the way to a halt; a turn that stays below this tells nothing about the weights

@@ -13,10 +13,10 @@ from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.detectors.loops.watch import Encoder
 from tripcoil.detectors.policy import Policy
 from tripcoil.streams.replay import Replay
+from tripcoil.tuning import Progress
 from tripcoil.tuning.cases import check, shipped_cases
 from tripcoil.tuning.figures import Rate, percent, plural
 from tripcoil.tuning.labels import Truth
-from tripcoil.tuning.progress import Progress
 from tripcoil.tuning.search import choice
 from tripcoil.tuning.search.choice import DEFAULT_CEILING, FOLDS, Chooser, Score
 from tripcoil.tuning.search.examples import Example

@@ -17,8 +17,8 @@ from tripcoil.detectors.loops.ladder import HALT
 from tripcoil.detectors.loops.settings import TUNABLE, LoopSettings
 from tripcoil.detectors.policy import Rules
 from tripcoil.streams.replay import Replay
+from tripcoil.tuning import Advance
 from tripcoil.tuning.labels import Truth
-from tripcoil.tuning.progress import Advance
 from tripcoil.tuning.search.examples import NEAR, Example, SessionRerun, VariantResult, judged_steps, rules_under
 
 _PATIENCES = (0.7, 0.8, 0.9, 1.0, 1.1, 1.25, 1.5, 1.75, 2.0, 2.5, 3.0)

@@ -5,19 +5,23 @@ import logging
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext
+from enum import Enum
 from typing import Any, Generic, Literal, TypeVar
 
+from google.rpc import code_pb2 as codes
 from msgspec import Struct
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+from tripcoil.collector import errors
 from tripcoil.collector.errors import Overloaded, Unavailable
 from tripcoil.collector.otlp.body import Body, InFlight, Limits
 from tripcoil.collector.otlp.decode import Encoding, Signal, decode
 from tripcoil.collector.otlp.line import Line
-from tripcoil.collector.otlp.refusals import FOR_ERROR, Refusal, Refused
 from tripcoil.collector.records import Batch
 
+# The Python exporters give up if waiting would take them past their 10 s timeout.
+RETRY_AFTER_SECONDS = 1
 # Past these, decoding a request or relating its spans would hold the event loop too long, so a thread does it.
 LARGE_BYTES = 8 << 20
 LARGE_RECORDS = 2048
@@ -26,6 +30,44 @@ log = logging.getLogger(__name__)
 
 Grant = TypeVar("Grant")
 AnySignal = Signal | Literal["metrics"]
+
+
+class Refusal(Enum):
+    MALFORMED = 400, codes.INVALID_ARGUMENT
+    UNAUTHORIZED = 401, codes.UNAUTHENTICATED
+    BROWSER = 403, codes.PERMISSION_DENIED
+    WRONG_PATH = 404, codes.NOT_FOUND
+    WRONG_METHOD = 405, codes.UNIMPLEMENTED
+    TOO_SLOW = 408, codes.DEADLINE_EXCEEDED
+    TOO_LARGE = 413, codes.RESOURCE_EXHAUSTED  # which, without RetryInfo, is not retried
+    WRONG_TYPE = 415, codes.INVALID_ARGUMENT
+    OVERLOADED = 503, codes.UNAVAILABLE  # on a 429, Python's HTTP exporter 1.38 drops its spans
+    INTERNAL = 500, codes.INTERNAL
+    UNAVAILABLE = 503, codes.UNAVAILABLE  # noqa: PIE796
+
+    def __new__(cls, *_: int) -> "Refusal":
+        member = object.__new__(cls)
+        member._value_ = len(cls.__members__)  # so that two reasons with the same codes stay two
+        return member
+
+    def __init__(self, http_status: int, grpc_code: int) -> None:
+        self.http_status, self.grpc_code = http_status, grpc_code
+        self.worth_retrying = grpc_code == codes.UNAVAILABLE
+
+
+FOR_ERROR = {  # subclasses first
+    errors.TooLarge: Refusal.TOO_LARGE,
+    errors.Malformed: Refusal.MALFORMED,
+    errors.TooSlow: Refusal.TOO_SLOW,
+    errors.Unauthorized: Refusal.UNAUTHORIZED,
+    errors.Overloaded: Refusal.OVERLOADED,
+    errors.Unavailable: Refusal.UNAVAILABLE,
+}
+
+
+class Refused(Struct):
+    reason: Refusal
+    message: str
 
 
 class Export(Struct):

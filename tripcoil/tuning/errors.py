@@ -1,2 +1,0 @@
-class TuningError(ValueError):
-    """Input that the user must mend. The message names the cause."""
