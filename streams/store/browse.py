@@ -58,6 +58,12 @@ class Browser:
     def is_empty(self) -> bool:
         return self._run("SELECT 1 FROM sessions LIMIT 1").fetchone() is None
 
+    def sources(self) -> dict[str, float]:
+        """Who reported the latest steps, and when each last did."""
+        rows = self._run("SELECT steps FROM steps ORDER BY at DESC LIMIT 200").fetchall()
+        steps = (_decode_step(step) for (packed,) in reversed(rows) for step in split_steps(packed)[-10:])
+        return {step.source: step.received for step in steps}
+
     def sessions(self, text: str, limit: int, by_cost: bool, tripped: bool = False) -> Iterator[SessionRow]:
         """The latest first, or the costliest. `text` is part of an id, a workflow, a tenant or a user."""
         where, order = f"({_MATCHES}) AND {_TRIPPED}" if tripped else _MATCHES, "cost_usd" if by_cost else "updated"

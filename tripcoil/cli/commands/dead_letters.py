@@ -23,5 +23,10 @@ def command(
 
 def _cells(letter: Row) -> tuple[str, ...]:
     stop = letter["command"]
-    writes = "; ".join(f"{each['state']} {each['tool']}({each['arguments']})" for each in letter["actions"])
+    writes = "; ".join(map(_write, letter["actions"]))
     return when(letter["at"]), stop["session"], cost(letter["counts"]), stop["rule"], stop["reason"], writes
+
+
+def _write(write: Row) -> str:
+    advice = f" [tripcoil override resolve {write['key']}]" if write["state"] == "unknown" and write.get("key") else ""
+    return f"{write['state']} {write['tool']}({write['arguments']}){advice}"

@@ -5,12 +5,15 @@ from typing import Annotated, Any
 import typer
 
 from tripcoil.cli.client import Client
-from tripcoil.cli.listing import AsJson, Limit, Offset, Row, cost, print_json, print_table, when
+from tripcoil.cli.listing import AsJson, Limit, Offset, Row, cost, dollars, print_json, print_table, when
 from tripcoil.cli.options import DEFAULT_CONTROL_URL, DEFAULT_DATA_DIR, ControlUrl, DataDir
 from tripcoil.cli.terminal import one_line
 
-_STATES = "burning, shadow, waiting, ignored, stopped, blocked, warned, running, idle, or tripped for any that ever did"
-_NONE_YET = "The server has seen no session. It learns of them from traces; `tripcoil doctor` says what has arrived."
+_STATES = (
+    "burning, shadow, waiting, partly_stopped, ignored, stopped, blocked, warned, running, idle,"
+    " or tripped for any that ever did"
+)
+_NONE_YET = "The server has seen no session, from a Guard or from traces. `tripcoil doctor` says which spans came."
 
 
 def command(
@@ -46,27 +49,48 @@ def _cells(row: Row) -> tuple[Any, ...]:
 def _why(row: Row) -> str:
     if row["command"] is None:
         return ""
-    after = row["aftermath"]
-    since = f" (calls since: {after['calls']}{'+' if after['more'] else ''})" if after else ""
-    if after and after["obeyed"]:
-        since = " (obeyed)"
-    return f"{'' if row['in_force'] else 'earlier: '}{row['command']['reason']}{since}"
+    notes = []
+    if after := row["aftermath"]:
+        since = "calls since: {}" + ("+" if after["more"] else "") + ", {}"
+        notes.append("obeyed" if after["obeyed"] else since.format(after["calls"], dollars(after["cost_usd"])))
+        if after["other_calls"]:
+            notes.append("other agents' " + since.format(after["other_calls"], dollars(after["other_cost_usd"])))
+    reason = f"{'' if row['in_force'] else 'earlier: '}{row['command']['reason']}"
+    return f"{reason} ({'; '.join(notes)})" if notes else reason
 
 
 def _print_timeline(timeline: Row) -> None:
     state, session, workflow, spent, calls, _, why = _cells(timeline)
-    print(one_line(f"{session} of {workflow or 'no workflow'} is {state}: {spent}, {calls} calls. {why}"), end="\n\n")
-    steps = (
-        (step["number"], when(step["start"]), step.get("repeats"), step["kind"], _step_text(step))
-        for step in timeline["steps"]
-    )
-    print_table(("step", "began", "repeats", "kind", "what"), steps, "No steps are stored.")
+    print(one_line(f"{session} of {workflow or 'no workflow'} is {state}: {spent}, {calls} calls. {why}"))
+    for each in timeline["repetitions"]:
+        first, times = each["first"], f"the same answer {each['times']:,} times"
+        print(
+            one_line(f"Steps {first['number']} to {each['last']}: {times}, {dollars(each['cost_usd'])}: {_what(first)}")
+        )
+    if timeline["counted_from"] > 1:
+        print(f"Repeats and agents' totals are counted from step {timeline['counted_from']}.")
+    if len(timeline["agents"]) > 1:
+        print()
+        agents = (
+            (each["state"], each["name"], each["instances"], cost(each), each["calls"], when(each["updated"]))
+            for each in timeline["agents"]
+        )
+        print_table(("state", "agent", "instances", "cost", "calls", "last step"), agents, "")
+    print()
+    header = ("step", "time", "agent", "cost", "repeats", "kind", "what")
+    print_table(header, map(_step_cells, timeline["steps"]), "No steps are stored.")
     print()
     commands = (_command_cells(told, told["command"]) for told in reversed(timeline["commands"]))
     print_table(("command", "given", "action", "rule", "now", "reason"), commands, "No commands.")
 
 
-def _step_text(step: Row) -> str:
+def _step_cells(step: Row) -> tuple[Any, ...]:
+    at = step["start"] + (step["seconds"] if step["kind"] == "end" else 0)
+    spent = step.get("cost_usd") and cost({"cost_usd": step["cost_usd"], "unpriced_calls": "estimated" in step})
+    return step["number"], when(at), step.get("agent"), spent or None, step.get("repeats"), step["kind"], _what(step)
+
+
+def _what(step: Row) -> str:
     what = f"{step['name']}({step.get('arguments', '')})" if step["kind"] == "tool" else step["name"]
     answer = "refused" if step.get("refused") else step.get("result") or step.get("error")
     return f"{what} -> {answer}" if answer else what

@@ -82,4 +82,12 @@ def routes(setup: Setup) -> list[web.RouteDef]:
             "stop_all": next((command for command in in_force if command.scope is Scope.ALL), None),
         }
 
-    return [web.get("/", file), web.get("/console/{name:.+}", file), web.get("/v1/status", status)]
+    @needs("viewer")
+    async def arrivals(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
+        """For the Connect page, beside what the doctor says of traces."""
+        latest = sorted(control.view.browser.sources().items(), key=lambda each: each[1])
+        sources = {source if source in ("guard", "report") else "traces": at for source, at in latest}
+        return {"sources": sources, "checked": bool(control.checked)}
+
+    pages = [web.get("/", file), web.get("/console/{name:.+}", file)]
+    return [*pages, web.get("/v1/status", status), web.get("/v1/arrivals", arrivals)]

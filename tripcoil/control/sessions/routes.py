@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from tripcoil.control.access import Grant
 from tripcoil.control.service import ControlService
-from tripcoil.control.sessions.steps import MAX_STEPS, Timeline, read_steps, steps_that_drew
+from tripcoil.control.sessions.timeline import MAX_STEPS, Timeline, read_steps, steps_that_drew
 from tripcoil.control.sessions.triage import State, Triage
 from tripcoil.control.web import NotFound, body, choice, listed, needs, number, page
 from tripcoil.detectors.command import Action

@@ -1,23 +1,32 @@
-"""A stretch of a session's steps, each marked with the earlier step that it repeats."""
+"""A session's steps as people read them: each with its own cost, and the earlier step that it repeats."""
 
 from collections.abc import Hashable
 from typing import Literal
 
 from msgspec import Struct
 
+from tripcoil.collector.otlp.line import give_way
+from tripcoil.detectors.budgets.ledger import Ledger
+from tripcoil.detectors.command import Command
 from tripcoil.detectors.content import Bulk, Tone
+from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.step import Kind, Step
+from tripcoil.streams.store.browse import Browser
 
-LOOK_BACK = 200  # steps before the stretch in which a repeat's original may lie
+MAX_STEPS = 20_000  # that one request reads back
+STEPS_AT_ONCE = 1000  # before other requests get their turn
+MAX_REPEATS_LISTED = 5
+LEAST_REPEATS = 3
 
 
-class Moment(Struct, omit_defaults=True, gc=False):
+class StepRow(Struct, omit_defaults=True, gc=False):
     number: int  # from 1
     kind: Literal["model", "tool", "user", "end"]
     name: str
     start: float
     seconds: float
     agent: str = ""
+    instance: str = ""  # tells agents of one name apart
     trace_id: str = ""
     span_id: str = ""
     call: str = ""  # equal for the same tool and arguments
@@ -29,26 +38,103 @@ class Moment(Struct, omit_defaults=True, gc=False):
     refused: bool = False
     tokens: int = 0
     cost_usd: float | None = None
-    estimated: bool = False  # the cost is an estimate
+    estimated: bool = False
     repeats: int = 0  # the number of the first step that gave this same answer
     same_call: bool = False  # that step was the same call, too
 
 
-def moments(steps: dict[int, Step], start: int) -> list[Moment]:
-    """Those from `start` on. A repeat is a fact about fingerprints, not a verdict: a healthy poll repeats too."""
-    first_of: dict[Hashable, int] = {}
-    shown = []
-    for index, step in sorted(steps.items()):
-        if step.kind > Kind.END or (step.kind is Kind.END and step.parent_id):
-            continue
-        moment = _moment(index + 1, step)
-        for same_call, key in _fingerprints(step):
-            original = first_of.setdefault(key, moment.number)
-            if original != moment.number and not moment.repeats:
-                moment.repeats, moment.same_call = original, same_call
-        if index >= start:
-            shown.append(moment)
-    return shown
+class Repetition(Struct):
+    """An answer that came again and again. Its cost includes the model calls that asked for it."""
+
+    first: StepRow
+    last: int
+    times: int
+    cost_usd: float
+
+
+async def read_steps(browser: Browser, policy: Rulebook, session: str, start: int, end: int) -> dict[int, Step]:
+    """Each with what it added to the session's totals: a paid tool's price, and nothing if it was refused."""
+    steps: dict[int, Step] = {}
+    ledger = Ledger()
+    for first in range(start, end, STEPS_AT_ONCE):
+        if steps:
+            await give_way()
+        for number, step in browser.steps(session, first, min(first + STEPS_AT_ONCE, end)).items():
+            if step.refused:
+                step.input_tokens, step.output_tokens, step.cost_usd, step.estimated_calls = 0, 0, None, 0
+            elif step.kind is Kind.TOOL:
+                step.cost_usd = ledger.amounts(step, policy.rules_for(step.workflow).for_call(step)).cost_usd or None
+            steps[number] = step
+    return steps
+
+
+async def latest_steps(browser: Browser, policy: Rulebook, session: str, most: int, since: float) -> dict[int, Step]:
+    end, first = browser.step_count(session), browser.first_step_since(session, since)
+    return {} if first is None else await read_steps(browser, policy, session, max(first, end - most), end)
+
+
+class Timeline:
+    """A repeat is a fact about fingerprints, not a verdict: a healthy poll repeats too."""
+
+    def __init__(self, steps: dict[int, Step]) -> None:
+        self._steps = steps
+        self._repeats: dict[int, tuple[int, bool]] = {}  # the original, and whether that was the same call
+        first_of: dict[Hashable, int] = {}
+        for index, step in steps.items():
+            for same_call, key in _fingerprints(step):
+                if (original := first_of.setdefault(key, index)) != index:
+                    self._repeats.setdefault(index, (original, same_call))
+
+    def rows(self, start: int, end: int) -> list[StepRow]:
+        steps = ((index, self._steps.get(index)) for index in range(start, end))
+        return [self._row(index) for index, step in steps if step and _is_shown(step)]
+
+    def repetitions(self) -> list[Repetition]:
+        """The most frequent."""
+        found: dict[int, list[tuple[int, float]]] = {original: [] for original, _ in self._repeats.values()}
+        asking: dict[str, float] = {}  # by agent, what its model calls have cost since its last tool call or answer
+        for index, step in self._steps.items():
+            asking[step.agent] = asking.get(step.agent, 0.0) + (step.cost_usd or 0.0)
+            original, _ = self._repeats.get(index, (index, False))
+            if original in found:
+                found[original].append((index, asking.pop(step.agent)))
+            elif step.kind is not Kind.MODEL or step.asked == ():
+                del asking[step.agent]
+        frequent = sorted(found.items(), key=lambda each: -len(each[1]))[:MAX_REPEATS_LISTED]
+        return [
+            Repetition(self._row(first), calls[-1][0] + 1, len(calls), sum(cost for _, cost in calls))
+            for first, calls in frequent
+            if len(calls) >= LEAST_REPEATS
+        ]
+
+    def _row(self, index: int) -> StepRow:
+        row = _row(index + 1, self._steps[index])
+        if index in self._repeats:
+            original, row.same_call = self._repeats[index]
+            row.repeats = original + 1
+        return row
+
+
+def steps_that_drew(commands: list[Command], steps: dict[int, Step]) -> dict[str, int]:
+    """By command, the step's number from 1. Several steps can come from one span, so more than its id is compared."""
+    wanted = {command.span_id for command in commands if command.span_id and not command.releases}
+    by_span: dict[str | None, list[tuple[int, Step]]] = {}
+    for index, step in steps.items():
+        if step.span_id in wanted and _is_shown(step):
+            by_span.setdefault(step.span_id, []).append((index + 1, step))
+
+    def likeness(command: Command, step: Step) -> tuple[bool, bool]:
+        return step.call_id == (command.call_id or ""), step.name == command.tool
+
+    return {
+        command.id: max(by_span[command.span_id], key=lambda found: likeness(command, found[1]))[0]
+        for command in commands
+        if command.span_id in by_span and not command.releases
+    }
+
+
+def _is_shown(step: Step) -> bool:
+    return step.kind < Kind.END or (step.kind is Kind.END and not step.parent_id)
 
 
 def _fingerprints(step: Step) -> list[tuple[bool, Hashable]]:
@@ -78,14 +164,15 @@ _KINDS: dict[Kind, Literal["model", "tool", "user", "end"]] = {
 }
 
 
-def _moment(number: int, step: Step) -> Moment:
-    moment = Moment(
+def _row(number: int, step: Step) -> StepRow:
+    row = StepRow(
         number,
         _KINDS[step.kind],
         step.name,
         step.start,
         round(step.end - step.start, 3),
         step.agent_name,
+        step.agent,
         step.trace_id,
         step.span_id,
         result=step.said.excerpt if step.said else step.outcome,
@@ -98,6 +185,6 @@ def _moment(number: int, step: Step) -> Moment:
         estimated=step.estimated_calls > 0,
     )
     if tool := step.tool:
-        moment.call, moment.arguments, moment.result = tool.call, tool.arguments_excerpt, tool.result_excerpt
-        moment.error = tool.error_class or moment.error
-    return moment
+        row.call, row.arguments, row.result = tool.call, tool.arguments_excerpt, tool.result_excerpt
+        row.error = tool.error_class or row.error
+    return row

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from tripcoil.control.sessions.activity import Halt, PostHaltActivity
-from tripcoil.control.sessions.steps import MAX_STEPS, latest_steps
+from tripcoil.control.sessions.timeline import MAX_STEPS, latest_steps
 from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.decisions import Claim
@@ -70,6 +70,7 @@ class AgentRow(Struct):
     instances: int = 0
     calls: int = 0
     cost_usd: float = 0.0
+    unpriced_calls: int = 0
     updated: float = 0.0
 
 
@@ -210,6 +211,7 @@ class Triage:
             row.instances += 1
             row.calls += sum(not (step.refused or step.supplement) for step in made)
             row.cost_usd += sum(step.cost_usd or 0.0 for step in made)
+            row.unpriced_calls += sum(step.unpriced_calls for step in made if not step.refused)
             row.updated = max(row.updated, last.received)
         return sorted(rows.values(), key=lambda row: (_RANK[row.state], -row.cost_usd))[:MAX_AGENTS_LISTED]
 

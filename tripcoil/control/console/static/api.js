@@ -4,9 +4,9 @@ const KEY = "tripcoil.token";
 const PATIENCE_MS = 15000;
 
 class Refused extends Error {
-  constructor(status, message) {
+  constructor(status, message, answer) {
     super(message);
-    this.status = status;
+    Object.assign(this, { status, answer });
   }
 }
 
@@ -19,10 +19,25 @@ export function signIn(secret, remember = false) {
 /** A link with a wrong token must not cost the operator the one that this browser remembers. */
 export const dropRefusedToken = () => (sessionStorage.getItem(KEY) ? sessionStorage : localStorage).removeItem(KEY);
 
-export function signOut() {
+function forget() {
   sessionStorage.removeItem(KEY);
   localStorage.removeItem(KEY);
 }
+
+export function signOut() {
+  forget();
+  tabs.postMessage({ signedOut: true });
+}
+
+// A link that is opened in a new tab gets none of this tab's storage, so a new tab asks the others of this origin.
+const tabs = new BroadcastChannel(KEY);
+if (!token()) tabs.postMessage({ asks: true });
+tabs.onmessage = ({ data: { asks, secret, signedOut } }) => {
+  if (asks) return token() && tabs.postMessage({ secret: token() });
+  if (signedOut) forget();
+  else if (!token()) signIn(secret);
+  dispatchEvent(new Event("refresh"));
+};
 
 export function query(params = {}) {
   const text = new URLSearchParams(Object.entries(params).filter(([, value]) => value)).toString();
@@ -36,7 +51,7 @@ async function send(path, options = {}) {
   );
   if (response.ok) return response;
   const answer = await response.json().catch(() => ({}));
-  throw new Refused(response.status, answer.error ?? `the server answered ${response.status}`);
+  throw new Refused(response.status, answer.error ?? `the server answered ${response.status}`, answer);
 }
 
 export const get = async (path, params) => (await send(path + query(params))).json();

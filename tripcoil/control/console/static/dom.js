@@ -21,10 +21,13 @@ function build(create, spec, rest) {
   return node;
 }
 
-/** A character that reverses the text after it could disguise what somebody is about to approve. */
+/** A character that is invisible, or that reverses the text after it, could disguise what somebody is about to approve. */
 const legible = (child) =>
   typeof child === "string"
-    ? child.replace(/[\u202a-\u202e\u2066-\u2069]/g, (found) => `\\u${found.charCodeAt(0).toString(16)}`)
+    ? child.replace(
+        /[\u200b\u2060\ufeff\u202a-\u202e\u2066-\u2069]/g,
+        (found) => `\\u${found.charCodeAt(0).toString(16)}`,
+      )
     : child;
 
 /** Makes `old` look like `fresh`, keeping focus, selection, typed text and opened folds. */
@@ -81,5 +84,5 @@ export function toast(text) {
   const node = document.getElementById("toast");
   node.textContent = text;
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (node.textContent = ""), 5000);
+  toastTimer = setTimeout(() => (node.textContent = ""), 3000 + 70 * text.length);
 }

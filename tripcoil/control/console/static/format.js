@@ -12,16 +12,21 @@ export const words = (name) => name.replaceAll("_", " ");
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const clock = (seconds) => CLOCK.format(seconds * 1000);
 
+/** Two digits of even the smallest amount. */
 export function dollars(amount) {
-  const digits = !amount || amount >= 0.1 ? 2 : amount >= 0.01 ? 3 : 4;
-  return `$${amount.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
+  const digits = Math.max(2, 1 - Math.floor(Math.log10(Math.abs(amount) || 1)));
+  return amount.toLocaleString("en", {
+    style: "currency",
+    currency: "USD",
+    minimumFractionDigits: Math.min(digits, 12),
+  });
 }
 
-/** Never $0.00 for a model with no known price. */
-export function cost({ cost_usd, unpriced_calls }) {
-  if (!unpriced_calls) return dollars(cost_usd);
-  const title = `${plural(unpriced_calls, "call")} went to a model with no known price`;
-  return h("span", { title }, cost_usd ? `${dollars(cost_usd)}+` : "no price");
+/** Of a step, or of totals. A call whose price or usage is unknown is charged an estimate. */
+export function cost({ cost_usd, unpriced_calls: calls, estimated = calls > 0 }) {
+  if (!estimated) return dollars(cost_usd);
+  const title = `${calls ? plural(calls, "call") : "This call"} had no known price or usage`;
+  return h("span", { title }, cost_usd ? [dollars(cost_usd), h("small", " estimated")] : "no price");
 }
 
 export function duration(seconds) {

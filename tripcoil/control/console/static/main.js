@@ -1,12 +1,12 @@
-// Shows the page that the URL names, and keeps it current. A page is `{title, load(params), show(data, params)}`.
+// Shows the page that the URL names, and keeps it current. A page is `{title, load(params), show(data, params)}`,
+// and may have `opened()`, which is called once it first shows for an address.
 
 import { dropRefusedToken, get, signIn, token } from "./api.js";
 import { h, patch } from "./dom.js";
 import approvals from "./pages/approvals.js";
-import audit from "./pages/audit.js";
 import connect from "./pages/connect.js";
 import letters from "./pages/letters.js";
-import overrides from "./pages/overrides.js";
+import { audit, overrides } from "./pages/overrides.js";
 import services from "./pages/services.js";
 import session from "./pages/session.js";
 import sessions from "./pages/sessions.js";
@@ -49,22 +49,26 @@ async function show() {
   timer = setTimeout(whenVisible, Math.max(page.refreshMs ?? REFRESH_MS, rest));
   if (status.value) Object.assign(server, { status: status.value, clockAhead: status.value.now - Date.now() / 1000 });
   if (!server.status) return paint(empty("No connection", `Trying again: ${status.reason.message}.`));
+  const isNew = shown.hash !== hash;
   if (data.value) shown = { hash, content: () => page.show(data.value, params) };
-  else if (shown.hash !== hash) shown = { hash: null, content: () => empty("Nothing to show", data.reason.message) };
+  else if (isNew) shown = { hash: null, content: () => empty("Nothing to show", data.reason.message) };
   document.title = `${page.title} · tripcoil`;
   const problem = status.reason ?? (shown.hash && data.reason);
   paint(frame(path, problem?.message, h("div.page", { "data-key": `${path} ${params.id}` }, shown.content())));
+  if (isNew && data.value) {
+    scrollTo(0, 0);
+    page.opened?.();
+  }
 }
 
 const whenVisible = () => document.hidden || show();
 
 addEventListener("refresh", show);
 document.addEventListener("visibilitychange", whenVisible);
-addEventListener("hashchange", async ({ oldURL, newURL }) => {
-  await show();
-  if (oldURL.split("?")[0] === newURL.split("?")[0]) return;
-  scrollTo(0, 0);
-  document.querySelector("main")?.focus({ preventScroll: true });
+addEventListener("hashchange", ({ oldURL, newURL }) => {
+  document.querySelector("dialog")?.close();
+  if (oldURL.split("?")[0] !== newURL.split("?")[0]) document.querySelector("main")?.focus({ preventScroll: true });
+  show();
 });
 addEventListener("keydown", (event) => {
   const search = document.querySelector("input[type=search]");

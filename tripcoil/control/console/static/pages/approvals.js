@@ -2,21 +2,18 @@ import { get } from "../api.js";
 import { h } from "../dom.js";
 import { ago, within } from "../format.js";
 import { overrideButton } from "../parts/override.js";
-import { badge, dotted, empty, heading, sessionLink, table, under } from "../parts/widgets.js";
+import { badge, callCode, dotted, heading, list, sessionLink, under } from "../parts/widgets.js";
 
-const call = ({ tool, arguments: given }) => `${tool}(${given})`;
-
-const answers = ({ id, claim }) =>
-  h(
-    "div.actions",
-    overrideButton("Approve", "approve", { approval: id }, `${claim.tool} in ${claim.session}`),
-    overrideButton("Reject", "reject", { approval: id }, `${claim.tool} in ${claim.session}`),
-  );
+function answers({ id, claim }) {
+  const button = (text, kind) =>
+    overrideButton(text, kind, { approval: id }, `${claim.tool} in ${claim.session}`, { details: callCode(claim) });
+  return h("div.actions", button("Approve", "approve"), button("Reject", "reject"));
+}
 
 const COLUMNS = [
   ["Risk", ({ claim }) => badge("wait", `R${claim.risk}`), "tight"],
   ["Session", ({ claim }) => [sessionLink(claim.session), under(dotted(claim.workflow, claim.tenant))], "name"],
-  ["Action", ({ claim }) => h("code", call(claim)), "wide"],
+  ["Action", ({ claim }) => callCode(claim), "wide"],
   ["Staged", ({ claim, until }) => [ago(claim.at), under("lapses ", within(until))], "figure"],
   ["", answers, "tight"],
 ];
@@ -26,12 +23,9 @@ export default {
   load: () => get("approvals"),
   show: ({ approvals }) => [
     heading("Approvals", "Actions that wait for a person. None has been carried out."),
-    approvals.length
-      ? table(COLUMNS, approvals, ({ id }) => id)
-      : empty("Nothing is waiting", [
-          "A call is staged here when its tool has ",
-          h("code", "approval: required"),
-          " in the policy.",
-        ]),
+    list(COLUMNS, approvals, ({ id }) => id, [
+      "Nothing is waiting",
+      ["A call waits here if its tool has ", h("code", "approval: required"), " and its agent is not stopped."],
+    ]),
   ],
 };

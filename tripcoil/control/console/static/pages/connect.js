@@ -1,5 +1,7 @@
+import { get } from "../api.js";
 import { h, toast } from "../dom.js";
-import { badge, heading } from "../parts/widgets.js";
+import { ago, plural } from "../format.js";
+import { badge, heading, under } from "../parts/widgets.js";
 import { server } from "../place.js";
 
 function snippet(...lines) {
@@ -17,19 +19,64 @@ const step = (title, text, code) => h("section.card.how", h("h2", title), h("p.d
 /** A listener on every interface is reached under the name by which this page was. */
 const reachable = (url) => url.replace(/\/\/(0\.0\.0\.0|\[::\]):/, `//${location.hostname}:`);
 
-function show() {
+const item = (tone, state, title, ...text) => h("div.item", badge(tone, state), " ", h("b", title), text);
+
+function traces({ service, recognised, records, model_calls, tool_calls, findings }) {
+  const calls = `${plural(model_calls, "model call")} and ${plural(tool_calls, "tool call")}`;
+  return item(
+    ...(!recognised.length
+      ? ["bad", "No agent found"]
+      : findings.length
+        ? ["warn", "Incomplete"]
+        : ["good", "Complete"]),
+    `Traces of ${service}`,
+    under(`${plural(records, "span")} examined, with ${calls}`, recognised.length && ` (${recognised.join(", ")})`),
+    findings.map(({ problem, blinds, fix }) => h("div.lack", problem, under("Affects: ", blinds), under("Fix: ", fix))),
+  );
+}
+
+function arrivals({ services, sources, checked }) {
+  const steps = (name, title, none) =>
+    sources[name]
+      ? item("good", "Arrived", title, under("The last step came ", ago(sources[name])))
+      : item("quiet", "None", title, under(none));
+  const unreported = checked ? "Calls are checked, but none is reported: loops and spend cannot be seen." : "";
+  return h(
+    "section.card.panel.arrivals",
+    h("div.top", h("h2", "What has arrived")),
+    steps("guard", "Steps from a Guard", "A connected Guard sends its own steps, with or without tracing."),
+    services?.length ? services.map(traces) : steps("traces", "Traces", "No span has come since the server started."),
+    !services &&
+      h(
+        "p.item.dim",
+        "This process receives no traces. Ask a collector with ",
+        h("code", "tripcoil doctor --url"),
+        ".",
+      ),
+    (checked || sources.report) && steps("report", "Reports from a hook or over HTTP", unreported),
+  );
+}
+
+function show(arrived) {
   const { setup, empty, agents_need_token: guarded } = server.status;
   const control = (location.origin + location.pathname).replace(/\/$/, "");
   const endpoint = setup.otlp_http ?? setup.otlp_grpc;
+  const curl = (path, more) => [
+    `curl ${control}/v1/${path} \\`,
+    guarded && '  -H "Authorization: Bearer $TRIPCOIL_AGENT_TOKEN" \\',
+    `  -d '{"session": "ticket-43", "tool": "fetch_invoice", "arguments": {"id": "INV-7"}${more}}'`,
+  ];
+  const waiting = arrived.services?.length ? ["warn", "Spans have come, but no session"] : ["wait", "No session yet"];
   return [
     heading(
       "Connect an agent",
-      "tripcoil reads the OpenTelemetry traces that your agent already exports.",
-      empty ? badge("wait", "Waiting for the first span") : badge("good", "Spans have arrived"),
+      "Use a Guard, traces, or both. A call that arrives both ways counts once.",
+      badge(...(empty ? waiting : ["good", "Sessions have arrived"])),
     ),
+    arrivals(arrived),
     step(
-      "1. Send it traces",
-      "That is enough to see loops and spend here. The last line makes the exporter send every half second, not every five.",
+      "Send it traces",
+      "If your framework is instrumented for OpenTelemetry, this is enough to see loops and spend. The last line makes the exporter send every half second, not every five.",
       snippet(
         `export OTEL_EXPORTER_OTLP_ENDPOINT=${endpoint ? reachable(endpoint) : "http://YOUR-COLLECTOR:4318"}`,
         `export OTEL_EXPORTER_OTLP_PROTOCOL=${endpoint && !setup.otlp_http ? "grpc" : "http/protobuf"}`,
@@ -38,23 +85,19 @@ function show() {
       ),
     ),
     step(
-      "2. Let it stop the agent",
-      "Commands act only on agents that follow them. In Python, a Guard refuses a call before it runs.",
+      "Let it stop the agent",
+      `In Python, a Guard reports each call and refuses one that is halted. It needs no tracing.${guarded ? " It reads its token from TRIPCOIL_AGENT_TOKEN." : ""}`,
       snippet(
         "import tripcoil\n",
         `guard = tripcoil.Guard("${control}")\n`,
-        "@guard.tool()\ndef fetch_invoice(id: str) -> dict: ...\n",
+        '@guard.tool()\ndef fetch_invoice(id: str) -> dict:\n    return {"id": id, "status": "paid"}\n',
         'with guard.session("ticket-42", workflow="support"):\n    fetch_invoice("INV-7")  # raises tripcoil.Tripped once it is halted',
       ),
     ),
     step(
       "In any other language",
-      "Ask before each call, and go on only if the action is allow, nudge or degrade.",
-      snippet(
-        `curl ${control}/v1/check \\`,
-        guarded && '  -H "Authorization: Bearer $TRIPCOIL_AGENT_TOKEN" \\',
-        `  -d '{"session": "ticket-42", "tool": "fetch_invoice", "arguments": {"id": "INV-7"}}'`,
-      ),
+      "Ask before each call, and go on only if the action is allow, nudge or degrade. Then report what came of it.",
+      snippet(...curl("check", ""), ...curl("report", ', "result": "paid"')),
     ),
     step(
       "No agent at hand?",
@@ -64,4 +107,10 @@ function show() {
   ];
 }
 
-export default { title: "Connect", load: async () => ({}), show };
+async function load() {
+  const noCollector = (error) => (error.status === 404 ? null : Promise.reject(error));
+  const [services, arrived] = await Promise.all([get("doctor").catch(noCollector), get("arrivals")]);
+  return { services, ...arrived };
+}
+
+export default { title: "Connect", load, show };

@@ -2,7 +2,7 @@ import { get } from "../api.js";
 import { h } from "../dom.js";
 import { ago, plural, within, words } from "../format.js";
 import { overrideButton } from "../parts/override.js";
-import { badge, empty, heading, table, under } from "../parts/widgets.js";
+import { badge, heading, list, under } from "../parts/widgets.js";
 
 const PHASES = { open: ["bad", "Open"], half_open: ["warn", "Half-open"], closed: ["good", "Closed"] };
 
@@ -37,9 +37,7 @@ export default {
       .sort((a, b) => (a.phase === "closed") - (b.phase === "closed"));
     return [
       heading("Services", "One breaker for each service, across every session. While it is open, callers wait."),
-      rows.length
-        ? table(COLUMNS, rows, ({ key }) => key)
-        : empty("No services are declared", ["Name them under ", h("code", "services:"), " in the policy."]),
+      list(COLUMNS, rows, ({ key }) => key, ["No services are declared", "Name them under services: in the policy."]),
     ];
   },
 };

@@ -1,13 +1,13 @@
 import { get, post } from "../api.js";
 import { h, toast } from "../dom.js";
 import { ago, compact, cost, dollars, duration, plural, whole, words } from "../format.js";
-import { commandList, writeList } from "../parts/commands.js";
-import { loopMap } from "../parts/loop-map.js";
+import { commandList, writeItem } from "../parts/commands.js";
+import { callText, loopMap } from "../parts/loop-map.js";
 import { overrideButton } from "../parts/override.js";
 import { releaseButton, stopButton } from "../parts/session-buttons.js";
 import { actionBadge, obedience, stateBadge, STATES } from "../parts/states.js";
-import { reveal, stepList, traceLink } from "../parts/steps.js";
-import { dotted, under } from "../parts/widgets.js";
+import { readingAt, reveal, stepLink, stepList, traceLink } from "../parts/steps.js";
+import { dotted, table, under } from "../parts/widgets.js";
 import { link, linkWith, may, refresh } from "../place.js";
 
 const STRETCH = 200;
@@ -35,7 +35,7 @@ function top(data) {
     h(
       "div.actions",
       traceLink("Open trace ↗", "button", { session, ...(command?.trace_id ? command : data) }),
-      overrideButton("Raise budget", "raise_budget", { session }, `session ${session}`, limit),
+      overrideButton("Raise budget", "raise_budget", { session }, `session ${session}`, { limit }),
       releaseButton(data),
       stopButton(data),
     ),
@@ -82,13 +82,17 @@ function finding(data) {
 function verdict({ session, verdict, command }) {
   const give = (label) =>
     post("labels", { session, label }).then(
-      () => (toast("Kept as a label for tuning. It lifts nothing."), refresh()),
+      () => (toast(label ? "Kept as a label for tuning. It lifts nothing." : "The verdict is withdrawn."), refresh()),
       (error) => toast(error.message),
     );
   const button = (label, text) =>
     h(
       "button",
-      { onclick: () => give(label), "aria-pressed": `${verdict?.label === label}`, disabled: !may("approver") },
+      {
+        onclick: () => give(verdict?.label === label ? null : label),
+        "aria-pressed": `${verdict?.label === label}`,
+        disabled: !may("approver"),
+      },
       text,
     );
   return h(
@@ -98,7 +102,7 @@ function verdict({ session, verdict, command }) {
       button("stuck", "This was stuck"),
       button("healthy", command ? "This was a false alarm" : "This was healthy"),
     ),
-    verdict && under(`${verdict.author}, `, ago(verdict.at)),
+    verdict && under(`${verdict.author}, `, ago(verdict.at), ". Press again to withdraw."),
   );
 }
 
@@ -132,50 +136,84 @@ function figures({ counts, opened, updated, budgets }) {
 }
 
 function stretches({ from, until, total_steps: total }) {
-  const to = (text, end) => h("a.button", { href: linkWith({ until: end, around: "" }) }, text);
+  const to = (text, end) => h("a.button", { href: linkWith({ until: end, around: "", step: "" }) }, text);
   return h(
     "div.actions",
     total && h("span.dim", `Steps ${whole(from)} to ${whole(until)} of ${whole(total)}`),
-    from > 1 && [to("First", STRETCH), to("Earlier", from - 1)],
+    from > 1 && [stepLink("a.button", "First", 1), to("Earlier", from - 1)],
     until < total && [to("Later", until + STRETCH), to("Latest", "")],
   );
 }
 
-/** By step, in order, the commands that it drew. A release says little there. */
+/** By step, in order, the commands that it drew. */
 function drawnBy(steps, commands) {
-  const told = commands.map(({ command }) => command).filter((each) => each.span_id && each.action !== "release");
-  const bySpan = Map.groupBy(told.reverse(), (command) => command.span_id);
-  return new Map(steps.filter((step) => bySpan.has(step.span_id)).map((step) => [step, bySpan.get(step.span_id)]));
+  const byNumber = Map.groupBy(commands.toReversed(), (told) => told.step);
+  const drew = steps.filter((step) => byNumber.has(step.number));
+  return new Map(drew.map((step) => [step, byNumber.get(step.number).map((told) => told.command)]));
 }
+
+const AGENT_COLUMNS = [
+  ["State", ({ state }) => stateBadge(state), "tight"],
+  ["Agent", ({ name, instances }) => [h("b", name || "unnamed"), instances > 1 && ` ×${whole(instances)}`], "name"],
+  ["Cost", cost, "figure"],
+  ["Calls", ({ calls }) => whole(calls), "figure"],
+  ["Last step", ({ updated }) => ago(updated), "figure"],
+];
+
+const repetition = ({ first, last, times, cost_usd }) =>
+  h(
+    "p.item.repetition",
+    h("code", callText(first)),
+    [
+      ": the same answer ",
+      h("b", plural(times, "time")),
+      ", from ",
+      stepLink("a", `step ${whole(first.number)}`, first.number),
+    ],
+    [" to ", stepLink("a", whole(last), last), cost_usd && [", for ", h("b", dollars(cost_usd))]],
+  );
 
 const panel = (title, aside, ...content) => h("section.card.panel", h("div.top", h("h2", title), aside), content);
 
+async function load(params) {
+  const { id: session, until, around, step } = params;
+  const { from } = readingAt();
+  const asked = [get("timeline", { session, from, until, around, step, limit: STRETCH }), get("writes", { session })];
+  const data = Object.assign(...(await Promise.all(asked)));
+  return from || !readingAt().from ? data : load(params);
+}
+
 export default {
   title: "Session",
-  async load({ id: session, until, around }) {
-    const asked = [get("timeline", { session, until, around, limit: STRETCH }), get("writes", { session })];
-    return Object.assign(...(await Promise.all(asked)));
-  },
-  show(data, { around }) {
-    const { session, steps, commands, writes } = data;
+  load,
+  opened: () => reveal(document.querySelector(".step.marked")),
+  show(data) {
+    const { steps, commands, writes, agents, repetitions, counted_from } = data;
     const drawn = drawnBy(steps, commands);
     const none = (text) => h("p.item.dim", text);
+    const writeRows = writes.toReversed().map(({ claim, ...now }) => writeItem({ ...claim, ...now }));
     return [
       top(data),
       finding(data),
       figures(data),
-      panel("Timeline", stretches(data), loopMap(steps, drawn, reveal)),
+      h(
+        "div.stack",
+        agents.length > 1 && table(AGENT_COLUMNS, agents, ({ name, state }) => `${state} ${name}`),
+        panel(
+          "Timeline",
+          stretches(data),
+          loopMap(steps, drawn, reveal),
+          repetitions.map(repetition),
+          counted_from > 1 && none(`Repeats and agents' totals are counted from step ${whole(counted_from)}.`),
+        ),
+      ),
       h(
         "div.columns",
-        panel("Steps", null, steps.length ? stepList(session, steps, drawn, around) : none("No steps are stored.")),
+        panel("Steps", null, steps.length ? stepList(data, drawn) : none("No steps are stored.")),
         h(
           "div.stack",
-          panel(
-            "Commands",
-            null,
-            commands.length ? commandList(commands, new Set(steps.map((step) => step.span_id))) : none("None."),
-          ),
-          writes.length && panel("Writes", null, writeList(writes)),
+          panel("Commands", null, commands.length ? commandList(commands) : none("None.")),
+          writes.length && panel("Writes", null, writeRows),
         ),
       ),
     ];

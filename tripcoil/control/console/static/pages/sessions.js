@@ -4,7 +4,7 @@ import { ago, compact, cost, duration, whole } from "../format.js";
 import { overrideButton } from "../parts/override.js";
 import { releaseButton, stopButton } from "../parts/session-buttons.js";
 import { labelBadge, obedience, stateBadge, STATES } from "../parts/states.js";
-import { chooser, dotted, empty, heading, PAGE_SIZE, pager, sessionLink, table, under } from "../parts/widgets.js";
+import { chooser, dotted, heading, list, PAGE_SIZE, sessionLink, under } from "../parts/widgets.js";
 import { change, linkWith, now, server } from "../place.js";
 import connect from "./connect.js";
 
@@ -13,6 +13,7 @@ const VIEWS = {
   tripped: "Ever tripped",
   ...Object.fromEntries(Object.entries(STATES).map(([state, [, name]]) => [state, name])),
 };
+const STOPPED = ["partly_stopped", "ignored", "stopped"];
 
 function why(row) {
   const { command, in_force, blocked_since, outcome, state } = row;
@@ -46,7 +47,7 @@ const COLUMNS = [
   [
     "",
     (row) =>
-      ["stopped", "ignored"].includes(row.state) ? releaseButton(row) : row.state !== "idle" && stopButton(row),
+      row.state !== "idle" && h("div.actions", STOPPED.includes(row.state) && releaseButton(row), stopButton(row)),
     "tight",
   ],
 ];
@@ -80,9 +81,12 @@ function search({ target }) {
 
 export default {
   title: "Sessions",
-  load: (params) => get("sessions", { ...params, limit: PAGE_SIZE }),
-  show({ sessions, states, more }, params) {
-    if (server.status.empty) return connect.show();
+  async load(params) {
+    const found = await get("sessions", { ...params, limit: PAGE_SIZE });
+    return found.sessions.length ? found : { ...found, arrived: await connect.load() };
+  },
+  show({ sessions, states, more, arrived }, params) {
+    if (arrived && server.status.empty) return connect.show(arrived);
     const hint = "Search by session, workflow, tenant or user";
     return [
       heading("Sessions", "Live, the worst first.", overrideButton("Stop everything", "stop_all")),
@@ -98,10 +102,7 @@ export default {
           params,
         ),
       ),
-      sessions.length
-        ? table(COLUMNS, sessions, (row) => row.session)
-        : empty("No session matches", "Try another search, or show all sessions."),
-      pager(params, more),
+      list(COLUMNS, sessions, (row) => row.session, ["No session matches", "Try another search, or show all."], more),
     ];
   },
 };

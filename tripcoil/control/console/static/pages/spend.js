@@ -1,7 +1,7 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { capital, compact, cost, dollars, whole } from "../format.js";
-import { chooser, downloadButton, empty, heading, table } from "../parts/widgets.js";
+import { chooser, downloadButton, heading, list } from "../parts/widgets.js";
 import { now } from "../place.js";
 
 const GROUPS = { "": "By workflow", tenant: "By tenant", user: "By user", model: "By model", day: "By day" };
@@ -33,8 +33,9 @@ export default {
       chooser("Group", "by", GROUPS, params),
       downloadButton("Download CSV", "spend.csv", period(params)),
     ),
-    spend.length
-      ? table(columns(params.by ?? "workflow", total), spend, ({ name }) => `by ${name}`)
-      : empty("No spend", "No model was called in this period."),
+    list(columns(params.by ?? "workflow", total), spend, ({ name }) => `by ${name}`, [
+      "No spend",
+      "No model was called in this period.",
+    ]),
   ],
 };

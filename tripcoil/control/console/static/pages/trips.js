@@ -3,18 +3,7 @@ import { h } from "../dom.js";
 import { ago, within } from "../format.js";
 import { liftButton } from "../parts/session-buttons.js";
 import { actionBadge } from "../parts/states.js";
-import {
-  chooser,
-  dotted,
-  downloadButton,
-  empty,
-  heading,
-  PAGE_SIZE,
-  pager,
-  sessionLink,
-  table,
-  under,
-} from "../parts/widgets.js";
+import { chooser, dotted, downloadButton, heading, list, PAGE_SIZE, sessionLink, under } from "../parts/widgets.js";
 
 const LEAST = { "": "Blocks, pauses and stops", nudge: "Nudges and degrades too", stop: "Stops only" };
 
@@ -41,16 +30,13 @@ const COLUMNS = [
 export default {
   title: "Trips",
   load: (params) => get("trips", { ...params, limit: PAGE_SIZE }),
-  show: ({ trips }, params) => [
+  show: ({ trips, more }, params) => [
     heading(
       "Trips",
       "Every command, the newest first.",
       chooser("Show", "least", LEAST, params),
       downloadButton("Export verdicts", "labels.csv"),
     ),
-    trips.length
-      ? table(COLUMNS, trips, ({ command }) => command.id)
-      : empty("No trips", "A loop or a passed limit will show here."),
-    pager(params, trips.length === PAGE_SIZE),
+    list(COLUMNS, trips, ({ command }) => command.id, ["No trips", "A loop or a passed limit will show here."], more),
   ],
 };

@@ -2,19 +2,17 @@
 
 import { h } from "../dom.js";
 import { ago, within, words } from "../format.js";
-import { linkWith } from "../place.js";
 import { overrideButton } from "./override.js";
 import { liftButton } from "./session-buttons.js";
 import { actionBadge } from "./states.js";
-import { badge, dotted, under } from "./widgets.js";
+import { stepLink } from "./steps.js";
+import { badge, callCode, dotted, under } from "./widgets.js";
 
 const UNFOLDED = 6;
 const WRITE_TONES = { committed: "good", unknown: "bad", claimed: "wait" };
 
-export const writeBadge = (state) => badge(WRITE_TONES[state] ?? "quiet", state);
-
-export function commandList(commands, shownSpans) {
-  const items = commands.map((told, index) => item(told, shownSpans, index === 0));
+export function commandList(commands) {
+  const items = commands.map((told, index) => item(told, index === 0));
   const older = items.splice(UNFOLDED);
   return [
     items,
@@ -22,7 +20,7 @@ export function commandList(commands, shownSpans) {
   ];
 }
 
-function item({ command, at, ends, in_force, obeyed_at }, shownSpans, newest) {
+function item({ command, at, ends, in_force, obeyed_at }, newest) {
   const facts = [
     ...Object.entries(command.evidence),
     ["told the model", command.message],
@@ -30,7 +28,6 @@ function item({ command, at, ends, in_force, obeyed_at }, shownSpans, newest) {
     ["fallback", command.fallback],
     ["policy", command.policy],
   ].filter(([, value]) => value != null && value !== "" && value.length !== 0);
-  const elsewhere = command.span_id && !shownSpans.has(command.span_id);
   return h(
     "div.item",
     { "data-key": command.id },
@@ -41,7 +38,7 @@ function item({ command, at, ends, in_force, obeyed_at }, shownSpans, newest) {
         ago(at),
         in_force && ["ends ", within(ends)],
         obeyed_at && h("span.said.good", "obeyed"),
-        elsewhere && h("a", { href: linkWith({ around: command.id, until: "" }) }, "go to its step"),
+        command.span_id && !command.releases && stepLink("a", "go to its step", "", command.id),
       ),
     ),
     h(
@@ -62,19 +59,19 @@ function factText(value) {
   return typeof value === "object" ? JSON.stringify(value) : `${value}`;
 }
 
-export const writeList = (writes) =>
-  writes
-    .toReversed()
-    .map(({ claim, state, at }) =>
-      h(
-        "div.item",
-        { "data-key": claim.id },
-        h(
-          "div.top",
-          h("span", writeBadge(state), ` R${claim.risk}`),
-          state === "unknown" && overrideButton("Resolve", "resolve", { write: claim.key }, claim.tool),
-        ),
-        h("p", h("code", `${claim.tool}(${claim.arguments})`)),
-        under(dotted(ago(at), ["key ", h("code", claim.key)])),
-      ),
-    );
+/** One that was never claimed has no key, and is known only from its step. */
+export function writeItem(write) {
+  const { key, tool, risk, state, at } = write;
+  const resolve = () => overrideButton("Resolve", "resolve", { write: key }, tool, { details: callCode(write) });
+  return h(
+    "div.item",
+    { "data-key": key },
+    h(
+      "div.top",
+      h("span", badge(WRITE_TONES[state] ?? "quiet", state), ` R${risk}`),
+      key && state === "unknown" && resolve(),
+    ),
+    callCode(write),
+    under(dotted(ago(at), key ? ["key ", h("code", key)] : "not claimed")),
+  );
+}

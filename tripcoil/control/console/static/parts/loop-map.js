@@ -21,7 +21,8 @@ const markOf = (step) => (step.refused ? "refused" : step.repeats ? "repeat" : s
 
 /** `drawn` maps a step to the commands that it drew. */
 export function loopMap(steps, drawn, reveal) {
-  const acts = steps.filter((step, index) => isAct(step, steps[index + 1]));
+  const next = followers(steps);
+  const acts = steps.filter((step) => isAct(step, next.get(step)));
   if (!acts.length) return null;
   const lanes = lanesOf(acts);
   const laneOf = new Map(lanes.flatMap((lane, index) => lane.steps.map((step) => [step, index])));
@@ -34,7 +35,12 @@ export function loopMap(steps, drawn, reveal) {
   const dot = (step, index) =>
     svg(
       `circle.${markOf(step)}`,
-      { cx: `${x(index)}%`, cy: y(step), r: radius, onclick: () => reveal(step.number) },
+      {
+        cx: `${x(index)}%`,
+        cy: y(step),
+        r: radius,
+        onclick: () => reveal(document.getElementById(`step-${step.number}`)),
+      },
       svg("title", `Step ${step.number}: ${callText(step)}\n${step.result ?? ""}`),
     );
   const stroke = (step, index) =>
@@ -46,10 +52,14 @@ export function loopMap(steps, drawn, reveal) {
       y2: y(step),
     });
   const repeats = acts.filter((step) => step.repeats).length;
-  const summary = `${whole(repeats)} of ${plural(acts.length, "call")} gave an answer seen before`;
+  const summary = `${whole(repeats)} of ${plural(acts.length, "call")} in these steps gave an answer seen before`;
   return h(
     "div.map",
-    h("div.lanes", lanes.map(laneLabel), spent.at(-1) && h("div.spent", "Spend", h("b", dollars(spent.at(-1))))),
+    h(
+      "div.lanes",
+      lanes.map(laneLabel),
+      spent.at(-1) && h("div.spent", "Spend in these steps", h("b", dollars(spent.at(-1)))),
+    ),
     svg(
       "svg",
       { height, role: "img", "aria-label": summary },
@@ -63,6 +73,12 @@ export function loopMap(steps, drawn, reveal) {
     ),
     legend(summary),
   );
+}
+
+/** By step, the next one of the same agent: parallel agents' steps are interleaved. */
+export function followers(steps) {
+  const byAgent = [...Map.groupBy(steps, (step) => step.instance).values()];
+  return new Map(byAgent.flatMap((own) => own.map((step, index) => [step, own[index + 1]])));
 }
 
 /** A tool call, or a message that asks for none. */
@@ -111,7 +127,7 @@ const laneLabel = ({ name, steps }) =>
 
 function runningCost(steps, acts) {
   let total = 0;
-  const upTo = new Map(steps.map((step) => [step, (total += step.refused ? 0 : (step.cost_usd ?? 0))]));
+  const upTo = new Map(steps.map((step) => [step, (total += step.cost_usd ?? 0)]));
   return [...acts.slice(0, -1).map((step) => upTo.get(step)), total];
 }
 

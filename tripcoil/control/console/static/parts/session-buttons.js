@@ -19,4 +19,4 @@ export const liftButton = ({ command, in_force }) =>
   in_force &&
   !command.shadow &&
   command.rule !== "risk.approval" &&
-  overrideButton("Lift", "lift", { command: command.id }, `this ${command.action}`);
+  overrideButton("Lift", "lift", { command: command.id }, `this ${command.action}`, { details: command.reason });

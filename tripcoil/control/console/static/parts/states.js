@@ -2,15 +2,16 @@
 
 import { h } from "../dom.js";
 import { dollars, plural } from "../format.js";
-import { badge } from "./widgets.js";
+import { badge, dotted } from "./widgets.js";
 
 // Each has a tone, a name and a meaning.
 export const STATES = {
   burning: ["fire", "Still burning", "Halted, and its calls go on"],
   shadow: ["shadow", "Would trip", "In shadow: nothing stops it"],
   waiting: ["wait", "Waiting", "Blocked, not failed"],
+  partly_stopped: ["warn", "Partly stopped", "An agent is stopped, and others go on"],
   ignored: ["bad", "Ignored it", "Halted, went on, and has since ended or gone silent"],
-  stopped: ["bad", "Stopped", "Ended with its fallback"],
+  stopped: ["bad", "Stopped", "A stop is in force"],
   blocked: ["warn", "Call blocked", "The run goes on"],
   warned: ["warn", "Warned", "Nudged or degraded"],
   running: ["good", "Running", "Nothing in force"],
@@ -29,10 +30,12 @@ export const labelBadge = (label) => label && badge("quiet", label === "stuck" ?
 /** Whether the halt in force was obeyed. */
 export function obedience({ aftermath, state }) {
   if (!aftermath) return null;
-  const { obeyed, calls, cost_usd, more } = aftermath;
-  if (obeyed) return h("span.said.good", "Obeyed");
-  if (!calls) return h("span", "No calls since");
-  const spent = cost_usd ? `, ${dollars(cost_usd)}` : "";
-  const since = `${more ? "At least " : ""}${plural(calls, "more call")}${spent} since`;
-  return h(["burning", "ignored"].includes(state) ? "span.said.bad" : "span", since);
+  const { obeyed, calls, cost_usd, other_calls, other_cost_usd, more } = aftermath;
+  const since = (calls, spent) =>
+    `${more ? "at least " : ""}${plural(calls, "more call")}${spent ? `, ${dollars(spent)}` : ""} since`;
+  const tone = ["burning", "ignored"].includes(state) ? "span.said.bad" : "span";
+  return dotted(
+    obeyed ? h("span.said.good", "Obeyed") : calls ? h(tone, since(calls, cost_usd)) : !other_calls && "No calls since",
+    other_calls && h("span.said.warn", `other agents: ${since(other_calls, other_cost_usd)}`),
+  );
 }

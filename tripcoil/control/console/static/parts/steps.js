@@ -1,13 +1,13 @@
 // A session's steps in order. Runs of repeats fold into one line, and so does all but the end of a long list.
 
 import { h } from "../dom.js";
-import { clock, compact, dollars, plural, words } from "../format.js";
-import { server } from "../place.js";
-import { callText } from "./loop-map.js";
+import { clock, compact, cost, dollars, plural, words } from "../format.js";
+import { linkWith, server } from "../place.js";
+import { callText, followers } from "./loop-map.js";
 import { actionBadge, toneOf } from "./states.js";
 import { badge, dotted } from "./widgets.js";
 
-const UNFOLDED = 14;
+const UNFOLDED = 20;
 
 export function traceLink(text, kind, ids) {
   const template = server.status.setup.trace_url;
@@ -16,94 +16,109 @@ export function traceLink(text, kind, ids) {
   return h(`a.${kind}`, { href, target: "_blank", rel: "noreferrer" }, text);
 }
 
-export function reveal(number) {
-  const row = document.getElementById(`step-${number}`);
+/** To the step of that number, or the one that drew the command `around`. */
+export function stepLink(spec, text, step, around) {
+  const href = linkWith({ step, around, until: "" });
+  const again = () => {
+    if (href === location.hash) reveal(document.querySelector(".step.marked"));
+  };
+  return h(spec, { href, onclick: again }, text);
+}
+
+export function reveal(row) {
   for (let fold = row?.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
   row?.scrollIntoView({ block: "center" });
   row?.focus({ preventScroll: true });
 }
 
-export function stepList(session, steps, drawn, around) {
+/** Where the list begins and is folded, if somebody is reading it. New steps must then not move the old ones. */
+export function readingAt() {
+  const list = document.querySelector(".steps");
+  const isRead = list?.dataset.hash === location.hash && (scrollY > 0 || list.querySelector("details[open]"));
+  return isRead ? list.dataset : {};
+}
+
+export function stepList({ session, steps, from, marked }, drawn) {
+  const next = followers(steps);
+  const isStale = (step) => step.repeats || step.refused || (step.kind === "model" && isAsking(step));
+  const isAsking = (step) => !step.error && next.get(step)?.kind === "tool" && isStale(next.get(step));
+  const markedStep = marked && (steps.find((step) => step.number >= marked) ?? steps.at(-1));
   const runs = [];
-  for (const entry of entries(steps, drawn)) {
-    const dull = (entry.step.repeats || entry.step.refused) && !entry.commands && !entry.step.prompt;
-    if (dull && runs.at(-1)?.dull) runs.at(-1).entries.push(entry);
-    else runs.push({ dull, entries: [entry] });
+  for (const step of steps) {
+    const folds = isStale(step) && !drawn.has(step) && step.prompt == null && step !== markedStep;
+    if (folds && runs.at(-1)?.folds) runs.at(-1).steps.push(step);
+    else runs.push({ folds, steps: [step] });
   }
-  const draw = ({ entries }) => {
-    const rows = entries.map((entry) => row(session, entry));
-    return rows.length > 2 ? fold("repeats", entries, repeatsText(entries), rows) : rows;
+  const nameOf = agentNames(steps);
+  const draw = ({ steps }) => {
+    const rows = steps.map((step) => row(session, step, nameOf(step), drawn.get(step), step === markedStep));
+    return rows.length > 4 ? fold("repeats", steps, repeatsText(steps, next), rows) : rows;
   };
-  const earlier = runs.length > UNFOLDED + 4 && !around ? runs.splice(0, runs.length - UNFOLDED) : [];
-  const hidden = earlier.flatMap((run) => run.entries);
+  const isLong = runs.length > UNFOLDED + 4 && !marked;
+  const cut = readingAt().cut ?? (isLong ? runs.at(-UNFOLDED).steps[0].number : 0);
+  const earlier = runs.filter((run) => run.steps[0].number < cut);
+  const hidden = earlier.flatMap((run) => run.steps);
   return h(
     "div.steps",
-    hidden.length &&
-      fold("earlier", hidden, `Steps ${hidden[0].step.number} to ${hidden.at(-1).step.number}`, earlier.map(draw)),
-    runs.map(draw),
+    { "data-hash": location.hash, "data-from": from, "data-cut": cut },
+    hidden.length && fold("earlier", hidden, `Steps ${hidden[0].number} to ${hidden.at(-1).number}`, earlier.map(draw)),
+    runs.slice(earlier.length).map(draw),
   );
 }
 
-/** A model call that only asks for a tool is shown with that tool's call. */
-function* entries(steps, drawn) {
-  for (let index = 0; index < steps.length; index++) {
-    const [step, next] = [steps[index], steps[index + 1]];
-    const asks = step.kind === "model" && next?.kind === "tool" && !step.error && !drawn.has(step);
-    if (asks) index++;
-    yield { step: steps[index], asker: asks ? step : null, commands: drawn.get(steps[index]) };
-  }
+/** Agents of one name are numbered. */
+function agentNames(steps) {
+  const named = [...Map.groupBy(steps, (step) => step.agent)];
+  const instances = new Map(named.map(([name, own]) => [name, [...new Set(own.map((step) => step.instance))]]));
+  return ({ agent, instance }) =>
+    agent && instances.get(agent).length > 1 ? `${agent} #${instances.get(agent).indexOf(instance) + 1}` : agent;
 }
 
-const costOf = ({ step, asker }) => (step.cost_usd ?? 0) + (asker?.cost_usd ?? 0);
-
-function repeatsText(entries) {
-  const names = [...new Set(entries.map(({ step }) => (step.kind === "tool" ? step.name : "messages")))];
-  const what = entries.every(({ step }) => step.refused) ? "refused" : "with nothing new";
-  return [h("b", plural(entries.length, "more call")), ` ${what}: `, h("code", names.slice(0, 4).join(", "))];
+function repeatsText(steps, next) {
+  const calls = steps.filter((step) => step.kind === "tool" || next.get(step)?.kind !== "tool");
+  const names = [...new Set(calls.map((step) => (step.kind === "tool" ? step.name : "messages")))];
+  const what = calls.every((step) => step.refused) ? "refused" : "with nothing new";
+  return [h("b", plural(calls.length, "more call")), ` ${what}: `, h("code", names.slice(0, 4).join(", "))];
 }
 
-function fold(kind, entries, text, rows) {
-  const spent = entries.reduce((sum, entry) => sum + costOf(entry), 0);
-  const key = kind === "earlier" ? kind : `fold ${entries[0].step.number}`;
+function fold(kind, steps, text, rows) {
+  const spent = steps.reduce((sum, step) => sum + (step.cost_usd ?? 0), 0);
+  const figure = `${steps.some((step) => step.estimated) ? "~" : ""}${dollars(spent)}`;
   return h(
     `details.${kind}`,
-    { "data-key": key },
-    h("summary", text, spent && h("span.figures", dollars(spent))),
+    { "data-key": kind === "earlier" ? kind : `fold ${steps[0].number}` },
+    h("summary", text, spent && h("span.figures", figure)),
     rows,
   );
 }
 
-function row(session, entry) {
-  const { step, asker, commands } = entry;
-  const [prompt, tokens] = [step.prompt ?? asker?.prompt, (step.tokens ?? 0) + (asker?.tokens ?? 0)];
+function row(session, step, agent, commands, isMarked) {
+  const time = clock(step.start + (step.kind === "end" ? step.seconds : 0));
   const tags = [
     step.refused
       ? badge("quiet", "refused")
       : step.error && badge("bad", step.error === "other" ? "failed" : words(step.error)),
-    step.repeats && badge("warn", `${step.same_call ? "same as" : "same answer as"} ${step.repeats}`),
+    step.repeats && stepLink("a.badge.warn", `same ${step.same_call ? "" : "answer "}as ${step.repeats}`, step.repeats),
   ];
   return h(
-    step.repeats ? "div.step.repeat" : "div.step",
+    `div.step.${step.kind}.${step.repeats ? "repeat" : ""}.${isMarked ? "marked" : ""}`,
     { id: `step-${step.number}`, "data-key": `step ${step.number}`, tabindex: "-1" },
     h("span.number", `${step.number}`),
     h(
       "div.what",
-      prompt != null && h("p.prompt", h("b", "User "), prompt),
-      asker?.result && h("p.dim", asker.result),
+      (step.prompt != null || step.kind === "user") && h("p.prompt", h("b", "User "), step.prompt || "began a turn"),
       step.kind !== "user" && h("p", title(step), tags),
       step.result && h("p.result", step.result),
       commands?.map((command) => h(`p.drew.${toneOf(command)}`, actionBadge(command), " ", command.reason)),
     ),
     h(
       "div.figures",
-      h("div", dotted(step.agent, traceLink(clock(step.start), "", { ...step, session }) ?? clock(step.start))),
-      h(
-        "div",
-        dotted(
-          step.seconds >= 1 && `${step.seconds.toFixed(1)} s`,
-          tokens && `${compact(tokens)} tokens`,
-          costOf(entry) && dollars(costOf(entry)),
-        ),
+      dotted(
+        step.tokens && `${compact(step.tokens)} tokens`,
+        step.cost_usd && cost(step),
+        step.seconds >= 1 && `${step.seconds.toFixed(1)} s`,
+        agent,
+        traceLink(time, "", { ...step, session }) ?? time,
       ),
     ),
   );
@@ -112,5 +127,5 @@ function row(session, entry) {
 function title(step) {
   if (step.kind === "tool") return h("code", callText(step));
   if (step.kind === "end") return h("b", "The run ended");
-  return [h("b", step.name || "model"), step.asked && h("span.dim", ` asks for ${step.asked.join(", ")}`)];
+  return h("span.dim", step.name || "model", step.asked && ` asks for ${step.asked.join(", ")}`);
 }

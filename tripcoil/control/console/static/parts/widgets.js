@@ -1,6 +1,6 @@
 import { download } from "../api.js";
 import { h, toast } from "../dom.js";
-import { change, link, linkWith } from "../place.js";
+import { change, here, link, linkWith } from "../place.js";
 
 export const PAGE_SIZE = 50;
 
@@ -13,6 +13,8 @@ export const badge = (tone, text, title) => h(`span.badge.${tone}`, { title }, t
 
 export const sessionLink = (id, around) => h("a.id", { href: link("session", { id, around }), title: id }, id);
 
+export const callCode = ({ tool, arguments: given = "" }) => h("pre.call", `${tool}(${given})`);
+
 export const under = (...text) => h("div.under", text);
 
 export const dotted = (...parts) => parts.filter(Boolean).flatMap((part, index) => (index ? [" · ", part] : [part]));
@@ -20,7 +22,20 @@ export const dotted = (...parts) => parts.filter(Boolean).flatMap((part, index) 
 export const downloadButton = (text, name, params) =>
   h("button", { onclick: () => download(name, params).catch((error) => toast(error.message)) }, text);
 
-/** A column is `[name, cell(row), class]`. */
+/** A page of a table. A column is `[name, cell(row), class]`, and `none` is the title and text for an empty one. */
+export function list(columns, rows, key, none, more) {
+  const offset = Number(here().params.offset) || 0;
+  const turn = (text, to) => h("a.button", { href: linkWith({ offset: Math.max(to, 0) }) }, text);
+  return [
+    rows.length ? table(columns, rows, key) : offset ? empty("No more", "The list ends before here.") : empty(...none),
+    h(
+      "div.actions.pager",
+      offset > 0 && turn("Previous", offset - PAGE_SIZE),
+      more && turn("Next", offset + PAGE_SIZE),
+    ),
+  ];
+}
+
 export function table(columns, rows, key) {
   const cells = (row) => columns.map(([name, cell, kind = ""]) => h(`td.${kind}`, { "data-name": name }, cell(row)));
   return h(
@@ -36,15 +51,6 @@ export function table(columns, rows, key) {
       "tbody",
       rows.map((row) => h("tr", { "data-key": key(row) }, cells(row))),
     ),
-  );
-}
-
-export function pager(params, more) {
-  const offset = Number(params.offset) || 0;
-  return h(
-    "div.actions.pager",
-    offset > 0 && h("a.button", { href: linkWith({ offset: Math.max(offset - PAGE_SIZE, 0) }) }, "Previous"),
-    more && h("a.button", { href: linkWith({ offset: offset + PAGE_SIZE }) }, "Next"),
   );
 }
 
