@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tripcoil.tuning import TuningError
-from tripcoil.tuning.figures import Rate, Spread
-from tripcoil.tuning.labels import Known, read_labels, with_verdicts
+from tripcoil.tuning.figures import Histogram, Rate
+from tripcoil.tuning.labels import RunLabel, read_labels, with_verdicts
 
-CLEAN = {"a-1": Known("stuck"), "b 2": Known("healthy")}
+CLEAN = {"a-1": RunLabel("stuck"), "b 2": RunLabel("healthy")}
 
 
 @pytest.fixture(scope="module")
@@ -40,9 +40,9 @@ def test_a_file_as_people_save_it(read, text):
 
 def test_outcomes_tasks_and_the_consoles_escapes(read):
     assert read("session,outcome,task\n'=x,TRUE,t1\ny,failed,t1\nz,,t2") == {
-        "=x": Known("", "success", "t1"),
-        "y": Known("", "failure", "t1"),
-        "z": Known("", "", "t2"),
+        "=x": RunLabel("", "success", "t1"),
+        "y": RunLabel("", "failure", "t1"),
+        "z": RunLabel("", "", "t2"),
     }
 
 
@@ -71,7 +71,7 @@ def test_a_doubtful_file_is_refused_with_its_cause(read, text, cause):
 def test_whatever_a_csv_writer_wrote_is_read_back(read, labels, separator):
     text = io.StringIO()
     csv.writer(text, delimiter=separator).writerows([("session", "label"), *labels.items()])
-    assert read(text.getvalue()) == {session: Known(label) for session, label in labels.items()}
+    assert read(text.getvalue()) == {session: RunLabel(label) for session, label in labels.items()}
 
 
 @pytest.mark.parametrize(("hits", "of"), [(0, 10), (1, 190), (81, 263), (5, 5)])
@@ -82,7 +82,7 @@ def test_intervals_agree_with_scipy(hits, of):
 
 
 def test_percentiles_hold_three_digits_in_bounded_memory():
-    spread = Spread()
+    spread = Histogram()
     for value in range(1, 50_001):
         spread.add(value)
     assert [spread.percentile(each) for each in (50, 95, 99)] == [25_000, 47_500, 49_500]
@@ -96,6 +96,6 @@ def test_a_label_of_true_is_not_taken_for_a_success(tmp_path):
 
 
 def test_a_row_without_a_label_leaves_the_consoles_verdict_standing():
-    labels = {"a": Known("", "success", "refund"), "b": Known("healthy"), "c": Known("stuck")}
-    merged = with_verdicts(labels, {"a": Known("stuck"), "b": Known("stuck"), "d": Known("healthy")})
-    assert merged == labels | {"a": Known("stuck", "success", "refund"), "d": Known("healthy")}
+    labels = {"a": RunLabel("", "success", "refund"), "b": RunLabel("healthy"), "c": RunLabel("stuck")}
+    merged = with_verdicts(labels, {"a": RunLabel("stuck"), "b": RunLabel("stuck"), "d": RunLabel("healthy")})
+    assert merged == labels | {"a": RunLabel("stuck", "success", "refund"), "d": RunLabel("healthy")}

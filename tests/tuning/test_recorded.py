@@ -11,7 +11,7 @@ from tests.support.servers import HOSTS, serving
 from tests.support.traffic import Run
 from tests.tuning.history import NO_EMBEDDINGS, counted
 from tripcoil.detectors.policy.file import parse_policy
-from tripcoil.tuning.sources import Files, Recording, replay_under
+from tripcoil.tuning.sources import FileSource, HistorySource, replay_under
 
 
 def reports(*arguments, **options):
@@ -61,8 +61,8 @@ def test_with_no_recording_the_choices_are_named(tmp_path):
 def test_recorded_steps_of_every_framework_give_what_their_spans_gave():
     policy = parse_policy(NO_EMBEDDINGS + "workflows: {'*': {budgets: {tokens: 1500}}}")
     files = [str(each) for each in recorded("data", "captures").glob("*/*.jsonl")]
-    (first,) = replay_under(Files(files), [policy])
-    (second,) = replay_under(Recording(first.archive), [policy])
+    (first,) = replay_under(FileSource(files), [policy])
+    (second,) = replay_under(HistorySource(first.archive), [policy])
     found = [{each.session: one.archive.report(each) for each in one.archive.summaries()} for one in (first, second)]
     assert len(found[0]) > 50
     assert found[1] == found[0]

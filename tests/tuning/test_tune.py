@@ -14,11 +14,11 @@ from tripcoil.detectors.policy import Policy, Rulebook
 from tripcoil.detectors.policy.file import parse_policy
 from tripcoil.detectors.policy.schema import Limit, Tool, Workflow
 from tripcoil.detectors.policy.writing import yaml_lines
-from tripcoil.tuning.labels import Known
+from tripcoil.tuning.labels import RunLabel
 from tripcoil.tuning.runs import runs_of
 from tripcoil.tuning.search.examples import Example, examples_of
 from tripcoil.tuning.search.trials import Trials, changes, refitted
-from tripcoil.tuning.sources import Files, Recording, replay_under
+from tripcoil.tuning.sources import FileSource, HistorySource, replay_under
 
 BASE = parse_policy(NO_EMBEDDINGS)
 
@@ -75,8 +75,8 @@ def test_a_few_false_alarms_are_enough_to_loosen_by_the_least_that_spares_them(h
 
 def test_a_weight_that_hides_a_loop_is_refitted():
     base = LoopSettings(weights={"retold": 0.45})
-    stuck = Example("stuck", "", Known("stuck"), 0, 24, 0.9, [0], [["news"] + ["retold"] * 13])
-    healthy = Example("healthy", "", Known("healthy"), 0, 24, 0.4, [0], [["retold"] * 4 + ["news"]])
+    stuck = Example("stuck", "", RunLabel("stuck"), 0, 24, 0.9, [0], [["news"] + ["retold"] * 13])
+    healthy = Example("healthy", "", RunLabel("healthy"), 0, 24, 0.4, [0], [["retold"] * 4 + ["news"]])
     assert refitted(base, [healthy] * 10) == base
     assert list(changes(base, fitted := refitted(base, [stuck, healthy] * 10))) == ["weights.retold"]
     assert 0.45 < fitted.weights["retold"] < base.stale_steps / 4
@@ -189,15 +189,15 @@ def test_the_searchs_shortcuts_agree_with_full_replays_of_real_runs(tmp_path):
     sources = [recorded("data", "runs", f"{name}.jsonl.xz") for name in ("tau2", "react_webshop", "sola_repairagent")]
     with (tmp_path / "runs.jsonl").open("w") as file:
         subprocess.run([sys.executable, recorded("tools", "runs_to_otlp.py"), *sources], stdout=file, check=True)
-    (replay,) = replay_under(Files([file.name]), [BASE])
+    (replay,) = replay_under(FileSource([file.name]), [BASE])
     summaries = list(replay.archive.summaries())
-    labels = {each.session: Known("stuck") for each in summaries}
+    labels = {each.session: RunLabel("stuck") for each in summaries}
     examples = examples_of(replay, summaries, labels, BASE.loops, lambda _: None)
     trials = Trials(replay, examples, BASE.loops)
     trials.try_moves(BASE.loops, [], lambda _: None)
     differing = []
     for trial in range(0, len(trials.settings), 35):
-        (full,) = replay_under(Recording(replay.archive), [Policy(loops=trials.settings[trial])])
+        (full,) = replay_under(HistorySource(replay.archive), [Policy(loops=trials.settings[trial])])
         found = {run.session: (run.halt is not None, run.cut.calls) for run in runs_of(full, {})}
         told = zip(examples, trials.halted[trial], trials.cut[trial], strict=True)
         differing += [each.session for each, *verdict in told if tuple(verdict) != found[each.session]]

@@ -16,7 +16,7 @@ from tripcoil.detectors.policy.schema import Budgets, Limit, TimeLimit, Workflow
 from tripcoil.detectors.policy.writing import KeyPath
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning import Advance
-from tripcoil.tuning.figures import Spread, amount, dollars, duration
+from tripcoil.tuning.figures import Histogram, amount, dollars, duration
 from tripcoil.tuning.labels import Truth
 from tripcoil.tuning.search.examples import Example
 
@@ -27,15 +27,15 @@ _PROPOSED = Budgets(steps=Limit(), wall_clock=TimeLimit(), tokens=Limit(), cost_
 _GAUGES = [gauge for gauge in workflow_gauges(_PROPOSED) if gauge.hard is None]
 
 
-class Proposal(NamedTuple):
+class BudgetProposal(NamedTuple):
     workflow: str
     name: str
     per: str
-    used: Spread  # what each run used; for a limit per turn, its largest turn
+    used: Histogram  # what each run used; for a limit per turn, its largest turn
 
     @property
     def soft(self) -> float:
-        return _rounded_up(self._at(99) * 1.01)  # a Spread rounds
+        return _rounded_up(self._at(99) * 1.01)  # a Histogram rounds
 
     @property
     def hard(self) -> float:
@@ -52,9 +52,9 @@ class Proposal(NamedTuple):
         return {"cost_usd": dollars, "wall_clock": duration}.get(self.name, amount)(value)
 
 
-def propose_budgets(replay: Replay, examples: Iterable[Example], advance: Advance) -> list[Proposal]:
+def propose_budgets(replay: Replay, examples: Iterable[Example], advance: Advance) -> list[BudgetProposal]:
     """Limits just above what runs with no sign of a loop used, where the policy sets no such limit."""
-    spreads: defaultdict[str, list[Spread]] = defaultdict(lambda: [Spread() for _ in _GAUGES])
+    spreads: defaultdict[str, list[Histogram]] = defaultdict(lambda: [Histogram() for _ in _GAUGES])
     for example in examples:
         nudge_at = replay.book.rules_for(example.workflow).loops.nudge_at
         if example.peak < nudge_at and example.known.truth is not Truth.STUCK:
@@ -66,7 +66,7 @@ def propose_budgets(replay: Replay, examples: Iterable[Example], advance: Advanc
                     spread.add(used)
         advance(1)
     return [
-        Proposal(workflow, gauge.name, gauge.per, spread)
+        BudgetProposal(workflow, gauge.name, gauge.per, spread)
         for workflow, its in spreads.items()
         for gauge, spread in zip(_GAUGES, its, strict=True)
         if spread.counts.total() >= LEAST_RUNS and not _limits(replay.book.rules_for(workflow).workflow, gauge.name)
@@ -99,7 +99,7 @@ def with_loops(policy: Policy, workflow: str | None, settings: LoopSettings) -> 
     return _with_entry(policy, workflow, structs.replace(entry, loops=with_explicit(LoopSettings(**own), own)))
 
 
-def with_budget(policy: Policy, proposal: Proposal) -> Policy:
+def with_budget(policy: Policy, proposal: BudgetProposal) -> Policy:
     """The new limit is in shadow."""
     entry = _entry(policy, proposal.workflow)
     limit = (TimeLimit if proposal.name == "wall_clock" else Limit)(soft=proposal.soft, hard=proposal.hard)
@@ -118,7 +118,7 @@ def path_of_loops(policy: Policy, workflow: str | None) -> KeyPath:
     return ("loops",) if workflow is None else ("workflows", _key(policy, workflow), "loops")
 
 
-def path_of_budget(policy: Policy, proposal: Proposal) -> KeyPath:
+def path_of_budget(policy: Policy, proposal: BudgetProposal) -> KeyPath:
     return "workflows", _key(policy, proposal.workflow), "budgets", proposal.name
 
 

@@ -30,7 +30,7 @@ _BROUGHT = {
 }
 
 
-class Explained(Struct, omit_defaults=True):
+class ExplainedStep(Struct, omit_defaults=True):
     call: int  # model and tool calls so far
     kind: str
     name: str
@@ -63,7 +63,7 @@ def find_session(replay: Replay, start_of_id: str) -> Summary:
     return found[0]
 
 
-def explain(replay: Replay, summary: Summary) -> list[Explained]:
+def explain(replay: Replay, summary: Summary) -> list[ExplainedStep]:
     daily = daily_stops_of(replay, summary)
     of_services = [each for each in replay.archive.commands(summary.session) if each.service]
     explained = []
@@ -76,10 +76,10 @@ def explain(replay: Replay, summary: Summary) -> list[Explained]:
     return explained
 
 
-def _explained(judgement: Judgement, call: int, commands: list[Command]) -> Explained:
+def _explained(judgement: Judgement, call: int, commands: list[Command]) -> ExplainedStep:
     step, seen = judgement.step, judgement.observation
     notes = seen.notes or {}
-    return Explained(
+    return ExplainedStep(
         call=call,
         kind=step.kind.name.lower(),
         name=step.name,

@@ -22,7 +22,7 @@ class Rate:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's, which stays honest at no hits."""
+        """The Wilson score interval, which is also valid with no hits."""
         if not self.of:
             return 0.0, 1.0
         middle = self.hits + _Z**2 / 2
@@ -37,8 +37,8 @@ class Rate:
         return f"{str(self)[:-1]}, CI {percent(low)[:-1]}-{percent(high)})" if self.of else "none"
 
 
-class Spread:
-    """Values are kept to three digits, so its size does not depend on their number."""
+class Histogram:
+    """Counts values rounded to three digits, so its size does not depend on how many there are."""
 
     def __init__(self) -> None:
         self.counts: Counter[float] = Counter()

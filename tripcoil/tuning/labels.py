@@ -30,14 +30,16 @@ class Truth(StrEnum):
     FAILED = "failed"  # and has no label; most failures are not loops
 
 
-class Known(Struct, frozen=True, gc=False):
+class RunLabel(Struct, frozen=True, gc=False):
+    """What is known of one run."""
+
     label: str = ""  # stuck, healthy or unclear
     outcome: str = ""  # success or failure
     group: str = ""  # sessions of one task, which must not be split between fitting and testing
 
-    def with_outcome(self, reported: str) -> "Known":
+    def with_outcome(self, reported: str) -> "RunLabel":
         """Falls back on the outcome that the trace reported."""
-        return Known(self.label, self.outcome or OUTCOMES.get(reported.strip().lower(), ""), self.group)
+        return RunLabel(self.label, self.outcome or OUTCOMES.get(reported.strip().lower(), ""), self.group)
 
     @property
     def truth(self) -> Truth:
@@ -46,7 +48,7 @@ class Known(Struct, frozen=True, gc=False):
         return {"success": Truth.HEALTHY, "failure": Truth.FAILED}.get(self.outcome, Truth.UNKNOWN)
 
 
-Labels = dict[str, Known]
+Labels = dict[str, RunLabel]
 
 
 def read_labels(path: Path) -> Labels:
@@ -56,7 +58,7 @@ def read_labels(path: Path) -> Labels:
         session = _ESCAPED_FORMULA.sub("", cells.get("session", ""))
         if not session and (known.label or known.outcome):
             raise TuningError(f"{path}:{line}: this row has no session")
-        if session and known != Known():
+        if session and known != RunLabel():
             labels[session] = _merged(labels.get(session, known), known, f"{path}:{line}: session {session[:80]}")
     return labels
 
@@ -69,7 +71,7 @@ def with_verdicts(labels: Labels, verdicts: Labels) -> Labels:
     return merged
 
 
-def _known(cells: dict[str, str], place: str) -> Known:
+def _known(cells: dict[str, str], place: str) -> RunLabel:
     label, outcome = _word(cells.get("label", "")), _word(cells.get("outcome", ""))
     if label in OUTCOMES and not outcome and label not in ("true", "false"):  # true may well mean stuck
         label, outcome = "", label
@@ -77,18 +79,18 @@ def _known(cells: dict[str, str], place: str) -> Known:
         raise TuningError(f"{place}: a label is stuck, healthy or unclear, not {label[:40]!r}")
     if outcome and outcome not in OUTCOMES:
         raise TuningError(f"{place}: an outcome is success or failure, not {outcome[:40]!r}")
-    return Known(label, OUTCOMES.get(outcome, ""), cells.get("group", ""))
+    return RunLabel(label, OUTCOMES.get(outcome, ""), cells.get("group", ""))
 
 
 def _word(cell: str) -> str:
     return "" if cell.lower() in _NOT_KNOWN else cell.lower()
 
 
-def _merged(earlier: Known, later: Known, place: str) -> Known:
+def _merged(earlier: RunLabel, later: RunLabel, place: str) -> RunLabel:
     for one, other in [(earlier.label, later.label), (earlier.outcome, later.outcome)]:
         if one and other and one != other:
             raise TuningError(f"{place} is {other} here and {one} further up; keep one")
-    return Known(earlier.label or later.label, earlier.outcome or later.outcome, earlier.group or later.group)
+    return RunLabel(earlier.label or later.label, earlier.outcome or later.outcome, earlier.group or later.group)
 
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:

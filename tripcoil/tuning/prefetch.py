@@ -24,8 +24,8 @@ from tripcoil.tuning import TuningError
 T = TypeVar("T")
 
 
-class Reading(Struct):
-    """Of one request. The last holds no steps, and says what the reader should know."""
+class RequestSteps(Struct):
+    """One request's steps. The last of these has none, and holds the warnings."""
 
     steps: list[list[Step]]  # as each policy reads them
     size: int  # bytes read from disk since the one before
@@ -35,26 +35,26 @@ class Reading(Struct):
         return _decoded, (msgspec.msgpack.encode(self),)  # several times quicker than pickling each step
 
 
-def _decoded(packed: bytes) -> Reading:
-    return msgspec.msgpack.decode(packed, type=Reading)
+def _decoded(packed: bytes) -> RequestSteps:
+    return msgspec.msgpack.decode(packed, type=RequestSteps)
 
 
-def read_files(paths: Sequence[str], policies: Sequence[Policy]) -> Iterator[Reading]:
+def read_files(paths: Sequence[str], policies: Sequence[Policy]) -> Iterator[RequestSteps]:
     survey, unreadable, complaint = Survey(), 0, ""
     pieces: list[int] = []
     for batch in read_batches(paths, pieces.append):
         survey.add(batch, policies[0], None)
         # The file's reader reports records that it could not decode. These are the ones with unreadable content.
         copies = [structs.replace(batch, rejected=0, complaint="") for _ in policies]
-        yield Reading([translate(*each, None) for each in zip(copies, policies, strict=True)], sum(pieces))
+        yield RequestSteps([translate(*each, None) for each in zip(copies, policies, strict=True)], sum(pieces))
         pieces.clear()
         unreadable, complaint = unreadable + copies[0].rejected, complaint or copies[0].complaint
     left_out = unreadable and f"{unreadable:,} record(s) left out; the first because {complaint}"
-    yield Reading([[] for _ in policies], sum(pieces), [each for each in (survey.warning(), left_out) if each])
+    yield RequestSteps([[] for _ in policies], sum(pieces), [each for each in (survey.warning(), left_out) if each])
 
 
-def ahead(make: Callable[[], Iterator[T]]) -> Iterator[T]:
-    """Its items, log records and exception arrive in order. All of them, and `make`, must be able to be pickled."""
+def prefetch(make: Callable[[], Iterator[T]]) -> Iterator[T]:
+    """Runs a generator in a second process. Its items, log records and exception arrive in order, by pickle."""
     context = multiprocessing.get_context("spawn")  # a fork would copy the locks of the progress bar's thread
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=_send_all, args=(make, theirs, gc.get_threshold()[0]), daemon=True)

@@ -18,11 +18,11 @@ from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
 from tripcoil.tuning.figures import percent, plural
 from tripcoil.tuning.labels import Truth
-from tripcoil.tuning.runs import Run
-from tripcoil.tuning.scorecard import MEASURES, Card, Review, percentile_rows, verdict_rows
+from tripcoil.tuning.runs import ReplayedRun
+from tripcoil.tuning.scorecard import MEASURES, Review, Scorecard, percentile_rows, verdict_rows
 from tripcoil.tuning.search.choice import DEFAULT_CEILING, FOLDS, Score
 from tripcoil.tuning.search.examples import Example
-from tripcoil.tuning.tuner import Tuned, policy_text
+from tripcoil.tuning.tuner import TuningResult, policy_text
 
 _WORKFLOWS_SHOWN = 20
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -51,7 +51,7 @@ _WIDTH = 10  # inches
 _PRESSURES = np.arange(0, 2.2, 0.1)
 
 
-def report(tuned: Tuned, review: Review, ceiling: float | None) -> str:
+def report(tuned: TuningResult, review: Review, ceiling: float | None) -> str:
     style = resources.files(__package__).joinpath("report.css").read_text(encoding="utf-8")
     sections = [
         *_result(tuned, ceiling),
@@ -72,7 +72,7 @@ def report(tuned: Tuned, review: Review, ceiling: float | None) -> str:
 """
 
 
-def _tiles(tuned: Tuned) -> str:
+def _tiles(tuned: TuningResult) -> str:
     if (found := tuned.comparison) is None:
         return ""
     tiles, aside = [], ", out of sample" if tuned.changed else ""
@@ -87,7 +87,7 @@ def _tiles(tuned: Tuned) -> str:
     return f'<div class="tiles">{"".join(tiles)}</div>'
 
 
-def _result(tuned: Tuned, ceiling: float | None) -> Iterator[str]:
+def _result(tuned: TuningResult, ceiling: float | None) -> Iterator[str]:
     if tuned.changed:
         yield _section("What changed", "", _table(["setting", "was", "now"], tuned.change_rows, "names"))
     if found := tuned.comparison:
@@ -103,7 +103,7 @@ def _result(tuned: Tuned, ceiling: float | None) -> Iterator[str]:
         yield _section("The trade-off", note, _figure(chart) + _table(tuned.score_header, tuned.score_rows))
 
 
-def _distributions(tuned: Tuned, review: Review) -> Iterator[str]:
+def _distributions(tuned: TuningResult, review: Review) -> Iterator[str]:
     note = "Each run's strongest evidence of a loop, under the settings in force. Runs near the line decide the tuning."
     yield _section("How near runs came to a halt", note, _figure(pressures(tuned.examples)))
     note = "Where the two lines part, the policy cuts the tail. Both scales are logarithmic."
@@ -121,7 +121,7 @@ def _scorecards(review: Review) -> Iterator[str]:
         )
 
 
-def _sessions(tuned: Tuned, review: Review) -> Iterator[str]:
+def _sessions(tuned: TuningResult, review: Review) -> Iterator[str]:
     header = ["session", "known as", "calls", "what happens"]
     changes = [_row(after, _change(before, after)) for before, after in review.changes.items]
     alarms = [_row(run, _halt(run)) for run in review.false_alarms.items]
@@ -148,15 +148,15 @@ def _sessions(tuned: Tuned, review: Review) -> Iterator[str]:
             )
 
 
-def _row(run: Run, what: str) -> list[str]:
+def _row(run: ReplayedRun, what: str) -> list[str]:
     return [run.session, run.known.label or run.known.outcome, f"{run.spent.calls:,}", what]
 
 
-def _change(before: Run, after: Run) -> str:
+def _change(before: ReplayedRun, after: ReplayedRun) -> str:
     return f"now {_halt(after)}" if after.halt else f"no longer {_halt(before)}"
 
 
-def _halt(run: Run) -> str:
+def _halt(run: ReplayedRun) -> str:
     return f"halted at call {run.halt_at:,} by {run.halt.rule}: {run.halt.reason}" if run.halt else ""
 
 
@@ -216,7 +216,7 @@ def pressures(examples: Sequence[Example]) -> str:
 
 
 @matplotlib.rc_context(_STYLE)
-def usage(card: Card) -> str:
+def usage(card: Scorecard) -> str:
     measures = [each for each in MEASURES if getattr(card.spent, each)]
     figure = Figure((_WIDTH, 2.6), layout="constrained")
     row = figure.subplots(1, max(len(measures), 1), squeeze=False, sharey=True)[0]
@@ -227,7 +227,7 @@ def usage(card: Card) -> str:
     return _svg(figure, "What runs used, as recorded and with the policy")
 
 
-def _tail(axes: Axes, card: Card, measure: str) -> None:
+def _tail(axes: Axes, card: Scorecard, measure: str) -> None:
     name, written = MEASURES[measure]
     for spreads, label, colour, width in [
         (card.recorded, "as recorded", "#b9bec4", 3),

@@ -13,13 +13,13 @@ from tripcoil.detectors.session.state import Counts
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Summary
 from tripcoil.streams.replay import Replay
-from tripcoil.tuning.labels import Known, Labels
+from tripcoil.tuning.labels import Labels, RunLabel
 
 _TO_A_PERSON = ("escalate", "stage")
-_UNLABELLED = Known()
+_UNLABELLED = RunLabel()
 
 
-class Usage(Struct, gc=False):
+class RunTotals(Struct, gc=False):
     steps: int = 0  # tool calls
     model_calls: int = 0
     tokens: int = 0
@@ -31,22 +31,22 @@ class Usage(Struct, gc=False):
     def calls(self) -> int:
         return self.steps + self.model_calls
 
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*(a + b for a, b in zip(structs.astuple(self), structs.astuple(other), strict=True)))
+    def __add__(self, other: "RunTotals") -> "RunTotals":
+        return RunTotals(*(a + b for a, b in zip(structs.astuple(self), structs.astuple(other), strict=True)))
 
-    def __sub__(self, other: "Usage") -> "Usage":
-        return Usage(*(max(a - b, 0) for a, b in zip(structs.astuple(self), structs.astuple(other), strict=True)))
+    def __sub__(self, other: "RunTotals") -> "RunTotals":
+        return RunTotals(*(max(a - b, 0) for a, b in zip(structs.astuple(self), structs.astuple(other), strict=True)))
 
 
-class Run(Struct):
+class ReplayedRun(Struct):
     session: str
     workflow: str
-    known: Known
+    known: RunLabel
     commands: list[Command]
-    spent: Usage
+    spent: RunTotals
     unpriced_calls: int
-    cut: Usage  # what was spent from each halt to the end of its turn, or of the session
-    spared: Usage = field(default_factory=Usage)  # what would not have run: no work that got past a block
+    cut: RunTotals  # what was spent from each halt to the end of its turn, or of the session
+    spared: RunTotals = field(default_factory=RunTotals)  # what would not have run: no work that got past a block
     halt: Command | None = None  # the first
     halt_at: int = 0  # calls made by then
 
@@ -81,20 +81,22 @@ def enforcing(policy: Policy, keep_rule_modes: bool = False) -> Policy:
     return structs.replace(policy, mode="enforce", rules=policy.rules if keep_rule_modes else {}, workflows=workflows)
 
 
-def runs_of(replay: Replay, labels: Labels) -> Iterator[Run]:
+def runs_of(replay: Replay, labels: Labels) -> Iterator[ReplayedRun]:
     for summary in replay.archive.summaries():
         if summary.counts.model_calls or summary.counts.tool_calls:
             yield run_of(replay, summary, labels)
 
 
-def run_of(replay: Replay, summary: Summary, labels: Labels) -> Run:
+def run_of(replay: Replay, summary: Summary, labels: Labels) -> ReplayedRun:
     duplicates = _duplicates(replay.archive.steps(summary.session), replay.book.rules_for(summary.workflow))
     spent = _usage(summary.counts, summary.ledger.accounts, len(duplicates))
     known = labels.get(summary.session, _UNLABELLED).with_outcome(summary.outcome)
     daily_stops = daily_stops_of(replay, summary)
     own = replay.archive.commands(summary.session)
     commands = own + [each for found in daily_stops.values() for each in found if each not in own]
-    run = Run(summary.session, summary.workflow, known, commands, spent, summary.counts.unpriced_calls, Usage())
+    run = ReplayedRun(
+        summary.session, summary.workflow, known, commands, spent, summary.counts.unpriced_calls, RunTotals()
+    )
     if any(is_halt(each) and not each.shadow for each in commands):
         _follow_halts(run, replay, duplicates, daily_stops)
     return run
@@ -115,12 +117,14 @@ def daily_stops_of(replay: Replay, summary: Summary) -> dict[int, list[Command]]
     return found
 
 
-def _follow_halts(run: Run, replay: Replay, duplicates: set[int], daily_stops: dict[int, list[Command]]) -> None:
+def _follow_halts(
+    run: ReplayedRun, replay: Replay, duplicates: set[int], daily_stops: dict[int, list[Command]]
+) -> None:
     """Fills in the run's `halt`, `cut` and `spared`. `duplicates` and `daily_stops` are by the number of a step."""
     standing: dict[tuple[Scope, str | None], Command] = {}  # halts of an agent's work: the latest of each scope
     blocked_calls: set[str | None] = set()  # halts of one call, after which the run goes on
     released: set[str | None] = set()  # the ids of commands
-    before, lead = Usage(), ""  # what earlier steps used, and the turn's first agent
+    before, lead = RunTotals(), ""  # what earlier steps used, and the turn's first agent
     for at, (judgement, session) in enumerate(replay.retrace(run.session)):
         step, now = judgement.step, judgement.step.received
         if judgement.observation.new_turn:
@@ -166,10 +170,10 @@ def _calls_a_person(command: Command) -> bool:
     return paused or command.fallback in _TO_A_PERSON or command.rule == "risk.unapproved"
 
 
-def _usage(counts: Counts, accounts: dict[str, Totals], duplicates: int) -> Usage:
+def _usage(counts: Counts, accounts: dict[str, Totals], duplicates: int) -> RunTotals:
     seconds = accounts["session"].wall_clock if "session" in accounts else 0.0
     tokens = counts.input_tokens + counts.output_tokens
-    return Usage(counts.tool_calls, counts.model_calls, tokens, counts.cost_usd, seconds, duplicates)
+    return RunTotals(counts.tool_calls, counts.model_calls, tokens, counts.cost_usd, seconds, duplicates)
 
 
 def _duplicates(steps: Iterable[Step], rules: Rules) -> set[int]:

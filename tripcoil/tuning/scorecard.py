@@ -8,9 +8,9 @@ from typing import Any, Generic, TypeVar
 from msgspec import structs
 
 from tripcoil.streams.replay import Replay
-from tripcoil.tuning.figures import Rate, Spread, amount, dollars, duration, percent
+from tripcoil.tuning.figures import Histogram, Rate, amount, dollars, duration, percent
 from tripcoil.tuning.labels import Labels, Truth
-from tripcoil.tuning.runs import Run, Usage, run_of, runs_of
+from tripcoil.tuning.runs import ReplayedRun, RunTotals, run_of, runs_of
 
 MAX_WORKFLOWS = 200
 PERCENTILES = (50, 95, 99)
@@ -31,21 +31,21 @@ T = TypeVar("T")
 FORMAT = 1
 
 
-class Card:
+class Scorecard:
     def __init__(self) -> None:
         self.rates: defaultdict[str, Rate] = defaultdict(Rate)
         self.rules: Counter[str] = Counter()  # of each run's first halt
-        self.spent, self.cut = Usage(), Usage()
+        self.spent, self.cut = RunTotals(), RunTotals()
         self.waste_cut = Rate()  # calls after a halt, of all calls in stuck runs
         self.unpriced_calls = 0
-        self.recorded = {measure: Spread() for measure in MEASURES}
-        self.with_policy = {measure: Spread() for measure in MEASURES}
+        self.recorded = {measure: Histogram() for measure in MEASURES}
+        self.with_policy = {measure: Histogram() for measure in MEASURES}
 
     @property
     def runs(self) -> int:
         return self.rates["halted"].of
 
-    def add(self, run: Run) -> None:
+    def add(self, run: ReplayedRun) -> None:
         for name, hit in _verdicts(run):
             self.rates[name].count(hit)
         if run.halt:
@@ -61,7 +61,7 @@ class Card:
             self.with_policy[measure].add(getattr(left, measure))
 
     def as_json(self) -> dict[str, Any]:
-        def percentiles(spreads: dict[str, Spread]) -> dict[str, Any]:
+        def percentiles(spreads: dict[str, Histogram]) -> dict[str, Any]:
             return {name: {f"p{p}": spread.percentile(p) for p in PERCENTILES} for name, spread in spreads.items()}
 
         return {
@@ -81,12 +81,12 @@ class Card:
         }
 
 
-class Scorecard:
+class Scorecards:
     def __init__(self) -> None:
-        self.total = Card()
-        self.workflows: defaultdict[str, Card] = defaultdict(Card)
+        self.total = Scorecard()
+        self.workflows: defaultdict[str, Scorecard] = defaultdict(Scorecard)
 
-    def add(self, run: Run) -> None:
+    def add(self, run: ReplayedRun) -> None:
         self.total.add(run)
         has_room = run.workflow in self.workflows or len(self.workflows) < MAX_WORKFLOWS
         self.workflows[run.workflow if has_room else "(other workflows)"].add(run)
@@ -96,8 +96,8 @@ class Scorecard:
         return {"total": self.total.as_json(), "workflows": workflows}
 
 
-def verdict_rows(cards: Sequence[Card]) -> Iterator[list[str]]:
-    """A heading, and a cell for each policy's card of the same runs. Rows with nothing to say are left out."""
+def verdict_rows(cards: Sequence[Scorecard]) -> Iterator[list[str]]:
+    """Table rows: a heading, then a cell for each policy. Empty rows are left out."""
     yield ["Would have halted", *(str(card.rates["halted"]) for card in cards)]
     for rule, _ in sum((card.rules for card in cards), Counter()).most_common():
         yield [f"  by {rule}", *(f"{card.rules[rule]:,}" for card in cards)]
@@ -122,7 +122,7 @@ def verdict_rows(cards: Sequence[Card]) -> Iterator[list[str]]:
             yield [heading, *(card.rates[name].with_interval() for card in cards)]
 
 
-def percentile_rows(cards: Sequence[Card]) -> Iterator[list[str]]:
+def percentile_rows(cards: Sequence[Scorecard]) -> Iterator[list[str]]:
     """A heading, the runs as recorded, and the runs under each policy."""
     for measure, (name, written) in MEASURES.items():
         if getattr(cards[0].spent, measure):
@@ -130,7 +130,7 @@ def percentile_rows(cards: Sequence[Card]) -> Iterator[list[str]]:
             yield [name.capitalize(), *(" / ".join(written(s.percentile(p)) for p in PERCENTILES) for s in spreads)]
 
 
-def _verdicts(run: Run) -> Iterator[tuple[str, bool]]:
+def _verdicts(run: ReplayedRun) -> Iterator[tuple[str, bool]]:
     halted, truth, outcome = run.halt is not None, run.known.truth, run.known.outcome
     yield "halted", halted
     yield "halted_in_shadow", run.halted_in_shadow
@@ -148,8 +148,8 @@ def _verdicts(run: Run) -> Iterator[tuple[str, bool]]:
         yield "safe_termination", run.ended_safely
 
 
-class Shortlist(Generic[T]):
-    """The few of greatest weight, and how many there were."""
+class TopN(Generic[T]):
+    """Keeps the `room` items of greatest weight, and counts them all."""
 
     def __init__(self, room: int) -> None:
         self.count, self._room = 0, room
@@ -169,18 +169,18 @@ class Review:
     """With two replays, the last is of the policy under review and the first of the one that it would replace."""
 
     def __init__(self, replays: Sequence[Replay], labels: Labels, room: int) -> None:
-        self.scorecards = [Scorecard() for _ in replays]
-        self.notable: Shortlist[Run] = Shortlist(room)  # those that drew a command
-        self.false_alarms: Shortlist[Run] = Shortlist(room)
-        self.misses: Shortlist[Run] = Shortlist(room)
-        self.changes: Shortlist[tuple[Run, Run]] = Shortlist(room)
+        self.scorecards = [Scorecards() for _ in replays]
+        self.notable: TopN[ReplayedRun] = TopN(room)  # those that drew a command
+        self.false_alarms: TopN[ReplayedRun] = TopN(room)
+        self.misses: TopN[ReplayedRun] = TopN(room)
+        self.changes: TopN[tuple[ReplayedRun, ReplayedRun]] = TopN(room)
         self.changed = Rate()
         for run in runs_of(replays[-1], labels):
             self._add(run)
             if len(replays) > 1 and (summary := replays[0].archive.summary(run.session)):
                 self._compare(run_of(replays[0], summary, labels), run)
 
-    def by_workflow(self) -> list[tuple[str, list[Card]]]:
+    def by_workflow(self) -> list[tuple[str, list[Scorecard]]]:
         """Each workflow's card under each policy, the busiest workflow first."""
         reviewed = self.scorecards[-1].workflows
         names = sorted(reviewed, key=lambda name: -reviewed[name].runs)
@@ -191,7 +191,7 @@ class Review:
         compared = {"against": against[0], "changed": self.changed.hits} if against else {}
         return {"format": FORMAT, **reviewed, **compared}
 
-    def _add(self, run: Run) -> None:
+    def _add(self, run: ReplayedRun) -> None:
         self.scorecards[-1].add(run)
         halted, truth = run.halt is not None, run.known.truth
         if run.commands:
@@ -201,7 +201,7 @@ class Review:
         if not halted and truth is Truth.STUCK:
             self.misses.add(run.spent.calls, run)
 
-    def _compare(self, before: Run, after: Run) -> None:
+    def _compare(self, before: ReplayedRun, after: ReplayedRun) -> None:
         self.scorecards[0].add(before)
         changed = (before.halt is None) != (after.halt is None)
         self.changed.count(changed)

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
 
 import msgspec
 
@@ -19,7 +18,7 @@ from tripcoil.streams.encoders import load_encoder
 from tripcoil.streams.replay import Replay
 from tripcoil.streams.store.archive import Archive
 from tripcoil.tuning import Progress, silently
-from tripcoil.tuning.prefetch import ahead, read_files
+from tripcoil.tuning.prefetch import prefetch, read_files
 
 WORTH_A_PROCESS = 8 << 20  # bytes; less is read in the time that a process takes to start
 _STEPS_AT_ONCE = 512
@@ -35,25 +34,17 @@ class Window:
     until: float = math.inf
     session: str = ""
 
-    def holds(self, step: Step) -> bool:
-        unplaced = bool(step.link)  # only the linker knows its session
-        return self.since <= step.received < self.until and (unplaced or step.session.startswith(self.session))
+    def includes(self, step: Step) -> bool:
+        unlinked = bool(step.link)  # only the linker knows its session
+        return self.since <= step.received < self.until and (unlinked or step.session.startswith(self.session))
 
 
 EVERYTHING = Window()
 
 
-class Source(Protocol):
-    counted: bool  # its steps come from history, so they are linked already and none is another's twin
-
-    def read(self, policies: Sequence[Policy], progress: Progress) -> Iterator[list[list[Step]]]:
-        """Each request's steps, as each policy reads them."""
-
-    def warnings(self) -> list[str]:
-        """What the reader should know, once all is read."""
-
-
-def replay_under(source: Source, policies: Sequence[Policy], progress: Progress = silently) -> list[Replay]:
+def replay_under(
+    source: "FileSource | HistorySource", policies: Sequence[Policy], progress: Progress = silently
+) -> list[Replay]:
     """The source is read once, since it may be a pipe."""
     replays = [Replay(Rulebook(each), load_encoder(each.loops, background=False), source.counted) for each in policies]
     for readings in source.read(policies, progress):
@@ -64,27 +55,25 @@ def replay_under(source: Source, policies: Sequence[Policy], progress: Progress 
     return replays
 
 
-class Files:
-    counted = False
+class FileSource:
+    counted = False  # its steps have yet to be linked to sessions and de-duplicated
 
     def __init__(self, paths: Sequence[str], window: Window = EVERYTHING) -> None:
         self._paths, self._window = paths, window
-        self._warnings: list[str] = []
+        self.warnings: list[str] = []  # complete once all is read
 
     def read(self, policies: Sequence[Policy], progress: Progress) -> Iterator[list[list[Step]]]:
+        """Each request's steps, as each policy reads them."""
         size = total_bytes(self._paths)  # None for a pipe, which a second process could not open
         advance, readings = progress("Replaying", size), partial(read_files, self._paths, policies)
-        for reading in ahead(readings) if (size or 0) > WORTH_A_PROCESS else readings():
+        for reading in prefetch(readings) if (size or 0) > WORTH_A_PROCESS else readings():
             advance(reading.size)
-            self._warnings += reading.warnings
+            self.warnings += reading.warnings
             steps = reading.steps
-            yield steps if self._window == EVERYTHING else [[*filter(self._window.holds, each)] for each in steps]
-
-    def warnings(self) -> list[str]:
-        return self._warnings
+            yield steps if self._window == EVERYTHING else [[*filter(self._window.includes, each)] for each in steps]
 
 
-class Recording:
+class HistorySource:
     """Its steps hold digests, not spans, so a policy's `attributes` and `excerpts` cannot change them."""
 
     counted = True
@@ -92,6 +81,7 @@ class Recording:
     def __init__(self, archive: Archive, window: Window = EVERYTHING) -> None:
         self._archive, self._window = archive, window
         self._refused = 0
+        self.warnings: list[str] = []
 
     def read(self, policies: Sequence[Policy], progress: Progress) -> Iterator[list[list[Step]]]:
         # History is kept by session, but breakers and daily caps need all sessions' steps in order of time.
@@ -103,11 +93,9 @@ class Recording:
             while packed := rows.fetchmany(_STEPS_AT_ONCE):
                 yield [[_repriced(_decode(step), policy) for (step,) in packed] for policy in policies]
                 advance(len(packed))
-
-    def warnings(self) -> list[str]:
-        if not self._refused:
-            return []
-        return [f"{self._refused:,} recorded call(s) were refused at the time; what they would have led to is unknown"]
+        if self._refused:
+            refused = f"{self._refused:,} recorded call(s) were refused at the time"
+            self.warnings.append(f"{refused}; what they would have led to is unknown")
 
     def _rows(self) -> Iterator[tuple[float, bytes]]:
         window = self._window
@@ -115,7 +103,7 @@ class Recording:
         for summary in [named] if named else self._archive.summaries():
             if summary.updated >= window.since and summary.session.startswith(window.session):
                 latest = 0.0  # collectors' clocks differ, and a session's own order must hold
-                for step in filter(window.holds, self._archive.steps(summary.session)):
+                for step in filter(window.includes, self._archive.steps(summary.session)):
                     latest = max(latest, step.received)
                     self._refused += step.refused
                     yield latest, _encode(step)

@@ -11,11 +11,11 @@ from tripcoil.detectors.policy.writing import KeyPath, yaml_lines
 from tripcoil.streams.history import Summary
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning import Progress, TuningError, edits, silently
-from tripcoil.tuning.edits import LEAST_RUNS, Proposal, path_of_budget, propose_budgets
+from tripcoil.tuning.edits import LEAST_RUNS, BudgetProposal, path_of_budget, propose_budgets
 from tripcoil.tuning.figures import plural
-from tripcoil.tuning.labels import Known, Labels, Truth
+from tripcoil.tuning.labels import Labels, RunLabel, Truth
 from tripcoil.tuning.search.examples import Example, examples_of
-from tripcoil.tuning.search.run import Comparison, Search, search
+from tripcoil.tuning.search.run import Comparison, SearchResult, search
 from tripcoil.tuning.search.trials import changes
 
 _TO_LABEL = 10
@@ -35,12 +35,12 @@ _MEANINGS = {
 
 
 @dataclass
-class Tuned:
+class TuningResult:
     policy: Policy
     verdict: str
     examples: list[Example]
     comparison: Comparison | None = None  # if there was enough to search on
-    budgets: list[Proposal] = field(default_factory=list)
+    budgets: list[BudgetProposal] = field(default_factory=list)
     changes: dict[KeyPath, tuple[float, float]] = field(default_factory=dict)  # of loop settings: old and new
     worth_labelling: list[Example] = field(default_factory=list)
 
@@ -83,7 +83,7 @@ def tune(
     ceiling: float | None = None,
     workflow: str | None = None,
     progress: Progress = silently,
-) -> Tuned:
+) -> TuningResult:
     """`replay` is of `policy` as if it enforced."""
     summaries = _summaries(replay, workflow)
     base = _loops(policy, workflow)
@@ -95,15 +95,15 @@ def tune(
     else:
         raise TuningError("this policy turns loop detection off, so there is nothing to tune")
     if tuned.changes:  # the line has moved, so other runs lie near it
-        unlabelled = [each for each in summaries if not labels.get(each.session, Known()).label]
+        unlabelled = [each for each in summaries if not labels.get(each.session, RunLabel()).label]
         settings = _loops(tuned.policy, workflow)
         examples = examples_of(replay, unlabelled, labels, settings, progress("Measuring", len(unlabelled)))
     tuned.worth_labelling = _worth_labelling(examples)
     return tuned
 
 
-def _with_search(policy: Policy, workflow: str | None, examples: list[Example], found: Search) -> Tuned:
-    tuned = Tuned(policy, found.verdict, examples, found.comparison)
+def _with_search(policy: Policy, workflow: str | None, examples: list[Example], found: SearchResult) -> TuningResult:
+    tuned = TuningResult(policy, found.verdict, examples, found.comparison)
     if moved := changes(_loops(policy, workflow), found.settings):
         section = edits.path_of_loops(policy, workflow)
         tuned.changes = {(*section, *name.split(".")): values for name, values in moved.items()}
@@ -137,19 +137,19 @@ def _summaries(replay: Replay, workflow: str | None) -> list[Summary]:
     return wanted
 
 
-def _with_budgets(replay: Replay, policy: Policy, examples: list[Example], progress: Progress) -> Tuned:
+def _with_budgets(replay: Replay, policy: Policy, examples: list[Example], progress: Progress) -> TuningResult:
     proposals = propose_budgets(replay, examples, progress("Sizing budgets", len(examples)))
     unlabelled = "No run has a label or an outcome, so the loop settings stay"
     if not proposals:
         verdict = f"{unlabelled}. A budget needs {LEAST_RUNS} untroubled runs of a workflow that has none yet."
-        return Tuned(policy, verdict, examples)
+        return TuningResult(policy, verdict, examples)
     for each in proposals:
         policy = edits.with_budget(policy, each)
     verdict = f"{unlabelled}. The budgets lie just above what the runs with no sign of a loop used."
-    return Tuned(edits.with_next_version(policy), verdict, examples, budgets=proposals)
+    return TuningResult(edits.with_next_version(policy), verdict, examples, budgets=proposals)
 
 
-def policy_text(tuned: Tuned) -> str:
+def policy_text(tuned: TuningResult) -> str:
     written = f"Written by `tripcoil tune` from {plural(len(tuned.examples), 'run')}."
     header = textwrap.wrap(f"{written} {tuned.headline} {tuned.verdict}", _WIDTH)
     for name, before, after in tuned.score_rows:
@@ -158,7 +158,7 @@ def policy_text(tuned: Tuned) -> str:
     return "\n".join([*lines, "", *yaml_lines(tuned.policy, dict(_comments(tuned))), ""])
 
 
-def _comments(tuned: Tuned) -> Iterator[tuple[KeyPath, str]]:
+def _comments(tuned: TuningResult) -> Iterator[tuple[KeyPath, str]]:
     for path, (old, _) in tuned.changes.items():
         meaning = "what such a call adds to the drift" if path[-2] == "weights" else _MEANINGS.get(path[-1])
         yield path, f"was {old:g}" + (f"; {meaning}" if meaning else "")

@@ -1,4 +1,4 @@
-"""tripcoil demo"""
+"""tripcoil demo: runs two scripted agents side by side, and says what the loop would have cost."""
 
 import asyncio
 import contextlib
@@ -6,20 +6,38 @@ import logging
 import os
 import tempfile
 import threading
+import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.console import Group, RenderableType
 from rich.live import Live
+from rich.panel import Panel
+from rich.table import Table
+from rich.text import Text
 
 from tripcoil.cli.server import Server, Settings
 from tripcoil.cli.terminal import fail
 from tripcoil.control.console import console_link
-from tripcoil.demo import scripts
-from tripcoil.demo.agent import ScriptedAgent
-from tripcoil.demo.screen import closing_words, side_by_side
+from tripcoil.demo import (
+    MODEL,
+    OUTPUT_TOKENS,
+    POLICY,
+    ScriptedAgent,
+    broken_tool,
+    long_healthy_job,
+    others,
+    prompt_tokens,
+)
+from tripcoil.detectors.policy import Policy
+from tripcoil.detectors.prices import price
+from tripcoil.detectors.usage import Usage
 
 _ANY_PORT = ("127.0.0.1", 0)
+LINES = 14
+SECONDS_A_REAL_TURN = 5
+_COLOURS = {"ok": "green", "error": "red", "nudge": "yellow", "block": "bold magenta", "stop": "bold magenta"}
 
 
 def command(
@@ -38,13 +56,13 @@ def command(
 
 async def _demo(folder: Path, console: bool, pace: float) -> None:
     policy = folder / "policy.yaml"
-    policy.write_text(scripts.POLICY)
+    policy.write_text(POLICY)
     server = Server(Settings(data_dir=folder, otlp_grpc=None, otlp_http=_ANY_PORT, control=_ANY_PORT, policy=policy))
     async with server.running():
         assert server.otlp and server.otlp.http
         otlp, control = server.url(server.otlp.http), server.url(server.control)
         print(f"Two scripted agents export OpenTelemetry traces to tripcoil at {otlp}, and follow its commands.\n")
-        cast = [scripts.broken_tool(), scripts.long_healthy_job(), *(scripts.others() if console else [])]
+        cast = [broken_tool(), long_healthy_job(), *(others() if console else [])]
         ending = threading.Event()
         agents = [await asyncio.to_thread(ScriptedAgent, script, otlp, control, pace, ending) for script in cast]
         await _play(agents, ending)
@@ -72,3 +90,46 @@ async def _play(agents: list[ScriptedAgent], ending: threading.Event) -> None:
 def _join(threads: list[threading.Thread]) -> None:
     for thread in threads:
         thread.join()
+
+
+def side_by_side(*agents: ScriptedAgent) -> RenderableType:
+    grid = Table.grid(expand=True)
+    for _ in agents:
+        grid.add_column(ratio=1)
+    grid.add_row(*map(_panel, agents))
+    return grid
+
+
+def closing_words(stuck: ScriptedAgent, healthy: ScriptedAgent) -> str:
+    assert stuck.halt is not None
+    hour = _cost(3600 // SECONDS_A_REAL_TURN)
+    return (
+        f"{stuck.script.session} was stopped by the server "
+        f"after {stuck.turns} model calls and ${_cost(stuck.turns):.2f}:\n"
+        f"  {stuck.halt.command.reason}.\n"
+        f"  Left alone, it would have cost ${hour:,.0f} in its first hour and "
+        f"${_cost(48 * 3600 // SECONDS_A_REAL_TURN):,.0f} over a weekend\n"
+        f"  (an estimate: {MODEL} at list prices with no cache, a turn every {SECONDS_A_REAL_TURN} s).\n"
+        f"{healthy.script.session} finished all {len(healthy.script.moves)} steps, for ${_cost(healthy.turns):.2f}."
+    )
+
+
+def _panel(agent: ScriptedAgent) -> Panel:
+    lines = [
+        Text.assemble((f"{kind:6}", _COLOURS.get(kind, "")), words, no_wrap=True, overflow="ellipsis")
+        for kind, words in agent.lines[-LINES:]
+    ]
+    state = "stopped" if agent.halt else "finished" if agent.finished else "working"
+    return Panel(
+        Group(*lines),
+        title=agent.script.task,
+        subtitle=f"{state}: {agent.turns} model calls, ${_cost(agent.turns):.2f}",
+        height=LINES + 2,
+        border_style="magenta" if agent.halt else "green" if agent.finished else "none",
+    )
+
+
+def _cost(turns: int) -> float:
+    policy = Policy()
+    now = time.time()
+    return sum(price(policy, MODEL, Usage(prompt_tokens(turn), OUTPUT_TOKENS), now) or 0.0 for turn in range(turns))

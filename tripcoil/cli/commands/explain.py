@@ -7,16 +7,15 @@ import msgspec
 import typer
 from msgspec import structs
 
-from tripcoil.cli.offline import history
-from tripcoil.cli.offline.history import Kafka, Since, TraceFiles, Until
-from tripcoil.cli.offline.text import Tone, costs_of, described, heading, paint, say
+from tripcoil.cli import history
+from tripcoil.cli.history import Kafka, Since, TraceFiles, Until
 from tripcoil.cli.options import DEFAULT_DATA_DIR, DataDir, PolicyFile
 from tripcoil.cli.terminal import show_log
+from tripcoil.cli.text import Style, costs_of, described, heading, paint, say
 from tripcoil.streams.policy_source import load_policy
-from tripcoil.tuning.explanation import Explained, explain, find_session
+from tripcoil.tuning.explanation import ExplainedStep, explain, find_session
 from tripcoil.tuning.figures import duration, plural
-from tripcoil.tuning.runs import Run, run_of
-from tripcoil.tuning.sources import replay_under
+from tripcoil.tuning.runs import ReplayedRun, run_of
 
 _BAR = 10  # cells, up to a halt
 _MARGIN = 15  # columns before a step's text
@@ -39,10 +38,7 @@ def command(
         chosen = load_policy(policy)
         others_matter = chosen.services or chosen.tenants or chosen.users  # breakers and daily caps count all sessions
         window = history.window_of(since, until, "" if others_matter else session)
-        source, verdicts = history.open_history(files, data_dir, kafka, window)
-        with history.progress_bar() as progress:
-            (replay,) = replay_under(source, [chosen], progress)
-        history.warn_of_gaps(source, replay, {})
+        (replay,), verdicts = history.replay_history([chosen], files, data_dir, kafka, window)
         summary = find_session(replay, session)
     steps = explain(replay, summary)
     if as_json:
@@ -54,14 +50,14 @@ def command(
     _print_verdict(run, steps)
 
 
-def _print_title(run: Run) -> None:
+def _print_title(run: ReplayedRun) -> None:
     spent = run.spent
     facts = [run.workflow, plural(spent.model_calls, "model call"), plural(spent.steps, "tool call")]
     facts += [*costs_of(spent), duration(spent.seconds), run.known.label, run.known.outcome]
     say(paint(run.session, "bold"), paint(", ".join(filter(None, facts)), "dim"))
 
 
-def _print_steps(steps: list[Explained], everything: bool) -> None:
+def _print_steps(steps: list[ExplainedStep], everything: bool) -> None:
     turns, began, several_agents = 0, 0.0, len({step.agent for step in steps} - {""}) > 1
     for step in steps:
         if step.new_turn:
@@ -72,7 +68,7 @@ def _print_steps(steps: list[Explained], everything: bool) -> None:
             _print_step(step, max(step.start - began, 0.0), several_agents)
 
 
-def _print_step(step: Explained, elapsed: float, with_agent: bool) -> None:
+def _print_step(step: ExplainedStep, elapsed: float, with_agent: bool) -> None:
     what = f"{step.name}({step.arguments})" if step.kind == "tool" else f"{step.kind} {step.name}"
     agent = paint(f"[{step.agent}]", "dim") if with_agent and step.agent else ""
     say(f"{step.call:>5}", paint(f"+{duration(elapsed)}", "dim", 6), agent, paint(what, "bold"))
@@ -99,11 +95,11 @@ def _shortened(reason: str, call: str) -> str:
 
 def _gauge(pressure: float) -> str:
     filled = min(round(pressure * _BAR), _BAR)
-    tone: Tone = "red" if pressure >= 1 else "yellow" if pressure >= 0.5 else "dim"
+    tone: Style = "red" if pressure >= 1 else "yellow" if pressure >= 0.5 else "dim"
     return f"{paint('[' + '#' * filled + '.' * (_BAR - filled) + ']', tone)} {pressure:>4.0%}"
 
 
-def _print_verdict(run: Run, steps: list[Explained]) -> None:
+def _print_verdict(run: ReplayedRun, steps: list[ExplainedStep]) -> None:
     findings = [(found["pressure"], -step.call, rule) for step in steps for rule, found in step.findings.items()]
     if run.halt:
         heading(f"Halted at call {run.halt_at:,}.", f"It went on for {plural(run.cut.calls, 'call')}.")

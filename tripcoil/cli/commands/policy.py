@@ -51,7 +51,7 @@ def test(
     enforce: Enforce = False,
 ) -> None:
     """Play short runs under a policy, and check the commands that they draw. Exits with 1 if a case fails."""
-    from tripcoil.cli.offline.suites import run_suites, shipped_suites, suite_in  # slow, and `check` needs none of it
+    from tripcoil.cli.suites import run_suites, shipped_suites, suite_in  # slow, and `check` needs none of it
 
     show_log()
     with failing_on(PolicyError, TuningError):

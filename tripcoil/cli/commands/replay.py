@@ -9,21 +9,19 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from tripcoil.cli.offline import history
-from tripcoil.cli.offline.history import Kafka, LabelsFile, Since, TraceFiles, Until
-from tripcoil.cli.offline.text import costs_of, described, heading, paint, say, table, tone_of
+from tripcoil.cli import history
+from tripcoil.cli.history import Kafka, LabelsFile, Since, TraceFiles, Until
 from tripcoil.cli.options import DEFAULT_DATA_DIR, DataDir, Enforce, PolicyFile
 from tripcoil.cli.terminal import fail, failing_on, show_log
+from tripcoil.cli.text import costs_of, described, heading, paint, say, table, tone_of
 from tripcoil.detectors.command import Action
 from tripcoil.streams.policy_source import load_policy
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning.figures import Rate, dollars, percent, plural
-from tripcoil.tuning.labels import with_verdicts
-from tripcoil.tuning.runs import Run, enforcing, is_halt
-from tripcoil.tuning.scorecard import Card, Review, Shortlist, percentile_rows, verdict_rows
-from tripcoil.tuning.sources import replay_under
+from tripcoil.tuning.runs import ReplayedRun, enforcing, is_halt
+from tripcoil.tuning.scorecard import Review, Scorecard, TopN, percentile_rows, verdict_rows
 
-_RUNGS_SHOWN = 8
+_ACTIONS_SHOWN = 8
 
 
 def _ceiling(of_what: str) -> Any:
@@ -60,24 +58,21 @@ def command(
     paths = [None if against == Path("default") else against, policy] if against else [policy]
     with history.failing_on_bad_input():
         policies = [enforcing(each) if enforce else each for each in map(load_policy, paths)]
-        labels = history.labels_in(labels_file)
-        source, verdicts = history.open_history(files, data_dir, kafka, history.window_of(since, until))
-        with history.progress_bar() as progress:
-            replays = replay_under(source, policies, progress)
-    history.warn_of_gaps(source, replays[-1], labels)
+        window = history.window_of(since, until)
+        replays, labels = history.replay_history(policies, files, data_dir, kafka, window, labels_file)
     if as_json:
         _print_json(replays)
     if as_json and not (asked or scorecard):
         return
     with history.progress_bar() as progress:
         progress("Scoring", None)
-        review = Review(replays, with_verdicts(labels, verdicts), show)
+        review = Review(replays, labels, show)
     if not as_json:
-        print_review(review, [str(path or "the defaults") for path in paths])
+        _print_review(review, [str(path or "the defaults") for path in paths])
     if scorecard:
         with failing_on(OSError):
             scorecard.write_bytes(msgspec.json.format(msgspec.json.encode(review.as_json())) + b"\n")
-    _hold_to(asked, {**review.scorecards[-1].total.rates, "changed": review.changed})
+    _check_ceilings(asked, {**review.scorecards[-1].total.rates, "changed": review.changed})
 
 
 def _print_json(replays: list[Replay]) -> None:
@@ -87,7 +82,7 @@ def _print_json(replays: list[Replay]) -> None:
         sys.stdout.buffer.write(msgspec.json.encode(replay.archive.report(summary) | compared) + b"\n")
 
 
-def _hold_to(ceilings: dict[str, float], rates: dict[str, Rate]) -> None:
+def _check_ceilings(ceilings: dict[str, float], rates: dict[str, Rate]) -> None:
     """A check that had nothing to count must not pass."""
     passed = True
     for name, ceiling in ceilings.items():
@@ -101,8 +96,8 @@ def _hold_to(ceilings: dict[str, float], rates: dict[str, Rate]) -> None:
     raise typer.Exit(0 if passed else 1)
 
 
-def print_review(review: Review, names: Sequence[str]) -> None:
-    """`names` are those of the policies."""
+def _print_review(review: Review, names: Sequence[str]) -> None:
+    """The runs worth reading first, and the scorecards last, where the eye ends up. `names` are the policies'."""
     total = review.scorecards[-1].total
     if not total.runs:
         say("There are no agent runs in this history.")
@@ -129,19 +124,19 @@ def print_review(review: Review, names: Sequence[str]) -> None:
     say(paint("To see why, step by step: tripcoil explain SESSION, with the same history and policy.", "dim"))
 
 
-def _print_cards(title: str, cards: Sequence[Card], names: Sequence[str]) -> None:
+def _print_cards(title: str, cards: Sequence[Scorecard], names: Sequence[str]) -> None:
     heading(title, plural(cards[-1].runs, "run"))
     table(["", *names] if len(names) > 1 else ["", ""], verdict_rows(cards))
     say()
     table(["p50 / p95 / p99", "as recorded", *(f"with {name}" for name in names)], percentile_rows(cards))
 
 
-def _print_runs(title: str, runs: Shortlist[Run]) -> None:
+def _print_runs(title: str, runs: TopN[ReplayedRun]) -> None:
     if runs.items:
         heading(title, _how_many(len(runs.items), runs.count))
     for run in runs.items:
         _print_title(run)
-        _print_story(run)
+        _print_commands(run)
 
 
 def _print_changes(review: Review, names: Sequence[str]) -> None:
@@ -160,26 +155,26 @@ def _how_many(shown: int, count: int) -> str:
     return f"{count:,}" if shown == count else f"{shown:,} of {count:,}; --show {count} lists them all"
 
 
-def _print_title(run: Run) -> None:
+def _print_title(run: ReplayedRun) -> None:
     known = run.known.label or run.known.outcome
     facts = [run.workflow, plural(run.spent.calls, "call"), run.spent.cost_usd and dollars(run.spent.cost_usd), known]
     say(paint(run.session, "bold"), paint(", ".join(str(each) for each in facts if each), "dim"), indent=2)
 
 
-def _print_story(run: Run) -> None:
+def _print_commands(run: ReplayedRun) -> None:
     commands = [each for each in run.commands if each.action is not Action.RELEASE]
     if not commands:
         return
     say(described(run.halt or next(filter(is_halt, commands), commands[0])), indent=4)
-    rungs = [next(alike) for _, alike in groupby(commands, key=lambda each: each.action)]
-    ladder = " > ".join(paint(each.action, tone_of(each)) for each in rungs[:_RUNGS_SHOWN])
-    if len(rungs) > _RUNGS_SHOWN:
+    actions = [next(alike) for _, alike in groupby(commands, key=lambda each: each.action)]
+    ladder = " > ".join(paint(each.action, tone_of(each)) for each in actions[:_ACTIONS_SHOWN])
+    if len(actions) > _ACTIONS_SHOWN:
         ladder += " > ..."
-    if run.halt or len(rungs) > 1:
-        say(ladder if len(rungs) > 1 else "", paint(_aftermath(run) if run.halt else "", "dim"), indent=4)
+    if run.halt or len(actions) > 1:
+        say(ladder if len(actions) > 1 else "", paint(_after_halt(run) if run.halt else "", "dim"), indent=4)
 
 
-def _aftermath(run: Run) -> str:
+def _after_halt(run: ReplayedRun) -> str:
     halted = f"halted at call {run.halt_at:,}"
     went_on = ", ".join([plural(run.cut.calls, "call"), *costs_of(run.cut)])
     return f"{halted}; it went on for {went_on}" if run.cut.calls else halted

@@ -6,20 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tripcoil.cli.offline import history
-from tripcoil.cli.offline.history import Kafka, LabelsFile, Since, TraceFiles, Until
-from tripcoil.cli.offline.text import heading, paint, say, table
+from tripcoil.cli import history
+from tripcoil.cli.history import Kafka, LabelsFile, Since, TraceFiles, Until
 from tripcoil.cli.options import DEFAULT_DATA_DIR, DataDir
 from tripcoil.cli.terminal import fail, failing_on, show_log
+from tripcoil.cli.text import heading, paint, say, table
 from tripcoil.streams.policy_source import load_policy
 from tripcoil.tuning.figures import plural
-from tripcoil.tuning.labels import with_verdicts
 from tripcoil.tuning.runs import enforcing
 from tripcoil.tuning.scorecard import Review
-from tripcoil.tuning.sources import Recording, replay_under
+from tripcoil.tuning.sources import HistorySource, replay_under
 
 if TYPE_CHECKING:
-    from tripcoil.tuning.tuner import Tuned
+    from tripcoil.tuning.tuner import TuningResult
 
 _RUNS_LISTED = 15
 
@@ -58,17 +57,14 @@ def command(
     report_file = report_file or out.parent / f"{out.stem}.html"
     _check_outputs([out, report_file], [policy, labels_file, *map(Path, files or ())])
     with history.failing_on_bad_input():
-        base, labels = load_policy(policy), history.labels_in(labels_file)
-        source, verdicts = history.open_history(files, data_dir, kafka, history.window_of(since, until))
-        with history.progress_bar() as progress:
-            replays = replay_under(source, [enforcing(base, keep_rule_modes=True)], progress)
-        history.warn_of_gaps(source, replays[0], labels)
-        labels = with_verdicts(labels, verdicts)
+        base, window = load_policy(policy), history.window_of(since, until)
+        policies = [enforcing(base, keep_rule_modes=True)]
+        replays, labels = history.replay_history(policies, files, data_dir, kafka, window, labels_file)
         with history.progress_bar() as progress:
             tuned = tune(replays[0], base, labels, max_false_alarms, workflow, progress)
             if tuned.changed:
                 enforced = enforcing(tuned.policy, keep_rule_modes=not tuned.budgets)
-                replays += replay_under(Recording(replays[0].archive), [enforced], progress)
+                replays += replay_under(HistorySource(replays[0].archive), [enforced], progress)
             progress("Writing the report", None)
             page = report(tuned, Review(replays, labels, _RUNS_LISTED), max_false_alarms)
     with failing_on(OSError):
@@ -89,7 +85,7 @@ def _check_outputs(outputs: list[Path], inputs: list[Path | None]) -> None:
         taken.add(path.resolve())
 
 
-def _print(tuned: "Tuned") -> None:
+def _print(tuned: "TuningResult") -> None:
     say(paint(tuned.headline, "bold"), paint(tuned.verdict))
     for header, rows in [(["setting", "was", "now"], tuned.change_rows), (tuned.score_header, tuned.score_rows)]:
         if rows:

@@ -18,7 +18,7 @@ from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Summary
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning import Advance
-from tripcoil.tuning.labels import Known, Labels
+from tripcoil.tuning.labels import Labels, RunLabel
 
 NEAR = 0.75  # of the way to a halt, where by default a nudge comes
 _DRIFTS = 0.3  # of the way to a halt; a turn that stays below this tells nothing about the weights
@@ -96,7 +96,7 @@ def _calls_left(turn: Sequence[Step]) -> list[int]:
 class Example(Struct, gc=False):
     session: str
     workflow: str
-    known: Known
+    known: RunLabel
     prompt: int  # a fingerprint of its first prompt, or 0
     calls: int
     peak: float  # how near it came to a loop halt, which is 1
@@ -118,14 +118,14 @@ def examples_of(
             by_rules[own] = rules_under(own, settings)
         if steps := judged_steps(replay, summary.session):
             seen = list(observations(steps, by_rules[own], replay.encoder))
-            known = labels.get(summary.session, Known()).with_outcome(summary.outcome)
+            known = labels.get(summary.session, RunLabel()).with_outcome(summary.outcome)
             examples.append(_example(summary, known, steps, seen, own, settings))
         advance(1)
     return examples
 
 
 def _example(
-    summary: Summary, known: Known, steps: list[Step], seen: list[Observation], rules: Rules, settings: LoopSettings
+    summary: Summary, known: RunLabel, steps: list[Step], seen: list[Observation], rules: Rules, settings: LoopSettings
 ) -> Example:
     turn_starts, notes = [0], defaultdict(list)
     for at, (step, each) in enumerate(zip(steps, seen, strict=True)):

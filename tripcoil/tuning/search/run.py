@@ -35,7 +35,7 @@ class Comparison(NamedTuple):
     tried: list[Score]  # in sample
 
 
-class Search(NamedTuple):
+class SearchResult(NamedTuple):
     settings: LoopSettings  # the base itself, unless better ones were found
     verdict: str
     comparison: Comparison | None = None
@@ -43,11 +43,11 @@ class Search(NamedTuple):
 
 def search(
     replay: Replay, everything: Sequence[Example], base: LoopSettings, ceiling: float | None, progress: Progress
-) -> Search:
+) -> SearchResult:
     examples, wasteful = _usable(everything)
     groups = choice.groups_of(examples)
     if shortage := _shortage(examples, len(set(groups)), ceiling):
-        return Search(base, f"The data is too thin to tune on: it has {shortage}.")
+        return SearchResult(base, f"The data is too thin to tune on: it has {shortage}.")
     training = [*choice.training_sets(examples, groups), np.ones(len(examples), dtype=bool)]
     trials = Trials(replay, examples, base)
     chooser = Chooser(trials, ceiling, _spares_healthy_cases(base, replay.encoder))
@@ -68,7 +68,7 @@ def search(
         adopted = False
         why = "Settings that spare the healthy runs miss most stuck ones too. The two look alike: check the labels."
     tried = [choice.score(trials, each) for each, fold in enumerate(trials.fold) if fold in (SHARED, _ALL)]
-    return Search(trials.settings[final] if adopted else base, why, Comparison(wasteful, before, after, tried))
+    return SearchResult(trials.settings[final] if adopted else base, why, Comparison(wasteful, before, after, tried))
 
 
 def _usable(examples: Sequence[Example]) -> tuple[list[Example], str]:

@@ -8,12 +8,12 @@ import typer
 from tripcoil.cli.terminal import aligned, inert, one_line
 from tripcoil.detectors.command import Action, Command
 from tripcoil.tuning.figures import amount, dollars
-from tripcoil.tuning.runs import Usage
+from tripcoil.tuning.runs import RunTotals
 
-Tone = Literal["plain", "bold", "dim", "red", "yellow", "green"]
+Style = Literal["plain", "bold", "dim", "red", "yellow", "green"]
 
 
-def paint(text: object, tone: Tone = "plain", width: int = 0) -> str:
+def paint(text: object, tone: Style = "plain", width: int = 0) -> str:
     shown = one_line(text).ljust(width)
     if tone in ("red", "yellow", "green"):
         return typer.style(shown, fg=tone)
@@ -37,7 +37,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         say(line, indent=2)
 
 
-def tone_of(command: Command) -> Tone:
+def tone_of(command: Command) -> Style:
     return "green" if command.action is Action.RELEASE else "red" if command.action.halts else "yellow"
 
 
@@ -47,7 +47,7 @@ def described(command: Command) -> str:
     return f"{action} {paint(f'{command.rule}:', 'dim')} {paint(command.reason + ending)}"
 
 
-def costs_of(usage: Usage) -> list[str]:
+def costs_of(usage: RunTotals) -> list[str]:
     """Its tokens and its dollars, where they are known."""
     tokens = [f"{amount(usage.tokens)} tokens"] if usage.tokens else []
     return [*tokens, dollars(usage.cost_usd)] if usage.cost_usd else tokens

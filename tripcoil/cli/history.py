@@ -1,4 +1,4 @@
-"""Opens the history that a command was pointed at."""
+"""What `replay`, `explain` and `tune` share: their options, and a replay of the history that those name."""
 
 import math
 import sqlite3
@@ -16,6 +16,7 @@ import typer
 
 from tripcoil.cli.terminal import fail, failing_on, warn
 from tripcoil.collector.errors import Malformed
+from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.file import PolicyError
 from tripcoil.detectors.units import parse_duration
 from tripcoil.streams.replay import Replay
@@ -23,8 +24,8 @@ from tripcoil.streams.store.archive import Archive
 from tripcoil.streams.store.browse import Browser
 from tripcoil.streams.store.database import FILE_NAME, StoreError, open_database
 from tripcoil.tuning import Advance, Progress, TuningError, silently
-from tripcoil.tuning.labels import Known, Labels, read_labels
-from tripcoil.tuning.sources import Files, Recording, Source, Window
+from tripcoil.tuning.labels import Labels, RunLabel, read_labels, with_verdicts
+from tripcoil.tuning.sources import FileSource, HistorySource, Window, replay_under
 
 TraceFiles = Annotated[
     list[str] | None,
@@ -51,33 +52,41 @@ def window_of(since: str | None, until: str | None, session: str = "") -> Window
     return window
 
 
-def open_history(files: list[str] | None, data_dir: Path, kafka: str | None, window: Window) -> tuple[Source, Labels]:
-    """The steps, and for a server's history the verdicts that were given in its console."""
+def replay_history(
+    policies: list[Policy],
+    files: list[str] | None,
+    data_dir: Path,
+    kafka: str | None,
+    window: Window,
+    labels_file: Path | None = None,
+) -> tuple[list[Replay], Labels]:
+    """A replay under each policy, and the labels from the file and from the server's console."""
+    labels, verdicts = read_labels(labels_file) if labels_file else {}, {}
+    if labels_file and not any(each.label or each.outcome for each in labels.values()):
+        warn(f"{labels_file} holds no label or outcome")
     if files and kafka:
         fail("give either files or --kafka")
+    source: FileSource | HistorySource
     if files:
-        return Files(files, window), {}
-    database = _topic(kafka, window) if kafka else _data_folder(data_dir)
-    return Recording(Archive(database), window), {each.key: Known(each.label) for each in Browser(database).labels()}
-
-
-def labels_in(file: Path | None) -> Labels:
-    labels = read_labels(file) if file else {}
-    if file and not any(each.label or each.outcome for each in labels.values()):
-        warn(f"{file} holds no label or outcome")
-    return labels
-
-
-def warn_of_gaps(source: Source, replay: Replay, labels: Labels) -> None:
-    """A label that matches nothing would silently make every rate wrong."""
-    warnings = source.warnings()
-    absent = [session for session in labels if replay.archive.summary(session) is None]
-    if absent and len(absent) == len(labels):
-        fail(f"no session in the labels file is in this history; its first is {absent[0]!r}")
-    if absent:
-        warnings.append(f"{len(absent):,} of {len(labels):,} labelled sessions are not here, such as {absent[0]!r}")
-    for warning in warnings:
+        source = FileSource(files, window)
+    else:
+        database = _topic(kafka, window) if kafka else _data_folder(data_dir)
+        source = HistorySource(Archive(database), window)
+        verdicts = {each.key: RunLabel(each.label) for each in Browser(database).labels()}
+    with progress_bar() as progress:
+        replays = replay_under(source, policies, progress)
+    for warning in source.warnings:
         warn(warning)
+    _check_labels(labels, replays[-1])
+    return replays, with_verdicts(labels, verdicts)
+
+
+def _check_labels(labels: Labels, replay: Replay) -> None:
+    """A label that matches nothing would silently make every rate wrong."""
+    if absent := [session for session in labels if replay.archive.summary(session) is None]:
+        if len(absent) == len(labels):
+            fail(f"no session in the labels file is in this history; its first is {absent[0]!r}")
+        warn(f"{len(absent):,} of {len(labels):,} labelled sessions are not here, such as {absent[0]!r}")
 
 
 def share_of(written: str) -> float:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from tripcoil.cli.offline.text import described, heading, paint, say
+from tripcoil.cli.text import described, heading, paint, say
 from tripcoil.detectors.policy import Policy, best_match
 from tripcoil.streams.encoders import load_encoder
 from tripcoil.streams.policy_source import load_policy

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.servers import tripcoil
 from tripcoil.tuning import TuningError
-from tripcoil.tuning.prefetch import ahead
+from tripcoil.tuning.prefetch import prefetch
 from tripcoil.tuning.sources import WORTH_A_PROCESS
 
 POLICY = "loops: {embeddings: null}\nworkflows: {agent: {budgets: {steps: 3, wall_clock: 5m}}}"
@@ -31,7 +31,7 @@ def test_a_large_file_gives_a_small_ones_verdicts_warnings_and_errors(history, e
 
 
 def test_the_process_ends_when_its_items_are_no_longer_wanted():
-    numbers = ahead(count)
+    numbers = prefetch(count)
     assert [next(numbers), next(numbers)] == [0, 1]
     numbers.close()
     assert multiprocessing.active_children() == []
@@ -39,4 +39,4 @@ def test_the_process_ends_when_its_items_are_no_longer_wanted():
 
 def test_a_process_that_dies_is_not_taken_for_the_end_of_the_input():
     with pytest.raises(TuningError, match="killed"):
-        list(ahead(partial(os._exit, 0)))
+        list(prefetch(partial(os._exit, 0)))
