@@ -28,6 +28,7 @@ class Summary(Struct, array_like=True, gc=False):
     counts: Counts
     ledger: Ledger
     run: str
+    effects: list[Effect] = []  # the latest writes that its steps show
 
 
 class Spend(Struct, array_like=True, gc=False):

@@ -264,4 +264,5 @@ def _summary(session: Session) -> Summary:
         session.counts,
         session.ledger,
         session.run,
+        list(session.effects.recent),
     )
