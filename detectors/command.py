@@ -84,6 +84,11 @@ class Command(Struct, kw_only=True):
         return self.rule.startswith("override.")
 
     @property
+    def approval(self) -> str | None:
+        """The id of the staged action that this pause holds back."""
+        return self.evidence.get("approval")
+
+    @property
     def outlasts_turn(self) -> bool:
         return (
             self.scope not in (Scope.CALL, Scope.TOOL, Scope.TURN)

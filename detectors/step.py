@@ -64,11 +64,11 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
     outlived: float = 0.0  # seconds that its span stayed open after `end`, around the tools that it asked for
     estimated_calls: int = 0  # 1 if its cost is an estimate; -1 in a supplement that replaces one
     estimated_tokens: int = 0  # what budgets count in place of usage that was not reported
+    host: int = 0  # a hash of the process whose clock timed it
+    asked_ids: tuple[int, ...] = ()  # hashes of the call ids in `asked`; 0 for an id that may come again
+    answers: int = 0  # the same, of the tool call whose result is the last message that the model was sent
+    claimed: bool = False  # it is a write that was granted before it ran
 
     @property
     def unpriced_calls(self) -> int:
         return self.estimated_calls or int(self.cost_usd is None and self.kind is Kind.MODEL and not self.supplement)
-
-    host: int = 0  # a hash of the process whose clock timed it
-    asked_ids: tuple[int, ...] = ()  # hashes of the call ids in `asked`; 0 for an id that may come again
-    answers: int = 0  # the same, of the tool call whose result is the last message that the model was sent

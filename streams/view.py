@@ -11,9 +11,9 @@ from tripcoil.detectors.policy.schema import Retention
 from tripcoil.streams.feed import Feed
 from tripcoil.streams.store.archive import PRUNED_AT_ONCE, Archive
 from tripcoil.streams.store.browse import Browser
+from tripcoil.streams.store.claims import SqliteClaimStore
 from tripcoil.streams.store.database import checkpoint, file_of
 from tripcoil.streams.store.integrity import Integrity
-from tripcoil.streams.store.shelf import StoredShelf
 
 PRUNE_SECONDS = 1.0
 SPARE_PAGES = 256  # about to be used again
@@ -31,7 +31,7 @@ class View:
         self.feed = Feed()
         self.archive = Archive(database)
         self.browser = Browser(database)
-        self.shelf = StoredShelf(database)
+        self.shelf = SqliteClaimStore(database)
         self.integrity = Integrity(database)
         self._path = file_of(database)
         self._said: set[str] = set()

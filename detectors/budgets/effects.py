@@ -7,9 +7,8 @@ from tripcoil.detectors.budgets.limits import SESSION_TTL
 from tripcoil.detectors.command import Action, Scope
 from tripcoil.detectors.issuer import Issuer
 from tripcoil.detectors.policy import CallRules
+from tripcoil.detectors.repeats import CLAIMED_RISK, TOP_RISK, repeat_of
 
-CLAIMED_RISK = 3
-TOP_RISK = 4
 MAX_EFFECTS = 32
 
 
@@ -19,7 +18,9 @@ class Effect(Struct, gc=False):
     arguments: str  # an excerpt
     risk: int
     at: float
-    state: str  # committed, failed or refused
+    state: str  # committed, refused, or after an error unknown; format 1 calls that failed
+    turn: float = 0.0
+    prompt: int = 0
 
 
 class Effects(Struct, gc=False):
@@ -29,31 +30,37 @@ class Effects(Struct, gc=False):
 
 
 def note_effect(effects: Effects, ledger: Ledger, call: CallRules, issuer: Issuer) -> None:
-    step, rules, tool, risk = issuer.step, issuer.rules, call.tool, call.risk
-    if step.tool is None or (risk < CLAIMED_RISK and tool.approval == "none"):
+    step, risk = issuer.step, call.risk
+    if step.tool is None or (risk < CLAIMED_RISK and call.tool.approval == "none"):
         return
-    state = "refused" if step.refused else "failed" if step.failed else "committed"
+    state = "refused" if step.refused else "unknown" if step.failed else "committed"
     effect = Effect(step.name, step.tool.call, step.tool.arguments_excerpt, risk, step.end, state)
+    effect.turn, effect.prompt = ledger.turn, ledger.prompt
     if state == "committed":
-        if effect.call and any(_repeats(effect, earlier, tool.duplicate_window) for earlier in effects.recent):
-            _block(issuer, Scope.CALL, "risk.duplicate", "ran twice with the same arguments", tool.duplicate_window)
         effects.r4_actions += risk == TOP_RISK
-        allowed = rules.workflow.max_r4_actions + ledger.extra("r4_actions", step.received)
-        if risk == TOP_RISK and effects.r4_actions > allowed:
-            _block(issuer, Scope.TOOL, "risk.r4_limit", f"was R4 action {effects.r4_actions} of {allowed:g} allowed")
-        if tool.approval == "required":
-            if effects.approved:
-                effects.approved -= 1
-            else:
+        allowed = issuer.rules.workflow.max_r4_actions + ledger.extra("r4_actions", step.received)
+        is_over_limit, needs_approval = risk == TOP_RISK and effects.r4_actions > allowed, call.tool.approval != "none"
+        is_approved = bool(effects.approved) and (needs_approval or is_over_limit)
+        effects.approved -= is_approved
+        if not step.claimed:
+            if _is_duplicate(effect, effects.recent, window := call.tool.duplicate_window):
+                _block(issuer, Scope.CALL, "risk.duplicate", "ran twice with the same arguments", window)
+            if is_over_limit and not is_approved:
+                _block(issuer, Scope.TOOL, "risk.r4_limit", f"was R4 action {effects.r4_actions} of {allowed:g}")
+            if needs_approval and not is_approved:
                 _block(issuer, Scope.CALL, "risk.unapproved", "ran without the approval that it needs")
     effects.recent.append(effect)
     if len(effects.recent) > MAX_EFFECTS:
-        # What was committed matters more to whoever cleans up than what was only attempted.
-        effects.recent.remove(next((each for each in effects.recent if each.state != "committed"), effects.recent[0]))
+        # What may have happened matters more to whoever cleans up than what was only attempted.
+        effects.recent.remove(next((each for each in effects.recent if each.state == "refused"), effects.recent[0]))
 
 
-def _repeats(effect: Effect, earlier: Effect, window: float) -> bool:
-    return earlier.call == effect.call and earlier.state == "committed" and effect.at - earlier.at < window
+def _is_duplicate(effect: Effect, recent: list[Effect], window: float) -> bool:
+    by_tool = [each for each in recent if each.tool == effect.tool and each.state == "committed"]
+    earlier = next((each for each in reversed(by_tool) if each.call == effect.call != ""), None)
+    if earlier is None or effect.risk < CLAIMED_RISK:
+        return False
+    return not repeat_of(earlier, None if by_tool[-1] is earlier else by_tool[-1], effect, window).may_run
 
 
 def _block(issuer: Issuer, scope: Scope, rule: str, what: str, ttl: float = SESSION_TTL) -> None:

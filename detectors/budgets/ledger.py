@@ -5,7 +5,7 @@ from operator import neg
 
 from msgspec import Struct, structs
 
-from tripcoil.detectors.kinds import MODEL, TOOL
+from tripcoil.detectors.kinds import MODEL, TOOL, USER
 from tripcoil.detectors.policy import CallRules
 from tripcoil.detectors.policy.gauges import Gauge
 from tripcoil.detectors.step import Step
@@ -51,6 +51,15 @@ class Ledger(Struct, gc=False):
     idle_calls: int = 0
     last_model_call: tuple[int, float] = (0, 0.0)  # tokens and dollars: the estimate for the next, where none is given
     paused_at: float = 0.0  # a call that ended earlier, and is only exported later, does not end the pause
+    turn: float = 0.0  # when this turn began
+    prompt: int = 0  # a hash of what a person said to begin it; 0 if nobody spoke
+
+    def follow_turn(self, step: Step, is_new: bool) -> None:
+        """A write that was done before may run again only if a person has asked for it since."""
+        if is_new or step.kind is USER:
+            self.turn, self.prompt = max(step.start, self.turn + 1e-3), 0
+        if step.prompt:
+            self.prompt = step.prompt.gist + step.prompt.ordinal + 1
 
     def start_turn(self, at: float) -> None:
         self.accounts = {name: totals for name, totals in self.accounts.items() if name.startswith("session")}

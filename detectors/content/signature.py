@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from decimal import Decimal
 from hashlib import sha256
+from typing import Any
 
 import msgspec
 
@@ -72,11 +73,14 @@ class _Writer:
         return self.write(msgspec.to_builtins(value, enc_hook=plain, order="deterministic"), depth + 1)
 
 
-def plain(value: object) -> object:
+def plain(value: Any) -> object:
     """What stands for an object that JSON has no form for."""
-    for method in ("model_dump", "tolist"):
-        if callable(convert := getattr(value, method, None)):
-            return convert()
+    if hasattr(type(value), "model_dump"):  # asked of the class, since a mock or a proxy answers to any name
+        return value.model_dump()
+    if hasattr(type(value), "tolist"):
+        if isinstance(size := getattr(value, "size", 0), int) and size > MAX_VALUES:
+            raise OverflowError("the array is too large to be read")
+        return value.tolist()
     return str(value)
 
 

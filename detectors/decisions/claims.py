@@ -1,67 +1,46 @@
-"""Makes the claim for a write, and reads its outcome."""
+"""Makes the claim for a write: its idempotency key, and what an approver is shown."""
 
 import hashlib
 import re
-import reprlib
 
 from msgspec import json, structs
 
-from tripcoil.detectors.budgets.effects import CLAIMED_RISK, TOP_RISK
-from tripcoil.detectors.content import ErrorClass, call_signature, excerpt, mask, tool_content
-from tripcoil.detectors.decisions.records import Claim, Outcome
+from tripcoil.detectors.content import call_signature, tool_content
+from tripcoil.detectors.content.masking import mask_secrets
+from tripcoil.detectors.content.signature import canonical
+from tripcoil.detectors.decisions.records import Claim, Identity
 from tripcoil.detectors.gate import Call
 from tripcoil.detectors.policy import Rules
+from tripcoil.detectors.repeats import CLAIMED_RISK, TOP_RISK
 
 RULES = ("risk.duplicate", "risk.unknown_outcome", "risk.r4_limit", "risk.approval")
-MAX_SHOWN = 6000  # bytes
-_STATED = r"(^|status\w*\W+|code\W+|http\S* |(error|exception)\W+)"  # what stands before a status
-_NEVER_ARRIVED = re.compile(rf"{_STATED}503\b|503 se|service ?unavailable|connection ?refused", re.IGNORECASE)
-# The request may have gone out, and its answer was lost or could not be read.
-_ANSWER_LOST = re.compile(
-    r"timed ?out|timeout(error|exception)|deadline|disconnect|connection \w* ?(closed|reset|aborted|lost)|broken ?pipe"
-    r"|hang up|(read|write|protocol|decode|encoding|eof)error|incomplete ?read|gateway|'nonetype' object"
-    r"|waiting for|validation errors? for",
-    re.IGNORECASE,
-)
-_TURNED_DOWN = re.compile(rf"{_STATED}4\d\d\b|\b4\d\d client error|declined|insufficient funds", re.IGNORECASE)
-_REFUSALS = (ErrorClass.INVALID, ErrorClass.DENIED, ErrorClass.NOT_FOUND, ErrorClass.RATE_LIMIT)
-# A program raises these after its effect as readily as before it, and a number that follows one is no status.
-_OWN_FAULT = re.compile(
-    r"\b(Value|Type|Key|Index|Lookup|Attribute|Name|Assertion|Syntax|Reference|Range|OS|FileNotFound|Permission)Error\b"
-)
+MAX_SHOWN = 256 << 10  # bytes of arguments that a person can be asked to approve
+_HIDDEN = "(the policy's `excerpts: false` hides the arguments)"
+_NOT_ASCII = re.compile(r"[^ -~]")
 
 
-def idempotency_key(session: str, tool: str, arguments: object, target: list[str]) -> str:
-    """With a `target`, those arguments alone tell one write from another, so rewording the rest is still a repeat."""
-    return _key(session, _of_target(tool, arguments, target) or _exact(tool, arguments))
+def needs_claim(tool: str, risk: int | None, rules: Rules) -> bool:
+    return (risk or 0) >= CLAIMED_RISK or rules.tool(tool).approval != "none"
 
 
-def key_prefix(session: str) -> str:
-    """Lets a server see that a claim on a key is a claim in this session."""
-    return _half_a_key(session)
+def claim_for(
+    call: Call,
+    arguments: object | None,
+    rules: Rules,
+    now: float,
+    nonce: str,
+    identity: Identity = "json",
+    shown: object = None,
+) -> Claim | None:
+    """None for a call that needs no claim. `arguments` are JSON, and the session is the id that the application gave.
 
-
-def key_apart(key: str, tenant: str) -> str:
-    """The key where another tenant may use the session's id. A provider must not take their writes for one."""
-    both = f"{key}\n{tenant}".encode(errors="replace")
-    return hashlib.sha256(both).hexdigest()[-32:]  # so that it starts with no session's prefix
-
-
-def claim_for(call: Call, arguments: object | None, rules: Rules, now: float, nonce: str) -> Claim | None:
-    """None for a call that needs no claim. Its session is the id that the application gave."""
-    if call.tool is None:
+    `shown` is for an approver, where that is more than the arguments.
+    """
+    if call.tool is None or not needs_claim(call.tool, call.risk, rules):
         return None
-    tool, risk = rules.tool(call.tool), call.risk or 0
-    if risk < CLAIMED_RISK and tool.approval == "none":
-        return None
-    content = tool_content(call.tool, arguments, None, None, excerpts=rules.policy.excerpts)
-    exact = "" if arguments is None else content.call or _exact(call.tool, arguments)
-    if not exact:
-        return claim_for(call, {"unknown": nonce}, rules, now, nonce)  # unknown arguments are never equal
-    key = _key(call.session, _of_target(call.tool, arguments, tool.target) or exact)
-    shown = content.arguments_excerpt
-    if tool.approval == "required" and rules.policy.excerpts:
-        shown = _for_approver(arguments, tool.target)
+    if not (exact := "" if arguments is None else exact_signature(call.tool, arguments)):
+        return claim_for(call, {"unknown": nonce}, rules, now, nonce, "unreadable")  # so it equals no other
+    key = idempotency_key(call.session, call.tool, arguments, rules.tool(call.tool).target)
     claim = Claim(
         id=f"{key}.{nonce}",
         at=now,
@@ -69,13 +48,23 @@ def claim_for(call: Call, arguments: object | None, rules: Rules, now: float, no
         session=call.session,
         workflow=call.workflow,
         tenant=call.tenant,
+        user=call.user,
         tool=call.tool,
         call=exact,
-        arguments=shown,
-        risk=risk,
-        holder=call.tenant,
+        identity=identity,
+        arguments=tool_content(call.tool, arguments, None, None, excerpts=rules.policy.excerpts).arguments_excerpt,
+        risk=call.risk or 0,
     )
-    return under_policy(claim, rules)
+    claim = under_policy(claim, rules)
+    if identity != "unreadable" and (claim.approval_ttl is not None or claim.risk == TOP_RISK):
+        claim.details = _for_approver(shown or arguments) if rules.policy.excerpts else _HIDDEN
+    return claim
+
+
+def session_began(opened: float, last_step: float, now: float, rules: Rules) -> float:
+    """A time before the present session of an id began, and after any earlier one ended by being idle."""
+    idle = rules.policy.retention.idle_sessions
+    return (opened if now < last_step + idle else now) - idle
 
 
 def under_policy(claim: Claim, rules: Rules) -> Claim:
@@ -91,59 +80,49 @@ def under_policy(claim: Claim, rules: Rules) -> Claim:
     )
 
 
-def outcome_of(error: str | None, error_class: ErrorClass, risk: int | None) -> Outcome:
-    """A failed write may be tried again only if it surely did not happen. The higher the risk, the less is assumed."""
-    if error is None:
-        return "committed"
-    if error_class is ErrorClass.TIMEOUT or _ANSWER_LOST.search(error[:2000]):
-        return "unknown"
-    if error_class is ErrorClass.UNAVAILABLE:
-        return "failed" if _NEVER_ARRIVED.search(error[:2000]) else "unknown"
-    rest, is_own = _OWN_FAULT.subn("own", error[:2000])
-    worded_as_refusal = error_class in _REFUSALS and not is_own and risk != TOP_RISK
-    return "failed" if worded_as_refusal or _TURNED_DOWN.search(rest) else "unknown"
-
-
-def _key(session: str, exact: str) -> str:
-    return key_prefix(session) + _half_a_key(f"{session}\n{exact}")
-
-
-def _of_target(tool: str, arguments: object, target: list[str]) -> str:
-    """Empty unless the call has every argument of the target."""
+def idempotency_key(session: str, tool: str, arguments: object, target: list[str]) -> str:
+    """With a `target`, those arguments alone tell one write from another, so rewording the rest is still a repeat."""
     if target and isinstance(arguments, dict) and all(name in arguments for name in target):
-        return _exact(tool, {name: arguments[name] for name in target})
-    return ""
+        arguments = {name: arguments[name] for name in target}
+    return key_prefix(session) + _half_a_key(f"{session}\n{exact_signature(tool, arguments)}")
 
 
-def _exact(tool: str, arguments: object) -> str:
-    """Arguments too many for a signature must not all be one write. Empty if they have no JSON."""
+def key_prefix(session: str) -> str:
+    """Lets a server see that a claim on a key is a claim in this session."""
+    return _half_a_key(session)
+
+
+def key_apart(key: str, name: str) -> str:
+    """Another key that is made from this one. It starts with no session's prefix."""
+    return hashlib.sha256(f"{key}\n{name}".encode(errors="replace")).hexdigest()[-32:]
+
+
+def key_of_owner(key: str, tenant: str, user: str) -> str:
+    """For a session id that other tenants or users may have too."""
+    key = key_apart(key, tenant) if tenant else key
+    return key_apart(key, f"user {user}") if user else key
+
+
+def exact_signature(tool: str, arguments: object) -> str:
+    """Arguments too many for a call signature must not all be one write. Empty if they have no JSON."""
     try:
         return call_signature(tool, arguments) or _half_a_key(tool + json.encode(arguments).decode())
     except (TypeError, ValueError, RecursionError, OverflowError):
         return ""
 
 
-def _for_approver(arguments: object, target: list[str]) -> str:
-    """Every argument is shown, so that an amount cannot hide behind a long text. Only long values are cut.
-
-    The `target` is what is being approved, such as an e-mail address, so it is not masked.
-    """
-    fields = arguments if isinstance(arguments, dict) else {"value": arguments}
-    named = [f"{name}={_as_json(fields[name])}"[: MAX_SHOWN // 4] for name in target if name in fields]
-    written = [f"{name}={_as_json(value)}" for name, value in fields.items() if name not in target]
-    if sum(len(each.encode(errors="replace")) for each in named + written) <= MAX_SHOWN:
-        shown = ", ".join([*named, *map(mask, written)])
-    else:
-        shown = ", ".join([*named, *map(excerpt, sorted(written, key=len)[:200])])
-    whole = shown.encode(errors="replace")
-    return whole[:MAX_SHOWN].decode(errors="ignore") + ("…" if len(whole) > MAX_SHOWN else "")
+def _for_approver(arguments: object) -> str:
+    """Every argument in full, with only secrets masked. Empty if that is too long."""
+    masked = mask_secrets(arguments)
+    fields = masked if isinstance(masked, dict) else {"value": masked}
+    shown = ", ".join(f"{_as_json(name)[1:-1]}={_as_json(value)}" for name, value in fields.items())
+    return (shown or "(no arguments)") if len(shown.encode()) <= MAX_SHOWN else ""
 
 
 def _as_json(value: object) -> str:
-    try:
-        return json.encode(value, enc_hook=str).decode()
-    except (TypeError, ValueError, RecursionError):
-        return reprlib.repr(value)
+    """Invisible characters are spelled out, so that none can hide or reorder what the approver reads."""
+    text = canonical("", value)[4:-1].decode() or json.encode(value).decode()
+    return _NOT_ASCII.sub(lambda found: found[0] if found[0].isprintable() else ascii(found[0])[1:-1], text)
 
 
 def _half_a_key(text: str) -> str:

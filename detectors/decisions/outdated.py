@@ -9,7 +9,7 @@ OUTDATED = "the policy in force no longer calls for it"
 
 def is_outdated(command: Command, book: Rulebook) -> bool:
     """An operator's word holds under any policy, and a staged action is answered by a person."""
-    if command.is_override or command.rule == "risk.approval" or command.action is Action.RELEASE:
+    if command.is_override or command.approval or command.action is Action.RELEASE:
         return False
     shared = command.scope in OF_THE_FLEET
     mode = (book.fleet_rules if shared else book.rules_for(command.workflow or "")).mode_of(command.rule)

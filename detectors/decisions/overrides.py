@@ -55,6 +55,7 @@ class Override(Struct, tag="override", kw_only=True, forbid_unknown_fields=True,
     budgets: dict[str, Amount] = {}  # by limit, the amount to add
     force: bool = False  # make it even if it would do nothing yet
     subject: Subject | None = None  # filled in by the server
+    claimant: tuple[str, str, str] | None = None  # likewise: the id, tenant and user in the session's claims
 
     def __post_init__(self) -> None:
         if (kind := KINDS.get(self.kind)) is None:

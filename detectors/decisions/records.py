@@ -1,6 +1,6 @@
 """Requests for a decision. Each carries the policy values that it needs, so every reader rules alike."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -9,6 +9,9 @@ from tripcoil.detectors.decisions.overrides import Name as Name
 from tripcoil.detectors.decisions.overrides import Outcome as Outcome
 from tripcoil.detectors.decisions.overrides import Override as Override
 from tripcoil.detectors.units import Duration
+
+# How a claim's arguments were read. Format 1 knew objects only by their text, and did not say.
+Identity = Literal["json", "objects", "unreadable", "text"]
 
 
 class Claim(Struct, tag="claim", kw_only=True):
@@ -22,14 +25,26 @@ class Claim(Struct, tag="claim", kw_only=True):
     tenant: str = ""
     tool: str
     call: str
-    arguments: str = ""  # masked: an excerpt, or all of them for an approver
+    arguments: str = ""  # masked: an excerpt, or in a staged action its `details`
     risk: Annotated[int, Meta(ge=0, le=4)]
     window: float = 0.0  # 0 where repeats are allowed
     max_r4_actions: int = 1
     approval_ttl: Duration | None = None  # None where it needs no approval
     policy: str = ""
     shadow: tuple[str, ...] = ()  # rules that only record
-    holder: str = ""  # the tenant that had this session id first, as far as the asker knows
+    holder: str = ""  # only in format 1: the tenant that had this session id first
+    user: str = ""
+    identity: Identity = "text"
+    details: str = ""  # every argument in full, for an approver; empty if they cannot be shown
+    turn: float = 0.0  # when the turn began
+    prompt: int = 0  # a hash of what a person said to begin it
+    session_began: float = 0.0  # R4 actions before this were those of an earlier session with the same id
+    sends_key: bool = False  # the tool gives the idempotency key to its provider
+
+    def may_be_of(self, tenant: str, user: str) -> bool:
+        return all(
+            not (mine and theirs) or mine == theirs for mine, theirs in [(self.tenant, tenant), (self.user, user)]
+        )
 
 
 class Settle(Struct, tag="settle", kw_only=True):

@@ -48,6 +48,8 @@ def judge(
         observation = Observation(progress=False)
     else:
         observation = observe(session.loops, step, issuer, encoder, explain)
+    if observation.new_turn or step.prompt or step.kind is USER:
+        session.ledger.follow_turn(step, observation.new_turn)
     if observation.new_turn:
         session.ledger.start_turn(step.end)
         session.standing.end_turn(issuer)

@@ -18,7 +18,7 @@ from aiokafka.admin import RecordsToDelete
 from aiokafka.errors import KafkaError, TopicAuthorizationFailedError
 from msgspec import Raw, Struct
 
-from tripcoil.detectors.decisions.book import Row
+from tripcoil.detectors.decisions.rows import Row
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.formats import Message, check_format, in_packs, place
 from tripcoil.streams.kafka.tail import close, reader

@@ -6,13 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.core.bench import START, rulebook
-from tripcoil.detectors.content import tool_content
 from tripcoil.detectors.decisions import Override, Probe, Settle
-from tripcoil.detectors.decisions.book import Book
-from tripcoil.detectors.decisions.claims import claim_for, outcome_of
+from tripcoil.detectors.decisions.claims import claim_for
+from tripcoil.detectors.decisions.state_machine import ClaimStateMachine
 from tripcoil.detectors.gate import Call
+from tripcoil.streams.store.claims import SqliteClaimStore
 from tripcoil.streams.store.database import open_database
-from tripcoil.streams.store.shelf import StoredShelf
 
 TOOLS = """{read: {risk: R1}, post: {risk: R3, duplicate_window: 15m}, refund: {risk: R4},
     mail: {risk: R3, approval: required, approval_ttl: 10m, target: [to]}}"""
@@ -21,7 +20,7 @@ TOOLS = """{read: {risk: R1}, post: {risk: R3, duplicate_window: 15m}, refund: {
 class Clerk:
     def __init__(self, mode="enforce"):
         self.rules = rulebook(f"mode: {mode}\nworkflows: {{w: {{tools: {TOOLS}}}}}").rules_for("w")
-        self.book, self.now, self.ids = Book({}), START, map(str, count())
+        self.machine, self.now, self.ids = ClaimStateMachine({}), START, map(str, count())
 
     def make(self, tool, arguments, session="s"):
         call = Call(session, "w", tool=tool, risk=self.rules.risk_of(tool, None))
@@ -30,17 +29,17 @@ class Clerk:
     def claim(self, tool, outcome="committed", session="s", **arguments):
         """The rule that refused it, or None."""
         self.last = self.make(tool, arguments, session)
-        self.ruling = self.book.apply(self.last)
+        self.ruling = self.machine.apply(self.last)
         if self.ruling.action is None and outcome:
             assert self.settle(outcome).action is None
         return self.ruling.rule or None
 
     def settle(self, outcome):
-        return self.book.apply(Settle(id=next(self.ids), at=self.now, claim=self.last.id, outcome=outcome))
+        return self.machine.apply(Settle(id=next(self.ids), at=self.now, claim=self.last.id, outcome=outcome))
 
     def override(self, kind, **fields):
         fields |= {"id": next(self.ids), "at": self.now, "author": "ana", "reason": "checked", "ttl_seconds": 3600}
-        return self.book.apply(Override(kind=kind, **fields))
+        return self.machine.apply(Override(kind=kind, **fields))
 
     def answer(self, kind, approval=None):
         return self.override(kind, approval=approval or self.ruling.commands[0].evidence["approval"])
@@ -81,12 +80,6 @@ def test_an_approval_is_bound_to_its_arguments_used_once_and_expires():
     assert (clerk.claim("mail", to="a", body="hello"), clerk.ruling.action) == ("risk.approval", "block")
 
 
-@pytest.mark.parametrize("length", [50, 50_000])
-def test_an_approver_sees_every_argument_but_no_secret(length):
-    shown = Clerk().make("mail", {"body": "word " * length, "amount": 4800, "password": "open sesame"}).arguments
-    assert ("amount=4800" in shown, "sesame" in shown, len(shown) < 6000) == (True, False, True)
-
-
 def test_a_target_makes_a_reworded_write_a_repeat():
     clerk = Clerk()
     clerk.claim("mail", to="a", body="hello")
@@ -104,26 +97,9 @@ def test_in_shadow_a_refusal_is_only_recorded():
 
 
 def test_one_caller_probes_until_its_lease_ends():
-    book = Book({})
+    book = ClaimStateMachine({})
     rulings = [book.apply(Probe(id=str(at), at=at, command="c", lease=30)).action for at in (0, 1, 29, 31)]
     assert rulings == [None, "pause", "pause", None]
-
-
-@pytest.mark.parametrize(
-    ("error", "risk", "outcome"),
-    [
-        (None, 4, "committed"),
-        ("400 Bad Request: invalid amount", 4, "failed"),
-        ("ConnectionRefusedError: [Errno 111]", 4, "failed"),
-        ("TimeoutError: read timed out", 3, "unknown"),
-        ("502 Bad Gateway", 3, "unknown"),
-        ("RuntimeError: boom", 3, "unknown"),
-        ("ValueError: 450 is not a receipt", 4, "unknown"),
-        ("RuntimeError: boom", 4, "unknown"),
-    ],
-)
-def test_what_an_error_says_about_a_write(error, risk, outcome):
-    assert outcome_of(error, tool_content("post", {}, None, error).error_class, risk) == outcome
 
 
 @pytest.mark.parametrize(
@@ -172,7 +148,7 @@ def test_lifting_that_override_takes_the_action_back():
     clerk.claim("refund", n=1)
     clerk.override("raise_budget", session="s", budgets={"r4_actions": 1})
     clerk.override("lift", command="1000")
-    assert clerk.book.apply(clerk.make("refund", {"n": 2})).action is None
+    assert clerk.machine.apply(clerk.make("refund", {"n": 2})).action is None
     clerk.ids = map(str, count(1000))
     clerk.override("raise_budget", session="s", budgets={"r4_actions": 2})
     clerk.override("lift", command="1000")
@@ -182,7 +158,7 @@ def test_lifting_that_override_takes_the_action_back():
 @given(ATTEMPTS)
 def test_sqlite_rules_as_memory_does(attempts):
     in_memory, stored = Clerk(), Clerk()
-    stored.book = Book(StoredShelf(open_database(None)))
+    stored.machine = ClaimStateMachine(SqliteClaimStore(open_database(None)))
     for tool, session, n, outcome in attempts:
         tool = tool.replace("read", "mail")
         assert in_memory.claim(tool, outcome, session, n=n) == stored.claim(tool, outcome, session, n=n)

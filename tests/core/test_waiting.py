@@ -27,36 +27,6 @@ def test_a_span_from_before_a_pause_does_not_end_it_and_a_release_does():
     assert bench.session.blocked_since is None
 
 
-@pytest.mark.parametrize(
-    ("error", "outcome"),
-    [
-        ("RemoteDisconnected: Remote end closed connection without response", "unknown"),
-        ("BrokenPipeError: [Errno 32] Broken pipe", "unknown"),
-        ("JSONDecodeError: Expecting value", "unknown"),
-        ("TimeoutError: refund for INV-503 timed out", "unknown"),
-        ("502: invalid gateway reply", "unknown"),
-        ("request expired waiting for a reply", "unknown"),
-        ("ValidationError: 1 validation error for Receipt", "unknown"),
-        ("503 Service Unavailable", "failed"),
-        ("ValueError: could not parse the bank's reply", "unknown"),
-        ("ValueError: invalid literal for int()", "unknown"),
-        ("KeyError: 404", "unknown"),
-        ("ValueError: the card was declined", "failed"),
-        ("Invalid recipient", "failed"),
-    ],
-)
-def test_a_write_whose_answer_was_lost_is_not_free_to_run_again(error, outcome):
-    assert outcome_of(error, tool_content("pay", {}, None, error).error_class, 3) == outcome
-
-
-@pytest.mark.parametrize(
-    ("error", "outcome"),
-    [("KeyError: 'id' not found", "unknown"), ("request expired", "unknown"), ("HTTP 422: no such order", "failed")],
-)
-def test_only_the_services_own_refusal_frees_an_r4_action(error, outcome):
-    assert outcome_of(error, tool_content("pay", {}, None, error).error_class, 4) == outcome
-
-
 def test_an_approver_sees_the_target_and_no_other_secret():
     rules = Bench("{tools: {mail: {approval: required, target: [to]}}}").book.rules_for("w")
     claim = claim_for(Call("s", tool="mail"), {"to": "a@example.org", "cc": "b@example.org"}, rules, 0, "1")

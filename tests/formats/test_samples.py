@@ -25,7 +25,7 @@ from tests.support.servers import tripcoil
 from tripcoil.collector.errors import Unauthorized
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.decisions import Decision, Override
-from tripcoil.detectors.decisions.book import Row
+from tripcoil.detectors.decisions.rows import Row
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.step import Step
 from tripcoil.kafka_connection import KafkaConnection

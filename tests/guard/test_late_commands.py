@@ -12,7 +12,7 @@ from tripcoil.detectors.content import call_signature
 from tripcoil.detectors.issuer import moment, release
 from tripcoil.guard import flow
 from tripcoil.guard.tool_call import ToolCall
-from tripcoil.guard.tools import Declared
+from tripcoil.guard.tools import ToolSpec
 
 _ids = itertools.count()
 
@@ -35,7 +35,7 @@ def send(guard, action="stop", scope="turn", rule="repeat", session="s", ago=0.0
 
 
 def call_with_id(session, call_id):
-    call = ToolCall(session._caller, Declared("broken"), {"id": call_id}, call_id)
+    call = ToolCall(session._caller, ToolSpec("broken"), {"id": call_id}, call_id)
     flow.run(call.admit())
     flow.run(call.finish(None, "not found"))
 

@@ -14,7 +14,7 @@ from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.holds import Holds
 from tripcoil.guard.terms import terms_for
 from tripcoil.guard.tool_call import ToolCall
-from tripcoil.guard.tools import Declared
+from tripcoil.guard.tools import ToolSpec
 
 NOW = 1000.0
 OF_A_TOOL = ("max_calls", "budget_usd")
@@ -76,7 +76,7 @@ def test_the_calls_that_still_run_count_and_no_others(moves):
 def test_a_call_that_was_made_before_the_servers_policy_came_is_checked_under_it():
     engine = tripcoil.Guard()._engine
     engine.backend.starting = True
-    call = ToolCall(AgentContext.take(engine, "s", "", "", "", 0.0), Declared("refund", None), {"order": 1})
+    call = ToolCall(AgentContext.take(engine, "s", "", "", "", 0.0), ToolSpec("refund", None), {"order": 1})
     # Meanwhile another thread's call has waited for the policy.
     engine.book = Rulebook(Policy(workflows={"*": Workflow(tools={"refund": Tool(risk="R4")})}))
     engine.backend.starting = False

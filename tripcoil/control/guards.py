@@ -4,6 +4,7 @@ import secrets
 import time
 from typing import Annotated, Any
 
+import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct, structs
 
@@ -16,7 +17,7 @@ from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action
 from tripcoil.detectors.content import ErrorClass, ToolContent
 from tripcoil.detectors.decisions import Claim, Probe, Ruling, Settle
-from tripcoil.detectors.decisions.claims import key_prefix, under_policy
+from tripcoil.detectors.decisions.claims import MAX_SHOWN, key_prefix, session_began, under_policy
 from tripcoil.detectors.decisions.records import Name, Outcome
 from tripcoil.detectors.fleet.routing import fleet_key
 from tripcoil.detectors.fleet.services import ServiceCall, probe_lease
@@ -66,15 +67,19 @@ class Sessions(Struct):
 @routes.post("/v1/claims")
 @needs("agent")
 async def claim(request: web.Request, control: ControlService, grant: Grant) -> Ruling:
-    asked = await body(request.clone(client_max_size=MAX_RECORD), Claim)
+    asked = await body(request.clone(client_max_size=MAX_RECORD + 2 * MAX_SHOWN), Claim)
     at = place(control, grant, asked.session, asked.workflow, asked.tenant).require(grant)
     if grant.confined and not asked.key.startswith(key_prefix(asked.session)):
         raise Forbidden("the key is not one of this session's")
     book, workflow = control.policy.book, at.workflow
     if book.rules_for(workflow) is book.fleet_rules and asked.workflow and grant.allows(asked.workflow, at.tenant):
         workflow = asked.workflow  # its spans carry only a service's name, of which the policy says nothing
-    asked = structs.replace(asked, at=time.time(), workflow=workflow, tenant=at.tenant, holder=at.holder)
-    ruled = under_policy(asked, book.rules_for(workflow))
+    asked = structs.replace(asked, at=time.time(), workflow=workflow, tenant=at.tenant, holder="")
+    if len(msgspec.json.encode(structs.replace(asked, details=""))) > MAX_RECORD:
+        raise web.HTTPRequestEntityTooLarge(MAX_RECORD, 0, text=f"a claim may have {MAX_RECORD:,} bytes")
+    ruled = under_policy(asked, rules := book.rules_for(workflow))
+    opened, last_step = (at.summary.opened, at.summary.updated) if at.summary else (0.0, 0.0)
+    ruled.session_began = session_began(opened, last_step, asked.at, rules)
     # The Guard may know the session by another workflow than its spans do, and that one's approval still holds.
     ruled.approval_ttl = ruled.approval_ttl or asked.approval_ttl
     return await control.decide(ruled)

@@ -6,11 +6,11 @@ from typing import Any
 from aiohttp import web
 
 from tripcoil.control.access import Grant
-from tripcoil.control.namesakes import name_in_book
+from tripcoil.control.namesakes import claimant_of
 from tripcoil.control.service import ControlService
 from tripcoil.control.sessions.triage import Triage
 from tripcoil.control.web import listed, needs
-from tripcoil.detectors.decisions.book import Approval
+from tripcoil.detectors.decisions.rows import Approval
 
 routes = web.RouteTableDef()
 
@@ -24,7 +24,7 @@ async def approvals(request: web.Request, control: ControlService, grant: Grant)
 @routes.get("/v1/writes")
 @needs("viewer")
 async def writes(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
-    now, found = time.time(), control.view.shelf.writes(name_in_book(control.view, request.query.get("session", "")))
+    now, found = time.time(), control.view.shelf.writes(*claimant_of(control.view, request.query.get("session", "")))
     return {"writes": [{"claim": write.claim, "state": write.state_at(now), "at": write.at} for write in found]}
 
 

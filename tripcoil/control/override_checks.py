@@ -10,8 +10,8 @@ from tripcoil.control.web import Conflict, NotFound
 from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command, Scope
 from tripcoil.detectors.decisions import Claim
-from tripcoil.detectors.decisions.book import Approval, Write
 from tripcoil.detectors.decisions.overrides import KINDS, Override, Subject, lifted_by
+from tripcoil.detectors.decisions.rows import Approval, Write
 from tripcoil.detectors.gate import Call
 from tripcoil.detectors.policy.gauges import Gauge, agent_gauges, tool_gauges, workflow_gauges
 from tripcoil.streams.history import Summary

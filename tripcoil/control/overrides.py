@@ -28,8 +28,9 @@ routes = web.RouteTableDef()
 @needs("approver")
 async def override(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any] | web.Response:
     fields = await body(request.clone(client_max_size=MAX_OVERRIDE_BYTES), dict[str, Any])
+    filled_in = {"id": "", "at": 0, "author": grant.name, "subject": None, "claimant": None}
     try:
-        asked = parse_override(fields | {"id": "", "at": 0, "author": grant.name, "subject": None})
+        asked = parse_override(control.view.shelf.machine.defaults_for(fields) | fields | filled_in)
     except ValueError as error:
         raise Malformed(str(error)) from None
     grant.require(KINDS[asked.kind].role)

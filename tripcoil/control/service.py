@@ -5,10 +5,9 @@ import time
 from msgspec import Struct, structs
 
 from tripcoil.control.access import Access
-from tripcoil.control.namesakes import for_the_book, from_the_book
+from tripcoil.control.namesakes import claimant_of, under_its_name
 from tripcoil.detectors.command import OF_THE_FLEET, Action, Command, Scope
-from tripcoil.detectors.decisions import Decision, Override, Ruling
-from tripcoil.detectors.decisions.book import Book
+from tripcoil.detectors.decisions import Claim, Decision, Override, Ruling
 from tripcoil.detectors.decisions.outdated import OUTDATED, is_outdated
 from tripcoil.detectors.decisions.overrides import commands_for
 from tripcoil.detectors.fleet.routing import fleet_key
@@ -39,8 +38,13 @@ class ControlService(Struct):
             del self.checked[next(iter(self.checked))]
 
     async def decide(self, decision: Decision) -> Ruling:
-        ruling = await self.host.decide(for_the_book(self.view, decision))
-        ruling.commands = [from_the_book(self.view, command) for command in ruling.commands]
+        if isinstance(decision, Claim):
+            decision = self._fit_for_the_log(decision)
+        elif isinstance(decision, Override) and decision.session:
+            claimant = claimant_of(self.view, decision.session)
+            decision = structs.replace(decision, claimant=claimant if any(claimant[1:]) else None)
+        ruling = await self.host.decide(decision)
+        ruling.commands = [under_its_name(self.view, command) for command in ruling.commands]
         if isinstance(decision, Override) and ruling.action is None:
             in_force = list(self.view.feed.gate.in_force(time.time()))
             ruling.commands += map(self._addressed, commands_for(decision, in_force, self.policy.book))
@@ -55,9 +59,17 @@ class ControlService(Struct):
 
     async def lift_answered(self) -> None:
         """An answer to a staged action can be in the log without its release, after a crash or a 503 between them."""
-        now, book = time.time(), Book(self.view.shelf)
-        pauses = [command for command in self.view.feed.gate.in_force(now) if book.is_answered(command)]
+        now, machine = time.time(), self.view.shelf.machine
+        pauses = [command for command in self.view.feed.gate.in_force(now) if machine.is_answered(command)]
         await self._issue([release(pause, now, "a person has answered", "override.lift") for pause in pauses])
+
+    def _fit_for_the_log(self, claim: Claim) -> Claim:
+        claims = self.view.shelf
+        if claim.approval_ttl is None and not claims.machine.is_over_r4_limit(claim):
+            claim.details = ""  # nobody will be asked to read them
+        if claim.identity == "objects" and (key := claims.key_in_format_1(claim)):
+            claim.key = key
+        return claim
 
     async def _issue(self, commands: list[Command]) -> None:
         if commands:

@@ -1,22 +1,23 @@
 """Decides on a tool call that cannot go ahead at once: a command may cover it, or it is a write to be claimed."""
 
-import os
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
 from tripcoil.detectors.command import MARKER, Action, Command, Scope
 from tripcoil.detectors.content import call_signature, tool_content
-from tripcoil.detectors.decisions import Claim, claims
+from tripcoil.detectors.decisions import Claim
 from tripcoil.detectors.fleet.services import probe_lease
 from tripcoil.detectors.gate import signatures
-from tripcoil.detectors.issuer import Issuer
+from tripcoil.detectors.issuer import Issuer, moment
 from tripcoil.detectors.step import Step
 from tripcoil.guard.attempt import POLL, Attempt
 from tripcoil.guard.flow import Flow
-from tripcoil.guard.identity import by_value
+from tripcoil.guard.retained import size_of
 from tripcoil.guard.terms import terms_for
 from tripcoil.guard.tools import Effect
+from tripcoil.guard.writes import Write
 
 if TYPE_CHECKING:
     from tripcoil.guard.tool_call import ToolCall
@@ -50,42 +51,45 @@ class Admission(Attempt):
             call.start = self._step.start
             return
         if halt.action is Action.STOP:
-            self._lane.staged[MAX_STAGED:] = []
-            if (call.tool.name, call.given) not in self._lane.staged:
-                self._lane.staged.append((call.tool.name, call.given))
-        elif halt.rule != "risk.approval":
-            call.substitute = self._fallback(halt)
+            self._stage()
+        elif not call.terms.needs_claim:  # nothing stands in for a write
+            call.substitute = self._fallback()
         if not call.substitute:
             raise self._error(halt)
 
     def _try(self) -> Flow[Command | None]:
-        call, engine, claim = self._call, self._engine, None
-        rules = self._caller.rules  # which may have changed while the call waited
+        call, engine = self._call, self._engine
+        rules = self._caller.rules  # which may have changed while the call waited, as may its arguments
         call.terms = terms_for(rules, self._lane.name, call.tool.name, call.tool.risk)
         self._asked.risk = self._step.risk = call.terms.risk
-        if call.terms.needs_claim:
-            arguments = by_value(call.arguments, call.receiver)
-            claim = claims.claim_for(self._asked, arguments, rules, engine.now(), os.urandom(8).hex())
+        write = call.read_as_write() if call.terms.needs_claim else None
+        claim = write and write.new_claim(self._asked)
         patience = _TWIN_FINISHES_WITHIN
         while True:
             with engine.lock:
                 if not (claim and claim.window and claim.key in self._memory.writing and patience > 0):
-                    halt = self._reserve(claim)
+                    first = write.first_attempt(claim) if write and claim else None
+                    halt = self._reserve()
+                    # A retry that is answered by the first result costs nothing, so only a stop is held against it.
+                    if write and claim and (halt is None or (first and halt.action is not Action.STOP)):
+                        write.claim = claim
+                        self._memory.writing.add(claim.key)
                     break
             patience -= POLL / 10
             yield POLL / 10
-        if halt or call.substitute or not (claim or call.probe):
-            return halt
-        if halt := (yield from self._ask()):
+        if call.probe and not halt and not (yield from self._may_probe(call.probe)):
+            halt = call.probe
+        elif write and write.claim:
+            refusal = yield from self._claim(write, write.claim, first)
+            halt = None if call.substitute else refusal or halt
+        if halt or call.substitute:
             call.withdraw()
         self._step.start = engine.now()
         return halt
 
-    def _reserve(self, claim: Claim | None) -> Command | None:
+    def _reserve(self) -> Command | None:
         """All that can be decided here. Needs the lock."""
         call = self._call
-        if claim and (first := self._first_result(claim)):
-            return self._repeat(first)
         halts = [command for command in self._check() if command.action.halts]
         there = self._engine.now() + self._engine.skew
         if halt := next((each for each in halts if not probe_lease(each, there)), None):
@@ -94,46 +98,41 @@ class Admission(Attempt):
         if self._staged and self._engine.gate.get(self._staged.id) and there < self._staged.expires_at.timestamp():
             return self._staged  # nobody has answered yet
         call.hold = self._memory.running.take(call.terms.estimate, call.terms.rules.accounts)
-        if claim:
-            call.claim = claim
-            self._memory.writing.add(claim.key)
         return None
 
-    def _ask(self) -> Flow[Command | None]:
-        """For the probe and the claim, which only one caller may have."""
-        call, backend = self._call, self._engine.backend
-        if call.probe and not (yield from backend.probe(call.probe, probe_lease(call.probe, float("inf")) or 0.0)):
-            call.forget_claim()
-            return call.probe
-        if call.claim is None:
-            return None
-        ruling = self._caller.stray or (yield from backend.claim(call.claim))
+    def _may_probe(self, pause: Command) -> Flow[bool]:
+        return self._engine.backend.probe(pause, probe_lease(pause, float("inf")) or 0.0)
+
+    def _claim(self, write: Write, claim: Claim, first: Effect | None) -> Flow[Command | None]:
+        """Even a retry is claimed, since another process may have written in between."""
+        ruling = self._caller.stray or (yield from self._engine.backend.claim(claim))
         if isinstance(ruling, str):
             refusal = self._block("risk.unreachable", f"was refused, since {ruling}", _NO_CLAIM)
-            return None if refusal.shadow else refusal
-        if ruling.action is None:
-            call.granted_key = ruling.key
+            write.granted_key, is_retry = claim.key, True
+        elif ruling.action is None:
+            write.granted_key = ruling.key
             return None
-        call.forget_claim()
-        self._staged = ruling.commands[0] if ruling.action is Action.PAUSE else None
-        return ruling.commands[0]
+        else:
+            write.stop_waiting_for()
+            write.claim, refusal = None, ruling.commands[0]
+            self._staged = refusal if refusal.approval else None
+            is_retry = refusal.evidence.get("retry") or refusal.evidence.get("state") == "claimed"
+        if first and is_retry and first._answers is not None:
+            done = f"This action was already carried out at {moment(first.at):%H:%M:%S} UTC, and was not repeated."
+            self._call.substitute = Substitute(first.result, f"{MARKER} {done} Its result was:")
+            self._note_refusal(refusal)
+        return None if refusal.shadow else refusal
 
-    def _first_result(self, claim: Claim) -> Effect | None:
-        effect = self._memory.effects.get(claim.key)
-        if effect is None or effect.state != "committed" or "risk.duplicate" in claim.shadow:
-            return None
-        return effect if claim.at < effect.at + claim.window else None
-
-    def _repeat(self, first: Effect) -> Command | None:
-        """A write that is not run again costs nothing, so only a stop is held against it."""
-        standing = self._engine.standing(self._memory, self._lane, self._asked, self._spell, self._engine.now())
-        if stop := next((command for command in standing if command.action is Action.STOP), None):
-            return stop
-        advice = "This action was already carried out, and was not repeated. Its result was:"
-        repeat = self._block("risk.duplicate", "is already committed", advice)
-        self._call.substitute = Substitute(first.result, repeat.message)
-        self._note_refusal(repeat)
-        return None
+    def _stage(self) -> None:
+        """Lists the call among those that the stop turned away."""
+        call, lane = self._call, self._lane
+        signature = call_signature(call.tool.name, call.arguments) or str(id(call))
+        with self._engine.lock:
+            if signature not in lane.staged_calls and len(lane.staged_calls) < MAX_STAGED:
+                lane.staged_calls.add(signature)
+                lane.staged.append((call.tool.name, call.given))
+                forget = partial(lane.staged.__setitem__, len(lane.staged) - 1, (call.tool.name, None))
+                self._engine.retained.add(size_of(call.given), forget, for_undoing=True)
 
     def _block(self, rule: str, what: str, advice: str) -> Command:
         step = self._refused_step()
@@ -143,10 +142,9 @@ class Admission(Attempt):
         self._engine.announce(command, step, self._lane)
         return command
 
-    def _fallback(self, halt: Command) -> Substitute | None:
+    def _fallback(self) -> Substitute | None:
         call = self._call
-        fallback = call.terms.rules.tool.fallback
-        if fallback is None or halt.rule in ("risk.duplicate", "risk.unknown_outcome"):
+        if (fallback := call.terms.rules.tool.fallback) is None:
             return None
         at, result = self._memory.cache.get(call_signature(call.tool.name, call.arguments), (0.0, None))
         if fallback.cached and (age := self._engine.now() - at) <= fallback.cached:
@@ -158,8 +156,10 @@ class Admission(Attempt):
         if not asked.signatures:
             name, defaults, given = call.tool.name, call.tool.defaults, call.given
             asked.signatures = signatures(name, call.arguments)
-            if defaults and isinstance(given, dict):  # a trace may show them left out, as given, or filled in
-                asked.signatures += signatures(name, given) + signatures(name, defaults | given)
+            if defaults and isinstance(given, dict) and isinstance(read := call.arguments, dict):
+                # A trace may show them left out, as given, or filled in.
+                spelled = {key: defaults[key] for key in given if key not in read} | read
+                asked.signatures += signatures(name, spelled) + signatures(name, defaults | read)
 
     def _refused_step(self) -> Step:
         call = self._call

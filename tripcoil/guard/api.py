@@ -15,12 +15,13 @@ from tripcoil.guard.decorator import guarded
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.session import Session
 from tripcoil.guard.testing import Rehearsal
-from tripcoil.guard.tools import Declared, Effect, declared_risk
+from tripcoil.guard.tools import Effect, ToolSpec, declared_risk
 
 if TYPE_CHECKING:
     from ssl import SSLContext
 
 F = TypeVar("F", bound=Callable[..., Any])
+Errors = type[BaseException] | tuple[type[BaseException], ...] | list[type[BaseException]]
 _MAX_DECLARED = 10_000
 
 
@@ -50,7 +51,7 @@ class Guard:
         elif control is not None:
             raise ValueError("control= goes with a kafka:// server; give an HTTP server as the first argument")
         self._policy = _load(policy)
-        self._declared: dict[str, Declared] = {}
+        self._declared: dict[str, ToolSpec] = {}
         self._engine = Engine(self._policy, backend, local_loops)
 
     @property
@@ -93,6 +94,7 @@ class Guard:
         risk: Risk | None = None,
         annotations: object = None,
         compensate: Callable[[Effect], object] | None = None,
+        not_committed: Errors = (),
     ) -> F: ...
 
     @overload
@@ -104,6 +106,7 @@ class Guard:
         risk: Risk | None = None,
         annotations: object = None,
         compensate: Callable[[Effect], object] | None = None,
+        not_committed: Errors = (),
     ) -> Callable[[F], F]: ...
 
     def tool(
@@ -115,15 +118,22 @@ class Guard:
         risk: Risk | None = None,
         annotations: object = None,
         compensate: Callable[[Effect], object] | None = None,
+        not_committed: Errors = (),
     ) -> F | Callable[[F], F]:
-        """Guards a function, sync or async. `annotations` are an MCP tool's, and `compensate` undoes a write."""
+        """Guards a function, sync or async. `annotations` are an MCP tool's, and `compensate` undoes a write.
+
+        `not_committed` are the exceptions that show, as `NotCommitted` does, that its write did not happen.
+        """
+        errors = tuple(not_committed) if isinstance(not_committed, tuple | list) else (not_committed,)
+        if not all(isinstance(each, type) and issubclass(each, BaseException) for each in errors):
+            raise TypeError("not_committed takes exception classes; name statuses and messages in the policy")
         level = declared_risk(risk, annotations)
 
         def decorate(function: F) -> F:
             tool_name = name or getattr(function, "__name__", None)
             if not callable(function) or not tool_name:
                 raise TypeError("guard.tool takes a function; give the name of one that has none with name=")
-            declared = Declared(tool_name, level, compensate)
+            declared = ToolSpec(tool_name, level, compensate, errors)
             if tool_name in self._declared or len(self._declared) < _MAX_DECLARED:
                 self._declared[tool_name] = declared
             return cast(F, guarded(lambda: self._engine, declared, function))

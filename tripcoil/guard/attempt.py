@@ -11,7 +11,7 @@ from tripcoil.detectors.session import obey
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
 from tripcoil.guard.agent_context import AgentContext
-from tripcoil.guard.errors import Blocked, Paused, Stopped, Tripped
+from tripcoil.guard.errors import Blocked, OverR4Limit, Paused, Stopped, Tripped
 from tripcoil.guard.flow import Flow
 from tripcoil.guard.memory import AgentTurnState
 
@@ -112,6 +112,7 @@ class Attempt(ABC):
             stop.retry_after = float(fallback.after) if stop.fallback == "retry_later" else None
             stop.staged = self._lane.staged
             return stop
-        error = Paused(halt) if halt.action is Action.PAUSE else Blocked(halt)
+        paused = OverR4Limit if halt.rule == "risk.r4_limit" else Paused
+        error = paused(halt) if halt.action is Action.PAUSE else Blocked(halt)
         error.retry_after = self._ends_in(halt)
         return error

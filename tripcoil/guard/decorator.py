@@ -10,26 +10,25 @@ from typing import Any
 from tripcoil.guard import flow
 from tripcoil.guard.context import current_caller
 from tripcoil.guard.engine import Engine
-from tripcoil.guard.errors import NotCommitted
-from tripcoil.guard.identity import is_run_context
 from tripcoil.guard.running import arun, idempotency_key, run, running_call
 from tripcoil.guard.stray import stray_caller
 from tripcoil.guard.timeouts import within
 from tripcoil.guard.tool_call import ToolCall
-from tripcoil.guard.tools import Declared
+from tripcoil.guard.tools import ToolSpec
+from tripcoil.guard.values import is_run_context
 
 KEY_PARAMETER = "idempotency_key"
 _JSON = frozenset({str, int, float, bool, list, dict, type(None)})
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
-def guarded(engine: Callable[[], Engine], declared: Declared, function: Callable[..., Any]) -> Callable[..., Any]:
+def guarded(engine: Callable[[], Engine], declared: ToolSpec, function: Callable[..., Any]) -> Callable[..., Any]:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(f"{declared.name} is a generator, which has no one result to judge; guard what consumes it")
     whole = inspect.signature(function)
     # The key is not for the model to choose, so frameworks must not see its parameter.
     shown = whole.replace(parameters=[each for each in whole.parameters.values() if each.name != KEY_PARAMETER])
-    takes_key = KEY_PARAMETER in whole.parameters
+    takes_key = declared.takes_key = KEY_PARAMETER in whole.parameters
     tool = _Tool(engine, declared, shown)
     invoke = functools.partial(_with_key, function, whole, shown) if takes_key else function
     gives_coroutines = False  # though it is a plain function
@@ -69,7 +68,7 @@ def guarded(engine: Callable[[], Engine], declared: Declared, function: Callable
 class _Tool:
     """Makes a `ToolCall` of a function's arguments."""
 
-    def __init__(self, engine: Callable[[], Engine], declared: Declared, signature: inspect.Signature) -> None:
+    def __init__(self, engine: Callable[[], Engine], declared: ToolSpec, signature: inspect.Signature) -> None:
         self._engine, self._declared = engine, declared
         parameters = signature.parameters.values()
         declared.defaults.update({each.name: each.default for each in parameters if type(each.default) in _JSON})
@@ -89,7 +88,7 @@ class _Tool:
         receiver = given.pop(self._receiver) if self._receiver and self._is_received(given) else None
         caller = current_caller(engine) or stray_caller(engine, self._declared.name, self._warned)
         call = ToolCall(caller, self._declared, given)
-        call.in_body, call.receiver = True, receiver
+        call.in_body, call.receiver, call.outer = True, receiver, outer
         call.nested = outer is not None and outer.caller is caller and not outer.asked_a_model
         return call
 
@@ -116,7 +115,7 @@ def _with_key(
 @contextmanager
 def _inside(call: ToolCall) -> Iterator[None]:
     """An adapter's call. The framework between it and the function may hide an error, or try again."""
-    if call.raised and call.claim and not isinstance(call.raised, NotCommitted):
+    if call.raised and call.is_claimed and call.outcome_of(call.raised) != "failed":
         raise call.raised
     call.in_body, call.raised = True, None
     try:

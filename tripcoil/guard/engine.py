@@ -22,6 +22,7 @@ from tripcoil.guard.backend import Backend, Server, is_local
 from tripcoil.guard.holds import Holds
 from tripcoil.guard.memory import AgentTurnState, Key, LocalSession, RecentCall, SessionCache, put
 from tripcoil.guard.relevance import dedup_key, origin, still_applies
+from tripcoil.guard.retained import Retained
 
 _MAX_OWN = 128
 _MAX_OBEYED = 256
@@ -39,6 +40,7 @@ class Engine:
         self.gate = Gate()
         self.skew = 0.0  # how far the server's clock is ahead
         self.memories = SessionCache()
+        self.retained = Retained()
         self._local_loops = local_loops
         self.server: Server | None = None  # a connected Guard's backend
         self.backend = backend(self)
@@ -63,6 +65,8 @@ class Engine:
 
     def begin_turn(self, memory: LocalSession, step: Step) -> None:
         memory.root, memory.began, memory.aliases = AgentTurnState("", step.agent_name), step.start, {}
+        if step.start > memory.core.received + self.book.policy.retention.idle_sessions:
+            memory.core.opened = step.start  # the earlier session of this id has ended
         self.record(memory, memory.root, step)
         memory.core.ledger.clock = step.start
         if memory.own:

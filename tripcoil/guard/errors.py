@@ -3,6 +3,7 @@
 from typing import Any
 
 from tripcoil.detectors.command import MARKER, Command
+from tripcoil.detectors.decisions.outcomes import NOT_COMMITTED
 
 
 class Tripped(Exception):
@@ -30,8 +31,7 @@ class Paused(Tripped):
     @property
     def approval(self) -> str | None:
         """The id by which a person approves the staged call."""
-        approval: str | None = self.command.evidence.get("approval")
-        return approval
+        return self.command.approval
 
 
 class Stopped(Tripped):
@@ -44,5 +44,12 @@ class Stopped(Tripped):
         self.staged: list[tuple[str, Any]] = []  # the tool and arguments of each call that the stop turned away
 
 
+class OverR4Limit(Paused, Blocked):
+    """The call may not run, and the agent can go on without it. It is also staged, so a person can approve it."""
+
+
 class NotCommitted(Exception):
     """Raised by a write that surely did not happen, so that it may be tried again."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} {NOT_COMMITTED}".lstrip()  # so that it still says so as an MCP server's error

@@ -48,6 +48,7 @@ class AgentTurnState(Struct, eq=False):
     had_last_turn: bool = False
     estimate: Step | None = None  # of its latest model call
     staged: list[tuple[str, Any]] = []
+    staged_calls: set[str] = set()  # their signatures
     stop: "Stopped | None" = None  # for an adapter to raise, if its framework ends the run as a success
 
 

@@ -23,7 +23,7 @@ def still_applies(command: Command, memory: LocalSession, lane: AgentTurnState, 
     if command.id in memory.drawn:
         return False  # the Guard goes by its own copy, which knows the agent and is never late
     rule = command.rule
-    if rule == "risk.approval":
+    if command.approval:
         return False  # the claim says whether it still waits, and is never late
     if rule == "service.backoff":  # for a step seen here, the Guard's own backoff began when the step ended
         since = command.step_time.timestamp() - _SAME_STEP

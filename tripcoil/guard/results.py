@@ -1,9 +1,9 @@
 """Reads what a tool returned or raised."""
 
-from tripcoil.detectors.content import ToolContent
-from tripcoil.detectors.decisions import claims
-from tripcoil.detectors.decisions.records import Outcome
-from tripcoil.guard.errors import NotCommitted, Tripped
+from contextlib import suppress
+from typing import Any
+
+from tripcoil.guard.errors import Tripped
 
 _SHOW_THEIR_CONTENT = (str, bytes, dict, list, tuple)
 
@@ -26,12 +26,9 @@ def told_of(error: BaseException | str) -> str | None:
         return None
     try:
         text = f"{type(error).__name__}: {error}"
-        response = getattr(error, "response", None)
-        holder = error if response is None else response
-        status = getattr(holder, "status_code", None) or getattr(holder, "status", None)
-        if isinstance(status, int):
+        if status := _status_of(error):
             text += f" (status {status})"
-        if retry_after := (getattr(holder, "headers", None) or {}).get("Retry-After"):
+        if retry_after := (getattr(_response_of(error), "headers", None) or {}).get("Retry-After"):
             text += f" Retry-After: {_seconds(str(retry_after))}"
     except Exception:  # another's exception may raise anything when it is read
         return type(error).__name__
@@ -43,11 +40,33 @@ def is_cut_short(error: BaseException | str | None) -> bool:
     return isinstance(error, Tripped) or (isinstance(error, BaseException) and not isinstance(error, Exception))
 
 
-def outcome_of(error: BaseException | str | None, told: str | None, content: ToolContent, risk: int | None) -> Outcome:
-    """Whether a write happened."""
-    if isinstance(error, NotCommitted):
-        return "failed"
-    return "unknown" if is_cut_short(error) else claims.outcome_of(told, content.error_class, risk)
+def codes_of(error: BaseException) -> set[str]:
+    """What a policy's `not_committed` may call it: the names of its classes, its HTTP status, and its code."""
+    kinds = type(error).__mro__
+    codes = {name for kind in kinds for name in (kind.__name__, f"{kind.__module__}.{kind.__name__}")}
+    with suppress(Exception):
+        codes |= {str(code) for code in (_status_of(error), getattr(error, "code", None)) if code is not None}
+    return codes
+
+
+def error_in(result: Any) -> str | None:
+    """An MCP client returns a tool's error, and does not raise it."""
+    fields = result if isinstance(result, dict) else getattr(result, "__dict__", {})
+    if fields.get("isError", fields.get("is_error")) is not True:
+        return None
+    parts = (part if isinstance(part, dict) else getattr(part, "__dict__", {}) for part in fields.get("content") or ())
+    return "\n".join(str(part.get("text", "")) for part in parts)
+
+
+def _status_of(error: BaseException) -> int | None:
+    holder = _response_of(error)
+    status = getattr(holder, "status_code", None) or getattr(holder, "status", None)
+    return int(status) if isinstance(status, int) else None
+
+
+def _response_of(error: BaseException) -> object:
+    response = getattr(error, "response", None)
+    return error if response is None else response
 
 
 def _seconds(retry_after: str) -> str:

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from types import CoroutineType
 from typing import Any
 
-from tripcoil.guard import flow, timeouts
+from tripcoil.guard import flow, lazy, timeouts
 from tripcoil.guard.tool_call import ToolCall
 
 Reader = Callable[[Any], tuple[object, str | None]]  # finds the result and the error in what a framework returns
@@ -32,6 +32,8 @@ def run(call: ToolCall, body: Callable[[], Any], read: Reader | None = None) -> 
         running_call.reset(token)
     if type(value) is CoroutineType:  # a plain wrapper around an async function: nothing has run yet
         return arun(call, lambda: value, read)
+    if call.write and lazy.is_lazy(value):
+        return _settled_later(call, value)
     flow.run(call.finish(*read(value)) if read else call.finish(value, None))
     return value
 
@@ -45,5 +47,14 @@ async def arun(call: ToolCall, body: Callable[[], Awaitable[Any]], read: Reader 
         raise
     finally:
         running_call.reset(token)
+    if call.write and type(value) is CoroutineType:
+        return arun(call, lambda: value, read)
+    if call.write and lazy.is_lazy(value):
+        return _settled_later(call, value)
     await flow.arun(call.finish(*read(value)) if read else call.finish(value, None))
     return value
+
+
+def _settled_later(call: ToolCall, value: object) -> object:
+    flow.run(call.finish(value, None, is_lazy=True))
+    return lazy.settled_at_its_end(value, lambda error: call.settle(error, is_lazy=True))

@@ -4,8 +4,8 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from tripcoil.detectors.budgets.effects import CLAIMED_RISK
 from tripcoil.detectors.budgets.ledger import Ledger, Totals
+from tripcoil.detectors.decisions.claims import needs_claim
 from tripcoil.detectors.policy import CallRules, Rules
 from tripcoil.detectors.policy.gauges import Gauge
 from tripcoil.detectors.step import Kind, Step
@@ -42,7 +42,7 @@ def terms_for(rules: Rules, agent: str, tool: str, declared_risk: int | None) ->
     return Terms(
         own,
         risk,
-        needs_claim=own.risk >= CLAIMED_RISK or own.tool.approval != "none",
+        needs_claim=needs_claim(tool, risk, rules),
         timeout=own.tool.timeout if own.tool.timeout and rules.mode_of("budget.timeout") == "enforce" else None,
         estimate=estimate,
         counted=[(gauge, amount) for gauge in own.gauges if (amount := getattr(estimate, gauge.measure))],

@@ -1,8 +1,11 @@
 """One call to a tool: admitted, run by whoever made it, and then finished, which records it."""
 
+from collections.abc import Iterator
+from functools import partial
+
+from tripcoil.detectors.budgets.ledger import WRITE_RISK
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.content import tool_content
-from tripcoil.detectors.decisions import Claim, claims
 from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.issuer import release
 from tripcoil.detectors.step import Kind, Step
@@ -10,28 +13,34 @@ from tripcoil.guard import flow, results, tracing
 from tripcoil.guard.admission import Admission, Substitute
 from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.holds import Hold
-from tripcoil.guard.identity import by_value
 from tripcoil.guard.memory import put
+from tripcoil.guard.retained import size_of
 from tripcoil.guard.terms import terms_for
-from tripcoil.guard.tools import Declared, Effect
+from tripcoil.guard.tools import ToolSpec
+from tripcoil.guard.values import read_arguments
+from tripcoil.guard.writes import Write
 
-MAX_EFFECTS = 1000
 MAX_CACHED = 64
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 class ToolCall:
-    def __init__(self, caller: AgentContext, tool: Declared, given: object, call_id: str = "") -> None:
+    def __init__(self, caller: AgentContext, tool: ToolSpec, given: object, call_id: str = "") -> None:
         self.caller, self.tool, self.call_id = caller, tool, call_id
         self.lane = lane = caller.lane
         self._is_early = caller.engine.backend.starting  # so these terms may not be the server's
         self.terms = terms_for(caller.rules, lane.name, tool.name, tool.risk)
         self.start = caller.engine.now()
         self.given = given
-        self.arguments = tool.without_defaults(given) if tool.defaults else given
+        if not (self.terms.needs_claim or (type(given) is dict and _SCALARS.issuperset(map(type, given.values())))):
+            given = read_arguments(given, is_write=False).value
+        self.arguments = tool.without_defaults(given) if tool.defaults and not self.terms.needs_claim else given
 
         # What the decorator or an adapter knows of it.
         self.receiver: object = None  # of a method
         self.in_body = False  # of a decorated function
+        self.outer: ToolCall | None = None  # that is running around it
+        self.inner_error: BaseException | None = None  # that a guarded call inside it raised
         self.nested = False  # another tool's code makes it, so repeating it is no loop
         self.asked_a_model = False  # so it is an agent, and the calls inside it are a model's
         self.raised: BaseException | None = None  # by the tool itself, where a framework hides that
@@ -39,19 +48,18 @@ class ToolCall:
 
         # What its admission gives it.
         self.hold: Hold | None = None
-        self.claim: Claim | None = None
-        self.granted_key = ""  # not the claim's own, if another tenant may use the session's id
+        self.write: Write | None = None
         self.probe: Command | None = None  # the pause of a service that this call may try again
         self.substitute: Substitute | None = None
 
     @property
     def key(self) -> str:
         """Its idempotency key."""
-        if self.claim:
-            return self.granted_key or self.claim.key
-        session, arguments = self.caller.memory.core, by_value(self.arguments, self.receiver)
-        key = claims.idempotency_key(session.id, self.tool.name, arguments, self.terms.rules.tool.target)
-        return claims.key_apart(key, session.tenant) if session.tenant else key  # nobody knows who else uses the id
+        return (self.write or self.read_as_write()).key
+
+    @property
+    def is_claimed(self) -> bool:
+        return self.write is not None and self.write.claim is not None
 
     @property
     def timeout(self) -> float | None:
@@ -61,6 +69,8 @@ class ToolCall:
         """Raises a refusal, or sets `substitute`, or leaves the call to be run and then finished."""
         caller, terms = self.caller, self.terms
         engine, memory = caller.engine, caller.memory
+        if not terms.needs_claim and (self.tool.compensate or self.tool.takes_key):
+            self.read_as_write()
         if not (terms.needs_claim or self._is_early):
             if trace := tracing.current_trace():
                 caller.known_as(trace)
@@ -75,60 +85,69 @@ class ToolCall:
         """What the core is told of it, timed now."""
         step = self.caller.step(Kind.TOOL, self.tool.name, self.lane)
         step.call_id, step.risk, step.nested = self.call_id, self.terms.risk, self.nested
+        step.claimed = self.is_claimed
         return step
+
+    def read_as_write(self) -> Write:
+        self.write = Write(self.caller, self.tool, self.given, self.receiver)
+        self.arguments = self.write.arguments
+        return self.write
 
     def withdraw(self) -> None:
         """For a call that was admitted and will not run."""
-        if self.claim:
-            self.caller.engine.backend.abandon(self.claim)
-        self.forget_claim()
+        if self.write:
+            self.write.abandon()
         with self.caller.engine.lock:
             self.caller.memory.running.drop(self.hold)
 
-    def forget_claim(self) -> None:
-        if self.claim:
-            self.caller.memory.writing.discard(self.claim.key)
-            self.claim = None
-
-    def finish(self, result: object, error: BaseException | str | None) -> flow.Flow[None]:
+    def finish(self, result: object, error: BaseException | str | None, is_lazy: bool = False) -> flow.Flow[None]:
+        """Records the call. The write of a lazy result is left to `settle`."""
         if isinstance(error, self.deferrals):
             self.withdraw()
             return flow.DONE
         engine, memory, step = self.caller.engine, self.caller.memory, self.step()
         error = self.raised or error
+        if self.write and error is None:
+            error = results.error_in(result)
+        if self.outer and isinstance(error, BaseException):
+            self.outer.inner_error = error
         told = None if error is None else results.told_of(error)
         seen = "" if result is None and error is None else results.readable(result)  # None is a result too
         content = tool_content(step.name, self.arguments, seen, told, excerpts=engine.book.policy.excerpts)
         step.start, step.tool, step.failed = self.start, content, told is not None
-        outcome = results.outcome_of(error, told, content, step.risk) if self.claim or self.tool.compensate else None
         with engine.lock:
             memory.running.drop(self.hold)
             engine.record(memory, self.lane, step)
-            if outcome:
-                self._keep_effect(step, result, outcome)
-            elif (fallback := self.terms.rules.tool.fallback) and fallback.cached and error is None and content.call:
-                memory.cache.pop(content.call, None)
-                put(memory.cache, content.call, (step.end, result), MAX_CACHED)
+            if self.terms.rules.tool.fallback and error is None and content.call:
+                self._cache(content.call, step.end, result)
             if self.probe and not results.is_cut_short(error):
                 self._report_probe(self.probe, step)
-        return engine.backend.settle(self.claim, outcome) if self.claim and outcome else flow.DONE
+        if self.write and is_lazy:
+            self.write.stop_waiting_for()
+        return self.settle(error, result) if self.write and not is_lazy else flow.DONE
+
+    def settle(
+        self, error: BaseException | str | None, result: object = None, is_lazy: bool = False
+    ) -> flow.Flow[None]:
+        if not (self.write and (self.write.claim or self.tool.compensate)):
+            return flow.DONE
+        return self.write.settle(result, self.outcome_of(error), not (is_lazy or isinstance(result, Iterator)))
+
+    def outcome_of(self, error: BaseException | str | None) -> Outcome:
+        """That an inner write did not happen says nothing of what this tool did before it."""
+        if self.write is None or (error is not None and error is self.inner_error):
+            return "unknown"
+        return self.write.outcome_of(error, is_own=self.in_body or self.raised is not None)
+
+    def _cache(self, call: str, at: float, result: object) -> None:
+        fallback, cache = self.terms.rules.tool.fallback, self.caller.memory.cache
+        if fallback and fallback.cached and self.terms.rules.risk < WRITE_RISK:
+            cache.pop(call, None)
+            put(cache, call, (at, result), MAX_CACHED)
+            self.caller.engine.retained.add(size_of(result), partial(cache.pop, call, None))
 
     def _report_probe(self, pause: Command, step: Step) -> None:
         engine = self.caller.engine
         engine.backend.probed(pause, step)
         if not step.failed:  # the next call need not wait for the server to say so
             engine.receive([release(pause, step.end, "the probe succeeded")])
-
-    def _keep_effect(self, step: Step, result: object, outcome: Outcome) -> None:
-        memory, key = self.caller.memory, self.key
-        known_as = self.claim.key if self.claim else key
-        memory.writing.discard(known_as)
-        if outcome == "failed":
-            return
-        effect = Effect(
-            tool=step.name, arguments=self.given, result=result, idempotency_key=key, state=outcome, at=step.end
-        )
-        effect._claim, effect._undo = self.claim, self.tool.compensate
-        if earlier := memory.effects.pop(known_as, None):  # it ran again, and both are on record
-            memory.effects[f"{known_as} {step.span_id}"] = earlier
-        put(memory.effects, known_as, effect, MAX_EFFECTS)

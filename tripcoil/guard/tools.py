@@ -21,13 +21,18 @@ class Effect(Struct, eq=False, kw_only=True):
     at: float
     _claim: Claim | None = None
     _undo: Callable[["Effect"], object] | None = None
+    _answers: str | None = None  # the instance of a receiver whose retry the result may answer; None if it may not
 
 
-class Declared(Struct, frozen=True):
+class ToolSpec(Struct):
+    """What a decorator or a framework says of a tool."""
+
     name: str
     risk: int | None = None
     compensate: Callable[[Effect], object] | None = None
+    not_committed: tuple[type[BaseException], ...] = ()
     defaults: dict[str, object] = {}
+    takes_key: bool = False  # it has a parameter named `idempotency_key`
 
     def without_defaults(self, arguments: object) -> object:
         """Leaving a default out and spelling it out are one call."""

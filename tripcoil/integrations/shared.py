@@ -23,7 +23,7 @@ from tripcoil.guard.running import Reader, arun, run
 from tripcoil.guard.stray import AMBIGUOUS
 from tripcoil.guard.timeouts import ToolTimeout
 from tripcoil.guard.tool_call import ToolCall
-from tripcoil.guard.tools import Declared, declared_risk
+from tripcoil.guard.tools import ToolSpec, declared_risk
 
 _MAX_AGENTS = 512
 
@@ -103,7 +103,7 @@ class Adapter:
         self, caller: AgentContext, name: str, arguments: object, call_id: str | None, hints: object = None
     ) -> ToolCall:
         """A tool's risk is the policy's, else its decorator's, else that of its MCP annotations in `hints`."""
-        declared = self._guard._declared.get(name) or Declared(name, declared_risk(None, hints or None))
+        declared = self._guard._declared.get(name) or ToolSpec(name, declared_risk(None, hints or None))
         call = ToolCall(caller, declared, arguments, call_id or "")
         call.deferrals = self._deferrals
         return call
@@ -190,7 +190,7 @@ def interruption(pause: Tripped) -> dict[str, Any]:
     return {
         "tripcoil": command,
         "reason": command["reason"],
-        "approval": pause.command.evidence.get("approval"),
+        "approval": pause.command.approval,
         "retry_after": pause.retry_after,
     }
 

@@ -16,7 +16,8 @@ from tripcoil.control.service import ControlService
 from tripcoil.control.web import body, needs
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.decisions import Probe
-from tripcoil.detectors.decisions.claims import outcome_of
+from tripcoil.detectors.decisions.outcomes import shows_not_committed
+from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.fleet.services import probe_lease
 from tripcoil.detectors.step import Step
 from tripcoil.streams.stage import Outbox
@@ -53,7 +54,8 @@ async def report(request: web.Request, control: ControlService, grant: Grant) ->
     for step in steps:
         if step.tool and not (told.claim or step.refused):
             told.claim = caller.open_claim()
-        await _settle(step, told, control)
+        step.claimed = bool(step.tool and told.claim)
+        await _settle(step, told, caller, control)
     out = Outbox()
     out.send_steps(steps)
     await control.host.publish(out)
@@ -86,9 +88,12 @@ async def _may_probe(commands: list[Command], control: ControlService, now: floa
     ).action is None
 
 
-async def _settle(step: Step, told: Report, control: ControlService) -> None:
+async def _settle(step: Step, told: Report, caller: Caller, control: ControlService) -> None:
     if step.tool and told.claim:
-        outcome = "failed" if step.refused else outcome_of(error_of(told), step.tool.error_class, step.risk)
+        error, declared = error_of(told), caller.rules.tool(step.name).not_committed
+        outcome: Outcome = "committed" if error is None else "unknown"
+        if step.refused or (error and shows_not_committed(error, told.arguments, declared)):
+            outcome = "failed"
         await settle(control, told.claim, told.write_outcome or outcome)
     if step.tool and told.probe:
         await settle_probe(control, told.probe, step)

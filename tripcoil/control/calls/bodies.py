@@ -67,6 +67,7 @@ class About(Struct, kw_only=True):
 
 class Check(About, kw_only=True):
     estimate: dict[str, Any] | None = None
+    sends_key: bool = False  # the tool gives the idempotency key to its provider, so it may be retried with it
     transcript: list[str] | None = None  # the ids of the tool calls in it, where the agent's name is not known
 
 

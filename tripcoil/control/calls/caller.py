@@ -8,18 +8,17 @@ from msgspec import structs
 
 from tripcoil.collector.errors import Malformed
 from tripcoil.control.access import Grant
-from tripcoil.control.calls.bodies import About, Answer, Usage
+from tripcoil.control.calls.bodies import About, Answer, Check, Usage
 from tripcoil.control.calls.steps import StepMaker
 from tripcoil.control.placing import place
 from tripcoil.control.service import ControlService
-from tripcoil.detectors.budgets.effects import CLAIMED_RISK
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.decisions import Claim
-from tripcoil.detectors.decisions.book import Book
-from tripcoil.detectors.decisions.claims import claim_for
+from tripcoil.detectors.decisions.claims import claim_for, session_began
 from tripcoil.detectors.gate import Call, signatures
 from tripcoil.detectors.issuer import command_id
+from tripcoil.detectors.repeats import CLAIMED_RISK
 from tripcoil.detectors.session import foresee
 from tripcoil.streams.history import Ack, Issued
 from tripcoil.streams.stage import SESSIONS, Order, Outbox
@@ -32,7 +31,7 @@ class Caller:
         self._about, self._control = about, control
         self.now = time.time()
         at = place(control, grant, about.session, about.workflow or "", about.tenant or "").require(grant)
-        summary, self._holder = at.summary, at.holder
+        summary = self._summary = at.summary
         self._ledger = summary.ledger if summary else Ledger()
         self._ledger.clock = 0.0  # span time is the agent's clock, not ours; the session's timer watches time limits
         user = (summary.user if summary else "") or about.user or ""
@@ -48,7 +47,8 @@ class Caller:
         foreseen = [
             each for each in foresee(self._ledger, self.steps.expected(estimate), self.rules) if not each.shadow
         ]
-        commands = self._control.view.feed.gate.covering(self.call, self.now) + [
+        commands = self._control.view.feed.gate.covering(self.call, self.now)
+        commands = [each for each in commands if not each.approval] + [  # the claim says whether it still waits
             each
             for each in foreseen
             if each.action.halts or not self._about.obey  # advice is issued after the call
@@ -67,7 +67,7 @@ class Caller:
     def open_claim(self) -> str | None:
         """For a report that names no claim: the one that this call's check was granted."""
         wanted = self._claim(secrets.token_hex(8))
-        write = Book(self._control.view.shelf).write_for(wanted) if wanted else None
+        write = self._control.view.shelf.machine.write_for(wanted) if wanted else None
         if write is None or write.state != "claimed":
             return None
         own = write.claim.id.partition(".")[2].startswith((_tag(self._about.call_id), _tag(None)))
@@ -100,7 +100,12 @@ class Caller:
     def _claim(self, nonce: str) -> Claim | None:
         call = structs.replace(self.call, session=self._about.session)
         claim = claim_for(call, self._about.arguments, self.rules, self.now, nonce)
-        return claim and structs.replace(claim, holder=self._holder)
+        if claim:
+            opened, last_step = (self._summary.opened, self._summary.updated) if self._summary else (0.0, 0.0)
+            claim.session_began = session_began(opened, last_step, self.now, self.rules)
+            claim.turn, claim.prompt = self._ledger.turn, self._ledger.prompt
+            claim.sends_key = isinstance(self._about, Check) and self._about.sends_key
+        return claim
 
     async def _record(self, obeyed: list[Command], refusal: bool) -> None:
         out, session, first = Outbox(), self.call.session, obeyed[0]

@@ -40,7 +40,7 @@ class StepMaker:
         tool, used, excerpts, steps = self._call.tool, read_used(told.usage, "usage"), self._policy.excerpts, []
         if told.prompt is not None:
             steps.append(self._step(Kind.USER))
-            steps[-1].prompt = text_content(told.prompt, excerpts=excerpts)
+            steps[-1].prompt = text_content(told.prompt, excerpts=False)
         # With a tool, tokens are those of the model call that asked for it, and a bare cost is the tool's own.
         by_model = used is not None and bool(
             not tool or used.usage or (used.model.name and used.usage.cost_usd is None)

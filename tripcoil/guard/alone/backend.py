@@ -6,16 +6,16 @@ from typing import Any
 
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.decisions import Claim, Decision, Probe, Ruling, Settle
-from tripcoil.detectors.decisions.book import Book
 from tripcoil.detectors.decisions.overrides import commands_for, parse_override
 from tripcoil.detectors.decisions.records import Outcome
+from tripcoil.detectors.decisions.state_machine import ClaimStateMachine
 from tripcoil.detectors.fleet import routing
 from tripcoil.detectors.fleet.services import ServiceCall
 from tripcoil.detectors.gate import for_tenant
 from tripcoil.detectors.issuer import release
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step
-from tripcoil.guard.alone.shelf import SpillingShelf
+from tripcoil.guard.alone.store import SpillingClaimStore
 from tripcoil.guard.backend import LOCAL, State, is_local
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.flow import Flow
@@ -30,7 +30,7 @@ class LocalBackend:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._book = Book(SpillingShelf(), sees_every_claim=False)
+        self._claims = ClaimStateMachine(SpillingClaimStore(), sees_every_claim=False)
         self._fleet: OrderedDict[str, routing.FleetState] = OrderedDict()
 
     def wait_for_start(self) -> Flow[None]:
@@ -38,9 +38,7 @@ class LocalBackend:
 
     def claim(self, claim: Claim) -> Flow[Ruling | str]:
         yield from ()
-        with self._engine.lock:
-            claim.holder = self._engine.memories.holder_of(claim.session) or claim.tenant
-            return self._decide(claim)
+        return self._decide(claim)
 
     def settle(self, claim: Claim, outcome: Outcome) -> Flow[None]:
         yield from ()
@@ -64,14 +62,14 @@ class LocalBackend:
             for key, record in routing.records_for(memory.core, judgement, self._engine.book):
                 self._apply(key, record)
 
-    def obeyed(self, session: str, tenant: str, command: Command, own: bool) -> None:
-        pass
-
     def override(self, kind: str, reason: str, fields: dict[str, Any]) -> None:
         engine = self._engine
         known = {"id": os.urandom(12).hex(), "at": engine.now(), "author": "guard", "kind": kind, "reason": reason}
-        override = parse_override(known | fields)
         with engine.lock:
+            override = parse_override(self._claims.defaults_for(fields) | known | fields)
+            for key in engine.memories.keys_named(override.session, "")[:1] if override.session else ():
+                session = engine.recall(key).core
+                override.claimant = session.id, session.tenant, session.user
             if (ruling := self._decide(override)).action:
                 raise ValueError(ruling.reason)
             commands = commands_for(override, list(engine.gate.in_force(override.at)), engine.book)
@@ -95,7 +93,7 @@ class LocalBackend:
 
     def _decide(self, decision: Decision) -> Ruling:
         with self._engine.lock:
-            ruling = self._book.apply(decision)
+            ruling = self._claims.apply(decision)
             self._publish(ruling.commands, None)
         return ruling
 

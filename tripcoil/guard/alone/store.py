@@ -1,23 +1,25 @@
-"""The book's rows. A committed write must not be forgotten, so past a limit the oldest go to a temporary file."""
+"""The claim state machine's rows. No write may be forgotten, so past a limit the oldest go to a temporary file."""
 
 import os
 import time
 import weakref
 from collections import OrderedDict
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from tripcoil.detectors.decisions.book import Row
+from tripcoil.detectors.decisions.rows import Approval, Row
 
 if TYPE_CHECKING:
     import sqlite3
 
 IN_MEMORY = 10_000
+LONG_ARGUMENTS = 4096  # an approval with more goes to the file at once
 _SPILLED_AT_ONCE = 250
 
 
-class SpillingShelf:
+class SpillingClaimStore:
     def __init__(self) -> None:
         self._rows: OrderedDict[str, Row] = OrderedDict()
         self._path: str | None = None
@@ -26,22 +28,23 @@ class SpillingShelf:
     def get(self, key: str, /) -> Row | None:
         row = self._rows.get(key)
         if row is None and self._path:
-            found = self._database().execute("SELECT row FROM shelf WHERE key = ?", (key,)).fetchone()
+            found = self._database().execute("SELECT row FROM claims WHERE key = ?", (key,)).fetchone()
             row = found and msgspec.msgpack.decode(found[0], type=Row)
         return row
 
     def __setitem__(self, key: str, row: Row, /) -> None:
         self._rows[key] = row
         self._rows.move_to_end(key)
-        if len(self._rows) > IN_MEMORY:
-            self._spill()
+        if isinstance(row, Approval) and len(row.claim.arguments) > LONG_ARGUMENTS:
+            self._spill([(key, row)])
+        elif len(self._rows) > IN_MEMORY:
+            self._spill(list(islice(self._rows.items(), _SPILLED_AT_ONCE)))
 
-    def _spill(self) -> None:
-        oldest = [pair for pair, _ in zip(self._rows.items(), range(_SPILLED_AT_ONCE), strict=False)]
+    def _spill(self, oldest: list[tuple[str, Row]]) -> None:
         with self._database() as database:
             values = [(key, row.keep_until, msgspec.msgpack.encode(row)) for key, row in oldest]
-            database.executemany("REPLACE INTO shelf VALUES (?, ?, ?)", values)
-            database.execute("DELETE FROM shelf WHERE keep_until < ?", (time.time(),))
+            database.executemany("REPLACE INTO claims VALUES (?, ?, ?)", values)
+            database.execute("DELETE FROM claims WHERE keep_until < ?", (time.time(),))
         for key, _ in oldest:
             del self._rows[key]
 
@@ -58,8 +61,8 @@ class SpillingShelf:
         database = self._connections[os.getpid()] = sqlite3.connect(self._path, check_same_thread=False)
         database.executescript(
             "PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY;"
-            "CREATE TABLE IF NOT EXISTS shelf (key TEXT PRIMARY KEY, keep_until REAL, row BLOB);"
-            "CREATE INDEX IF NOT EXISTS expiry ON shelf (keep_until)"
+            "CREATE TABLE IF NOT EXISTS claims (key TEXT PRIMARY KEY, keep_until REAL, row BLOB);"
+            "CREATE INDEX IF NOT EXISTS expiry ON claims (keep_until)"
         )
         return database
 

@@ -1,0 +1,63 @@
+"""The `self` of a method that writes. It is part of the write's value, but it also changes as the program runs."""
+
+import os
+from contextlib import suppress
+from weakref import finalize
+
+from tripcoil.detectors.decisions.claims import exact_signature
+from tripcoil.guard.values import Reader, fields_of, is_from_a_library
+
+_MAX_VALUES = 10_000
+_MAX_DEPTH = 2
+_SHOWN_UP_TO = 500  # characters of one attribute
+
+
+class Receiver:
+    def __init__(self, value: object) -> None:
+        fields, is_whole = _read(value)
+        # It names the object in idempotency keys. If it followed each change, a counter would make a repeat look new.
+        self.name = exact_signature("", fields)
+        # Objects that differ only in a connection have one name, but the result of one does not answer for another.
+        self.instance = "" if is_whole else os.urandom(8).hex()
+        self._versions: dict[str, tuple[str, str]] = {}  # by tool: the state after its last write, and the version
+
+    @classmethod
+    def of(cls, value: object) -> "Receiver":
+        if (known := _known.get(id(value))) is None:
+            known = cls(value)
+            with suppress(TypeError):  # with no weak reference, its id could come to mean another object
+                finalize(value, _known.pop, id(value), None)
+                _known[id(value)] = known
+        return known
+
+    def version(self, value: object, tool: str) -> tuple[str, dict[str, object]]:
+        """What an approval binds, which only the tool's own changes leave the same; and what the approver sees."""
+        fields, _ = _read(value)
+        state, (after, version) = exact_signature("", fields), self._versions.get(tool, ("", ""))
+        shown = {name: each for name, each in fields.items() if len(repr(each)) <= _SHOWN_UP_TO}
+        return version if state == after else state, shown
+
+    def wrote(self, value: object, tool: str, version: str) -> None:
+        self._versions[tool] = exact_signature("", _read(value)[0]), version
+
+
+_known: dict[int, Receiver] = {}  # by id(), since a receiver need not be hashable
+
+
+def _read(value: object, depth: int = 0) -> tuple[dict[str, object], bool]:
+    """The attributes that can be read, and whether those are all. A library's client or connection is left out."""
+    kind = value if isinstance(value, type) else type(value)
+    read: dict[str, object] = {"__class__": kind.__qualname__}
+    if kind is value:
+        return read, True
+    with suppress(Exception):
+        whole = Reader(_MAX_VALUES).read(value)
+        return whole if isinstance(whole, dict) else {**read, "__value__": whole}, True
+    with suppress(Exception):
+        for name, each in fields_of(value).items():
+            try:
+                read[name] = Reader(_MAX_VALUES).read(each)
+            except Exception:
+                if depth < _MAX_DEPTH and not is_from_a_library(type(each)):
+                    read[name] = _read(each, depth + 1)[0]
+    return read, False

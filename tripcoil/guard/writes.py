@@ -1,0 +1,139 @@
+"""One write in a Guard: its claim, the stored result that may answer a retry, and its outcome."""
+
+import os
+from functools import partial
+
+from msgspec import structs
+
+from tripcoil.detectors.decisions import Claim, claims
+from tripcoil.detectors.decisions.outcomes import is_declared, says_not_committed, shows_not_committed
+from tripcoil.detectors.decisions.records import Outcome
+from tripcoil.detectors.gate import Call
+from tripcoil.detectors.repeats import Repeat, repeat_of
+from tripcoil.guard import flow, results
+from tripcoil.guard.agent_context import AgentContext
+from tripcoil.guard.errors import NotCommitted
+from tripcoil.guard.memory import put
+from tripcoil.guard.receivers import Receiver
+from tripcoil.guard.retained import size_of
+from tripcoil.guard.timeouts import ToolTimeout
+from tripcoil.guard.tools import Effect, ToolSpec
+from tripcoil.guard.values import read_arguments
+
+MAX_EFFECTS = 1000
+
+
+class Write:
+    """It reads the arguments when it is made, so a tool that changes them does not change which write it was."""
+
+    def __init__(self, caller: AgentContext, tool: ToolSpec, given: object, receiver: object) -> None:
+        self._caller, self._tool, self._given, self._receiver = caller, tool, given, receiver
+        value, self._identity = read_arguments(given, is_write=True)
+        self.arguments = tool.without_defaults(value)
+        self._shown = tool.defaults | value if isinstance(value, dict) else value
+        self._instance = self._version = ""
+        if receiver is not None and isinstance(self.arguments, dict) and isinstance(self._shown, dict):
+            known = Receiver.of(receiver)
+            self.arguments, self._instance = {**self.arguments, "self": known.name}, known.instance
+            self._version, self._shown["self"] = known.version(receiver, tool.name)
+            self._identity = "objects" if self._identity == "json" else self._identity
+        self.claim: Claim | None = None  # once it is asked for, until it is refused
+        self.granted_key = ""
+
+    @property
+    def key(self) -> str:
+        """Its idempotency key."""
+        if self.claim:
+            return self.granted_key
+        session, target = self._caller.memory.core, self._caller.rules.tool(self._tool.name).target
+        key = claims.idempotency_key(session.id, self._tool.name, self.arguments, target)
+        return claims.key_of_owner(key, session.tenant, session.user)
+
+    def new_claim(self, call: Call) -> Claim | None:
+        rules, session = self._caller.rules, self._caller.memory.core
+        now, nonce = self._caller.engine.now(), os.urandom(8).hex()
+        if claim := claims.claim_for(call, self.arguments, rules, now, nonce, self._identity, self._shown):
+            claim.turn, claim.prompt, claim.sends_key = session.ledger.turn, session.ledger.prompt, self._tool.takes_key
+            claim.session_began = claims.session_began(session.opened, session.received, now, rules)
+            if self._version:
+                claim.call = claims.exact_signature(claim.call, self._version)
+        return claim
+
+    def first_attempt(self, claim: Claim) -> Effect | None:
+        """The write of this process that the claim only retries, if its result is still at hand. Needs the lock."""
+        effects = self._caller.memory.effects
+        first = effects.get(claim.key)
+        if not (first and first._claim and first.state == "committed" and first._answers == self._instance):
+            return None
+        latest = next(each for each in reversed(effects.values()) if each.tool == first.tool)
+        between = None if latest is first else latest._claim
+        repeat = repeat_of(structs.replace(first._claim, at=first.at), between, claim, claim.window)
+        return first if repeat is Repeat.RETRY and "risk.duplicate" not in claim.shadow else None
+
+    def outcome_of(self, error: BaseException | str | None, is_own: bool) -> Outcome:
+        """`is_own` if a decorated function raised it, rather than a framework that may speak for another process."""
+        declared = self._caller.rules.tool(self._tool.name).not_committed
+        if error is None:
+            return "committed"
+        if isinstance(error, str):
+            return "failed" if shows_not_committed(error, self.arguments, declared) else "unknown"
+        if isinstance(error, ToolTimeout) or results.is_cut_short(error):
+            return "unknown"
+        message = results.told_of(error) or ""
+        is_sure = isinstance(error, (NotCommitted, *self._tool.not_committed))
+        is_sure = is_sure or is_declared(declared, message, results.codes_of(error))
+        return "failed" if is_sure or (not is_own and says_not_committed(message, self.arguments)) else "unknown"
+
+    def settle(self, result: object, outcome: Outcome, can_answer: bool = True) -> flow.Flow[None]:
+        """`can_answer` is false for a result that cannot be read twice."""
+        engine, claim = self._caller.engine, self.claim
+        if self._receiver is not None:
+            Receiver.of(self._receiver).wrote(self._receiver, self._tool.name, self._version)
+        size = 0 if outcome == "failed" else size_of(self._given, result)
+        with engine.lock:
+            if size:
+                self._keep_effect(result, outcome, can_answer, size)
+        return self._report(claim, outcome) if claim else flow.DONE
+
+    def abandon(self) -> None:
+        """It will not run, whether or not its claim was granted."""
+        if self.claim:
+            self._caller.engine.backend.abandon(self.claim)
+        self.stop_waiting_for()
+        self.claim = None
+
+    def stop_waiting_for(self) -> None:
+        """The same write in another thread or task may go on to ask for its own claim."""
+        if self.claim:
+            self._caller.memory.writing.discard(self.claim.key)
+
+    def _report(self, claim: Claim, outcome: Outcome) -> flow.Flow[None]:
+        try:
+            yield from self._caller.engine.backend.settle(claim, outcome)
+        finally:
+            self.stop_waiting_for()
+
+    def _keep_effect(self, result: object, outcome: Outcome, can_answer: bool, size: int) -> None:
+        engine, effects, key = self._caller.engine, self._caller.memory.effects, self.key
+        effect = Effect(
+            tool=self._tool.name,
+            arguments=self._given,
+            result=result,
+            idempotency_key=key,
+            state=outcome,
+            at=engine.now(),
+        )
+        effect._claim = self.claim and structs.replace(self.claim, details="")
+        effect._undo, effect._answers = self._tool.compensate, self._instance if can_answer else None
+        name = self.claim.key if self.claim else key
+        earlier = effects.get(name)
+        # A write that ran again is listed twice, but a retry with its key only replaces the attempt that was unknown.
+        if earlier and not (earlier.state == "unknown" and earlier.idempotency_key == key):
+            effects[f"{name} {os.urandom(8).hex()}"] = earlier
+        effects.pop(name, None)
+        put(effects, name, effect, MAX_EFFECTS)
+        engine.retained.add(size, partial(_drop_values, effect), for_undoing=effect._undo is not None)
+
+
+def _drop_values(effect: Effect) -> None:
+    effect.arguments = effect.result = effect._undo = effect._answers = None
