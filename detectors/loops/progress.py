@@ -34,6 +34,7 @@ from tripcoil.detectors.seen import REPORT
 from tripcoil.detectors.step import Step
 
 _MOST_COPIES = 10  # of one failing call in a batch, that are one attempt
+_MOST_COPIED = 2  # different failing calls; a reply that repeats more is itself going round
 _SAME_WORK = 0.25  # the overlap of two summaries
 _ID = sketch([b"id", b"ids"], 2)
 _pack_all = Struct("<5I").pack
@@ -117,7 +118,8 @@ def _is_a_failed_copy(agent: Agent, step: Step, mark: Mark) -> bool:
     """The model asked for it before it saw the first fail. Reports overlap too, being timed on receipt."""
     if mark.tone not in NEGATIVE or (step.source == REPORT and not agent.spoke):
         return False
-    return 0 < sum(each.batch == mark.batch and each.subject == mark.subject for each in agent.trail) < _MOST_COPIES
+    failed = [each.subject for each in agent.trail if each.batch == mark.batch and each.tone in NEGATIVE]
+    return 0 < failed.count(mark.subject) < _MOST_COPIES and len(set(failed)) <= _MOST_COPIED
 
 
 def _in_one_batch(agent: Agent, mark: Mark) -> bool:
