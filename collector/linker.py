@@ -1,95 +1,96 @@
-"""Finds the session of steps that do not name one. Its state is by link key: a trace, or a transcript's first call.
+"""Finds the session of steps that do not name one. It keeps state by link key; see `link_keys`.
 
-Nothing waits here. Until a real id is known, steps go on under the id of their first trace; when it comes, they are
-sent again to their session. Keys that turn out to be one conversation are peers, and tell each other what they learn.
+No step waits here. Until a session id is known, steps go to a provisional session named after their first trace.
+When the id comes, they are sent again under it. Keys that turn out to be one conversation are peers, and send each
+other the session that they learn.
 """
 
 import re
 
 from msgspec import Struct, field, structs
 
-from tripcoil.collector import ties
+from tripcoil.collector.agent_instances import AgentInstance, instance_of
 from tripcoil.collector.dialects.base import END, LINK, MODEL, TOOL
-from tripcoil.collector.lanes import Lane, lane_of
+from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.detectors.seen import REBUILT, Deduplicator
 from tripcoil.detectors.step import Kind, Step
 
 MAX_RECENT = 24  # steps that are sent again whole; older ones go as totals
 MAX_PEERS = 32
 MAX_ALIASES = 64
-_MADE_UP = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class LinkState(Struct, omit_defaults=True):
     session: str = ""
-    real: bool = False  # the application named it
-    since: float = 0.0  # of two provisional sessions, the older holds
+    real: bool = False  # the application named the session, so it is not provisional
+    since: float = 0.0  # when the provisional session began; if two meet, the older is kept
     root_agent: str = ""  # the agent with which the running session began
-    direct_agent: str = ""  # of the latest step in this trace that did not come this way
+    direct_agent: str = ""  # of the latest step in this trace that went straight to its session
     aliases: dict[str, str] = {}  # the session that each id in this trace stands for
     peers: list[str] = []
-    lanes: list[Lane] = []
-    recent: list[Step] = []
-    older: Step | None = None
+    instances: list[AgentInstance] = field(default_factory=list, name="lanes")
+    recent: list[Step] = []  # of the provisional session
+    older: Step | None = None  # the totals of its earlier steps
     seen: Deduplicator = field(default_factory=Deduplicator)
 
 
 def link(state: LinkState, step: Step) -> list[Step]:
-    """Takes a step sent to this state's key. Those returned go to their session, or to another key if they name one."""
+    """Each step returned goes to its session or, if its `link` is set, to that key."""
     key, step = step.link, structs.replace(step, link="")
-    if step.ties & ties.OPENS and step.start > state.since:
+    if step.link_flags & LinkFlags.NEW_CONVERSATION and step.start > state.since:
         state.session, state.real, state.peers = "", False, []
         state.recent, state.older, state.seen = [], None, Deduplicator()
     _follow_direct_agent(state, step)
-    lane = lane_of(state.lanes, step) if step.agent else None
+    instance = instance_of(state.instances, step) if step.agent else None
     before = state.session
-    out = _learn(state, step, lane)
+    out = _adopt_session(state, step, instance)
     if step.kind is LINK:
-        return out + _tell_peers(state, key, step, changed=state.session != before)
+        return out + _notify_peers(state, key, step, changed=state.session != before)
     if state.session != before:
-        out += _tell_peers(state, key, step, changed=True)
-    step.session = (lane and lane.session) or state.session
-    step.agent, step.ties = lane.id if lane else "", 0
+        out += _notify_peers(state, key, step, changed=True)
+    step.session = (instance and instance.session) or state.session
+    step.agent, step.link_flags = instance.id if instance else "", 0
     if not state.real:
         _remember(state, step)
-    elif state.seen.knows(step):  # it went as a total, so its session would take it for new
+    elif state.seen.knows(step):  # a duplicate of a step that was moved as totals, which the session cannot tell
         return out
     return [*out, step]
 
 
 def _follow_direct_agent(state: LinkState, step: Step) -> None:
-    """A framework's steps name their session and pass the linker by. A client's report under one of them does not."""
+    """Gives a model client's span the agent of the framework's spans around it, which skipped the linker."""
     if step.kind is LINK:
-        state.direct_agent = step.agent if step.agent and not step.ties else state.direct_agent
-    elif state.direct_agent and (step.kind is MODEL or step.source == REBUILT) and not (step.prompt or step.ties):
-        known = any(lane.owner == step.agent for lane in state.lanes)
+        state.direct_agent = step.agent if step.agent and not step.link_flags else state.direct_agent
+    elif state.direct_agent and (step.kind is MODEL or step.source == REBUILT) and not (step.prompt or step.link_flags):
+        known = any(instance.span_id == step.agent for instance in state.instances)
         step.agent = step.agent if known else state.direct_agent
 
 
-def _learn(state: LinkState, step: Step, lane: Lane | None) -> list[Step]:
-    """Takes up the step's session if it is better than the key's. Returns the steps that must then move."""
-    if step.session != step.trace_id and not step.ties & ties.PROVISIONAL:
-        session = _resolve(state, step)
-        if lane:
-            lane.session = session
+def _adopt_session(state: LinkState, step: Step, instance: AgentInstance | None) -> list[Step]:
+    """A real session replaces a provisional one, as does an older provisional one. Returns the steps to move."""
+    if step.session != step.trace_id and not step.link_flags & LinkFlags.PROVISIONAL:
+        session = _session_for(state, step)
+        if instance:
+            instance.session = session
         if not state.real:
             return _move(state, step, session, real=True)
-        if not step.ties & ties.TOLD:
+        if not step.link_flags & LinkFlags.FROM_PEER:
             state.session = session
     elif not state.real and step.session != state.session:
-        told = step.ties & ties.TOLD
-        if not state.session or (told and (step.start, step.session) < (state.since, state.session)):
+        from_peer = step.link_flags & LinkFlags.FROM_PEER
+        if not state.session or (from_peer and (step.start, step.session) < (state.since, state.session)):
             state.since = step.start
             return _move(state, step, step.session, real=False)
     return []
 
 
-def _resolve(state: LinkState, step: Step) -> str:
-    """Distinct ids stay distinct, unless one was made up for another agent while the session's own was running."""
-    if not step.ties & ties.NESTABLE:
+def _session_for(state: LinkState, step: Step) -> str:
+    """A UUID that another agent names while the root agent runs is a sub-agent's, and stands for the root's session."""
+    if not step.link_flags & LinkFlags.MAYBE_SUB_SESSION:
         return state.aliases.get(step.session, step.session)
     if (session := state.aliases.get(step.session)) is None:
-        nested = state.root_agent and step.agent_name != state.root_agent and _MADE_UP.fullmatch(step.session)
+        nested = state.root_agent and step.agent_name != state.root_agent and _UUID.fullmatch(step.session)
         session = state.session if nested else step.session
         if not (nested or step.agent_name):
             return session
@@ -115,21 +116,21 @@ def _move(state: LinkState, cause: Step, session: str, real: bool) -> list[Step]
     return [moved, *(structs.replace(step, session=session, relinked=True) for step in held)]
 
 
-def _tell_peers(state: LinkState, key: str, step: Step, changed: bool) -> list[Step]:
-    """Hints of this key's session: for every peer if it `changed`, and for a new peer that the step names."""
+def _notify_peers(state: LinkState, key: str, step: Step, changed: bool) -> list[Step]:
+    """Sends this key's session to every peer if it `changed`, and to a new peer that the step names."""
     peer = step.name if step.kind is LINK else ""
-    untold = [each for each in state.peers if each != peer] if changed else []
+    recipients = [each for each in state.peers if each != peer] if changed else []
     if peer:
-        if step.session != state.session or not step.ties & ties.TOLD:
-            untold += [peer] if changed or peer not in state.peers else []
+        if step.session != state.session or not step.link_flags & LinkFlags.FROM_PEER:
+            recipients += [peer] if changed or peer not in state.peers else []
         if peer not in state.peers:
             state.peers = [*state.peers[1 - MAX_PEERS :], peer]
-    if not untold:
+    if not recipients:
         return []
     hint = Step(LINK, "", step.span_id, state.since, step.end, step.received, state.session, name=key)
     hint.workflow, hint.tenant = step.workflow, step.tenant
-    hint.ties = ties.TOLD if state.real else ties.TOLD | ties.PROVISIONAL
-    return [structs.replace(hint, link=each) for each in untold]
+    hint.link_flags = LinkFlags.FROM_PEER if state.real else LinkFlags.FROM_PEER | LinkFlags.PROVISIONAL
+    return [structs.replace(hint, link=each) for each in recipients]
 
 
 def _remember(state: LinkState, step: Step) -> None:

@@ -61,7 +61,7 @@ class StepMaker:
             agent=call.agent or "",
             agent_name=call.agent_name,
             source=call.source,
-            ties=call.ties,
+            link_flags=call.link_flags,
             run=labels.run,
             host=labels.host,
             outlived=span.end - end if span.end > end else 0.0,

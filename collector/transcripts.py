@@ -1,28 +1,14 @@
-"""What a model call's messages tell: who spoke last, which tools ran, and which conversation it belongs to."""
+"""What a model call's messages tell: what a person last said, and which tools ran since the model last spoke."""
 
 import re
 from itertools import islice
 
-from msgspec import Struct
-from xxhash import xxh3_64_hexdigest
-
-from tripcoil.collector.dialects.base import Call
-from tripcoil.collector.dialects.messages import Message, ToolRequest, ToolResult, Transcript
+from tripcoil.collector.dialects.messages import ToolRequest, ToolResult, Transcript
 from tripcoil.detectors.command import MARKER
-from tripcoil.detectors.seen import is_unique
 
 _MAX_TAIL = 256  # messages since the model last spoke
-_MAX_HEAD = 64  # messages in which to look for the first tool call
 # Text protocols hand a tool's result back in the user's role.
 _NOT_A_PERSON = re.compile(rf"\s*({re.escape(MARKER)}|Observation:|<tool_res(ponse|ult)>|Call id: |For context:)")
-
-
-class Thread(Struct, gc=False):
-    """A conversation, known by its first tool call."""
-
-    key: str
-    is_unique: bool = True  # else an earlier conversation may have had this key
-    opens: bool = False  # such a conversation starts with this call
 
 
 def prompt_of(inputs: Transcript) -> str:
@@ -55,30 +41,3 @@ def tools_run(inputs: Transcript) -> list[tuple[ToolRequest, ToolResult]]:
     if len(by_id) < len(results):  # a provider that gives calls no ids of their own answers them in order
         return list(zip(requests, results, strict=False))
     return [(request, by_id[request.id]) for request in requests if request.id in by_id]
-
-
-def thread_of(call: Call) -> Thread | None:
-    opening = ""
-    for each in islice(call.inputs or (), _MAX_HEAD):
-        if each.requests:
-            return _thread(each, opening, opens=False)
-        if each.role == "user":
-            opening = opening or each.text
-    if call.output and call.output.requests:
-        return _thread(call.output, opening, opens=True)
-    return None
-
-
-def newest_key(call: Call) -> str:
-    """The key that the conversation will have once a sliding window has dropped all before this call."""
-    requests = call.output.requests if call.output else []
-    return f"call:{requests[0].id}" if requests and is_unique(requests[0].id) else ""
-
-
-def _thread(asking: Message, opening: str, opens: bool) -> Thread | None:
-    request = asking.requests[0]
-    if is_unique(request.id):
-        return Thread(f"call:{request.id}")
-    if not opening:
-        return None
-    return Thread(f"opening:{xxh3_64_hexdigest(f'{request.name}|{opening}'.encode(errors='replace'))}", False, opens)

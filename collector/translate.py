@@ -4,14 +4,14 @@ from collections import defaultdict
 from itertools import chain, filterfalse
 from operator import attrgetter
 
-from tripcoil.collector import ties
 from tripcoil.collector.dialects import CONVENTIONS, OWN_SCOPE, UNREADABLE, read_logs, read_spans
 from tripcoil.collector.dialects.base import END, LINK, TOOL, Call, Spans
 from tripcoil.collector.dialects.values import first_name, name
-from tripcoil.collector.family import Family
 from tripcoil.collector.jobs import Job, finish
+from tripcoil.collector.link_flags import LinkFlags
+from tripcoil.collector.link_keys import LinkKeyChooser
 from tripcoil.collector.records import Batch, Span
-from tripcoil.collector.routes import Route
+from tripcoil.collector.span_tree import SpanTree
 from tripcoil.collector.steps import StepMaker
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.step import Step
@@ -31,10 +31,10 @@ def translating(batch: Batch, policy: Policy, received: float | None) -> Job[lis
     made = yield from _make_steps(batch, traces, StepMaker(policy, received))
     steps: list[Step] = []
     for calls in traces.values():
-        route = Route(calls)
+        chooser = LinkKeyChooser(calls)
         for call in calls:
             if its_steps := made.get(id(call)):
-                steps += route.send(call, its_steps[-1], its_steps[:-1])
+                steps += chooser.steps_for(call, its_steps[-1], its_steps[:-1])
         yield
     steps.sort(key=_END)
     return steps
@@ -63,14 +63,14 @@ def reading(batch: Batch, policy: Policy, received: float | None) -> Job[dict[st
     for call in calls:
         if named := call.span.attributes.get(GUARDS_SESSION):
             call.session = name(named)
-    family = Family(calls, spans, own_keys)
+    tree = SpanTree(calls, spans, own_keys)
     traces: dict[str, list[Call]] = defaultdict(list)
-    for call in family.settle():
+    for call in tree.resolve():
         traces[call.span.trace_id].append(call)
     yield
     latest = {trace: max(calls, key=_END) for trace, calls in traces.items()}
-    for span in filterfalse(family.is_a_call, batch.spans):
-        if outer := _outer_span(span, latest.get(span.trace_id), family, own_keys):
+    for span in filterfalse(tree.is_a_call, batch.spans):
+        if outer := _outer_span(span, latest.get(span.trace_id), tree, own_keys):
             traces[span.trace_id].append(outer)
     for calls in traces.values():
         _share_session(calls, own_keys)
@@ -84,7 +84,7 @@ def _prefer_own_sessions(calls: list[Call], own_keys: list[str]) -> None:
         call.session = own or call.session
 
 
-def _outer_span(span: Span, latest: Call | None, family: Family, own_keys: list[str]) -> Call | None:
+def _outer_span(span: Span, latest: Call | None, tree: SpanTree, own_keys: list[str]) -> Call | None:
     """An application's own span can end a run, name its session or give its outcome. `latest` is of its trace."""
     has_outcome = "tripcoil.outcome" in span.attributes
     if (span.parent_id and not has_outcome) or span.scope == OWN_SCOPE:
@@ -96,10 +96,10 @@ def _outer_span(span: Span, latest: Call | None, family: Family, own_keys: list[
     call = (latest.dialect if latest else CONVENTIONS).call(END, span, Spans())
     call.session = session or call.session
     call.agent = span.span_id if call.agent is None else call.agent
-    call.ties &= ~ties.WRAPPED
+    call.link_flags &= ~LinkFlags.IN_WRAPPER
     call.end = max(call.end, latest.end) if latest else call.end
     # Some loops make a trace for each round, whose root does not end the run.
-    if not has_outcome and (latest is None or (_goes_on(latest) and family.is_one_round(span))):
+    if not has_outcome and (latest is None or (_goes_on(latest) and tree.is_one_round(span))):
         call.kind, call.agent = LINK, ""
     return call
 
@@ -109,14 +109,14 @@ def _goes_on(latest: Call) -> bool:
 
 
 def _share_session(calls: list[Call], own_keys: list[str]) -> None:
-    """Steps that took the linker's way would be overtaken by those of their trace that did not."""
+    """If a trace's calls name one session, all of them get it, and skip the linker together."""
     if all(call.session for call in calls):
         return
     sessions = {call.session for call in calls} - {""}
     if not sessions:
         get = calls[0].span.resource.get
         sessions = {first_name(get, own_keys) or first_name(get, CONVENTIONS.session)}
-    if len(sessions) == 1 and not any(call.dialect.ties and call.session for call in calls):
+    if len(sessions) == 1 and not any(call.dialect.link_flags and call.session for call in calls):
         (session,) = sessions
         for call in calls:
             call.session = session

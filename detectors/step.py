@@ -55,7 +55,7 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
     relinked: bool = False  # already judged once under its trace
     supplement: bool = False  # only adds to the ledger: a second report's tokens, or a relinked session's older totals
     carried: tuple[int, int] = (0, 0)  # the model and tool calls that a supplement stands for
-    ties: int = 0  # what the linker must do with it; see collector/ties.py
+    link_flags: int = 0  # for the linker; see collector/link_flags.py
     run: str = ""  # names the process, if `tripcoil run` started it
     fence: Fence | None = None  # what its sender's token is confined to
     paused: bool = False  # it was refused for an outage, a rate limit or an approval

@@ -68,7 +68,7 @@ class Call(Struct, gc=False):
     session: str = ""
     agent: str | None = None  # None leaves it to the span's ancestors
     agent_name: str = ""
-    ties: int = 0
+    link_flags: int = 0
     name: str = ""
     call_id: str = ""
     arguments: Any = None
@@ -90,7 +90,7 @@ class Dialect:
     marker = ""  # an attribute that shows the dialect under any other scope
     traces_tools = False  # if not, tool calls are rebuilt from the messages
     detached = False  # its spans are never current, so a client's own report of a call is in another trace
-    ties = 0  # with any, all its steps go by the linker, and so stay in order
+    link_flags = 0  # with any, all its steps go through the linker, and so stay in order
 
     kind_key = "gen_ai.operation.name"
     kinds: ClassVar[dict[str, Kind]] = {
@@ -160,7 +160,7 @@ class Dialect:
     def call(self, kind: Kind, span: Span, spans: Spans) -> Call:
         get, metadata = span.attributes.get, self.metadata(span)
         session = first_name(metadata, self.metadata_session) or first_name(get, self.session)
-        call = Call(kind, span, self, name(span.scope), span.end, metadata, session, ties=self.ties)
+        call = Call(kind, span, self, name(span.scope), span.end, metadata, session, link_flags=self.link_flags)
         if kind is not WRAPPER:
             call.agent_name = first_name(get, self.agent_name)
             call.error = error_of(span)

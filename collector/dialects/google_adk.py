@@ -1,8 +1,8 @@
 """Google's Agent Development Kit, in its default and its legacy schema."""
 
-from tripcoil.collector import ties
 from tripcoil.collector.dialects.base import MODEL, Call, Dialect, Spans
 from tripcoil.collector.dialects.values import decoded
+from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.records import Span
 from tripcoil.detectors.step import Kind
 
@@ -11,7 +11,7 @@ class GoogleADK(Dialect):
     title = "Google ADK"
     scopes = ("gcp.vertex.agent",)
     traces_tools = True
-    ties = ties.NESTABLE
+    link_flags = LinkFlags.MAYBE_SUB_SESSION
 
     session = (*Dialect.session, "gcp.vertex.agent.session_id")
     arguments = (*Dialect.arguments, "gcp.vertex.agent.tool_call_args")
@@ -43,6 +43,6 @@ class GoogleADK(Dialect):
         # The legacy schema puts `call_llm` around each model span, and around the tools in time.
         if call.span.name == "call_llm":
             call.source += "/call_llm"
-            call.ties |= ties.CLOSES
+            call.link_flags |= LinkFlags.ENDS_WRAPPER
         elif "gen_ai.system" in call.span.attributes:
-            call.ties |= ties.WRAPPED
+            call.link_flags |= LinkFlags.IN_WRAPPER

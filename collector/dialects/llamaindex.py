@@ -2,10 +2,10 @@
 
 import re
 
-from tripcoil.collector import ties
 from tripcoil.collector.dialects.base import END, MODEL, TOOL, WRAPPER, Call, Spans
 from tripcoil.collector.dialects.openinference import OpenInference
 from tripcoil.collector.dialects.values import decoded
+from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.records import Span
 from tripcoil.detectors.step import Kind
 
@@ -17,7 +17,7 @@ class LlamaIndex(OpenInference):
     scopes = ("openinference.instrumentation.llama_index",)
     marker = ""
     traces_tools = True
-    ties = ties.WRAPPED
+    link_flags = LinkFlags.IN_WRAPPER
 
     def kind(self, span: Span) -> Kind | None:
         kind = super().kind(span)

@@ -1,8 +1,8 @@
 """The OpenAI Agents SDK through OpenInference."""
 
-from tripcoil.collector import ties
 from tripcoil.collector.dialects.base import WRAPPER
 from tripcoil.collector.dialects.openinference import OpenInference
+from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.records import Span
 from tripcoil.detectors.step import Kind
 
@@ -12,7 +12,7 @@ class OpenAIAgents(OpenInference):
     scopes = ("openinference.instrumentation.openai_agents",)
     marker = ""
     traces_tools = True
-    ties = ties.WRAPPED
+    link_flags = LinkFlags.IN_WRAPPER
 
     content_fix = "leave trace_include_sensitive_data on in RunConfig, and unset OPENINFERENCE_HIDE_INPUTS"
 

@@ -2,10 +2,10 @@
 
 from msgspec import structs
 
-from tripcoil.collector import ties
 from tripcoil.collector.dialects.base import END, TOOL, WRAPPER, Call, Spans
 from tripcoil.collector.dialects.openinference import OpenInference
 from tripcoil.collector.dialects.values import decoded, dig, name, text
+from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.records import Span
 from tripcoil.detectors.step import Kind
 
@@ -18,7 +18,7 @@ class Smolagents(OpenInference):
     scopes = ("openinference.instrumentation.smolagents",)
     marker = ""
     traces_tools = True
-    ties = ties.WRAPPED
+    link_flags = LinkFlags.IN_WRAPPER
 
     def kind(self, span: Span) -> Kind | None:
         if span.attributes.get("tool.name") == _ANSWER:

@@ -2,10 +2,10 @@
 
 from typing import Any, ClassVar
 
-from tripcoil.collector import ties
 from tripcoil.collector.dialects.base import WRAPPER, Call, Dialect, Spans
 from tripcoil.collector.dialects.messages import Message, Transcript, answer, message, transcript
 from tripcoil.collector.dialects.values import decoded, dig
+from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.records import Event, Span
 from tripcoil.detectors.step import Kind
 
@@ -16,7 +16,7 @@ class Strands(Dialect):
     title = "Strands Agents"
     scopes = ("strands.",)
     traces_tools = True
-    ties = ties.WRAPPED
+    link_flags = LinkFlags.IN_WRAPPER
 
     kinds: ClassVar = {**Dialect.kinds, "execute_event_loop_cycle": WRAPPER}
 

@@ -2,10 +2,10 @@
 
 from typing import ClassVar
 
-from tripcoil.collector import ties
 from tripcoil.collector.dialects.base import END, MODEL, TOOL, WRAPPER, Call, Dialect, Spans
 from tripcoil.collector.dialects.messages import message
 from tripcoil.collector.dialects.values import Lookup, decoded, first
+from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.records import Span
 
 
@@ -13,7 +13,7 @@ class Vercel(Dialect):
     title = "Vercel AI SDK"
     scopes = ("gen_ai",)
     traces_tools = True
-    ties = ties.WRAPPED
+    link_flags = LinkFlags.IN_WRAPPER
 
     kinds: ClassVar = {**Dialect.kinds, "agent_step": WRAPPER}
     metadata_prefix = "ai.settings.context."
@@ -72,4 +72,6 @@ class VercelLegacy(Vercel):
         said, requests = first(get, ("ai.response.text", "ai.response.object")), decoded(get("ai.response.toolCalls"))
         if said or requests:
             call.output = message({"role": "assistant", "content": said, "tool_calls": requests})
-        call.ties = ties.CLOSES  # the model span lasts for the whole round, and may be the tools' parent
+        call.link_flags = (
+            LinkFlags.ENDS_WRAPPER
+        )  # the model span lasts for the whole round, and may be the tools' parent

@@ -9,8 +9,8 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Raw, Struct, structs
 
-from tripcoil.collector import ties
 from tripcoil.collector.errors import Malformed
+from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.records import Batch
 from tripcoil.control.access import Forbidden, Grant
 from tripcoil.control.placing import place
@@ -114,7 +114,7 @@ def _stamp(step: Step, upload: Upload, now: float, shift: float, excerpts: bool)
     step.source, step.received, step.run, step.trace_id, step.outlived = GUARD, now, upload.run, "", 0.0
     step.relinked, step.supplement, step.carried, step.fence = False, False, (0, 0), None
     # A session that is named after its trace goes wherever the trace's spans go.
-    step.link, step.ties = (step.session, ties.PROVISIONAL) if step.link else ("", 0)
+    step.link, step.link_flags = (step.session, LinkFlags.PROVISIONAL) if step.link else ("", 0)
     step.end = min(max(step.end + shift, 0.0), LATEST)
     step.start, step.turn = min(max(step.start + shift, 0.0), step.end), step.turn and step.turn + shift
     step.name, step.agent, step.agent_name = step.name[:MAX_NAME], step.agent[:MAX_NAME], step.agent_name[:MAX_NAME]

@@ -1,36 +1,36 @@
-"""What the other spans of a request say about a call: its agent, its session, and whether it repeats its parent."""
+"""Reads a call's agent and session from its ancestors in the request, and merges two reports of one call."""
 
 from collections.abc import Iterator
 
-from tripcoil.collector import ties
 from tripcoil.collector.dialects.base import END, MODEL, TICK, TOOL, WORK, WRAPPER, Call, Spans
 from tripcoil.collector.dialects.values import first_name
+from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.records import Span
 
 _MAX_DEPTH = 32  # also ends a cycle of parent ids
 
 
-class Family:
+class SpanTree:
     def __init__(self, calls: list[Call], spans: Spans, own_session_keys: list[str]) -> None:
         self._calls = calls
         self._spans = spans
         self._own_session_keys = own_session_keys
         self._call_of = {id(call.span): call for call in reversed(calls)}
-        self._work_under: dict[int, list[Call]] = {}  # by the span, up to the nearest one that is an agent's own
+        self._work_under: dict[int, list[Call]] = {}  # model and tool calls, by each ancestor up to their agent's span
         self._rounds: dict[int, bool] = {}
 
-    def settle(self) -> list[Call]:
-        """The calls, each once, with all that their relatives add."""
+    def resolve(self) -> list[Call]:
+        """The calls without duplicates, each with its agent and session."""
         for call in self._calls:
             if call.kind in WORK and self._spans.parent(call.span):
                 self._register(call)
-        repeats = self._merge_repeats()
-        calls = [call for call in self._calls if id(call) not in repeats]
+        duplicates = self._merge_duplicates()
+        calls = [call for call in self._calls if id(call) not in duplicates]
         for call in calls:
             if call.agent is None:
                 self._find_agent(call)
             else:
-                call.ties &= ~ties.WRAPPED
+                call.link_flags &= ~LinkFlags.IN_WRAPPER
             call.session = call.session or self._inherited_session(call)
         return calls
 
@@ -59,11 +59,11 @@ class Family:
                 if owner.kind is not WRAPPER:
                     return
 
-    def _merge_repeats(self) -> set[int]:
-        """The ids of the calls that only repeat another, which has gained what they had."""
+    def _merge_duplicates(self) -> set[int]:
+        """Returns the `id()` of each call that was merged into another."""
         outer = [call for call in self._calls if id(call.span) in self._work_under and call.kind in WORK]
-        repeats = [repeat for call in outer if (repeat := self._merge_with_child(call))]
-        return set(map(id, [*repeats, *self._merge_twins()]))
+        duplicates = [duplicate for call in outer if (duplicate := self._merge_with_child(call))]
+        return set(map(id, [*duplicates, *self._merge_across_traces()]))
 
     def _merge_with_child(self, outer: Call) -> Call | None:
         """Where two instrumentations nest their reports of one call, the one to drop."""
@@ -81,20 +81,20 @@ class Family:
             for attempt in models:
                 attempt.dialect, attempt.agent, attempt.agent_name = outer.dialect, outer.agent, outer.agent_name
             return outer
-        return _absorb(outer, models[0])
+        return _merge_into(outer, models[0])
 
-    def _merge_twins(self) -> Iterator[Call]:
-        """A client's reports of calls that a framework reported in another trace."""
-        framed = {call.call_id: call for call in self._calls if call.dialect.detached and call.kind is MODEL}
-        for call in self._calls if framed else ():
-            if call.kind is MODEL and call.call_id and not call.dialect.detached and call.call_id in framed:
-                yield _absorb(framed[call.call_id], call)
+    def _merge_across_traces(self) -> Iterator[Call]:
+        """Merges a model client's span into the framework's span for the same response, in another trace."""
+        by_response = {call.call_id: call for call in self._calls if call.dialect.detached and call.kind is MODEL}
+        for call in self._calls if by_response else ():
+            if call.kind is MODEL and call.call_id and not call.dialect.detached and call.call_id in by_response:
+                yield _merge_into(by_response[call.call_id], call)
 
     def _find_agent(self, call: Call) -> None:
-        """The nearest ancestor that is more than a round of the loop. Its id is known before its span comes."""
+        """The nearest ancestor that covers more than one round. A parent id gives it before its span arrives."""
         span = call.span
         if call.kind is END:
-            call.agent, call.ties = span.span_id, call.ties & ~ties.WRAPPED
+            call.agent, call.link_flags = span.span_id, call.link_flags & ~LinkFlags.IN_WRAPPER
             return
         call.agent = span.parent_id
         certain = call.kind is WRAPPER or not span.parent_id
@@ -105,7 +105,7 @@ class Family:
                 break
             call.agent = ancestor.parent_id
         if certain:
-            call.ties &= ~ties.WRAPPED
+            call.link_flags &= ~LinkFlags.IN_WRAPPER
 
     def _inherited_session(self, call: Call) -> str:
         for ancestor in self._ancestors(call.span):
@@ -127,8 +127,8 @@ def _is_one_round(work: list[Call]) -> bool:
     return bool(work) and max(call.span.start for call in work) <= min(call.end for call in work)
 
 
-def _absorb(outer: Call, inner: Call) -> Call:
-    """The framework's report stands, since it knows the agent, and gains what only the client's has."""
+def _merge_into(outer: Call, inner: Call) -> Call:
+    """Keeps the framework's call, which knows the agent, and fills its gaps from the client's. Returns the latter."""
     outer.end = inner.end
     outer.usage = outer.usage.fuller(inner.usage)
     outer.call_id, outer.name = outer.call_id or inner.call_id, outer.name or inner.name
