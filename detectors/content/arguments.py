@@ -2,29 +2,42 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
+from itertools import islice
 from zlib import crc32
 
+from tripcoil.detectors.content.excerpts import EXCERPT_LENGTH, only_keys, start_of
 from tripcoil.detectors.content.forms import Form, form_of, intent_of, only_remarks_aside, without_cosmetics
-from tripcoil.detectors.content.masking import EXCERPT_LENGTH, excerpt
+from tripcoil.detectors.content.quotes import OMITTED, quote_arguments
 from tripcoil.detectors.content.records import ToolContent
+from tripcoil.detectors.content.sensitive import is_sensitive
 from tripcoil.detectors.content.signature import canonical, signature_of
 from tripcoil.detectors.content.words import DIGITS, join_numbered, numbers_in, ordinal_of, sketch, split, unescape
 
 MAX_TERMS = 32
 _READ_UP_TO = 240  # characters at each end of a long value
 _SPACING_MATTERS_FROM = 300  # bytes; an edit may change only the indentation
+_READ_FOR_SECRETS = 1000  # bytes of a call; a longer one is taken to hold a secret somewhere
 _SENTENCE = 4  # words
+_SIGNS_IN = re.compile(r"(?<![a-z])(?:log|sign).?[io]n(?![a-z])|authenticate|vault|keychain", re.IGNORECASE).search
 _SLEEP = re.compile(rb"sleep\W{1,3}(?:seconds )?(\d{1,6}(?:\.\d+)?)(m\b)?")
 
 
-def digest_arguments(content: ToolContent, tool: str, arguments: object, excerpts: bool) -> tuple[list[bytes], str]:
-    """Fills in the call's half of `content`. Returns what a result might echo: its words, and its longest value."""
+def digest_arguments(
+    content: ToolContent, tool: str, arguments: object, excerpts: bool
+) -> tuple[list[bytes], str, bool]:
+    """Fills in the call's half of `content`.
+
+    Returns what a result might echo: its words, its longest value, and whether that may be a secret.
+    """
     whole = b"" if arguments is None else canonical(tool, arguments)
     fields = arguments if whole and isinstance(arguments, dict) else {"": arguments}
     form = form_of(tool, tuple(fields))
     content.intent = intent_of(form, fields)
     if not whole:
-        return [*form.words], ""
+        return [*form.words], "", arguments is not None or _is_sensitive_tool(tool)
+    unread = len(whole) > _READ_FOR_SECRETS
+    secret = excerpts and (_is_sensitive_tool(tool) or is_sensitive(_to_read(whole, fields)))
     content.call, content.paging = signature_of(whole), form.paging
     if (kept := without_cosmetics(form, fields)) is not fields:
         whole = canonical(tool, kept)
@@ -32,13 +45,16 @@ def digest_arguments(content: ToolContent, tool: str, arguments: object, excerpt
 
     values, aimed, longest = _values(kept, form)
     content.target = crc32("\n".join([tool, *aimed]).encode("utf-8", "replace"))
-    if excerpts:
-        content.arguments_excerpt = excerpt(", ".join(map(_shown, form.keys, values)))
+    if secret:
+        content.arguments_excerpt = only_keys(form.keys)
+    elif excerpts:
+        shown = start_of(", ".join(map(_shown, form.keys, values)))
+        content.arguments_excerpt = quote_arguments(shown) or OMITTED if unread else shown
     words, terms = _digest_text(content, _ends(" \n".join(values)), whole)
     content.terms = sketch(terms, MAX_TERMS)
     content.wordy = len(aimed) < len(values) and len(terms) >= _SENTENCE
     content.terse = not content.wordy and content.spaces < 2 * len(values)
-    return [*words, *form.words], longest
+    return [*words, *form.words], longest, secret or unread
 
 
 def remarked_subject(tool: str, arguments: object) -> int | None:
@@ -46,6 +62,18 @@ def remarked_subject(tool: str, arguments: object) -> int | None:
     if not isinstance(arguments, dict) or not only_remarks_aside(form := form_of(tool, tuple(arguments)), arguments):
         return None
     return _subject(canonical(tool, without_cosmetics(form, arguments)))
+
+
+@lru_cache(1024)
+def _is_sensitive_tool(tool: str) -> bool:
+    return is_sensitive(tool[:200]) or _SIGNS_IN(tool) is not None
+
+
+def _to_read(whole: bytes, fields: Mapping[str, object]) -> str:
+    """All of a short call's arguments, and only the keys of a long one's."""
+    if len(whole) > _READ_FOR_SECRETS:
+        return str([*islice(fields, 32)])[:_READ_FOR_SECRETS]
+    return unescape(whole[whole.find(b'",') + 2 :]).decode(errors="replace")
 
 
 def _values(fields: Mapping[str, object], form: Form) -> tuple[list[str], list[str], str]:

@@ -6,9 +6,11 @@ from zlib import crc32
 import msgspec
 
 from tripcoil.detectors.content.arguments import digest_arguments
-from tripcoil.detectors.content.masking import excerpt
+from tripcoil.detectors.content.excerpts import EXCERPT_LENGTH, READ_FOR_SECRETS, excerpt, start_of
+from tripcoil.detectors.content.quotes import quote_result
 from tripcoil.detectors.content.records import Bulk, TextContent, Tone, ToolContent
 from tripcoil.detectors.content.results import digest_result
+from tripcoil.detectors.content.sensitive import is_sensitive
 from tripcoil.detectors.content.signature import plain
 from tripcoil.detectors.content.words import join_numbered, numbers_in, ordinal_of, sketch, split, without_numbers
 
@@ -31,7 +33,7 @@ def tool_content(
     `error` is None for a success, else whatever is known of the failure's type and message, perhaps "".
     """
     content = ToolContent()
-    echoes, longest = digest_arguments(content, tool, arguments, excerpts)
+    echoes, longest, secret = digest_arguments(content, tool, arguments, excerpts)
     text, told = _as_bytes(result), None
     if error is not None:
         told = error.encode(errors="replace")
@@ -39,11 +41,14 @@ def tool_content(
     if text is not None:
         digest_result(content, text, echoes, longest, told)
         if excerpts and (content.tone in _SHOWN or content.bulk is Bulk.BRIEF):
-            content.result_excerpt = excerpt(text[:500].decode(errors="ignore"))
+            start = text[:READ_FOR_SECRETS].decode(errors="ignore")
+            withheld = secret or is_sensitive(start)
+            content.result_excerpt = quote_result(start[:EXCERPT_LENGTH]) if withheld else start_of(start)
     return content
 
 
 def text_content(text: str, *, excerpts: bool = True) -> TextContent:
+    """`excerpts` must be false for a prompt: of what a person typed, only the digest is kept."""
     ends = text if len(text) <= 2 * _READ_UP_TO else f"{text[:_READ_UP_TO]} {text[-_READ_UP_TO:]}"
     raw = ends.encode(errors="replace")
     in_order = split(raw)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from string import ascii_letters, digits
+from unicodedata import normalize
+from urllib.parse import unquote
 
 from tripcoil.detectors.content.clues import pattern_of
 
@@ -21,26 +23,34 @@ def _spellings(names: str) -> frozenset[str]:
 
 # These name a secret wherever they stand.
 _SECRETS = _spellings(
-    "password passwd passphrase pass_code secret credential mnemonic seed_phrase recovery_phrase identified_by "
+    "pass_word passwd pass_phrase pass_code secret credential mnemonic seed_phrase recovery_phrase identified_by "
     "api_key access_key private_key license_key account_key api_token access_token auth_token refresh_token "
     "security_code security_answer verification_code recovery_code backup_code access_code auth_code one_time_code "
     "sms_code card_code card_verification requirepass storepass keypass "
-    "passwort kennwort geheimzahl mot_de_passe contraseña contrasena wachtwoord hasło haslo lösenord passord "
+    "gh_pat db_pass user_pass admin_pass root_pass smtp_pass user_pin pin_code priv_key secure_string "
+    "security_question "
+    "maiden_name zugangsdaten segret codigo_seguridad código_de_seguridad codigo_de_seguridad пин_код пинкод "
+    "passwort kennwort geheimzahl mot_de_passe contraseña contrasena wachtwoord hasło lösenord passord "
     "adgangskode salasana jelszó şifre kata_sandi mật_khẩu пароль пароля κωδικός סיסמה كلمة_المرور पासवर्ड รหัสผ่าน "
     "密码 密碼 口令 密钥 令牌 验证码 パスワード 暗証番号 비밀번호 인증번호"
 )
-_SECRET_WORDS = word_set("cvv cvc otp totp senha parola heslo sifre")
+_SECRET_WORDS = word_set("cvv cvc otp totp psk mdp senha haslo parola heslo sifre")
 # These are ordinary words too, so they count only as the name of a value.
 _MAYBE_SECRETS = word_set(
-    "key token pass pwd pw pin auth authorization cookie cookies creds jwt bearer sig signature psk mfa 2fa csc clave "
+    "key token pass pwd pw pin auth authorization cookie cookies creds jwt bearer sig signature mfa 2fa csc clave "
     "sessionid jsessionid phpsessid"
+)
+# Commands, calls and files that take a secret by its position.
+_TAKE_A_SECRET = _spellings(
+    "login( sign_in( authenticate( basic_auth getconnection( vault_kv vault_login vault_write net_user openssl_enc "
+    'snmpwalk snmpget lftp pgpass sensitive":true "seed":" "tokens":['
 )
 # These name personal data, as the name of a value or before a number.
 _PERSONAL = _spellings(
     "phone telephone cellphone phonenum telefon teléfono téléphone msisdn "
     "birth geburt naissance nacimiento nascimento nascita geboorte "
     "social_security social_insurance national_id national_insurance tax_id taxpayer passport drivers_licen "
-    "driver_licen personnummer aadhaar codice_fiscale steuer_id card_num credit_card account_num routing_num "
+    "driver_licen personnummer aadhaar codice_fiscale steuer_id card_num account_num routing_num "
     "телефон рождения паспорт 电话 手机 身份证 出生 生日 電話 生年月日 전화 생년월일 주민"
 )
 _PERSONAL_WORDS = word_set("tel mobile fax dob born ssn nino dni cpf bsn pesel curp iban")
@@ -49,22 +59,22 @@ _ABOUT_A_SECRET = word_set(  # `secret_name` and `token_count` hold none
     "id ids name names arn type kind count length limit policy path file url address amount currency symbol expiry at "
     "ttl version scope user username email recipient method required enabled"
 )
-_FILLERS = word_set("value string str text data code number input field header hash confirm confirmation")
+_FILLERS = word_set("value string str text data code number entry box input field header hash confirm confirmation")
 _ORDINARY_KINDS = word_set(  # of key, token, pass, pin and signature
     "sort primary foreign partition range hash row cache idempotency issue project object s file public routing group "
     "lookup dedup hot short press send hold modifier arrow translation page next continuation sync max stop eos pad "
     "per from to day week season boarding bus gym first second render map gpio email function method parameter param "
-    "tag attribute field column metadata option setting item entry"
+    "tag attribute field column metadata option setting item"
 )
 _NAME_PARTS = re.compile(r"2fa|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
 _NAME_CHARACTERS = ascii_letters + digits + "_-."
 _REST_OF_NAME = re.compile(r"[A-Za-z0-9_-]{0,48}(?:\.[A-Za-z]\w{0,24})?")
 _ONLY_A_TOPIC = re.compile(
     r"password (?:reset(?! (?:to|code|token|link))|polic|manager|strength|requirement)"
-    r"|passwordless|secret(?:ar|ion|ly| ?santa)"
+    r"|(?<=\bi)phone|passwordless|secret(?:ar|ion|ly| ?santa)"
     r"|(?:(?<=the )|(?<=\ba )|(?<=top ))secret (?!is|was|for|to|key|code|token|value|word|phrase|answer)[a-z]+\b"
 ).match
-_ENGLISH = re.compile(r"(?:\w+(?:ed|ing)|wrong|incorrect|invalid|correct|valid|weak|empty|[a-z]{1,4})$").match
+_ENGLISH = re.compile(r"(?:\w+(?:ed|ing)|wrong|incorrect|invalid|correct|valid|weak|empty|[a-z]{1,5})$").match
 
 _VALUE = (
     r"""(?:(?P<quote>\\*["'])(?P<quoted>(?:\\.|[^\n]){1,4096}?)(?P=quote)"""
@@ -76,7 +86,7 @@ _AFTER_A_NAME = (
     r"""|(?P<said>\s(?:is|was|to|ist|est|es|é)\s|\s?[是为は])|\s{1,8}|\((?=\\*["']))"""
 ) + _VALUE
 _ELEMENT = re.compile(r"(?: [^<>]{0,200})?>(?:<!\[CDATA\[)?(.{1,4096}?)(?:\]\]>)?</", re.DOTALL)
-_ALONE_BEFORE = re.compile(r"""(?:["'#$\[{=]|(?i:enter|your|new) )\Z""")
+_ALONE_BEFORE = re.compile(r"""(?:["'#$\[{=]|> |(?i:enter|your|new) )\Z""")
 _ALONE_AFTER = re.compile(r"""\\*["'\]}]| (?i:field|input|box|code|textbox)|$""")
 _AN_OUTCOME = re.compile(r"""(?:action|command|cmd|status|result|verdict|outcome|op|service|module)\W{1,6}\Z""")
 _LABELS_A_NUMBER = re.compile(r"[:=>]|(?:\D*\d){4}").match
@@ -103,7 +113,7 @@ _SHAPES = {
     "sudo  s|chpasswd|stdin": r"""echo (?:-n )?["']?([^\n|]{1,256}?)["']? ?\|"""
     r"""[^\n|]{0,200}(?:sudo -S|chpasswd|d-stdin)""",
     "identified ": rf"(?i:identified (?:with \w+ )?by )(?i:password )?{_VALUE}",
-    "basic ": r"\bBasic ((?=\S*(?:[\d=]|[a-z][A-Z]))[A-Za-z0-9+/]{8,}=*)",
+    "basic ": r"\bBasic ((?=\S*(?:[\d=]|[A-Z]{2}))[A-Za-z0-9+/]{8,}=*)",
     "  begin": r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----\s*(.+?)\s*(?:-----END|\Z)",
     "sk |rk |ghp |gho |ghu |ghs |ghr |github pat|glpat|xox|hf |akia|asia|aiza|eyj|whsec": r"\b("
     r"(?:[sr]k[-_](?=[\w-]*[\dA-Z])"
@@ -112,7 +122,8 @@ _SHAPES = {
 }
 _SHAPE_OF = {clue: shape for clues, shape in _SHAPES.items() for clue in clues.split("|")}
 _WHOLE_WORDS = _SECRET_WORDS | _MAYBE_SECRETS | _PERSONAL_WORDS | {"phone"}
-_CLUES = _SECRETS | _PERSONAL | _WHOLE_WORDS | _SHAPE_OF.keys()
+_ALWAYS = _SECRETS | _SECRET_WORDS | _TAKE_A_SECRET
+_CLUES = _ALWAYS | _PERSONAL | _WHOLE_WORDS | _SHAPE_OF.keys()
 _compiled = cache(re.compile)  # they are slow to compile, and seldom needed
 
 
@@ -154,9 +165,13 @@ def secrets_in(text: str) -> Iterator[Span]:
 
 def is_sensitive(text: str) -> bool:
     """Whether it names or holds a secret, or names personal data."""
+    if "%" in text:
+        text = unquote(text)
+    if not text.isascii():
+        text = normalize("NFKC", text)
     shapes = set()
     for clue, start, end in _clues_in(text):
-        if clue in _SECRETS or clue in _SECRET_WORDS:
+        if clue in _ALWAYS:
             return True
         if clue in _SHAPE_OF:
             shapes.add(_SHAPE_OF[clue])
@@ -164,7 +179,9 @@ def is_sensitive(text: str) -> bool:
         start, end = _name_around(text, start, end)
         if clue in _MAYBE_SECRETS:
             name = text[start:end]
-            if name == "PIN" or _value_of(text, start, end) or (_stands_alone(text, start, end) and holds_secret(name)):
+            if name in ("PIN", "AUTH") or _value_of(text, start, end):
+                return True
+            if _stands_alone(text, start, end) and holds_secret(name):
                 return True
         elif _stands_alone(text, start, end) or _LABELS_A_NUMBER(text, end, end + 32):
             return True
@@ -235,12 +252,13 @@ def _value_of(text: str, start: int, end: int) -> Span | None:
         return None
     group = "quoted" if found["quoted"] else "bare"
     value = found[group]
-    if not holds_secret(name, value) or value in _NO_VALUES:
+    in_a_query = name == "key" and text[start - 1 : start] in ("?", "&")
+    if not (in_a_query or holds_secret(name, value)) or value in _NO_VALUES:
         return None
     if found["assigned"] or (name[0] == "-" and value[0] != "-"):
         return found.span(group)
     # In a sentence, the next word is the secret only if it is no ordinary word.
-    plainly = _names_a_secret(name)
+    plainly = _names_a_secret(name) or name.lower() in ("pin", "token", "pw", "pwd")
     odd = _ODD_WORD(value) or (plainly and (found["quoted"] or (found["said"] and not _ENGLISH(value))))
     return found.span(group) if odd or (name in ("requirepass", "Bearer") and len(value) > 6) else None
 

@@ -1,6 +1,7 @@
 """How a claim is refused: the command, with its reason for people and its message for the model."""
 
 from tripcoil.detectors.command import MARKER, Action, Command, Scope
+from tripcoil.detectors.content import quote_call
 from tripcoil.detectors.decisions.claims import MAX_SHOWN
 from tripcoil.detectors.decisions.records import Claim, Ruling
 from tripcoil.detectors.decisions.rows import Approval
@@ -78,7 +79,7 @@ def _command(
         call=claim.call,
         step_time=moment(claim.at),
         expires_at=moment(claim.at + ttl),
-        reason=f"{claim.tool}({claim.arguments[:120]}) {what}",
+        reason=f"{quote_call(claim.tool, claim.arguments)} {what}",
         message=f"{MARKER} {advice}",
         evidence={"idempotency_key": claim.key, "risk": claim.risk, **evidence},
     )

@@ -5,7 +5,7 @@ from xxhash import xxh3_64_intdigest
 
 from tripcoil.detectors.breaker import Breaker, Event, Phase
 from tripcoil.detectors.command import Action, Command, Scope
-from tripcoil.detectors.content import ErrorClass
+from tripcoil.detectors.content import ErrorClass, quote_result
 from tripcoil.detectors.issuer import Issuer, release
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.schema import Service
@@ -62,7 +62,8 @@ def add_call(health: ServiceHealth, call: ServiceCall, book: Rulebook) -> list[C
         breaker.on(Event.TRIP, step.end, service.cooldown)
     if health.incident and failed:
         health.incident.failures += 1
-        health.incident.error_class, health.incident.last_error = step.tool.error_class, step.tool.result_excerpt
+        health.incident.error_class = step.tool.error_class
+        health.incident.last_error = quote_result(step.tool.result_excerpt)
     if (pause := health.pause) is None:
         return [_pause(health, call, service, book)]
     if not call.probe and step.start < breaker.until:

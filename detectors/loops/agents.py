@@ -84,7 +84,7 @@ def follow_call(state: LoopState, agent: Agent, step: Step, request: Request | N
     if content is not None and content.wordy and not step.failed:
         agent.last_brief_tool = name
         if delegates or not state.delegating:
-            agent.handed, agent.handed_text = content.terms, content.arguments_excerpt
+            agent.handed = content.terms
     if not delegates:
         return None
     agent.delegated += not foretold
@@ -118,7 +118,7 @@ def _newcomer(state: LoopState, step: Step) -> Agent:
     agent = Agent(step.agent_name, state.fan_out)
     state.fan_out += 1
     if step.prompt is not None:
-        agent.brief, agent.brief_text = step.prompt.words[:BRIEF_SKETCH], step.prompt.excerpt
+        agent.brief = step.prompt.words[:BRIEF_SKETCH]
         state.offered = remember(state.offered, step.prompt.words, MEMORY)
     if parent is None:
         agent.depth = last.depth
@@ -126,7 +126,7 @@ def _newcomer(state: LoopState, step: Step) -> Agent:
     parent.delegated -= 1
     agent.depth = parent.depth + 1
     if step.prompt is None:
-        agent.brief, agent.brief_text = parent.handed, parent.handed_text
+        agent.brief = parent.handed
         state.offered = remember(state.offered, agent.brief, MEMORY)
     narrower = members(parent.brief) < members(agent.brief) and not same_brief(agent.brief, parent.brief)
     if overlap(agent.brief, parent.brief) >= _SAME_IN_A_CHAIN and not narrower:

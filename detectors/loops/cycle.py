@@ -34,7 +34,7 @@ class Cycle:
             {
                 "period": period,
                 "rounds": round(rounds, 1),
-                "calls": [each.text for each in trail[-period:] if each.text],
+                "calls": scene.quote_all(trail[-period:]),
             },
         )
 

@@ -1,13 +1,17 @@
 """The protocol that every detector follows: it reads a Scene, changes nothing, and returns evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import mul
 from typing import Any, Protocol
 
 from msgspec import Struct
 
 from tripcoil.detectors.content import ToolContent
+from tripcoil.detectors.content.excerpts import is_withheld
+from tripcoil.detectors.content.quotes import quote_arguments, quote_call, quote_result
+from tripcoil.detectors.content.words import sketch
 from tripcoil.detectors.loops.settings import LoopSettings
+from tripcoil.detectors.loops.sketches import missing
 from tripcoil.detectors.loops.state import Agent, LoopState, Mark, Remark
 from tripcoil.detectors.step import Step
 
@@ -38,9 +42,20 @@ class Scene(Struct, gc=False):
 
     @property
     def call(self) -> str:
-        """The call, as a person would write it."""
-        shown = self.content.arguments_excerpt
-        return f"{self.step.name}({shown})" if shown else self.step.name
+        """The call, as a person would write it, with only the values that a command may quote."""
+        return quote_call(self.step.name, self.content.arguments_excerpt, self.is_typed)
+
+    @property
+    def result(self) -> str:
+        """What a command may quote of the result."""
+        return quote_result(self.content.result_excerpt)
+
+    def quote_all(self, marks: Iterable[Mark]) -> list[str]:
+        return [quoted for each in marks if (quoted := quote_arguments(each.text, self.is_typed))]
+
+    def is_typed(self, word: str) -> bool:
+        """Whether a prompt held this word."""
+        return not missing(sketch([word.lower().encode()], 1), self.state.given + self.agent.brief)
 
     @property
     def helpers_progressed(self) -> float:
@@ -57,7 +72,7 @@ class Scene(Struct, gc=False):
 
     def likeness(self, one: str, other: str) -> float:
         """How alike two excerpts are in meaning, or 0 if that cannot be told. It costs milliseconds."""
-        if self.encoder is None or not one or not other:
+        if self.encoder is None or not one or not other or is_withheld(one) or is_withheld(other):
             return 0.0
         first, second = self.encoder.encode(one), self.encoder.encode(other)
         return 0.0 if first is None or second is None else float(sum(map(mul, first, second)))
@@ -65,7 +80,7 @@ class Scene(Struct, gc=False):
 
 class Finding(Struct, gc=False):
     pressure: float  # 1 is enough to halt, before `patience` is applied
-    reason: str  # for people
+    reason: str  # for people. It and the evidence travel, so they quote `scene.call` and `scene.result`, not excerpts
     advice: str  # for the model: never any tool output, which could be hostile
     evidence: dict[str, Any]
     waiting: bool = False  # on something outside, so the run is paused and not stopped

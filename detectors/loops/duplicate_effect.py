@@ -42,7 +42,7 @@ class DuplicateEffect:
             count / allowed,
             f"{scene.call} took effect {count} times on one target",
             f"This action has already succeeded, and you have now done it {count} times. Do not do it again.",
-            {"attempts": count, "similarity": round(min(scores), 2), "result": scene.content.result_excerpt},
+            {"attempts": count, "similarity": round(min(scores), 2), "result": scene.result},
         )
 
 

@@ -37,6 +37,6 @@ class ErrorStorm:
             "You are being rate limited. Wait before the next call."
             if limited
             else f"{calls} calls have failed the same way. Read the error: small changes will not clear it.",
-            {"attempts": calls, "error_class": kind.value, "result": scene.content.result_excerpt},
+            {"attempts": calls, "error_class": kind.value, "result": scene.result},
             waiting=limited,
         )

@@ -20,9 +20,8 @@ class Monologue:
         speakers = {each.agent for each in scene.state.remarks if each.idle}
         return Finding(
             messages / scene.settings.idle_messages,
-            f"{messages} messages said nothing new, with no action between"
-            + (f': "{remark.text}"' if remark.text else ""),
+            f"{messages} messages said nothing new, with no action between",
             "Your last messages say the same thing and take no action. Act now, or give your final answer.",
-            {"messages": messages, "speakers": len(speakers), "last": remark.text},
+            {"messages": messages, "speakers": len(speakers)},
             everyone=len(speakers) > 1,
         )

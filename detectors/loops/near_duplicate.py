@@ -34,7 +34,7 @@ class NearDuplicate:
             f"{calls} wordings of one request brought the same results, the last {scene.call}",
             f"You have made this request {calls} times in different words, with the same results. Use them, or look "
             "somewhere else.",
-            {"attempts": calls, "similarity": round(sum(alike) / len(alike), 2), "calls": [each.text for each in run]},
+            {"attempts": calls, "similarity": round(sum(alike) / len(alike), 2), "calls": scene.quote_all(run)},
         )
 
 

@@ -20,7 +20,7 @@ class Recursion:
             max(agent.chain / allowed, state.passed_on / (allowed * TREE_PER_CHAIN)),
             f"one brief was handed on unchanged among {state.fan_out} agents, down to depth {agent.depth}",
             "This task has been handed down to you unchanged. Do it yourself rather than delegate it again.",
-            {"chain": agent.chain, "depth": agent.depth, "agents": state.fan_out, "brief": agent.brief_text},
+            {"chain": agent.chain, "depth": agent.depth, "agents": state.fan_out},
             everyone=True,
         )
 

@@ -16,7 +16,7 @@ class Repeat:
         mark = scene.mark
         if mark is None or mark.attempts < 2 or mark.why is ASIDE:
             return None
-        evidence = {"attempts": mark.attempts, "seconds": round(mark.lasted, 1), "result": scene.content.result_excerpt}
+        evidence = {"attempts": mark.attempts, "seconds": round(mark.lasted, 1), "result": scene.result}
         probed = mark.tone is FAILURE and any(
             each.action is Action.BLOCK and each.call == scene.content.call for each in scene.agent.held
         )

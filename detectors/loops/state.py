@@ -15,7 +15,6 @@ MEMORY = 2400  # bytes in each row of hashes
 BRIEF_SKETCH = 64  # bytes
 LONGEST_NAME = 64  # characters that are kept of a tool's
 SHORTEST_TRAIL = 7
-_KEEPS_TEXT_FROM = 0.2
 
 
 class Mark(Struct, array_like=True, gc=False):
@@ -108,12 +107,12 @@ class Agent(Struct, array_like=True):
     progressed: float = 0  # when it last did
 
     brief: bytes = b""  # the words of its task
-    brief_text: str = ""
+    brief_text: str = ""  # never read
     chain: int = 1  # agents, down to this one, that were given the same brief
     delegated: int = 0  # sub-agents that it has asked for and that are yet to appear
     last_brief_tool: str = ""  # of its latest call, if that call could hold a brief
     handed: bytes = b""  # the latest brief that it gave
-    handed_text: str = ""
+    handed_text: str = ""  # never read
 
     finished: int = 0  # the target of its latest declaration that the task is done
     summary: bytes = b""  # the words of that declaration
@@ -147,8 +146,6 @@ class Agent(Struct, array_like=True):
         del self.requests[: -int(MAX_REQUESTS * share)]
         for mark in self.trail[: -max(1, int(DETAILED * share))]:
             mark.terms, mark.text = b"", ""
-        if share < _KEEPS_TEXT_FROM:
-            self.brief_text = self.handed_text = ""
 
 
 class LoopState(Struct, array_like=True):

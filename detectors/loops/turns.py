@@ -95,7 +95,7 @@ def note_prompt(state: LoopState, prompt: TextContent, briefed: Agent | None) ->
     state.offers_more = state.offers_more or prompt.offers_more
     state.prompts = [*(gist for gist in state.prompts[-_PROMPTS:] if gist != prompt.gist), prompt.gist]
     if briefed:
-        briefed.brief, briefed.brief_text = prompt.words[:BRIEF_SKETCH], prompt.excerpt
+        briefed.brief = prompt.words[:BRIEF_SKETCH]
     if prompt.words not in state.given:
         state.given = remember(state.given, prompt.words, MEMORY // 2)
 

@@ -15,6 +15,7 @@ from tripcoil.detectors.loops import ladder
 from tripcoil.detectors.loops.agents import agent_of, follow_call, follow_request
 from tripcoil.detectors.loops.cases import REPEATED, WAITED, Why
 from tripcoil.detectors.loops.detector import Detector, Encoder, Finding, Scene
+from tripcoil.detectors.loops.echoes import withhold_echoes
 from tripcoil.detectors.loops.progress import weigh
 from tripcoil.detectors.loops.registry import BUILT_IN, OF_MESSAGES, OF_PROGRESS, plugin
 from tripcoil.detectors.loops.remarks import makes_a_point, weigh_remark
@@ -60,6 +61,7 @@ def observe(
         if opening and step.prompt and not agent.brief:
             note_prompt(state, step.prompt, agent)
         scene = Scene(step, None, agent, state, settings, encoder if settings.embeddings else None)
+        withhold_echoes(scene)
         findings = _judge_call(scene, issuer, seen) if step.kind is TOOL else _judge_model_call(scene, issuer, seen)
         if findings or agent.held or agent.strikes or agent.refused:
             _respond(scene, findings, issuer, seen)

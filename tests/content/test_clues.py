@@ -1,14 +1,11 @@
-import re
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tripcoil.detectors.content import masking, tone
+from tripcoil.detectors.content import tone
 from tripcoil.detectors.content.clues import finder_of
 
 ALPHABET = "ekt.( é"
-ASCII = st.characters(codec="ascii")
 
 
 @settings(derandomize=True, deadline=None)
@@ -26,11 +23,3 @@ def test_a_finder_agrees_with_a_plain_search(clues, text):
 @given(data=st.data())
 def test_every_phrase_has_a_clue(phrases, finder, data):
     assert finder(data.draw(st.from_regex(phrases, fullmatch=True)))
-
-
-@pytest.mark.parametrize("pattern", [masking._NAME, masking._PREFIXED], ids=["named", "prefixed"])
-@settings(max_examples=150, derandomize=True, deadline=None)
-@given(data=st.data())
-def test_every_secret_has_a_clue(pattern, data):
-    start = data.draw(st.from_regex(re.compile(pattern), fullmatch=True, alphabet=ASCII))
-    assert masking.MASK in masking.mask(f"{start}=swordfish")

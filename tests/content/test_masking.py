@@ -1,6 +1,11 @@
+import json
+
 import msgspec
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from tests.content.shapes import SHAPES, filled
 from tripcoil.detectors.content import excerpt, text_content, tool_content
 
 # Put together here, so that no scanner takes this file for a leak.
@@ -79,3 +84,53 @@ def test_excerpts_can_be_turned_off():
         text_content("private", excerpts=False),
     ]
     assert b"private" not in msgspec.msgpack.encode(kept)
+
+
+@pytest.mark.parametrize(("tool", "arguments", "value"), SHAPES, ids=lambda each: str(each)[:50])
+def test_a_private_value_is_kept_neither_from_the_call_nor_from_its_echo(tool, arguments, value):
+    content = tool_content(tool, filled(arguments, value), None, f"HTTP 403: {value} was rejected")
+    assert value[-5:].encode() not in msgspec.msgpack.encode(content)
+    assert content.result_excerpt.startswith("HTTP 403")
+
+
+def test_a_result_that_names_a_secret_keeps_only_its_stock_words():
+    assert tool_content("t", {"id": 7}, None, "swordfish is the wrong password").result_excerpt == (
+        "… is the wrong password"
+    )
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("press_key", {"key": "ArrowRight"}),
+        ("computer", {"action": "key", "text": "Return"}),
+        ("refund", {"note": "Day pass was charged twice"}),
+        ("get", {"key": "PROJ-1234", "sort_key": "name", "max_tokens": 100, "page_token": "abc"}),
+        ("get", {"bucket": "b", "key": "reports/q3.csv", "author": "ann"}),
+        ("pin_message", {"action": "pin", "status": "pass", "text": "Secret Santa is on"}),
+        ("search", {"q": "the secretary lost her boarding pass and the key is under the mat"}),
+        ("search", {"q": "password reset page for my iPhone", "since": "2026-05-04"}),
+        ("search", {"q": "cookie recipe with a secret ingredient for a birthday"}),
+        ("shell", {"command": "pwd", "cwd": "src/auth/token.py"}),
+        ("shell", {"command": "mkdir -p out; find . -print; ping 192.168.10.200"}),
+        ("pay", {"order_id": "1234567890123", "id": "3f2b8c1e-9d4a-4e6b-8a57-0c1d2e3f4a5b", "sum": "59.380999999"}),
+    ],
+    ids=str,
+)
+def test_ordinary_calls_are_left_readable(tool, arguments):
+    content = tool_content(tool, arguments, None, "Day pass was charged twice")
+    assert all(str(value) in content.arguments_excerpt for value in arguments.values())
+    assert content.result_excerpt == "Day pass was charged twice"
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(st.data())
+def test_a_secret_is_known_in_any_case_with_any_separator_at_any_depth(data):
+    words = data.draw(st.sampled_from(["db password", "api key", "client secret 2", "user pin", "security code"]))
+    case = data.draw(st.sampled_from([str.lower, str.upper, str.title]))
+    name = data.draw(st.sampled_from(["_", "-", ".", *[""] * (case is str.title)])).join(map(case, words.split()))
+    value = data.draw(st.sampled_from([{name: "x"}, {"name": name}, [name, "x"], f"<{name}>x</{name}>", f"{name}=x"]))
+    for wrap in data.draw(st.lists(st.sampled_from([json.dumps, lambda v: [v], lambda v: {"k": v}]), max_size=3)):
+        value = wrap(value)
+    content = tool_content("t", {"a": "swordfish", "z": value}, "swordfish", None)
+    assert b"swordfish" not in msgspec.msgpack.encode(content)

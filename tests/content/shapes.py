@@ -1,0 +1,58 @@
+"""Calls that hold something private, which `§` stands for: the tool, its arguments, and the private value."""
+
+import json
+
+WORD = "swordfish"
+PADDING = "lorem ipsum " * 30
+KEYS = """password_confirmation password1 secret_value SecretString security_code newPassword PASS_WORD cvv2 pwd
+x-api-key APIKey authToken token db.pass pin_code Authorization otp passwort contraseña пароль 密码 パスワード
+social_security_number dateOfBirth dob phone_number IBAN mobile"""
+
+SHAPES = [
+    *(("save", {"first": "§", key: "§"}, WORD) for key in KEYS.split()),
+    ("set_env", {"value": "§", "name": "DB_PASSWORD"}, WORD),
+    ("set_env", {"env": [{"value": "§", "name": "GITHUB_TOKEN"}]}, WORD),
+    ("run", {"argv": ["deploy", "--password", "§"]}, WORD),
+    ("run", {"argv": ["deploy", "--token", "§"]}, WORD),
+    ("run", {"argv": ["mysql", "-p§"]}, WORD),
+    ("http", {"headers": [["X-Auth-Token", "§"]]}, WORD),
+    ("type", {"text": "§", "selector": "#password"}, WORD),
+    ("type", {"text": "§", "selector": "input[name='pin']"}, WORD),
+    ("type", {"text": "§", "element": "Verification code"}, WORD),
+    ("sql", {"query": "ALTER USER ann WITH PASSWORD '§'"}, WORD),
+    ("sql", {"query": "CREATE USER ann IDENTIFIED BY §"}, WORD),
+    ("soap", {"body": "<Login><Password>§</Password></Login>"}, WORD),
+    ("soap", {"body": "<a:Pin>§</a:Pin>"}, WORD),
+    ("connect", {"url": "postgres://ann:ab/§@db/shop"}, WORD),
+    ("connect", {"url": "redis://:§@cache:6379"}, WORD),
+    ("connect", {"to": "ann:§@tcp(db:3306)/shop"}, WORD),
+    ("post", {"body": json.dumps({"v": "§", "inner": json.dumps({"token": "x"})})}, WORD),
+    ("post", {"a": "§", "b": PADDING, "c": "that was the pass-code"}, WORD),
+    ("post", {"id": "§", "b": PADDING * 50 + "is my password" + PADDING * 50}, WORD),
+    ("set_password", {"new": "§"}, WORD),
+    ("verifyPin", {"entered": "§"}, WORD),
+    ("login", ["ann", "§"], WORD),
+    ("shell", "echo § | sudo -S ls", WORD),
+    *(
+        ("lookup", {"q": "find § now"}, value)
+        for value in [
+            "+1 (415) 555-0123",
+            "4155550123",
+            "06 12 34 56 78",
+            "078-05-1120",
+            "12345678Z",
+            "QQ 12 34 56 C",
+            "RSSMRA85T10A562S",
+            "1984-03-12",
+            "3/7/1984",
+            "12 March 1984",
+            "DE89370400440532013000",
+            "GB82 WEST 1234 5698 7654 32",
+            "4111.1111.1111.1111",
+        ]
+    ),
+]
+
+
+def filled(arguments, value):
+    return json.loads(json.dumps(arguments, ensure_ascii=False).replace("§", value))
