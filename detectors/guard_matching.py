@@ -29,20 +29,30 @@ class Charge(NamedTuple):
     cost_usd: float
     estimated_calls: int = 0
     estimated_tokens: int = 0
+    stated_calls: int = 0
+    model: str = ""  # of an estimate: spend is kept by model, so it must come off where it went on
 
     def with_report(self, other: "Charge") -> "Charge":
-        """This one stands, unless the other shows tokens that it missed, or a price where it has an estimate."""
+        """This one stands, unless the other shows tokens that it missed, or a surer cost: stated, listed, estimated."""
         has_tokens = self.input_tokens or self.output_tokens
         missed = other.input_tokens > self.input_tokens or other.output_tokens > self.output_tokens
         total = self
         if missed:
-            total = Charge(max(self[0], other[0]), max(self[1], other[1]), max(self[2], other[2]), *self[3:5])
-        if self.estimated_calls:
+            total = Charge(
+                max(self[0], other[0]), max(self[1], other[1]), max(self[2], other[2]), *self[3:5], 0, *self[6:]
+            )
+        if self.stated_calls != other.stated_calls:
+            takes_cost = other.stated_calls > self.stated_calls
+        elif self.estimated_calls:
             takes_cost = missed or (not other.estimated_calls and bool(other.cost_usd or other.input_tokens))
         else:  # a cost that was stated with no tokens is the whole call's
             takes_cost = missed and other.cost_usd > self.cost_usd
             takes_cost = takes_cost and not (self.cost_usd and (other.estimated_calls or not has_tokens))
-        return total._replace(cost_usd=other.cost_usd, estimated_calls=other.estimated_calls) if takes_cost else total
+        if not takes_cost:
+            return total
+        return total._replace(
+            cost_usd=other.cost_usd, estimated_calls=other.estimated_calls, stated_calls=other.stated_calls
+        )
 
 
 class Unmatched(Struct, array_like=True, gc=False):
@@ -102,7 +112,8 @@ class GuardMatcher(Struct, omit_defaults=True, gc=False):
 
 def charge_of(step: Step) -> Charge:
     tokens = step.input_tokens, step.cached_tokens, step.output_tokens
-    return Charge(*tokens, step.cost_usd or 0.0, step.estimated_calls, step.estimated_tokens)
+    basis = step.estimated_calls, step.estimated_tokens, step.stated_calls
+    return Charge(*tokens, step.cost_usd or 0.0, *basis, step.name if step.estimated_calls else "")
 
 
 def short_hash(value: str) -> int:

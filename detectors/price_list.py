@@ -28,7 +28,7 @@ _MODELS_CACHED = 1024
 _PERIOD = 1800  # seconds; some prices change with the date or the time of day
 _LAST_PERIOD = 4_102_444_800 // _PERIOD  # a span's clock can be past any date
 # The rate that stands in for one that a model does not list.
-_OTHERWISE = {"cache_write_1h": "cache_write", "output_audio": "output", "output_image": "output"}
+_OTHERWISE = {"output_audio": "output", "output_image": "output"}
 
 _LOCAL_RUNTIME = re.compile(r"ollama|lm[-_ ]?studio|llama[-_.]?cpp|llamafile|gpt4all|vllm|^mlx")
 _LOCAL_SERVER = re.compile(r":11434\b|\b(localhost|127\.0\.0\.1|host\.docker\.internal):1234\b")  # Ollama, LM Studio
@@ -60,6 +60,8 @@ def _rates(model: str, provider: str, server: str, period: int) -> Tiered:
     kinds: dict[str, Tiers] = {}
     for kind in Rates._fields:
         otherwise = ((-1, 0.0),) if kind in ("input", "output") else kinds[_OTHERWISE.get(kind, "input")]
+        if kind == "cache_write_1h":  # only Anthropic has it, at twice the price of input
+            otherwise = tuple((past, 2 * rate) for past, rate in otherwise)
         kinds[kind] = _tiers(getattr(prices, f"{kind}_mtok", None)) or otherwise
     lengths = sorted({past for tiers in kinds.values() for past, _ in tiers}, reverse=True)
     return [
@@ -117,6 +119,7 @@ def _readings(model: str, seller: str) -> Iterator[tuple[str, str]]:
             yield f"{vendor}.{bedrock[0].partition(vendor + '.')[2]}", "bedrock"
         yield own, ""
         yield bedrock[0], "bedrock"
+        yield f"us.{bedrock[0]}", "bedrock"
     if on_bedrock:  # OpenLLMetry also drops the vendor
         yield from [(name, "")] if "claude" in name else [(f"{vendor}.{name}", "bedrock") for vendor in _VENDORS]
     if "@" in name[1:]:  # Vertex's version
@@ -129,6 +132,6 @@ def _readings(model: str, seller: str) -> Iterator[tuple[str, str]]:
     yield model, ""
     yield name, seller
     yield name, ""
-    yield name.replace("gpt-35", "gpt-3.5"), ""  # Azure's spelling
+    yield name.replace("gpt-35", "gpt-3.5"), "openai"  # Azure's spelling; and embeddings, which name no maker
     if "/" in model:  # OpenRouter's ids, which may end in a variant such as ":nitro"
         yield "/".join(model.split("/")[-2:]).partition(":")[0], "openrouter"

@@ -10,7 +10,7 @@ from tripcoil.detectors.price_list import FREE, Rates, Tiered, listed_rates
 from tripcoil.detectors.step import Step
 from tripcoil.detectors.usage import Usage
 
-_CUT_SHORT = re.compile(r"time[d_ ]*out|deadline|cancel|abort|reset|read_?error|protocol_?error", re.IGNORECASE)
+_CUT_SHORT = re.compile(r"time[-d_ ]*out|deadline|cancel|abort|reset|read_?error|protocol_?error", re.IGNORECASE)
 _DECLINED = re.compile(
     r"(^|(code|status|error|exception|http)\W{1,4})(4(?!08|99)\d\d|5(?!04|24)\d\d)\b"
     r"|rate.?limit|throttl|too.?many.?requests|quota|exhausted|overloaded|unavailable|internal.?server"
@@ -42,12 +42,12 @@ def charge(
     The application's own `cost` comes first, then the policy's price, the cost in the usage, and the listed price.
     """
     step.input_tokens, step.cached_tokens, step.output_tokens = usage.input, usage.cached, usage.output
-    step.estimated_calls = step.estimated_tokens = 0
+    step.estimated_calls = step.estimated_tokens = step.stated_calls = 0
     own = _own_rates(policy, model) if policy.prices else []
     if cost is None and not (own and usage):
         cost = usage.cost_usd
     if cost is not None:
-        step.cost_usd = cost
+        step.cost_usd, step.stated_calls = cost, 1
         return True
     if not usage and error is not None and was_declined(error):
         step.cost_usd = 0.0

@@ -186,7 +186,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
         first = not step.call_id or self._is_first_report(step, source, _NO_TOOL)
         if known := self._earlier_report(report, by_id=not first):
             return _supplement(known, report, step)
-        if not first or (step.supplement and not step.relinked):
+        if not first or (step.supplement and not (step.relinked or step.nested)):
             return None
         self.models.append(report)
         if len(self.models) > _MAX_MODELS:
@@ -250,8 +250,8 @@ def _supplement(known: ModelCall, report: ModelCall, step: Step) -> Step | None:
 def _difference(had: Charge, total: Charge, step: Step) -> Step | None:
     if total == had:
         return None
-    more = {name: now - before for name, now, before in zip(Charge._fields, total, had, strict=True)}
-    return structs.replace(step, supplement=True, said=None, prompt=None, **more)
+    more = {name: now - before for name, now, before in zip(Charge._fields, total[:-1], had[:-1], strict=False)}
+    return structs.replace(step, supplement=True, said=None, prompt=None, name=had.model or step.name, **more)
 
 
 def _hash(value: str, size: int) -> bytes:

@@ -68,6 +68,7 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
     asked_ids: tuple[int, ...] = ()  # hashes of the call ids in `asked`; 0 for an id that may come again
     answers: int = 0  # the same, of the tool call whose result is the last message that the model was sent
     claimed: bool = False  # it is a write that was granted before it ran
+    stated_calls: int = 0  # 1 if its source stated the cost
 
     @property
     def unpriced_calls(self) -> int:

@@ -224,7 +224,7 @@ def _described(error: BaseException) -> str:
     causes: list[BaseException] = [error]
     while len(causes) < _MAX_CAUSES and (cause := causes[-1].__cause__):
         causes.append(cause)
-    kinds = [f"{type(each).__name__}: {getattr(each, 'status_code', '')}" for each in causes]
+    kinds = [f"{type(each).__name__} status {getattr(each, 'status_code', '')}" for each in causes]
     return f"{' '.join(kinds)} error: {error}"
 
 

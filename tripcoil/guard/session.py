@@ -35,9 +35,14 @@ class Session:
         output_tokens: int = 0,
         cost_usd: float | None = None,
         template: str = "",
+        provider: str = "",
+        base_url: str = "",
     ) -> ModelCall:
-        """The tokens or the cost are an estimate. With none, the call is expected to cost what the last one did."""
-        return ModelCall(self._caller, model, input_tokens, output_tokens, cost_usd, template)
+        """The tokens or the cost are an estimate. With none, the call is expected to cost what the last one did.
+
+        `provider` and `base_url` say who serves the model, where its name does not: "ollama" makes it free.
+        """
+        return ModelCall(self._caller, model, input_tokens, output_tokens, cost_usd, template, provider, base_url)
 
     def agent(self, name: str) -> "Session":
         """A sub-agent. Its loops are its own, and it spends from the session's budgets."""

@@ -50,7 +50,8 @@ class GuardPlugin(BasePlugin):
     async def before_model_callback(self, *, callback_context: Any, llm_request: Any) -> Any:
         caller, running = self._caller(callback_context), self._models.setdefault(callback_context.invocation_id, {})
         if unanswered := running.pop(caller, None):  # another callback answered in the model's place
-            _close(unanswered, InterruptedError())
+            unanswered.record(cost_usd=0)
+            _close(unanswered, None)
         try:
             call = running[caller] = await shared.model_call(caller, llm_request.model or "").__aenter__()
         except Tripped as tripped:
@@ -161,12 +162,11 @@ def _steer(request: Any, call: ModelCall) -> None:
 
 
 def _record(call: ModelCall, response: Any) -> None:
-    usage, parts = response.usage_metadata, (response.content and response.content.parts) or []
+    parts = (response.content and response.content.parts) or []
     asked = [part.function_call.name for part in parts if part.function_call]
     call.record(
-        input_tokens=usage and usage.prompt_token_count,
-        cached_tokens=usage and usage.cached_content_token_count,
-        output_tokens=usage and (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0),
+        usage=response.usage_metadata,
+        model=response.model_version,
         text=_text(response.content),
         tools=[name for name in asked if name != _FINAL_TOOL],
     )

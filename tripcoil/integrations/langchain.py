@@ -61,13 +61,16 @@ class GuardMiddleware(AgentMiddleware):
 
     def wrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], Any]) -> Any:
         caller = self._caller(request.messages)
-        with _ending(request, caller), shared.model_call(caller, _name_of(request.model)) as call:
+        with (
+            _ending(request, caller),
+            shared.model_call(caller, _name_of(request.model), _configured(request.model)) as call,
+        ):
             return _record(call, handler(_steered(request, call)))
 
     async def awrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[Any]]) -> Any:
         caller = self._caller(request.messages)
         with _ending(request, caller):
-            async with shared.model_call(caller, _name_of(request.model)) as call:
+            async with shared.model_call(caller, _name_of(request.model), _configured(request.model)) as call:
                 return _record(call, await handler(_steered(request, call)))
 
     def after_agent(self, state: Any, runtime: Any) -> None:
@@ -136,12 +139,10 @@ def _steered(request: ModelRequest, call: ModelCall) -> ModelRequest:
 
 def _record(call: ModelCall, response: Any) -> Any:
     reply = next((message for message in response.result if isinstance(message, AIMessage)), AIMessage(""))
-    usage = reply.usage_metadata or {}
     asked = [] if response.structured_response is not None else [each["name"] for each in reply.tool_calls]
     call.record(
-        input_tokens=usage.get("input_tokens"),
-        cached_tokens=(usage.get("input_token_details") or {}).get("cache_read"),
-        output_tokens=usage.get("output_tokens"),
+        usage=reply.usage_metadata,
+        model=reply.response_metadata.get("model_name"),
         text=str(reply.text),
         tools=asked,
         response_id=reply.response_metadata.get("id"),
@@ -195,7 +196,8 @@ def _name_of(model: Any) -> str:
     model = _configured(model)
     if inner := _field_among(_WRAPPED, model):
         return _name_of(getattr(model, inner))
-    return str(getattr(model, _field_among(_NAMES, model) or "model", None) or "")
+    name = getattr(model, _field_among(_NAMES, model) or "model", None)
+    return str(name or getattr(model, "deployment_name", None) or "")
 
 
 def _renamed(model: Any, name: str) -> Any:

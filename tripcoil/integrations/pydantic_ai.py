@@ -75,7 +75,8 @@ class GuardCapability(AbstractCapability):
 
     async def wrap_model_request(self, ctx: Any, *, request_context: Any, handler: Any) -> Any:
         try:
-            async with shared.model_call(self._run.caller, request_context.model.model_name) as call:
+            model = request_context.model
+            async with shared.model_call(self._run.caller, model.model_name, model) as call:
                 self._run.call = call
                 _label_span(self._run.caller)
                 response = await handler(request_context)
@@ -132,9 +133,8 @@ class GuardCapability(AbstractCapability):
 
 def _record(call: ModelCall, response: Any, final_tools: Collection[str]) -> None:
     call.record(
-        input_tokens=response.usage.input_tokens,
-        cached_tokens=response.usage.cache_read_tokens,
-        output_tokens=response.usage.output_tokens,
+        usage=response.usage,
+        model=response.model_name,
         text=response.text or "",
         tools=[part.tool_name for part in response.tool_calls if part.tool_name not in final_tools],
         response_id=response.provider_response_id,

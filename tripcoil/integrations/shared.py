@@ -24,6 +24,7 @@ from tripcoil.guard.stray import AMBIGUOUS
 from tripcoil.guard.timeouts import ToolTimeout
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.guard.tools import ToolSpec, declared_risk
+from tripcoil.integrations.endpoints import endpoint
 
 _MAX_AGENTS = 512
 
@@ -180,8 +181,9 @@ class _AgentsModelCall(ModelCall):
                 self._caller.end()
 
 
-def model_call(caller: AgentContext, model: str) -> ModelCall:
-    return _AgentsModelCall(caller, model, 0, 0, None, "")
+def model_call(caller: AgentContext, model: str, client: object = None) -> ModelCall:
+    """`client` is the framework's own object for the model."""
+    return _AgentsModelCall(caller, model, 0, 0, None, "", *endpoint(client))
 
 
 def interruption(pause: Tripped) -> dict[str, Any]:

@@ -72,7 +72,7 @@ class GuardPlugin(Plugin):
     async def _invoke_model(self, context: Any, next_fn: Any) -> AsyncIterator[Any]:
         run, reply = self._run_of(context.agent), None
         try:
-            call = shared.model_call(run.caller, _config(context.model).get("model_id") or "")
+            call = shared.model_call(run.caller, _config(context.model).get("model_id") or "", context.model)
             async with call, aclosing(next_fn(_steered(context, call))) as events:
                 async for event in events:
                     if isinstance(event, ModelStopReason):
@@ -166,16 +166,8 @@ def _steered(context: Any, call: ModelCall) -> Any:
 
 
 def _record(call: ModelCall, reply: Any) -> None:
-    usage, asked = reply.usage, [block["toolUse"]["name"] for block in reply.message["content"] if "toolUse" in block]
-    # Providers differ on whether input includes cached tokens, and agree that the total does.
-    output = usage.get("outputTokens", 0)
-    call.record(
-        input_tokens=max(usage.get("totalTokens", 0) - output, usage.get("inputTokens", 0)),
-        cached_tokens=usage.get("cacheReadInputTokens"),
-        output_tokens=output,
-        text=_text(reply.message),
-        tools=asked,
-    )
+    asked = [block["toolUse"]["name"] for block in reply.message["content"] if "toolUse" in block]
+    call.record(usage=reply.usage, text=_text(reply.message), tools=asked)
 
 
 def _stand_in(context: Any, answer: shared.Answer) -> Any:

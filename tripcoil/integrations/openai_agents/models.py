@@ -81,7 +81,8 @@ class _Wrapper:
         given = arguments["input"]
         messages = [{"role": "user", "content": given}] if isinstance(given, str) else list(given)
         try:
-            async with shared.model_call(state.run.agent(state.agent), str(getattr(self.guarded, "model", ""))) as call:
+            name = str(getattr(self.guarded, "model", ""))
+            async with shared.model_call(state.run.agent(state.agent), name, self.guarded) as call:
                 _steer(arguments, messages, call)
                 yield call
         except Tripped as tripped:
@@ -116,12 +117,11 @@ def _note_handoff(response: Any, handoffs: list[Any]) -> None:
 def _record(call: ModelCall | None, response: Any, response_id: str | None) -> None:
     if call is None:
         return
-    usage, messages = response.usage, [item for item in response.output if item.type == "message"]
+    messages = [item for item in response.output if item.type == "message"]
     text = "".join(getattr(part, "text", "") for message in messages for part in message.content)
     call.record(
-        input_tokens=usage and usage.input_tokens,
-        cached_tokens=usage and usage.input_tokens_details and usage.input_tokens_details.cached_tokens,
-        output_tokens=usage and usage.output_tokens,
+        usage=response.usage,
+        model=getattr(response, "model", None),  # the SDK keeps it only in a stream
         text=text,
         tools=[item.name for item in response.output if item.type == "function_call"],
         response_id=response_id,
