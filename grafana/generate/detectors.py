@@ -62,7 +62,7 @@ def dashboard() -> Dashboard:
             ),
             ranking(
                 "Caught first by a Guard",
-                "Trips inside the agent's process. The server counts its own once it has the spans.",
+                "Trips that a Guard's own steps drew. They are among the trips in the other panels too.",
                 {"Trips": (top(events("guard_trips_total", WORKFLOW, by="workflow, rule, action")), "short")},
                 width=8,
             ),

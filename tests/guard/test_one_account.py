@@ -102,6 +102,8 @@ def test_with_no_tracing_a_loop_has_its_session_its_one_trip_and_its_one_alert(s
     assert [each["id"] for each in halts(server, name)] == [block.id]
     (alert,) = eventually(lambda: alerts(server, name))
     assert (alert["command"]["id"], alert["cost_usd"]) == (block.id, 0.02)
+    counted = [line for line in server.as_operator("/metrics").splitlines() if 'workflow="support"' in line]
+    assert [line[-4:] for line in counted if "trips_total{" in line and '"block"' in line] == [" 1.0"] * 2
 
 
 def test_a_turn_that_is_over_is_not_at_work(server, guard):
@@ -167,7 +169,7 @@ def test_a_guard_with_a_wrong_clock_has_its_steps_and_its_stop_at_the_servers_ti
 def test_what_is_sent_twice_counts_once(server, monkeypatch):
     fetch, name = Client.fetch, unique()
     monkeypatch.setattr(
-        Client, "fetch", lambda *given: [fetch(*given) for _ in range(1 + (given[1] == "/v1/steps"))][0]
+        Client, "fetch", lambda *given: [fetch(*given) for _ in range(1 + (given[1] == "/v1/steps"))][-1]
     )
     with connect(server) as guard, guard.session(name, workflow="capped") as session:
         spend_until_stopped(session)

@@ -19,10 +19,12 @@ from tests.otlp import requests
 from tests.otlp.conftest import METHODS
 from tests.server.agent import Agent
 from tests.support import flood
+from tests.support.guard_steps import STOP, record, upload
 from tests.support.parts import eventually
 from tests.support.servers import HOSTS, OPERATOR_TOKEN, request, serving
 from tests.support.traffic import Run, unique, words
 from tripcoil.collector.otlp.body import Limits
+from tripcoil.detectors.step import Kind
 from tripcoil.streams.kafka.formats import MAX_VALUE
 from tripcoil.streams.kafka.topics import CONTROL, DECISIONS, HISTORY, SET_ASIDE, STAGES
 
@@ -111,6 +113,32 @@ def test_invalid_utf8_costs_only_the_character(server):
     judged(server, run.session, 1)
     assert export(server, flood.turn(1).replace(b"fetch", b"fe\xff\xc0h")) == 200
     judged(server, flood.name(1), 1)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"kind": Kind.MOVED},
+        {"kind": Kind.TOOL},
+        {"cost_usd": -1.0},
+        {"input_tokens": 2**70},
+        {"end": 1e300},
+        {"risk": 9},
+        {"user": "u" * 513},
+        {"template": "t" * 70_000},
+        {"command": STOP | {"scope": "all"}},
+        {"command": STOP | {"rule": "override.kill"}},
+        {"command": STOP | {"releases": "another"}},
+        {"command": STOP | {"evidence": {"used": "much"}}},
+    ],
+    ids=lambda bad: str(bad)[:20],
+)
+def test_a_guards_bad_record_is_refused_and_costs_no_other(server, bad):
+    session = unique()
+    status, answer = request(f"{server.control}/v1/steps", upload(record(session, **bad), record(session)))
+    assert (status, answer["error"][:24]) == (400, "a record cannot be read:")
+    report = eventually(lambda: server.session(session))
+    assert (report["model_calls"], report["commands"]) == (1, [])
 
 
 @pytest.mark.parametrize("depth", [100, 5000, 200_000])
@@ -229,8 +257,6 @@ values = scalars | st.recursive(
 TIMES = st.sampled_from(["0001-01-01T00:00:00", "9999-12-31T23:59:59-23:00", "1970-01-01T00:00:00Z"])
 CALL = {"session": "s", "tool": "refund", "arguments": {}, "call_id": "c", "workflow": "w", "tenant": "t", "user": "u"}
 USAGE = {"model": "gpt-4o", "input_tokens": 1, "output_tokens": 1, "cached_tokens": 1, "cost_usd": None}
-OWN = {"id": "c", "action": "stop", "scope": "turn", "rule": "repeat", "reason": "", "session": "s", "evidence": {}}
-OWN |= {"v": 1, "risk": 1, "step_time": "2030-01-01T00:00:00Z", "expires_at": "2030-01-01T01:00:00Z"}
 CLAIM = {"id": "k.1", "at": 0, "key": "k", "session": "s", "tool": "mail", "call": "c", "risk": 3, "approval_ttl": 9}
 OVERRIDE = {"reason": "r", "ttl_seconds": 1, "session": "s"}
 GOOD = [
@@ -239,7 +265,8 @@ GOOD = [
     ("/v1/claims", CLAIM),
     ("/v1/settlements", {"claim": "k.1", "outcome": "failed"}),
     ("/v1/probes/results", {"command": "c", "error_class": "timeout"}),
-    ("/v1/acks", {"acks": [{"session": "s", "command": "c", "own": OWN}]}),
+    ("/v1/acks", {"acks": [{"session": "s", "command": "c"}]}),
+    ("/v1/steps", upload(record("s", STOP))),
     ("/v1/ledgers", {"sessions": ["s"]}),
     ("/v1/labels", {"session": "s", "label": "stuck"}),
     ("/v1/overrides", {**OVERRIDE, "kind": "kill", "code": "c"}),
@@ -250,7 +277,8 @@ GOOD = [
 def damaged(draw, value):
     """One part of it is replaced."""
     if isinstance(value, list) and value:
-        return [damaged(draw, value[0])]
+        at = draw(st.integers(0, len(value) - 1))
+        return [*value[:at], damaged(draw, value[at]), *value[at + 1 :]]
     if isinstance(value, dict) and value:
         key = draw(st.sampled_from(sorted(value)))
         return value | {key: draw(TIMES) if key in ("step_time", "expires_at") else damaged(draw, value[key])}

@@ -1,10 +1,10 @@
 """A confined token that knows another tenant's session id, trace id or idempotency key can do nothing with it."""
 
 import json
-import time
 
 import pytest
 
+from tests.support.guard_steps import STOP, record, upload
 from tests.support.parts import eventually
 from tests.support.servers import HOSTS, request, serving
 from tests.support.traffic import Run, unique
@@ -94,7 +94,7 @@ def test_tenants_that_use_one_id_share_no_write_key_or_r4_limit(server, spans_fi
         ask(server, token, "/v1/report", {**close, "result": "closed"})
     assert len(keys - {None}) == 2
     for token in ("zeta", "acme"):
-        assert ask(server, token, "/v1/check", close)[1]["reason"].endswith("is already committed")
+        assert "is already committed" in ask(server, token, "/v1/check", close)[1]["reason"]
         other = ask(server, token, "/v1/check", {**close, "arguments": {"account": 2}})[1]
         assert other["command"]["rule"] == "risk.r4_limit"
 
@@ -162,9 +162,7 @@ def test_the_control_api_refuses_a_borrowed_session_or_key(server):
     session, own = healthy(server, "all").session, healthy(server, "zeta").session
     key = idempotency_key(session, "refund", {"order": 1}, [])
     claim = {"id": f"{key}.1", "at": 0, "key": key, "tool": "refund", "call": "c", "risk": 3, "tenant": "zeta"}
-    stop = {"id": "c", "action": "stop", "scope": "turn", "rule": "repeat", "reason": "", "tenant": "zeta"}
-    stop |= dict.fromkeys(["step_time", "expires_at"], "2130-01-01T00:00:00Z")
-    acks = [{"session": each, "command": "c", "own": {**stop, "id": each, "session": each}} for each in (session, own)]
+    acks = [{"session": each, "command": "c"} for each in (session, own)]
     for path, body in [
         ("/v1/check", {"session": session, "tenant": "zeta"}),
         ("/v1/report", {"session": session, "tenant": "zeta", "tool": "read"}),
@@ -177,6 +175,14 @@ def test_the_control_api_refuses_a_borrowed_session_or_key(server):
     refund = {"session": session, "tool": "refund", "arguments": {"order": 1}}
     assert ask(server, "all", "/v1/check", refund)[1]["claim"]
     assert server.session(session)["commands"] == []
-    # The ack beside the refused one was kept, at the server's time rather than the Guard's.
-    (kept,) = eventually(lambda: server.session(own)["commands"])
-    assert kept["step_time"][:4] == time.strftime("%Y", time.gmtime())
+
+
+def test_a_guard_reaches_no_other_tenants_session_with_its_steps_or_commands(server):
+    session, own = healthy(server, "acme").session, unique()
+    records = [record(session, tenant="acme"), record(session), record(session, STOP), record(own), record(own, STOP)]
+    assert ask(server, "zeta", "/v1/steps", upload(*records))[0] == 403
+    # The records beside the refused one were kept, for no longer than a day, and under an id of the server's making.
+    for name in (own, f"{session}~zeta"):
+        (kept,) = eventually(lambda name=name: (server.session(name) or {}).get("commands"))
+        assert (kept["tenant"], kept["id"] != STOP["id"], kept["expires_at"] < "2130") == ("zeta", True, True)
+    assert (server.session(session)["commands"], server.session(session)["input_tokens"]) == ([], 100)

@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 from tests.server.agent import Agent
+from tests.support.guard_steps import record, upload
 from tests.support.parts import eventually
 from tests.support.servers import request
 from tests.support.traffic import Run
@@ -98,7 +99,7 @@ def _operators_and_guards(fleet, over_budget):
         0
     ]
     # A Guard's own core drew the same stop, under another id.
-    acks = [{"session": over_budget, "command": "own", "own": {**stop, "id": "own"}}]
-    control.as_agent("/v1/acks", {"acks": acks})
+    control.as_agent("/v1/steps", upload(record(over_budget, stop)))
+    control.as_agent("/v1/acks", {"acks": [{"session": over_budget, "command": stop["id"]}]})
     control.override("reset", session=over_budget)
     fleet.controls[-1].override("disable", tool="delete_everything")

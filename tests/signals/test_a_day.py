@@ -19,7 +19,7 @@ COUNTS = [
     ("trips_total", {"workflow": "research", "mode": "enforce"}, 0),
     ("trips_total", {"workflow": "research", "mode": "shadow", "action": "stop"}, 1),
     ("trips_total", {"workflow": "docs", "action": "degrade"}, 1),
-    ("guard_trips_total", {"workflow": "support", "action": "stop"}, 1),
+    ("guard_trips_total", {}, 0),
     ("commands_acknowledged_total", {}, 1),
     ("commands_disobeyed_total", {"workflow": "billing", "action": "block"}, 1),
     ("commands_disobeyed_total", {"workflow": "research"}, 0),
@@ -118,7 +118,7 @@ def test_decisions_are_spans_in_the_agents_own_trace(fleet):
 
     eventually(lambda: any(attributes["tripcoil.rule"] == "override.disable" for _, attributes in exported()))
     spans = {attributes["tripcoil.command.id"]: (span, attributes) for span, attributes in exported()}
-    assert len(spans) == len(exported()) and "own" not in spans
+    assert len(spans) == len(exported())
     for command in fleet.controls[0].session(fleet.day.stuck.session)["commands"]:
         span, _ = spans[command["id"]]
         place = command["trace_id"], command["span_id"], f"tripcoil {command['action']}"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from tripcoil.control import calls, console, guards, operators, overrides, reports, subscriptions
+from tripcoil.control import calls, console, operators, overrides, reports, sdk_routes, subscriptions
 from tripcoil.control.doorway import Doorway
 from tripcoil.control.service import ControlService
 from tripcoil.control.sessions import routes as sessions
@@ -28,7 +28,7 @@ def build_app(
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
     if control:
         app[CONTROL], app[DOORWAY] = control, Doorway()
-        for module in (subscriptions, calls, guards, operators, overrides, sessions, reports):
+        for module in (subscriptions, calls, sdk_routes, operators, overrides, sessions, reports):
             app.add_routes(module.routes)
         app.add_routes(console.routes(setup or console.Setup()))
     return app

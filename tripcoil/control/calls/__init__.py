@@ -11,7 +11,7 @@ from tripcoil.control.calls.bodies import Answer, Check, Report
 from tripcoil.control.calls.caller import Caller
 from tripcoil.control.calls.runs import Conduct, conduct_of
 from tripcoil.control.calls.steps import error_of
-from tripcoil.control.guards import settle, settle_probe
+from tripcoil.control.sdk_routes import settle, settle_probe
 from tripcoil.control.service import ControlService
 from tripcoil.control.web import body, needs
 from tripcoil.detectors.command import Command

@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from tripcoil.control.signals.labels import Labels
 from tripcoil.control.signals.trips import trips
 from tripcoil.detectors.command import Command
+from tripcoil.detectors.guard_matching import GUARD
 from tripcoil.detectors.outcomes import OUTCOMES
 from tripcoil.detectors.step import Kind
 from tripcoil.streams import events
@@ -44,7 +45,7 @@ class Activity:
 
         trip = "workflow", "rule", "action", "mode"
         self._trips = counter("trips", "Commands drawn by a rule; mode is enforce or shadow.", *trip)
-        self._guard_trips = counter("guard_trips", "Commands that Guards drew by themselves.", *trip)
+        self._guard_trips = counter("guard_trips", "Those trips that a Guard's own steps drew.", *trip)
         self._incidents = counter("incidents", "Halted turns, outages and daily caps.", "workflow", "kind", "rule")
         self._overrides = counter("overrides", "Operators' overrides that issued or lifted a command.", "kind")
         self._acks = counter("commands_acknowledged", "Times that an agent said it obeyed a command.")
@@ -86,8 +87,7 @@ class Activity:
             self._count_trip(issued, now)
         for rule in {command.rule for command in out.commands if command.is_override}:
             self._overrides.labels(rule.removeprefix("override.")).inc()
-        if not out.commands and received is None:
-            self._count_guards_reports(out)
+        self._acks.inc(sum(type(entry) is Ack for entry in out.history))
         if len(self._pending) > MAX_PENDING:
             self.flush()
 
@@ -160,18 +160,13 @@ class Activity:
     def _count_trip(self, issued: Issued, now: float) -> None:
         command = issued.command
         self._trips.labels(*self._trip_labels(command)).inc()
+        if issued.step and issued.step.source == GUARD:
+            self._guard_trips.labels(*self._trip_labels(command)).inc()
         if issued.step:
             self._command_delay.observe(max(now - issued.step.received, 0.0))
-        if command.rule == "risk.duplicate" and not command.shadow and issued.step is None:  # a refused claim
+        if command.rule == "risk.duplicate" and not command.shadow and (issued.step is None or issued.step.refused):
             workflow = self._labels.workflow(command.workflow)
             self._duplicates.labels(workflow, self._labels.tool(command.tool, workflow)).inc()
-
-    def _count_guards_reports(self, out: Outbox) -> None:
-        for entry in out.history:
-            if isinstance(entry, Ack):
-                self._acks.inc()
-            elif isinstance(entry, Issued) and entry.command.action.rung:
-                self._guard_trips.labels(*self._trip_labels(entry.command)).inc()
 
     def _trip_labels(self, command: Command) -> tuple[str, ...]:
         mode = "shadow" if command.shadow else "enforce"

@@ -9,7 +9,7 @@ from tripcoil.streams.stage import Outbox
 
 
 def own_commands(out: Outbox) -> Iterator[Issued]:
-    """The server's, each once. History also holds what Guards report of their own, which they announce themselves."""
+    """Those that were put in force, each once. History also holds what a check only foresaw."""
     if out.commands:
         for entry in out.history:
             if isinstance(entry, Issued) and not is_echo(entry.command, entry.step):
