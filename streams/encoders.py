@@ -7,7 +7,8 @@ import os
 import threading
 from array import array
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 
 from tripcoil.detectors.loops.settings import LoopSettings
@@ -68,14 +69,26 @@ class LazyEncoder:
 def load_encoder(settings: LoopSettings, background: bool) -> LazyEncoder | None:
     """In the background the model loads at once. Otherwise the first text waits for it, so that replays agree."""
     name = settings.embeddings
-    if name is None or not settings.enabled:
+    if name is None or name.lower() in ("none", "off", "false") or not settings.enabled:
         return None
     if name == "default":
-        return LazyEncoder(DEFAULT_MODEL, partial(_onnx, _from_hub), background)
+        return LazyEncoder(DEFAULT_MODEL, partial(_onnx, _from_hub), background) if _has_extra() else None
     folder = Path(name)
     if all((folder / file).is_file() for file in _ONNX_FILES):
-        return LazyEncoder(name, partial(_onnx, lambda file: str(folder / file)), background)
+        return LazyEncoder(name, partial(_onnx, lambda file: str(folder / file)), background) if _has_extra() else None
     return LazyEncoder(name, partial(_sentence_transformer, name), background)
+
+
+@cache
+def _has_extra() -> bool:
+    """Says so once if it is missing."""
+    if all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub"))):
+        return True
+    _log.warning(
+        "Embeddings are off, so wordings are compared by shared words only. "
+        "Install tripcoil[embeddings] to have them, or set `loops: {embeddings: null}` in the policy."
+    )
+    return False
 
 
 def _from_hub(file: str) -> str:

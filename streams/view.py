@@ -37,9 +37,8 @@ class View:
         self._said: set[str] = set()
         self._checkpointed = 0  # rows changed
 
-    async def prune(self, now: float, retention: Retention | float) -> None:
+    async def prune(self, now: float, retention: Retention) -> None:
         """Goes on for longer while much is left, so that it keeps up with any rate of arrival."""
-        retention = retention if isinstance(retention, Retention) else Retention(history=retention)
         self.feed.gate.expire(now)
         deadline = time.monotonic() + PRUNE_SECONDS
         while (self._prune_some(now, retention) or self._shrink()) and time.monotonic() < deadline:

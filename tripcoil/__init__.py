@@ -11,6 +11,12 @@ if TYPE_CHECKING:
     from tripcoil.guard.session import Session
     from tripcoil.guard.tools import Effect
 else:
+    import os
+
+    # In a clone without symbolic links, as on Windows, the links to collector/, detectors/ and streams/ are files.
+    if os.path.isfile(os.path.join(__path__[0], "detectors")):
+        __path__.append(os.path.dirname(__path__[0]))
+
     _MODULES = {
         "Command": "detectors.command",
         "Effect": "guard.tools",

@@ -6,10 +6,12 @@ import os
 import sqlite3
 import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Literal
 
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
 from filelock import FileLock, Timeout
 from msgspec import Struct, field
 
@@ -21,7 +23,7 @@ from tripcoil.collector.pacing import Translator, paced
 from tripcoil.collector.records import Batch
 from tripcoil.collector.survey import Survey
 from tripcoil.control import doctor
-from tripcoil.control.access import TOKENS_FILE, Access, Forbidden, Grant, operator_token
+from tripcoil.control.access import OPERATOR_TOKEN_FILE, TOKENS_FILE, Access, Forbidden, Grant, operator_token
 from tripcoil.control.app import build_app
 from tripcoil.control.console import Setup
 from tripcoil.control.doorway import LIMITS
@@ -38,13 +40,15 @@ from tripcoil.streams.host import Host
 from tripcoil.streams.policy_source import LivePolicy
 from tripcoil.streams.stage import Observer, Outbox
 from tripcoil.streams.stages import stages
-from tripcoil.streams.store.database import StoreError, open_database
+from tripcoil.streams.store.database import FILE_NAME, StoreError, files_of, open_database
+from tripcoil.streams.store.integrity import Integrity
 from tripcoil.streams.view import View
 
 Role = Literal["all", "collector", "processor", "control"]
 CHORES_EVERY = 0.5
 SURVEY_EVERY = 5.0
 ANSWERS_EVERY = 3.0
+FIRST_SCAN_SECONDS = 1.0
 log = logging.getLogger(__name__)
 
 
@@ -97,11 +101,10 @@ class Server:
     async def running(self) -> AsyncIterator[None]:
         """On the way out the listeners drain first, so that the host can finish what they accepted."""
         settings = self.settings
+        _make_private(settings)
         async with AsyncExitStack() as stack:
             if settings.has("control"):
-                self.view = View(
-                    _open_store(stack, settings.data_dir / "kafka" if settings.kafka else settings.data_dir)
-                )
+                self.view = await _open_view(stack, settings)
             await stack.enter_async_context(self.signals.sending())
             loops = self.policy.book.policy.loops
             encoder = load_encoder(loops, background=True) if settings.has("processor") else None
@@ -130,6 +133,9 @@ class Server:
         host, port = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address[0], address[0]), address[1]  # one to connect to
         return f"http{'s' if self.settings.tls else ''}://{f'[{host}]' if ':' in host else host}:{port}"
 
+    def _ready(self) -> bool:
+        return self.host.ready() and not (self.view and self.view.integrity.problem)
+
     def _make_host(self, encoder: LazyEncoder | None) -> Host:
         settings = self.settings
         own = stages(self.policy.book, encoder) if settings.has("processor") else []
@@ -153,7 +159,9 @@ class Server:
         self._control = control = ControlService(self.host, self.view, self.policy, self.access) if self.view else None
         otlp = [each and self.url(each) for each in (self.otlp.http, self.otlp.grpc)] if self.otlp else []
         setup = Setup(settings.trace_url, *otlp)
-        app = build_app(self.host.ready, control, is_loopback(host), frozenset(settings.allowed_hosts), setup)
+        app = build_app(self._ready, control, is_loopback(host), frozenset(settings.allowed_hosts), setup)
+        if self.view:
+            app.middlewares.append(_refusing_when_damaged(self.view.integrity))
         app.router.add_get("/metrics", self.signals.metrics)
         app.add_routes([doctor.route(self._survey if self.intake else None, self.policy.book, self.access)])
         try:
@@ -193,7 +201,7 @@ class Server:
     async def _keep_lifting_answered(self, control: ControlService) -> None:
         while True:
             await asyncio.sleep(ANSWERS_EVERY)
-            with suppress(Unavailable):
+            with suppress(Unavailable), control.view.integrity.guarding():
                 await control.lift_answered()
 
     async def _do_chores(self) -> None:
@@ -203,15 +211,30 @@ class Server:
             self.access.reload()
             if self.policy.reload():
                 await self._announce_policy()
-            if self._control and followed != self.policy.digest:
-                with suppress(Unavailable):
-                    await self._control.lift_outdated()
-                    followed = self.policy.digest
-            if self.view:
-                try:
-                    await self.view.prune(time.time(), self.policy.book.policy.retention.history)
-                except sqlite3.OperationalError as error:
-                    log.debug("could not prune: %s", error)
+            if not (self._control and self.view):
+                continue
+            try:
+                self.view.integrity.check()
+                with self.view.integrity.guarding():
+                    await self.view.prune(time.time(), self.policy.book.policy.retention)
+                    if followed != (digest := self.policy.digest):
+                        await self._control.lift_outdated()
+                        followed = digest
+            except (Unavailable, sqlite3.OperationalError, OSError) as error:
+                log.debug("will try the chores again: %s", error)
+
+
+def _refusing_when_damaged(integrity: Integrity) -> Middleware:
+    """Even what is answered from memory may be incomplete by then."""
+
+    @web.middleware
+    async def refuse(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path.startswith(("/v1/", "/readyz")):
+            integrity.check()
+        with integrity.guarding():
+            return await handler(request)
+
+    return refuse
 
 
 def _open_to_agents(settings: Settings) -> list[Address]:
@@ -219,12 +242,34 @@ def _open_to_agents(settings: Settings) -> list[Address]:
     return [address for address in [*otlp, settings.control if settings.has("control") else None] if address]
 
 
-def _open_store(stack: AsyncExitStack, folder: Path) -> sqlite3.Connection:
+def _make_private(settings: Settings) -> None:
+    """Files that a backup or an older tripcoil left readable. Others' files in the folder are left alone."""
+    folder, unsent = settings.data_dir, settings.signals.unsent
+    files = [folder / TOKENS_FILE, folder / OPERATOR_TOKEN_FILE, *([unsent, *unsent.glob("*")] if unsent else [])]
+    for each in (folder, folder / "kafka"):
+        files += [each / "lock", *files_of(each / FILE_NAME)]
+    for file in files:
+        try:
+            if file.exists() and (mode := file.stat().st_mode) & 0o077:
+                file.chmod(mode & 0o700)
+        except OSError as error:
+            log.warning("other users can read %s, and tripcoil cannot change that: %s", file, error.strerror)
+
+
+async def _open_view(stack: AsyncExitStack, settings: Settings) -> View:
+    folder = settings.data_dir / "kafka" if settings.kafka else settings.data_dir
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        stack.enter_context(FileLock(folder / "lock", timeout=0))
+        for each in (settings.data_dir, folder):
+            each.mkdir(mode=0o700, parents=True, exist_ok=True)
+        stack.enter_context(FileLock(folder / "lock", timeout=0, mode=0o600))
     except Timeout:
         raise StoreError(f"another tripcoil is using {folder}; give this one its own --data-dir") from None
-    database = open_database(folder)
-    stack.callback(database.close)
-    return database
+    view = View(stack.enter_context(closing(open_database(folder))))
+    if settings.kafka:
+        view.integrity.recovery = f"Stop tripcoil and delete {folder}: it is rebuilt from Kafka at the next start."
+    with suppress(TimeoutError):  # a large file is left to the background
+        await asyncio.wait_for(view.integrity.scan(), FIRST_SCAN_SECONDS)
+    if settings.kafka and view.integrity.problem:
+        raise StoreError(f"cannot use {folder}")
+    stack.callback(asyncio.create_task(view.integrity.keep_scanning()).cancel)
+    return view
