@@ -1,9 +1,9 @@
 """The host for fleets: the same stages on Apache Kafka, in three roles that scale on their own. `host` starts them.
 
-collector   `admission` holds back what processors cannot take, and `publisher` sends the rest
-processor   `faust_worker` fetches, `processor` runs a `round` and checkpoints, and a `shard` is one partition:
-            its `states`, its `clock`, and when it is behind its `fair_queue` and word of `overload`
-control     `mirror` follows three topics into a View, and `snapshots` bounds the one of decisions
+collector   `backpressure` refuses what the processors cannot take, and `publisher` sends the rest
+processor   `faust_worker` fetches, and `processor` runs a `poll_cycle` and checkpoints. A `task` is one partition,
+            with its `temp_store` and `clock`. When it is behind, it uses its `fair_queue` and reports `overload`
+control     `materializer` reads three topics into a View, and `snapshots` bounds the topic of decisions
 
-All of them write a `parcel` of records in these `formats`, through one `writer`, to these `topics`.
+All of them write a `produce_batch` of records in these `formats`, through one `writer`, to these `topics`.
 """

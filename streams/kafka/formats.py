@@ -18,10 +18,10 @@ AS_OF_HEADER = "as-of"  # on a state: the input offset before which it reflects 
 CHECKPOINT_KEY = b"\xffcheckpoint"  # not UTF-8, so that no state has this key
 
 MAX_VALUE = 900_000  # brokers take 1 MiB by default
-PACK_SIZE = 128 << 10
+BATCH_BYTES = 128 << 10
 
 
-class Message(NamedTuple):
+class OutgoingRecord(NamedTuple):
     topic: str  # without the prefix
     value: bytes | None
     key: bytes | None = None
@@ -29,8 +29,8 @@ class Message(NamedTuple):
     headers: Headers = HEADERS
 
 
-class Pack(Struct, Generic[Item], array_like=True):
-    """Many items in one Kafka record. With none it is a pulse, which says only that its sender has got to `time`."""
+class RecordBatch(Struct, Generic[Item], array_like=True):
+    """Many items in one Kafka record. With none it is a watermark: its sender has sent everything up to `time`."""
 
     time: float  # by a collector's clock
     items: list[Item]
@@ -49,17 +49,17 @@ def partition_of(key: str, partitions: int) -> int:
     return xxh3_64_intdigest(key.encode()) % partitions
 
 
-def in_packs(items: Iterable[bytes]) -> Iterator[list[Raw]]:
-    pack: list[Raw] = []
+def in_batches(items: Iterable[bytes]) -> Iterator[list[Raw]]:
+    batch: list[Raw] = []
     size = 0
     for item in items:
-        if pack and size + len(item) > PACK_SIZE:
-            yield pack
-            pack, size = [], 0
-        pack.append(Raw(item))
+        if batch and size + len(item) > BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append(Raw(item))
         size += len(item)
-    if pack:
-        yield pack
+    if batch:
+        yield batch
 
 
 def header(record: ConsumerRecord, name: str) -> bytes:

@@ -15,9 +15,9 @@ from tripcoil.collector.otlp.decode import Signal, decode
 from tripcoil.collector.records import Batch
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.errors import refusal
-from tripcoil.streams.kafka.formats import Message, place
-from tripcoil.streams.kafka.parcel import set_aside_value
-from tripcoil.streams.kafka.tail import close, reader
+from tripcoil.streams.kafka.formats import OutgoingRecord, place
+from tripcoil.streams.kafka.produce_batch import set_aside_value
+from tripcoil.streams.kafka.topic_reader import close, reader
 from tripcoil.streams.kafka.writer import Writer
 
 Accept = Callable[[Batch], Awaitable[None]]
@@ -82,7 +82,7 @@ async def _subscribe(consumer: AIOKafkaConsumer, topic: str) -> None:
     consumer.subscribe([topic], listener=_StartNearTheEnd(consumer))
 
 
-async def _take(records: Sequence[ConsumerRecord], signal: Signal, accept: Accept) -> list[Message]:
+async def _take(records: Sequence[ConsumerRecord], signal: Signal, accept: Accept) -> list[OutgoingRecord]:
     """As one request, which is sorted by time as a whole: the exporter spreads a trace over partitions."""
     merged, rejects = Batch(), []
     try:
@@ -101,7 +101,7 @@ async def _take(records: Sequence[ConsumerRecord], signal: Signal, accept: Accep
     return rejects
 
 
-def _noted(record: ConsumerRecord, error: Exception) -> Message:
+def _noted(record: ConsumerRecord, error: Exception) -> OutgoingRecord:
     """The record itself is not copied, since it may hold whole prompts."""
     return set_aside_value(place(record), b"", error)
 

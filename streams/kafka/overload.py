@@ -1,6 +1,6 @@
 """When a partition has more than it can judge, and whose spans the collectors should then refuse.
 
-A processor says so in the metadata of the offsets that it commits, which `admission.py` reads.
+A processor says so in the metadata of the offsets that it commits, which `backpressure.py` reads.
 """
 
 import heapq
@@ -11,28 +11,28 @@ from typing import Any
 from msgspec import Struct
 from xxhash import xxh32_intdigest
 
-from tripcoil.streams.kafka.fair_queue import FairQueue, Lane
+from tripcoil.streams.kafka.fair_queue import FairQueue, TenantQueue
 
-SWAMPED = 10  # times the bound, by when refusing a sender's busiest sessions has plainly not been enough
+SEVERE = 10  # times the bound, by when refusing a sender's busiest sessions has plainly not been enough
 MAX_KEYS_NAMED = 32  # of one sender; with more, the sender itself is named
 MAX_NAMED = 300  # brokers keep 4 KB of metadata by default
 
 
-class Report(Struct):
+class BacklogReport(Struct):
     at: float
     read: int  # the offset up to which the partition has been read
     refused: list[int] = []  # marks of keys, traces and senders
 
 
-def key_mark(key: str) -> int:
+def key_hash(key: str) -> int:
     return xxh32_intdigest(key.encode(errors="replace"), seed=1)
 
 
-def sender_mark(sender: str) -> int:
+def sender_hash(sender: str) -> int:
     return xxh32_intdigest(sender.encode(errors="replace"), seed=2)
 
 
-class Strain:
+class BacklogMonitor:
     """Counts only the ground lost while at work, so that a backlog left by a restart or a failover refuses nobody."""
 
     def __init__(self, bound: int, since: float, inherited: int) -> None:
@@ -60,16 +60,18 @@ class Strain:
         lost = queue.steps - self._inherited + self._records_lost * self._steps_a_record
         if lost <= self._bound:
             return []
-        lanes = heapq.nlargest(MAX_NAMED, queue.lanes.values(), key=lambda lane: lane.steps)
-        longest = [lane for lane in lanes if 2 * lane.steps >= lanes[0].steps]
-        return [mark for lane in longest for mark in _marks(lane, lost > SWAMPED * self._bound)][:MAX_NAMED]
+        queues = heapq.nlargest(MAX_NAMED, queue.queues.values(), key=lambda tenant_queue: tenant_queue.steps)
+        longest = [tenant_queue for tenant_queue in queues if 2 * tenant_queue.steps >= queues[0].steps]
+        return [mark for tenant_queue in longest for mark in _hashes(tenant_queue, lost > SEVERE * self._bound)][
+            :MAX_NAMED
+        ]
 
 
-def _marks(lane: Lane, swamped: bool) -> Iterator[int]:
-    most = max(lane.keys.values(), default=0)
-    busiest = [key for key, steps in lane.keys.items() if 2 * steps >= most]
-    if swamped or not 0 < len(busiest) <= MAX_KEYS_NAMED:
-        yield sender_mark(lane.sender)
+def _hashes(tenant_queue: TenantQueue, severe: bool) -> Iterator[int]:
+    most = max(tenant_queue.keys.values(), default=0)
+    busiest = [key for key, steps in tenant_queue.keys.items() if 2 * steps >= most]
+    if severe or not 0 < len(busiest) <= MAX_KEYS_NAMED:
+        yield sender_hash(tenant_queue.sender)
     for key in busiest[:MAX_KEYS_NAMED]:
-        yield key_mark(key)
-        yield key_mark(lane.traces[key])  # all that a collector knows of steps that go by the linker
+        yield key_hash(key)
+        yield key_hash(tenant_queue.traces[key])  # all that a collector knows of steps that go by the linker

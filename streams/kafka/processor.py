@@ -15,9 +15,9 @@ from tripcoil.collector.otlp.line import give_way
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.errors import KafkaSetupError, refusal
 from tripcoil.streams.kafka.faust_worker import Fetched, Worker
-from tripcoil.streams.kafka.overload import Report
-from tripcoil.streams.kafka.round import Round
-from tripcoil.streams.kafka.shard import Shard
+from tripcoil.streams.kafka.overload import BacklogReport
+from tripcoil.streams.kafka.poll_cycle import PollCycle
+from tripcoil.streams.kafka.task import PartitionTask
 from tripcoil.streams.kafka.topics import changelog_of
 from tripcoil.streams.kafka.writer import Writer
 from tripcoil.streams.keyed import DECODED_STATES
@@ -47,7 +47,7 @@ class Processor:
         self._stages = {connection.topic(stage.name): stage for stage in stages}
         self._changelogs = {connection.topic(s.name): connection.topic(changelog_of(s.name)) for s in stages}
         self._inputs = {changelog: topic for topic, changelog in self._changelogs.items()}
-        self._shards: dict[TP, Shard] = {}
+        self._tasks: dict[TP, PartitionTask] = {}
         self._worker: Worker | None = None
         self._working = asyncio.Lock()  # held while states are ahead of what has been delivered
         self._checkpointing = asyncio.Lock()
@@ -58,11 +58,11 @@ class Processor:
 
     @property
     def behind(self) -> bool:
-        return any(shard.queue.steps for shard in self.shards)
+        return any(task.queue.steps for task in self.tasks)
 
     @property
-    def shards(self) -> Iterable[Shard]:
-        return self._shards.values()
+    def tasks(self) -> Iterable[PartitionTask]:
+        return self._tasks.values()
 
     async def run(self) -> None:
         """Faust gives up on some of the faults of a broker that comes and goes, so it is started again."""
@@ -95,43 +95,43 @@ class Processor:
         was_overloaded = False
         while True:
             await asyncio.sleep(REPORT_EVERY)
-            overloaded = any(shard.strain.refused(shard.queue) for shard in self.shards)
+            overloaded = any(task.backlog.refused(task.queue) for task in self.tasks)
             if (overloaded or was_overloaded) and self.running:
-                await self._commit(self._shards)
+                await self._commit(self._tasks)
             was_overloaded = overloaded
 
     def assigned(self, inputs: set[TP]) -> None:
-        kept, bound = self._shards, self._connection.max_backlog
-        self._shards = {tp: kept.get(tp) or Shard(self._stages[tp.topic], tp.partition, bound) for tp in inputs}
+        kept, bound = self._tasks, self._connection.max_backlog
+        self._tasks = {tp: kept.get(tp) or PartitionTask(self._stages[tp.topic], tp.partition, bound) for tp in inputs}
         partitions = len({tp.partition for tp in inputs})
-        for shard in self.shards:
-            shard.keyed.most_decoded = DECODED_STATES // partitions
+        for task in self.tasks:
+            task.keyed.most_decoded = DECODED_STATES // partitions
 
     async def revoked(self) -> None:
-        """A shard that its changelog fully covers is kept, since most partitions come straight back."""
+        """A task that its changelog fully covers is kept, since most partitions come straight back."""
         await self.checkpoint()
-        self._shards = {tp: shard for tp, shard in self._shards.items() if not shard.unsaved}
+        self._tasks = {tp: task for tp, task in self._tasks.items() if not task.unsaved}
 
     def positions(self) -> dict[TP, int]:
-        return {tp: shard.resume(time.time()) for tp, shard in self._shards.items()}
+        return {tp: task.resume(time.time()) for tp, task in self._tasks.items()}
 
     def restored_to(self, changelog: TP) -> int:
-        shard = self._shards.get(TP(self._inputs[changelog.topic], changelog.partition))
-        return shard.restored_to if shard else -1
+        task = self._tasks.get(TP(self._inputs[changelog.topic], changelog.partition))
+        return task.restored_to if task else -1
 
     async def restore(self, changelog: TP, records: Sequence[ConsumerRecord]) -> None:
-        shard = self._shards.get(TP(self._inputs[changelog.topic], changelog.partition))
-        if shard and (rejects := shard.restore(records)):
+        task = self._tasks.get(TP(self._inputs[changelog.topic], changelog.partition))
+        if task and (rejects := task.restore(records)):
             await self._writer.write(rejects)
 
     async def process(self, fetched: Mapping[TP, Fetched]) -> None:
         await self._do_round(fetched)
-        while self.running and any(shard.full for shard in self.shards):  # the rest waits in Kafka
+        while self.running and any(task.full for task in self.tasks):  # the rest waits in Kafka
             await self._do_round({})
 
     async def checkpoint(self) -> None:
         async with self._checkpointing:
-            if not (any(shard.unsaved for shard in self.shards) and await self._still_owner()):
+            if not (any(task.unsaved for task in self.tasks) and await self._still_owner()):
                 return
             try:
                 saved = await self._save()
@@ -141,20 +141,20 @@ class Processor:
             if saved:
                 await self._commit(saved)
 
-    async def _save(self) -> dict[TP, Shard]:
-        shards, snapshots, offsets = {}, [], []
-        for tp, shard in list(self._shards.items()):
+    async def _save(self) -> dict[TP, PartitionTask]:
+        tasks, snapshots, offsets = {}, [], []
+        for tp, task in list(self._tasks.items()):
             async with self._working:  # one at a time, so that judging goes on in between
-                if shard.unsaved and self._shards.get(tp) is shard:
-                    shards[tp] = shard
-                    snapshots.append(shard.snapshot())
-                    offsets.append(shard.offset)
+                if task.unsaved and self._tasks.get(tp) is task:
+                    tasks[tp] = task
+                    snapshots.append(task.snapshot())
+                    offsets.append(task.offset)
             await asyncio.sleep(0)
         await self._writer.write([state for states, _ in snapshots for state in states])
         written = await self._writer.write([checkpoint for _, checkpoint in snapshots])
-        for shard, offset, changelog_offset in zip(shards.values(), offsets, written, strict=True):
-            shard.checkpointed, shard.restored_to = offset, changelog_offset
-        return shards
+        for task, offset, changelog_offset in zip(tasks.values(), offsets, written, strict=True):
+            task.checkpointed, task.restored_to = offset, changelog_offset
+        return tasks
 
     async def _do_round(self, fetched: Mapping[TP, Fetched]) -> None:
         async with self._working:
@@ -163,25 +163,25 @@ class Processor:
             except BaseException:
                 self.assigned(set())  # or a checkpoint could vouch for work that was never delivered
                 raise
-        applied = [shard.applied for shard in self.shards if shard.applied]
+        applied = [task.applied for task in self.tasks if task.applied]
         busiest = max((max(each.values()) for each in applied), default=0)
         if busiest > MAX_REDONE_PER_KEY or sum(map(len, applied)) > MAX_UNSAVED_KEYS:
             await self.checkpoint()
 
     async def _still_owner(self) -> bool:
         """A process that was frozen or cut off must not write over the work of its successor."""
-        return self._worker is not None and (self._worker.surely_member or await self._commit(self._shards))
+        return self._worker is not None and (self._worker.surely_member or await self._commit(self._tasks))
 
-    async def _commit(self, shards: Mapping[TP, Shard]) -> bool:
-        offsets = {tp: (shard.checkpointed, _report(shard)) for tp, shard in shards.items()}
+    async def _commit(self, tasks: Mapping[TP, PartitionTask]) -> bool:
+        offsets = {tp: (task.checkpointed, _report(task)) for tp, task in tasks.items()}
         return self._worker is not None and await self._worker.commit_offsets(offsets)
 
     async def _judge_and_deliver(self, fetched: Mapping[TP, Fetched]) -> None:
-        this_round = Round(list(self.shards), self._partitions)
-        for tp, shard in list(self._shards.items()):
-            if self._shards.get(tp) is shard and (tp in fetched or shard.queue.steps):
-                this_round.work(shard, fetched.get(tp))
-                await (give_way() if shard.stage.name == SESSIONS else asyncio.sleep(0))  # to the other roles
+        this_round = PollCycle(list(self.tasks), self._partitions)
+        for tp, task in list(self._tasks.items()):
+            if self._tasks.get(tp) is task and (tp in fetched or task.queue.steps):
+                this_round.work(task, fetched.get(tp))
+                await (give_way() if task.stage.name == SESSIONS else asyncio.sleep(0))  # to the other roles
         if not await self._still_owner():
             raise RuntimeError("its partitions have been given to another")
         await self._writer.write(this_round.finish())
@@ -190,8 +190,8 @@ class Processor:
                 observer(out)
 
 
-def _report(shard: Shard) -> str:
-    return msgspec.json.encode(Report(time.time(), shard.read, shard.strain.refused(shard.queue))).decode()
+def _report(task: PartitionTask) -> str:
+    return msgspec.json.encode(BacklogReport(time.time(), task.read, task.backlog.refused(task.queue))).decode()
 
 
 def _no_room(error: sqlite3.Error) -> KafkaSetupError:

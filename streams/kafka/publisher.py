@@ -6,17 +6,17 @@ import time
 from collections.abc import Callable, Sequence
 
 from tripcoil.collector.errors import Overloaded, Unavailable
-from tripcoil.streams.kafka.formats import Message
-from tripcoil.streams.kafka.parcel import Parcel
+from tripcoil.streams.kafka.formats import OutgoingRecord
+from tripcoil.streams.kafka.produce_batch import ProduceBatch
 from tripcoil.streams.kafka.topics import STAGES
 from tripcoil.streams.kafka.writer import Writer
 
 PATIENCE = 1.7  # leaves time to answer within 2 s
-PULSE_EVERY = 1.0
+WATERMARK_EVERY = 1.0
 MAX_WAITING_BYTES = 32 << 20
 
 Offsets = dict[str, int]  # the last one written, by topic
-NoteWritten = Callable[[Sequence[Message], Sequence[int]], None]
+NoteWritten = Callable[[Sequence[OutgoingRecord], Sequence[int]], None]
 
 
 class Publisher:
@@ -24,8 +24,8 @@ class Publisher:
         self._writer = writer
         self._partitions = partitions
         self._note_written = note_written
-        self._parcel = Parcel(partitions)
-        self._written: asyncio.Future[Offsets] | None = None  # of the parcel, once somebody waits for it
+        self._batch = ProduceBatch(partitions)
+        self._written: asyncio.Future[Offsets] | None = None  # of the batch, once somebody waits for it
         self._wanted = asyncio.Event()
         self._writing_since: float | None = None
 
@@ -33,33 +33,33 @@ class Publisher:
     def stuck(self) -> bool:
         return self._writing_since is not None and time.monotonic() - self._writing_since > PATIENCE
 
-    def parcel(self) -> Parcel:
-        """The parcel that goes next. Fill it, then await `written` at once."""
+    def batch(self) -> ProduceBatch:
+        """The batch that goes next. Fill it, then await `written` at once."""
         if self.stuck:
             raise Unavailable("Kafka is not answering")
-        if self._parcel.size > MAX_WAITING_BYTES:
+        if self._batch.size > MAX_WAITING_BYTES:
             raise Overloaded("more is arriving than Kafka takes")
-        return self._parcel
+        return self._batch
 
     async def written(self) -> Offsets:
-        """A caller who gives up does not call the parcel back, so the order of arrival holds."""
+        """A caller who gives up does not call the batch back, so the order of arrival holds."""
         if self._written is None:
             self._written = asyncio.get_running_loop().create_future()
             self._wanted.set()
         return await asyncio.shield(self._written)
 
-    def send_soon(self, message: Message) -> None:
+    def send_soon(self, message: OutgoingRecord) -> None:
         """For what is rare and small: it goes whenever Kafka next answers."""
-        self._parcel.add_message(message)
+        self._batch.add_message(message)
         self._wanted.set()
 
     async def run(self) -> None:
         while True:
             await self._wanted.wait()
             self._wanted.clear()
-            parcel, self._parcel = self._parcel, Parcel(self._partitions)
+            batch, self._batch = self._batch, ProduceBatch(self._partitions)
             written, self._written = self._written, None
-            messages = parcel.messages(time.time())
+            messages = batch.messages(time.time())
             self._writing_since = time.monotonic()
             offsets = await self._writer.write(messages)
             self._writing_since = None
@@ -67,12 +67,12 @@ class Publisher:
             if written:
                 written.set_result({message.topic: offset for message, offset in zip(messages, offsets, strict=True)})
 
-    async def keep_pulsing(self) -> None:
-        """Pulses are the processors' clock. Without them no timer fires, and a long break is known as an outage."""
+    async def keep_sending_watermarks(self) -> None:
+        """Watermarks are the processors' clock. Without them no timer fires, and a long break is known as an outage."""
         while True:
             with contextlib.suppress(Unavailable):
-                parcel = self.parcel()
+                batch = self.batch()
                 for stage in STAGES:
-                    parcel.add_pulse(stage, time.time(), [])
+                    batch.add_watermark(stage, time.time(), [])
                 await self.written()
-            await asyncio.sleep(PULSE_EVERY)
+            await asyncio.sleep(WATERMARK_EVERY)

@@ -7,11 +7,11 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError
 
 from tripcoil.kafka_connection import KafkaConnection
+from tripcoil.streams.kafka.connect import connect
 from tripcoil.streams.kafka.errors import KafkaSetupError, refusal
 from tripcoil.streams.kafka.formats import check_format, place
-from tripcoil.streams.kafka.mirror import decode_history
-from tripcoil.streams.kafka.reach import reach
-from tripcoil.streams.kafka.tail import close, reader
+from tripcoil.streams.kafka.materializer import decode_history
+from tripcoil.streams.kafka.topic_reader import close, reader
 from tripcoil.streams.kafka.topics import HISTORY
 from tripcoil.streams.store.archive import Archive
 from tripcoil.streams.store.database import open_database
@@ -26,7 +26,7 @@ async def read_history(
     database, consumer = open_database(None), reader(connection)
     partition = TopicPartition(connection.topic(HISTORY), 0)
     try:
-        await reach(connection, consumer.start, within=0)
+        await connect(connection, consumer.start, within=0)
         if partition.topic not in await consumer.topics():
             raise KafkaSetupError(f"topic {partition.topic} is missing, or hidden from this Kafka user")
         consumer.assign([partition])

@@ -20,8 +20,8 @@ from msgspec import Raw, Struct
 
 from tripcoil.detectors.decisions.rows import Row
 from tripcoil.kafka_connection import KafkaConnection
-from tripcoil.streams.kafka.formats import Message, check_format, in_packs, place
-from tripcoil.streams.kafka.tail import close, reader
+from tripcoil.streams.kafka.formats import OutgoingRecord, check_format, in_batches, place
+from tripcoil.streams.kafka.topic_reader import close, reader
 from tripcoil.streams.kafka.topics import DECISIONS, administering
 from tripcoil.streams.kafka.writer import Writer
 from tripcoil.streams.store.database import StoreError, file_of, get_mark, open_database, set_mark
@@ -104,7 +104,7 @@ class Snapshots:
             if as_of <= await self._beginning():
                 return  # the view is behind another's cut, or half-way through its snapshot
             for part in _parts(frozen, as_of):
-                await self._writer.write([Message(DECISIONS, _encode(part), SNAPSHOT_KEY)])
+                await self._writer.write([OutgoingRecord(DECISIONS, _encode(part), SNAPSHOT_KEY)])
         await self._delete_before(as_of)
 
     async def _delete_before(self, offset: int) -> None:
@@ -129,7 +129,7 @@ class Snapshots:
             consumer.assign([partition])
             end = (await consumer.end_offsets([partition]))[partition]
             if not end:
-                (end,) = await self._writer.write([Message(DECISIONS, b"{}", ORIGIN_KEY)])
+                (end,) = await self._writer.write([OutgoingRecord(DECISIONS, b"{}", ORIGIN_KEY)])
                 end += 1
             if offset is None:
                 offset = (await consumer.beginning_offsets([partition]))[partition]
@@ -146,10 +146,10 @@ class Snapshots:
 def _parts(database: sqlite3.Connection, as_of: int) -> Iterator[Part]:
     origin = get_mark(database, "origin") or 0
     rows = database.execute("SELECT key, row FROM shelf ORDER BY rowid")
-    for pack in in_packs(_encode((key, Raw(row))) for key, row in rows):
-        yield Part(as_of, origin, rows=cast(Any, pack))
-    for pack in in_packs(map(_encode, database.execute("SELECT id, at, override FROM audit ORDER BY rowid"))):
-        yield Part(as_of, origin, audit=cast(Any, pack))
+    for batch in in_batches(_encode((key, Raw(row))) for key, row in rows):
+        yield Part(as_of, origin, rows=cast(Any, batch))
+    for batch in in_batches(map(_encode, database.execute("SELECT id, at, override FROM audit ORDER BY rowid"))):
+        yield Part(as_of, origin, audit=cast(Any, batch))
     yield Part(as_of, origin, last=True)
 
 

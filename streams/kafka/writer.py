@@ -13,7 +13,7 @@ from aiokafka.producer.message_accumulator import BatchBuilder
 
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.errors import refusal
-from tripcoil.streams.kafka.formats import PACK_SIZE, Message
+from tripcoil.streams.kafka.formats import BATCH_BYTES, OutgoingRecord
 from tripcoil.streams.kafka.topics import SET_ASIDE
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ class Writer:
         self._producer: AIOKafkaProducer | None = None
         self._connecting = asyncio.Lock()
 
-    async def write(self, messages: Sequence[Message]) -> list[int]:
+    async def write(self, messages: Sequence[OutgoingRecord]) -> list[int]:
         """Returns the messages' offsets once every replica in sync has them. After a fault some may be there twice."""
         self.set_aside += sum(message.topic == SET_ASIDE for message in messages)
         while messages:
@@ -63,7 +63,7 @@ class Writer:
         if producer:
             await _discard(producer)
 
-    async def _send(self, producer: AIOKafkaProducer, messages: Sequence[Message]) -> list[int]:
+    async def _send(self, producer: AIOKafkaProducer, messages: Sequence[OutgoingRecord]) -> list[int]:
         """In whole batches, since aiokafka's `send` costs five times as much for each message."""
         by_partition = defaultdict(list)
         for index, message in enumerate(messages):
@@ -83,7 +83,7 @@ class Writer:
             if self._producer is None:
                 producer = AIOKafkaProducer(
                     enable_idempotence=True,
-                    max_batch_size=2 * PACK_SIZE,
+                    max_batch_size=2 * BATCH_BYTES,
                     request_timeout_ms=15_000,
                     **self._connection.client_options(),
                 )
@@ -97,7 +97,7 @@ class Writer:
 
 
 def _batches(
-    producer: AIOKafkaProducer, messages: Sequence[Message], indexes: list[int]
+    producer: AIOKafkaProducer, messages: Sequence[OutgoingRecord], indexes: list[int]
 ) -> Iterator[tuple[BatchBuilder, list[int]]]:
     """Those of the messages that `indexes` names, and the indexes in each batch. An empty batch takes any size."""
     batch, held = producer.create_batch(), list[int]()

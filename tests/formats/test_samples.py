@@ -20,7 +20,7 @@ from tests.formats.write_samples import (
     turns_of,
 )
 from tests.kafka import workload
-from tests.kafka.test_shard import records
+from tests.kafka.test_task import records
 from tests.support.servers import tripcoil
 from tripcoil.collector.errors import Unauthorized
 from tripcoil.detectors.command import Command
@@ -30,11 +30,11 @@ from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.step import Step
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.history import DeadLetter, Entry, ServiceStatus, Summary
-from tripcoil.streams.kafka.formats import CHECKPOINT_KEY, Checkpoint, Message, Pack
-from tripcoil.streams.kafka.mirror import decode_history
-from tripcoil.streams.kafka.parcel import Parcel
-from tripcoil.streams.kafka.shard import Shard
+from tripcoil.streams.kafka.formats import CHECKPOINT_KEY, Checkpoint, OutgoingRecord, RecordBatch
+from tripcoil.streams.kafka.materializer import decode_history
+from tripcoil.streams.kafka.produce_batch import ProduceBatch
 from tripcoil.streams.kafka.snapshots import Part, Snapshots
+from tripcoil.streams.kafka.task import PartitionTask
 from tripcoil.streams.stage import SESSIONS, Outbox
 from tripcoil.streams.stages import stages
 from tripcoil.streams.store.archive import decode_command
@@ -54,11 +54,11 @@ BLOBS = {
     "override FROM audit": Override,
 }
 TOPICS = {
-    **{name: Pack[tuple[str, stage.record_type]] for name, stage in STAGES.items()},
+    **{name: RecordBatch[tuple[str, stage.record_type]] for name, stage in STAGES.items()},
     **{f"{name}-changelog": stage.state_type for name, stage in STAGES.items()},
     "control": Command,
     "decisions": Decision,
-    "history": Pack[Entry],
+    "history": RecordBatch[Entry],
     "dead-letters": DeadLetter,
 }
 
@@ -72,7 +72,7 @@ def folder(request, tmp_path):
 
 
 def messages(folder, topic, file="topics.jsonl"):
-    lines = msgspec.json.Decoder(Message).decode_lines((folder / file).read_bytes())
+    lines = msgspec.json.Decoder(OutgoingRecord).decode_lines((folder / file).read_bytes())
     return [message for message in lines if message.topic == topic]
 
 
@@ -142,7 +142,7 @@ async def test_a_server_goes_on_from_the_data_folder(folder):
 
 @pytest.mark.parametrize("name", STAGES)
 def test_a_processor_takes_the_inputs_and_restores_the_changelogs(folder, name):
-    fresh, restored = Shard(STAGES[name], 0), Shard(STAGES[name], 0)
+    fresh, restored = PartitionTask(STAGES[name], 0), PartitionTask(STAGES[name], 0)
     assert fresh.apply(records(messages(folder, name)), NOW, Outbox()) == []
     assert restored.restore(records(messages(folder, f"{name}-changelog"))) == []
     fresh.snapshot()
@@ -151,7 +151,7 @@ def test_a_processor_takes_the_inputs_and_restores_the_changelogs(folder, name):
 
 
 def test_a_processor_and_a_control_process_go_on_from_the_topics(folder):
-    shard, parcel, more, out = Shard(STAGES[SESSIONS], 0), Parcel(1), Outbox(), Outbox()
+    shard, parcel, more, out = PartitionTask(STAGES[SESSIONS], 0), ProduceBatch(1), Outbox(), Outbox()
     shard.restore(records(messages(folder, "sessions-changelog")))
     more.send_steps(workload.steps(turns_of(STOPPED, [5, 6]), NOW))  # turn 5 comes a second time
     parcel.add(more)

@@ -13,17 +13,17 @@ from unittest import mock
 import msgspec
 
 from tests.kafka import workload
-from tests.kafka.test_shard import records
+from tests.kafka.test_task import records
 from tests.support.servers import request
 from tripcoil.cli.server import Server, Settings
 from tripcoil.control.access import TOKENS_FILE, Grant, TokenFile, digest
 from tripcoil.detectors.decisions import Claim, Override, Probe, Settle
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.streams.kafka import snapshots
-from tripcoil.streams.kafka.formats import Message
-from tripcoil.streams.kafka.parcel import Parcel
-from tripcoil.streams.kafka.shard import Shard
+from tripcoil.streams.kafka.formats import OutgoingRecord
+from tripcoil.streams.kafka.produce_batch import ProduceBatch
 from tripcoil.streams.kafka.snapshots import SNAPSHOT_KEY
+from tripcoil.streams.kafka.task import PartitionTask
 from tripcoil.streams.kafka.topics import DECISIONS
 from tripcoil.streams.stage import Outbox
 from tripcoil.streams.stages import stages
@@ -85,7 +85,7 @@ def topics():
     """Every record that one stuck session and a few decisions put on tripcoil's topics."""
 
     def sent(out):
-        parcel = Parcel(1)
+        parcel = ProduceBatch(1)
         parcel.add(out)
         return parcel.messages(NOW)
 
@@ -97,9 +97,9 @@ def topics():
     ]
     out = Outbox()
     out.send_steps(workload.steps(turns_of(STOPPED, range(6)), NOW))
-    log = [*(Message(DECISIONS, msgspec.json.encode(each), b"0123") for each in decisions), *sent(out)]
+    log = [*(OutgoingRecord(DECISIONS, msgspec.json.encode(each), b"0123") for each in decisions), *sent(out)]
     for stage in stages(Rulebook(), None):
-        shard, out = Shard(stage, 0), Outbox()
+        shard, out = PartitionTask(stage, 0), Outbox()
         shard.apply(records(message for message in log if message.topic == stage.name), NOW, out)
         states, checkpoint = shard.snapshot()
         log += [*sent(out), *states, checkpoint]
@@ -108,7 +108,9 @@ def topics():
 
 def snapshot(database):
     """The records that stand for a decisions topic that was cut at offset 0."""
-    parts = [Message(DECISIONS, msgspec.msgpack.encode(part), SNAPSHOT_KEY) for part in snapshots._parts(database, 0)]
+    parts = [
+        OutgoingRecord(DECISIONS, msgspec.msgpack.encode(part), SNAPSHOT_KEY) for part in snapshots._parts(database, 0)
+    ]
     return msgspec.json.Encoder().encode_lines(parts)
 
 

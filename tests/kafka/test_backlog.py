@@ -18,7 +18,7 @@ from tests.otlp.conftest import METHODS
 from tests.support import flood, kafka
 from tests.support.parts import eventually
 from tripcoil.streams.history import SessionUpdate
-from tripcoil.streams.kafka.mirror import decode_history
+from tripcoil.streams.kafka.materializer import decode_history
 
 pytestmark = pytest.mark.slow
 

@@ -7,10 +7,10 @@ from aiokafka import OffsetAndMetadata, TopicPartition
 from tripcoil.detectors.seen import REPORT
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.kafka_connection import KafkaConnection
-from tripcoil.streams.kafka.admission import QUIET_STEPS, STALE_AFTER, UNREAD_BYTES_A_STEP, Admission
+from tripcoil.streams.kafka.backpressure import QUIET_STEPS, STALE_AFTER, UNREAD_BYTES_A_STEP, Backpressure
 from tripcoil.streams.kafka.fair_queue import BUSY, FairQueue
-from tripcoil.streams.kafka.formats import Message
-from tripcoil.streams.kafka.overload import Report, Strain
+from tripcoil.streams.kafka.formats import OutgoingRecord
+from tripcoil.streams.kafka.overload import BacklogMonitor, BacklogReport
 from tripcoil.streams.stage import SESSIONS, Order, Outbox
 
 BOUND, STARTED = 1000, 100.0
@@ -31,26 +31,26 @@ def many_sessions(count, tenant="acme", **fields):
 
 class Partition:
     def __init__(self, *steps):
-        self.queue, self.strain = FairQueue(), Strain(BOUND, STARTED, 0)
+        self.queue, self.backlog = FairQueue(), BacklogMonitor(BOUND, STARTED, 0)
         self.add(steps)
 
     def add(self, steps):
         for first in range(0, len(steps), 100):
             items = [(each.session, each) for each in steps[first : first + 100]]
             self.queue.add(first, items)
-            self.strain.queued(items)
+            self.backlog.queued(items)
 
     def judge(self, steps):
         taken = self.queue.take(steps)
-        self.strain.judged(self.queue)
+        self.backlog.judged(self.queue)
         return [entry.key for entry in taken]
 
     def admitted(self, *steps, age=0.0):
         """The sessions that a collector takes from one request, once it has had this partition's report."""
-        admission, out = Admission(CONNECTION, 1), Outbox()
-        admission.take_reports(committed(Report(STARTED, 0, self.strain.refused(self.queue))), STARTED + age)
+        backpressure, out = Backpressure(CONNECTION, 1), Outbox()
+        backpressure.take_reports(committed(BacklogReport(STARTED, 0, self.backlog.refused(self.queue))), STARTED + age)
         out.send_steps(list(steps))
-        objection = admission.withhold(out)
+        objection = backpressure.withhold(out)
         assert bool(objection) == (len(out.forwards) < len(steps))
         return {each.session for *_, each in out.forwards}
 
@@ -79,7 +79,7 @@ def test_a_session_keeps_its_order_when_only_some_steps_name_its_tenant():
     partition = Partition(*many_sessions(200), step("mixed", "acme"))
     partition.queue.add(999, [("mixed", step("mixed", ""))])
     assert [entry.offset for entry in partition.queue.take(999) if entry.key == "mixed"] == [200, 999]
-    assert (partition.queue.steps, partition.queue.lanes) == (0, {})
+    assert (partition.queue.steps, partition.queue.queues) == (0, {})
 
 
 def test_only_the_longest_queue_is_refused_and_only_past_the_bound():
@@ -123,8 +123,8 @@ def test_a_backlog_from_before_the_start_refuses_nobody_while_it_shrinks():
 @pytest.mark.parametrize(("later", "refused"), [(-60, False), (5, False), (20, True)])
 def test_a_backlog_that_cannot_even_be_read_counts_once_it_grows(later, refused):
     partition = Partition(*one_session(3 * BOUND, received=STARTED - 1))
-    partition.strain.left_unread(600)
-    partition.strain.left_unread(600 + later)
+    partition.backlog.left_unread(600)
+    partition.backlog.left_unread(600 + later)
     assert partition.admitted(step("runaway", "acme")) == (set() if refused else {"runaway"})
 
 
@@ -141,10 +141,10 @@ def test_a_session_that_might_not_know_a_repeat_waits_with_a_refused_request():
 
 
 def test_what_nobody_reads_is_bounded_but_an_operator_still_gets_through():
-    admission, out, order = Admission(CONNECTION, 1), Outbox(), (SESSIONS, "s", Order(None))
-    admission.note_written([Message(SESSIONS, bytes(UNREAD_BYTES_A_STEP))] * (BOUND + 1), range(BOUND + 1))
+    backpressure, out, order = Backpressure(CONNECTION, 1), Outbox(), (SESSIONS, "s", Order(None))
+    backpressure.note_written([OutgoingRecord(SESSIONS, bytes(UNREAD_BYTES_A_STEP))] * (BOUND + 1), range(BOUND + 1))
     for read, refused in [(0, True), (BOUND // 10, False)]:
         out.forwards = [order, (SESSIONS, "s", step("s", "acme"))]
-        admission.take_reports(committed(Report(STARTED, read)), STARTED)
-        assert bool(admission.withhold(out)) == refused
+        backpressure.take_reports(committed(BacklogReport(STARTED, read)), STARTED)
+        assert bool(backpressure.withhold(out)) == refused
         assert (out.forwards == [order]) == refused

@@ -18,7 +18,7 @@ from tripcoil.detectors.decisions import Claim
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.file import parse_policy
 from tripcoil.kafka_connection import FORMAT_HEADER
-from tripcoil.streams.kafka import mirror, processor
+from tripcoil.streams.kafka import materializer, processor
 from tripcoil.streams.kafka.errors import KafkaSetupError, NewerFormat
 from tripcoil.streams.kafka.host import KafkaHost
 from tripcoil.streams.kafka.recorded import read_history
@@ -124,7 +124,7 @@ async def test_two_control_processes_grant_a_write_once_and_share_cursors(topics
 
 
 async def test_expired_commands_are_deleted_from_the_control_topic(topics, monkeypatch):
-    monkeypatch.setattr(mirror, "SWEEP_EVERY", 0.1)
+    monkeypatch.setattr(materializer, "SWEEP_EVERY", 0.1)
     async with hosted(topics, "control") as (host, _):
         await host.decide(claim(1))
         (command,) = (await host.decide(claim(2))).commands

@@ -212,7 +212,7 @@ async def test_only_a_user_who_may_delete_cuts_the_decisions(locked, tmp_path):
         assert (await host.decide(claim("paid"))).action is None
         with pytest.raises(TopicAuthorizationFailedError):
             await Snapshots(connection_of(locked, "collector"), None, view).cut()
-        await host._mirror.snapshots.cut()
-        assert await host._mirror.snapshots._beginning() > 0
+        await host._materializer.snapshots.cut()
+        assert await host._materializer.snapshots._beginning() > 0
     async with hosted(as_control, "control") as (host, _):
         assert (await host.decide(claim("paid", 1))).rule == "risk.duplicate"

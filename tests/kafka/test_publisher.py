@@ -4,7 +4,7 @@ import pytest
 
 from tripcoil.collector.errors import Overloaded, Unavailable
 from tripcoil.streams.kafka import publisher as publishing
-from tripcoil.streams.kafka.formats import MAX_VALUE, Message
+from tripcoil.streams.kafka.formats import MAX_VALUE, OutgoingRecord
 
 
 class HeldWriter:
@@ -24,7 +24,7 @@ async def held():
     writer = HeldWriter()
     publisher = publishing.Publisher(writer, 1)
     running = asyncio.create_task(publisher.run())
-    publisher.send_soon(Message("control", b"first"))
+    publisher.send_soon(OutgoingRecord("control", b"first"))
     await writer.writes.get()
     yield publisher, writer
     running.cancel()
@@ -35,7 +35,7 @@ async def test_requests_that_wait_share_one_write_and_keep_their_order(held, mon
     publisher, writer = held
 
     async def send(value):
-        publisher.parcel().add_message(Message("control", value))
+        publisher.batch().add_message(OutgoingRecord("control", value))
         await publisher.written()
 
     impatient, patient = asyncio.create_task(send(b"a")), asyncio.create_task(send(b"b"))
@@ -51,9 +51,9 @@ async def test_what_waits_is_bounded_in_size_and_in_time(held, monkeypatch):
     publisher, _ = held
     monkeypatch.setattr(publishing, "PATIENCE", 1e9)
     for _ in range(publishing.MAX_WAITING_BYTES // MAX_VALUE + 1):
-        publisher.parcel().add_message(Message("control", bytes(MAX_VALUE)))
+        publisher.batch().add_message(OutgoingRecord("control", bytes(MAX_VALUE)))
     with pytest.raises(Overloaded):
-        publisher.parcel()
+        publisher.batch()
     monkeypatch.setattr(publishing, "PATIENCE", -1)
     with pytest.raises(Unavailable, match="not answering"):
-        publisher.parcel()
+        publisher.batch()

@@ -11,7 +11,7 @@ from tests.kafka.cluster import Cluster, deployed
 from tests.kafka.ordeal import WRITES, assert_undisturbed, decisions_survive, under_load
 from tests.support import kafka
 from tests.support.parts import eventually, free_port
-from tripcoil.streams.kafka.reach import reach
+from tripcoil.streams.kafka.connect import connect
 from tripcoil.streams.kafka.topics import TOPICS, ensure_topics
 
 pytestmark = pytest.mark.slow
@@ -55,11 +55,11 @@ def ask_admin(topics, question):
         finally:
             await admin.close()
 
-    return asyncio.run(reach(topics.connection, ask))  # it may first try a broker that has just died
+    return asyncio.run(connect(topics.connection, ask))  # it may first try a broker that has just died
 
 
 def create(topics):
-    asyncio.run(reach(topics.connection, lambda: ensure_topics(topics.connection)))
+    asyncio.run(connect(topics.connection, lambda: ensure_topics(topics.connection)))
 
 
 def partitions(topics, name):

@@ -72,7 +72,7 @@ def replay_history(
     else:
         database = _topic(kafka, window) if kafka else _data_folder(data_dir)
         source = HistorySource(Archive(database), window)
-        verdicts = {each.key: RunLabel(each.label) for each in Browser(database).labels()}
+        verdicts = {each.key: RunLabel(each.label or "") for each in Browser(database).labels()}
     with progress_bar() as progress:
         replays = replay_under(source, policies, progress)
     for warning in source.warnings:

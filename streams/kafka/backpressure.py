@@ -16,8 +16,8 @@ from tripcoil.detectors.seen import REPORT
 from tripcoil.detectors.step import Step
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.fair_queue import sender_of
-from tripcoil.streams.kafka.formats import Message, partition_of
-from tripcoil.streams.kafka.overload import Report, key_mark, sender_mark
+from tripcoil.streams.kafka.formats import OutgoingRecord, partition_of
+from tripcoil.streams.kafka.overload import BacklogReport, key_hash, sender_hash
 from tripcoil.streams.kafka.topics import administering
 from tripcoil.streams.stage import LINKER, SESSIONS, Outbox
 
@@ -36,23 +36,23 @@ class Unread:
 
     def __init__(self, most: int) -> None:
         self._most = most
-        self._stretches: deque[tuple[int, int]] = deque()  # the last offset of each, and its bytes
+        self._ranges: deque[tuple[int, int]] = deque()  # the last offset of each, and its bytes
 
     @property
     def full(self) -> bool:
-        return sum(size for _, size in self._stretches) > self._most
+        return sum(size for _, size in self._ranges) > self._most
 
     def add(self, offset: int, size: int) -> None:
-        if self._stretches and self._stretches[-1][1] < self._most // 100:
-            size += self._stretches.pop()[1]
-        self._stretches.append((offset, size))
+        if self._ranges and self._ranges[-1][1] < self._most // 100:
+            size += self._ranges.pop()[1]
+        self._ranges.append((offset, size))
 
     def read_to(self, offset: int) -> None:
-        while self._stretches and self._stretches[0][0] < offset:
-            self._stretches.popleft()
+        while self._ranges and self._ranges[0][0] < offset:
+            self._ranges.popleft()
 
 
-class Admission:
+class Backpressure:
     def __init__(self, connection: KafkaConnection, partitions: int) -> None:
         self._connection = connection
         self._partitions = partitions
@@ -73,7 +73,7 @@ class Admission:
         out.forwards = [each for each in out.forwards if not (_is_exported(each[2]) and each[2].session in held)]
         return next(iter(reasons.values()))
 
-    def note_written(self, messages: Sequence[Message], offsets: Sequence[int]) -> None:
+    def note_written(self, messages: Sequence[OutgoingRecord], offsets: Sequence[int]) -> None:
         for message, offset in zip(messages, offsets, strict=True):
             if message.topic in (LINKER, SESSIONS):
                 self._unread[message.topic, message.partition].add(offset, len(message.value or b""))
@@ -111,9 +111,9 @@ class Admission:
                 await asyncio.sleep(ASK_EVERY)
 
     def _objection(self, stage: str, key: str, step: Step) -> str | None:
-        if any(key_mark(name) in self._refused for name in (key, step.session, step.trace_id) if name):
+        if any(key_hash(name) in self._refused for name in (key, step.session, step.trace_id) if name):
             return f"session {step.session} sends more than the processors can judge"
-        if sender_mark(sender := sender_of(step)) in self._refused:
+        if sender_hash(sender := sender_of(step)) in self._refused:
             return f"{sender or 'this workflow'} sends more than the processors can judge"
         if (stage, partition_of(key, self._partitions)) in self._full:
             return "too much waits in Kafka for processors that are not reading it"
@@ -125,10 +125,10 @@ def _is_exported(record: object) -> bool:
     return isinstance(record, Step) and record.source != REPORT
 
 
-def _report(committed: Any) -> Report:
+def _report(committed: Any) -> BacklogReport:
     """An offset that somebody else committed, such as Kafka's own tools, comes with none."""
     if committed is None:
-        return Report(0.0, 0)
+        return BacklogReport(0.0, 0)
     with suppress(msgspec.DecodeError):
-        return msgspec.json.decode(committed.metadata or "", type=Report)
-    return Report(0.0, committed.offset)
+        return msgspec.json.decode(committed.metadata or "", type=BacklogReport)
+    return BacklogReport(0.0, committed.offset)

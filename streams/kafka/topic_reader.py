@@ -35,7 +35,7 @@ async def close(consumer: AIOKafkaConsumer) -> None:
     await asyncio.wait([asyncio.ensure_future(consumer.stop())], timeout=2)
 
 
-class Tail:
+class TopicReader:
     def __init__(
         self,
         connection: KafkaConnection,

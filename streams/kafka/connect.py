@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
 
-async def reach(connection: KafkaConnection, attempt: Callable[[], Awaitable[Result]], within: float = 60) -> Result:
+async def connect(connection: KafkaConnection, attempt: Callable[[], Awaitable[Result]], within: float = 60) -> Result:
     servers, deadline, reported = ",".join(connection.servers), time.monotonic() + within, ""
     while True:
         try:

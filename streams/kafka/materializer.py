@@ -15,10 +15,10 @@ from tripcoil.detectors.decisions import Decision, Ruling
 from tripcoil.kafka_connection import POLICY_KEY, KafkaConnection
 from tripcoil.streams.history import Entry
 from tripcoil.streams.kafka.errors import KafkaSetupError
-from tripcoil.streams.kafka.formats import Message, Pack, check_format, place
-from tripcoil.streams.kafka.parcel import set_aside
+from tripcoil.streams.kafka.formats import OutgoingRecord, RecordBatch, check_format, place
+from tripcoil.streams.kafka.produce_batch import set_aside
 from tripcoil.streams.kafka.snapshots import ORIGIN_KEY, SNAPSHOT_KEY, Snapshots
-from tripcoil.streams.kafka.tail import Tail
+from tripcoil.streams.kafka.topic_reader import TopicReader
 from tripcoil.streams.kafka.topics import CONTROL, DECISIONS, HISTORY
 from tripcoil.streams.kafka.writer import Writer
 from tripcoil.streams.store.archive import decode_command
@@ -28,21 +28,25 @@ from tripcoil.streams.view import View
 SWEEP_EVERY = 10.0
 KEPT_PAST_EXPIRY = 30.0  # for a Guard whose clock is a little behind
 
-decode_history = msgspec.msgpack.Decoder(Pack[Entry]).decode
+decode_history = msgspec.msgpack.Decoder(RecordBatch[Entry]).decode
 _decode_decision: Callable[[bytes], Decision] = msgspec.json.Decoder(Decision).decode
 
 
-class Mirror:
+class ViewMaterializer:
     def __init__(self, connection: KafkaConnection, writer: Writer, view: View) -> None:
         self._writer = writer
         self._view = view
         self._asked: dict[bytes, asyncio.Future[Ruling]] = {}
         self._expiries: dict[bytes, float] = {}  # of each key on the control topic
         self.snapshots = Snapshots(connection, writer, view)
-        self.tails = {
-            CONTROL: Tail(connection, CONTROL, 0, self._take_commands),  # the feed is in memory
-            DECISIONS: Tail(connection, DECISIONS, get_mark(view.database, DECISIONS) or 0, self._take_decisions),
-            HISTORY: Tail(connection, HISTORY, get_mark(view.database, HISTORY) or 0, self._take_history, rest=0.03),
+        self.readers = {
+            CONTROL: TopicReader(connection, CONTROL, 0, self._take_commands),  # the feed is in memory
+            DECISIONS: TopicReader(
+                connection, DECISIONS, get_mark(view.database, DECISIONS) or 0, self._take_decisions
+            ),
+            HISTORY: TopicReader(
+                connection, HISTORY, get_mark(view.database, HISTORY) or 0, self._take_history, rest=0.03
+            ),
         }
 
     async def identify(self) -> None:
@@ -59,12 +63,12 @@ class Mirror:
         self._view.feed.log = f"{known or origin:x}"
 
     @contextmanager
-    def asking(self, decision: Decision) -> Iterator[tuple[Message, asyncio.Future[Ruling]]]:
+    def asking(self, decision: Decision) -> Iterator[tuple[OutgoingRecord, asyncio.Future[Ruling]]]:
         """The record to append, and the ruling that it gets when it has been read back."""
         key = secrets.token_hex(8).encode()
         self._asked[key] = asyncio.get_running_loop().create_future()
         try:
-            yield Message(DECISIONS, msgspec.json.encode(decision), key), self._asked[key]
+            yield OutgoingRecord(DECISIONS, msgspec.json.encode(decision), key), self._asked[key]
         finally:
             del self._asked[key]
 
@@ -72,10 +76,10 @@ class Mirror:
         """Deletes expired commands, so that the topic stays about as long as what is in force."""
         while True:
             await asyncio.sleep(SWEEP_EVERY)
-            if self.tails[CONTROL].caught_up.is_set():
+            if self.readers[CONTROL].caught_up.is_set():
                 before = time.time() - KEPT_PAST_EXPIRY
                 expired = [key for key, expires in self._expiries.items() if expires < before]
-                await self._writer.write([Message(CONTROL, None, key) for key in expired])
+                await self._writer.write([OutgoingRecord(CONTROL, None, key) for key in expired])
 
     async def _take_commands(self, records: Sequence[ConsumerRecord]) -> None:
         numbered, rejects = [], []
@@ -118,7 +122,7 @@ class Mirror:
 
     def _store(
         self, topic: str, records: Sequence[ConsumerRecord], apply: Callable[[ConsumerRecord], None]
-    ) -> list[Message]:
+    ) -> list[OutgoingRecord]:
         """The records and the offset after them are one transaction. Returns what must be set aside."""
         rejects = []
         with self._view.integrity.guarding(), self._view.database:

@@ -24,15 +24,15 @@ from tripcoil.streams.kafka.formats import (
     HEADERS,
     MAX_VALUE,
     Checkpoint,
-    Message,
-    Pack,
+    OutgoingRecord,
+    RecordBatch,
     check_format,
     header,
     place_of,
 )
-from tripcoil.streams.kafka.overload import Strain
-from tripcoil.streams.kafka.parcel import set_aside, set_aside_value
-from tripcoil.streams.kafka.states import States, Stored
+from tripcoil.streams.kafka.overload import BacklogMonitor
+from tripcoil.streams.kafka.produce_batch import set_aside, set_aside_value
+from tripcoil.streams.kafka.temp_store import States, StoredState
 from tripcoil.streams.kafka.topics import changelog_of
 from tripcoil.streams.keyed import Keyed
 from tripcoil.streams.stage import Outbox, Stage
@@ -41,7 +41,7 @@ WOKEN_AT_ONCE = 2000
 log = logging.getLogger(__name__)
 
 
-class Shard:
+class PartitionTask:
     def __init__(self, stage: Stage[Any], partition: int, max_backlog: int = MAX_BACKLOG) -> None:
         self.stage = stage
         self.partition = partition
@@ -55,14 +55,14 @@ class Shard:
         self.stored = States()
         self.keyed = Keyed(stage, self.stored.get)
         self.queue = FairQueue()
-        self.strain = Strain(max_backlog, 0.0, 0)
+        self.backlog = BacklogMonitor(max_backlog, 0.0, 0)
         self._max_backlog = max_backlog
         self._topic = ""
-        self._unwritten: dict[str, Stored] = {}
+        self._unwritten: dict[str, StoredState] = {}
         self._reached: dict[str, int] = {}  # by keys that have gone ahead of `offset` since they were last stored
         self._furthest = 0  # no state is ahead of this offset, as long as the input is not read again
         self._read_by: deque[tuple[float, int]] = deque()  # `read` at each time that `offset` has not yet reached
-        self._decode_pack = msgspec.msgpack.Decoder(Pack[tuple[str, stage.record_type]]).decode  # type: ignore[name-defined]
+        self._decode_batch = msgspec.msgpack.Decoder(RecordBatch[tuple[str, stage.record_type]]).decode  # type: ignore[name-defined]
         self._decode_items = msgspec.msgpack.Decoder(list[stage.record_type]).decode  # type: ignore[name-defined]
         self._decode_state = msgspec.msgpack.Decoder(stage.state_type).decode
 
@@ -78,33 +78,33 @@ class Shard:
 
     def resume(self, now: float) -> int:
         """Returns where the input goes on from."""
-        self.strain = Strain(self._max_backlog, now, self.queue.steps)
+        self.backlog = BacklogMonitor(self._max_backlog, now, self.queue.steps)
         return self.read
 
-    def apply(self, records: Sequence[ConsumerRecord], now: float, out: Outbox) -> list[Message]:
+    def apply(self, records: Sequence[ConsumerRecord], now: float, out: Outbox) -> list[OutgoingRecord]:
         """Only while the queue is empty. This and the methods like it return what must be set aside."""
-        rejects: list[Message] = []
-        for record, pack in self._unpack(records, now, rejects):
-            if error := self._apply(pack.items, out):
+        rejects: list[OutgoingRecord] = []
+        for record, batch in self._unpack(records, now, rejects):
+            if error := self._apply(batch.items, out):
                 rejects.append(set_aside(record, error))
         self.keyed.finish(out)
         return rejects
 
-    def enqueue(self, records: Sequence[ConsumerRecord], now: float) -> list[Message]:
-        rejects: list[Message] = []
-        for record, pack in self._unpack(records, now, rejects):
-            self.queue.add(record.offset, pack.items)
-            self.strain.queued(pack.items)
+    def enqueue(self, records: Sequence[ConsumerRecord], now: float) -> list[OutgoingRecord]:
+        rejects: list[OutgoingRecord] = []
+        for record, batch in self._unpack(records, now, rejects):
+            self.queue.add(record.offset, batch.items)
+            self.backlog.queued(batch.items)
         return rejects
 
-    def apply_queued(self, steps: int, out: Outbox) -> list[Message]:
+    def apply_queued(self, steps: int, out: Outbox) -> list[OutgoingRecord]:
         rejects = []
         for offset, key, items in self.queue.take(steps):
             self.unsaved, self._reached[key] = True, offset + 1
             if error := self._apply(((key, item) for item in self._decode_items(items)), out):
                 rejects.append(set_aside_value(place_of(self._topic, self.partition, offset), items, error))
         self.keyed.finish(out)
-        self.strain.judged(self.queue)
+        self.backlog.judged(self.queue)
         return rejects
 
     def wake(self, now: float, out: Outbox) -> None:
@@ -129,7 +129,7 @@ class Shard:
             until, _ = self._read_by.popleft()
         return until
 
-    def snapshot(self) -> tuple[list[Message], Message]:
+    def snapshot(self) -> tuple[list[OutgoingRecord], OutgoingRecord]:
         """The states that changed, and the checkpoint to write once Kafka has them."""
         self._settle()
         topic, offset, states = changelog_of(self.stage.name), self.offset, []
@@ -138,16 +138,16 @@ class Shard:
                 log.error("the %s state of %r has %d bytes, too many to save", self.stage.name, key, len(state))
                 continue
             headers = [*HEADERS, (AS_OF_HEADER, b"%d" % max(offset, as_of))]
-            states.append(Message(topic, state, key.encode(), self.partition, headers))
+            states.append(OutgoingRecord(topic, state, key.encode(), self.partition, headers))
         self._unwritten.clear()
         self.applied.clear()
         self.unsaved = False
         self.stored.drop_deleted(offset)
         checkpoint = msgspec.msgpack.encode(Checkpoint(offset, self.clock.latest, self.clock.gap))
-        return states, Message(topic, checkpoint, CHECKPOINT_KEY, self.partition)
+        return states, OutgoingRecord(topic, checkpoint, CHECKPOINT_KEY, self.partition)
 
-    def restore(self, records: Sequence[ConsumerRecord]) -> list[Message]:
-        """Takes what is newer than its own, so a shard that was kept through a rebalance need not start again."""
+    def restore(self, records: Sequence[ConsumerRecord]) -> list[OutgoingRecord]:
+        """Takes what is newer than its own, so a task that was kept through a rebalance need not start again."""
         self._settle()
         self.keyed.forget()
         if self.queue.steps:  # another processor may have judged some of them
@@ -163,8 +163,8 @@ class Shard:
         return rejects
 
     def _unpack(
-        self, records: Sequence[ConsumerRecord], now: float, rejects: list[Message]
-    ) -> Iterator[tuple[ConsumerRecord, Pack[tuple[str, Any]]]]:
+        self, records: Sequence[ConsumerRecord], now: float, rejects: list[OutgoingRecord]
+    ) -> Iterator[tuple[ConsumerRecord, RecordBatch[tuple[str, Any]]]]:
         """The new records, each with the items that their states have not had."""
         for record in records:
             if record.offset < self.read:
@@ -172,15 +172,15 @@ class Shard:
             self.unsaved, self.read, self._topic = True, record.offset + 1, record.topic
             try:
                 check_format(record)
-                pack = self._decode_pack(record.value or b"")
+                batch = self._decode_batch(record.value or b"")
             except (ValueError, RecursionError, NewerFormat) as error:
                 rejects.append(set_aside(record, error))
                 continue
-            pack.time = min(pack.time, now)  # or one collector with a fast clock would fire every timer
-            self.clock.follow(pack)
+            batch.time = min(batch.time, now)  # or one collector with a fast clock would fire every timer
+            self.clock.follow(batch)
             if record.offset < self._furthest:
-                pack.items = [(key, item) for key, item in pack.items if record.offset >= self.stored.row(key).as_of]
-            yield record, pack
+                batch.items = [(key, item) for key, item in batch.items if record.offset >= self.stored.row(key).as_of]
+            yield record, batch
 
     def _apply(self, items: Iterable[tuple[str, Any]], out: Outbox) -> Exception | None:
         failure = None
@@ -193,7 +193,7 @@ class Shard:
                 keyed.apply(key, item, out)
             except sqlite3.Error:  # the disk's fault, not the item's
                 raise
-            except Exception as error:  # one item must not take the rest of its pack down with it
+            except Exception as error:  # one item must not take the rest of its batch down with it
                 log.exception("the %s stage could not take a record", self.stage.name)
                 failure = error
         return failure
@@ -209,14 +209,14 @@ class Shard:
         key, as_of = (record.key or b"").decode(), int(header(record, AS_OF_HEADER)[:18])
         if as_of > self.read and as_of >= self.stored.row(key).as_of:
             due = None if record.value is None else self.stage.due(self._decode_state(record.value))
-            self.stored.put(Stored(key, as_of, due, record.value), self.read)
+            self.stored.put(StoredState(key, as_of, due, record.value), self.read)
             self._furthest = max(self._furthest, as_of)
             self._unwritten.pop(key, None)
 
     def _settle(self) -> None:
         offset = self.offset
         for key, state, due in self.keyed.changes():
-            stored = Stored(key, max(offset, self._reached.get(key, 0)), due if state else None, state)
+            stored = StoredState(key, max(offset, self._reached.get(key, 0)), due if state else None, state)
             if self.stored.put(stored, offset):
                 self._unwritten[key] = stored
         self._reached.clear()
