@@ -29,8 +29,8 @@ def ask_model(session, messages):
         )
         reply = response.choices[0].message
         call.record(
-            input_tokens=response.usage.prompt_tokens,
-            output_tokens=response.usage.completion_tokens,
+            usage=response.usage,
+            model=response.model,
             text=reply.content,
             tools=[asked.function.name for asked in reply.tool_calls or []],
         )

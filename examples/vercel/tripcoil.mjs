@@ -73,7 +73,9 @@ export function tripcoil({ session, workflow, url = process.env.TRIPCOIL_URL ?? 
     },
     async onStepFinish({ usage, response, toolCalls }) {
       const used = { model: response.modelId, input_tokens: usage.inputTokens, output_tokens: usage.outputTokens };
-      await post('/v1/report', { usage: { ...used, response_id: response.id }, done: toolCalls.length === 0 });
+      const { cacheReadTokens, cacheWriteTokens } = usage.inputTokenDetails ?? {};
+      Object.assign(used, { cacheReadTokens, cacheWriteTokens, response_id: response.id });
+      await post('/v1/report', { usage: used, done: toolCalls.length === 0 });
     },
   });
 }

@@ -40,8 +40,8 @@ def dashboard() -> Dashboard:
             number("Tokens", "Input, cached and output.", events("tokens_total", WORKFLOW)),
             number("Read from cache", "The share of input tokens.", f"{cached} / ({read} > 0)", "percentunit"),
             number(
-                "Unpriced calls",
-                "No dollar figure or dollar budget counts these. Give their models `prices` in the policy.",
+                "Estimated calls",
+                "Charged an estimate, for lack of a price or of usage. Give their models `prices` in the policy.",
                 events("unpriced_calls_total", WORKFLOW),
                 alarm=0.5,
             ),
@@ -69,7 +69,7 @@ def dashboard() -> Dashboard:
                 {
                     "Spent": (spent("model"), USD),
                     "Tokens": (events("tokens_total", WORKFLOW, by="model"), "short"),
-                    "Unpriced calls": (events("unpriced_calls_total", WORKFLOW, by="model"), "short"),
+                    "Estimated calls": (events("unpriced_calls_total", WORKFLOW, by="model"), "short"),
                 },
             ),
         ],
