@@ -18,6 +18,8 @@ MAX_UNMATCHED = 2048  # on each side; as many spans as an exporter queues by def
 WAITS_FOR = 600.0  # seconds for which a report waits for its other half
 NEAR = 1.0  # seconds between two reports that do not overlap, as when a span is written after its call
 MAX_AGENTS = 64
+_SAME_END = 0.25
+_SURE = 4  # the highest score of a match
 
 
 class Charge(NamedTuple):
@@ -56,7 +58,7 @@ class Charge(NamedTuple):
 
 
 class Unmatched(Struct, array_like=True, gc=False):
-    """A call that was counted, and that only one side has reported. Hashes are 0 for what is unknown."""
+    """A call that only one side has reported. Hashes are 0 for what is unknown."""
 
     name: int  # of its kind and its tool
     start: float
@@ -70,6 +72,8 @@ class Unmatched(Struct, array_like=True, gc=False):
     agent: str
     span: int
     charge: Charge | None
+    doubtful: bool = False  # it was paired with a report that differs, so its true twin may yet come
+    dropped: bool = False  # it was the later of such a pair, so that twin must count
 
 
 class GuardMatcher(Struct, omit_defaults=True, gc=False):
@@ -82,15 +86,18 @@ class GuardMatcher(Struct, omit_defaults=True, gc=False):
         """The earlier report of this call. With none, the step is kept to be matched itself."""
         by_guard, report = step.source == GUARD, _report(step, untimed)
         own, other = (self.from_guard, self.from_others) if by_guard else (self.from_others, self.from_guard)
+        earlier = None
         if other and (at := _best(other, report, step.kind, by_guard)) is not None:
-            earlier = other.pop(at)
-            self._same_agent(step.agent, earlier.agent)
-            return earlier
+            if _agree(earlier := other[at], report):
+                del other[at]
+                self._same_agent(step.agent, earlier.agent)
+                return None if earlier.dropped else earlier
+            earlier.doubtful = report.doubtful = report.dropped = True
         own.append(report)
         for reports in own, other:
             while reports and (len(reports) > MAX_UNMATCHED or reports[0].received < step.received - WAITS_FOR):
                 del reports[0]
-        return None
+        return earlier
 
     def is_overtaken(self, step: Step) -> bool:
         """Whether spans have already begun the turn that a Guard's step would begin."""
@@ -156,7 +163,8 @@ def _best(earlier: list[Unmatched], report: Unmatched, kind: Kind, by_guard: boo
     return best
 
 
-_SURE = 4
+def _agree(one: Unmatched, other: Unmatched) -> bool:
+    return one.content == other.content or not (one.content and other.content)
 
 
 def _score(guard: Unmatched, other: Unmatched, kind: Kind) -> int:
@@ -166,7 +174,9 @@ def _score(guard: Unmatched, other: Unmatched, kind: Kind) -> int:
     same_id = guard.call_id == other.call_id != 0
     if (gap > NEAR and not (after or same_id)) or (guard.paused and not other.refused):
         return 0  # a call that waited and then ran has one span, which belongs to the run
-    agree = guard.content == other.content or not (guard.content and other.content)
+    agree = _agree(guard, other)
+    if (guard.doubtful or other.doubtful) and (guard.content != other.content or gap > 0):
+        return 0
     if same_id and guard.refused == other.refused:
         return _SURE if agree else 2
     ids_differ = not same_id and guard.call_id and other.call_id
@@ -174,8 +184,12 @@ def _score(guard: Unmatched, other: Unmatched, kind: Kind) -> int:
         other.start <= (guard.start + guard.end) / 2 <= other.end
         or guard.start <= (other.start + other.end) / 2 <= guard.end
     )
-    if overlap and not other.untimed:  # instrumentations spell arguments in their own ways, and some make up ids
-        return (3 if ids_differ else _SURE) if agree else 0 if ids_differ and kind is MODEL else 2
+    if overlap and not other.untimed:
+        if agree:
+            return 3 if ids_differ else _SURE  # some instrumentations make up ids
+        # Some spell arguments or count tokens in their own way. A call that ran beside it seldom ends with it.
+        if abs(guard.end - other.end) <= _SAME_END and not (ids_differ and kind is MODEL):
+            return 2
     if same_id:
         return 2
     return int(agree and not ids_differ and guard.refused == other.refused)

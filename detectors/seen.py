@@ -94,6 +94,8 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
         earlier = self.guard.match(structs.replace(step, tool=None) if rebuilt else step, untimed)
         if earlier is None:
             return step
+        if earlier.doubtful and earlier.charge and earlier.charge.input_tokens != step.input_tokens:
+            return None
         return self._add_usage(earlier, earlier.charge, step) if earlier.charge and not step.refused else None
 
     def _add_usage(self, earlier: Unmatched, had: Charge, step: Step) -> Step | None:
