@@ -50,7 +50,7 @@ def _why(row: Row) -> str:
     if row["command"] is None:
         return ""
     notes = []
-    if after := row["aftermath"]:
+    if (after := row["aftermath"]) and (row["state"] != "waiting" or after["calls"]):
         since = "calls since: {}" + ("+" if after["more"] else "") + ", {}"
         notes.append("obeyed" if after["obeyed"] else since.format(after["calls"], dollars(after["cost_usd"])))
         if after["other_calls"]:

@@ -126,8 +126,8 @@ class Triage:
             stop, latest = Halt(stored, row, None), self._browser.steps_since(row.id, 0, LEAST_STEPS_A_ROW)
             calls = [step for step in latest.values() if step.kind <= Kind.TOOL]
             asking = [step for step in calls if step.name == claim.tool and step.paused]
-            same = [step for step in asking if step.tool and step.tool.call == claim.call]
-            if all(map(stop.covers, same or asking or calls)):
+            asking.sort(key=lambda step: abs(step.end - claim.at))
+            if all(map(stop.covers, asking[:1] or calls)):
                 return stored.command
         return None
 

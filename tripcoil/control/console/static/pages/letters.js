@@ -16,7 +16,7 @@ const COLUMNS = [
       h("div.reason", command.reason),
       under(dotted(h("code", command.rule), command.fallback && `fallback: ${command.fallback}`, !in_force && "over")),
     ],
-    "wide",
+    "name",
   ],
   ["Writes", ({ actions }) => (actions.length ? actions.map(writeItem) : h("span.dim", "none")), "wide"],
   ["Cost", ({ counts }) => cost(counts), "figure"],

@@ -154,7 +154,7 @@ function drawnBy(steps, commands) {
 
 const AGENT_COLUMNS = [
   ["State", ({ state }) => stateBadge(state), "tight"],
-  ["Agent", ({ name, instances }) => [h("b", name || "unnamed"), instances > 1 && ` ×${whole(instances)}`], "name"],
+  ["Agent", ({ name, instances }) => [h("b", name || "main agent"), instances > 1 && ` ×${whole(instances)}`], "name"],
   ["Cost", cost, "figure"],
   ["Calls", ({ calls }) => whole(calls), "figure"],
   ["Last step", ({ updated }) => ago(updated), "figure"],
