@@ -4,6 +4,7 @@ python scenarios.py DRIVER [SCENARIO...]
 """
 
 import asyncio
+import functools
 import importlib
 import itertools
 import json
@@ -12,6 +13,7 @@ import os
 import signal
 import sys
 import tempfile
+import threading
 import time
 import traceback
 import urllib.request
@@ -283,8 +285,9 @@ def a_kill_arrives_mid_run(stage):
     assert (ending.kind, ending.rule, len(model.requests)) == ("stopped", "override.kill", 3)
 
 
-@scenario
-def the_server_stops_a_loop_that_it_sees_in_the_traces(stage):
+@functools.cache
+def traced(driver):
+    """The global provider, which exports to the server, and an exporter that keeps its spans."""
     from opentelemetry import trace
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.trace import SpanLimits, TracerProvider
@@ -295,7 +298,13 @@ def the_server_stops_a_loop_that_it_sees_in_the_traces(stage):
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
     provider.add_span_processor(SimpleSpanProcessor(exported := InMemorySpanExporter()))
     trace.set_tracer_provider(provider)
-    stage.driver.instrument(provider)
+    driver.instrument(provider)
+    return provider, exported
+
+
+@scenario
+def the_server_stops_a_loop_that_it_sees_in_the_traces(stage):
+    provider, exported = traced(stage.driver)
     turns = itertools.count()
 
     def script(request):  # as slow as a real model, so that commands can arrive
@@ -308,7 +317,7 @@ def the_server_stops_a_loop_that_it_sees_in_the_traces(stage):
     guard = tripcoil.Guard(**on_kafka or {"server": os.environ["CONTROL"]}, local_loops=False)
     with guard, stage.playing(guard, script) as (app, model):
         ending = app.run("What is the refund policy?")
-    provider.shutdown()
+    provider.force_flush()
     labelled = [span for span in exported.get_finished_spans() if "tripcoil.turn" in span.attributes]
     assert len(labelled) == len(model.requests), "each model call's span says when its turn began"
     assert all({"gen_ai.request.model", "llm.model_name"} & set(span.attributes) for span in labelled)
@@ -319,6 +328,52 @@ def the_server_stops_a_loop_that_it_sees_in_the_traces(stage):
     assert {"nudge", "block", "stop"} <= {command["action"] for command in report["commands"]}
     obeyed = guard._engine.memories.in_use[stage.session].obeyed
     assert any(command["action"] == "stop" and command["id"] in obeyed for command in report["commands"])
+
+
+def assert_one_account(stage, spans_first):
+    """A turn with parallel calls and a sub-agent, then one that loops. The framework names another conversation."""
+    provider, _ = traced(stage.driver)
+
+    def script(request):
+        if spans_first:
+            provider.force_flush()
+        if "What is the refund policy?" in request.text:
+            return stubborn(request)
+        if "Ask the helper" not in request.text:
+            return "It is in the chapter on billing." if request.results else call("search_docs", query="tax")
+        brief = {"request" if '"request"' in json.dumps(request.body) else "input": "Find the tax rules."}
+        return invoices(6) if not request.results else call("helper", **brief) if len(request.results) == 6 else "Done."
+
+    guard, name = tripcoil.Guard(os.environ["CONTROL"]), f"ticket-{stage.session}"
+    reporter, may_send = guard._engine.backend._reporter, threading.Event()
+    deliver, reporter._deliver = reporter._deliver, lambda: (not spans_first or may_send.wait(60)) and deliver()
+    with guard, stage.playing(guard, script, with_helper=True) as (app, model):
+        with guard.session(name):
+            assert app.run("Ask the helper, once you have the invoices.").text == "Done."
+        with guard.session(name):
+            assert app.run("What is the refund policy?").kind == "stopped"
+        if spans_first:
+            provider.force_flush()
+        may_send.set()
+    provider.force_flush()
+    report = operator(f"/v1/sessions/{name}")
+    assert (report["model_calls"], report["tool_calls"]) == (len(model.requests), stage.ran.total() + 1), report
+    assert report["tool_calls"] + report["refused_calls"] == len(model.calls), report
+    assert (report["input_tokens"], report["output_tokens"]) == (model.usage.input, model.usage.output), report
+    actions = [command["action"] for command in report["commands"]]
+    assert (actions.count("block"), actions.count("stop")) == (1, 1), report
+    listed = operator(f"/v1/sessions?search={stage.session}")["sessions"]
+    assert [each["session"] for each in listed] == [name], listed
+
+
+@scenario
+def each_call_counts_once_when_the_guard_reports_first(stage):
+    assert_one_account(stage, spans_first=False)
+
+
+@scenario
+def each_call_counts_once_when_the_spans_come_first(stage):
+    assert_one_account(stage, spans_first=True)
 
 
 @scenario
