@@ -112,7 +112,7 @@ def test_spend_is_exported_by_day_and_names_stay_text(server):
     rows = [row for row in csv.DictReader(io.StringIO(server.as_operator("/v1/spend.csv"))) if tenant in row["tenant"]]
     assert [(row["tenant"][0], row["model"], row["unpriced_calls"], float(row["cost_usd"])) for row in rows] == [
         ("'", "gpt-4o-mini", "0", pytest.approx(0.3)),
-        ("'", "home-made", "1", 0),
+        ("'", "home-made", "1", pytest.approx(3)),
     ]
 
 
