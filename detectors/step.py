@@ -69,6 +69,7 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
     answers: int = 0  # the same, of the tool call whose result is the last message that the model was sent
     claimed: bool = False  # it is a write that was granted before it ran
     stated_calls: int = 0  # 1 if its source stated the cost
+    depth: int = 0  # of its agent, where the source knows that it is a sub-agent's sub-agent
 
     @property
     def unpriced_calls(self) -> int:

@@ -42,6 +42,8 @@ def agent_of(state: LoopState, step: Step) -> Agent:
         else:
             agent = state.agents[key] = state.agents.pop(owner)
     state.unanswered = False
+    if step.depth > agent.depth:
+        agent.depth = step.depth
     if step.trace_id:
         agent.traced = True
     if key != state.current:

@@ -175,6 +175,8 @@ def _judge_model_call(scene: Scene, issuer: Issuer, seen: Observation) -> dict[s
             _forget_remarks(state, agent)
         seen.progress = _weigh_message(scene)
         seen.advanced = seen.progress and step.said is not None and _is_new_to_the_turn(state, step.said.words)
+    elif step.asked is None and step.said and not step.failed:
+        seen.advanced = _is_new_to_the_turn(state, step.said.words)
     if not scene.settings.enabled:
         return {}
     if scene.delegation is not None or (scene.remark and scene.remark.idle):

@@ -38,6 +38,7 @@ class AgentContext(Struct, eq=False):
     own_lane: AgentTurnState | None = None  # a sub-agent's
     stray: str = ""  # why its session is not known, if it is not; its writes are refused with these words
     labels: dict[str, str] = {}  # for the spans that start inside `guard.session`
+    depth: int = 0  # how many `Session.agent` blocks it is nested in
 
     @classmethod
     def take(
@@ -66,8 +67,8 @@ class AgentContext(Struct, eq=False):
             step.agent, step.agent_name, step.prompt = "", agent, said
             self.engine.begin_turn(self.memory, step)
 
-    def for_agent(self, name: str) -> "AgentContext":
-        return structs.replace(self, own_lane=AgentTurnState(_serials.next(), name))
+    def for_agent(self, name: str, depth: int = 0) -> "AgentContext":
+        return structs.replace(self, own_lane=AgentTurnState(_serials.next(), name), depth=depth)
 
     def end(self) -> None:
         """The agent has finished, so the next one to appear is not its child. The turn ends with its first agent."""
@@ -89,4 +90,6 @@ class AgentContext(Struct, eq=False):
     def step(self, kind: Kind, name: str, lane: AgentTurnState) -> Step:
         step = self.memory.step(kind, _serials.next(), self.engine.now())
         step.agent, step.agent_name, step.name = lane.key, lane.name, name
+        if self.depth > 1:  # an agent one level down may as well be a colleague
+            step.depth = self.depth
         return step

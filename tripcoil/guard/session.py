@@ -46,7 +46,9 @@ class Session:
 
     def agent(self, name: str) -> "Session":
         """A sub-agent. Its loops are its own, and it spends from the session's budgets."""
-        return Session(self._caller.for_agent(name))
+        caller, around = self._caller, context.current_caller(self._caller.engine)
+        depth = max(caller.depth, around.depth if around and around.memory is caller.memory else 0)
+        return Session(caller.for_agent(name, depth + 1))
 
     def compensate(self) -> list[Effect]:
         """Runs the `compensate` hook of each committed effect, latest first. Returns the effects that remain."""
