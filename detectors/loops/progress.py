@@ -1,5 +1,6 @@
 """Weighs a tool call once, for every detector: was there a reason to expect something new from it?"""
 
+from operator import attrgetter
 from struct import Struct
 from zlib import crc32
 
@@ -30,7 +31,7 @@ from tripcoil.detectors.loops.revisits import same_call_case
 from tripcoil.detectors.loops.sketches import A_NEW_POINT, missing, overlap, size
 from tripcoil.detectors.loops.state import DETAILED, MEMORY, TRAIL, Agent, Mark, remember
 from tripcoil.detectors.loops.subjects import old_answer_case
-from tripcoil.detectors.seen import REPORT
+from tripcoil.detectors.seen import REBUILT, REPORT
 from tripcoil.detectors.step import Step
 
 _MOST_COPIES = 10  # of one failing call in a batch, that are one attempt
@@ -40,7 +41,7 @@ _ID = sketch([b"id", b"ids"], 2)
 _pack_all = Struct("<5I").pack
 
 
-def weigh(scene: Scene, content: ToolContent, exempt: bool) -> Mark:
+def weigh(scene: Scene, content: ToolContent, exempt: bool, requested: bool) -> Mark:
     """Judges the call against what the agent has seen, and adds it to the agent's trail."""
     step, agent = scene.step, scene.agent
     if content.request_id and _id_is_the_answer(scene, content):
@@ -65,12 +66,12 @@ def weigh(scene: Scene, content: ToolContent, exempt: bool) -> Mark:
         content.order,
         content.intent in WRITES or content.bulk is BLANK or content.tone is DONE,
     )
-    mark.spaces = content.spaces
+    mark.spaces, mark.rebuilt = content.spaces, step.source == REBUILT
     if content.retry_after is None:  # a wait that runs out is the clock
         mark.figures = content.figures
     case = "unknown" if exempt else _case(scene, content, mark)
     if not CASES[case][0].is_progress:
-        if _is_out_of_order(agent, mark):
+        if _is_out_of_order(agent, mark, requested):
             case, mark.attempts = "aside", 1
         elif CASES[case][0] is REPEATED and mark.attempts > 1 and _is_a_failed_copy(agent, step, mark):
             case, mark.attempts = "aside", mark.attempts - 1
@@ -98,10 +99,11 @@ def drifted(drift: float, weight: float) -> float:
     return drift + weight if weight >= 0 else drift * (1 + weight)
 
 
-def _is_out_of_order(agent: Agent, mark: Mark) -> bool:
+def _is_out_of_order(agent: Agent, mark: Mark, requested: bool) -> bool:
     """Whether progress that came between this call and the last has not arrived, or arrived out of its place.
 
-    That a call ended before others which arrived earlier shows nothing in itself: their host's clock may be ahead.
+    Their order is that of the model's requests, if those are known. Else it is by time, but to end before calls that
+    arrived earlier shows nothing in itself: their host's clock may be ahead.
     """
     if mark.batch == EARLIER_TURN:
         return True
@@ -110,8 +112,10 @@ def _is_out_of_order(agent: Agent, mark: Mark) -> bool:
     last = agent.trail[-1]
     if any(each.writes and (each.batch - last.batch) * (each.batch - mark.batch) < 0 for each in agent.requests):
         return True
-    low, high = min(last.end, mark.end), max(last.end, mark.end)
-    return any(low < each.end <= high and each.why.is_progress and each.subject != mark.subject for each in agent.trail)
+    place = attrgetter("batch" if requested or last.rebuilt != mark.rebuilt else "end")
+    low, high = sorted((place(last), place(mark)))
+    others = (each for each in agent.trail if each.why.is_progress and each.subject != mark.subject)
+    return any(low < place(each) <= high and (requested or each.rebuilt == mark.rebuilt) for each in others)
 
 
 def _is_a_failed_copy(agent: Agent, step: Step, mark: Mark) -> bool:

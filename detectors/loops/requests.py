@@ -127,9 +127,12 @@ def _take_request(agent: Agent, step: Step, call_id: int) -> Request | None:
         if request.id == call_id != 0:
             return requests.pop(at)
     named = [each for each in requests if each.tool == tool and not (each.id and each.batch == EARLIER_TURN)]
-    if not (named := named or [each for each in requests if each.tool == _ANY_TOOL]):
+    named = [each for each in named if not each.id] or named or [each for each in requests if each.tool == _ANY_TOOL]
+    if not named:
         return None
     # Some requests are never answered, so time picks among them where it can. If it misleads, the wait is still right.
     found = next((each for each in reversed(named) if each.end <= step.start), named[0])
-    agent.requests = [each for each in requests if each is not found and each.end >= found.end]
+    agent.requests = [
+        each for each in requests if each is not found and (each.end >= found.end or (each.id and not found.id))
+    ]
     return found

@@ -44,6 +44,7 @@ class Mark(Struct, array_like=True, gc=False):
     lasted: float = 0  # seconds since the first of them
     spaces: int = 0
     figures: tuple[float, ...] = ()  # of a failure that asks for no wait
+    rebuilt: bool = False  # from a model call's messages, and so timed by the model's clock
 
 
 class Remark(Struct, array_like=True, gc=False):

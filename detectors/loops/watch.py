@@ -19,7 +19,7 @@ from tripcoil.detectors.loops.echoes import withhold_echoes
 from tripcoil.detectors.loops.progress import weigh
 from tripcoil.detectors.loops.registry import BUILT_IN, OF_MESSAGES, OF_PROGRESS, plugin
 from tripcoil.detectors.loops.remarks import makes_a_point, weigh_remark
-from tripcoil.detectors.loops.requests import lacks_a_result, pair_call, regroup
+from tripcoil.detectors.loops.requests import lacks_a_result, number_of, pair_call, regroup
 from tripcoil.detectors.loops.state import Agent, LoopState, Mark, remember
 from tripcoil.detectors.loops.turns import begin_turn, begins_turn, early_agent, is_overtaken_opening, note_prompt
 from tripcoil.detectors.step import Step
@@ -117,7 +117,7 @@ def _judge_call(scene: Scene, issuer: Issuer, seen: Observation) -> dict[str, Fi
             ladder.climb_on_refusal(scene, issuer)
         return {}
     content = step.tool or scene.content
-    mark = weigh(scene, content, exempt)
+    mark = weigh(scene, content, exempt, requested=request is not None and request.id == number_of(step.call_id) != 0)
     agent.paused = 0
     scene.risk = issuer.rules.risk_of(step.name, step.risk)
     seen.progress = mark.why.is_progress

@@ -3,7 +3,6 @@
 import json
 import random
 import time
-from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import pytest
@@ -21,8 +20,9 @@ MISSING = "FileNotFoundError: no such file"
 class Agent:
     """Model spans come from one host and tool spans from another. `named` are the kinds that name the conversation."""
 
-    def __init__(self, skew=0, named=("model",), trace_per_round=False):
+    def __init__(self, skew=0, named=("model",), trace_per_round=False, transcripts=False):
         self.session, self.skew, self.named, self.trace_per_round = unique(), skew, named, trace_per_round
+        self.transcripts, self.messages = transcripts, []
         self.now, self.spans, self.calls, self.ids = time.time(), [], [], count(1)
         self.trace, self.root, self.prompt = random.randbytes(16).hex(), random.randbytes(8).hex(), "Please see to it."
 
@@ -31,17 +31,25 @@ class Agent:
         if self.trace_per_round:
             self.trace = random.randbytes(16).hex()
         ids = [unique("call_x9") for _ in calls]
-        parts = [{"type": "tool_call", "id": id, "name": call[0]} for id, call in zip(ids, calls, strict=True)]
+        parts = [
+            {"type": "tool_call", "id": id, "name": call[0], "arguments": call[1]}
+            for id, call in zip(ids, calls, strict=True)
+        ]
         said = [{"role": "assistant", "parts": parts or [{"type": "text", "content": words(9)}]}]
         model = {"gen_ai.operation.name": "chat", "gen_ai.output.messages": json.dumps(said)}
-        if self.prompt:
-            model["gen_ai.input.messages"] = json.dumps([{"role": "user", "content": self.prompt}])
-        self.prompt = None
+        self.messages += [{"role": "user", "content": self.prompt}] if self.prompt else []
+        if self.prompt or self.transcripts:
+            model["gen_ai.input.messages"] = json.dumps(self.messages)
+        self.prompt, self.messages = None, self.messages + said
         self.span("model", 0.05, model | {"gen_ai.request.model": "gpt-4o-mini", "gen_ai.usage.input_tokens": 9})
         for id, (name, arguments, result) in zip(ids, calls, strict=True):
             tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name, "gen_ai.tool.call.id": id}
             content = {"gen_ai.tool.call.arguments": json.dumps(arguments), "gen_ai.tool.call.result": result}
-            self.calls.append(self.span("tool", 0.01, tool | content, result if "Error" in result else None))
+            self.span("tool", 0.01, tool | content, result if "Error" in result else None)
+            self.calls.append(id)
+            self.messages.append(
+                {"role": "tool", "parts": [{"type": "tool_call_response", "id": id, "response": result}]}
+            )
             self.now -= 0.009 * overlapping
         self.now += 0.009 * overlapping
 
@@ -60,7 +68,6 @@ class Agent:
             "status": {"code": 2, "message": error} if error else {},
         }
         self.spans.append(span)
-        return span["spanId"]
 
 
 def request_of(spans):
@@ -75,7 +82,7 @@ def request_of(spans):
     }
 
 
-def one_by_one(spans, rng):
+def one_by_one(spans, rng=None):
     return [[span] for span in spans]
 
 
@@ -165,38 +172,39 @@ def server(request, tmp_path_factory):
         yield server
 
 
-def first_halt(server, agent, requests):
+def send(server, requests):
     for spans in requests:
         server.export(request_of(spans))
 
+
+def first_halt(server, agent):
     def counted():
         report = server.session(agent.session)
         return report and report["model_calls"] + report["tool_calls"] == len(agent.spans) and report
 
     halts = [each for each in eventually(counted)["commands"] if each["action"] in HALTS]
     assert not any(each["shadow"] for each in halts)
-    return min((agent.calls.index(each["span_id"]) + 1 for each in halts), default=None)
+    return min((agent.calls.index(each["call_id"]) + 1 for each in halts), default=None)
 
 
-def test_model_spans_that_pass_the_linker_by_do_not_hide_a_loop(server):
+def test_model_spans_that_skip_the_linker_do_not_hide_a_loop(server):
     agents = [Agent() for _ in range(4)]
     for agent in agents:
         one_call_fails(agent)
-    assert [first_halt(server, agent, one_by_one(agent.spans, None)) for agent in agents] == [3] * 4
+        send(server, one_by_one(agent.spans))
+    assert [first_halt(server, agent) for agent in agents] == [3] * 4
 
 
 @pytest.mark.parametrize("story", STORIES)
 def test_the_same_call_draws_the_first_halt(server, story):
-    def told(seed):
-        rng = random.Random(f"{story.__name__}{seed}")
+    rng, agents = random.Random(story.__name__), {}
+    for skew in SKEWS:
         named = rng.choice([("model",), ("model",), ("tool",), ("model", "tool")])
-        agent, batching = Agent(SKEWS[seed], named), rng.choice([one_by_one, in_batches, by_two_exporters])
-        expected = story(agent)
-        found = first_halt(server, agent, batching(agent.spans, rng))
-        return found != expected and (found, expected, agent.skew, named, batching.__name__)
-
-    with ThreadPoolExecutor(len(SKEWS)) as pool:
-        assert not list(filter(None, pool.map(told, range(len(SKEWS)))))
+        agent = Agent(skew, named, transcripts=rng.random() < 0.5)
+        expected, batching = story(agent), rng.choice([one_by_one, in_batches, by_two_exporters])
+        send(server, batching(agent.spans, rng))
+        agents[skew, named, agent.transcripts, batching.__name__] = agent
+    assert {case: first_halt(server, agent) for case, agent in agents.items()} == dict.fromkeys(agents, expected)
 
 
 @pytest.mark.parametrize("story", [one_call_fails, edits_between_failing_tests, research])
@@ -204,14 +212,16 @@ def test_rounds_that_are_traces_of_their_own_may_take_any_partition(server, stor
     for skew in (0, 30, -30):
         agent = Agent(skew, trace_per_round=True)
         expected = story(agent)
-        assert bool(first_halt(server, agent, one_by_one(agent.spans, None))) == bool(expected)
+        send(server, one_by_one(agent.spans))
+        assert bool(first_halt(server, agent)) == bool(expected)
 
 
 @pytest.mark.parametrize("skew", [100, -100])
 def test_skew_is_not_charged_to_a_time_limit(server, skew):
     agent = Agent(skew)
     research(agent)
-    assert first_halt(server, agent, one_by_one(agent.spans, None)) is None
+    send(server, one_by_one(agent.spans))
+    assert first_halt(server, agent) is None
     agent.prompt, agent.trace = "And the rest.", random.randbytes(16).hex()
     agent.round(("search", {"for": words(2)}, words(12)))
     agent.now += 70
