@@ -14,7 +14,7 @@ from tripcoil.detectors.content.sensitive import Span, describes_secret, holds_s
 MASK = "***"
 
 _NAMING_KEYS = word_set(
-    "name key field label header selector id param parameter variable var type element locator xpath"
+    "name key field label header selector id param parameter variable var type kind element locator xpath"
 )
 _VALUE_KEYS = word_set("value values text val content data input keys string")
 _ID_WORDS = word_set(
@@ -22,9 +22,11 @@ _ID_WORDS = word_set(
     "serial ticket phone mobile tel amount total time timestamp ts at"
 )
 _CARD_WORDS = word_set("card cc pan ccn cardnumber creditcard visa mastercard amex")
+_A_NAME = re.compile(r"[\w-]+").fullmatch
+_PROSE = 30  # words; a recovery phrase has fewer
 _CARD_NUMBER = re.compile(r"(?<![\w.+-])[2-6]\d{3}(?:\d{9,15}|([ -])\d{4,6}\1\d{4,5}(?:\1\d{1,4})?)(?![\w-]|\.\d)")
 _IBAN = re.compile(r"\b[A-Z]{2}\d\d(?: [A-Z\d]{4}){2,7}(?: [A-Z\d]{1,3}\b)?")
-_INSERT = re.compile(r"\(([\w\s,\"`]{1,2000})\)\s*values\s*((?:\((?:'[^']*'|[^()'])*\)[\s,]*)+)", re.IGNORECASE)
+_INSERT = re.compile(r"\(([\w\s,\"`]{1,2000})\)\s*values\s*((?:\((?:'[^']*'|[^()'])*+\)[\s,]*)++)", re.IGNORECASE)
 _SQL_VALUE = re.compile(r"'((?:[^']|'')*)'|([^\s,()']+)")
 
 
@@ -39,13 +41,7 @@ def mask_secrets(value: Any, name: str = "") -> Any:
 def _masked(value: Any, name: str, inside_secret: bool) -> Any:
     secret = holds_secret(name, value) or (inside_secret and not describes_secret(name))
     if isinstance(value, dict):
-        labels = [each for key, each in value.items() if _is_label(key, each)]
-        return {
-            key: _masked(each, str(key), secret and not _is_label(key, each))
-            if not (_is_one_of(key, _VALUE_KEYS) and any(holds_secret(label, each) for label in labels))
-            else _masked(each, "", inside_secret=True)
-            for key, each in value.items()
-        }
+        return _masked_fields(value, secret)
     if isinstance(value, list | tuple):
         return _masked_list([*value], name, secret)
     if value is None or isinstance(value, bool) or value == "":
@@ -57,19 +53,27 @@ def _masked(value: Any, name: str, inside_secret: bool) -> Any:
     return value if masked == text else masked
 
 
+def _masked_fields(fields: dict[Any, Any], secret: bool) -> dict[Any, Any]:
+    """It may be a name and value pair, or a selector with what to type into it."""
+    labels = {key: each for key, each in fields.items() if isinstance(each, str) and _is_one_of(key, _NAMING_KEYS)}
+    masked = {}
+    for key, each in fields.items():
+        is_prose = isinstance(each, str) and each.count(" ") >= _PROSE
+        if _is_one_of(key, _VALUE_KEYS) and not is_prose and any(holds_secret(name, each) for name in labels.values()):
+            masked[key] = _masked(each, "", inside_secret=True)
+        else:
+            masked[key] = _masked(each, str(key), secret and (key not in labels or not holds_secret(each)))
+    return masked
+
+
 def _is_one_of(key: object, words: frozenset[str]) -> bool:
     return not words.isdisjoint(name_parts(str(key))[-1:])
-
-
-def _is_label(key: object, value: object) -> bool:
-    """Whether it is the name in a name and value pair."""
-    return isinstance(value, str) and len(value) <= 200 and _is_one_of(key, _NAMING_KEYS)
 
 
 def _masked_list(items: list[Any], name: str, secret: bool) -> list[Any]:
     """It may be a pair, such as a header, or the words of a command."""
     masked = [_masked(each, name, secret) for each in items]
-    if len(items) == 2 and isinstance(items[0], str) and " " not in items[0] and holds_secret(*items):
+    if len(items) == 2 and isinstance(items[0], str) and _A_NAME(items[0]) and holds_secret(*items):
         return [masked[0], _masked(items[1], "", inside_secret=True)]
     if all(isinstance(each, str) for each in items):
         # A word after a flag is one value, whatever it holds.

@@ -28,7 +28,7 @@ _SECRETS = _spellings(
     "security_code security_answer verification_code recovery_code backup_code access_code auth_code one_time_code "
     "sms_code card_code card_verification requirepass storepass keypass "
     "gh_pat db_pass user_pass admin_pass root_pass smtp_pass user_pin pin_code priv_key secure_string "
-    "security_question "
+    "security_question passkey factor_code jelszo "
     "maiden_name zugangsdaten segret codigo_seguridad código_de_seguridad codigo_de_seguridad пин_код пинкод "
     "passwort kennwort geheimzahl mot_de_passe contraseña contrasena wachtwoord hasło lösenord passord "
     "adgangskode salasana jelszó şifre kata_sandi mật_khẩu пароль пароля κωδικός סיסמה كلمة_المرور पासवर्ड รหัสผ่าน "
@@ -53,19 +53,24 @@ _PERSONAL = _spellings(
     "driver_licen personnummer aadhaar codice_fiscale steuer_id card_num account_num routing_num "
     "телефон рождения паспорт 电话 手机 身份证 出生 生日 電話 生年月日 전화 생년월일 주민"
 )
-_PERSONAL_WORDS = word_set("tel mobile fax dob born ssn nino dni cpf bsn pesel curp iban")
+_PERSONAL_WORDS = word_set("tel mobile fax dob born ssn nino dni cpf bsn nir secu pesel curp iban")
 
 _ABOUT_A_SECRET = word_set(  # `secret_name` and `token_count` hold none
     "id ids name names arn type kind count length limit policy path file url address amount currency symbol expiry at "
     "ttl version scope user username email recipient method required enabled"
 )
 _FILLERS = word_set("value string str text data code number entry box input field header hash confirm confirmation")
-_ORDINARY_KINDS = word_set(  # of key, token, pass, pin and signature
-    "sort primary foreign partition range hash row cache idempotency issue project object s file public routing group "
-    "lookup dedup hot short press send hold modifier arrow translation page next continuation sync max stop eos pad "
-    "per from to day week season boarding bus gym first second render map gpio email function method parameter param "
-    "tag attribute field column metadata option setting item"
-)
+_ORDINARY_KINDS = {  # the words before such a name that make it no secret
+    "key": word_set(
+        "sort primary foreign partition range hash row cache idempotency issue project object s file public routing "
+        "group lookup dedup hot short press send hold modifier arrow translation map parameter param tag attribute "
+        "field column metadata option setting item"
+    ),
+    "token": word_set("page next continuation sync max stop eos pad per from to"),
+    "pass": word_set("day week season boarding bus gym first second render"),
+    "pin": word_set("map gpio"),
+    "signature": word_set("email function method"),
+}
 _NAME_PARTS = re.compile(r"2fa|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
 _NAME_CHARACTERS = ascii_letters + digits + "_-."
 _REST_OF_NAME = re.compile(r"[A-Za-z0-9_-]{0,48}(?:\.[A-Za-z]\w{0,24})?")
@@ -77,28 +82,33 @@ _ONLY_A_TOPIC = re.compile(
 _ENGLISH = re.compile(r"(?:\w+(?:ed|ing)|wrong|incorrect|invalid|correct|valid|weak|empty|[a-z]{1,5})$").match
 
 _VALUE = (
-    r"""(?:(?P<quote>\\*["'])(?P<quoted>(?:\\.|[^\n]){1,4096}?)(?P=quote)"""
-    r"""|(?:(?i:bearer|basic|token) +)?(?!\$[({]|[{\[`=:])\\*["']?(?P<bare>[^\s"'`&;]+?)"""
-    r"""(?=[.,)}]*(?:[\s;&]|\\*["'`]|$)))"""
+    r"""(?:(?P<quote>\\*["'])(?P<quoted>(?:\\.|[^\n\\]){1,4096}?)(?P=quote)"""
+    r"""|(?:(?i:bearer|basic|token) +)?(?!\$[({]|[{\[`=:])\\*["']?"""
+    r"""(?P<bare>[^\s"'`&;]{1,4096}(?<![.,)}\\])))"""
 )
 _AFTER_A_NAME = (
-    r"""(?:(?P<assigned>\\*["']?\]?\s{0,8}(?:=>|:=|[:=：])\s{0,8}|\\*["']?[\s,]{1,8}\\*["']?value\\*["']? ?[:=] ?)"""
-    r"""|(?P<said>\s(?:is|was|to|ist|est|es|é)\s|\s?[是为は])|\s{1,8}|\((?=\\*["']))"""
+    r"""(?:(?P<assigned>\\*["']?\]?\s{0,8}(?:=>|:=|:: |[:=：])\s{0,8}"""
+    r"""|\\*["']?[\s,]{1,8}\\*["']?value\\*["']? ?[:=] ?)"""
+    r"""|(?P<said>\s(?:is|was|to|ist|est|es|é)\s|\s?[是为は])|\s{1,8}|\((?=\\*["'])"""
+    r"""|["'], ?(?=["'][^"'\n]{1,256}["']\)))"""
 ) + _VALUE
-_ELEMENT = re.compile(r"(?: [^<>]{0,200})?>(?:<!\[CDATA\[)?(.{1,4096}?)(?:\]\]>)?</", re.DOTALL)
+_ELEMENT = re.compile(r"(?: [^<>]{0,200})?>(?:<!\[CDATA\[)?([^<]{1,4096}?)(?:\]\]>)?</")
 _ALONE_BEFORE = re.compile(r"""(?:["'#$\[{=]|> |(?i:enter|your|new) )\Z""")
 _ALONE_AFTER = re.compile(r"""\\*["'\]}]| (?i:field|input|box|code|textbox)|$""")
 _AN_OUTCOME = re.compile(r"""(?:action|command|cmd|status|result|verdict|outcome|op|service|module)\W{1,6}\Z""")
 _LABELS_A_NUMBER = re.compile(r"[:=>]|(?:\D*\d){4}").match
 _A_KEY = re.compile(r"(?![A-Z]+-\d+$|[a-z]+(?:[-_][a-z\d]+)+$|[\da-f-]{36}$)(?=.*\d)[\w+=-]{7,}$").match
 _ODD_WORD = re.compile(r"(?![\d.,/-]*[/-]|[A-Z]+-\d+$)(?=.*\d).{3}").match
+_A_NUMBER = re.compile(r"\W?[\d.,]+$").match
+_GLUED_TOKEN = re.compile(r"(?!next|page|max|sub)[a-z]+token$").match
+_LONGEST_NAME = 48  # characters at each side of a clue
 _NO_VALUES = frozenset({"true", "false", "null", "None", "True", "False"})
 _FLAGS = r"""[^\n|;&]{0,200}?[\s"'](?:%s)(?:\\*", ?\\*"|[ =]?)"""
 # Each is tried only on text with one of its clues, and its last group is the secret.
 _SHAPES = {
-    "@": r"://[^\s/:@]*:(?!\d{2,5}/\S*[/?=]@?\S*@|\d{2,5}/@)([^\s\"']{1,256})@(?=[\w\[])"
-    r"|://([\w-]{16,})@|\w:([^\s:\"']{1,256})@(?:tcp|unix)\(|(?:sqlplus|thin:|expdp|impdp)[^\n/]{0,40}/(\S+)@",
-    "curl|smbclient": r"""(?<![\w-])(?:-[uU]|--user|--proxy-user)[\s=\\"',]{0,8}[\w.@-]+[:%]([^\s"']+)""",
+    "@": r"://[^\s/:@]{0,256}:(?!\d{2,5}/\S{0,256}[/?=][^\s@]{0,256}@|\d{2,5}/@)([^\s\"']{1,256})@(?=[\w\[])"
+    r"|://([\w-]{16,})@|\w:([^\s:\"']{1,256})@(?:tcp|unix)\(|(?:sqlplus|thin:|expdp|impdp)[^\n/]{0,40}/(\S{1,256})@",
+    "curl|smbclient": r"""(?<![\w-])(?:-[uU]|--user|--proxy-user)[\s=\\"',]{0,8}[\w.@-]{1,80}[:%]([^\s"']+)""",
     "mysql|mariadb|sshpass|login|mongo|sqlcmd|zip|7z|redis cli|ldap|ipmitool": "(?:"
     + "|".join(
         [
@@ -112,11 +122,12 @@ _SHAPES = {
     + f"){_VALUE}",
     "sudo  s|chpasswd|stdin": r"""echo (?:-n )?["']?([^\n|]{1,256}?)["']? ?\|"""
     r"""[^\n|]{0,200}(?:sudo -S|chpasswd|d-stdin)""",
+    "  u | /u:": rf"[-/]u[ :]\S{1, 80} [-/]p[ :](?!\d+(?::|\s|$)){_VALUE}",
     "identified ": rf"(?i:identified (?:with \w+ )?by )(?i:password )?{_VALUE}",
-    "basic ": r"\bBasic ((?=\S*(?:[\d=]|[A-Z]{2}))[A-Za-z0-9+/]{8,}=*)",
-    "  begin": r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----\s*(.+?)\s*(?:-----END|\Z)",
+    "basic ": r"\bBasic ((?=\S{0,40}(?:[\d=]|[A-Z]{2}))[A-Za-z0-9+/]{8,}=*)",
+    "  begin": r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----\s*+(.+?)(?:\s?-----END|\Z)",
     "sk |rk |ghp |gho |ghu |ghs |ghr |github pat|glpat|xox|hf |akia|asia|aiza|eyj|whsec": r"\b("
-    r"(?:[sr]k[-_](?=[\w-]*[\dA-Z])"
+    r"(?:[sr]k[-_](?=[\w-]{0,40}[\dA-Z])"
     r"|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_(?=[A-Za-z]{20})|whsec_|AIza|eyJ)[\w.+/=-]{8,}|A[KS]IA[A-Z\d]{12,})",
     "hooks slack|api/webhooks": r"(?:hooks\.slack\.com/services/\w+/\w+|api/webhooks/\d+)/([\w-]+)",
 }
@@ -140,7 +151,7 @@ def holds_secret(name: str, value: object = None) -> bool:
         return True
     while len(parts) > 1 and parts[-1] in _FILLERS:
         parts.pop()
-    if parts[-1] not in _MAYBE_SECRETS or not _ORDINARY_KINDS.isdisjoint(parts[-2:-1]):
+    if not (parts[-1] in _MAYBE_SECRETS or _GLUED_TOKEN(parts[-1])) or not _ORDINARY_KINDS.isdisjoint(parts[-2:-1]):
         return False
     text = value if isinstance(value, str) else ""
     if parts in (["key"], ["signature"]):  # of a keyboard, a map or a bucket; of a letter or a function
@@ -154,11 +165,12 @@ def describes_secret(name: str) -> bool:
 
 def secrets_in(text: str) -> Iterator[Span]:
     """Where the secrets themselves are. Spans may overlap."""
-    shapes = set()
+    shapes, found_up_to = set(), 0
     for clue, start, end in _clues_in(text):
         if clue in _SHAPE_OF:
             shapes.add(_SHAPE_OF[clue])
-        elif span := _value_of(text, *_name_around(text, start, end)):
+        elif end > found_up_to and (span := _value_of(text, *_name_around(text, start, end))):
+            found_up_to = span[1] - _LONGEST_NAME
             yield span
     yield from _shaped(text, shapes)
 
@@ -196,7 +208,7 @@ def _clues_in(text: str) -> Iterator[tuple[str, int, int]]:
         end = found.end()
         clue = _clue_ending(folded[max(0, end - 20) : end])
         start = end - len(clue)
-        if clue in _WHOLE_WORDS and not (_is_boundary(text, start) and _is_boundary(text, end)):
+        if clue in _WHOLE_WORDS and not ((clue == "token" or _is_boundary(text, start)) and _is_boundary(text, end)):
             continue
         if not _ONLY_A_TOPIC(folded, start):
             yield clue, start, end
@@ -231,7 +243,7 @@ def _names_a_secret(name: str) -> bool:
 
 
 def _name_around(text: str, start: int, end: int) -> Span:
-    near = max(0, start - 48)
+    near = max(0, start - _LONGEST_NAME)
     rest = _REST_OF_NAME.match(text, end)
     return near + len(text[near:start].rstrip(_NAME_CHARACTERS)), rest.end() if rest else end
 
@@ -247,7 +259,7 @@ def _value_of(text: str, start: int, end: int) -> Span | None:
     """The secret that follows a name, if it is the name of one."""
     name = text[start:end]
     if text[start - 1 : start] in ("<", ":") and (element := _ELEMENT.match(text, end)):
-        return element.span(1) if holds_secret(name, element[1]) and "<" not in element[1] else None
+        return element.span(1) if holds_secret(name, element[1]) else None
     if not (found := _compiled(_AFTER_A_NAME).match(text, end)):
         return None
     group = "quoted" if found["quoted"] else "bare"
@@ -255,10 +267,15 @@ def _value_of(text: str, start: int, end: int) -> Span | None:
     in_a_query = name == "key" and text[start - 1 : start] in ("?", "&")
     if not (in_a_query or holds_secret(name, value)) or value in _NO_VALUES:
         return None
+    before = text[max(0, start - 16) : start]
+    if name.lower() in _MAYBE_SECRETS and before.endswith(" ") and not holds_secret(before + name, value):
+        return None  # "day pass: 15"
     if found["assigned"] or (name[0] == "-" and value[0] != "-"):
         return found.span(group)
     # In a sentence, the next word is the secret only if it is no ordinary word.
     plainly = _names_a_secret(name) or name.lower() in ("pin", "token", "pw", "pwd")
+    if before.endswith("/") or (not _names_a_secret(name) and name.lower() != "pin" and _A_NUMBER(value)):
+        return None
     odd = _ODD_WORD(value) or (plainly and (found["quoted"] or (found["said"] and not _ENGLISH(value))))
     return found.span(group) if odd or (name in ("requirepass", "Bearer") and len(value) > 6) else None
 

@@ -21,6 +21,10 @@ SECRETS = [
     {"argv": ["mysql", "-u", "root", "-p§", "shop"]},
     {"argv": ["docker", "login", "-p", "§", "registry.example"]},
     {"credentials": {"user": "ann", "value": "§"}},
+    {"credentials": {"id": "ann", "key": "§"}},
+    {"locator": "//input[@id='txtPwd']", "keys": "§"},
+    {"kind": "Secret", "stringData": {"db": "§"}},
+    {"php": "define('DB_PASSWORD', '§');", "command": "twine upload -u ann -p §", "csrfmiddlewaretoken": "§"},
     {"body": '{"to":"ann","client_secret":"§"}'},
     {"sql": "ALTER USER ann WITH PASSWORD '§' VALID UNTIL 'infinity'"},
     {"sql": "CREATE USER ann IDENTIFIED BY '§'; GRANT ALL ON shop TO ann"},
@@ -59,6 +63,9 @@ def test_the_secret_goes_and_the_rest_stays(arguments, secret):
         {"body": "Day pass was charged twice. Your password was changed, and the key is under the mat. " * 90},
         {"path": "config/secrets.yaml", "content": "replicas: 3"},
         {"command": "mkdir -p out && docker run -p 8080:80 web", "url": "http://host:8080/users/@ann"},
+        {"cc": ["secret@example.com", "bob@example.com"], "files": ["password.txt", "notes.txt"]},
+        {"name": "Secret project", "text": "We agree to pay for all of it. " * 9},
+        {"memo": "Day pass: 49.90, one token 250, primary key: id2024x", "command": "rm /etc/passwd backup2"},
         {"command": "login --password $(rm -rf /)"},
     ],
     ids=lambda arguments: str(arguments)[:40],
@@ -94,3 +101,11 @@ def shape(value):
 @given(JSON)
 def test_any_value_keeps_its_shape(value):
     assert shape(mask_secrets(value)) == shape(value)
+
+
+@pytest.mark.timeout(20)
+@pytest.mark.parametrize(
+    "unit", ['pin="' + "\\" * 60, "token=.", "<pin>", "://a:80/", "(a) values ('", "echo sudo -S "]
+)
+def test_no_repeated_text_stalls_the_search(unit):
+    assert mask_secrets(f"@ {unit * 300}\n pin=1234").endswith("pin=***")
