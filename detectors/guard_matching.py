@@ -81,6 +81,7 @@ class GuardMatcher(Struct, omit_defaults=True, gc=False):
     from_guard: list[Unmatched] = []
     from_others: list[Unmatched] = []
     agents: dict[str, str] = {}  # the key that an agent is counted under, by the other side's key for it
+    turn: float = 0.0  # the latest that a Guard began
 
     def match(self, step: Step, untimed: bool) -> Unmatched | None:
         """The earlier report of this call. With none, the step is kept to be matched itself."""
@@ -99,9 +100,16 @@ class GuardMatcher(Struct, omit_defaults=True, gc=False):
                 del reports[0]
         return earlier
 
-    def is_overtaken(self, step: Step) -> bool:
-        """Whether spans have already begun the turn that a Guard's step would begin."""
-        return step.kind is USER and any(each.start >= step.start for each in self.from_others)
+    def from_its_turn(self, step: Step) -> Step | None:
+        """Places a Guard's step among the session's turns. None if it would begin one that spans have begun."""
+        self.guarded = True
+        if step.kind is USER:
+            self.turn = step.turn
+            return None if any(each.start >= step.start for each in self.from_others) else step
+        if step.agent or not self.turn or step.turn == self.turn:
+            return step
+        # Another process began a turn while this one was still at work, so they are two agents.
+        return structs.replace(step, agent=f"{step.turn:f}", parent_id=step.session)
 
     def under_one_key(self, step: Step) -> Step:
         """A span's END is left as it is: it may come when the Guard's agent is in its next turn."""

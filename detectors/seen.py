@@ -60,8 +60,8 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
             return None
         guard = self.guard
         if step.source == GUARD:
-            guard.guarded = True
-            return None if guard.is_overtaken(step) else self._match_with_guard(step)
+            placed = guard.from_its_turn(step)
+            return placed and self._match_with_guard(placed)
         if (admitted := self._admit_exported(step)) is None:
             return None
         if step.turn:

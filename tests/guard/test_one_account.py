@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 import pytest
@@ -137,6 +137,20 @@ def test_guards_that_take_turns_share_the_sessions_cap(server):
                 paid += not refusal(spend, session, 0.3)
             report_with(server, name, model_calls=paid)
     assert paid == 3
+
+
+def test_workers_that_share_a_session_and_each_make_one_call_are_no_loop(server):
+    name = unique()
+    with ExitStack() as stack:
+        guards = [stack.enter_context(connect(server)) for _ in range(6)]
+        for guard in guards:
+            stack.enter_context(guard.session(name))
+        eventually(
+            lambda: server.session(name) and len(server.as_operator(f"/v1/timeline?session={name}")["steps"]) == 6
+        )
+        for guard in guards:
+            attempt(Tools(guard).broken, 7)
+        assert report_with(server, name, tool_calls=6)["commands"] == []
 
 
 def test_daily_caps_and_breakers_count_every_guard(server):
