@@ -10,7 +10,7 @@ import msgspec
 from tripcoil.streams.keyed import Keyed
 from tripcoil.streams.stage import Outbox, Stage
 from tripcoil.streams.store.archive import Archive
-from tripcoil.streams.store.integrity import DamagedRow, is_damage
+from tripcoil.streams.store.integrity import DamagedRow, is_damage, is_well_formed
 
 WOKEN_AT_ONCE = 500
 _SAVE = (
@@ -41,11 +41,11 @@ class Pipeline:
             except Exception as error:  # one record must not take the rest of a request down with it
                 if isinstance(error, sqlite3.Error) or is_damage(error):
                     raise
-                if (
-                    isinstance(error, msgspec.ValidationError)
-                    and self._database.execute(_DELETE, (stage, key)).rowcount
-                ):
-                    log.error("the %s state of %r cannot be read, so it starts afresh: %s", stage, key, error)
+                if isinstance(error, msgspec.ValidationError) and (stored := self._load(stage, key)):
+                    if not is_well_formed(stored):
+                        raise DamagedRow(f"a state of the {stage} stage cannot be read") from None
+                    log.error("the %s state of %r has a wrong field, so it starts afresh: %s", stage, key, error)
+                    self._database.execute(_DELETE, (stage, key))
                     pending.append((stage, key, record))
                 else:
                     self.set_aside += 1

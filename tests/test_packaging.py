@@ -74,6 +74,7 @@ def test_demo_serve_replay_and_a_guard_work(uv, tmp_path, monkeypatch, source):
     monkeypatch.chdir(tmp_path)
     with servers.serving(tmp_path / "server") as server:
         agent = Run()
+        agent.model(model="us.anthropic.claude-sonnet-4-6")
         for _ in range(3):
             agent.tool("fetch", {"id": 7}, error="boom")
         server.export(spans := agent.take())
@@ -82,10 +83,13 @@ def test_demo_serve_replay_and_a_guard_work(uv, tmp_path, monkeypatch, source):
         assert report["cost_usd"] > 0 and not report["unpriced_calls"]
         assert "<script" in server.as_agent("/")
         assert "tripcoil_otlp_requests" in server.as_operator("/metrics")
+        assert servers.request(f"{server.control}/v1/check", {"session": 7})[0] == 400
         run(python, "-c", GUARDED, server.control, cwd=tmp_path)
     assert "Traceback" not in server.log
     if source != "lowest versions":
         assert server.log.count("Install tripcoil[embeddings]") == 1
+    (tmp_path / "bad.yaml").write_text("workflows: {a: {budgets: {steps: six}}}")
+    assert "bad.yaml:1: workflows.a.budgets.steps" in servers.tripcoil("policy", "check", "bad.yaml").stderr
     (tmp_path / "spans.json").write_text(json.dumps(spans))
     assert servers.replay("spans.json")[agent.session]["commands"][-1]["action"] == "block"
 

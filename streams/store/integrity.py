@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import sqlite3
+import threading
 import time
 import traceback
 from collections.abc import Iterator
@@ -15,6 +16,22 @@ from tripcoil.streams.store.database import RECOVERY, file_of, files_of
 
 SCAN_EVERY = 2.0  # seconds, at least
 REST_PER_SCAN_SECOND = 200  # so a large file is scanned seldom
+ROWS_A_READ = 64
+_DECODE_ONLY_ROWS = ("tripcoil.streams.", "tripcoil.control.sessions.")  # and never a request
+# A value over about 4 KB ends in a page whose damage SQLite cannot see. Small values are only read where they are live.
+_ENCODED = [
+    *((table, column, "1") for table, column in [("states", "state"), ("shelf", "row"), ("feed", "command")]),
+    *(
+        (table, column, f"length({column}) > 3000")
+        for table, column in [
+            ("steps", "steps"),
+            ("sessions", "summary"),
+            ("commands", "command"),
+            ("dead_letters", "letter"),
+            ("audit", "override"),
+        ]
+    ),
+]
 log = logging.getLogger(__name__)
 
 
@@ -64,11 +81,13 @@ class Integrity:
             self.check()
             address = f"{self._path.as_uri()}?mode=ro"
             with closing(sqlite3.connect(address, uri=True, check_same_thread=False)) as reader:
-                reading = asyncio.create_task(asyncio.to_thread(_first_fault, reader))
+                stopping = threading.Event()
+                reading = asyncio.create_task(asyncio.to_thread(_first_fault, reader, stopping))
                 try:
                     fault, self._scan_seconds = await asyncio.shield(reading)
                 finally:
                     while not reading.done():  # the server is stopping
+                        stopping.set()
                         reader.interrupt()
                         await asyncio.wait([reading], timeout=0.05)
                     reading.exception()
@@ -94,12 +113,33 @@ def is_damage(error: Exception) -> bool:
     is_garbage = isinstance(error, msgspec.DecodeError) and " - at `$" not in str(error)
     if is_garbage or (isinstance(error, TypeError) and "bytes-like" in str(error)):
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-        return str(frame.f_globals["__name__"]).startswith("tripcoil.streams.")  # where only stored rows are decoded
+        return str(frame.f_globals["__name__"]).startswith(_DECODE_ONLY_ROWS)
     return isinstance(error, DamagedRow)
 
 
-def _first_fault(reader: sqlite3.Connection) -> tuple[str | None, float]:
+def is_well_formed(value: object) -> bool:
+    """As JSON or MessagePack."""
+    if not isinstance(value, bytes):
+        return False
+    try:
+        (msgspec.json.decode if value.startswith(b"{") else msgspec.msgpack.decode)(value, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return True
+
+
+def _first_fault(reader: sqlite3.Connection, stopping: threading.Event) -> tuple[str | None, float]:
     """With the CPU time that it took."""
     began = time.thread_time()
     (verdict,) = reader.execute("PRAGMA quick_check(1)").fetchone()
-    return None if verdict == "ok" else str(verdict).splitlines()[-1], time.thread_time() - began
+    if verdict != "ok":
+        return str(verdict).splitlines()[-1], 0
+    for table, column, wanted in _ENCODED:
+        # In short reads, since the log cannot be emptied during one.
+        query = f"SELECT rowid, {column} FROM {table} WHERE rowid > ? AND rowid <= ? AND {wanted} LIMIT {ROWS_A_READ}"
+        after, (last,) = 0, reader.execute(f"SELECT max(rowid) FROM {table}").fetchone()
+        while not stopping.is_set() and (rows := reader.execute(query, (after, last)).fetchall()):
+            if not all(is_well_formed(value) for _, value in rows):
+                return f"a row of the table {table} cannot be read", 0
+            after = rows[-1][0]
+    return None, time.thread_time() - began

@@ -44,6 +44,20 @@ async def test_a_zeroed_page_is_found_in_any_table_or_index(tmp_path):
         assert bool(integrity.problem) == bool(page), name
 
 
+async def test_a_zeroed_page_is_found_within_long_values(tmp_path):
+    host, path = Host(tmp_path), tmp_path / FILE_NAME
+    await host.send(calls("long", 200))
+    host.view.database.close()
+    whole = path.read_bytes()
+    with closing(sqlite3.connect(path)) as database:
+        (steps,) = database.execute("SELECT steps FROM steps").fetchone()
+    zero_page(path, whole.rindex(steps[-100:]) // 4096 + 1)
+    with closing(open_database(tmp_path)) as database:
+        assert database.execute("PRAGMA quick_check").fetchone() == ("ok",)
+        await (integrity := Integrity(database)).scan()
+    assert "the table steps" in integrity.problem
+
+
 @pytest.mark.parametrize("garbage", ["x'c1c1'", "zeroblob(90)", "substr({}, 1, 20)", "'text'", "x''", "NULL"])
 @pytest.mark.parametrize(("table", "column"), [("states", "state"), ("feed", "command")])
 async def test_a_damaged_row_refuses_spans_with_one_message(tmp_path, caplog, table, column, garbage):
