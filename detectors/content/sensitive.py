@@ -122,7 +122,7 @@ _SHAPES = {
     + f"){_VALUE}",
     "sudo  s|chpasswd|stdin": r"""echo (?:-n )?["']?([^\n|]{1,256}?)["']? ?\|"""
     r"""[^\n|]{0,200}(?:sudo -S|chpasswd|d-stdin)""",
-    "  u | /u:": rf"[-/]u[ :]\S{1, 80} [-/]p[ :](?!\d+(?::|\s|$)){_VALUE}",
+    "  u | /u:": rf"[-/]u[ :]\S{{1,80}} [-/]p[ :](?!\d+(?::|\s|$)){_VALUE}",
     "identified ": rf"(?i:identified (?:with \w+ )?by )(?i:password )?{_VALUE}",
     "basic ": r"\bBasic ((?=\S{0,40}(?:[\d=]|[A-Z]{2}))[A-Za-z0-9+/]{8,}=*)",
     "  begin": r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----\s*+(.+?)(?:\s?-----END|\Z)",
@@ -151,7 +151,8 @@ def holds_secret(name: str, value: object = None) -> bool:
         return True
     while len(parts) > 1 and parts[-1] in _FILLERS:
         parts.pop()
-    if not (parts[-1] in _MAYBE_SECRETS or _GLUED_TOKEN(parts[-1])) or not _ORDINARY_KINDS.isdisjoint(parts[-2:-1]):
+    kind, last = ["", *parts][-2:]
+    if not (last in _MAYBE_SECRETS or _GLUED_TOKEN(last)) or kind in _ORDINARY_KINDS.get(last, ()):
         return False
     text = value if isinstance(value, str) else ""
     if parts in (["key"], ["signature"]):  # of a keyboard, a map or a bucket; of a letter or a function
@@ -268,7 +269,7 @@ def _value_of(text: str, start: int, end: int) -> Span | None:
     if not (in_a_query or holds_secret(name, value)) or value in _NO_VALUES:
         return None
     before = text[max(0, start - 16) : start]
-    if name.lower() in _MAYBE_SECRETS and before.endswith(" ") and not holds_secret(before + name, value):
+    if name.lower() == "pass" and before.endswith(" ") and not holds_secret(before + name, value):
         return None  # "day pass: 15"
     if found["assigned"] or (name[0] == "-" and value[0] != "-"):
         return found.span(group)

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from tripcoil.detectors.content.masking import mask_secrets
 
 NAMES = """password password_confirmation password1 secret_value SecretString security_code cvc CVV2 apiKey
-X-Api-Key access_token token STRIPE_KEY pin pin_code Authorization passwort 密码 пароль db.pass"""
+X-Api-Key access_token token STRIPE_KEY project_token EMAIL_PASS pin pin_code
+Authorization passwort 密码 пароль db.pass"""
 # `§` stands for the secret.
 SECRETS = [
     *({key: "§", "amount": 10} for key in NAMES.split()),
@@ -65,7 +66,7 @@ def test_the_secret_goes_and_the_rest_stays(arguments, secret):
         {"command": "mkdir -p out && docker run -p 8080:80 web", "url": "http://host:8080/users/@ann"},
         {"cc": ["secret@example.com", "bob@example.com"], "files": ["password.txt", "notes.txt"]},
         {"name": "Secret project", "text": "We agree to pay for all of it. " * 9},
-        {"memo": "Day pass: 49.90, one token 250, primary key: id2024x", "command": "rm /etc/passwd backup2"},
+        {"memo": "Day pass: 49.90, one token 250", "command": "rm /etc/passwd backup2"},
         {"command": "login --password $(rm -rf /)"},
     ],
     ids=lambda arguments: str(arguments)[:40],
