@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 from tests.support.cli import cli as run_command
 from tests.support.parts import eventually
 from tests.support.servers import OPERATOR_TOKEN, request
-from tests.support.traffic import Run
+from tests.support.traffic import Run, unique
 from tripcoil.control.access import TOKENS_FILE, Grant, TokenFile, digest
 
 TRACE_URL = "http://127.0.0.1:9/trace/{trace_id}?span={span_id}"
@@ -20,7 +20,10 @@ workflows:
     tools:
       refund: {risk: R4, approval: required}
       send_mail: {risk: R3}
+      geocode: {cost_usd: 0.25}
   "watched*": {mode: shadow}
+tenants:
+  "thrifty*": {daily_tokens: 500}
 services:
   payments: {tools: [charge], failures: 3, window: 60s, cooldown: 1h}
 """
@@ -64,3 +67,29 @@ def stopped_loop(server, session=None, workflow="billing", **how):
 
 def check(server, session, tool="search", arguments=None, **about):
     return server.as_agent("/v1/check", {"session": session, "tool": tool, "arguments": arguments, **about})
+
+
+def long_loop(server, rounds, healthy=5, batch=25):
+    """A few useful calls, and then one that fails the same way for so many rounds, whatever the agent is told."""
+    run = Run(workflow="billing")
+    for _ in range(healthy):
+        run.tool("search", seconds=0.0001)
+    for done in range(1, rounds + 1):
+        run.tool("fetch_invoice", {"id": "INV-7"}, error="no such invoice", seconds=0.0001)
+        if done <= 10 or done % batch == 0 or done == rounds:
+            server.export(run.take())
+    return run
+
+
+def agents_of_one_session(*names, workflow="billing"):
+    """A Run for each sub-agent, all in one turn."""
+    session = unique()
+    runs = [Run(session, workflow, **{"gen_ai.agent.name": name}) for name in names]
+    for run in runs[1:]:
+        run._trace, run._prompt = runs[0]._trace, None
+    return runs
+
+
+def ask(server, kind, **fields):
+    """The status and the answer of an override that is not forced."""
+    return request(f"{server.control}/v1/overrides", {"kind": kind, "reason": "paged", **fields}, OPERATOR_TOKEN)

@@ -1,63 +1,23 @@
-"""The console in Chromium. Any script error, refusal by the content policy, or request to elsewhere fails a test."""
+"""The console in Chromium."""
 
 import http.server
 import threading
 from functools import partial
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.console.fleet import POLICY, check, read, repeat, stopped_loop, token_for
-from tests.support.parts import eventually, program
+from tests.console.pages import button, confirm, enter, visit
+from tests.support.parts import eventually
 from tests.support.servers import OPERATOR_TOKEN, serving
 from tests.support.traffic import Run, unique
 from tripcoil.control.console import console_link
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=30_000)
 
 PAGES = ["Sessions", "Trips", "Approvals", "Dead letters", "Services", "Overrides", "Audit log", "Spend", "Connect"]
 HOSTILE = '<img src=x onerror="document.title=1">#?&/..'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium", "install Chromium"))
-
-
-@pytest.fixture
-def page(browser):
-    faults = []
-    with browser.new_context(viewport={"width": 1360, "height": 900}) as context:
-        context.on("weberror", lambda error: faults.append(error.error.stack))
-        context.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
-        context.on("request", lambda sent: "//127.0.0.1:" in sent.url or faults.append(sent.url))
-        yield context.new_page()
-    assert not faults
-
-
-def enter(page, server, session=None, token=OPERATOR_TOKEN):
-    page.goto(console_link(server.control, token, session))
-    expect(page.locator("main h1")).to_be_visible()
-
-
-def visit(page, name):
-    page.get_by_role("navigation").get_by_role("link", name=name).click()
-    expect(page.get_by_role("heading", level=1)).to_contain_text(name)
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=True)
-
-
-def confirm(page, **fields):
-    dialog = page.get_by_role("dialog")
-    for name, value in {"reason": "paged", **fields}.items():
-        field = dialog.locator(f"[name={name}]")
-        field.select_option(value) if name in ("target", "limit", "outcome") else field.fill(value)
-    dialog.locator("[name=confirm]").click()
-    expect(dialog).to_have_count(0)
 
 
 def test_someone_who_is_paged_finds_the_loop_and_stops_it_by_keyboard(page, server):

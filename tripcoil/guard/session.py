@@ -42,7 +42,10 @@ class Session:
 
         `provider` and `base_url` say who serves the model, where its name does not: "ollama" makes it free.
         """
-        return ModelCall(self._caller, model, input_tokens, output_tokens, cost_usd, template, provider, base_url)
+        caller = self._caller
+        if self._is_turn and (inner := context.current_caller(caller.engine)) and inner.memory is caller.memory:
+            caller = inner  # inside `with session.agent(...)`, the call is that agent's
+        return ModelCall(caller, model, input_tokens, output_tokens, cost_usd, template, provider, base_url)
 
     def agent(self, name: str) -> "Session":
         """A sub-agent. Its loops are its own, and it spends from the session's budgets."""
