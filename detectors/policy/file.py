@@ -192,7 +192,8 @@ class _Reader:
         return name
 
     def check_rules(self, policy: Policy) -> None:
-        plugins = [name for each in (policy, *policy.workflows.values()) if each.loops for name in each.loops.plugins]
+        loops = [policy.loops, *(each.loops for each in policy.workflows.values() if each.loops)]
+        plugins = [name for each in loops for name in each.plugins]
         for node, pattern, path in self.rules:
             with self.refusing(node, path):
                 names.check_rule(pattern, plugins)
@@ -288,7 +289,8 @@ def _says_no_limit(node: yaml.Node) -> bool:
 
 def _has_escape(node: yaml.Node) -> bool:
     start, length = node.start_mark, node.end_mark.index - node.start_mark.index
-    return getattr(node, "style", None) == '"' and "\\" in (start.buffer or "")[start.pointer : start.pointer + length]
+    at = start.pointer or 0
+    return getattr(node, "style", None) == '"' and "\\" in (start.buffer or "")[at : at + length]
 
 
 def _is_blank(node: yaml.Node) -> bool:

@@ -27,7 +27,7 @@ def policy_for(policy: Policy, workflow: str) -> Policy:
     book = Rulebook(policy)
     rules = book.rules_for(workflow)
     mode = rules.workflow.mode or policy.mode
-    named = [rule for each in (policy, *rules.sections) for rule in each.rules if not is_glob(rule)]
+    named = [rule for modes in (policy.rules, rules.workflow.rules) for rule in modes if not is_glob(rule)]
     merged = structs.replace(
         rules.workflow,
         mode=mode,

@@ -9,6 +9,7 @@ import pytest
 
 from tests.core.bench import START
 from tests.streams.test_embedded import STUCK, Host, calls
+from tests.support.cli import cli
 from tripcoil.collector.errors import Unavailable
 from tripcoil.detectors.policy.schema import Retention
 from tripcoil.streams import view
@@ -42,6 +43,14 @@ async def test_a_zeroed_page_is_found_in_any_table_or_index(tmp_path):
         with closing(open_database(tmp_path)) as database:
             await (integrity := Integrity(database)).scan()
         assert bool(integrity.problem) == bool(page), name
+
+
+async def test_replay_names_a_damaged_database(tmp_path):
+    with closing(sqlite3.connect(path := await stored(tmp_path))) as database:
+        (page,) = database.execute("SELECT rootpage FROM sqlite_master WHERE name = 'steps'").fetchone()
+    zero_page(path, page)
+    done = cli("replay", "--data-dir", tmp_path)
+    assert done.exit_code == 2 and "database is damaged" in done.stderr
 
 
 async def test_a_zeroed_page_is_found_within_long_values(tmp_path):

@@ -5,7 +5,7 @@ import sqlite3
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from importlib.util import find_spec
@@ -23,6 +23,7 @@ from tripcoil.streams.replay import Replay
 from tripcoil.streams.store.archive import Archive
 from tripcoil.streams.store.browse import Browser
 from tripcoil.streams.store.database import FILE_NAME, StoreError, open_database
+from tripcoil.streams.store.integrity import is_damage
 from tripcoil.tuning import Advance, Progress, TuningError, silently
 from tripcoil.tuning.labels import Labels, RunLabel, read_labels, with_verdicts
 from tripcoil.tuning.sources import FileSource, HistorySource, Window, replay_under
@@ -41,8 +42,15 @@ LabelsFile = Annotated[
 _TOPIC_LAG = 3600.0  # a step reaches the history topic after it was received, by more if processors were behind
 
 
-def failing_on_bad_input() -> AbstractContextManager[None]:
-    return failing_on(PolicyError, Malformed, StoreError, TuningError)
+@contextmanager
+def failing_on_bad_input() -> Iterator[None]:
+    try:
+        with failing_on(PolicyError, Malformed, StoreError, TuningError):
+            yield
+    except Exception as error:
+        if not is_damage(error):
+            raise
+        fail(f"the data folder's database is damaged ({error}): use a backup of it")
 
 
 def window_of(since: str | None, until: str | None, session: str = "") -> Window:
