@@ -12,7 +12,7 @@ import pytest
 from tests.support.cli import cli
 from tests.support.parts import ROOT, free_port
 from tripcoil.cli import commands
-from tripcoil.cli.app import COMMANDS
+from tripcoil.cli.app import COMMANDS, QUERIES
 
 TOKEN = {"TRIPCOIL_OPERATOR_TOKEN": "a-secret"}
 NO_APPROVALS = b'HTTP/1.0 200 OK\r\n\r\n{"approvals": []}'
@@ -38,7 +38,7 @@ def answering(answer):
 
 def test_every_command_is_listed():
     modules = {each.name.replace("_", "-") for each in pkgutil.iter_modules(commands.__path__)}
-    assert {name for group in COMMANDS.values() for name in group} == modules | {"hook"}
+    assert {name for group in COMMANDS.values() for name in group} == modules - {"queries"} | QUERIES | {"hook"}
 
 
 @pytest.mark.parametrize("words", ["--help", "--version", "policy check examples/policies/support.yaml"])

@@ -1,11 +1,8 @@
 """Waiting for a person or a service is not looping, and takes no time from the budget."""
 
-import pytest
-
 from tests.core.bench import Bench, said
 from tests.core.test_gate import command
-from tripcoil.detectors.content import tool_content
-from tripcoil.detectors.decisions.claims import claim_for, idempotency_key, outcome_of
+from tripcoil.detectors.decisions.claims import claim_for, idempotency_key
 from tripcoil.detectors.gate import Call
 from tripcoil.detectors.issuer import moment, release
 from tripcoil.detectors.session import deadline, obey

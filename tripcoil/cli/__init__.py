@@ -1,4 +1,4 @@
-"""The command line. Each module in `commands` is one command, and only the one that was asked for is imported."""
+"""The command line. Of the modules in `commands`, only the one that was asked for is imported."""
 
 import sys
 

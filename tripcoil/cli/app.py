@@ -34,6 +34,7 @@ COMMANDS = {
         "tune": "Find better settings from past runs.",
     },
 }
+QUERIES = {"console", "approvals", "dead-letters", "spend", "audit", "labels"}  # the others have a module each
 
 
 def app_for(arguments: Sequence[str]) -> typer.Typer:
@@ -50,7 +51,8 @@ def app_for(arguments: Sequence[str]) -> typer.Typer:
 
 
 def _load(app: typer.Typer, name: str) -> None:
-    command = import_module(f"tripcoil.cli.commands.{name.replace('-', '_')}").command
+    module, function = ("queries", name.replace("-", "_")) if name in QUERIES else (name, "command")
+    command = getattr(import_module(f"tripcoil.cli.commands.{module}"), function)
     if isinstance(command, typer.Typer):
         app.add_typer(command, name=name)
     else:  # the options after the program that `run` is given are that program's

@@ -133,9 +133,8 @@ class ComplianceMonitor(threading.Thread):
         self._url, self._token, self._run_id = url, token, run
         self._grace, self._silence = grace, silence
         self._reachable = True
-        self._heard_since = self._quiet_since = (
-            time.monotonic()
-        )  # since when the server answers, and the process is quiet
+        self._heard_since = time.monotonic()  # when the server began to answer
+        self._quiet_since = self._heard_since  # when the process was last seen to be active or idle
         self._active: float | None = None  # when the process last reported, by the server's clock
         self.termination: Termination | None = None
 
