@@ -4,6 +4,7 @@ from itertools import count
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import structs
 
 from tests.core.bench import START, rulebook
 from tripcoil.detectors.decisions import Override, Probe, Settle
@@ -74,7 +75,7 @@ def test_an_approval_is_bound_to_its_arguments_used_once_and_expires():
     assert clerk.claim("mail", "failed", to="a", body="hello") is None
     assert clerk.claim("mail", to="a", body="hello") == "risk.approval"
     clerk.answer("approve")
-    clerk.now += 601
+    clerk.now += 3601
     assert clerk.claim("mail", to="a", body="hello") == "risk.approval"
     clerk.answer("reject")
     assert (clerk.claim("mail", to="a", body="hello"), clerk.ruling.action) == ("risk.approval", "block")
@@ -162,3 +163,33 @@ def test_sqlite_rules_as_memory_does(attempts):
     for tool, session, n, outcome in attempts:
         tool = tool.replace("read", "mail")
         assert in_memory.claim(tool, outcome, session, n=n) == stored.claim(tool, outcome, session, n=n)
+
+
+def in_format_1(claim):
+    return structs.replace(claim, identity="text", user="", holder=claim.tenant)
+
+
+@pytest.mark.parametrize("user", ["ann", "bob"])
+def test_a_write_in_format_1_holds_for_whichever_user_made_it(user):
+    clerk = Clerk()
+    clerk.machine.apply(in_format_1(structs.replace(clerk.make("post", {"n": 1}), tenant="acme")))
+    clerk.machine.apply(structs.replace(clerk.make("post", {"n": 2}), tenant="acme", user="ann"))
+    assert (
+        clerk.machine.apply(structs.replace(clerk.make("post", {"n": 1}), tenant="acme", user=user)).action == "block"
+    )
+
+
+def test_a_write_in_format_1_holds_against_any_object_that_it_may_have_been():
+    clerk, store = Clerk(), SqliteClaimStore(open_database(None))
+    store.decide(old := in_format_1(clerk.make("post", {"invoice": "Invoice 7"})))
+    assert store.key_in_format_1(clerk.make("post", {"invoice": {"__class__": "Invoice"}})) == old.key
+    assert store.key_in_format_1(clerk.make("refund", {"invoice": {"__class__": "Invoice"}})) is None
+
+
+def test_raises_of_the_r4_limit_add_up_and_are_lifted_one_by_one():
+    clerk = Clerk()
+    clerk.ids = map(str, count(1000))
+    for more in (1, 2):
+        clerk.override("raise_budget", session="s", budgets={"r4_actions": more})
+    clerk.override("lift", command="1000")
+    assert [clerk.claim("refund", n=n) for n in range(4)] == [None, None, None, "risk.r4_limit"]

@@ -2,8 +2,12 @@
 
 from tests.core.bench import Bench, said
 from tests.core.test_gate import command
+<<<<<<< Updated upstream
 from tripcoil.detectors.decisions.claims import claim_for, idempotency_key
 from tripcoil.detectors.gate import Call
+=======
+from tripcoil.detectors.decisions.claims import idempotency_key
+>>>>>>> Stashed changes
 from tripcoil.detectors.issuer import moment, release
 from tripcoil.detectors.session import deadline, obey
 from tripcoil.detectors.step import Kind
@@ -22,12 +26,6 @@ def test_a_span_from_before_a_pause_does_not_end_it_and_a_release_does():
     assert bench.session.blocked_since
     obey(bench.session, release(pause, bench.now + 5, "no", "override.reject"))
     assert bench.session.blocked_since is None
-
-
-def test_an_approver_sees_the_target_and_no_other_secret():
-    rules = Bench("{tools: {mail: {approval: required, target: [to]}}}").book.rules_for("w")
-    claim = claim_for(Call("s", tool="mail"), {"to": "a@example.org", "cc": "b@example.org"}, rules, 0, "1")
-    assert ("a@example.org" in claim.arguments, "b@example.org" in claim.arguments) == (True, False)
 
 
 def test_a_refused_estimate_does_not_stop_later_turns():

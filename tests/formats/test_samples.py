@@ -120,7 +120,7 @@ async def test_a_server_goes_on_from_the_data_folder(folder):
         assert [await rule(call) for call in in_force] == ["override.kill", "repeat", "service.breaker"]
 
         assert [await rule(REFUND), await rule(REFUND | {"arguments": 8})] == ["risk.duplicate", "risk.r4_limit"]
-        (staged,) = (await client.ask("/v1/approvals"))["approvals"]
+        (staged,) = [each for each in (await client.ask("/v1/approvals"))["approvals"] if each["claim"]["risk"] < 4]
         await client.ask("/v1/overrides", {"kind": "approve", "approval": staged["id"], "reason": "fine"})
         assert await rule(MAIL) is None
 

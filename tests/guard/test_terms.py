@@ -81,4 +81,4 @@ def test_a_call_that_was_made_before_the_servers_policy_came_is_checked_under_it
     engine.book = Rulebook(Policy(workflows={"*": Workflow(tools={"refund": Tool(risk="R4")})}))
     engine.backend.starting = False
     flow.run(call.admit())
-    assert call.claim
+    assert call.is_claimed

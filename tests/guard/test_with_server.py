@@ -126,13 +126,15 @@ def test_a_write_runs_once_across_guards_and_threads(connect, session_id):
     assert "already committed" in str(send(loser))
 
 
-def test_an_unknown_outcome_is_not_retried_elsewhere(connect, session_id):
+def test_an_unknown_outcome_is_retried_elsewhere_only_with_its_key(connect, session_id):
     (first, tools), (second, others) = connect(), connect()
     tools.down = TimeoutError("no answer")
     with first.session(session_id):
         attempt(tools.send_email, "ann")
     with second.session(session_id):
-        assert refusal(others.send_email, "ann").command.rule == "risk.unknown_outcome"
+        unkeyed = second.tool(lambda to: "sent", name="send_email", risk="R3")
+        assert refusal(unkeyed, "ann").command.rule == "risk.unknown_outcome"
+        assert (others.send_email("ann"), others.keys) == ({"sent": 1}, tools.keys)
 
 
 def test_an_approval_covers_those_arguments_once(server, connect, session_id):

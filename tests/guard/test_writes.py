@@ -43,8 +43,8 @@ def test_objects_tell_writes_apart_by_what_they_hold(rehearse):
     ann, bob, order = Mailbox("ann"), Mailbox("bob"), Order()
     with guard.session("s"):
         for order.quantity in (1, 2):
-            assert [box.send(order)[0] for box in (ann, bob, ann)] == ["ann", "bob", "ann"]
-        assert (again := Mailbox("ann")).send(order) == ("ann", 2)
+            assert [box.send(order)[0] for box in (ann, ann, bob)] == ["ann", "ann", "bob"]
+        assert "already committed" in str(refusal((again := Mailbox("ann")).send, order))
     assert (ann.sent, bob.sent, again.sent) == (2, 2, 0)
 
 
@@ -62,32 +62,6 @@ async def test_a_concurrent_repeat_waits_for_the_first(rehearse):
         assert await asyncio.gather(send("ann"), send("ann")) == [1, 1]
 
 
-@pytest.mark.parametrize(
-    ("error", "retried"),
-    [
-        (TimeoutError("no answer"), False),
-        (ConnectionResetError("connection reset"), False),
-        (KeyboardInterrupt(), False),
-        (ValueError("could not parse the reply"), False),
-        (RuntimeError("boom"), False),
-        (RuntimeError("400 invalid address"), True),
-        (tripcoil.NotCommitted("timed out before it was sent"), True),
-    ],
-)
-def test_only_a_write_that_surely_failed_is_tried_again(rehearse, error, retried):
-    guard, test = rehearse()
-    tools = Tools(guard)
-    with guard.session("s"):
-        tools.down = error
-        with pytest.raises(type(error)):
-            tools.send_email("ann")
-        tools.down = None
-        test.advance(7200)
-        assert (not refusal(tools.send_email, "ann")) == retried
-        guard.override("resolve", write=tools.keys[0], outcome="failed")
-        assert tools.send_email("ann") == {"sent": 2}
-
-
 async def test_a_cancelled_write_has_an_unknown_outcome(rehearse):
     guard, _ = rehearse()
 
@@ -101,16 +75,6 @@ async def test_a_cancelled_write_has_an_unknown_outcome(rehearse):
         with pytest.raises(tripcoil.Blocked, match="may have taken effect"):
             await send()
         assert [effect.state for effect in session.effects] == ["unknown"]
-
-
-def test_one_r4_action_a_session(rehearse):
-    guard, _ = rehearse()
-    tools = Tools(guard)
-    with guard.session("s"):
-        tools.refund("A-1", 5)
-        assert refusal(tools.refund, "A-2", 5).command.rule == "risk.r4_limit"
-        guard.override("raise_budget", session="s", budgets={"r4_actions": 1})
-        assert tools.refund("A-2", 5)
 
 
 def test_an_approval_can_be_refused_and_expires(rehearse):

@@ -9,7 +9,7 @@ from msgspec import structs
 from tests.kafka.conftest import hosted, until
 from tests.kafka.test_host import read, write
 from tripcoil.detectors.decisions import Claim, Override, Settle
-from tripcoil.detectors.decisions.rows import KEPT_FOR
+from tripcoil.detectors.decisions.state_machine import KEPT_FOR
 from tripcoil.streams.kafka import snapshots
 from tripcoil.streams.kafka.snapshots import SNAPSHOT_KEY
 

@@ -234,7 +234,7 @@ def a_second_r4_action(s):
     begin(s)
     for order in ("A", "B"):
         s.tool("refund", {"order": order}, f"refunded {order}")
-    s.is_refused("risk.r4_limit", "block")
+    s.is_refused("risk.r4_limit", "pause")
 
 
 @under(tools={"mail": {"risk": "R3", "approval": "required"}})

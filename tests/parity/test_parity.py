@@ -46,6 +46,12 @@ DIFFERENCES = [
         "A limit that was really passed stops the session once. One that was only foreseen stops each turn anew.",
         {"commands": [(5, "budget.steps", "stop")]},
     ),
+    Difference(
+        TRACES,
+        "a_second_r4_action",
+        "Spans cannot be paused. The action has run, and further ones are blocked.",
+        {"commands": [(2, "risk.r4_limit", "block")]},
+    ),
     Difference(TRACES, "an_approved_write_runs", "Nothing is staged, so there is nothing to approve."),
     Difference(("replay",), "a_budget_raised_and_passed_again killed_and_reset", "Replay has no operator."),
     Difference(
@@ -84,7 +90,6 @@ DIFFERENCES = [
 ]
 KNOWN_FAULTS = {
     "calls_in_flight_past_a_limit": (("check",), "calls in flight are not held against the budget"),
-    "a_write_asked_for_again_in_a_later_turn": (ASKING + TRACES, "a write that is asked for anew counts as a repeat"),
 }
 
 

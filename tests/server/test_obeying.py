@@ -53,9 +53,9 @@ def test_a_check_straight_after_a_report_counts_it(server):
 def test_a_report_with_no_claim_settles_its_own_write_and_no_other(server):
     agent, post = Agent(server, "writer"), ("post", {"a": 1})
     agent.check(*post, call_id="first")
-    agent.report(*post, call_id="another", error="400 bad request")
+    agent.report(*post, call_id="another", error="400 bad request [tripcoil: not committed]")
     assert "under way" in agent.check(*post)["reason"]
-    agent.report(*post, call_id="first", error="400 bad request")
+    agent.report(*post, call_id="first", error="400 bad request [tripcoil: not committed]")
     assert agent.check(*post)["action"] == "allow"
     agent.report(*post)
     assert "already committed" in agent.check(*post)["reason"]
@@ -66,7 +66,7 @@ def test_usage_is_read_in_openais_names_and_never_dropped_in_silence(server):
     agent.report(usage={"prompt_tokens": 300, "completion_tokens": 5, "total_tokens": 305})
     assert (server.session(agent.session)["input_tokens"], server.session(agent.session)["output_tokens"]) == (300, 5)
     agent.report(usage={"input_tokens": 0})
-    status, answer = request(f"{server.control}/v1/report", agent.about | {"usage": {"inputTokens": 300}})
+    status, answer = request(f"{server.control}/v1/report", agent.about | {"usage": {"tokens_in": 300}})
     assert (status, "input_tokens" in answer["error"]) == (400, True)
 
 

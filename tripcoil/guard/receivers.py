@@ -54,7 +54,9 @@ def _read(value: object, depth: int = 0) -> tuple[dict[str, object], bool]:
         whole = Reader(_MAX_VALUES).read(value)
         return whole if isinstance(whole, dict) else {**read, "__value__": whole}, True
     with suppress(Exception):
-        for name, each in fields_of(value).items():
+        if not (fields := fields_of(value)):
+            return read, not any(map(is_from_a_library, kind.__mro__[:-1]))
+        for name, each in fields.items():
             try:
                 read[name] = Reader(_MAX_VALUES).read(each)
             except Exception:

@@ -1,13 +1,13 @@
 """Bounds the bytes of arguments and results that a Guard keeps alive for later."""
 
 import gc
-import sys
 from collections import deque
 from collections.abc import Callable
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodDescriptorType, ModuleType
+from typing import Any
 
 MAX_BYTES = 64 << 20
-_OBJECTS_WEIGHED = 100_000
+_OBJECTS_WEIGHED = 20_000
 _OVERHEAD = 400  # of an entry here, with the record that it belongs to
 
 
@@ -41,7 +41,15 @@ def size_of(*values: object) -> int:
         seen.add(id(value))
         if len(seen) > _OBJECTS_WEIGHED:
             return size + size * len(pending) // len(seen)
-        is_array = type(value) is memoryview or hasattr(type(value), "__array_interface__")
-        size += value.nbytes if is_array else sys.getsizeof(value, 0)  # type: ignore[attr-defined]
+        size += _own_size(value)
         pending += gc.get_referents(value)
     return size
+
+
+def _own_size(value: Any) -> int:
+    """It runs none of the application's code, as `sys.getsizeof` might."""
+    kind = type(value)
+    if kind is memoryview or (kind.__module__ == "numpy" and hasattr(kind, "nbytes")):
+        return int(value.nbytes)
+    methods = (vars(base).get("__sizeof__") for base in kind.__mro__)
+    return int(next(method for method in methods if type(method) is MethodDescriptorType)(value))
