@@ -19,6 +19,7 @@ class Labels(Struct, gc=False):
     user: str = ""
     run: str = ""
     host: int = 0
+    service: str = ""
 
 
 class Labeller:
@@ -45,6 +46,7 @@ class Labeller:
     def _of_resource(self, resource: Attributes) -> Labels:
         if (labels := self._by_resource.get(id(resource))) is None:
             defaults = Labels(workflow=name(resource.get("service.name")), run=name(resource.get("tripcoil.run")))
+            defaults.service = defaults.workflow
             defaults.host = crc32(repr([name(resource.get(key)) for key in _HOST]).encode()) >> 1
             labels = self._by_resource[id(resource)] = self._read(resource.get, defaults)
         return labels
@@ -56,4 +58,5 @@ class Labeller:
             first_name(get, self._user) or defaults.user,
             defaults.run,
             defaults.host,
+            defaults.service,
         )

@@ -63,6 +63,7 @@ class StepMaker:
             source=call.source,
             link_flags=call.link_flags,
             run=labels.run,
+            service=labels.service,
             host=labels.host,
             outlived=span.end - end if span.end > end else 0.0,
         )

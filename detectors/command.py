@@ -4,7 +4,9 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
+
+from tripcoil.detectors.session_key import SessionKey
 
 # Starts every message for a model, so that a refusal or a nudge is known when a framework exports it again.
 MARKER = "[tripcoil]"
@@ -73,6 +75,7 @@ class Command(Struct, kw_only=True):
     reason: str  # for people
     message: str = ""  # for the model; never quotes tool output
     evidence: dict[str, Any] = {}
+    owner: SessionKey | UnsetType = UNSET  # of its session, where the fields above do not rule out others with that id
 
     @property
     def is_loop(self) -> bool:

@@ -10,7 +10,7 @@ from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command, Scope
 from tripcoil.detectors.content import call_signature
 from tripcoil.detectors.content.arguments import remarked_subject
 from tripcoil.detectors.policy import matches_any
-from tripcoil.detectors.session.fences import are_strangers
+from tripcoil.detectors.session_key import Label, Labelled, SessionKey, conflict
 
 Target = tuple[str, str | None]  # whom a command is for: a kind, and a name
 _ALL: Target = "all", None  # also where globs and services are held
@@ -144,7 +144,7 @@ def covers(command: Command, call: Call) -> bool:
     scope = command.scope
     if command.action is Action.RELEASE or (command.agent and call.agent and command.agent != call.agent):
         return False
-    if is_for_stranger(command, call.tenant):
+    if is_for_another(command, SessionKey(call.session, call.tenant, call.user)):
         return False
     if scope is Scope.WORKFLOW:
         return fnmatchcase(call.workflow, command.workflow or "")
@@ -165,20 +165,23 @@ def covers(command: Command, call: Call) -> bool:
     return command.call in call.signatures or command.evidence.get("subject") in call.signatures
 
 
-def is_for_stranger(command: Command, tenant: str) -> bool:
-    """Two tenants may use one session id."""
+def is_for_another(command: Command, caller: Labelled, ignore: tuple[Label, ...] = ()) -> bool:
+    """Whether it is for a different session with the caller's id."""
+    if command.scope not in OF_ONE_SESSION:
+        return False
     names_a_glob = command.scope is Scope.TOOL and command.is_override
-    meant = command.evidence.get(SESSION_TENANT) if names_a_glob else command.tenant
-    return command.scope in OF_ONE_SESSION and are_strangers(meant or "", tenant)
+    tenant = command.evidence.get(SESSION_TENANT) if names_a_glob else command.tenant
+    return conflict(command.owner or SessionKey("", tenant or "", command.user or ""), caller, ignore) is not None
 
 
-def for_tenant(override: Command, tenant: str) -> Command:
-    """An operator's command in one session, kept from other tenants that use that id."""
-    if not tenant or (override.scope is Scope.TOOL and override.tenant):
-        return override
-    if override.scope is Scope.TOOL:  # as a glob, the tenant would miss an agent that names none
-        return structs.replace(override, evidence={**override.evidence, SESSION_TENANT: tenant})
-    return structs.replace(override, tenant=tenant)
+def addressed_to(override: Command, owner: SessionKey) -> Command:
+    """An operator names only a session. This adds whose it is, which keeps it from others who use that id."""
+    if override.scope is not Scope.TOOL:
+        names = {"workflow": owner.workflow or None, "tenant": owner.tenant or None, "user": owner.user or None}
+        return structs.replace(override, owner=owner, **names)
+    # Its own names are globs, which would miss an agent that gives none.
+    tenant = {SESSION_TENANT: owner.tenant} if owner.tenant else {}
+    return structs.replace(override, session=owner.id, owner=owner, evidence=override.evidence | tenant)
 
 
 def _target(command: Command) -> Target:

@@ -37,7 +37,7 @@ def release(command: Command, now: float, reason: str, rule: str | None = None) 
         fallback=None,
         reason=reason,
         message="",
-        evidence={key: value for key, value in command.evidence.items() if key == "budgets"},  # a raise that ends early
+        evidence={key: value for key, value in command.evidence.items() if key in ("budgets", "session_tenant")},
     )
 
 

@@ -100,10 +100,15 @@ def resolve(key: SessionKey, owner_of: Callable[[tuple[str, ...]], SessionKey | 
 
 
 def plain_id(name: str, tenant: str, exists: Callable[[str], object]) -> str:
-    """The application's own id for the session of this name. An id may itself end in `~TENANT`."""
-    name = _LATER_SUFFIXES.sub("", name)
-    shorter = name.removesuffix(f"~{tenant}") if tenant else name
-    return shorter if shorter != name and exists(shorter) else name
+    """The application's own id for the session of this name."""
+    return _LATER_SUFFIXES.sub("", without_tenant(name, tenant, exists))
+
+
+def without_tenant(name: str, tenant: str, exists: Callable[[str], object]) -> str:
+    """An id may itself end in `~TENANT`, and then no session has the part before that as its name."""
+    first, found, rest = f"{name}~".rpartition(f"~{tenant}~")
+    is_suffix = tenant and found and (not rest or _LATER_SUFFIXES.match(f"~{rest}")) and exists(first)
+    return f"{first}~{rest}"[:-1] if is_suffix else name
 
 
 @lru_cache(1024)

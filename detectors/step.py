@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from tripcoil.detectors.content import TextContent, ToolContent
 
-Fence = tuple[tuple[str, ...], tuple[str, ...]]  # globs of workflows and of tenants; none means all
+TokenScope = tuple[tuple[str, ...], tuple[str, ...]]  # globs of workflows and of tenants; none means all
 
 
 class Kind(IntEnum):
@@ -57,7 +57,7 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
     carried: tuple[int, int] = (0, 0)  # the model and tool calls that a supplement stands for
     link_flags: int = 0  # for the linker; see collector/link_flags.py
     run: str = ""  # names the process, if `tripcoil run` started it
-    fence: Fence | None = None  # what its sender's token is confined to
+    token_scope: TokenScope | None = None  # what its sender's token is confined to
     paused: bool = False  # it was refused for an outage, a rate limit or an approval
     turn: float = 0.0  # when its turn began, if the application says so; a later value starts a new turn
     nested: bool = False  # code asked for it, not a model, so it is no part of a loop: a tool in a tool, an embedding
@@ -70,6 +70,8 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
     claimed: bool = False  # it is a write that was granted before it ran
     stated_calls: int = 0  # 1 if its source stated the cost
     depth: int = 0  # of its agent, where the source knows that it is a sub-agent's sub-agent
+    service: str = ""  # OpenTelemetry's `service.name`
+    guard_trace: str = ""  # a Guard's steps have no `trace_id`; this one only helps to find their session
 
     @property
     def unpriced_calls(self) -> int:

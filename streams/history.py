@@ -10,6 +10,7 @@ from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.fleet.services import Outage
 from tripcoil.detectors.session.state import Counts
+from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Step
 
 
@@ -29,6 +30,12 @@ class Summary(Struct, array_like=True, gc=False):
     ledger: Ledger
     run: str
     effects: list[Effect] = []  # the latest writes that its steps show
+    service: str = ""
+    workflows: dict[str, bool] = {}  # others that have used its id, and whether they are part of it
+
+    @property
+    def key(self) -> SessionKey:
+        return SessionKey.of(self.session, self)
 
 
 class Spend(Struct, array_like=True, gc=False):

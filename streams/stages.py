@@ -8,7 +8,7 @@ from msgspec import Struct, field, structs
 
 from tripcoil.collector.linker import LinkState, link
 from tripcoil.detectors import session as core
-from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command, Scope
 from tripcoil.detectors.fleet import routing
 from tripcoil.detectors.fleet.daily import DAY, DailySpend
 from tripcoil.detectors.fleet.routing import FleetRecord, FleetState
@@ -18,7 +18,9 @@ from tripcoil.detectors.kinds import MODEL, MOVED
 from tripcoil.detectors.loops.watch import Encoder
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.session import Session
+from tripcoil.detectors.session.routing import Traces
 from tripcoil.detectors.session.state import workflow_of
+from tripcoil.detectors.session_key import is_random
 from tripcoil.detectors.step import Step
 from tripcoil.streams.events import Incident
 from tripcoil.streams.history import DeadLetter, Moved, ServiceStatus, SessionUpdate, Spend, Summary
@@ -53,8 +55,8 @@ class LinkerStage(Stage[Linking]):
         if record.received > state.active_until:
             state.active_until = record.received + LINK_SLACK * self._book.policy.retention.idle_sessions
         steps = link(state.links, record)
-        for step in steps if record.fence else ():
-            step.fence = record.fence
+        for step in steps if record.token_scope else ():
+            step.token_scope = record.token_scope
         out.send_steps(steps)
         return state
 
@@ -66,7 +68,8 @@ class Tracked(Struct, array_like=True, gc=False):
     session: Session
     spend: dict[str, Spend] = {}
     lifecycle: LifecycleTracker = field(default_factory=LifecycleTracker)
-    shared_at: float = 0.0  # when a stranger last used its id; were it to expire, the stranger would start afresh here
+    shared_at: float = 0.0  # when another owner last used its id; were it to expire, that one would start afresh here
+    traces: Traces = field(default_factory=Traces)
 
 
 class SessionStage(Stage[Tracked]):
@@ -84,15 +87,15 @@ class SessionStage(Stage[Tracked]):
             if record.step:
                 return _adopt(key, state, record.command, record.step, out)
             return _obey(key, state, record.command, out)
-        if state and (stranger := core.set_apart(state.session, record)):
+        stored, state = state, state or Tracked(Session(key, record.received))
+        session = state.session
+        if elsewhere := core.reroute(session, state.traces, record):
             state.shared_at = record.received
-            out.send_steps([stranger])
+            out.send_steps([elsewhere])
             return state
         if record.kind is MOVED:
-            self._move(key, state, record, out)
+            self._move(key, stored, record, out)
             return None
-        state = state or Tracked(Session(key, record.received))
-        session = state.session
         if judgement := core.judge(session, record, self._book, self._encoder):
             step = judgement.step
             self._unrecorded[key].append(step)
@@ -102,7 +105,7 @@ class SessionStage(Stage[Tracked]):
             if records := routing.records_for(session, judgement, self._book):
                 out.send_to_fleet(records)
             if judgement.commands:
-                out.issue(judgement.commands, step, judgement.observation.retries)
+                out.issue(_owned(session, judgement.commands), step, judgement.observation.retries)
                 _post_dead_letters(session, judgement.commands, out)
         else:
             self._learn_from_repeat(session, record, out)
@@ -131,7 +134,7 @@ class SessionStage(Stage[Tracked]):
         if now >= expiry:
             return None
         commands = core.judge_silence(session, self._book, now)
-        out.issue(commands)
+        out.issue(_owned(session, commands))
         state.lifecycle.after_commands(session, commands, out.notes.append)
         _post_dead_letters(session, commands, out)
         return state
@@ -211,8 +214,8 @@ def _adopt(key: str, state: Tracked | None, command: Command, step: Step, out: O
     """Puts a Guard's own command in force, unless the session has drawn it too."""
     if state is None and step.link:  # the steps have followed their trace to another session
         return None
-    if state and (stranger := core.set_apart(state.session, step)):
-        out.forwards.append((SESSIONS, stranger.session, Order(command, stranger)))
+    if state and (elsewhere := core.reroute(state.session, state.traces, step)):
+        out.forwards.append((SESSIONS, elsewhere.session, Order(command, elsewhere)))
         return state
     state = state or Tracked(Session(key, step.received, step.received))
     session = state.session
@@ -220,10 +223,18 @@ def _adopt(key: str, state: Tracked | None, command: Command, step: Step, out: O
         session.identify(step)
         names = {name: getattr(session, name) or None for name in ("workflow", "tenant", "user")}
         commands = session.standing.admit([structs.replace(command, session=key, **names)], step.received, True)
-        out.issue(commands, step)
+        out.issue(_owned(session, commands), step)
         state.lifecycle.after_commands(session, commands, out.notes.append)
         _post_dead_letters(session, commands, out)
     return state
+
+
+def _owned(session: Session, commands: list[Command]) -> list[Command]:
+    """A Guard in another service may use the same id, and must be able to tell that these are not its own."""
+    for command in () if is_random(session.id.partition("~")[0]) else commands:
+        if command.scope in OF_ONE_SESSION:
+            command.owner = session.key
+    return commands
 
 
 def _add_spend(rows: dict[str, Spend], step: Step, cost_usd: float) -> None:
@@ -265,4 +276,6 @@ def _summary(session: Session) -> Summary:
         session.ledger,
         session.run,
         list(session.effects.recent),
+        service=session.service,
+        workflows=dict(session.workflows),
     )

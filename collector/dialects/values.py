@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
-from xxhash import xxh3_64_hexdigest
 
+from tripcoil.detectors.session_key import MAX_NAME, clean_name
 from tripcoil.detectors.usage import MAX_TOKENS
 from tripcoil.detectors.usage import amount as amount
 
 Lookup = Callable[[str], Any]
 
-MAX_NAME = 200
 _JSON_STARTS = ("{", "[", '"')
 _decode = msgspec.json.Decoder().decode
 
@@ -33,17 +32,15 @@ def first_present(get: Lookup, keys: Iterable[str]) -> Any:
 
 def name(value: object) -> str:
     """An id or a name. Long ones are cut, and stay distinct."""
-    if type(value) is not str:
-        return str(value) if type(value) is int else ""
-    if len(value) <= MAX_NAME:
-        return value
-    return f"{value[: MAX_NAME - 17]}~{xxh3_64_hexdigest(value.encode(errors='replace'))}"
+    return clean_name(value) if type(value) in (str, int, float) else ""
 
 
 def first_name(get: Lookup, keys: Iterable[str]) -> str:
     for key in keys:
-        if value := get(key):
-            return value if type(value) is str and len(value) <= MAX_NAME else name(value)
+        if (value := get(key)) is not None:
+            text = value.strip() if type(value) is str and len(value) <= MAX_NAME else name(value)
+            if text:
+                return text
     return ""
 
 

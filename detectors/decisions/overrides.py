@@ -11,10 +11,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from tripcoil.detectors.command import MARKER, OF_THE_FLEET, Action, Command, Scope
-from tripcoil.detectors.gate import SESSION_TENANT, for_tenant
 from tripcoil.detectors.issuer import moment, release
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.schema import Amount, Budgets, Risk
+from tripcoil.detectors.session_key import MAX_SESSION_NAME
 
 Outcome = Literal["committed", "failed", "unknown", "compensated"]
 Name = Annotated[str, Meta(min_length=1, max_length=512)]
@@ -41,7 +41,7 @@ class Override(Struct, tag="override", kw_only=True, forbid_unknown_fields=True,
     reason: Annotated[str, Meta(pattern=r"\S", max_length=2000)]
     ttl_seconds: Annotated[float, Meta(gt=0, le=MAX_TTL)]
     code: Name | None = None
-    session: Name | None = None
+    session: Annotated[str, Meta(min_length=1, max_length=MAX_SESSION_NAME)] | None = None
     tool: Name | None = None
     risk: Risk | None = None
     workflow: Name | None = None
@@ -215,10 +215,7 @@ def lifted_by(override: Override, in_force: Iterable[Command]) -> list[Command]:
 def commands_for(override: Override, in_force: Iterable[Command], book: Rulebook) -> list[Command]:
     """A release of each command that it lifts, and then its own. They hold in every mode, shadow too."""
     kind, rule, reason = KINDS[override.kind], f"override.{override.kind}", f"{override.author}: {override.reason}"
-    releases = [
-        for_tenant(release(command, override.at, reason, rule), command.evidence.get(SESSION_TENANT, ""))
-        for command in lifted_by(override, in_force)
-    ]
+    releases = [release(command, override.at, reason, rule) for command in lifted_by(override, in_force)]
     if kind.action is None:
         return releases
     action = Action.BLOCK if kind.halts and override.scope is Scope.TOOL else kind.action

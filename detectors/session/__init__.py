@@ -1,11 +1,11 @@
 """Judges one session: its steps as they come, a call before it runs, its silence, and operators' orders."""
 
 from tripcoil.detectors.session.accounting import foresee
-from tripcoil.detectors.session.fences import set_apart
 from tripcoil.detectors.session.gaps import after_gap
 from tripcoil.detectors.session.judge import judge
 from tripcoil.detectors.session.orders import obey
+from tripcoil.detectors.session.routing import reroute
 from tripcoil.detectors.session.silence import deadline, judge_silence
 from tripcoil.detectors.session.state import Session
 
-__all__ = ["Session", "after_gap", "deadline", "foresee", "judge", "judge_silence", "obey", "set_apart"]
+__all__ = ["Session", "after_gap", "deadline", "foresee", "judge", "judge_silence", "obey", "reroute"]

@@ -10,6 +10,7 @@ from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.seen import Deduplicator
 from tripcoil.detectors.session.clocks import Clocks
 from tripcoil.detectors.session.standing import Standing
+from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Step
 
 
@@ -67,6 +68,12 @@ class Session(Struct, gc=False):
     effects: Effects = field(default_factory=Effects)
     rate_limits: dict[str, int] = {}
     standing: Standing = field(default_factory=Standing)
+    service: str = ""  # that its workflow ran in
+    workflows: dict[str, bool] = {}  # others that have used its id, and whether they are part of it
+
+    @property
+    def key(self) -> SessionKey:
+        return SessionKey.of(self.id, self)
 
     def take_in(self, step: Step, book: Rulebook) -> None:
         if step.workflow != self.workflow:
@@ -78,6 +85,8 @@ class Session(Struct, gc=False):
 
     def identify(self, step: Step) -> None:
         """The first name given holds, so that a sub-agent in another service stays under the session's policy."""
+        if not self.service and self.workflow in ("", step.workflow):
+            self.service = step.service
         if step.workflow != self.workflow or step.tenant != self.tenant or step.user != self.user:
             step.workflow = self.workflow = self.workflow or step.workflow
             step.tenant = self.tenant = self.tenant or step.tenant

@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from tripcoil.collector.errors import Unauthorized
 from tripcoil.collector.records import Batch
-from tripcoil.detectors.session.fences import within
-from tripcoil.detectors.step import Fence, Kind, Step
+from tripcoil.detectors.session.routing import in_scope
+from tripcoil.detectors.step import Kind, Step, TokenScope
 
 Role = Literal["agent", "viewer", "approver", "admin"]
 FORMAT = 1
@@ -49,11 +49,11 @@ class Grant(Struct, omit_defaults=True):
         return bool(self.workflows or self.tenants)
 
     @property
-    def fence(self) -> Fence:
+    def scope(self) -> TokenScope:
         return tuple(self.workflows), tuple(self.tenants)
 
     def allows(self, workflow: str, tenant: str) -> bool:
-        return within(self.fence, workflow, tenant)
+        return in_scope(self.scope, workflow, tenant)
 
     def sole_tenant(self) -> str:
         """A token for exactly one tenant speaks for it, also in spans that name none."""
@@ -63,14 +63,14 @@ class Grant(Struct, omit_defaults=True):
         """The steps that this token may send. The spans of the others count as rejected."""
         if not self.confined:
             return steps
-        fence, tenant, refused = self.fence, self.sole_tenant(), set()
-        own = digest(repr(fence))[:12]  # starts its link keys, so that a known trace id leads into no other's run
+        scope, tenant, refused = self.scope, self.sole_tenant(), set()
+        own = digest(repr(scope))[:12]  # starts its link keys, so that a known trace id leads into no other's run
         for step in steps:
-            step.fence, step.link = fence, step.link and f"{own}:{step.link}"
+            step.token_scope, step.link = scope, step.link and f"{own}:{step.link}"
             step.tenant = step.tenant or tenant
             if step.kind is Kind.LINK:  # a hint reaches no session
                 step.name = step.name and f"{own}:{step.name}"
-            elif not within(fence, step.workflow, step.tenant):
+            elif not in_scope(scope, step.workflow, step.tenant):
                 refused.add(step.span_id)
         for _ in refused:
             batch.reject("the token does not cover this span's workflow or tenant")

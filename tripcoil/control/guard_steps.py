@@ -13,20 +13,20 @@ from tripcoil.collector.errors import Malformed
 from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.records import Batch
 from tripcoil.control.access import Forbidden, Grant
-from tripcoil.control.placing import place
 from tripcoil.control.service import ControlService
+from tripcoil.control.session_lookup import resolve_session
 from tripcoil.control.web import body, needs
 from tripcoil.detectors.budgets.limits import SESSION_TTL
 from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command
 from tripcoil.detectors.guard_matching import GUARD
 from tripcoil.detectors.issuer import guard_command_id, moment
+from tripcoil.detectors.session_key import MAX_NAME, SessionKey
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.stage import SESSIONS, Order, Outbox
 
 MAX_RECORDS = 1000
 MAX_RECORD = 64 * 1024  # bytes
 MAX_NESTED = 200  # lists and maps in a command's evidence
-MAX_NAME = 512
 LATEST = 1e10  # Unix seconds
 SAME_CLOCK = 2.0  # a smaller difference may be the request's time on the way
 JUDGED_WITHIN = 1.5
@@ -74,7 +74,7 @@ async def take_steps(request: web.Request, control: ControlService, grant: Grant
             if not step.link and any(
                 gauge.per == "session" for gauge in book.rules_for(step.workflow).gauges_for(step)
             ):
-                capped.add((step.session, step.tenant))
+                capped.add((step.session, step.tenant, step.user, step.workflow, step.service))
     await control.host.publish(out)
     await _until_judged(capped, control, grant, now)
     if refusal:
@@ -89,14 +89,14 @@ def _read(record: Raw) -> tuple[Step, Command | None]:
     msgspec.msgpack.encode((step, command))  # the store takes no number of over 64 bits
     if step.kind > Kind.END or (command is None and (step.tool is None) == (step.kind is Kind.TOOL)):
         raise ValueError("it is not a model call, a tool call with its digests, a prompt or an end")
-    names = step.session, step.span_id, step.workflow, step.tenant, step.user
+    names = step.session, step.span_id, step.workflow, step.tenant, step.user, step.service, step.guard_trace
     if not (step.session and step.span_id) or max(map(len, names)) > MAX_NAME:
         raise ValueError(f"it needs a session and an id, and names have up to {MAX_NAME} characters")
     amounts = step.start, step.end, step.turn, step.queued, step.cost_usd or 0.0
     tokens = step.input_tokens, step.cached_tokens, step.output_tokens, step.estimated_tokens
     if not (all(0 <= each <= LATEST for each in amounts) and all(0 <= each < 10**12 for each in tokens)):
         raise ValueError("a time, a cost or a count of tokens is out of range")
-    if step.risk not in (None, 0, 1, 2, 3, 4) or step.estimated_calls not in (0, 1):
+    if step.risk not in (None, 0, 1, 2, 3, 4) or not {step.estimated_calls, step.stated_calls} <= {0, 1}:
         raise ValueError("a risk class is 0 to 4, and a step is one call")
     if command:
         is_release = command.action is Action.RELEASE
@@ -112,7 +112,7 @@ def _read(record: Raw) -> tuple[Step, Command | None]:
 def _stamp(step: Step, upload: Upload, now: float, shift: float, excerpts: bool) -> None:
     """Sets what only the server may say of a step."""
     step.source, step.received, step.run, step.trace_id, step.outlived = GUARD, now, upload.run, "", 0.0
-    step.relinked, step.supplement, step.carried, step.fence = False, False, (0, 0), None
+    step.relinked, step.supplement, step.carried, step.token_scope = False, False, (0, 0), None
     # A session that is named after its trace goes wherever the trace's spans go.
     step.link, step.link_flags = (step.session, LinkFlags.PROVISIONAL) if step.link else ("", 0)
     step.end = min(max(step.end + shift, 0.0), LATEST)
@@ -137,11 +137,14 @@ def _as_drawn(command: Command, step: Step, clock_error: float) -> Command:
     )
 
 
-async def _until_judged(sessions: set[tuple[str, str]], control: ControlService, grant: Grant, since: float) -> None:
+async def _until_judged(
+    sessions: set[tuple[str, str, str, str, str]], control: ControlService, grant: Grant, since: float
+) -> None:
     """On Kafka the view lags, and the session's next process would start from totals that lack these steps."""
     deadline = time.monotonic() + JUDGED_WITHIN
-    for session, tenant in sessions:
+    for names in sessions:
         while time.monotonic() < deadline:
-            if (summary := place(control, grant, session, tenant=tenant).summary) and summary.updated >= since:
+            summary = resolve_session(control.view, control.policy.book, SessionKey(*names), grant).summary
+            if summary and summary.updated >= since:
                 break
             await asyncio.sleep(0.005)

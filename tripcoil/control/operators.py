@@ -6,8 +6,8 @@ from typing import Any
 from aiohttp import web
 
 from tripcoil.control.access import Grant
-from tripcoil.control.namesakes import claimant_of
 from tripcoil.control.service import ControlService
+from tripcoil.control.session_lookup import claimant_of, session_name
 from tripcoil.control.sessions.triage import Triage
 from tripcoil.control.web import listed, needs
 from tripcoil.detectors.decisions.rows import Approval
@@ -24,7 +24,8 @@ async def approvals(request: web.Request, control: ControlService, grant: Grant)
 @routes.get("/v1/writes")
 @needs("viewer")
 async def writes(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
-    now, found = time.time(), control.view.shelf.writes(*claimant_of(control.view, request.query.get("session", "")))
+    name = session_name(control.view, request.query.get("session", ""))
+    now, found = time.time(), control.view.shelf.writes(*claimant_of(control.view, name))
     return {"writes": [{"claim": write.claim, "state": write.state_at(now), "at": write.at} for write in found]}
 
 

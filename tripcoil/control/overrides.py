@@ -12,6 +12,7 @@ from tripcoil.collector.errors import Malformed
 from tripcoil.control.access import Grant
 from tripcoil.control.override_checks import NoEffect, OverrideCheck, subject_of
 from tripcoil.control.service import ControlService
+from tripcoil.control.session_lookup import session_name
 from tripcoil.control.web import Conflict, body, listed, needs, reply
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.decisions.overrides import KINDS, Override, lifted_by, parse_override
@@ -28,6 +29,8 @@ routes = web.RouteTableDef()
 @needs("approver")
 async def override(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any] | web.Response:
     fields = await body(request.clone(client_max_size=MAX_OVERRIDE_BYTES), dict[str, Any])
+    if isinstance(fields.get("session"), str | int):
+        fields["session"] = session_name(control.view, fields["session"])
     filled_in = {"id": "", "at": 0, "author": grant.name, "subject": None, "claimant": None}
     try:
         asked = parse_override(control.view.shelf.machine.defaults_for(fields) | fields | filled_in)

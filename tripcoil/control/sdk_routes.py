@@ -10,8 +10,8 @@ from msgspec import Meta, Struct, structs
 
 from tripcoil.control.access import Forbidden, Grant
 from tripcoil.control.guard_steps import take_steps
-from tripcoil.control.placing import place
 from tripcoil.control.service import ControlService
+from tripcoil.control.session_lookup import resolve_session
 from tripcoil.control.web import Conflict, body, needs
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action
@@ -22,14 +22,14 @@ from tripcoil.detectors.decisions.records import Name, Outcome
 from tripcoil.detectors.fleet.routing import fleet_key
 from tripcoil.detectors.fleet.services import ServiceCall, probe_lease
 from tripcoil.detectors.issuer import moment
-from tripcoil.detectors.session.fences import given_id
+from tripcoil.detectors.session_key import MAX_SESSION_NAME, SessionKey, clean_name
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Ack
 from tripcoil.streams.stage import FLEET, SESSIONS, Order, Outbox
 
 MAX_LISTED = 1000
 MAX_RECORD = 16 * 1024
-SessionName = Annotated[str, Meta(min_length=1, max_length=1025)]  # an id, or `ID~TENANT`
+SessionName = Annotated[str, Meta(min_length=1, max_length=MAX_SESSION_NAME)]
 
 routes = web.RouteTableDef()
 routes.post("/v1/steps")(take_steps)
@@ -53,6 +53,9 @@ class Obeyed(Struct):
     session: SessionName
     command: Name
     tenant: str = ""
+    user: str = ""
+    workflow: str = ""
+    service: str = ""
 
 
 class Acks(Struct):
@@ -62,19 +65,21 @@ class Acks(Struct):
 class Sessions(Struct):
     sessions: Annotated[list[SessionName], Meta(max_length=MAX_LISTED)]
     tenants: dict[str, str] = {}  # by session
+    keys: dict[str, SessionKey] = {}  # or the whole key, for which the entry in `sessions` is then only a label
 
 
 @routes.post("/v1/claims")
 @needs("agent")
 async def claim(request: web.Request, control: ControlService, grant: Grant) -> Ruling:
     asked = await body(request.clone(client_max_size=MAX_RECORD + 2 * MAX_SHOWN), Claim)
-    at = place(control, grant, asked.session, asked.workflow, asked.tenant).require(grant)
+    key = SessionKey(asked.session, asked.tenant, asked.user, asked.workflow)
+    at = resolve_session(control.view, control.policy.book, key, grant).require(grant)
     if grant.confined and not asked.key.startswith(key_prefix(asked.session)):
         raise Forbidden("the key is not one of this session's")
-    book, workflow = control.policy.book, at.workflow
-    if book.rules_for(workflow) is book.fleet_rules and asked.workflow and grant.allows(asked.workflow, at.tenant):
+    book, workflow = control.policy.book, at.key.workflow
+    if book.rules_for(workflow) is book.fleet_rules and asked.workflow and grant.allows(asked.workflow, at.key.tenant):
         workflow = asked.workflow  # its spans carry only a service's name, of which the policy says nothing
-    asked = structs.replace(asked, at=time.time(), workflow=workflow, tenant=at.tenant, holder="")
+    asked = structs.replace(asked, at=time.time(), workflow=workflow, tenant=at.key.tenant, holder="")
     if len(msgspec.json.encode(structs.replace(asked, details=""))) > MAX_RECORD:
         raise web.HTTPRequestEntityTooLarge(MAX_RECORD, 0, text=f"a claim may have {MAX_RECORD:,} bytes")
     ruled = under_policy(asked, rules := book.rules_for(workflow))
@@ -137,24 +142,24 @@ async def acks(request: web.Request, control: ControlService, grant: Grant) -> d
 async def ledgers(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Ledger]:
     asked, found = await body(request, Sessions), {}
     for name in asked.sessions:
-        tenant = asked.tenants.get(name, "")
-        readings = dict.fromkeys([given_id(name, tenant), name])  # an id may itself end in `~TENANT`
-        summary = next(filter(None, (place(control, grant, each, tenant=tenant).summary for each in readings)), None)
+        key = asked.keys.get(name) or SessionKey(clean_name(name), asked.tenants.get(name, ""))
+        summary = resolve_session(control.view, control.policy.book, key, grant).summary
         if summary and grant.allows(summary.workflow, summary.tenant):
             found[name] = summary.ledger
     return found
 
 
 def _note_ack(obeyed: Obeyed, control: ControlService, grant: Grant, now: float, out: Outbox) -> None:
-    at = place(control, grant, obeyed.session, "", obeyed.tenant)
+    key = SessionKey(clean_name(obeyed.session), obeyed.tenant, obeyed.user, obeyed.workflow, obeyed.service)
+    at = resolve_session(control.view, control.policy.book, key, grant)
     if at.summary:
         at.require(grant)
-    out.history.append(Ack(at.session, obeyed.command, now))
+    out.history.append(Ack(at.name, obeyed.command, now))
     command = control.view.feed.gate.get(obeyed.command)
     if command and command.action in (Action.PAUSE, Action.STOP) and (at.summary or not grant.confined):
         if command.service:  # the outage began earlier than this session's wait
             command = structs.replace(command, step_time=moment(now))
-        out.forwards.append((SESSIONS, at.session, Order(command)))
+        out.forwards.append((SESSIONS, at.name, Order(command)))
 
 
 async def settle(control: ControlService, claim: str, outcome: Outcome) -> Ruling:

@@ -5,16 +5,15 @@ import time
 from msgspec import Struct, structs
 
 from tripcoil.control.access import Access
-from tripcoil.control.namesakes import claimant_of, under_its_name
+from tripcoil.control.session_lookup import claimant_of, resolve_session
 from tripcoil.detectors.command import OF_THE_FLEET, Action, Command, Scope
 from tripcoil.detectors.decisions import Claim, Decision, Override, Ruling
 from tripcoil.detectors.decisions.outdated import OUTDATED, is_outdated
 from tripcoil.detectors.decisions.overrides import commands_for
 from tripcoil.detectors.fleet.routing import fleet_key
-from tripcoil.detectors.gate import for_tenant
+from tripcoil.detectors.gate import addressed_to
 from tripcoil.detectors.issuer import release
-from tripcoil.detectors.session.fences import name_apart
-from tripcoil.streams.history import Summary
+from tripcoil.detectors.session_key import SessionKey
 from tripcoil.streams.host import Host
 from tripcoil.streams.policy_source import LivePolicy
 from tripcoil.streams.stage import FLEET, SESSIONS, Order, Outbox
@@ -44,7 +43,7 @@ class ControlService(Struct):
             claimant = claimant_of(self.view, decision.session)
             decision = structs.replace(decision, claimant=claimant if any(claimant[1:]) else None)
         ruling = await self.host.decide(decision)
-        ruling.commands = [under_its_name(self.view, command) for command in ruling.commands]
+        ruling.commands = [self._named(command) for command in ruling.commands]
         if isinstance(decision, Override) and ruling.action is None:
             in_force = list(self.view.feed.gate.in_force(time.time()))
             ruling.commands += map(self._addressed, commands_for(decision, in_force, self.policy.book))
@@ -83,27 +82,26 @@ class ControlService(Struct):
         is_kill = command.action is Action.STOP and command.scope is Scope.SESSION
         return not is_kill or self.view.archive.summary(command.session or "") is not None
 
-    def _addressed(self, command: Command) -> Command:
-        """An operator names only the session, but subscribers filter by workflow and tenant."""
-        is_new = command.session and not command.releases  # a release must reach everyone whom its command did
-        summary = self.view.archive.summary(command.session or "") if is_new else None
-        if summary and command.scope is Scope.TOOL:
-            return self._addressed_tool(command, summary)
-        if summary is None or command.scope is not Scope.SESSION:
+    def _named(self, command: Command) -> Command:
+        """Claims go by the application's id, and commands by the session's name."""
+        if not command.session:
             return command
-        workflow, tenant = summary.workflow or None, summary.tenant or None
-        fallback = (
-            self.policy.book.rules_for(summary.workflow).fallback.action if command.action is Action.STOP else None
-        )
-        return structs.replace(
-            command, workflow=workflow, tenant=tenant, trace_id=summary.trace_id or None, fallback=fallback
-        )
+        key = SessionKey(command.session, command.tenant or "", command.user or "", command.workflow or "")
+        return structs.replace(command, session=resolve_session(self.view, self.policy.book, key).name)
 
-    def _addressed_tool(self, command: Command, summary: Summary) -> Command:
-        """With a tenant beside it, a plain id may mean that tenant's session of the id."""
-        if command.tenant and self.view.archive.summary(apart := name_apart(summary.session, command.tenant)):
-            return structs.replace(command, session=apart) if command.tenant != summary.tenant else command
-        return for_tenant(command, summary.tenant)
+    def _addressed(self, command: Command) -> Command:
+        if not command.session or command.releases:  # a release must reach everyone whom its command did
+            return command
+        # With a tenant beside it, a plain id may mean that tenant's session of the id.
+        named = resolve_session(self.view, self.policy.book, SessionKey(command.session, command.tenant or ""))
+        if (summary := named.summary) is None:
+            return command
+        command = addressed_to(command, summary.key)
+        if command.scope is Scope.SESSION:
+            command.trace_id = summary.trace_id or None
+        if command.action is Action.STOP:
+            command.fallback = self.policy.book.rules_for(summary.workflow).fallback.action
+        return command
 
 
 def _order(command: Command) -> tuple[str, str, Order] | None:

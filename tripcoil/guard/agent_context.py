@@ -7,12 +7,12 @@ from msgspec import Struct, structs
 
 from tripcoil.detectors.content import text_content
 from tripcoil.detectors.policy import Rules
+from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.memory import AgentTurnState, LocalSession, put
 
-MAX_NAME = 512  # as the server takes them
 _MAX_ALIASES = 8
 
 
@@ -44,12 +44,12 @@ class AgentContext(Struct, eq=False):
     def take(
         cls, engine: Engine, session: str, workflow: str, tenant: str, user: str, wait: float | None
     ) -> "AgentContext":
+        key, trace = SessionKey(session, tenant, user, workflow, tracing.service_name()), tracing.current_trace()
         with engine.lock:
-            memory = engine.recall(engine.memories.key_for(session, tenant), tenant)
-            core = memory.core
-            core.workflow = core.workflow or workflow or tracing.default_workflow()
-            core.user = core.user or user
-            memory.is_trace = len(session) == 32 and session == tracing.current_trace()
+            name = engine.memories.key_for(key)
+            key.workflow = workflow or tracing.default_workflow()
+            memory = engine.recall(name, key)
+            memory.trace, memory.is_trace = trace or "", session == trace
         return cls(engine, memory, wait)
 
     @property

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.schema import Risk
-from tripcoil.guard.agent_context import MAX_NAME, AgentContext
+from tripcoil.detectors.session_key import clean_name
+from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.alone.backend import LocalBackend
 from tripcoil.guard.backend import Backend, State
 from tripcoil.guard.decorator import guarded
@@ -74,11 +75,9 @@ class Guard:
         `prompt` is what the person said, and `agent` the name of the agent that answers.
         """
         given = {"session.id": id, "tripcoil.workflow": workflow, "tripcoil.tenant": tenant, "tripcoil.user": user}
-        labels = {key: str(value) for key, value in given.items() if value not in (None, "")}
-        if "session.id" not in labels or any(len(value) > MAX_NAME for value in labels.values()):
-            raise ValueError(
-                f"a session needs an id; it and its workflow, tenant and user have up to {MAX_NAME} letters"
-            )
+        labels = {key: name for key, value in given.items() if (name := clean_name(value))}
+        if "session.id" not in labels:
+            raise ValueError("a session needs an id")
         session, workflow, tenant, user = (labels.get(key, "") for key in given)
         caller = AgentContext.take(self._engine, session, workflow, tenant, user, wait)
         caller.labels = labels

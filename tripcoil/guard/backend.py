@@ -6,6 +6,7 @@ from tripcoil.detectors.command import Command
 from tripcoil.detectors.decisions import Claim, Ruling
 from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.session.judge import Judgement
+from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Step
 from tripcoil.guard.flow import Flow
 from tripcoil.guard.memory import LocalSession
@@ -27,7 +28,7 @@ class Server(Protocol):
     def drew(self, command: Command, step: Step) -> None:
         """Of a command of the Guard's own core, or its release. Called with the engine's lock held."""
 
-    def obeyed(self, session: str, tenant: str, command: Command) -> None: ...
+    def obeyed(self, session: SessionKey, command: Command) -> None: ...
 
 
 class Backend(Protocol):

@@ -12,10 +12,11 @@ from msgspec import structs
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import OF_ONE_SESSION, OF_THE_FLEET, Action, Command, Scope
 from tripcoil.detectors.decisions.outdated import OUTDATED, is_outdated
-from tripcoil.detectors.gate import Call, Gate, covers, is_for_stranger
+from tripcoil.detectors.gate import Call, Gate, covers
 from tripcoil.detectors.issuer import moment, release
 from tripcoil.detectors.policy import Policy, Rulebook
 from tripcoil.detectors.session import foresee, judge, obey
+from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
 from tripcoil.guard.backend import Backend, Server, is_local
@@ -53,10 +54,11 @@ class Engine:
         """How long to really sleep."""
         return seconds
 
-    def recall(self, key: Key, tenant: str = "") -> LocalSession:
+    def recall(self, key: Key, caller: SessionKey | None = None) -> LocalSession:
         now, is_new = self.now(), key not in self.memories.in_use
         memory = self.memories.recall(key, now)
-        memory.core.tenant = memory.core.tenant or tenant
+        if caller:
+            memory.identify(caller)
         if is_new and not self.gate.is_empty:
             for command in self._addressed_to(memory, now):
                 if command.rule == "override.raise_budget":
@@ -89,12 +91,8 @@ class Engine:
         own = [command for command, _ in memory.own.values()]
         if any(command.scope is Scope.CALL for command in theirs + own):
             spell()
-        found = self.gate.covering(call, now + self.skew)
-        if theirs:
-            found = [each for each in found if each not in theirs]
-            found += [
-                each for each in theirs if covers(each, call) and still_applies(each, memory, lane, now, self.skew)
-            ]
+        found = self.gate.covering(structs.replace(call, session=""), now + self.skew)
+        found += [each for each in theirs if covers(each, call) and still_applies(each, memory, lane, now, self.skew)]
         for command, owner in memory.own.values():
             mine = owner.key == lane.key if owner else command.agent in (None, lane.name)
             if mine and command.expires_at.timestamp() > now and covers(command, call):
@@ -132,7 +130,7 @@ class Engine:
             return
         put(memory.obeyed, command.id, None, _MAX_OBEYED)
         session = command.session if command.session in memory.aliases else memory.core.id
-        self.server.obeyed(session, memory.core.tenant, command)
+        self.server.obeyed(SessionKey.of(session, memory.core), command)
         if own:  # the server may have drawn it first, from a span, under another id
             for twin in self._addressed_to(memory, self.now()):
                 if dedup_key(twin) == dedup_key(command):
@@ -181,7 +179,7 @@ class Engine:
 
     def _addressed_to(self, memory: LocalSession, now: float) -> list[Command]:
         named = (command for name in memory.names for command in self.gate.of_session(name, now + self.skew))
-        return [command for command in named if not is_for_stranger(command, memory.core.tenant)]
+        return [command for command in named if memory.is_meant_by(command)]
 
     def _take(self, command: Command, lifted: Command | None, now: float) -> None:
         """`lifted` is the command that this one releases, if that was in force."""
@@ -191,12 +189,12 @@ class Engine:
             self.backend.reset(command)
         if command.session is None or command.shadow:
             return
-        for key in self.memories.keys_named(command.session, command.tenant or ""):
+        for key in self.memories.keys_named(command.session):
             if command.action is Action.RELEASE:
-                if command.is_override and command.session in (memory := self.recall(key)).names:
+                if command.is_override and (memory := self.recall(key)).is_meant_by(command):
                     self._lift_twin(memory, command, lifted)
                     self._obey(memory, command)
-            elif (in_use := self.memories.in_use.get(key)) and command.session in in_use.names:
+            elif (in_use := self.memories.in_use.get(key)) and in_use.is_meant_by(command):
                 origin(command, in_use, now, self.skew)
                 obeyed = (own for own, _ in in_use.own.values() if own.id in in_use.obeyed)
                 if any(dedup_key(own) == dedup_key(command) for own in obeyed):

@@ -9,10 +9,11 @@ from msgspec import Struct
 
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Command
+from tripcoil.detectors.gate import is_for_another
 from tripcoil.detectors.guard_matching import GUARD
 from tripcoil.detectors.seen import Deduplicator
 from tripcoil.detectors.session import Session
-from tripcoil.detectors.session.fences import are_strangers, given_id, name_apart
+from tripcoil.detectors.session_key import SessionKey, resolve
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard.holds import Holds
 
@@ -24,7 +25,9 @@ MAX_SESSIONS = 2_000  # besides those in use
 MAX_LEDGERS = 100_000  # of older sessions, only the totals are kept
 RECENT_CALLS = 256
 
-Key = str | tuple[str, str]  # a session's id, with its tenant if another tenant used that id here first
+_unpack = msgspec.msgpack.Decoder(tuple[SessionKey, Ledger]).decode
+
+Key = tuple[str, ...]  # the parts of a session's name here; the server may have met its id's users in another order
 
 
 def put(bounded: dict[Any, Any], key: object, value: object, most: int) -> None:
@@ -32,10 +35,6 @@ def put(bounded: dict[Any, Any], key: object, value: object, most: int) -> None:
     bounded[key] = value
     if len(bounded) > most:
         del bounded[next(iter(bounded))]
-
-
-def name_of(key: Key) -> str:
-    return key if isinstance(key, str) else name_apart(*key)
 
 
 class AgentTurnState(Struct, eq=False):
@@ -74,9 +73,10 @@ class LocalSession:
     """Of one session."""
 
     def __init__(self, key: Key, now: float) -> None:
-        session, tenant = (key, "") if isinstance(key, str) else key
         self.key = key
-        self.core = Session(session, now, tenant=tenant, seen=_EachOnce())
+        self.core = Session(key[0], now, seen=_EachOnce())
+        self.trace = ""  # in which its latest turn was begun
+        self._names: tuple[object, tuple[str, ...]] = None, ()
         self.root = AgentTurnState("", "")
         self.began = 0.0  # the turn
         self.needs_totals = False  # other processes may have spent from its caps since its last turn here
@@ -101,15 +101,26 @@ class LocalSession:
         # With no trace id the core never takes a new trace for a new turn: here turns are begun outright.
         step = Step(kind, "", step_id, now, now, now, core.id, core.id if self.is_trace else "")
         step.workflow, step.tenant, step.user, step.source = core.workflow, core.tenant, core.user, GUARD
+        step.service, step.guard_trace = core.service, self.trace
         return step
 
     @property
     def names(self) -> tuple[str, ...]:
-        """All under which commands may come. The server may have met the tenants of one id in another order."""
+        """All under which commands may come."""
         core = self.core
-        if core.tenant:
-            return core.id, name_apart(core.id, core.tenant), *self.aliases
-        return core.id, *self.aliases
+        if (labels := (core.tenant, core.user, core.workflow)) != self._names[0]:
+            self._names = labels, core.key.names()
+        return (*self._names[1], *self.aliases)
+
+    def identify(self, key: SessionKey) -> None:
+        core = self.core
+        core.tenant, core.user = core.tenant or key.tenant, core.user or key.user
+        core.workflow, core.service = core.workflow or key.workflow, core.service or key.service
+
+    def is_meant_by(self, command: Command) -> bool:
+        """For a command that has one of its names. Services that work in one trace are one session."""
+        in_its_trace = command.trace_id == self.trace or command.trace_id in self.aliases
+        return not is_for_another(command, self.core, ignore=("workflow",) if in_its_trace else ())
 
 
 class SessionCache:
@@ -117,44 +128,36 @@ class SessionCache:
         self.in_use: WeakValueDictionary[Key, LocalSession] = WeakValueDictionary()
         self._latest: OrderedDict[Key, LocalSession] = OrderedDict()
         self._shrunk: OrderedDict[Key, bytes] = OrderedDict()
-        self._set_apart: dict[str, None] = {}  # tenants that came second to some id
+        self._later: dict[str, set[Key]] = {}  # by id, the sessions of those who were not the first to use it
 
-    def knows(self, key: Key) -> bool:
-        return key in self.in_use or key in self._shrunk
+    def key_for(self, caller: SessionKey) -> Key:
+        key = resolve(caller, self.owner_of)
+        for length in range(1, len(key)):  # were an earlier owner forgotten, this one would start afresh in its place
+            if memory := self.in_use.get(key[:length]):
+                self.keep(memory)
+            elif key[:length] in self._shrunk:
+                self._shrunk.move_to_end(key[:length])
+        return key
 
-    def key_for(self, session: str, tenant: str) -> Key:
-        """The first tenant to use an id holds it, and who names no tenant is taken for that one."""
-        if tenant and (self.knows((session, tenant)) or are_strangers(tenant, self.holder_of(session))):
-            return session, tenant
-        return session
+    def owner_of(self, key: Key) -> SessionKey | None:
+        if memory := self.in_use.get(key):
+            return memory.core.key
+        return _unpack(self._shrunk[key])[0] if key in self._shrunk else None
 
-    def keys_named(self, name: str, tenant: str) -> list[Key]:
-        """Of the sessions here that a command calls `ID` or `ID~TENANT`. An id may itself end in that way."""
-        if tenant or not self.knows(name):
-            tenant = tenant or self.tenant_of(name)
-            readings = self.key_for(name, tenant), self.key_for(given_id(name, tenant), tenant)
-            return [key for key in readings if self.knows(key)][:1]
-        # A server that has judged no step of the id cannot say whose it is, and means all who use it.
-        return [name, *((name, other) for other in self._set_apart if self.knows((name, other)))]
-
-    def holder_of(self, session: str) -> str:
-        if memory := self.in_use.get(session):
-            return memory.core.tenant
-        return _unpack(self._shrunk[session])[0] if session in self._shrunk else ""
-
-    def tenant_of(self, name: str) -> str:
-        """Of the session that an operator calls `ID` or `ID~TENANT`."""
-        tenants = (name[at + 1 :] for at, letter in enumerate(name) if letter == "~")
-        return next((tenant for tenant in tenants if self._has(given_id(name, tenant), tenant)), self.holder_of(name))
+    def keys_named(self, name: str) -> list[Key]:
+        """Of the sessions here that could have this name, the one that does have it first. An id may contain `~`."""
+        ids = [name, *(name[:at] for at, letter in enumerate(name) if letter == "~")]
+        keys = (key for each in ids for key in ((each,), *self._later.get(each, ())))
+        found = [key for key in keys if (owner := self.owner_of(key)) and (key[0] == name or name in owner.names())]
+        return sorted(found, key=lambda key: "".join(key) != name)
 
     def recall(self, key: Key, now: float) -> LocalSession:
         memory = self.in_use.get(key)
         if memory is None:
             memory = self.in_use[key] = LocalSession(key, now)
-            if not isinstance(key, str):
-                put(self._set_apart, key[1], None, MAX_SESSIONS)
             if packed := self._shrunk.pop(key, None):
-                memory.core.tenant, memory.core.ledger = _unpack(packed)
+                owner, memory.core.ledger = _unpack(packed)
+                memory.identify(owner)
         self.keep(memory)
         return memory
 
@@ -166,23 +169,24 @@ class SessionCache:
         if key not in self.in_use:  # made up for one call
             return
         latest[key] = memory
+        if len(key) > 1:
+            self._later.setdefault(key[0], set()).add(key)
         self._shrunk.pop(key, None)
         if len(latest) > MAX_SESSIONS:
             self._shrink(latest.popitem(last=False)[1])
 
-    def _has(self, session: str, tenant: str) -> bool:
-        return self.knows((session, tenant)) or self.holder_of(session) == tenant != ""
-
     def _shrink(self, memory: LocalSession) -> None:
         core = memory.core
         accounts = {name: totals for name, totals in core.ledger.accounts.items() if name.startswith("session")}
-        if accounts:
+        if accounts or memory.key[0] in self._later:
             ledger = Ledger(accounts, last_model_call=core.ledger.last_model_call)
-            self._shrunk[memory.key] = msgspec.msgpack.encode((core.tenant.encode(errors="surrogatepass"), ledger))
+            self._shrunk[memory.key] = msgspec.msgpack.encode((core.key, ledger))
             if len(self._shrunk) > MAX_LEDGERS:
-                self._shrunk.popitem(last=False)
+                self._forget(self._shrunk.popitem(last=False)[0])
+        else:
+            self._forget(memory.key)
 
-
-def _unpack(packed: bytes) -> tuple[str, Ledger]:
-    tenant, ledger = msgspec.msgpack.decode(packed, type=tuple[bytes, Ledger])
-    return tenant.decode(errors="surrogatepass"), ledger
+    def _forget(self, key: Key) -> None:
+        (later := self._later.get(key[0], set())).discard(key)
+        if not later:
+            self._later.pop(key[0], None)

@@ -11,10 +11,11 @@ from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.content import text_content
 from tripcoil.detectors.policy import matches_any
 from tripcoil.detectors.prices import Model
+from tripcoil.detectors.session_key import MAX_NAME
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.detectors.usage import Usage, read_usage
 from tripcoil.guard import flow
-from tripcoil.guard.agent_context import MAX_NAME, AgentContext
+from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.attempt import Attempt
 from tripcoil.guard.errors import Stopped
 from tripcoil.guard.holds import Hold

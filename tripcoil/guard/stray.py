@@ -37,7 +37,7 @@ def stray_caller(engine: Engine, tool: str, warned: set[str]) -> AgentContext:
         raise error
     if not possible and (trace := tracing.current_trace()):
         return AgentContext.take(engine, trace, "", "", "", 0.0)
-    memory = LocalSession(os.urandom(16).hex(), engine.now())
+    memory = LocalSession((os.urandom(16).hex(),), engine.now())
     memory.core.workflow = tracing.default_workflow()
     return AgentContext(engine, memory, 0.0, stray=why)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.decision_span import SCOPE, decision_span
+from tripcoil.detectors.session_key import clean_name
 from tripcoil.detectors.step import Step
 
 
@@ -72,6 +73,12 @@ def provider_in_use() -> Any:
 
 def default_workflow() -> str:
     """As the server will name it."""
-    attributes = getattr(getattr(provider_in_use(), "resource", None), "attributes", {})
-    named = attributes.get("tripcoil.workflow") or attributes.get("service.name")
-    return str(named or os.environ.get("OTEL_SERVICE_NAME", ""))
+    return clean_name(_resource().get("tripcoil.workflow")) or service_name()
+
+
+def service_name() -> str:
+    return clean_name(_resource().get("service.name") or os.environ.get("OTEL_SERVICE_NAME"))
+
+
+def _resource() -> Any:
+    return getattr(getattr(provider_in_use(), "resource", None), "attributes", {})

@@ -12,8 +12,9 @@ from msgspec import structs
 
 from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content.signature import plain
+from tripcoil.detectors.session_key import clean_name
 from tripcoil.guard import flow, tracing
-from tripcoil.guard.agent_context import MAX_NAME, AgentContext
+from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.api import Guard
 from tripcoil.guard.context import asking_a_model, current_caller, possible_sessions
 from tripcoil.guard.errors import Paused, Stopped, Tripped
@@ -82,7 +83,7 @@ class Adapter:
 
     def session_named(self, by_framework: object) -> str:
         """As the traces will name it."""
-        return str(tracing.context_session() or by_framework or "")[:MAX_NAME]
+        return clean_name(tracing.context_session()) or clean_name(by_framework)
 
     def enclosing_caller(self) -> AgentContext | None:
         """Of the `guard.session` or the tool call that the running code is in."""

@@ -9,6 +9,7 @@ from tripcoil.detectors.command import Command
 from tripcoil.detectors.decisions.records import Name, Outcome
 from tripcoil.detectors.policy.schema import Degrade, Risk
 from tripcoil.detectors.prices import Model
+from tripcoil.detectors.session_key import clean_name
 from tripcoil.detectors.usage import MAX_TOKENS, TOKEN_KEYS, USAGE_KEYS, Usage, read_usage
 
 Measure = Annotated[float, Meta(ge=0, le=1e7)]
@@ -51,18 +52,26 @@ def read_used(given: dict[str, Any] | None, field: str) -> Used | None:
 
 
 class About(Struct, kw_only=True):
-    session: Name
+    session: Any  # text or a number
     tool: Name | None = None
     arguments: Any = None
     call_id: Label | None = None
-    workflow: Label | None = None
-    tenant: Label | None = None
-    user: Label | None = None
+    workflow: Any = None
+    tenant: Any = None
+    user: Any = None
     agent: Label | None = None  # its name
     agent_id: Label | None = None  # its instance; by default, its name
     run: Label | None = None
     risk: Risk | None = None
     obey: bool = False  # the caller does whatever is answered, so the server may record that it did
+
+    def __post_init__(self) -> None:
+        for field in ("session", "workflow", "tenant", "user"):
+            if type(value := getattr(self, field)) not in (str, int, float, type(None)):
+                raise ValueError(f"`{field}` must be text or a number")
+            setattr(self, field, clean_name(value))
+        if not self.session:
+            raise ValueError("`session` must not be empty")
 
 
 class Check(About, kw_only=True):

@@ -3,15 +3,16 @@
 import asyncio
 import secrets
 import time
+from typing import Any
 
 from msgspec import structs
 
 from tripcoil.collector.errors import Malformed
 from tripcoil.control.access import Grant
-from tripcoil.control.calls.bodies import About, Answer, Check, Usage
+from tripcoil.control.calls.bodies import About, Answer, Check
 from tripcoil.control.calls.steps import StepMaker
-from tripcoil.control.placing import place
 from tripcoil.control.service import ControlService
+from tripcoil.control.session_lookup import resolve_session
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.decisions import Claim
@@ -20,6 +21,7 @@ from tripcoil.detectors.gate import Call, signatures
 from tripcoil.detectors.issuer import command_id
 from tripcoil.detectors.repeats import CLAIMED_RISK
 from tripcoil.detectors.session import foresee
+from tripcoil.detectors.session_key import SessionKey
 from tripcoil.streams.history import Ack, Issued
 from tripcoil.streams.stage import SESSIONS, Order, Outbox
 
@@ -30,19 +32,20 @@ class Caller:
     def __init__(self, about: About, control: ControlService, grant: Grant) -> None:
         self._about, self._control = about, control
         self.now = time.time()
-        at = place(control, grant, about.session, about.workflow or "", about.tenant or "").require(grant)
-        summary = self._summary = at.summary
+        named = SessionKey(about.session, about.tenant or "", about.user or "", about.workflow or "")
+        at = resolve_session(control.view, control.policy.book, named, grant).require(grant)
+        control.note_check(at.name)
+        summary, key = self._summary, self._key = at.summary, at.key
         self._ledger = summary.ledger if summary else Ledger()
         self._ledger.clock = 0.0  # span time is the agent's clock, not ours; the session's timer watches time limits
-        user = (summary.user if summary else "") or about.user or ""
-        self.rules = control.policy.book.rules_for(at.workflow)
-        self.call = Call(at.session, at.workflow, at.tenant, user, about.agent or "", about.tool)
+        self.rules = control.policy.book.rules_for(key.workflow)
+        self.call = Call(at.name, key.workflow, key.tenant, key.user, about.agent or "", about.tool)
         if about.tool:
             self.call.signatures = signatures(about.tool, about.arguments)
             self.call.risk = self.rules.risk_of(about.tool, int(about.risk[1]) if about.risk else None)
-        self.steps = StepMaker(about, self.call, self.rules.policy, self.now)
+        self.steps = StepMaker(about, self.call, key.service, self.rules.policy, self.now)
 
-    def commands(self, estimate: Usage | None) -> list[Command]:
+    def commands(self, estimate: dict[str, Any] | None) -> list[Command]:
         """Those in force for the call, and those that it would draw by passing a limit. The highest rung first."""
         foreseen = [
             each for each in foresee(self._ledger, self.steps.expected(estimate), self.rules) if not each.shadow
@@ -77,7 +80,8 @@ class Caller:
         """On Kafka the view lags, and the next check would go by the last turn's stop, or by totals one call short."""
         deadline = time.monotonic() + JUDGED_WITHIN
         while time.monotonic() < deadline:
-            if (summary := self._control.view.archive.summary(self.call.session)) and summary.updated >= self.now:
+            summary = resolve_session(self._control.view, self._control.policy.book, self._key).summary
+            if summary and summary.updated >= self.now:
                 return
             await asyncio.sleep(0.005)
 

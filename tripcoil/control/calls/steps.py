@@ -20,7 +20,8 @@ from tripcoil.detectors.waits import says_to_wait
 
 
 class StepMaker:
-    def __init__(self, about: About, call: Call, policy: Policy, now: float) -> None:
+    def __init__(self, about: About, call: Call, service: str, policy: Policy, now: float) -> None:
+        self._service = service
         self._about, self._call, self._policy, self._now = about, call, policy, now
         self._id = about.call_id or secrets.token_hex(8)  # with a call id, a report that is sent again is the same step
 
@@ -77,7 +78,19 @@ class StepMaker:
     def _step(self, kind: Kind, name: str = "") -> Step:
         about, call, now = self._about, self._call, self._now
         span_id = command_id(call.session, kind, self._id)[:16]
-        step = Step(kind, "", span_id, now, now, now, call.session, name=name, source=REPORT, risk=call.risk)
+        step = Step(
+            kind,
+            "",
+            span_id,
+            now,
+            now,
+            now,
+            about.session,
+            name=name,
+            service=self._service,
+            source=REPORT,
+            risk=call.risk,
+        )
         step.workflow, step.tenant, step.user, step.run = call.workflow, call.tenant, call.user, about.run or ""
         step.agent, step.agent_name = call.agent if about.agent_id is None else about.agent_id, call.agent
         if kind is Kind.TOOL or (kind is Kind.MODEL and not call.tool):

@@ -11,9 +11,10 @@ from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.decisions.state_machine import ClaimStateMachine
 from tripcoil.detectors.fleet import routing
 from tripcoil.detectors.fleet.services import ServiceCall
-from tripcoil.detectors.gate import for_tenant
+from tripcoil.detectors.gate import addressed_to
 from tripcoil.detectors.issuer import release
 from tripcoil.detectors.session.judge import Judgement
+from tripcoil.detectors.session_key import SessionKey, clean_name
 from tripcoil.detectors.step import Step
 from tripcoil.guard.alone.store import SpillingClaimStore
 from tripcoil.guard.backend import LOCAL, State, is_local
@@ -66,15 +67,18 @@ class LocalBackend:
         engine = self._engine
         known = {"id": os.urandom(12).hex(), "at": engine.now(), "author": "guard", "kind": kind, "reason": reason}
         with engine.lock:
+            owner = self._owner_named(fields["session"], fields.get("tenant")) if "session" in fields else None
+            if fields.get("session") is not None:
+                fields = fields | {"session": owner.id if owner else clean_name(fields["session"])}
             override = parse_override(self._claims.defaults_for(fields) | known | fields)
-            for key in engine.memories.keys_named(override.session, "")[:1] if override.session else ():
-                session = engine.recall(key).core
-                override.claimant = session.id, session.tenant, session.user
+            if owner:
+                override.claimant = engine.memories.keys_named(owner.id)[0][0], owner.tenant, owner.user
             if (ruling := self._decide(override)).action:
                 raise ValueError(ruling.reason)
             commands = commands_for(override, list(engine.gate.in_force(override.at)), engine.book)
-            tenant = engine.memories.tenant_of(override.session) if override.session else ""
-            self._publish([each if each.releases else for_tenant(each, tenant) for each in commands], None)
+            self._publish(
+                [addressed_to(each, owner) if owner and not each.releases else each for each in commands], None
+            )
 
     def reset(self, order: Command) -> None:
         kind, gate = order.scope.value, self._engine.gate
@@ -90,6 +94,15 @@ class LocalBackend:
 
     def close(self) -> None:
         pass
+
+    def _owner_named(self, name: object, tenant: str | None) -> SessionKey | None:
+        """Under the name that was given. With a tenant beside it, a plain id may mean that tenant's session."""
+        sessions = self._engine.memories
+        for spelling in (str(name), clean_name(name)):
+            for key in sessions.keys_named(spelling):
+                if (owner := sessions.owner_of(key)) and tenant in (None, owner.tenant):
+                    return SessionKey.of(spelling, owner)
+        return None
 
     def _decide(self, decision: Decision) -> Ruling:
         with self._engine.lock:

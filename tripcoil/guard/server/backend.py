@@ -16,6 +16,7 @@ from tripcoil.detectors.decisions import Claim, Ruling
 from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.policy import Rules
 from tripcoil.detectors.session.judge import Judgement
+from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard.alone.backend import LocalBackend
 from tripcoil.guard.backend import State, is_local
@@ -77,7 +78,7 @@ class RemoteBackend:
         """A process that makes one call and exits would otherwise never learn that the cap is used up."""
         reporter, rules = self._reporter, self._engine.book.rules_for(memory.core.workflow)
         if reporter and _has_session_limits(rules) and self.state != "unreachable":
-            yield functools.partial(self._try, lambda: reporter.fetch_totals({memory.key: memory.core.tenant}))
+            yield functools.partial(self._try, lambda: reporter.fetch_totals({memory.key: memory.core.key}))
         memory.needs_totals = False
 
     def claim(self, claim: Claim) -> Flow[Ruling | str]:
@@ -142,9 +143,10 @@ class RemoteBackend:
         if self._reporter:
             self._reporter.send_step(step, command)
 
-    def obeyed(self, session: str, tenant: str, command: Command) -> None:
+    def obeyed(self, session: SessionKey, command: Command) -> None:
         if self._reporter:
-            self._reporter.acknowledge({"session": session, "tenant": tenant, "command": command.id})
+            names = {name: getattr(session, name) for name in ("tenant", "user", "workflow", "service")}
+            self._reporter.acknowledge({"session": session.id, "command": command.id, **names})
 
     def reset(self, order: Command) -> None:
         self._local.reset(order)

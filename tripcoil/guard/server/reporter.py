@@ -10,10 +10,11 @@ import msgspec
 
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Command
+from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Step
 from tripcoil.guard import tracing
 from tripcoil.guard.engine import Engine, log
-from tripcoil.guard.memory import Key, LocalSession, name_of
+from tripcoil.guard.memory import Key, LocalSession
 from tripcoil.guard.server.client import Client, Rejected, Unreachable
 
 MAX_WAITING = 10_000  # of settlements, and of acknowledgements
@@ -38,7 +39,7 @@ class BackgroundReporter:
         self._steps: deque[bytes] = deque()
         self._step_bytes = self._delivered = 0
         self._batch: list[bytes] = []  # taken from the steps, and not yet answered for
-        self._spending: dict[Key, str] = {}  # with each one's tenant
+        self._spending: dict[Key, SessionKey] = {}
         self._warned: dict[str, float] = {}
         self._wake, self._closed = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="tripcoil-reporter", daemon=True)
@@ -72,11 +73,11 @@ class BackgroundReporter:
     def watch(self, memory: LocalSession) -> None:
         """Asks once for the server's totals of the session. Needs the engine's lock."""
         if len(self._spending) < MAX_WAITING:
-            self._spending[memory.key] = memory.core.tenant
+            self._spending[memory.key] = memory.core.key
 
-    def fetch_totals(self, tenants: dict[Key, str]) -> None:
-        keys, asked_at = {name_of(key): key for key in tenants}, self._engine.now()
-        asked = {"sessions": [*keys], "tenants": {name: tenants[key] for name, key in keys.items()}}
+    def fetch_totals(self, owners: dict[Key, SessionKey]) -> None:
+        keys, asked_at = {str(number): key for number, key in enumerate(owners)}, self._engine.now()
+        asked = {"sessions": [*keys], "keys": {name: owners[key] for name, key in keys.items()}}
         ledgers = self._client.ask("/v1/ledgers", asked, dict[str, Ledger])
         self._engine.catch_up({key: ledgers[name] for name, key in keys.items() if name in ledgers}, asked_at)
 

@@ -1,0 +1,52 @@
+"""Finds the stored session that an agent or an operator means. detectors/session_key.py has the rule."""
+
+from msgspec import Struct, structs
+
+from tripcoil.control.access import Forbidden, Grant
+from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.session.state import workflow_of
+from tripcoil.detectors.session_key import SessionKey, clean_name, plain_id, resolve
+from tripcoil.streams.history import Summary
+from tripcoil.streams.view import View
+
+
+class ResolvedSession(Struct):
+    name: str
+    summary: Summary | None  # None until one of its steps is judged
+    key: SessionKey  # the caller's, with what it left out taken from the session
+
+    def require(self, grant: Grant) -> "ResolvedSession":
+        if not all(grant.allows(each.workflow, each.tenant) for each in (self.key, self.summary or self.key)):
+            raise Forbidden("the token does not cover this session's workflow or tenant")
+        return self
+
+
+def resolve_session(view: View, policy: Rulebook, key: SessionKey, grant: Grant | None = None) -> ResolvedSession:
+    if grant and not key.tenant:
+        key = structs.replace(key, tenant=grant.sole_tenant())
+    summary = None
+
+    def owner_of(parts: tuple[str, ...]) -> SessionKey | None:
+        nonlocal summary
+        summary = view.archive.summary("".join(parts))
+        return summary.key if summary else None
+
+    name = "".join(resolve(key, owner_of))
+    if summary:
+        workflow = workflow_of(summary.workflow, key.workflow, policy)
+        key = SessionKey(key.id, key.tenant or summary.tenant, key.user or summary.user, workflow, summary.service)
+    return ResolvedSession(name, summary, key)
+
+
+def session_name(view: View, given: object) -> str:
+    """An operator gives a session's name as it is listed, or an id as the application has it."""
+    return (
+        given if isinstance(given, str) and given.isprintable() and view.archive.summary(given) else clean_name(given)
+    )
+
+
+def claimant_of(view: View, name: str) -> tuple[str, str, str]:
+    """The id, tenant and user in the claims of the session with this name."""
+    summary = view.archive.summary(name)
+    tenant, user = (summary.tenant, summary.user) if summary else ("", "")
+    return plain_id(name, tenant, view.archive.summary), tenant, user
