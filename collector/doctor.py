@@ -1,7 +1,7 @@
 """Says what is missing from each service's traces, what that blinds, and which setting fixes it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
 from msgspec import Struct
@@ -9,6 +9,7 @@ from msgspec import Struct
 from tripcoil.collector.survey import Survey, Tally
 from tripcoil.detectors.content import Intent, tool_content
 from tripcoil.detectors.policy import Policy, Rulebook
+from tripcoil.detectors.session_key import SessionKey, set_apart_by
 
 _NAMES_SHOWN = 8
 _LATE = 3.0  # seconds; a call that waited this long was in a batch with the default delay of 5
@@ -32,10 +33,11 @@ class Diagnosis(Struct):
     findings: list[Finding]
 
 
-def diagnose(survey: Survey, policy: Policy) -> list[Diagnosis]:
+def diagnose(survey: Survey, policy: Policy, sessions: Iterable[SessionKey] = ()) -> list[Diagnosis]:
+    """`sessions` are a server's latest, which show the shared ids that the survey's sample of spans misses."""
     book = Rulebook(policy)
-    return [
-        Diagnosis(
+    found = {
+        service: Diagnosis(
             service,
             [dialect.title for dialect, _ in tally.dialects.most_common()],
             tally.records,
@@ -43,8 +45,32 @@ def diagnose(survey: Survey, policy: Policy) -> list[Diagnosis]:
             tally.tool_calls,
             list(_findings(service, tally, book)),
         )
-        for service, tally in sorted(survey.services.items())
-    ]
+        for service, tally in survey.services.items()
+    }
+    set_apart: dict[str, set[str]] = {}
+    for key in (*sessions, *(key for tally in survey.services.values() for key in tally.set_apart.values())):
+        set_apart.setdefault(key.service or key.workflow or "unknown_service", set()).add(key.id)
+    for service, names in set_apart.items():
+        for finding in _shared_ids(sorted(names)):
+            found.setdefault(service, Diagnosis(service, [], 0, 0, 0, [])).findings.append(finding)
+    return [found[service] for service in sorted(found)]
+
+
+def _shared_ids(sessions: list[str]) -> Iterator[Finding]:
+    if names := [name for name in sessions if set_apart_by(name, "user")]:
+        yield Finding(
+            "shared_session_id",
+            f"Different users share a session id, and are judged apart as {_listed(names)}.",
+            "budgets for each conversation; calls that name no user count as the first user's",
+            "give each conversation an id of its own, not a constant or one that is made at start-up",
+        )
+    if names := [name for name in sessions if set_apart_by(name, "workflow")]:
+        yield Finding(
+            "session_id_collision",
+            f"A session id is shared with another service or workflow, and is judged apart as {_listed(names)}.",
+            "nothing if they are different conversations; if they are one, each part has a budget of its own",
+            "use random ids; or, for one conversation, pass on the trace or set the same tripcoil.workflow in both",
+        )
 
 
 def _findings(service: str, tally: Tally, book: Rulebook) -> Iterator[Finding]:

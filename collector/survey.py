@@ -13,12 +13,16 @@ from tripcoil.collector.records import Attributes, Batch, LogRecord, Span
 from tripcoil.collector.steps import StepMaker
 from tripcoil.collector.translate import reading
 from tripcoil.detectors.policy import Policy
+from tripcoil.detectors.session import Session, reroute
+from tripcoil.detectors.session.routing import Traces
+from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Step
 
 T = TypeVar("T")
 
 MAX_SERVICES = 200
 MAX_NAMES = 200  # of tools, models or scopes in a service
+MAX_SESSIONS = 1000  # of which it remembers the owner
 FRESH = 600.0  # seconds after which a live tally starts again, so that a fixed problem goes away
 _MOST_LIVE = 2048  # records of one request that a server examines
 _REST_PER_RECORD = 0.01  # seconds without sampling, about two hundred times what the sample took
@@ -44,12 +48,14 @@ class Tally:
     longest_wait: float = 0.0
     unpriced: Counter[str] = field(default_factory=Counter)
     without_risk: Counter[tuple[str, str]] = field(default_factory=Counter)  # workflow and tool
+    set_apart: dict[str, SessionKey] = field(default_factory=dict)  # by name: sessions whose id another had first
 
 
 class Survey:
     def __init__(self, *, sample: bool = True) -> None:
         self.services: dict[str, Tally] = {}
         self._sample = sample
+        self._owners: dict[str, tuple[Session, Traces]] = {}
         self._records = 0
         self._found_agent = False
         self._rest_until = 0.0
@@ -106,6 +112,16 @@ class Survey:
             tally = self.services[service] = Tally(received or 0.0)
         return tally
 
+    def _note_owner(self, tally: Tally, step: Step) -> None:
+        owner = self._owners.pop(step.session, None) or (Session(step.session, 0.0), Traces())
+        self._owners[step.session] = owner
+        if len(self._owners) > MAX_SESSIONS:
+            del self._owners[next(iter(self._owners))]
+        if (elsewhere := reroute(*owner, step)) is None:
+            owner[0].identify(step)
+        elif len(tally.set_apart) < MAX_NAMES:
+            tally.set_apart[elsewhere.session] = SessionKey.of(elsewhere.session, step)
+
     def _add_call(self, tally: Tally, call: Call, steps: list[Step], arrived: float) -> None:
         span, work = call.span, [step for step in steps if step.kind in WORK and not step.supplement]
         tally.with_session += bool(call.session)
@@ -113,6 +129,8 @@ class Survey:
         if not work:
             return
         self._found_agent = True
+        if call.session:
+            self._note_owner(tally, work[-1])
         tally.dialects[call.dialect] += len(work)
         tally.cut_spans += span.dropped_attributes > 0
         tally.sampled_spans += _is_sampled(span)

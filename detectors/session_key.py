@@ -26,6 +26,7 @@ _WORD = re.compile(
     r"(?:[A-Z]?[a-z]{3,14}(?:[A-Z][a-z]{2,14})*|[A-Z]{3,8})(?=[0-9]*(?![A-Za-z0-9]))"
 )
 _MIXED_CASE = re.compile(r"[A-Z]{2}[a-z]|[a-z][A-Z]{2}")  # as in base64, which spells words by chance
+_HEX = re.compile(r"(?<![a-z0-9])(?=[0-9]*[a-f])[0-9a-f]{8,}(?![a-z0-9])")  # such as the start of a UUID
 _NOT_ALPHANUMERIC = re.compile(r"[^A-Za-z0-9]")
 _LATER_SUFFIXES = re.compile(r"~(?:workflow|user):.*", re.DOTALL)
 
@@ -80,6 +81,10 @@ def suffix(label: Label, value: str) -> str:
     return f"~{value}" if label == "tenant" else f"~{label}:{value}"
 
 
+def set_apart_by(name: str, label: Literal["workflow", "user"]) -> bool:
+    return suffix(label, "") in name
+
+
 def conflict(owner: SessionKey, caller: Labelled, ignore: tuple[Label, ...] = ()) -> Label | None:
     """What keeps the caller out of the owner's session, if anything does."""
     if owner.tenant and caller.tenant and owner.tenant != caller.tenant and "tenant" not in ignore:
@@ -115,7 +120,7 @@ def without_tenant(name: str, tenant: str, exists: Callable[[str], object]) -> s
 def is_random(id: str) -> bool:
     """Whether two applications would not both think of this id, as with a UUID but not `17` or `ticket-2027-17`."""
     rest = _NOT_ALPHANUMERIC.sub("", id if _MIXED_CASE.search(id) else _WORD.sub("", id))
-    return len(rest) >= (16 if rest.isdigit() else 12) and len(set(rest)) >= 5
+    return bool(_HEX.search(id)) or (len(rest) >= (16 if rest.isdigit() else 12) and len(set(rest)) >= 5)
 
 
 def _is_other_application(owner: SessionKey, caller: Labelled) -> bool:

@@ -27,13 +27,17 @@ def in_scope(scope: TokenScope, workflow: str, tenant: str) -> bool:
     return (not workflows or matches_any(workflows, workflow)) and (not tenants or matches_any(tenants, tenant))
 
 
+def scope_name(scope: TokenScope) -> str:
+    """Stands for a tenant in the name of a session whose id was taken by one that the token does not cover."""
+    return ",".join(scope[1] or scope[0])
+
+
 def reroute(session: Session, traces: Traces, step: Step) -> Step | None:
     """The step under its own session's name, or None if that is this session."""
     scope, trace = step.token_scope, step.trace_id or step.guard_trace
     if scope and session.steps and not in_scope(scope, session.workflow, session.tenant):
-        label = conflict(session.key, step)
-        named = suffix(label, getattr(step, label)) if label else f"~{','.join(scope[1] or scope[0])}"
-        return structs.replace(step, session=session.id + named)
+        owner = step.tenant if conflict(session.key, step) == "tenant" else scope_name(scope)
+        return structs.replace(step, session=session.id + suffix("tenant", owner))
     names_owner = session.tenant in ("", step.tenant) and session.user in ("", step.user)
     is_usual = names_owner and step.workflow == session.workflow and not traces.others
     if not (is_usual or step.kind is Kind.MOVED) and (other := _other_owner(session, traces, step, trace)):

@@ -79,6 +79,11 @@ class Archive:
         """In the order in which the sessions began."""
         return (decode_summary(summary) for (summary,) in self._run("SELECT summary FROM sessions ORDER BY rowid"))
 
+    def set_apart(self, since: float, limit: int) -> list[Summary]:
+        """Recent sessions whose id another user or workflow had first."""
+        query = "SELECT summary FROM sessions WHERE updated > ? AND id GLOB '*~*:*' ORDER BY updated DESC LIMIT ?"
+        return [decode_summary(summary) for (summary,) in self._run(query, (since, limit))]
+
     def summaries_of_run(self, run: str, limit: int) -> list[Summary]:
         """The most recently active first."""
         rows = self._run("SELECT summary FROM sessions WHERE run = ? ORDER BY updated DESC LIMIT ?", (run, limit))

@@ -186,3 +186,13 @@ def test_a_guard_reaches_no_other_tenants_session_with_its_steps_or_commands(ser
         (kept,) = eventually(lambda name=name: (server.session(name) or {}).get("commands"))
         assert (kept["tenant"], kept["id"] != STOP["id"], kept["expires_at"] < "2130") == ("zeta", True, True)
     assert (server.session(session)["commands"], server.session(session)["input_tokens"]) == ([], 100)
+
+
+def test_a_workflows_token_has_a_working_session_under_an_id_that_another_service_had_first(server):
+    healthy(server, "all", session="17")
+    send(server, "sales", stuck(Run("17", workflow="sales")))
+    ask(server, "sales", "/v1/report", {"session": "17", "workflow": "sales", "tool": "read"})
+    calls(server, "17~sales", 9)
+    assert heard_by(server, "sales", server.override("kill", session="17~sales")) == ["17"]
+    assert ask(server, "sales", "/v1/check", {"session": "17", "workflow": "sales"})[1]["action"] == "stop"
+    assert ask(server, "all", "/v1/check", {"session": "17"})[1]["action"] == "allow"

@@ -158,7 +158,7 @@ def test_one_conversation_across_services_is_under_one_cap(server, guard, link):
     assert server.session(session)["input_tokens"] == 1200
 
 
-@pytest.mark.parametrize("given", ["x" * 201, "y" * 512, "z" * 3000, "会話 ü/1?#" * 40, " padded\n", 4711])
+@pytest.mark.parametrize("given", ["x" * 201, "y" * 512, "z" * 3000, "会話 ü/1?#" * 40, " padded\t", 4711])
 def test_an_id_is_one_session_through_every_door(server, guard, hook_refuses, given):
     export(server, given, str(given))
     server.override("kill", session=given, force=False)

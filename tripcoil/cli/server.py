@@ -163,7 +163,7 @@ class Server:
         if self.view:
             app.middlewares.append(_refusing_when_damaged(self.view.integrity))
         app.router.add_get("/metrics", self.signals.metrics)
-        app.add_routes([doctor.route(self._survey if self.intake else None, self.policy.book, self.access)])
+        app.add_routes([doctor.route(self._survey if self.intake else None, self.view, self.policy.book, self.access)])
         try:
             tls = settings.tls.ssl_context() if settings.tls else None
             self.control = host, await stack.enter_async_context(serve_app(app, host, port, tls, LIMITS.read_seconds))

@@ -4,8 +4,9 @@ from msgspec import Struct, structs
 
 from tripcoil.control.access import Forbidden, Grant
 from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.session.routing import scope_name
 from tripcoil.detectors.session.state import workflow_of
-from tripcoil.detectors.session_key import SessionKey, clean_name, plain_id, resolve
+from tripcoil.detectors.session_key import SessionKey, clean_name, conflict, plain_id, suffix
 from tripcoil.streams.history import Summary
 from tripcoil.streams.view import View
 
@@ -24,14 +25,12 @@ class ResolvedSession(Struct):
 def resolve_session(view: View, policy: Rulebook, key: SessionKey, grant: Grant | None = None) -> ResolvedSession:
     if grant and not key.tenant:
         key = structs.replace(key, tenant=grant.sole_tenant())
-    summary = None
-
-    def owner_of(parts: tuple[str, ...]) -> SessionKey | None:
-        nonlocal summary
-        summary = view.archive.summary("".join(parts))
-        return summary.key if summary else None
-
-    name = "".join(resolve(key, owner_of))
+    name = key.id
+    while (summary := view.archive.summary(name)) and (label := conflict(summary.key, key)):
+        if grant and label != "tenant" and not grant.allows(summary.workflow, summary.tenant):
+            name += suffix("tenant", scope_name(grant.scope))
+        else:
+            name += suffix(label, getattr(key, label))
     if summary:
         workflow = workflow_of(summary.workflow, key.workflow, policy)
         key = SessionKey(key.id, key.tenant or summary.tenant, key.user or summary.user, workflow, summary.service)

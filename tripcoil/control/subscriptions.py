@@ -17,6 +17,7 @@ from tripcoil.detectors.gate import SESSION_TENANT
 from tripcoil.detectors.issuer import moment
 from tripcoil.detectors.policy import matches_any
 from tripcoil.detectors.policy.file import policy_to_json
+from tripcoil.detectors.session.routing import scope_name
 from tripcoil.detectors.session_key import without_tenant
 
 LONGEST_WAIT = 60.0
@@ -116,7 +117,9 @@ def _as_seen_by(confined: Grant, command: Command, control: ControlService) -> C
     if command.scope in OF_THE_FLEET:
         return _without_origin(command)
     # A token of one tenant hears of no other, so its agents need not name their tenant to tell whose session is meant.
-    session = command.session and without_tenant(command.session, confined.sole_tenant(), control.view.archive.summary)
+    session = command.session and without_tenant(
+        command.session, scope_name(confined.scope), control.view.archive.summary
+    )
     return structs.replace(command, session=session)
 
 

@@ -43,7 +43,7 @@ class Caller:
         if about.tool:
             self.call.signatures = signatures(about.tool, about.arguments)
             self.call.risk = self.rules.risk_of(about.tool, int(about.risk[1]) if about.risk else None)
-        self.steps = StepMaker(about, self.call, key.service, self.rules.policy, self.now)
+        self.steps = StepMaker(about, self.call, key.service, grant, self.rules.policy, self.now)
 
     def commands(self, estimate: dict[str, Any] | None) -> list[Command]:
         """Those in force for the call, and those that it would draw by passing a limit. The highest rung first."""

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from tripcoil.control.access import Grant
 from tripcoil.control.service import ControlService
+from tripcoil.control.session_lookup import session_name
 from tripcoil.control.sessions.timeline import MAX_STEPS, Timeline, read_steps, steps_that_drew
 from tripcoil.control.sessions.triage import State, Triage
 from tripcoil.control.web import NotFound, body, choice, listed, needs, number, page
@@ -101,7 +102,7 @@ async def label(request: web.Request, control: ControlService, grant: Grant) -> 
 
 
 def _summary(control: ControlService, session: str) -> Summary:
-    if (summary := control.view.archive.summary(session)) is None:
+    if (summary := control.view.archive.summary(session_name(control.view, session))) is None:
         raise NotFound("no such session")
     return summary
 
