@@ -2,12 +2,7 @@
 
 from tests.core.bench import Bench, said
 from tests.core.test_gate import command
-<<<<<<< Updated upstream
-from tripcoil.detectors.decisions.claims import claim_for, idempotency_key
-from tripcoil.detectors.gate import Call
-=======
 from tripcoil.detectors.decisions.claims import idempotency_key
->>>>>>> Stashed changes
 from tripcoil.detectors.issuer import moment, release
 from tripcoil.detectors.session import deadline, obey
 from tripcoil.detectors.step import Kind
