@@ -26,11 +26,17 @@ def resolve_session(view: View, policy: Rulebook, key: SessionKey, grant: Grant 
     if grant and not key.tenant:
         key = structs.replace(key, tenant=grant.sole_tenant())
     name = key.id
-    while (summary := view.archive.summary(name)) and (label := conflict(summary.key, key)):
+    while summary := view.archive.summary(name):
+        label = conflict(summary.key, key)
         if grant and label != "tenant" and not grant.allows(summary.workflow, summary.tenant):
-            name += suffix("tenant", scope_name(grant.scope))
-        else:
+            own = name + suffix("tenant", scope_name(grant.scope))  # where the token's spans go
+            if not (label or view.archive.summary(own)):
+                break
+            name = own
+        elif label:
             name += suffix(label, getattr(key, label))
+        else:
+            break
     if summary:
         workflow = workflow_of(summary.workflow, key.workflow, policy)
         key = SessionKey(key.id, key.tenant or summary.tenant, key.user or summary.user, workflow, summary.service)
