@@ -15,8 +15,8 @@ from benchmarks.measure import Row
 from tests.frameworks.environments import Environment, cached
 from tests.support.parts import eventually, program
 from tripcoil.collector.dialects.values import text
-from tripcoil.collector.jobs import finish
 from tripcoil.collector.records import Batch
+from tripcoil.collector.scheduler import finish
 from tripcoil.collector.translate import reading
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.content import call_signature

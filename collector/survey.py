@@ -8,8 +8,8 @@ from typing import TypeVar
 from tripcoil.collector.dialects import OWN_SCOPE, UNREADABLE
 from tripcoil.collector.dialects.base import TOOL, WORK, Call, Dialect
 from tripcoil.collector.dialects.values import name
-from tripcoil.collector.jobs import Job, finish
 from tripcoil.collector.records import Attributes, Batch, LogRecord, Span
+from tripcoil.collector.scheduler import Job, finish
 from tripcoil.collector.steps import StepMaker
 from tripcoil.collector.translate import reading
 from tripcoil.detectors.policy import Policy

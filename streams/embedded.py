@@ -16,10 +16,7 @@ from typing import Any
 import msgspec
 
 from tripcoil.collector.errors import Unavailable
-from tripcoil.collector.jobs import Job
-from tripcoil.collector.otlp.line import give_way
-from tripcoil.collector.pacing import paced
-from tripcoil.collector.precedence import Precedence
+from tripcoil.collector.scheduler import Job, KeyedLock, run_in_slices, yield_cpu
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.decisions import Decision, Ruling
 from tripcoil.detectors.step import Step
@@ -47,7 +44,7 @@ class EmbeddedHost:
         self._observers = observers
         self._alive = 0  # the last second in which a write is known to have worked
         self._writable = True
-        self._precedence = Precedence()
+        self._order = KeyedLock()
         self._unstored: Outbox | None = None  # what a paused request has given rise to
         self._failures = 0  # each has undone all that was not stored
 
@@ -91,8 +88,8 @@ class EmbeddedHost:
         return Load(0, self.pipeline.set_aside, keys, size)
 
     async def publish(self, out: Outbox) -> None:
-        async with self._precedence.after_earlier(_keys_of(out)):
-            await paced(self._delivering(out))
+        async with self._order.holding(_keys_of(out)):
+            await run_in_slices(self._delivering(out))
         self._view.integrity.check()
 
     async def decide(self, decision: Decision) -> Ruling:
@@ -158,7 +155,7 @@ class EmbeddedHost:
             await asyncio.sleep(TICK)
             with contextlib.suppress(Unavailable):
                 while self._tick():  # keys must expire as fast as they can arrive
-                    await give_way()
+                    await yield_cpu()
 
     def _tick(self) -> bool:
         """Whether more timers may be due."""

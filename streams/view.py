@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import time
 
-from tripcoil.collector.otlp.line import give_way
+from tripcoil.collector.scheduler import yield_cpu
 from tripcoil.detectors.policy.schema import Retention
 from tripcoil.streams.feed import Feed
 from tripcoil.streams.store.archive import PRUNED_AT_ONCE, Archive
@@ -42,7 +42,7 @@ class View:
         self.feed.gate.expire(now)
         deadline = time.monotonic() + PRUNE_SECONDS
         while (self._prune_some(now, retention) or self._shrink()) and time.monotonic() < deadline:
-            await give_way()
+            await yield_cpu()
         await self._checkpoint()
 
     async def _checkpoint(self) -> None:

@@ -24,8 +24,8 @@ from tripcoil.collector.dialects.smolagents import Smolagents
 from tripcoil.collector.dialects.strands import Strands
 from tripcoil.collector.dialects.values import name
 from tripcoil.collector.dialects.vercel import Vercel, VercelLegacy
-from tripcoil.collector.jobs import Job
 from tripcoil.collector.records import Batch, LogRecord, Span
+from tripcoil.collector.scheduler import Job
 
 OWN_SCOPE = "tripcoil"
 CONVENTIONS = GenAI()

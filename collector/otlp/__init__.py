@@ -1,1 +1,1 @@
-"""The OpenTelemetry protocol: its two encodings, and its two transports around one Intake."""
+"""The OpenTelemetry protocol: its two encodings, and its two transports around one Receiver."""

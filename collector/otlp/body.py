@@ -18,7 +18,7 @@ class Limits(Struct, frozen=True):
     bytes_in_flight: int = 256 << 20
     requests_in_flight: int = 1024
     read_seconds: float = 30  # for a request to arrive
-    line_seconds: float = 1.5  # for its turn to come
+    queue_seconds: float = 1.5  # for its turn to come
     drain_seconds: float = 10  # for accepted requests to finish at shutdown
 
 

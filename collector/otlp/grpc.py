@@ -13,7 +13,7 @@ from google.rpc.status_pb2 import Status
 
 from tripcoil.collector.errors import Malformed, Overloaded
 from tripcoil.collector.otlp.body import inflated
-from tripcoil.collector.otlp.receiver import RETRY_AFTER_SECONDS, AnySignal, Export, Intake, Refused
+from tripcoil.collector.otlp.receiver import RETRY_AFTER_SECONDS, AnySignal, Export, Receiver, Refused
 
 _SERVICES: dict[AnySignal, str] = {
     "traces": "opentelemetry.proto.collector.trace.v1.TraceService",
@@ -29,21 +29,23 @@ _SECONDS_FOR_A_PLACE = 1.5
 
 
 @asynccontextmanager
-async def serve(intake: Intake[Any], host: str, port: int, tls: grpc.ServerCredentials | None) -> AsyncIterator[int]:
+async def serve(
+    receiver: Receiver[Any], host: str, port: int, tls: grpc.ServerCredentials | None
+) -> AsyncIterator[int]:
     """Gives the bound port."""
     server = grpc.aio.server(
         options=[
             ("grpc.so_reuseport", 0),  # or a second server would silently get half of the spans
-            ("grpc.max_receive_message_length", intake.limits.request_bytes),
+            ("grpc.max_receive_message_length", receiver.limits.request_bytes),
             ("grpc.per_message_decompression", 0),  # gRPC would inflate a bomb whole before measuring it
             ("grpc.http2.bdp_probe", 0),  # or the window grows until every waiting request is in memory
             ("grpc.http2.lookahead_bytes", 256 << 10),
         ]
     )
-    receiver = _Receiver(intake)
+    handler = _ExportHandler(receiver)
     for signal, service in _SERVICES.items():
         # Declared as a stream, the same on the wire, so that we check token and room before the message is read.
-        export: Any = grpc.stream_unary_rpc_method_handler(partial(receiver.export, signal))
+        export: Any = grpc.stream_unary_rpc_method_handler(partial(handler.export, signal))
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, {"Export": export})])
     # gRPC does not say why it cannot bind, and a plain socket does.
     socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
@@ -56,15 +58,15 @@ async def serve(intake: Intake[Any], host: str, port: int, tls: grpc.ServerCrede
         await server.stop(grace=1)
 
 
-class _Receiver:
-    def __init__(self, intake: Intake[Any]) -> None:
-        self._intake = intake
+class _ExportHandler:
+    def __init__(self, receiver: Receiver[Any]) -> None:
+        self._receiver = receiver
         self._arrivals = _Arrivals()
 
     async def export(self, signal: AnySignal, _: object, context: Any) -> bytes:
         authorization = dict(context.invocation_metadata()).get("authorization")
         export = Export("grpc", signal, "protobuf", authorization, self._body(context))
-        answer = await asyncio.shield(self._intake.take(export))
+        answer = await asyncio.shield(self._receiver.take(export))
         if isinstance(answer, Refused):
             await context.abort(_CODES[answer.reason.grpc_code], answer.message, _retry_trailers(answer))
         return bytes(answer.SerializeToString())
@@ -72,12 +74,12 @@ class _Receiver:
     async def _body(self, context: Any) -> AsyncGenerator[bytes]:
         message = await self._arrivals.read(context)
         if not isinstance(message, bytes):
-            limit = self._intake.limits.request_bytes
+            limit = self._receiver.limits.request_bytes
             raise Malformed(f"no message arrived: it was cancelled, had over {limit:,} bytes, or was not gzip or plain")
         if not message.startswith(_GZIP_OR_ZLIB):
             yield message
             return
-        async for piece in inflated(_once(message), self._intake.limits):
+        async for piece in inflated(_once(message), self._receiver.limits):
             yield piece
 
 

@@ -16,7 +16,7 @@ from tripcoil.collector.errors import Malformed
 from tripcoil.collector.otlp.body import Limits, check_size, inflated
 from tripcoil.collector.otlp.connections import serve_app
 from tripcoil.collector.otlp.decode import Encoding
-from tripcoil.collector.otlp.receiver import RETRY_AFTER_SECONDS, AnySignal, Export, Intake, Refusal, Refused
+from tripcoil.collector.otlp.receiver import RETRY_AFTER_SECONDS, AnySignal, Export, Receiver, Refusal, Refused
 
 _SIGNALS: dict[str, AnySignal] = {"/v1/traces": "traces", "/v1/logs": "logs", "/v1/metrics": "metrics"}
 _ENCODINGS: dict[str, Encoding] = {
@@ -33,25 +33,27 @@ _HEADERS = {
 }
 
 
-def serve(intake: Intake[Any], host: str, port: int, tls: ssl.SSLContext | None) -> AbstractAsyncContextManager[int]:
+def serve(
+    receiver: Receiver[Any], host: str, port: int, tls: ssl.SSLContext | None
+) -> AbstractAsyncContextManager[int]:
     """Gives the bound port."""
 
     async def handle(request: web.Request) -> web.Response:
-        return _reply(request, _turned_away(intake, request) or await intake.take(_export(intake, request)))
+        return _reply(request, _turned_away(receiver, request) or await receiver.take(_export(receiver, request)))
 
     app = web.Application()
     for path in (*_SIGNALS, "/{other:.*}"):
         app.router.add_route("*", path, handle)
-    patience = intake.limits.read_seconds
-    return serve_app(app, host, port, tls, patience, logger=_protocol_log(intake), auto_decompress=False)
+    patience = receiver.limits.read_seconds
+    return serve_app(app, host, port, tls, patience, logger=_protocol_log(receiver), auto_decompress=False)
 
 
-def _protocol_log(intake: Intake[Any]) -> logging.Logger:
+def _protocol_log(receiver: Receiver[Any]) -> logging.Logger:
     """Counts what is not HTTP at all, for which aiohttp would log a traceback that quotes the request's headers."""
 
     def keep(record: logging.LogRecord) -> bool:
         if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError):
-            intake.refuse("http", Refusal.MALFORMED, "not HTTP/1.1; is the exporter set to gRPC, or to TLS?")
+            receiver.refuse("http", Refusal.MALFORMED, "not HTTP/1.1; is the exporter set to gRPC, or to TLS?")
             return False
         return True
 
@@ -61,19 +63,19 @@ def _protocol_log(intake: Intake[Any]) -> logging.Logger:
     return logger
 
 
-def _turned_away(intake: Intake[Any], request: web.Request) -> Refused | None:
+def _turned_away(receiver: Receiver[Any], request: web.Request) -> Refused | None:
     # Browsers name an origin on every POST, also after DNS rebinding, and exporters never do.
     if "Origin" in request.headers:
-        return intake.refuse("http", Refusal.BROWSER, "requests from web pages are not accepted")
+        return receiver.refuse("http", Refusal.BROWSER, "requests from web pages are not accepted")
     if request.path not in _SIGNALS:
-        return intake.refuse("http", Refusal.WRONG_PATH, f"send to {', '.join(_SIGNALS)}, not {request.path[:80]}")
+        return receiver.refuse("http", Refusal.WRONG_PATH, f"send to {', '.join(_SIGNALS)}, not {request.path[:80]}")
     if request.method != "POST":
-        return intake.refuse("http", Refusal.WRONG_METHOD, "the method must be POST")
+        return receiver.refuse("http", Refusal.WRONG_METHOD, "the method must be POST")
     if _content_type(request) not in _ENCODINGS:
         message = "Content-Type must be application/x-protobuf or application/json"
-        return intake.refuse("http", Refusal.WRONG_TYPE, message)
+        return receiver.refuse("http", Refusal.WRONG_TYPE, message)
     if _compression(request) not in _COMPRESSED:
-        return intake.refuse("http", Refusal.WRONG_TYPE, "Content-Encoding must be gzip, deflate or absent")
+        return receiver.refuse("http", Refusal.WRONG_TYPE, "Content-Encoding must be gzip, deflate or absent")
     return None
 
 
@@ -85,14 +87,14 @@ def _compression(request: web.Request) -> str:
     return request.headers.get("Content-Encoding", "").lower()
 
 
-def _export(intake: Intake[Any], request: web.Request) -> Export:
+def _export(receiver: Receiver[Any], request: web.Request) -> Export:
     body: bytes | AsyncGenerator[bytes]
     if _COMPRESSED[_compression(request)]:
-        body = inflated(_pieces(request, intake.limits), intake.limits)
+        body = inflated(_pieces(request, receiver.limits), receiver.limits)
     elif request.content.is_eof() and not request.content.exception():
         body = request.content.read_nowait()
     else:
-        body = _pieces(request, intake.limits)
+        body = _pieces(request, receiver.limits)
     encoding = _ENCODINGS[_content_type(request)]
     return Export("http", _SIGNALS[request.path], encoding, request.headers.get("Authorization"), body)
 

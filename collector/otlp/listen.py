@@ -13,7 +13,7 @@ from msgspec import Struct
 from tripcoil.collector.errors import CannotListen
 from tripcoil.collector.otlp.grpc import serve as serve_grpc
 from tripcoil.collector.otlp.http import serve as serve_http
-from tripcoil.collector.otlp.receiver import Intake
+from tripcoil.collector.otlp.receiver import Receiver
 
 Address = tuple[str, int]
 
@@ -54,17 +54,19 @@ class Listening(Struct, frozen=True):
 
 @asynccontextmanager
 async def listen(
-    intake: Intake[Any], *, http: Address | None = None, grpc: Address | None = None, tls: Tls | None = None
+    receiver: Receiver[Any], *, http: Address | None = None, grpc: Address | None = None, tls: Tls | None = None
 ) -> AsyncIterator[Listening]:
     """Gives the bound addresses, so port 0 works. On exit, requests under way are finished and answered."""
     _keep_freed_memory()
     context = tls.ssl_context() if tls else None
     async with AsyncExitStack() as stack:
         if http:
-            http = await _start(stack, serve_http(intake, *http, context), "HTTP", http)
+            http = await _start(stack, serve_http(receiver, *http, context), "HTTP", http)
         if grpc:
-            grpc = await _start(stack, serve_grpc(intake, *grpc, tls.grpc_credentials() if tls else None), "gRPC", grpc)
-        stack.push_async_callback(intake.drain)
+            grpc = await _start(
+                stack, serve_grpc(receiver, *grpc, tls.grpc_credentials() if tls else None), "gRPC", grpc
+            )
+        stack.push_async_callback(receiver.drain)
         yield Listening(http, grpc)
 
 

@@ -17,8 +17,11 @@ from tripcoil.collector import errors
 from tripcoil.collector.errors import Overloaded, Unavailable
 from tripcoil.collector.otlp.body import Body, InFlight, Limits
 from tripcoil.collector.otlp.decode import Encoding, Signal, decode
-from tripcoil.collector.otlp.line import Line
 from tripcoil.collector.records import Batch
+from tripcoil.collector.scheduler import FairScheduler, KeyedLock, run_in_slices
+from tripcoil.collector.translate import translate, translating
+from tripcoil.detectors.policy import Policy
+from tripcoil.detectors.step import Step
 
 # The Python exporters give up if waiting would take them past their 10 s timeout.
 RETRY_AFTER_SECONDS = 1
@@ -33,6 +36,8 @@ AnySignal = Signal | Literal["metrics"]
 
 
 class Refusal(Enum):
+    """A reason to refuse a request, with its HTTP status and its gRPC code."""
+
     MALFORMED = 400, codes.INVALID_ARGUMENT
     UNAUTHORIZED = 401, codes.UNAUTHENTICATED
     BROWSER = 403, codes.PERMISSION_DENIED
@@ -80,7 +85,7 @@ class Export(Struct):
     body: bytes | AsyncGenerator[bytes]  # all of it, or its pieces as they come
 
 
-class Counts(Struct):
+class ReceiverCounts(Struct):
     """Totals since the start."""
 
     requests: Counter[tuple[str, str]]  # by transport and signal; those that were accepted
@@ -90,7 +95,7 @@ class Counts(Struct):
     bytes: int = 0  # of accepted requests, decompressed
 
 
-class Intake(Generic[Grant]):
+class Receiver(Generic[Grant]):
     """The sender hears success only once `accept` has returned, and `accept` is not cancelled if the sender leaves."""
 
     def __init__(
@@ -100,10 +105,10 @@ class Intake(Generic[Grant]):
         limits: Limits | None = None,
     ) -> None:
         self.limits = limits or Limits()
-        self.counts = Counts(Counter(), Counter(), Counter(), Counter())
+        self.counts = ReceiverCounts(Counter(), Counter(), Counter(), Counter())
         self.in_flight = InFlight()
         self._accept, self._authorize = accept, authorize
-        self._line = Line(self.limits.line_seconds)
+        self._scheduler = FairScheduler(self.limits.queue_seconds)
         self._large = asyncio.Lock()
         self._drained: asyncio.Event | None = None
 
@@ -154,9 +159,9 @@ class Intake(Generic[Grant]):
             if export.signal == "metrics":
                 batch = Batch()
             else:
-                await self._line.turn(export.authorization, body.size)
+                await self._scheduler.turn(export.authorization, body.size)
                 batch = await self._hand_over(body, export.signal, export.encoding, grant)
-                self.counts.records[export.signal] += records_in(batch)
+                self.counts.records[export.signal] += batch.record_count
                 self.counts.rejected[export.signal] += batch.rejected
         finally:
             body.close()
@@ -172,16 +177,16 @@ class Intake(Generic[Grant]):
             async with self._one_large_request():
                 batch = await asyncio.to_thread(decode, body.release(), signal, encoding)
                 await self._accept(batch, grant)
-        elif records := records_in(batch := decode(body.release(), signal, encoding)):
+        elif records := (batch := decode(body.release(), signal, encoding)).record_count:
             async with self._one_large_request() if records > LARGE_RECORDS else nullcontext():
                 await self._accept(batch, grant)
         return batch
 
     @asynccontextmanager
     async def _one_large_request(self) -> AsyncIterator[None]:
-        """These are worked off in parts, between other turns, so the line alone would let them pile up."""
+        """These are worked off in parts, between other turns, so the scheduler alone would let them pile up."""
         try:
-            async with asyncio.timeout(self.limits.line_seconds):
+            async with asyncio.timeout(self.limits.queue_seconds):
                 await self._large.acquire()
         except TimeoutError:
             raise Overloaded("another large request is under way") from None
@@ -191,8 +196,19 @@ class Intake(Generic[Grant]):
             self._large.release()
 
 
-def records_in(batch: Batch) -> int:
-    return len(batch.spans) + len(batch.logs)
+class Translator:
+    """Translates on the event loop. Requests that share a trace come out in the order that they went in."""
+
+    def __init__(self) -> None:
+        self._order = KeyedLock()
+
+    async def translate(self, batch: Batch, policy: Policy, received: float) -> list[Step]:
+        async with self._order.holding({record.trace_id for record in batch.spans or batch.logs}):
+            if (
+                batch.record_count > LARGE_RECORDS
+            ):  # relating so many spans to each other would take too long a time slice
+                return await asyncio.to_thread(translate, batch, policy, received)
+            return await run_in_slices(translating(batch, policy, received))
 
 
 def _bearer_token(header: str | None) -> str | None:

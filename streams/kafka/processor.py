@@ -11,7 +11,7 @@ import msgspec
 from aiokafka import ConsumerRecord
 from faust.types import TP
 
-from tripcoil.collector.otlp.line import give_way
+from tripcoil.collector.scheduler import yield_cpu
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.errors import KafkaSetupError, refusal
 from tripcoil.streams.kafka.faust_worker import Fetched, Worker
@@ -181,7 +181,7 @@ class Processor:
         for tp, task in list(self._tasks.items()):
             if self._tasks.get(tp) is task and (tp in fetched or task.queue.steps):
                 this_round.work(task, fetched.get(tp))
-                await (give_way() if task.stage.name == SESSIONS else asyncio.sleep(0))  # to the other roles
+                await (yield_cpu() if task.stage.name == SESSIONS else asyncio.sleep(0))  # to the other roles
         if not await self._still_owner():
             raise RuntimeError("its partitions have been given to another")
         await self._writer.write(this_round.finish())

@@ -8,7 +8,7 @@ import pytest
 from tripcoil.collector.errors import Unauthorized
 from tripcoil.collector.otlp.body import Limits
 from tripcoil.collector.otlp.listen import listen
-from tripcoil.collector.otlp.receiver import Intake
+from tripcoil.collector.otlp.receiver import Receiver
 
 METHODS = {
     "traces": "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
@@ -17,14 +17,14 @@ METHODS = {
 }
 
 
-class Receiver:
-    """Both listeners on loopback, around an intake that keeps what it is given, and a client for each."""
+class Listeners:
+    """Both listeners on loopback, around a receiver that keeps what it is given, and a client for each."""
 
     def __init__(self, token, limits):
         self.token, self.batches, self.grants, self.errors = token, [], [], []
         self.gate = asyncio.Event()
         self.gate.set()
-        self.intake = Intake(self.accept, self.authorize, limits)
+        self.receiver = Receiver(self.accept, self.authorize, limits)
         self.servers = AsyncExitStack()
 
     def authorize(self, token):
@@ -41,7 +41,7 @@ class Receiver:
 
     async def start(self, clients, tls):
         anywhere = ("127.0.0.1", 0)
-        self.at = await self.servers.enter_async_context(listen(self.intake, http=anywhere, grpc=anywhere, tls=tls))
+        self.at = await self.servers.enter_async_context(listen(self.receiver, http=anywhere, grpc=anywhere, tls=tls))
         self.url, self.target = f"http://127.0.0.1:{self.at.http[1]}", f"127.0.0.1:{self.at.grpc[1]}"
         self.session = await clients.enter_async_context(aiohttp.ClientSession())
         self.channel = await clients.enter_async_context(grpc.aio.insecure_channel(self.target))
@@ -70,7 +70,7 @@ async def receiver():
     async with AsyncExitStack() as stack:
 
         async def start(token=None, tls=None, **limits):
-            started = Receiver(token, Limits(**limits))
+            started = Listeners(token, Limits(**limits))
             stack.push_async_callback(started.servers.aclose)
             await started.start(stack, tls)
             return started

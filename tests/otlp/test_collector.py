@@ -143,8 +143,8 @@ async def test_the_grpc_exporter_with_its_defaults_retries_as_told(collector, re
         await export(loops())
         await export(metrics(), "metrics")
         await ours.until(lambda: len(ours.spans) == SESSIONS * CALLS)
-    assert ours.intake.counts.refusals == {("grpc", "overloaded"): 1}
-    assert ours.intake.counts.requests["grpc", "metrics"] == 1
+    assert ours.receiver.counts.refusals == {("grpc", "overloaded"): 1}
+    assert ours.receiver.counts.requests["grpc", "metrics"] == 1
 
 
 async def test_replay_reads_what_the_file_exporter_writes(collector, tmp_path):

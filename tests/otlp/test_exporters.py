@@ -68,7 +68,7 @@ async def test_all_three_signals_with_gzip_a_token_and_mutual_tls(receiver, tls,
     [span], [record] = server.spans, [record for batch in server.batches for record in batch.logs]
     assert (span.name, dict(span.attributes)) == ("chat", {"reasons": ["stop"], "tokens": 7})
     assert (record.event_name, record.body, record.span_id) == ("choice", {"content": "hi"}, span.span_id)
-    assert server.intake.counts.requests[transport, "metrics"]
+    assert server.receiver.counts.requests[transport, "metrics"]
 
 
 @pytest.mark.slow
@@ -77,7 +77,7 @@ async def test_an_exporter_retries_after_overload(receiver, transport):
     server = await receiver()
     server.errors = [Overloaded("busy")]
     await run_agent(server, transport)
-    assert server.intake.counts.refusals == {(transport, "overloaded"): 1}
+    assert server.receiver.counts.refusals == {(transport, "overloaded"): 1}
     assert [span.name for span in server.spans] == ["chat"]
 
 
@@ -88,7 +88,7 @@ async def test_mutual_tls_keeps_out_a_sender_with_no_certificate(receiver, tls, 
     assert "export" in await run_agent(server, transport, "https", CERTIFICATE=tls.certificate, TIMEOUT=1)
     with pytest.raises(aiohttp.ClientError):
         await server.post(b"")
-    assert not server.intake.counts.requests
+    assert not server.receiver.counts.requests
 
 
 async def test_unusable_tls_files_are_named(receiver, tls, tmp_path):

@@ -33,7 +33,7 @@ async def test_grpc_size_limit_is_exact(receiver, compression):
     over = server.call(of_size(LIMIT + 1), compression=compression)
     assert await over.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
     assert "grpc-status-details-bin" not in await over.trailing_metadata()
-    await server.until(lambda: server.intake.counts.refusals)
+    await server.until(lambda: server.receiver.counts.refusals)
     if compression == grpc.Compression.Gzip:  # our words, so it was we who inflated it, a slice at a time
         assert "also once decompressed" in await over.details()
 
@@ -48,7 +48,7 @@ async def test_a_bomb_is_refused_and_frees_its_memory(receiver):
     server = await receiver()
     twenty_gigabytes = gzip.compress(bytes(10 << 20)) * 2000
     assert (await server.post(io.BytesIO(twenty_gigabytes), Content_Encoding="gzip")).status == 413
-    assert (server.intake.in_flight.bytes, (await server.post(GOOD)).status) == (0, 200)
+    assert (server.receiver.in_flight.bytes, (await server.post(GOOD)).status) == (0, 200)
 
 
 @pytest.mark.parametrize("limit", [{"requests_in_flight": 2}, {"bytes_in_flight": 2 * len(GOOD)}])
@@ -56,13 +56,13 @@ async def test_work_in_flight_is_bounded(receiver, limit):
     server = await receiver(**limit)
     server.gate.clear()
     call, post = server.call(GOOD), asyncio.create_task(server.post(GOOD))
-    await server.until(lambda: server.intake.in_flight.bytes == 2 * len(GOOD))
+    await server.until(lambda: server.receiver.in_flight.bytes == 2 * len(GOOD))
     reply = await server.post(GOOD)
     assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
     assert await server.call(GOOD).code() == grpc.StatusCode.UNAVAILABLE
     server.gate.set()
     assert (await call, (await post).status, (await server.post(GOOD)).status) == (b"", 200, 200)
-    assert (server.intake.in_flight.requests, server.intake.in_flight.bytes) == (0, 0)
+    assert (server.receiver.in_flight.requests, server.receiver.in_flight.bytes) == (0, 0)
 
 
 async def test_slow_senders_do_not_keep_others_out(receiver):
@@ -71,13 +71,13 @@ async def test_slow_senders_do_not_keep_others_out(receiver):
     for _, writer in connections:
         writer.write(HEAD + b"\n")
     calls = [server.channel.stream_unary(METHODS["traces"])() for _ in range(20)]
-    await server.until(lambda: server.intake.in_flight.requests == 40)
+    await server.until(lambda: server.receiver.in_flight.requests == 40)
     assert ((await server.post(GOOD)).status, await server.call(GOOD)) == (200, b"")
     for (_, writer), call in zip(connections, calls, strict=True):
         writer.close()
         call.cancel()
-    await server.until(lambda: server.intake.in_flight.requests == 0)
-    assert not any(reason == "internal" for _, reason in server.intake.counts.refusals)
+    await server.until(lambda: server.receiver.in_flight.requests == 0)
+    assert not any(reason == "internal" for _, reason in server.receiver.counts.refusals)
 
 
 async def test_slow_senders_are_cut_off(receiver):
@@ -98,10 +98,10 @@ async def test_a_slow_grpc_sender_is_cut_off_only_for_one_that_waits(receiver, m
     monkeypatch.setattr(otlp_grpc, "_SECONDS_TO_ARRIVE", 0)
     server = await receiver()
     alone = server.channel.stream_unary(METHODS["traces"])()
-    await server.until(lambda: server.intake.in_flight.requests == 1)
+    await server.until(lambda: server.receiver.in_flight.requests == 1)
     await alone.write(GOOD)
     assert await alone == b""
     in_the_way = server.channel.stream_unary(METHODS["traces"])()
-    await server.until(lambda: server.intake.in_flight.requests == 1)
+    await server.until(lambda: server.receiver.in_flight.requests == 1)
     assert await server.call(GOOD) == b""
     assert await in_the_way.code() == grpc.StatusCode.UNAVAILABLE

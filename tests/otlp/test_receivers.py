@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from tests.otlp.requests import ENCODERS, as_json, as_protobuf, logs, metrics, span, traces
 from tripcoil.collector.errors import CannotListen, Overloaded, Unavailable
 from tripcoil.collector.otlp.listen import listen
-from tripcoil.collector.otlp.receiver import Intake
+from tripcoil.collector.otlp.receiver import Receiver
 
 GOOD = as_protobuf(traces(span(1)))
 TYPES = {"protobuf": "application/x-protobuf", "json": "application/json"}
@@ -60,7 +60,7 @@ async def test_logs_are_taken_while_metrics_and_empty_requests_just_succeed(rece
             assert await server.call(body, signal) == b""
     assert [record.event_name for batch in server.batches for record in batch.logs] == ["e", "e"]
     assert len(server.batches) == 2
-    assert server.intake.counts.requests["grpc", "metrics"] == 2
+    assert server.receiver.counts.requests["grpc", "metrics"] == 2
 
 
 async def test_a_bad_span_makes_a_partial_success(receiver):
@@ -72,7 +72,7 @@ async def test_a_bad_span_makes_a_partial_success(receiver):
         partial = ExportTraceServiceResponse.FromString(body).partial_success
         assert (partial.rejected_spans, partial.error_message) == (1, over_json["partialSuccess"]["errorMessage"])
         assert "'span 2' needs a trace id" in partial.error_message
-    assert (server.intake.counts.records["traces"], server.intake.counts.rejected["traces"]) == (3, 3)
+    assert (server.receiver.counts.records["traces"], server.receiver.counts.rejected["traces"]) == (3, 3)
 
 
 async def test_json_that_is_not_otlp_succeeds_with_a_warning(receiver):
@@ -102,7 +102,7 @@ async def test_http_refusals_name_the_cause(receiver, body, options, status, cau
     is_json = reply.content_type == "application/json"
     assert reply.status == status
     assert cause in (json.loads(reply.body)["message"] if is_json else Status.FromString(reply.body).message)
-    assert (server.batches, server.intake.counts.refusals.total()) == ([], 1)
+    assert (server.batches, server.receiver.counts.refusals.total()) == ([], 1)
     assert (await server.post(GOOD)).status == 200
 
 
@@ -121,7 +121,7 @@ async def test_broken_http_is_counted_and_its_headers_stay_out_of_the_log(receiv
     writer.write(b"POST /v1/traces HTTP/1.1\r\nAuthorization: Bearer hunter2\x00\r\n\r\n")
     assert b" 400 " in await reader.readline()
     writer.close()
-    assert server.intake.counts.refusals == {("http", "malformed"): 1}
+    assert server.receiver.counts.refusals == {("http", "malformed"): 1}
     assert "hunter2" not in caplog.text
 
 
@@ -169,7 +169,7 @@ async def test_work_goes_on_when_the_sender_leaves(receiver):
     server = await receiver()
     server.gate.clear()
     call, post = server.call(GOOD), asyncio.create_task(server.post(GOOD))
-    await server.until(lambda: server.intake.in_flight.bytes == 2 * len(GOOD))
+    await server.until(lambda: server.receiver.in_flight.bytes == 2 * len(GOOD))
     call.cancel()
     post.cancel()
     await server.call(b"")
@@ -181,7 +181,7 @@ async def test_shutdown_answers_what_is_under_way_and_turns_away_the_rest(receiv
     server = await receiver()
     server.gate.clear()
     call, post = server.call(GOOD), asyncio.create_task(server.post(GOOD))
-    await server.until(lambda: server.intake.in_flight.bytes == 2 * len(GOOD))
+    await server.until(lambda: server.receiver.in_flight.bytes == 2 * len(GOOD))
     closing = asyncio.create_task(server.servers.aclose())
     assert (await server.post(GOOD)).status == 503
     server.gate.set()
@@ -194,5 +194,5 @@ async def test_a_port_in_use_is_an_error(receiver, transport):
     server = await receiver()
     for host, port in (server.at.http, server.at.grpc):
         with pytest.raises(CannotListen, match=f"{host}:{port}: Address already in use"):
-            async with listen(Intake(server.accept, server.authorize), **{transport: (host, port)}):
+            async with listen(Receiver(server.accept, server.authorize), **{transport: (host, port)}):
                 pass

@@ -12,7 +12,7 @@ from tests.formats.write_samples import serving_at
 from tripcoil.cli import server
 from tripcoil.collector.otlp.body import Limits
 from tripcoil.collector.otlp.connections import serve_app
-from tripcoil.control import doorway
+from tripcoil.control import limiter
 from tripcoil.detectors.issuer import moment
 from tripcoil.streams import feed
 
@@ -44,7 +44,7 @@ def test_a_flood_of_commands_is_bounded_and_spares_what_operators_and_the_fleet_
     ],
 )
 async def test_a_slow_sender_on_the_control_port_is_cut_off(tmp_path, monkeypatch, sent, answer):
-    for module in (doorway, server):
+    for module in (limiter, server):
         monkeypatch.setattr(module, "LIMITS", Limits(read_seconds=0.2))
     (tmp_path / "policy.yaml").write_text("loops: {embeddings: null}")
     async with serving_at(1.8e9, tmp_path, tmp_path / "policy.yaml") as client:

@@ -8,7 +8,7 @@ import pytest
 from msgspec import structs
 
 from tests.core.bench import START, Bench, rulebook, said
-from tripcoil.collector import pacing
+from tripcoil.collector import scheduler
 from tripcoil.collector.errors import Unavailable
 from tripcoil.detectors.policy.schema import Retention
 from tripcoil.detectors.step import Kind
@@ -47,7 +47,7 @@ class Host:
 
 @pytest.fixture
 def host(monkeypatch):
-    monkeypatch.setattr(pacing, "perf_counter", itertools.count(step=pacing.STRETCH * 0.6).__next__)
+    monkeypatch.setattr(scheduler, "perf_counter", itertools.count(step=scheduler.TIME_SLICE * 0.6).__next__)
     return Host()
 
 

@@ -18,15 +18,15 @@ from msgspec import Struct, field
 from tripcoil.collector.errors import CannotListen, Unauthorized, Unavailable
 from tripcoil.collector.otlp.connections import serve_app
 from tripcoil.collector.otlp.listen import Address, Listening, Tls, listen
-from tripcoil.collector.otlp.receiver import Intake
-from tripcoil.collector.pacing import Translator, paced
+from tripcoil.collector.otlp.receiver import Receiver, Translator
 from tripcoil.collector.records import Batch
+from tripcoil.collector.scheduler import run_in_slices
 from tripcoil.collector.survey import Survey
 from tripcoil.control import doctor
 from tripcoil.control.access import OPERATOR_TOKEN_FILE, TOKENS_FILE, Access, Forbidden, Grant, operator_token
 from tripcoil.control.app import build_app
 from tripcoil.control.console import Setup
-from tripcoil.control.doorway import LIMITS
+from tripcoil.control.limiter import LIMITS
 from tripcoil.control.service import ControlService
 from tripcoil.control.signals import Signals
 from tripcoil.control.signals.health import Health
@@ -90,7 +90,7 @@ class Server:
             os.environ.get("TRIPCOIL_AGENT_TOKEN"),
             public=not all(is_loopback(host) for host, _ in _open_to_agents(settings)),
         )
-        self.intake = Intake(self._accept, self._authorize) if settings.has("collector") else None
+        self.receiver = Receiver(self._accept, self._authorize) if settings.has("collector") else None
         self.view: View | None = None
         self.signals = Signals(settings.signals, self.policy.book)
         self.observers: list[Observer] = [self.signals]
@@ -109,13 +109,13 @@ class Server:
             loops = self.policy.book.policy.loops
             encoder = load_encoder(loops, background=True) if settings.has("processor") else None
             self.host = self._make_host(encoder)
-            self.signals.watch(Health(settings.role, self.host, self.policy, self.intake, encoder), self.view)
-            if self.intake or self.view:
+            self.signals.watch(Health(settings.role, self.host, self.policy, self.receiver, encoder), self.view)
+            if self.receiver or self.view:
                 listed_rates("gpt-4o", "", "", 0)  # loads the prices, or the first model call would wait for them
             await self.host.start()
             stack.push_async_callback(self.host.stop)
-            if self.intake:
-                listeners = listen(self.intake, http=settings.otlp_http, grpc=settings.otlp_grpc, tls=settings.tls)
+            if self.receiver:
+                listeners = listen(self.receiver, http=settings.otlp_http, grpc=settings.otlp_grpc, tls=settings.tls)
                 self.otlp = await stack.enter_async_context(listeners)
             await self._listen_for_control(stack)
             await self._announce_policy()
@@ -163,7 +163,9 @@ class Server:
         if self.view:
             app.middlewares.append(_refusing_when_damaged(self.view.integrity))
         app.router.add_get("/metrics", self.signals.metrics)
-        app.add_routes([doctor.route(self._survey if self.intake else None, self.view, self.policy.book, self.access)])
+        app.add_routes(
+            [doctor.route(self._survey if self.receiver else None, self.view, self.policy.book, self.access)]
+        )
         try:
             tls = settings.tls.ssl_context() if settings.tls else None
             self.control = host, await stack.enter_async_context(serve_app(app, host, port, tls, LIMITS.read_seconds))
@@ -183,7 +185,7 @@ class Server:
             out = Outbox()
             out.send_steps(steps)
             await self.host.publish(out)
-        await paced(self._survey.adding(batch, policy, now))
+        await run_in_slices(self._survey.adding(batch, policy, now))
 
     async def _announce_policy(self) -> None:
         if self.view:

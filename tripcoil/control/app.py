@@ -5,10 +5,10 @@ from collections.abc import Callable
 from aiohttp import web
 
 from tripcoil.control import calls, console, operators, overrides, reports, sdk_routes, subscriptions
-from tripcoil.control.doorway import Doorway
+from tripcoil.control.limiter import RequestLimiter
 from tripcoil.control.service import ControlService
 from tripcoil.control.sessions import routes as sessions
-from tripcoil.control.web import CONTROL, DOORWAY, MAX_BODY, gatekeeper, reply
+from tripcoil.control.web import CONTROL, LIMITER, MAX_BODY, gatekeeper, reply
 
 
 def build_app(
@@ -27,7 +27,7 @@ def build_app(
     app = web.Application(client_max_size=MAX_BODY, middlewares=[gatekeeper(on_loopback, allowed_hosts)])
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
     if control:
-        app[CONTROL], app[DOORWAY] = control, Doorway()
+        app[CONTROL], app[LIMITER] = control, RequestLimiter()
         for module in (subscriptions, calls, sdk_routes, operators, overrides, sessions, reports):
             app.add_routes(module.routes)
         app.add_routes(console.routes(setup or console.Setup()))

@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 from tripcoil.collector.errors import Unauthorized
 from tripcoil.control.access import Grant
 from tripcoil.control.service import ControlService
-from tripcoil.control.web import DOORWAY, bearer, needs, number
+from tripcoil.control.web import LIMITER, bearer, needs, number
 from tripcoil.detectors.command import OF_THE_FLEET, Command, Scope
 from tripcoil.detectors.gate import SESSION_TENANT
 from tripcoil.detectors.issuer import moment
@@ -40,7 +40,7 @@ class Page(Struct):
 async def commands(request: web.Request, control: ControlService, grant: Grant) -> Page | web.StreamResponse:
     cursor, policy = request.headers.get("Last-Event-ID") or request.query.get("after", ""), request.query.get("policy")
     if control.view.feed.position(cursor) is None:  # all that is in force may be much, and a fleet may ask at once
-        await request.app[DOORWAY].turn(request)
+        await request.app[LIMITER].turn(request)
     if "text/event-stream" not in request.headers.get("Accept", ""):
         return await _next_page(request, control, grant, cursor, policy, number(request, "wait", 0, LONGEST_WAIT))
     stream = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})

@@ -13,13 +13,13 @@ from aiohttp.typedefs import Handler, Middleware
 
 from tripcoil.collector.errors import Malformed, Overloaded, TooSlow, Unauthorized, Unavailable
 from tripcoil.control.access import Forbidden, Grant, Role
-from tripcoil.control.doorway import Doorway
+from tripcoil.control.limiter import RequestLimiter
 from tripcoil.control.service import ControlService
 
 T = TypeVar("T")
 Route = Callable[[web.Request, ControlService, Grant], Awaitable[Any]]
 CONTROL = web.AppKey("control", ControlService)
-DOORWAY = web.AppKey("doorway", Doorway)
+LIMITER = web.AppKey("limiter", RequestLimiter)
 MAX_BODY = 16 * 1024 * 1024
 PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
@@ -74,7 +74,7 @@ def reply(value: object, status: int = 200) -> web.Response:
 
 async def body(request: web.Request, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(await request.app[DOORWAY].read(request), type=kind)
+        return msgspec.json.decode(await request.app[LIMITER].read(request), type=kind)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise Malformed(str(error)) from None
     except RecursionError:

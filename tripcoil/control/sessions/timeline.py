@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tripcoil.collector.otlp.line import give_way
+from tripcoil.collector.scheduler import yield_cpu
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.content import Bulk, Tone
@@ -58,7 +58,7 @@ async def read_steps(browser: Browser, policy: Rulebook, session: str, start: in
     ledger = Ledger()
     for first in range(start, end, STEPS_AT_ONCE):
         if steps:
-            await give_way()
+            await yield_cpu()
         for number, step in browser.steps(session, first, min(first + STEPS_AT_ONCE, end)).items():
             if step.refused:
                 step.input_tokens, step.output_tokens, step.cost_usd, step.estimated_calls = 0, 0, None, 0

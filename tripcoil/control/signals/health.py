@@ -8,7 +8,7 @@ from typing import Any
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from tripcoil.collector.otlp.receiver import Intake
+from tripcoil.collector.otlp.receiver import Receiver
 from tripcoil.control.signals.families import counter, gauge
 from tripcoil.streams.encoders import LazyEncoder
 from tripcoil.streams.host import Host
@@ -20,7 +20,7 @@ class Health(Collector):
     role: str
     host: Host
     policy: LivePolicy
-    intake: Intake[Any] | None
+    receiver: Receiver[Any] | None
     encoder: LazyEncoder | None
 
     def __post_init__(self) -> None:
@@ -38,8 +38,8 @@ class Health(Collector):
             yield gauge("state_bytes", "A Kafka processor's states, or the embedded host's database.", load.bytes)
         if self.encoder:
             yield gauge("embeddings_ready", "1 while the embedding model is in use.", self.encoder.ready)
-        if self.intake:
-            yield from _intake(self.intake)
+        if self.receiver:
+            yield from _receiver(self.receiver)
 
     def _policy(self) -> Iterator[Metric]:
         live, policy = self.policy, self.policy.book.policy
@@ -49,11 +49,11 @@ class Health(Collector):
         yield counter("policy_reloads", "Changes to the file.", {"ok": 0, "failed": 0, **live.reloads}, "result")
 
 
-def _intake(intake: Intake[Any]) -> Iterator[Metric]:
-    counts, none = intake.counts, {"traces": 0, "logs": 0}
+def _receiver(receiver: Receiver[Any]) -> Iterator[Metric]:
+    counts, none = receiver.counts, {"traces": 0, "logs": 0}
     yield counter("otlp_requests", "Requests accepted.", counts.requests, "transport", "signal")
     yield counter("otlp_refusals", "Requests refused.", counts.refusals, "transport", "reason")
     yield counter("otlp_records", "Spans and log records received.", {**none, **counts.records}, "signal")
     yield counter("otlp_rejected_records", "Rejected in accepted requests.", {**none, **counts.rejected}, "signal")
     yield counter("otlp_bytes", "Of accepted requests, decompressed.", counts.bytes)
-    yield gauge("otlp_requests_in_flight", "Requests being read or handed over.", intake.in_flight.requests)
+    yield gauge("otlp_requests_in_flight", "Requests being read or handed over.", receiver.in_flight.requests)

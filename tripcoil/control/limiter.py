@@ -1,4 +1,4 @@
-"""Holds the bodies of control requests to the kinds of limit that OTLP has: size, memory, time and a fair turn."""
+"""Limits control requests as OTLP requests are limited: in size, memory and time, and to a fair share of the CPU."""
 
 from collections.abc import AsyncGenerator
 
@@ -7,20 +7,20 @@ from aiohttp.http import HttpProcessingError
 
 from tripcoil.collector.errors import Malformed, Overloaded
 from tripcoil.collector.otlp.body import Body, InFlight, Limits
-from tripcoil.collector.otlp.line import Line
+from tripcoil.collector.scheduler import FairScheduler
 
-LIMITS = Limits(bytes_in_flight=64 << 20, line_seconds=1.0)
+LIMITS = Limits(bytes_in_flight=64 << 20, queue_seconds=1.0)
 SMALL = 16 << 10  # claims and overrides, which get in however much else is in flight
 
 
-class Doorway:
+class RequestLimiter:
     def __init__(self) -> None:
         self._in_flight = InFlight()
-        self._line = Line(LIMITS.line_seconds)
+        self._scheduler = FairScheduler(LIMITS.queue_seconds)
 
     async def turn(self, request: web.Request, size: int = 0) -> None:
-        """Each route has its own lanes, so that reports cannot crowd out claims."""
-        await self._line.turn((request.headers.get("Authorization"), request.match_info.route), size)
+        """Each route has its own queues, so that reports cannot crowd out claims."""
+        await self._scheduler.turn((request.headers.get("Authorization"), request.match_info.route), size)
 
     async def read(self, request: web.Request) -> bytes:
         """Returns when it is the request's turn."""

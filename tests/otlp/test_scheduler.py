@@ -3,9 +3,10 @@ import asyncio
 import pytest
 
 from tests.dialects.spans import NOW, as_batch, chat, tool
-from tripcoil.collector import pacing
+from tripcoil.collector import scheduler
 from tripcoil.collector.errors import Overloaded
-from tripcoil.collector.otlp.line import Line, give_way
+from tripcoil.collector.otlp.receiver import Translator
+from tripcoil.collector.scheduler import FairScheduler, yield_cpu
 from tripcoil.collector.translate import translate
 from tripcoil.detectors.policy import Policy
 
@@ -14,13 +15,13 @@ SMALL, LARGE = 1_000, 1_000_000
 
 async def order_of_parts(*requests):
     """Each request is a name, a sender, a size and a number of parts."""
-    line, done = Line(patience=60), []
+    line, done = FairScheduler(max_wait=60), []
 
     async def work(name, sender, size, parts):
         await line.turn(sender, size)
         done.append(name)
         for _ in range(parts - 1):
-            await give_way()
+            await yield_cpu()
             done.append(name)
 
     await asyncio.gather(*(work(*request) for request in requests))
@@ -37,23 +38,23 @@ async def test_large_requests_do_not_pile_up_half_done(sender):
 
 
 async def test_only_a_request_that_has_not_begun_is_turned_away():
-    line = Line(patience=0)
+    line = FairScheduler(max_wait=0)
 
     async def work():
         await line.turn("one", LARGE)
         for _ in range(20):
-            await give_way()
+            await yield_cpu()
 
     begun, waiting = await asyncio.gather(work(), work(), return_exceptions=True)
     assert (begun, type(waiting)) == (None, Overloaded)
 
 
 async def test_a_request_that_is_cancelled_as_it_gives_way_frees_the_line():
-    line = Line(patience=60)
+    line = FairScheduler(max_wait=60)
 
     async def work():
         await line.turn("one", LARGE)
-        await give_way()
+        await yield_cpu()
 
     first, second = asyncio.create_task(work()), asyncio.create_task(work())
     await asyncio.sleep(0)
@@ -65,9 +66,9 @@ async def test_a_request_that_is_cancelled_as_it_gives_way_frees_the_line():
 @pytest.mark.parametrize(("trace", "order"), [("t", ["large", "small"]), ("other", ["small", "large"])])
 async def test_a_translation_is_overtaken_only_by_other_traces(monkeypatch, trace, order):
     clock = iter(range(1_000_000))
-    monkeypatch.setattr(pacing, "STRETCH", 10)
-    monkeypatch.setattr(pacing, "perf_counter", lambda: next(clock))
-    translator, done = pacing.Translator(), []
+    monkeypatch.setattr(scheduler, "TIME_SLICE", 10)
+    monkeypatch.setattr(scheduler, "perf_counter", lambda: next(clock))
+    translator, done = Translator(), []
 
     async def send(name, records):
         batch = as_batch(records)
