@@ -85,7 +85,7 @@ class StepMaker:
             self._add_usage(step, call)
             self._add_words(step, call)
         elif call.kind is USER and call.output and call.output.text:
-            step.prompt = text_content(call.output.text, excerpts=self._excerpts)
+            step.prompt = text_content(call.output.text, excerpts=False)
         return step
 
     def _before(self, step: Step, inputs: Transcript, tools_traced: bool) -> list[Step]:
@@ -104,7 +104,7 @@ class StepMaker:
             steps.append(tool)
         if step.kind is LINK and not ran and (prompt := prompt_of(inputs)):
             steps.append(spoke := _rebuilt(USER, step, step.start))
-            spoke.prompt = text_content(prompt, excerpts=self._excerpts)
+            spoke.prompt = text_content(prompt, excerpts=False)
         return steps
 
     def _add_tool(self, step: Step, arguments: Any, result: Any, error: str | None) -> None:
@@ -138,7 +138,7 @@ class StepMaker:
         if results := call.inputs.last.results:
             step.answers = _unique_id(results[-1].id)
         elif prompt := prompt_of(call.inputs):
-            step.prompt = text_content(prompt, excerpts=self._excerpts)
+            step.prompt = text_content(prompt, excerpts=False)
 
     def _said(self, words: str, asked: tuple[str, ...]) -> TextContent:
         """Words that come with a call are judged only in a handoff. Else the call is judged, and they are shown."""

@@ -22,7 +22,7 @@ def test_a_model_call_is_priced_and_says_what_it_asked_for():
     (step,) = steps_of(chat(1, cached, session="s", inputs=[user("Find INV-7")], asks="call_1"))
     assert (step.session, step.workflow, step.asked, step.template) == ("s", "billing", ("fetch",), "v3")
     assert step.cost_usd == pytest.approx((600 * 0.15 + 400 * 0.075 + 100 * 0.6) / 1e6)
-    assert step.prompt.excerpt == "Find INV-7"
+    assert (step.prompt.excerpt, bool(step.prompt.words)) == ("", True)
     assert step.received == NOW + 1
 
 

@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from tests.content.shapes import SHAPES, filled
 from tests.server.agent import Agent
 from tests.support.parts import eventually
 from tests.support.servers import HOSTS, serving
@@ -58,7 +59,8 @@ def test_planted_secrets_are_nowhere(tmp_path, host, webhook):
                 run.model(f"I will try {name}={secret} again.")
             run.tool("read", {name: secret}, json.dumps({name: secret}))
             server.export(run.take())
-            assert Agent(server).check("pay", {name: secret})["action"] == "pause"
+            if name != "to":  # an approver must see the recipient
+                assert Agent(server).check("pay", {name: secret})["action"] == "pause"
             Agent(server).report("read", {name: secret}, error=f"{name}: {secret}")
             eventually(lambda run=run: (server.session(run.session) or {}).get("commands"))
         eventually(lambda: webhook.bodies)
@@ -69,3 +71,22 @@ def test_planted_secrets_are_nowhere(tmp_path, host, webhook):
         written["topics"] = b"".join(record.value or b"" for record in records)
     assert b"visible" in written.get("topics", b"".join(written.values()))
     assert [(where, each) for where, text in written.items() for each in TELLTALES if each.encode() in text] == []
+
+
+def test_no_shape_of_secret_and_no_prompt_is_anywhere(tmp_path, webhook):
+    env = {"TRIPCOIL_WEBHOOK_URL": f"http://127.0.0.1:{webhook.server_port}", "TRIPCOIL_WEBHOOK_SECRET": "k" * 32}
+    prompt = "I am Maria Gonzalez of 12 Elm Street, and I have lupus"
+    with serving(tmp_path, env=env) as server:
+        for tool, arguments, value in [*SHAPES, ("search", {"query": "§", "id": "INV-7"}, prompt)]:
+            run = Run().turn(prompt)
+            for _ in range(4):
+                run.tool(tool, filled(arguments, value), error=f"{value} was rejected")
+            run.model(f"You said: {prompt}")
+            server.export(run.take())
+        eventually(lambda: b"search(query=\xe2\x80\xa6, id=INV-7) failed" in b"".join(webhook.bodies))
+        written = {"commands": json.dumps(server.as_agent("/v1/commands")).encode()}
+        assert b"INV-7" in written["commands"]
+        written |= {"metrics": server.as_agent("/metrics").encode(), "webhook": b"".join(webhook.bodies)}
+    written |= {str(path): path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    planted = {"Gonzalez", "Elm Street", "lupus", *(value for _, _, value in SHAPES)}
+    assert [(where, each) for where, text in written.items() for each in planted if each.encode() in text] == []

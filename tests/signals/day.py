@@ -65,7 +65,7 @@ def _loop(fleet, run):
     """It obeys nothing, so it climbs the whole ladder. Its later calls begin well after the commands."""
     for calls in (3, 6):
         for _ in range(calls):
-            run.tool("fetch_invoice", {"id": HOSTILE}, error="not found")
+            run.tool(f"fetch_invoice {HOSTILE}", {"id": "INV-7"}, error="not found")
         fleet.collector.export(run.take())
         run.clock += 60
 

@@ -94,7 +94,7 @@ def test_one_signed_webhook_per_incident_and_a_retry_of_each(fleet):
 def test_the_webhook_tells_which_agent_why_and_at_what_cost(fleet):
     body = next(body for post in fleet.webhooks if (body := json.loads(post.body))["type"] == "incident.loop")
     text, session = body["text"], fleet.day.stuck.session
-    assert text.startswith("Stuck agent in billing: fetch_invoice(") and "330 tokens, $" in text
+    assert text.startswith("Stuck agent in billing: fetch_invoice ") and "330 tokens, $" in text
     assert text.endswith(f"https://tripcoil.example/#/session?id={session}")
     assert "&lt;!channel&gt;" in text and "<" not in text
     assert body["data"]["command"] in fleet.controls[0].session(session)["commands"]
