@@ -108,3 +108,9 @@ def test_the_log_names_a_model_with_no_price_once(caplog):
     assert [record.getMessage()[:46] for record in caplog.records] == [
         "no price is known for the model 'in-house\\n7',"
     ]
+
+
+def test_an_estimate_comes_off_the_model_that_it_went_on():
+    same = {"gen_ai.response.id": "chatcmpl-9xYz12ab"}
+    (steps,) = sessions(chat(1, used("prod") | same, scope="framework"), chat(1, same, scope="client")).values()
+    assert [(step.name, step.estimated_calls) for step in steps] == [("prod", 1), ("prod", -1)]

@@ -11,7 +11,7 @@ import msgspec
 
 from tripcoil.collector.files import total_bytes
 from tripcoil.detectors.policy import Policy, Rulebook
-from tripcoil.detectors.prices import Model, charge, has_own_price
+from tripcoil.detectors.prices import Model, charge, has_own_price, price
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.detectors.usage import Usage
 from tripcoil.streams.encoders import load_encoder
@@ -111,9 +111,13 @@ class HistorySource:
 
 def _repriced(step: Step, policy: Policy) -> Step:
     """A call keeps its recorded cost, unless the policy prices its model or it was stored with none."""
-    if step.kind is not Kind.MODEL or step.refused or (step.supplement and not step.nested):
+    if step.kind is not Kind.MODEL or step.refused:
         return step
     usage = Usage(step.input_tokens, step.output_tokens, step.cached_tokens)
-    if step.cost_usd is None or (usage and has_own_price(policy, step.name)):
+    if step.supplement and not step.nested:
+        # One that replaces a call with no usage must still take off what that was charged.
+        if step.name and not step.estimated_tokens and has_own_price(policy, step.name):
+            step.cost_usd, step.estimated_calls = price(policy, step.name, usage, step.end), 0
+    elif step.cost_usd is None or (usage and has_own_price(policy, step.name)):
         charge(step, policy, Model(step.name), usage)
     return step
