@@ -88,5 +88,6 @@ def test_no_shape_of_secret_and_no_prompt_is_anywhere(tmp_path, webhook):
         assert b"INV-7" in written["commands"]
         written |= {"metrics": server.as_agent("/metrics").encode(), "webhook": b"".join(webhook.bodies)}
     written |= {str(path): path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    assert b"INV-7" in written[str(server.log_file)]
     planted = {"Gonzalez", "Elm Street", "lupus", *(value for _, _, value in SHAPES)}
     assert [(where, each) for where, text in written.items() for each in planted if each.encode() in text] == []

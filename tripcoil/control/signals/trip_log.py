@@ -48,7 +48,7 @@ class TripLog:
 
 def _line(at: datetime, command: Command) -> bytes:
     level = "warning" if command.action.halts and not command.shadow else "info"
-    fields = {"time": at, "level": level, "event": "trip", **msgspec.structs.asdict(command)}
+    fields = {"time": at, "level": level, "event": "trip", **msgspec.to_builtins(command)}
     del fields["message"]  # it is for the model, and log stores give that name a meaning of their own
     # ASCII only, so that no text from a trace can act on a terminal.
     return json.dumps(msgspec.to_builtins(fields), separators=(",", ":")).encode() + b"\n"
