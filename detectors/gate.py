@@ -139,10 +139,15 @@ def signatures(tool: str, arguments: object | None) -> tuple[str, ...]:
     return found if (subject := remarked_subject(tool, arguments)) is None else (*found, f"{subject:08x}")
 
 
+def covers_agent(addressed: str | None, agent: str) -> bool:
+    """A command that names no agent covers them all, and an agent with no known name is covered by any."""
+    return not addressed or not agent or addressed == agent
+
+
 def covers(command: Command, call: Call) -> bool:
     """For a command whose session, tenant or user is already known to be the call's."""
     scope = command.scope
-    if command.action is Action.RELEASE or (command.agent and call.agent and command.agent != call.agent):
+    if command.action is Action.RELEASE or not covers_agent(command.agent, call.agent):
         return False
     if is_for_another(command, SessionKey(call.session, call.tenant, call.user)):
         return False

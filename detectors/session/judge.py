@@ -44,7 +44,7 @@ def judge(
         after_backlog(session)
     before_reset = session.reset_at and _began_before_reset(session, step)
 
-    if before_reset or step.supplement or step.paused or step.nested:
+    if before_reset or not can_loop(step):
         observation = Observation(progress=False)
     else:
         observation = observe(session.loops, step, issuer, encoder, explain)
@@ -64,6 +64,11 @@ def judge(
     _follow_turn(session, step, observation)
     commands = _send(session, issuer) if issuer.commands else issuer.commands
     return Judgement(step, observation, cost_usd, commands)
+
+
+def can_loop(step: Step) -> bool:
+    """Loop detectors skip records of usage alone, calls that wait for someone, and calls made by a tool's own code."""
+    return not (step.supplement or step.paused or step.nested)
 
 
 def _began_before_reset(session: Session, step: Step) -> bool:

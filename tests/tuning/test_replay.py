@@ -92,6 +92,18 @@ def test_duplicate_effects_are_counted_before_and_after_the_halt(history):
     assert (total["spent"]["duplicates"], total["after_halts"]["duplicates"]) == (4, 3)
 
 
+@pytest.mark.parametrize(("asked_again", "duplicates"), [(True, 0), (False, 1)])
+def test_a_write_that_a_person_asks_for_again_is_no_duplicate(history, asked_again, duplicates):
+    run = history.run("door")
+    for state in ("locked", "unlocked", "locked"):
+        if asked_again:
+            run.clock += 30
+            run.turn(f"I want the door {state}.")
+        run.tool("set_door", {"state": state}, result=state)
+    policy = history.write("policy.yaml", "workflows: {agent: {tools: {set_door: {risk: R3}}}}")
+    assert history.scorecard(history.traces(), "--policy", policy)["total"]["spent"]["duplicates"] == duplicates
+
+
 def test_shadow_halts_count_only_with_enforce(history):
     history.failing("stuck")
     arguments = history.traces(), "--policy", history.write("policy.yaml", "mode: shadow")

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.loops.story import Story
 from tests.support.cli import cli
 from tests.support.parts import ROOT, recorded
 from tests.tuning.history import NO_EMBEDDINGS, counted
@@ -14,6 +15,7 @@ from tripcoil.detectors.policy import Policy, Rulebook
 from tripcoil.detectors.policy.file import parse_policy
 from tripcoil.detectors.policy.schema import Limit, Tool, Workflow
 from tripcoil.detectors.policy.writing import yaml_lines
+from tripcoil.streams.replay import Replay
 from tripcoil.tuning.labels import RunLabel
 from tripcoil.tuning.runs import runs_of
 from tripcoil.tuning.search.examples import Example, examples_of
@@ -182,6 +184,20 @@ def test_any_name_and_amount_survives_writing(name, amount):
     workflow = Workflow(tools={name: Tool(cost_usd=amount)}, allowed_tools=[name])
     policy = Policy(version=name, workflows={name: workflow, "empty": Workflow()})
     assert parse_policy("\n".join(yaml_lines(policy, {}))) == policy
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_the_search_finds_a_halt_only_where_replay_does(nested):
+    story = Story()
+    story.user("Find the invoice.")
+    for _ in range(6):
+        story.tool("fetch", {"id": 7}, "no such invoice", failed=True, nested=nested)
+    replay = Replay(Rulebook(BASE), None)
+    replay.add(story.steps)
+    replay.flush()
+    (example,) = examples_of(replay, list(replay.archive.summaries()), {}, BASE.loops, lambda _: None)
+    (run,) = runs_of(replay, {})
+    assert (example.peak >= 1, run.halt is not None) == (not nested, not nested)
 
 
 @pytest.mark.slow

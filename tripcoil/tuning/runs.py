@@ -1,16 +1,19 @@
 """What a policy would have meant for each replayed session."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from msgspec import Struct, field, structs
 
-from tripcoil.detectors.budgets.ledger import WRITE_RISK, Totals
+from tripcoil.detectors.budgets.effects import Effect
+from tripcoil.detectors.budgets.ledger import Totals
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.content import Intent, Tone
 from tripcoil.detectors.fleet.daily import DAY
+from tripcoil.detectors.gate import Call, covers, covers_agent
 from tripcoil.detectors.policy import Policy, Rules
+from tripcoil.detectors.repeats import CLAIMED_RISK, repeat_of
 from tripcoil.detectors.session.state import Counts
-from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.step import Step
 from tripcoil.streams.history import Summary
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning.labels import Labels, RunLabel
@@ -46,7 +49,7 @@ class ReplayedRun(Struct):
     spent: RunTotals
     unpriced_calls: int
     cut: RunTotals  # what was spent from each halt to the end of its turn, or of the session
-    spared: RunTotals = field(default_factory=RunTotals)  # what would not have run: no work that got past a block
+    spared: RunTotals = field(default_factory=RunTotals)  # `cut`, without work that found a way around a block
     halt: Command | None = None  # the first
     halt_at: int = 0  # calls made by then
 
@@ -72,6 +75,11 @@ def is_halt(command: Command) -> bool:
     return command.action.halts and command.service is None and command.rule != "risk.unapproved"
 
 
+def ends_work_of(halted: str | None, agent: str, lead: str) -> bool:
+    """Whether halting the agent named `halted` saves the calls of `agent`. A turn's lead takes its sub-agents along."""
+    return halted == lead or covers_agent(halted, agent)
+
+
 def enforcing(policy: Policy, keep_rule_modes: bool = False) -> Policy:
     """The policy with every workflow in enforce mode, and every rule too unless `keep_rule_modes`."""
     workflows = {
@@ -88,7 +96,7 @@ def runs_of(replay: Replay, labels: Labels) -> Iterator[ReplayedRun]:
 
 
 def run_of(replay: Replay, summary: Summary, labels: Labels) -> ReplayedRun:
-    duplicates = _duplicates(replay.archive.steps(summary.session), replay.book.rules_for(summary.workflow))
+    duplicates = _duplicates(replay, summary)
     spent = _usage(summary.counts, summary.ledger.accounts, len(duplicates))
     known = labels.get(summary.session, _UNLABELLED).with_outcome(summary.outcome)
     daily_stops = daily_stops_of(replay, summary)
@@ -121,37 +129,37 @@ def _follow_halts(
     run: ReplayedRun, replay: Replay, duplicates: set[int], daily_stops: dict[int, list[Command]]
 ) -> None:
     """Fills in the run's `halt`, `cut` and `spared`. `duplicates` and `daily_stops` are by the number of a step."""
-    standing: dict[tuple[Scope, str | None], Command] = {}  # halts of an agent's work: the latest of each scope
-    blocked_calls: set[str | None] = set()  # halts of one call, after which the run goes on
+    active: dict[tuple[Scope, str | None], Command] = {}  # halts of an agent's work: the latest of each scope
+    blocks: dict[tuple[str | None, str | None], Command] = {}  # of one tool or call, after which the run goes on
     released: set[str | None] = set()  # the ids of commands
     before, lead = RunTotals(), ""  # what earlier steps used, and the turn's first agent
     for at, (judgement, session) in enumerate(replay.retrace(run.session)):
         step, now = judgement.step, judgement.step.received
         if judgement.observation.new_turn:
-            lead, standing = "", {key: each for key, each in standing.items() if _outlasts_the_turn(each, now)}
+            lead, active = "", {key: each for key, each in active.items() if _outlasts_the_turn(each, now)}
         lead = lead or step.agent_name
         released.update(each.releases for each in judgement.commands)
         halts = [each for each in judgement.commands + daily_stops.get(at, []) if is_halt(each) and not each.shadow]
         used = _usage(session.counts, session.ledger.accounts, before.duplicates + (at in duplicates))
         own, before = used - before, used
-        # The lead agent's halt ends its sub-agents' work too, but not the other way round.
-        covering = [each for each in standing.values() if each.agent in (None, lead, step.agent_name)]
+        covering = [each for each in active.values() if ends_work_of(each.agent, step.agent_name, lead)]
         if covering:
             run.cut += own
-        elif step.tool and step.tool.call in blocked_calls:
-            run.cut.duplicates += own.duplicates
-        if any(_holds(each, released, now) for each in covering) or any(map(_is_foreseen, halts)):
+        elif own.duplicates and step.tool:
+            call = Call(run.session, agent=step.agent_name, tool=step.name, signatures=(step.tool.call,))
+            run.cut.duplicates += any(covers(each, call) for each in blocks.values())
+        if any(_still_holds(each, released, now) for each in covering) or any(map(_is_foreseen, halts)):
             run.spared += own
         if halts and run.halt is None:
             run.halt, run.halt_at = halts[0], used.calls
         for command in halts:
             if command.is_loop or command.action is Action.STOP:
-                standing[command.scope, command.agent] = command
+                active[command.scope, command.agent] = command
             else:
-                blocked_calls.add(command.call)
+                blocks[command.tool, command.call] = command
 
 
-def _holds(command: Command, released: set[str | None], now: float) -> bool:
+def _still_holds(command: Command, released: set[str | None], now: float) -> bool:
     """An agent that was only blocked goes on, once it has found another way."""
     return command.action is not Action.BLOCK or (command.id not in released and now < command.expires_at.timestamp())
 
@@ -176,16 +184,33 @@ def _usage(counts: Counts, accounts: dict[str, Totals], duplicates: int) -> RunT
     return RunTotals(counts.tool_calls, counts.model_calls, tokens, counts.cost_usd, seconds, duplicates)
 
 
-def _duplicates(steps: Iterable[Step], rules: Rules) -> set[int]:
+def _duplicates(replay: Replay, summary: Summary) -> set[int]:
     """The numbers of the steps that repeat a write which had succeeded."""
-    done: dict[str, float] = {}
-    found = set()
-    for at, step in enumerate(steps):
-        tool = step.tool
-        if step.kind is Kind.TOOL and tool and tool.call and not (step.refused or tool.tone is Tone.FAILURE):
-            risk = rules.risk_of(step.name, step.risk)
-            if tool.intent is Intent.EFFECT if risk is None else risk > WRITE_RISK:
-                if tool.call in done and step.end - done[tool.call] < rules.tool(step.name).duplicate_window:
+    rules, found = replay.book.rules_for(summary.workflow), set[int]()
+    writes = {
+        at: call for at, step in enumerate(replay.archive.steps(summary.session)) if (call := _write(step, rules))
+    }
+    if len(set(writes.values())) == len(writes):  # as in most runs, which then need not be judged again
+        return found
+    by_call: dict[str, Effect] = {}
+    by_tool: dict[str, Effect] = {}
+    for at, (judgement, session) in enumerate(replay.retrace(summary.session)):
+        if at in writes:
+            step, ledger = judgement.step, session.ledger
+            risk = rules.risk_of(step.name, step.risk) or CLAIMED_RISK
+            write = Effect(step.name, writes[at], "", risk, step.end, "committed", ledger.turn, ledger.prompt)
+            if earlier := by_call.get(write.call):
+                between = None if by_tool[step.name] is earlier else by_tool[step.name]
+                if not repeat_of(earlier, between, write, rules.tool(step.name).duplicate_window).may_run:
                     found.add(at)
-                done[tool.call] = step.end
+            by_call[write.call] = by_tool[step.name] = write
     return found
+
+
+def _write(step: Step, rules: Rules) -> str:
+    """The signature of a write that succeeded. With no risk class, a name such as `send` marks a write."""
+    if step.tool is None or step.refused or step.tool.tone is Tone.FAILURE:
+        return ""
+    risk = rules.risk_of(step.name, step.risk)
+    is_write = step.tool.intent is Intent.EFFECT if risk is None else risk >= CLAIMED_RISK
+    return step.tool.call if is_write else ""

@@ -14,14 +14,17 @@ from tripcoil.detectors.loops.ladder import HALT
 from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.detectors.loops.watch import Encoder, LoopState, Observation, observe
 from tripcoil.detectors.policy import Rules
+from tripcoil.detectors.session.judge import can_loop
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Summary
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning import Advance
 from tripcoil.tuning.labels import Labels, RunLabel
+from tripcoil.tuning.runs import ends_work_of
 
 NEAR = 0.75  # of the way to a halt, where by default a nudge comes
 _DRIFTS = 0.3  # of the way to a halt; a turn that stays below this tells nothing about the weights
+_SKIPPED = Observation(progress=False)
 
 
 class VariantResult(Struct, gc=False):
@@ -41,7 +44,8 @@ def rules_under(rules: Rules, settings: LoopSettings) -> Rules:
 
 def observations(steps: Sequence[Step], rules: Rules, encoder: Encoder | None) -> Iterator[Observation]:
     state = LoopState()
-    return (observe(state, step, Issuer(step, rules, []), encoder, explain=True) for step in steps)
+    for step in steps:
+        yield observe(state, step, Issuer(step, rules, []), encoder, explain=True) if can_loop(step) else _SKIPPED
 
 
 def pressure_of(seen: Observation, rules: Rules) -> float:
@@ -83,12 +87,12 @@ class SessionRerun:
 
 
 def _calls_left(turn: Sequence[Step]) -> list[int]:
-    """For each step, the calls that a halt there would cut. A sub-agent's halt cuts only its own."""
+    """For each step, the calls that a halt there would cut."""
     lead = next((step.agent_name for step in turn if step.agent_name), "")
     later: Counter[str] = Counter()
     left = []
     for step in reversed(turn):
-        left.append(later.total() if step.agent_name in ("", lead) else later[step.agent_name])
+        left.append(sum(calls for agent, calls in later.items() if ends_work_of(step.agent_name, agent, lead)))
         later[step.agent_name] += step.kind <= Kind.TOOL and not step.refused
     return left[::-1]
 
