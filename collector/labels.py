@@ -26,10 +26,7 @@ class Labeller:
     """For the calls of one request. A session keeps the first labels that it hears, so most spans need not be asked."""
 
     def __init__(self, policy: Policy) -> None:
-        own = policy.attributes
-        self._workflow = (*own.workflow, "tripcoil.workflow")
-        self._tenant = (*own.tenant, "tripcoil.tenant", "tenant.id")
-        self._user = (*own.user, "tripcoil.user", "user.id", "enduser.id")
+        self._workflow, self._tenant, self._user = policy.attributes.label_keys()
         self._by_resource: dict[int, Labels] = {}
         self._by_kin: dict[tuple[int, str, str, Kind], Labels] = {}
 

@@ -72,7 +72,7 @@ class Issuer(Struct, gc=False):
             "tool": step.name if step.kind is Kind.TOOL else None,
             "call": (step.tool.call or None) if step.tool else None,
             "call_id": step.call_id or None,
-            "trace_id": step.trace_id or None,
+            "trace_id": step.trace_id or step.guard_trace or None,
             "span_id": step.span_id or None,
             **targets,
         }

@@ -163,6 +163,14 @@ class Attributes(Section):
     tenant: list[str] = []
     user: list[str] = []
 
+    def label_keys(self) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
+        """Those that name a workflow, a tenant and a user, in the order in which they are tried."""
+        return (
+            (*self.workflow, "tripcoil.workflow"),
+            (*self.tenant, "tripcoil.tenant", "tenant.id"),
+            (*self.user, "tripcoil.user", "user.id", "enduser.id"),
+        )
+
 
 class Retention(Section):
     idle_sessions: Duration = 24 * 3600

@@ -12,6 +12,7 @@ from unittest import mock
 import pytest
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -166,6 +167,19 @@ def test_daily_caps_and_breakers_count_every_guard(server):
             assert eventually(lambda: refusal(spend, session, 0)).command.rule == "user.daily_cost_usd"
         with guard.session(unique()):
             assert refusal(Tools(guard).rates, "EUR").command.rule == "service.breaker"
+
+
+def test_a_waived_daily_cap_stays_waived_in_a_guard_that_starts_later(server):
+    server.override("reset", user=(user := unique("thrifty")))
+    with connect(server) as guard, guard.session(unique(), user=user) as session:
+        assert not any(refusal(spend, session, 0.6) for _ in range(4))
+
+
+def test_the_user_that_the_resource_names_is_the_guards_too(server, guard, monkeypatch):
+    provider = TracerProvider(resource=Resource({"enduser.id": (user := unique("thrifty"))}))
+    monkeypatch.setattr(trace, "get_tracer_provider", lambda: provider)
+    with guard.session(unique()) as session:
+        assert spend_until_stopped(session).user == user
 
 
 @pytest.mark.parametrize("error", [7200, -7200])

@@ -76,10 +76,13 @@ class Stage:
         return [fetch_invoice, search_docs, send_email, refund, export_ledger]
 
     @contextmanager
-    def playing(self, guard, script, with_helper=False):
+    def playing(self, guard, script, with_helper=False, **options):
         with ScriptedModel(script) as model:
             tools = self.tools(guard)
-            yield self.driver.App(guard, model.url, tools, self.session, tools[:2] if with_helper else None), model
+            yield (
+                self.driver.App(guard, model.url, tools, self.session, tools[:2] if with_helper else None, **options),
+                model,
+            )
 
 
 def stubborn(request):
@@ -283,6 +286,24 @@ def a_kill_arrives_mid_run(stage):
     with guard, stage.playing(guard, invoices(40)) as (app, model):
         ending = app.run("Fetch the invoices.")
     assert (ending.kind, ending.rule, len(model.requests)) == ("stopped", "override.kill", 3)
+
+
+@scenario
+def the_user_and_the_tenant_in_a_runs_metadata_are_capped_and_killed(stage):
+    def ending(guard, **metadata):
+        stage.session += "+"
+        with stage.playing(guard, [*invoices(20), "Done."], metadata=metadata) as (app, model):
+            return app.run("Fetch the invoices.").rule, len(model.requests)
+
+    operator("/v1/overrides", {"kind": "kill", "tenant": "bolt", "reason": "test", "ttl_seconds": 60, "force": True})
+    with tripcoil.Guard(os.environ["CONTROL"]) as guard:
+        assert ending(guard, **{"org.slug": "bolt"}) == ("override.kill", 0)  # a key that the server's policy names
+        rule, calls = ending(guard, **{"user.id": "thrifty"})
+        assert (rule, 0 < calls < 20) == ("user.daily_tokens", True)
+    with tripcoil.Guard(os.environ["CONTROL"]) as guard:
+        assert ending(guard, **{"user.id": "thrifty"}) == ("user.daily_tokens", 0)
+        with guard.session(f"around-{stage.session}"):
+            assert ending(guard, **{"user.id": "thrifty"}) == ("user.daily_tokens", 0)
 
 
 @functools.cache

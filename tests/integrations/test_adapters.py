@@ -12,7 +12,7 @@ from tests.support.servers import OPERATOR_TOKEN, serving
 pytestmark = pytest.mark.slow
 
 DRIVERS = ["create_agent", "hand_built_graph", "pydantic_ai", "openai_agents", "google_adk", "strands"]
-POLICY = "loops: {embeddings: null}"
+POLICY = "loops: {embeddings: null}\nusers: {thrifty: {daily_tokens: 2000}}\nattributes: {tenant: [org.slug]}"
 
 
 def play(server, driver, *names):

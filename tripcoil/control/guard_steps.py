@@ -116,7 +116,7 @@ def _stamp(step: Step, upload: Upload, now: float, shift: float, excerpts: bool)
     # A session that is named after its trace goes wherever the trace's spans go.
     step.link, step.link_flags = (step.session, LinkFlags.PROVISIONAL) if step.link else ("", 0)
     step.end = min(max(step.end + shift, 0.0), LATEST)
-    step.start, step.turn = min(max(step.start + shift, 0.0), step.end), step.turn and step.turn + shift
+    step.start = min(max(step.start + shift, 0.0), step.end)  # `turn` stays, since it names the turn in every request
     step.name, step.agent, step.agent_name = step.name[:MAX_NAME], step.agent[:MAX_NAME], step.agent_name[:MAX_NAME]
     if not excerpts:  # a Guard goes by its own policy until it has the server's
         step.tool = step.tool and structs.replace(step.tool, arguments_excerpt="", result_excerpt="")

@@ -44,10 +44,12 @@ class AgentContext(Struct, eq=False):
     def take(
         cls, engine: Engine, session: str, workflow: str, tenant: str, user: str, wait: float | None
     ) -> "AgentContext":
+        defaults = tracing.default_labels(engine.book.policy.attributes)
+        tenant, user = tenant or defaults[1], user or defaults[2]
         key, trace = SessionKey(session, tenant, user, workflow, tracing.service_name()), tracing.current_trace()
         with engine.lock:
             name = engine.memories.key_for(key)
-            key.workflow = workflow or tracing.default_workflow()
+            key.workflow = workflow or defaults[0] or key.service
             memory = engine.recall(name, key)
             memory.trace, memory.is_trace = trace or "", session == trace
         return cls(engine, memory, wait)

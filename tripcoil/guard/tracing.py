@@ -2,12 +2,16 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from uuid import UUID
+
+import msgspec
 
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.decision_span import SCOPE, decision_span
+from tripcoil.detectors.policy.schema import Attributes
 from tripcoil.detectors.session_key import clean_name
 from tripcoil.detectors.step import Step
 
@@ -33,10 +37,39 @@ def current_trace() -> str | None:
     return None if span is None else f"{span.get_span_context().trace_id:032x}"
 
 
-def context_session() -> object:
-    """As OpenInference's `using_session` sets it."""
+def first_name(keys: Iterable[str], metadata: Mapping[str, Any] | None = None) -> str:
+    """The name that the server would read from a span of the running code, with a framework's `metadata`."""
+    for source in _context_value, (metadata or {}).get, _context_metadata().get:
+        for key in keys:
+            if isinstance(value := source(key), str | int | float | UUID) and (name := clean_name(value)):
+                return name
+    return ""
+
+
+def labels(attributes: Attributes, metadata: Mapping[str, Any] | None) -> list[str]:
+    """The workflow, tenant and user of the running code. The Guard must know them to enforce their caps and kills."""
+    return [first_name(keys, metadata) for keys in attributes.label_keys()]
+
+
+def default_labels(attributes: Attributes) -> list[str]:
+    """As the resource names them, or a span of the application's own around the running code."""
+    if not is_loaded():
+        return ["", "", ""]
+    around = getattr(current_span(), "attributes", None) or {}
+    return labels(attributes, _resource() if "tripcoil.turn" in around else {**_resource(), **around})
+
+
+def _context_value(key: str) -> Any:
+    """As OpenInference's `using_session`, `using_user` and `using_metadata` set them."""
     context = sys.modules.get("opentelemetry.context")
-    return context.get_value("session.id") if context else None
+    return context.get_value(key) if context else None
+
+
+def _context_metadata() -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(text, type=dict[str, Any]) if (text := _context_value("metadata")) else {}
+    except (ValueError, TypeError):
+        return {}
 
 
 @contextmanager
@@ -69,11 +102,6 @@ def provider_in_use() -> Any:
         return None
     provider = sys.modules["opentelemetry.trace"].get_tracer_provider()
     return provider if hasattr(provider, "add_span_processor") else None
-
-
-def default_workflow() -> str:
-    """As the server will name it."""
-    return clean_name(_resource().get("tripcoil.workflow")) or service_name()
 
 
 def service_name() -> str:

@@ -119,7 +119,8 @@ class GuardPlugin(BasePlugin):
 
     def _caller(self, context: Any) -> AgentContext:
         def begin() -> shared.Run:
-            return self._adapter.begin(context.session.id, context.agent_name, _text(context.user_content))
+            metadata = {"user.id": context.user_id, **(getattr(context.run_config, "custom_metadata", None) or {})}
+            return self._adapter.begin(context.session.id, context.agent_name, _text(context.user_content), metadata)
 
         return self._adapter.run_of(context.invocation_id, begin).agent(context.agent_name, context.branch)
 

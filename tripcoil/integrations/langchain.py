@@ -107,14 +107,14 @@ class GuardMiddleware(AgentMiddleware):
         asked = messages[-1] if messages and messages[-1].type == "human" else None
 
         def begin() -> shared.Run:
-            return self._adapter.begin(session, name, asked and asked.text)
+            return self._adapter.begin(session, name, asked and asked.text, known)
 
         if runtime := _runtime():  # there is one control object for each invocation, and its subgraphs share it
             return self._adapter.run_of((runtime.control, running_call.get()), begin).agent(name, graph)
         # With no graph, the caller's own loop is the agent, and a turn lasts until a person's next message.
         if session is None or self._adapter.enclosing_caller():
             return begin().caller
-        key = self._adapter.session_named(session)
+        key = self._adapter.session_named(session, known)
         if asked:
             self._adapter.forget(key)
         return self._adapter.run_of(key, begin).caller

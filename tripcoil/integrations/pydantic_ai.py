@@ -61,7 +61,8 @@ class GuardCapability(AbstractCapability):
 
     async def for_run(self, ctx: Any) -> Self:
         name, prompt = getattr(ctx.agent, "name", None), ctx.prompt if isinstance(ctx.prompt, str) else None
-        return replace(self, _state=_RunState(self._adapter.begin(ctx.conversation_id, name, prompt).agent(name)))
+        run = self._adapter.begin(ctx.conversation_id, name, prompt, ctx.metadata)
+        return replace(self, _state=_RunState(run.agent(name)))
 
     async def after_run(self, ctx: Any, *, result: Any) -> Any:
         shared.raise_if_stopped(self._run.caller, result.all_messages)

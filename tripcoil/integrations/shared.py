@@ -2,7 +2,7 @@
 
 import os
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
 from types import TracebackType
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
@@ -12,6 +12,7 @@ from msgspec import structs
 
 from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content.signature import plain
+from tripcoil.detectors.session.state import workflow_of
 from tripcoil.detectors.session_key import clean_name
 from tripcoil.guard import flow, tracing
 from tripcoil.guard.agent_context import AgentContext
@@ -28,6 +29,7 @@ from tripcoil.guard.tools import ToolSpec, declared_risk
 from tripcoil.integrations.endpoints import endpoint
 
 _MAX_AGENTS = 512
+Metadata = Mapping[str, Any] | None  # a run's own values, which may name its workflow, tenant and user
 
 
 class Run:
@@ -65,25 +67,34 @@ class Adapter:
     def __deepcopy__(self, memo: object) -> Self:
         return self  # frameworks copy their agents, and the copies share one Guard
 
-    def begin(self, session: object, agent: str | None, prompt: str | None) -> Run:
+    def begin(self, session: object, agent: str | None, prompt: str | None, metadata: Metadata = None) -> Run:
         """A run begins a turn, unless it is inside a tool call or a `guard.session` that already has one."""
-        engine, named = self._guard._engine, self.session_named(session)
+        self._wait_for_policy()
+        engine, named = self._guard._engine, self.session_named(session, metadata)
+        workflow, tenant, user = tracing.labels(engine.book.policy.attributes, metadata)
         if outer := self.enclosing_caller():
-            caller = structs.replace(outer, wait=outer.wait or self._wait)
-            is_first = outer.memory.core.loops.unanswered and not outer.memory.running
+            caller, core = structs.replace(outer, wait=outer.wait or self._wait), outer.memory.core
+            core.workflow = workflow_of(core.workflow, workflow, engine.book)
+            core.tenant, core.user = core.tenant or tenant, core.user or user
+            is_first = core.loops.unanswered and not outer.memory.running
         else:
-            caller = AgentContext.take(
-                engine, named or tracing.current_trace() or os.urandom(16).hex(), "", "", "", self._wait
-            )
+            session = named or tracing.current_trace() or os.urandom(16).hex()
+            caller = AgentContext.take(engine, session, workflow, tenant, user, self._wait)
             caller.stray, is_first = AMBIGUOUS if possible_sessions(engine) else "", True
         if is_first:
             caller.begin_turn(agent or "", prompt)
         caller.known_as(named)
         return Run(caller)
 
-    def session_named(self, by_framework: object) -> str:
+    def session_named(self, by_framework: object, metadata: Metadata = None) -> str:
         """As the traces will name it."""
-        return clean_name(tracing.context_session()) or clean_name(by_framework)
+        own = tracing.first_name(self._guard._engine.book.policy.attributes.session, metadata)
+        return own or tracing.first_name(["session.id"]) or clean_name(by_framework)
+
+    def _wait_for_policy(self) -> None:
+        """The server's policy says which keys name a session and its user. Only a process's first run waits."""
+        if (backend := self._guard._engine.backend).starting:
+            flow.run(backend.wait_for_start())
 
     def enclosing_caller(self) -> AgentContext | None:
         """Of the `guard.session` or the tool call that the running code is in."""
@@ -92,6 +103,7 @@ class Adapter:
 
     def run_of(self, key: Hashable, begin: Callable[[], Run]) -> Run:
         """The run with this key, begun if it is new. The oldest are dropped: not every framework says when one ends."""
+        self._wait_for_policy()  # which cannot arrive while the lock is held
         with self._guard._engine.lock:
             found = self._runs[key] = self._runs.pop(key) if key in self._runs else begin()
             if len(self._runs) > MAX_SESSIONS:

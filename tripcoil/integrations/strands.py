@@ -63,7 +63,7 @@ class GuardPlugin(Plugin):
     def _new_run(self, agent: Any, prompt: str | None) -> _RunState:
         named = agent.trace_attributes
         session = named.get("gen_ai.conversation.id") or named.get("session.id") or agent.session_id
-        return _RunState(self._adapter.begin(session, agent.name, prompt).agent(agent.name))
+        return _RunState(self._adapter.begin(session, agent.name, prompt, named).agent(agent.name))
 
     def _run_of(self, agent: Any) -> _RunState:
         """A tool can also be called directly, outside any invocation."""

@@ -24,7 +24,7 @@ def instrument(provider):
 
 
 class App:
-    def __init__(self, guard, url, tools, session, helper=None):
+    def __init__(self, guard, url, tools, session, helper=None, metadata=None):
         self.guard, self.model = guard, ChatOpenAI(model=MODEL, base_url=url, stream_usage=True)
         if helper:
             child = self.build(helper, "helper", None)
@@ -35,7 +35,7 @@ class App:
 
             tools = [*tools, helper]
         self.agent = self.build(tools, "billing", InMemorySaver())
-        self.config = {"configurable": {"thread_id": session}, "recursion_limit": 500}
+        self.config = {"configurable": {"thread_id": session}, "recursion_limit": 500, "metadata": metadata or {}}
 
     def build(self, tools, name, checkpointer):
         middleware = [ToolRetryMiddleware(max_retries=0), GuardMiddleware(self.guard)]

@@ -24,13 +24,15 @@ def show_error(tool, args, tool_context, error):
 
 
 class App:
-    def __init__(self, guard, url, tools, session, helper=None):
+    def __init__(self, guard, url, tools, session, helper=None, metadata=None):
         model = Gemini(model=MODEL, base_url=url.removesuffix("/v1"))
         if helper:
             tools = [*tools, AgentTool(Agent(name="helper", model=model, tools=helper))]
         agent = Agent(name="billing", model=model, tools=tools, on_tool_error_callback=show_error)
         self.runner = InMemoryRunner(app=apps.App(name="shop", root_agent=agent, plugins=[GuardPlugin(guard)]))
-        self.place, self.asked, self.loop = {"user_id": "ann", "session_id": session}, [], asyncio.new_event_loop()
+        self.metadata = dict(metadata or {})
+        user = self.metadata.pop("user.id", "ann")
+        self.place, self.asked, self.loop = {"user_id": user, "session_id": session}, [], asyncio.new_event_loop()
         self.loop.run_until_complete(self.runner.session_service.create_session(app_name="shop", **self.place))
 
     def run(self, prompt, stream=False):
@@ -44,6 +46,7 @@ class App:
 
     async def send(self, parts, stream):
         config = RunConfig(streaming_mode=StreamingMode.SSE if stream else StreamingMode.NONE)
+        config.custom_metadata = self.metadata
         message = types.Content(role="user", parts=parts)
         events = [event async for event in self.runner.run_async(**self.place, new_message=message, run_config=config)]
         self.asked = [call for event in events for call in event.get_function_calls() if call.name.startswith("adk_")]

@@ -27,13 +27,14 @@ def instrument(provider):
 
 
 class App:
-    def __init__(self, guard, url, tools, session, helper=None):
+    def __init__(self, guard, url, tools, session, helper=None, metadata=None):
         tools = [function_tool(tool) for tool in tools]
         if helper:
             child = Agent("helper", model=MODEL, tools=[function_tool(tool) for tool in helper])
             tools.append(child.as_tool("helper", "Ask the helper.", max_turns=99))
         self.agent, self.runner = Agent("billing", model=MODEL, tools=tools), GuardedRunner(guard)
         self.url, self.session, self.history, self.result = url, session, [], None
+        self.metadata = metadata
 
     def run(self, prompt, stream=False):
         return self.start([*self.history, {"role": "user", "content": prompt}], stream)
@@ -46,6 +47,7 @@ class App:
 
     def start(self, given, stream):
         options = {"max_turns": 99, "run_config": RunConfig(model_provider=OpenAIProvider(base_url=self.url))}
+        options["run_config"].trace_metadata = self.metadata
         try:
             with using_session(self.session):
                 self.result = asyncio.run((self.stream if stream else self.runner.run)(self.agent, given, **options))

@@ -27,7 +27,7 @@ async def drain(ctx, events):
 
 
 class App:
-    def __init__(self, guard, url, tools, session, helper=None):
+    def __init__(self, guard, url, tools, session, helper=None, metadata=None):
         model = OpenAIChatModel(MODEL, provider=OpenAIProvider(base_url=url))
         if helper:
             child = Agent(model, name="helper", tools=helper, capabilities=[GuardCapability(guard)])
@@ -38,7 +38,9 @@ class App:
 
             tools = [*tools, helper]
         capabilities, outputs = [GuardCapability(guard), ShowErrors()], [str, DeferredToolRequests]
-        self.agent = Agent(model, name="billing", tools=tools, capabilities=capabilities, output_type=outputs)
+        self.agent = Agent(
+            model, name="billing", tools=tools, capabilities=capabilities, output_type=outputs, metadata=metadata
+        )
         self.session, self.history, self.deferred = session, [], None
 
     def run(self, prompt, stream=False, **options):

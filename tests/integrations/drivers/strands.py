@@ -13,7 +13,7 @@ def instrument(provider):
 
 
 class App:
-    def __init__(self, guard, url, tools, session, helper=None):
+    def __init__(self, guard, url, tools, session, helper=None, metadata=None):
         def build(name, tools, **options):
             model = OpenAIModel(model_id=MODEL, client_args={"base_url": url})
             return Agent(model, tools=tools, name=name, plugins=[GuardPlugin(guard)], callback_handler=None, **options)
@@ -21,7 +21,10 @@ class App:
         tools = [tool(each) for each in tools]
         if helper:
             tools.append(build("helper", [tool(each) for each in helper]).as_tool(description="Ask the helper."))
-        self.agent, self.result = build("billing", tools, trace_attributes={"session.id": session}), None
+        self.agent, self.result = (
+            build("billing", tools, trace_attributes={"session.id": session, **(metadata or {})}),
+            None,
+        )
 
     def run(self, prompt, stream=False):  # it always streams
         try:

@@ -10,6 +10,7 @@ from tripcoil.detectors.decisions.overrides import commands_for, parse_override
 from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.decisions.state_machine import ClaimStateMachine
 from tripcoil.detectors.fleet import routing
+from tripcoil.detectors.fleet.daily import DailySpend
 from tripcoil.detectors.fleet.services import ServiceCall
 from tripcoil.detectors.gate import addressed_to
 from tripcoil.detectors.issuer import release
@@ -83,7 +84,10 @@ class LocalBackend:
     def reset(self, order: Command) -> None:
         kind, gate = order.scope.value, self._engine.gate
         name = getattr(order, kind)
-        if state := self._fleet.get(routing.fleet_key(kind, name)):
+        key = routing.fleet_key(kind, name)
+        if kind != "service" and not order.releases:  # a waiver also holds for what this process has yet to spend
+            self._fleet.setdefault(key, DailySpend())
+        if state := self._fleet.get(key):
             routing.obey(state, order)
         drawn = [each for each in gate.in_force(0.0) if each.scope is order.scope and is_local(each)]
         ended = [each for each in drawn if getattr(each, kind) == name and order.releases in (None, each.id)]

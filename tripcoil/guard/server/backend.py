@@ -77,7 +77,7 @@ class RemoteBackend:
     def fetch_totals(self, memory: LocalSession) -> Flow[None]:
         """A process that makes one call and exits would otherwise never learn that the cap is used up."""
         reporter, rules = self._reporter, self._engine.book.rules_for(memory.core.workflow)
-        if reporter and _has_session_limits(rules) and self.state != "unreachable":
+        if reporter and _has_session_limits(rules) and self.state == "connected":
             yield functools.partial(self._try, lambda: reporter.fetch_totals({memory.key: memory.core.key}))
         memory.needs_totals = False
 

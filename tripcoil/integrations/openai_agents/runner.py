@@ -60,7 +60,9 @@ class GuardedRunner:
             session = next(
                 (each.command.session for each in map(self.pause_of, input.get_interruptions()) if each), None
             )
-        run = self._adapter.begin(session, agent.name, prompt if isinstance(prompt, str) else None)
+        run = self._adapter.begin(
+            session, agent.name, prompt if isinstance(prompt, str) else None, config.trace_metadata
+        )
         token = current.set(state := RunState(self._adapter, run, agent.name))
         try:
             yield state
