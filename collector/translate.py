@@ -31,13 +31,22 @@ def translating(batch: Batch, policy: Policy, received: float | None) -> Job[lis
     made = yield from _make_steps(batch, traces, StepMaker(policy, received))
     steps: list[Step] = []
     for calls in traces.values():
-        chooser = LinkKeyChooser(calls)
+        chooser, first = LinkKeyChooser(calls), len(steps)
         for call in calls:
             if its_steps := made.get(id(call)):
                 steps += chooser.steps_for(call, its_steps[-1], its_steps[:-1])
+        _share_user(steps[first:])
         yield
     steps.sort(key=_END)
     return steps
+
+
+def _share_user(trace: list[Step]) -> None:
+    """Often only the root names the user. It ends last, when a shared id has put the rest in another's session."""
+    if len(users := {step.user for step in trace}) == 2 and "" in users:
+        user = max(users)
+        for step in trace:
+            step.user = user
 
 
 def _make_steps(batch: Batch, traces: dict[str, list[Call]], maker: StepMaker) -> Job[dict[int, list[Step]]]:

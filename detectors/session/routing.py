@@ -39,7 +39,8 @@ def reroute(session: Session, traces: Traces, step: Step) -> Step | None:
         owner = step.tenant if conflict(session.key, step) == "tenant" else scope_name(scope)
         return structs.replace(step, session=session.id + suffix("tenant", owner))
     names_owner = session.tenant in ("", step.tenant) and session.user in ("", step.user)
-    is_usual = names_owner and step.workflow == session.workflow and not traces.others
+    names_no_other = names_owner or (step.tenant in ("", session.tenant) and step.user in ("", session.user))
+    is_usual = names_no_other and step.workflow == session.workflow and not traces.others
     if not (is_usual or step.kind is Kind.MOVED) and (other := _other_owner(session, traces, step, trace)):
         if trace:
             _remember(traces.others, trace, other, MAX_TRACES)

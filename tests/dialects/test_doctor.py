@@ -101,3 +101,11 @@ def test_the_command_on_files(tmp_path):
     assert "send \\x1b[2J" in done.stdout
     done = tripcoil("doctor", "--json", other)
     assert (done.returncode, json.loads(done.stdout)["findings"][0]["code"]) == (1, "no_agent_spans")
+
+
+def test_it_says_when_users_share_a_session_id_but_not_when_one_trace_names_two():
+    def of_users(*traces):
+        return findings(*(chat(1, {"user.id": f"u{n}"}, session="s", trace=each) for n, each in enumerate(traces)))
+
+    assert "s~user:u1" in of_users("a", "b")["shared_session_id"].problem
+    assert "shared_session_id" not in of_users("a", "a")

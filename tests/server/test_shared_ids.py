@@ -165,3 +165,18 @@ def test_an_id_is_one_session_through_every_door(server, guard, hook_refuses, gi
     eventually(lambda: is_stopped(guard, given))
     assert check(server, given) == "stop"
     assert hook_refuses(given, "agent")
+
+
+def test_a_user_who_is_named_only_on_the_root_span_has_its_calls(server):
+    session = str(next(_numbers))
+    for user in ("ann", "bob"):
+        run = Run(session)
+        run.tool("read")
+        request = run.take()
+        spans = request["resourceSpans"][0]["scopeSpans"][0]["spans"]
+        named = [{"key": "enduser.id", "value": {"stringValue": user}}]
+        root = {"name": "POST /chat", "spanId": spans[-1]["parentSpanId"], "parentSpanId": "", "attributes": named}
+        spans.append(spans[-1] | root)
+        server.export(request)
+    eventually(lambda: (report := server.session(f"{session}~user:bob")) and report["tool_calls"] == 1)
+    assert server.session(session)["tool_calls"] == 1

@@ -117,7 +117,7 @@ def _resolve() -> tuple[Blocks, Blocks]:
         return plain, ()
     possible = (*plain[-1:], *doubtful)
     if all(each.caller.memory is possible[0].caller.memory for each in possible):
-        working = (each for each in doubtful if (generator := each.generator) and is_working(generator))
+        working = (each for each in doubtful if (frame := each.generator) and is_working(frame))
         if blocks := (*plain, *working):
             return blocks, ()
     return (), possible
