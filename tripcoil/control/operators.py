@@ -1,13 +1,16 @@
 """What waits for an operator: approvals, writes, dead letters and service breakers."""
 
 import time
+from functools import partial
 from typing import Any
 
 from aiohttp import web
+from msgspec import structs
 
 from tripcoil.control.access import Grant
+from tripcoil.control.dead_letters import live_letter
 from tripcoil.control.service import ControlService
-from tripcoil.control.session_lookup import claimant_of, session_name
+from tripcoil.control.session_lookup import claimant_of, session_name, session_of_claim
 from tripcoil.control.sessions.triage import Triage
 from tripcoil.control.web import listed, needs
 from tripcoil.detectors.decisions.rows import Approval
@@ -18,7 +21,13 @@ routes = web.RouteTableDef()
 @routes.get("/v1/approvals")
 @needs("viewer")
 async def approvals(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
-    return {"approvals": offered_approvals(control)}
+    name_of = partial(session_of_claim, control.view, control.policy.book)
+    return {
+        "approvals": [
+            structs.asdict(each) | {"type": "approval", "session": name_of(each.claim).name}
+            for each in offered_approvals(control)
+        ]
+    }
 
 
 @routes.get("/v1/writes")
@@ -32,7 +41,9 @@ async def writes(request: web.Request, control: ControlService, grant: Grant) ->
 @routes.get("/v1/dead-letters")
 @needs("viewer")
 async def dead_letters(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
-    return listed(request, "dead_letters", control.view.archive.dead_letters)
+    view, now = control.view, time.time()
+    stored = view.archive.dead_letters
+    return listed(request, "dead_letters", lambda *page: [live_letter(view, each, now) for each in stored(*page)])
 
 
 @routes.get("/v1/services")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from tripcoil.control.service import ControlService
+from tripcoil.control.session_lookup import session_of_claim
 from tripcoil.control.sessions.triage import Triage
 from tripcoil.control.web import Conflict, NotFound
 from tripcoil.detectors.breaker import Phase
@@ -135,9 +136,11 @@ class OverrideCheck:
         ]
 
 
-def subject_of(view: View, override: Override, lifted: Sequence[Command] = ()) -> Subject | None:
+def subject_of(control: ControlService, override: Override, lifted: Sequence[Command] = ()) -> Subject | None:
+    view = control.view
     if claim := _claim_of(view, override):
-        return Subject(claim.session, claim.tool, claim.arguments)
+        session = session_of_claim(view, control.policy.book, claim).name
+        return Subject(session, claim.tool, claim.details or claim.arguments)
     if override.command and not lifted and (stored := view.browser.command(override.command)):
         lifted = [stored.command]
     if not lifted:

@@ -50,7 +50,7 @@ async def override(request: web.Request, control: ControlService, grant: Grant) 
         if not asked.force:
             return reply({"error": str(refusal), "can_force": True}, refusal.status)
         warning = str(refusal)
-    asked.subject = subject_of(view, asked, lifted_by(asked, view.feed.gate.in_force(asked.at)))
+    asked.subject = subject_of(control, asked, lifted_by(asked, view.feed.gate.in_force(asked.at)))
     ruling = await control.decide(asked)
     if ruling.action:
         raise Conflict(ruling.reason)
@@ -75,9 +75,7 @@ async def audit(request: web.Request, control: ControlService, grant: Grant) -> 
     def read(limit: int, offset: int) -> list[dict[str, Any]]:
         entries = control.view.shelf.audit(limit, offset)
         # An entry from before subjects were stored gets what the records still hold.
-        return [
-            _entry(structs.replace(each, subject=each.subject or subject_of(control.view, each))) for each in entries
-        ]
+        return [_entry(structs.replace(each, subject=each.subject or subject_of(control, each))) for each in entries]
 
     return listed(request, "overrides", read)
 
@@ -96,7 +94,8 @@ def _identify(view: View, asked: Override) -> tuple[str, Override | None]:
 
     The id follows from the content, so that two control processes that each get the request make one override.
     """
-    content, window, earlier = msgspec.json.encode(asked, order="sorted"), int(time.time() // RETRY_WINDOW), None
+    content = msgspec.json.encode(structs.replace(asked, force=False), order="sorted")
+    window, earlier = int(time.time() // RETRY_WINDOW), None
     for period in (window - 1, window):
         for number in count():
             if (made := view.shelf.override(free := command_id(content, period, number))) is None:

@@ -3,6 +3,7 @@
 from msgspec import Struct, structs
 
 from tripcoil.control.access import Forbidden, Grant
+from tripcoil.detectors.decisions import Claim
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.session.routing import scope_name
 from tripcoil.detectors.session.state import workflow_of
@@ -55,3 +56,7 @@ def claimant_of(view: View, name: str) -> tuple[str, str, str]:
     summary = view.archive.summary(name)
     tenant, user = (summary.tenant, summary.user) if summary else ("", "")
     return plain_id(name, tenant, view.archive.summary), tenant, user
+
+
+def session_of_claim(view: View, policy: Rulebook, claim: Claim) -> ResolvedSession:
+    return resolve_session(view, policy, SessionKey(claim.session, claim.tenant, claim.user, claim.workflow))

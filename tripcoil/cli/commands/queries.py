@@ -46,7 +46,7 @@ def approvals(
 def _approval_cells(approval: Row) -> tuple[str, ...]:
     claim = approval["claim"]
     action = f"{claim['tool']}({claim['arguments']})"
-    return approval["id"], claim["session"], f"R{claim['risk']}", when(approval["until"]), action
+    return approval["id"], approval["session"], f"R{claim['risk']}", when(approval["until"]), action
 
 
 def dead_letters(

@@ -54,8 +54,8 @@ class Halt:
     def covers(self, step: Step) -> bool:
         if self.stored.agent not in (None, step.agent):
             return False
-        session = self._session
-        call = Call(session.id, session.workflow, session.tenant, session.user, step.agent_name, risk=step.risk)
+        session, agent = self._session, step.agent_name or "(unnamed)"  # which is not any named agent
+        call = Call(session.id, session.workflow, session.tenant, session.user, agent, risk=step.risk)
         if step.tool:
             call.tool, call.signatures = step.name, (step.tool.call,)
         return covers(self.command, call)

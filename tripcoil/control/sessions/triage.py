@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from tripcoil.control.session_lookup import session_of_claim
 from tripcoil.control.sessions.activity import Halt, PostHaltActivity
 from tripcoil.control.sessions.timeline import MAX_STEPS, latest_steps
 from tripcoil.detectors.breaker import Phase
@@ -109,8 +110,10 @@ class Triage:
 
     def one(self, summary: Summary, steps: Collection[Step]) -> dict[str, Any]:
         """`steps` are its latest, in order."""
+        names = summary.workflow, summary.tenant, summary.user
+        row = SessionRow(summary.session, summary.updated, *names, summary.working, summary.blocked_since)
         commanded = dict(self._browser.commanded("", self._now, summary.session))
-        session = self._rank(_row_of(summary), next(iter(commanded.values()), None))
+        session = self._rank(row, next(iter(commanded.values()), None))
         if halts := self._halts(session):
             is_cut = len(steps) >= MAX_STEPS and next(iter(steps)).received > min(halt.since for halt in halts)
             self._examine(session, halts, steps, is_cut)
@@ -118,8 +121,8 @@ class Triage:
 
     def stop_of(self, claim: Claim) -> Command | None:
         """The stop that keeps a staged action from running. Another agent's stop does not."""
-        summary = self._view.archive.summary(claim.session)
-        row = _row_of(summary) if summary else SessionRow(claim.session, 0, claim.workflow, claim.tenant, "")
+        session = session_of_claim(self._view, self._policy, claim)
+        row = SessionRow(session.name, 0, session.key.workflow, session.key.tenant, session.key.user)
         for stored in self._stops(row):
             if stored.agent is None and stored.command.agent is None:
                 return stored.command
@@ -242,11 +245,6 @@ class Triage:
             "kill": self._kill(session.row),
             "label": label and label.label,
         }
-
-
-def _row_of(summary: Summary) -> SessionRow:
-    names = summary.workflow, summary.tenant, summary.user
-    return SessionRow(summary.session, summary.updated, *names, summary.working, summary.blocked_since)
 
 
 def _is_halted(session: RankedSession) -> bool:

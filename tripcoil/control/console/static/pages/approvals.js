@@ -4,15 +4,19 @@ import { ago, within } from "../format.js";
 import { overrideButton } from "../parts/override.js";
 import { badge, callCode, dotted, heading, list, sessionLink, under } from "../parts/widgets.js";
 
-function answers({ id, claim }) {
+function answers({ id, session, claim }) {
   const button = (text, kind) =>
-    overrideButton(text, kind, { approval: id }, `${claim.tool} in ${claim.session}`, { details: callCode(claim) });
+    overrideButton(text, kind, { approval: id }, `${claim.tool} in ${session}`, { details: callCode(claim) });
   return h("div.actions", button("Approve", "approve"), button("Reject", "reject"));
 }
 
 const COLUMNS = [
   ["Risk", ({ claim }) => badge("wait", `R${claim.risk}`), "tight"],
-  ["Session", ({ claim }) => [sessionLink(claim.session), under(dotted(claim.workflow, claim.tenant))], "name"],
+  [
+    "Session",
+    ({ session, claim }) => [sessionLink(session), under(dotted(claim.workflow, claim.tenant, claim.user))],
+    "name",
+  ],
   ["Action", ({ claim }) => callCode(claim), "wide"],
   ["Staged", ({ claim, until }) => [ago(claim.at), under("lapses ", within(until))], "figure"],
   ["", answers, "tight"],
