@@ -38,23 +38,25 @@ class GuardDoor:
         self._guard = tripcoil.Guard(policy=policy_file)
 
     def play(self, script):
-        self._outcome, self._session_id, self._seen = Outcome(refused={}), script.name, 0
-        self._clock = script.events[0].start
+        self._seen, self._clock = 0, script.events[0].start
         with self._guard.testing() as self._test:
-            for prompt, groups in script.turns():
-                self._move_to(groups[0][0].start)
-                with self._guard.session(script.name, workflow=script.workflow, agent="main", prompt=prompt) as turn:
-                    self._agents = {"main": (turn, contextvars.copy_context())}
-                    for group in groups:
-                        self._play(group)
+            return self._play_turns(script)
+
+    def _play_turns(self, script):
+        self._outcome, self._script = Outcome(refused={}), script
+        for prompt, groups in script.turns():
+            self._move_to(groups[0][0].start)
+            with self._guard.session(script.name, workflow=script.workflow, agent="main", prompt=prompt) as turn:
+                self._agents = {"main": (turn, contextvars.copy_context())}
+                for group in groups:
+                    self._play(group)
         return self._outcome
 
     def _play(self, group):
         event = group[0]
         self._move_to(event.start)
         if event.kind == "override":
-            target = {"approval": self._approval} if event.name == "approve" else {"session": self._session_id}
-            self._guard.override(event.name, **target, **event.arguments)
+            self._override(event)
         elif event.kind == "end":
             if event.agent != "main":
                 agent, context = self._agent(event)
@@ -65,6 +67,10 @@ class GuardDoor:
         else:
             self._call_together(group)
         self._collect(group[-1])
+
+    def _override(self, event):
+        target = {"approval": self._approval} if event.name == "approve" else {"session": self._script.name}
+        self._guard.override(event.name, **target, **event.arguments)
 
     def _call_together(self, group):
         """Each call is admitted or refused, in order, before any of them returns."""
@@ -124,6 +130,27 @@ class GuardDoor:
         self._outcome.commands += [
             entry(event.number, each.rule, each.action, each.shadow) for each in new if is_drawn(each.rule, each.action)
         ]
+
+
+class ConnectedGuardDoor(GuardDoor):
+    """A Guard with a server and no tracing. Commands and totals are the server's, which knows no call's number."""
+
+    def __init__(self, server):
+        self._server = server
+
+    def play(self, script):
+        with tripcoil.Guard(self._server.control) as self._guard:  # closing it sends its last steps
+            refused = self._play_turns(script).refused
+        return outcome_of(self._server.session(script.name), refused)
+
+    def _override(self, event):
+        override(self._server, self._script, event)
+
+    def _move_to(self, moment):
+        pass
+
+    def _collect(self, event):
+        pass
 
 
 class CheckDoor:
@@ -230,6 +257,8 @@ def outcome_of(report, refused=None, answered=None):
     """`answered` has the event at which each command was first an answer, for commands that name no call."""
 
     def number(command):
+        if not (command["call_id"] or answered):
+            return None
         return int(command["call_id"].removeprefix("call-")) if command["call_id"] else answered[command["id"]]
 
     commands = [

@@ -7,12 +7,13 @@ import pytest
 
 from tests.loops.kinds import HEALTHY, STUCK
 from tests.loops.story import Played
-from tests.parity.doors import HALTS, CheckDoor, GuardDoor, OtlpDoor, ReplayDoor, entry, is_drawn
+from tests.parity.doors import HALTS, CheckDoor, ConnectedGuardDoor, GuardDoor, OtlpDoor, ReplayDoor, entry, is_drawn
 from tests.parity.script import Script
 from tests.parity.stories import SERVICES, STORIES
 from tests.support.servers import serving
 
-ASKING = ("guard", "check")
+GUARDS = ("guard", "connected_guard")
+ASKING = (*GUARDS, "check")
 TRACES = ("embedded", "kafka", "replay")
 LONGEST = 150  # events; the detectors' own tests play longer stories
 
@@ -55,16 +56,22 @@ DIFFERENCES = [
     Difference(TRACES, "an_approved_write_runs", "Nothing is staged, so there is nothing to approve."),
     Difference(("replay",), "a_budget_raised_and_passed_again killed_and_reset", "Replay has no operator."),
     Difference(
-        ("guard",),
+        GUARDS,
         "a_write_repeated",
         "A Guard has the first result, and returns it in place of an error.",
         {"refused": {2: "the first result"}},
     ),
-    Difference(("guard",), "queueing_passed", "A Guard is not told how long a call was queued."),
+    Difference(GUARDS, "queueing_passed", "A Guard is not told how long a call was queued."),
     Difference(
         ("guard",),
         "failure_with_content_off tool_breaks_with_content_off",
         "A Guard always sees arguments and results.",
+    ),
+    Difference(("connected_guard",), "wall_clock_passed no_progress_passed", "A test cannot move its clock."),
+    Difference(
+        ("connected_guard",),
+        "killed_and_reset a_budget_raised_and_passed_again",
+        "It hears of an override a moment later, so the next call may come first.",
     ),
     Difference(
         ("check",),
@@ -119,9 +126,11 @@ def cases():
     for door in ASKING + TRACES:
         for name, script in SCRIPTS.items():
             changes = [each.instead for each in DIFFERENCES if door in each.doors and name in each.stories.split()]
-            if not all(changes):
+            if not all(changes) or (door == "connected_guard" and script.workflow == "loops"):  # many need a clock
                 continue
             expected = replace(script.expected, **(changes[0] if changes else {}))
+            if door == "connected_guard":
+                expected.commands = [(None, rule, action) for _, rule, action in expected.commands]
             # Two requests for each call add up, so the default suite asks through the API only in the shorter stories.
             marks = [pytest.mark.slow] if door == "kafka" or (door == "check" and len(script.events) > 40) else []
             doors, fault = KNOWN_FAULTS.get(name, ((), ""))
@@ -139,6 +148,12 @@ def policy_file(tmp_path_factory):
 @pytest.fixture(scope="module")
 def guard(policy_file):
     return GuardDoor(policy_file)
+
+
+@pytest.fixture(scope="module")
+def connected_guard(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("connected"), policy=POLICY) as server:
+        yield ConnectedGuardDoor(server)
 
 
 @pytest.fixture(scope="module")

@@ -90,9 +90,14 @@ def enforcing(policy: Policy, keep_rule_modes: bool = False) -> Policy:
 
 
 def runs_of(replay: Replay, labels: Labels) -> Iterator[ReplayedRun]:
+    return (run_of(replay, summary, labels) for summary in active_sessions(replay))
+
+
+def active_sessions(replay: Replay) -> Iterator[Summary]:
+    """Those that made a call or cost something, as a run that only embeds does."""
     for summary in replay.archive.summaries():
-        if summary.counts.model_calls or summary.counts.tool_calls:
-            yield run_of(replay, summary, labels)
+        if summary.counts.model_calls or summary.counts.tool_calls or summary.counts.cost_usd:
+            yield summary
 
 
 def run_of(replay: Replay, summary: Summary, labels: Labels) -> ReplayedRun:

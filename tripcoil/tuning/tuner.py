@@ -14,6 +14,7 @@ from tripcoil.tuning import Progress, TuningError, edits, silently
 from tripcoil.tuning.edits import LEAST_RUNS, BudgetProposal, path_of_budget, propose_budgets
 from tripcoil.tuning.figures import plural
 from tripcoil.tuning.labels import Labels, RunLabel, Truth
+from tripcoil.tuning.runs import active_sessions
 from tripcoil.tuning.search.examples import Example, examples_of
 from tripcoil.tuning.search.run import Comparison, SearchResult, search
 from tripcoil.tuning.search.trials import changes
@@ -123,7 +124,7 @@ def _loops(policy: Policy, workflow: str | None) -> LoopSettings:
 
 
 def _summaries(replay: Replay, workflow: str | None) -> list[Summary]:
-    runs = [each for each in replay.archive.summaries() if each.counts.model_calls or each.counts.tool_calls]
+    runs = list(active_sessions(replay))
     if not runs:
         raise TuningError("there are no agent runs in this history")
     if workflow is None:
