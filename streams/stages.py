@@ -202,7 +202,7 @@ class FleetStage(Stage[FleetState]):
 def _obey(key: str, state: Tracked | None, order: Command, out: Outbox) -> Tracked:
     now = order.step_time.timestamp()
     state = state or Tracked(Session(key, opened=now, received=now))
-    core.obey(state.session, order)
+    core.apply_command(state.session, order)
     if order.is_override and order.action is Action.RELEASE:  # whatever stops it next is news
         state.session.standing.last_stop, state.lifecycle.noted = ("", 0.0), {}
     state.lifecycle.after_order(state.session, order, out.notes.append)

@@ -6,7 +6,7 @@ from tripcoil.detectors.loops.watch import LoopState
 from tripcoil.detectors.session.state import Session
 
 
-def obey(session: Session, command: Command) -> None:
+def apply_command(session: Session, command: Command) -> None:
     at, ledger = command.step_time.timestamp(), session.ledger
     if command.releases:
         session.standing.notices = [notice for notice in session.standing.notices if notice.id != command.releases]

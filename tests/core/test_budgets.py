@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tests.core.bench import Bench, said
 from tripcoil.detectors.decisions import Override
 from tripcoil.detectors.decisions.overrides import commands_for
-from tripcoil.detectors.session import Session, after_gap, deadline, judge, judge_silence, obey
+from tripcoil.detectors.session import Session, after_gap, apply_command, deadline, judge, judge_silence
 from tripcoil.detectors.step import Kind
 
 
@@ -151,7 +151,7 @@ def test_an_override_lifts_the_stop_and_gives_room(fields):
     commands = commands_for(override, [stop], bench.book)
     assert commands[0].releases == stop.id
     for command in commands:
-        obey(bench.session, command)
+        apply_command(bench.session, command)
     assert bench.model(80) == []
     assert said(bench.model(30)) == ["stop session budget.tokens"]
     assert bench.session.counts.input_tokens == 220
@@ -162,7 +162,7 @@ def test_a_reset_ignores_steps_that_started_before_it():
     bench.tool()
     late = [bench.tool_step("fetch", {"id": 1}, error="boom") for _ in range(6)]
     override = Override(id="o", at=bench.now, author="ana", kind="reset", reason="fixed", ttl_seconds=60, session="s")
-    obey(bench.session, commands_for(override, [], bench.book)[0])
+    apply_command(bench.session, commands_for(override, [], bench.book)[0])
     for step in late:
         step.received = bench.now + 5
         assert bench.judge(step) == []

@@ -10,7 +10,7 @@ from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.content import text_content
 from tripcoil.detectors.fleet import routing
 from tripcoil.detectors.issuer import moment
-from tripcoil.detectors.session import after_gap, deadline, judge, obey
+from tripcoil.detectors.session import after_gap, apply_command, deadline, judge
 from tripcoil.detectors.step import Kind
 
 HOUR = 3600.0
@@ -79,7 +79,7 @@ def test_a_reset_spares_earlier_work_and_judges_later_work(off):
     earlier = [bench.tool_step(**STUCK) for _ in range(6)]
     at = moment(bench.now + 0.5)
     fields = {"id": "r", "rule": "override.reset", "reason": "", "step_time": at, "expires_at": at}
-    obey(bench.session, Command(action=Action.RELEASE, scope=Scope.SESSION, **fields))
+    apply_command(bench.session, Command(action=Action.RELEASE, scope=Scope.SESSION, **fields))
     bench.now += 1
     assert [each for step in earlier for each in send(bench, step, off, bench.now - step.end)] == []
     assert halts([each for _ in range(4) for each in tool(bench, off, **STUCK)])

@@ -4,7 +4,7 @@ from tests.core.bench import Bench, said
 from tests.core.test_gate import command
 from tripcoil.detectors.decisions.claims import idempotency_key
 from tripcoil.detectors.issuer import moment, release
-from tripcoil.detectors.session import deadline, obey
+from tripcoil.detectors.session import apply_command, deadline
 from tripcoil.detectors.step import Kind
 
 BANK = "services: {bank: {tools: [pay]}}"
@@ -15,11 +15,11 @@ def test_a_span_from_before_a_pause_does_not_end_it_and_a_release_does():
     earlier = bench.step(Kind.MODEL, asked=("refund",))
     pause = command("call", action="pause", rule="risk.approval")
     pause.step_time = moment(bench.now + 0.1)
-    obey(bench.session, pause)
+    apply_command(bench.session, pause)
     bench.judge(earlier)
     assert deadline(bench.session, bench.book) is None
     assert bench.session.blocked_since
-    obey(bench.session, release(pause, bench.now + 5, "no", "override.reject"))
+    apply_command(bench.session, release(pause, bench.now + 5, "no", "override.reject"))
     assert bench.session.blocked_since is None
 
 

@@ -7,7 +7,7 @@ from msgspec import structs
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.gate import Call
 from tripcoil.detectors.issuer import moment
-from tripcoil.detectors.session import obey
+from tripcoil.detectors.session import apply_command
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
 from tripcoil.guard.agent_context import AgentContext
@@ -103,7 +103,7 @@ class Attempt(ABC):
                 tracing.emit(halt, step, refused=True, estimate=self._lane.estimate)
                 engine.record(memory, self._lane, step)
             if halt.action is Action.PAUSE:
-                obey(memory.core, structs.replace(halt, step_time=moment(engine.now())))
+                apply_command(memory.core, structs.replace(halt, step_time=moment(engine.now())))
 
     def _error(self, halt: Command) -> Tripped:
         if halt.action is Action.STOP:

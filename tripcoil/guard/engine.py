@@ -15,7 +15,7 @@ from tripcoil.detectors.decisions.outdated import OUTDATED, is_outdated
 from tripcoil.detectors.gate import Call, Gate, covers
 from tripcoil.detectors.issuer import moment, release
 from tripcoil.detectors.policy import Policy, Rulebook
-from tripcoil.detectors.session import foresee, judge, obey
+from tripcoil.detectors.session import apply_command, foresee, judge
 from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
@@ -211,7 +211,7 @@ class Engine:
         now = self.now()
         at, until = min(order.step_time.timestamp() - self.skew, now), order.expires_at.timestamp() - self.skew
         was_reset_at = memory.core.reset_at
-        obey(memory.core, structs.replace(order, step_time=moment(at), expires_at=moment(until)))
+        apply_command(memory.core, structs.replace(order, step_time=moment(at), expires_at=moment(until)))
         if memory.core.reset_at != was_reset_at:
             self._lift_own(memory, lambda command: True, order.reason)
             memory.obeyed, memory.root.told, memory.root.had_last_turn = {}, set(), False
@@ -223,7 +223,7 @@ class Engine:
         """The server is told too, since the command may have been on its way there when the operator spoke."""
         for command, _ in list(memory.own.values()):
             if ends(command):
-                obey(memory.core, lifted := release(command, self.now(), reason))
+                apply_command(memory.core, lifted := release(command, self.now(), reason))
                 del memory.own[command.id]
                 if self.server:
                     self.server.drew(lifted, memory.step(Kind.END, command.id, self.now()))
