@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.cli import cli
+from tests.support.servers import serving
 from tripcoil import Guard, Paused
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.file import parse_policy, policy_from_json, policy_to_json
@@ -128,6 +129,14 @@ def test_tools_agents_tenants_and_users_merge_too():
     assert (budgets.steps.hard, budgets.tokens.hard) == (4, 9)
     assert book.caps_for("tenant", "acme").daily_cost_usd.hard == 5
     assert book.caps_for("user", "vip-1").daily_cost_usd is None
+
+
+@pytest.mark.slow
+def test_the_writes_that_a_hook_refuses_in_an_outage_are_inherited(tmp_path):
+    policy = "workflows: {'*': {tools: {'pay_*': {risk: R4}}}, a: {tools: {'*_by_card': {timeout: 1s}, pay_x: {}}}}"
+    with serving(tmp_path, policy=policy) as server:
+        answer = server.as_agent("/v1/check", {"session": "s", "workflow": "a", "tool": "read"})
+    assert answer["writes"] == {"pay_*": True, "pay_x": True}
 
 
 TOOLS = st.fixed_dictionaries(

@@ -19,6 +19,7 @@ from tripcoil.detectors.decisions import Claim
 from tripcoil.detectors.decisions.claims import claim_for, session_began
 from tripcoil.detectors.gate import Call, signatures
 from tripcoil.detectors.issuer import command_id
+from tripcoil.detectors.policy.merge import is_glob
 from tripcoil.detectors.repeats import CLAIMED_RISK
 from tripcoil.detectors.session import foresee
 from tripcoil.detectors.session_key import SessionKey
@@ -128,6 +129,8 @@ class Caller:
         writes = {
             name: tool.approval == "required" or int((tool.risk or "R0")[1]) >= CLAIMED_RISK
             for name, tool in self.rules.workflow.tools.items()
+            # The hook goes by the longest glob, so one that sets neither must not hide another that does.
+            if tool.risk or tool.approval == "required" or not is_glob(name)
         }
         return writes if any(writes.values()) else {}
 
