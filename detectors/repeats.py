@@ -10,6 +10,7 @@ TOP_RISK = 4
 class Attempt(Protocol):
     at: float
     call: str  # the signature of its tool and arguments
+    call_id: str  # the id that a model gave the call, if that is unique
     risk: int
     turn: float  # when its turn began
     prompt: int  # a hash of what a person said to begin that turn; 0 if nobody spoke
@@ -28,6 +29,8 @@ class Repeat(Enum):
 
 def repeat_of(earlier: Attempt, between: Attempt | None, again: Attempt, window: float) -> Repeat:
     """`earlier` was committed. `between` is the same tool's latest write since then, if it made another."""
+    if again.call_id and (again.call_id, again.call) == (earlier.call_id, earlier.call):
+        return Repeat.RETRY  # a framework resumes a paused run by making its last calls again
     if again.at >= earlier.at + window:
         return Repeat.EXPIRED
     if between is None:

@@ -21,6 +21,7 @@ class Effect(Struct, gc=False):
     state: str  # committed, refused, or after an error unknown; format 1 calls that failed
     turn: float = 0.0
     prompt: int = 0
+    call_id: str = ""
 
 
 class Effects(Struct, gc=False):

@@ -34,6 +34,7 @@ class Claim(Struct, tag="claim", kw_only=True):
     shadow: tuple[str, ...] = ()  # rules that only record
     holder: str = ""  # only in format 1: the tenant that had this session id first
     user: str = ""
+    call_id: str = ""  # the model's, if it is unique
     identity: Identity = "text"
     details: str = ""  # every argument in full, for an approver; empty if they cannot be shown
     turn: float = 0.0  # when the turn began

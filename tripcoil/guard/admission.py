@@ -63,7 +63,7 @@ class Admission(Attempt):
         call.terms = terms_for(rules, self._lane.name, call.tool.name, call.tool.risk)
         self._asked.risk = self._step.risk = call.terms.risk
         write = call.read_as_write() if call.terms.needs_claim else None
-        claim = write and write.new_claim(self._asked)
+        claim = write and write.new_claim(self._asked, call.call_id)
         patience = _TWIN_FINISHES_WITHIN
         while True:
             with engine.lock:

@@ -10,6 +10,7 @@ from tripcoil.detectors.decisions.outcomes import is_declared, says_not_committe
 from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.gate import Call
 from tripcoil.detectors.repeats import Repeat, repeat_of
+from tripcoil.detectors.seen import is_unique
 from tripcoil.guard import flow, results
 from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.errors import NotCommitted
@@ -49,12 +50,13 @@ class Write:
         key = claims.idempotency_key(session.id, self._tool.name, self.arguments, target)
         return claims.key_of_owner(key, session.tenant, session.user)
 
-    def new_claim(self, call: Call) -> Claim | None:
+    def new_claim(self, call: Call, call_id: str) -> Claim | None:
         rules, session = self._caller.rules, self._caller.memory.core
         now, nonce = self._caller.engine.now(), os.urandom(8).hex()
         if claim := claims.claim_for(call, self.arguments, rules, now, nonce, self._identity, self._shown):
             claim.turn, claim.prompt, claim.sends_key = session.ledger.turn, session.ledger.prompt, self._tool.takes_key
             claim.session_began = claims.session_began(session.opened, session.received, now, rules)
+            claim.call_id = call_id if is_unique(call_id) else ""
             if self._version:
                 claim.call = claims.exact_signature(claim.call, self._version)
         return claim
