@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from msgspec import Struct
 
-from tripcoil.collector.survey import Survey, Tally
+from tripcoil.collector.survey import ServiceStats, Survey
 from tripcoil.detectors.content import Intent, tool_content
 from tripcoil.detectors.policy import Policy, Rulebook
 from tripcoil.detectors.session_key import SessionKey, set_apart_by
@@ -17,7 +17,7 @@ _OLD = 15.0  # seconds; more than such a batch explains
 _LOOP_RULES = "repeats, near-duplicates, cycles and no-progress windows"
 
 
-class Finding(Struct):
+class TraceProblem(Struct):
     code: str
     problem: str
     blinds: str
@@ -30,7 +30,7 @@ class Diagnosis(Struct):
     records: int  # spans and log records examined, which on a busy server are a sample
     model_calls: int  # as reported: a call that two instrumentations report may count twice here
     tool_calls: int
-    findings: list[Finding]
+    findings: list[TraceProblem]
 
 
 def diagnose(survey: Survey, policy: Policy, sessions: Iterable[SessionKey] = ()) -> list[Diagnosis]:
@@ -56,16 +56,16 @@ def diagnose(survey: Survey, policy: Policy, sessions: Iterable[SessionKey] = ()
     return [found[service] for service in sorted(found)]
 
 
-def _shared_ids(sessions: list[str]) -> Iterator[Finding]:
+def _shared_ids(sessions: list[str]) -> Iterator[TraceProblem]:
     if names := [name for name in sessions if set_apart_by(name, "user")]:
-        yield Finding(
+        yield TraceProblem(
             "shared_session_id",
             f"Different users share a session id, and are judged apart as {_listed(names)}.",
             "budgets for each conversation; calls that name no user count as the first user's",
             "give each conversation an id of its own, not a constant or one that is made at start-up",
         )
     if names := [name for name in sessions if set_apart_by(name, "workflow")]:
-        yield Finding(
+        yield TraceProblem(
             "session_id_collision",
             f"A session id is shared with another service or workflow, and is judged apart as {_listed(names)}.",
             "nothing if they are different conversations; if they are one, each part has a budget of its own",
@@ -73,10 +73,10 @@ def _shared_ids(sessions: list[str]) -> Iterator[Finding]:
         )
 
 
-def _findings(service: str, tally: Tally, book: Rulebook) -> Iterator[Finding]:
+def _findings(service: str, tally: ServiceStats, book: Rulebook) -> Iterator[TraceProblem]:
     if not tally.dialects:
         scopes = _listed([scope or "(unnamed)" for scope, _ in tally.scopes.most_common()])
-        yield Finding(
+        yield TraceProblem(
             "no_agent_spans",
             f"Nothing here is a model or tool call. The instrumentation scopes are {scopes}.",
             "everything",
@@ -88,37 +88,37 @@ def _findings(service: str, tally: Tally, book: Rulebook) -> Iterator[Finding]:
     yield from _spend(tally)
     yield from _writes(tally, book)
     if service.startswith("unknown_service"):
-        yield Finding(
+        yield TraceProblem(
             "no_service_name", "The service has no name.", "policy by workflow", "set OTEL_SERVICE_NAME to its workflow"
         )
 
 
-def _content(tally: Tally) -> Iterator[Finding]:
+def _content(tally: ServiceStats) -> Iterator[TraceProblem]:
     dialects = [dialect for dialect, _ in tally.dialects.most_common()]
     main = next((dialect for dialect in dialects if dialect.traces_tools), dialects[0])
     if not tally.tool_calls and (tally.asked_for_tools or not tally.with_messages):
-        yield Finding(
+        yield TraceProblem(
             "no_tool_calls",
             "There are no tool spans, and no messages from which to rebuild tool calls.",
             f"{_LOOP_RULES}, and limits on tools",
             main.content_fix,
         )
     elif tally.with_arguments * 2 < tally.tool_calls:
-        yield Finding(
+        yield TraceProblem(
             "content_off",
             f"{tally.tool_calls - tally.with_arguments} of {tally.tool_calls} tool calls have no arguments.",
             f"{_LOOP_RULES}; only runs of failures, counts and budgets are judged",
             main.content_fix,
         )
     elif tally.with_result * 2 < tally.tool_calls:
-        yield Finding(
+        yield TraceProblem(
             "no_results",
             f"{tally.tool_calls - tally.with_result} of {tally.tool_calls} tool calls have no result.",
             "no-progress windows, and repeats of calls that succeed",
             main.result_fix or main.content_fix,
         )
     if not tally.with_session:
-        yield Finding(
+        yield TraceProblem(
             "no_session_id",
             "No span has a session id, so each trace or transcript is a session.",
             "budgets and idling across turns, and commands for a Guard, which knows its session by id",
@@ -126,30 +126,30 @@ def _content(tally: Tally) -> Iterator[Finding]:
         )
 
 
-def _delivery(tally: Tally) -> Iterator[Finding]:
+def _delivery(tally: ServiceStats) -> Iterator[TraceProblem]:
     if tally.cut_spans:
-        yield Finding(
+        yield TraceProblem(
             "dropped_attributes",
             f"{tally.cut_spans} spans lost attributes to the exporter's limit.",
             "token and cost budgets, and the start of turns, wherever no other span has the same facts",
             "set OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=10000",
         )
     if tally.sampled_spans:
-        yield Finding(
+        yield TraceProblem(
             "sampling",
             f"{tally.sampled_spans} spans came through a sampler.",
             "everything, for the runs that it drops",
             "set OTEL_TRACES_SAMPLER=always_on, and in a Collector send to tripcoil before any sampling processor",
         )
     if _LATE < tally.longest_wait <= _OLD:
-        yield Finding(
+        yield TraceProblem(
             "batch_delay",
             f"Calls waited up to {tally.longest_wait:.1f} s to be exported.",
             "nothing, but every command comes that much later",
             tally.dialects.most_common(1)[0][0].delay_fix,
         )
     elif tally.longest_wait > _OLD and tally.since:  # a file may hold whole runs in one request
-        yield Finding(
+        yield TraceProblem(
             "old_spans",
             f"Calls arrived up to {timedelta(seconds=round(tally.longest_wait))} after they ended.",
             "nothing, but commands for a live run would come that much later",
@@ -157,9 +157,9 @@ def _delivery(tally: Tally) -> Iterator[Finding]:
         )
 
 
-def _spend(tally: Tally) -> Iterator[Finding]:
+def _spend(tally: ServiceStats) -> Iterator[TraceProblem]:
     if tally.without_tokens:
-        yield Finding(
+        yield TraceProblem(
             "no_tokens",
             f"{tally.without_tokens} of {tally.model_calls} model calls have no token counts.",
             "exact token and cost budgets: each such call is charged the policy's estimate",
@@ -169,7 +169,7 @@ def _spend(tally: Tally) -> Iterator[Finding]:
         )
     if tally.unpriced:
         model = json.dumps(next(iter(tally.unpriced)) or "MODEL")
-        yield Finding(
+        yield TraceProblem(
             "unpriced",
             f"No price is known for {_listed([each or '(unnamed)' for each in tally.unpriced])}.",
             "exact cost budgets: their calls are charged the policy's estimate",
@@ -177,7 +177,7 @@ def _spend(tally: Tally) -> Iterator[Finding]:
         )
 
 
-def _writes(tally: Tally, book: Rulebook) -> Iterator[Finding]:
+def _writes(tally: ServiceStats, book: Rulebook) -> Iterator[TraceProblem]:
     writes: dict[str, list[str]] = {}
     for workflow, tool in tally.without_risk:
         undeclared = book.rules_for(workflow).risk_of(tool, None) is None
@@ -185,7 +185,7 @@ def _writes(tally: Tally, book: Rulebook) -> Iterator[Finding]:
             writes.setdefault(workflow, []).append(tool)
     for workflow, tools in writes.items():
         entry = f"{json.dumps(workflow or '*')}: {{tools: {{{json.dumps(tools[0])}: {{risk: R3}}}}}}"
-        yield Finding(
+        yield TraceProblem(
             "undeclared_writes",
             f"These tools look like writes and have no risk class: {_listed(tools)}.",
             "refusal of a write that is made twice or during an outage, and limits on writes",

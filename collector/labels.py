@@ -4,7 +4,7 @@ from zlib import crc32
 
 from msgspec import Struct
 
-from tripcoil.collector.dialects.base import END, Call
+from tripcoil.collector.dialects.base import END, SpanCall
 from tripcoil.collector.dialects.values import Lookup, first_name, name, nothing
 from tripcoil.collector.records import Attributes
 from tripcoil.detectors.policy import Policy
@@ -30,7 +30,7 @@ class Labeller:
         self._by_resource: dict[int, Labels] = {}
         self._by_kin: dict[tuple[int, str, str, Kind], Labels] = {}
 
-    def labels_of(self, call: Call) -> Labels:
+    def labels_of(self, call: SpanCall) -> Labels:
         span = call.span
         kin = id(span.resource), span.trace_id, call.session, call.kind
         if (labels := self._by_kin.get(kin)) is None or call.kind is END:

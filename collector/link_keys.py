@@ -9,7 +9,7 @@ from itertools import islice
 from msgspec import Struct, structs
 from xxhash import xxh3_64_hexdigest
 
-from tripcoil.collector.dialects.base import LINK, MODEL, Call
+from tripcoil.collector.dialects.base import LINK, MODEL, SpanCall
 from tripcoil.collector.dialects.messages import Message
 from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.detectors.seen import is_unique
@@ -29,12 +29,12 @@ class ConversationKey(Struct, gc=False):
 class LinkKeyChooser:
     """For one trace's calls in one request."""
 
-    def __init__(self, calls: list[Call]) -> None:
+    def __init__(self, calls: list[SpanCall]) -> None:
         self._needs_linker = any(call.dialect.link_flags or not call.session for call in calls)
         self._hinted_client_key = False
         self._hinted: set[tuple[str, str]] = set()  # link key and session
 
-    def steps_for(self, call: Call, step: Step, earlier: list[Step]) -> list[Step]:
+    def steps_for(self, call: SpanCall, step: Step, earlier: list[Step]) -> list[Step]:
         """All that is sent for one call: hints, the `earlier` steps that its messages showed, and its own."""
         trace, hints = step.trace_id, []
         if self._needs_linker:
@@ -54,7 +54,7 @@ class LinkKeyChooser:
             return [*hints, *earlier, step, _hint(step, trace, link_flags=flags, agent=step.agent, end=call.span.end)]
         return [*hints, *earlier, step]
 
-    def _link_by_messages(self, call: Call, step: Step) -> list[Step]:
+    def _link_by_messages(self, call: SpanCall, step: Step) -> list[Step]:
         """For a call with no session id. If it is alone in its trace, only its messages link it to other calls."""
         conversation = _conversation_key(call)
         key = conversation.key if conversation else f"response:{call.call_id}" if call.call_id else step.trace_id
@@ -69,7 +69,7 @@ class LinkKeyChooser:
             hints.insert(0, _hint(step, key, link_flags=LinkFlags.NEW_CONVERSATION))
         return hints
 
-    def _hint_client_key(self, call: Call, step: Step) -> list[Step]:
+    def _hint_client_key(self, call: SpanCall, step: Step) -> list[Step]:
         """The model client's instrumentation may report this call again, in another trace, under this key."""
         if conversation := _conversation_key(call):
             self._hinted_client_key = True
@@ -83,7 +83,7 @@ class LinkKeyChooser:
         return [_hint(step, key, name=peer, agent=step.agent if key == step.trace_id else "")]
 
 
-def _wrapper_steps(call: Call, step: Step) -> list[Step]:
+def _wrapper_steps(call: SpanCall, step: Step) -> list[Step]:
     """A wrapper span is sent only if it names a session or ends a round."""
     if call.dialect.link_flags and step.agent:
         step.link_flags |= LinkFlags.ENDS_WRAPPER
@@ -97,7 +97,7 @@ def _hint(step: Step, key: str, **fields: object) -> Step:
     return structs.replace(hint, workflow=step.workflow, tenant=step.tenant, **fields)
 
 
-def _conversation_key(call: Call) -> ConversationKey | None:
+def _conversation_key(call: SpanCall) -> ConversationKey | None:
     first_prompt = ""
     for each in islice(call.inputs or (), _MAX_HEAD):
         if each.requests:
@@ -119,7 +119,7 @@ def _key_of(asking: Message, first_prompt: str, is_first_call: bool) -> Conversa
     return ConversationKey(f"opening:{digest}", False, is_first_call)
 
 
-def _newest_key(call: Call) -> str:
+def _newest_key(call: SpanCall) -> str:
     """The key that the conversation will have once a sliding window has dropped all before this call."""
     requests = call.output.requests if call.output else []
     return f"call:{requests[0].id}" if requests and is_unique(requests[0].id) else ""

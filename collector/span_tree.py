@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tripcoil.collector.dialects.base import END, MODEL, TICK, TOOL, WORK, WRAPPER, Call, Spans
+from tripcoil.collector.dialects.base import END, MODEL, TICK, TOOL, WORK, WRAPPER, SpanCall, Spans
 from tripcoil.collector.dialects.values import first_name
 from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.records import Span
@@ -11,15 +11,17 @@ _MAX_DEPTH = 32  # also ends a cycle of parent ids
 
 
 class SpanTree:
-    def __init__(self, calls: list[Call], spans: Spans, own_session_keys: list[str]) -> None:
+    def __init__(self, calls: list[SpanCall], spans: Spans, own_session_keys: list[str]) -> None:
         self._calls = calls
         self._spans = spans
         self._own_session_keys = own_session_keys
         self._call_of = {id(call.span): call for call in reversed(calls)}
-        self._work_under: dict[int, list[Call]] = {}  # model and tool calls, by each ancestor up to their agent's span
+        self._work_under: dict[
+            int, list[SpanCall]
+        ] = {}  # model and tool calls, by each ancestor up to their agent's span
         self._rounds: dict[int, bool] = {}
 
-    def resolve(self) -> list[Call]:
+    def resolve(self) -> list[SpanCall]:
         """The calls without duplicates, each with its agent and session."""
         for call in self._calls:
             if call.kind in WORK and self._spans.parent(call.span):
@@ -50,7 +52,7 @@ class SpanTree:
                 return
             yield (span := parent)
 
-    def _register(self, call: Call) -> None:
+    def _register(self, call: SpanCall) -> None:
         for ancestor in self._ancestors(call.span):
             self._work_under.setdefault(id(ancestor), []).append(call)
             if owner := self._call_of.get(id(ancestor)):
@@ -65,7 +67,7 @@ class SpanTree:
         duplicates = [duplicate for call in outer if (duplicate := self._merge_with_child(call))]
         return set(map(id, [*duplicates, *self._merge_across_traces()]))
 
-    def _merge_with_child(self, outer: Call) -> Call | None:
+    def _merge_with_child(self, outer: SpanCall) -> SpanCall | None:
         """Where two instrumentations nest their reports of one call, the one to drop."""
         work = self._work_under[id(outer.span)]
         work = [call for call in work if call.embedding == outer.embedding]
@@ -83,14 +85,14 @@ class SpanTree:
             return outer
         return _merge_into(outer, models[0])
 
-    def _merge_across_traces(self) -> Iterator[Call]:
+    def _merge_across_traces(self) -> Iterator[SpanCall]:
         """Merges a model client's span into the framework's span for the same response, in another trace."""
         by_response = {call.call_id: call for call in self._calls if call.dialect.detached and call.kind is MODEL}
         for call in self._calls if by_response else ():
             if call.kind is MODEL and call.call_id and not call.dialect.detached and call.call_id in by_response:
                 yield _merge_into(by_response[call.call_id], call)
 
-    def _find_agent(self, call: Call) -> None:
+    def _find_agent(self, call: SpanCall) -> None:
         """The nearest ancestor that covers more than one round. A parent id gives it before its span arrives."""
         span = call.span
         if call.kind is END:
@@ -107,7 +109,7 @@ class SpanTree:
         if certain:
             call.link_flags &= ~LinkFlags.IN_WRAPPER
 
-    def _inherited_session(self, call: Call) -> str:
+    def _inherited_session(self, call: SpanCall) -> str:
         for ancestor in self._ancestors(call.span):
             if owner := self._call_of.get(id(ancestor)):
                 session = owner.session
@@ -119,7 +121,7 @@ class SpanTree:
         return ""
 
 
-def _is_one_round(work: list[Call]) -> bool:
+def _is_one_round(work: list[SpanCall]) -> bool:
     work = [call for call in work if not call.embedding]
     models = [call for call in work if call.kind is MODEL]
     if models:
@@ -127,7 +129,7 @@ def _is_one_round(work: list[Call]) -> bool:
     return bool(work) and max(call.span.start for call in work) <= min(call.end for call in work)
 
 
-def _merge_into(outer: Call, inner: Call) -> Call:
+def _merge_into(outer: SpanCall, inner: SpanCall) -> SpanCall:
     """Keeps the framework's call, which knows the agent, and fills its gaps from the client's. Returns the latter."""
     outer.end = inner.end
     outer.usage = outer.usage.fuller(inner.usage)

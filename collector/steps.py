@@ -1,10 +1,10 @@
-"""Reduces a Call to Steps, leaving its content behind."""
+"""Reduces a SpanCall to Steps, leaving its content behind."""
 
 import re
 from typing import Any
 
 from tripcoil.charges import charge
-from tripcoil.collector.dialects.base import LINK, MODEL, TICK, TOOL, USER, Call
+from tripcoil.collector.dialects.base import LINK, MODEL, TICK, TOOL, USER, SpanCall
 from tripcoil.collector.dialects.messages import Message, Transcript, plain
 from tripcoil.collector.dialects.values import Lookup, amount, decoded, first, first_name, name, text
 from tripcoil.collector.labels import Labeller
@@ -34,7 +34,7 @@ class StepMaker:
         self._received = received
         self._labeller = Labeller(policy)
 
-    def steps(self, call: Call, tools_traced: bool) -> list[Step]:
+    def steps(self, call: SpanCall, tools_traced: bool) -> list[Step]:
         """The call's own step, after any that only its messages show."""
         if call.kind is LINK and call.inputs is None:
             return [self._placed(call)]
@@ -43,7 +43,7 @@ class StepMaker:
             return [step]
         return [*self._before(step, call.inputs, tools_traced or call.dialect.traces_tools), step]
 
-    def _placed(self, call: Call) -> Step:
+    def _placed(self, call: SpanCall) -> Step:
         """When the call was made, where in its trace, and for whom."""
         span, end, labels = call.span, call.end, self._labeller.labels_of(call)
         return Step(
@@ -68,7 +68,7 @@ class StepMaker:
             outlived=span.end - end if span.end > end else 0.0,
         )
 
-    def _step(self, call: Call) -> Step:
+    def _step(self, call: SpanCall) -> Step:
         step, get = self._placed(call), call.span.attributes.get
         step.name, step.call_id, step.failed = call.name, call.call_id, call.error is not None
         if outcome := get("tripcoil.outcome"):
@@ -116,7 +116,7 @@ class StepMaker:
             step.refused, step.failed, error = True, False, None
         step.tool = tool_content(step.name, arguments, result, error, excerpts=self._excerpts)
 
-    def _add_usage(self, step: Step, call: Call) -> None:
+    def _add_usage(self, step: Step, call: SpanCall) -> None:
         usage, get = call.usage, call.span.attributes.get
         step.supplement, step.nested = call.supplement or call.embedding, call.embedding
         if not usage and (is_refusal(call.error) or (call.output is not None and call.output.text.startswith(MARKER))):
@@ -125,7 +125,7 @@ class StepMaker:
         model = Model(call.name, call.provider, _server(get), name(get("gen_ai.request.model")))
         charge(step, self._policy, model, usage, call.error)
 
-    def _add_words(self, step: Step, call: Call) -> None:
+    def _add_words(self, step: Step, call: SpanCall) -> None:
         if (output := call.output) is not None:
             step.asked = asked = tuple([request.name for request in output.requests[:MAX_ASKED]])
             step.asked_ids = tuple([_unique_id(request.id) for request in output.requests[:MAX_ASKED]])
@@ -168,7 +168,7 @@ def _holds_a_refusal(message: Message) -> bool:
     return any(map(is_refusal, [plain(result.value) for result in message.results]))
 
 
-def _ended_with_an_answer(call: Call) -> bool:
+def _ended_with_an_answer(call: SpanCall) -> bool:
     """With content off, the finish reason still tells. Gemini also says "stop" when it asks for a tool."""
     reason = text(first(call.span.attributes.get, call.dialect.finish_reason))
     return _ANSWERED.fullmatch(reason) is not None and "gemini" not in call.name

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tripcoil.collector.dialects import OWN_SCOPE, UNREADABLE
-from tripcoil.collector.dialects.base import TOOL, WORK, Call, Dialect
+from tripcoil.collector.dialects.base import TOOL, WORK, Dialect, SpanCall
 from tripcoil.collector.dialects.values import name
 from tripcoil.collector.records import Attributes, Batch, LogRecord, Span
 from tripcoil.collector.scheduler import Job, finish
@@ -29,7 +29,7 @@ _REST_PER_RECORD = 0.01  # seconds without sampling, about two hundred times wha
 
 
 @dataclass
-class Tally:
+class ServiceStats:
     since: float = 0.0  # 0 for what was read from files
     records: int = 0
     scopes: Counter[str] = field(default_factory=Counter)
@@ -53,7 +53,7 @@ class Tally:
 
 class Survey:
     def __init__(self, *, sample: bool = True) -> None:
-        self.services: dict[str, Tally] = {}
+        self.services: dict[str, ServiceStats] = {}
         self._sample = sample
         self._owners: dict[str, tuple[Session, Traces]] = {}
         self._records = 0
@@ -103,16 +103,16 @@ class Survey:
         known = _service(resource) in self.services or len(self.services) >= MAX_SERVICES
         return received is None or (known and received < self._rest_until)
 
-    def _tally(self, resource: Attributes, received: float | None) -> Tally:
+    def _tally(self, resource: Attributes, received: float | None) -> ServiceStats:
         service = _service(resource)
         if service not in self.services and len(self.services) >= MAX_SERVICES:
             service = "(other services)"
         tally = self.services.get(service)
         if tally is None or (received or 0.0) > tally.since + FRESH:
-            tally = self.services[service] = Tally(received or 0.0)
+            tally = self.services[service] = ServiceStats(received or 0.0)
         return tally
 
-    def _note_owner(self, tally: Tally, step: Step) -> None:
+    def _note_owner(self, tally: ServiceStats, step: Step) -> None:
         owner = self._owners.pop(step.session, None) or (Session(step.session, 0.0), Traces())
         self._owners[step.session] = owner
         if len(self._owners) > MAX_SESSIONS:
@@ -122,7 +122,7 @@ class Survey:
         elif len(tally.set_apart) < MAX_NAMES:
             tally.set_apart[elsewhere.session] = SessionKey.of(elsewhere.session, step)
 
-    def _add_call(self, tally: Tally, call: Call, steps: list[Step], arrived: float) -> None:
+    def _add_call(self, tally: ServiceStats, call: SpanCall, steps: list[Step], arrived: float) -> None:
         span, work = call.span, [step for step in steps if step.kind in WORK and not step.supplement]
         tally.with_session += bool(call.session)
         tally.with_messages += bool(call.output and (call.output.text or call.output.requests))

@@ -5,7 +5,7 @@ from itertools import chain, filterfalse
 from operator import attrgetter
 
 from tripcoil.collector.dialects import CONVENTIONS, OWN_SCOPE, UNREADABLE, read_logs, read_spans
-from tripcoil.collector.dialects.base import END, LINK, TOOL, Call, Spans
+from tripcoil.collector.dialects.base import END, LINK, TOOL, SpanCall, Spans
 from tripcoil.collector.dialects.values import first_name, name
 from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.link_keys import LinkKeyChooser
@@ -49,7 +49,7 @@ def _share_user(trace: list[Step]) -> None:
             step.user = user
 
 
-def _make_steps(batch: Batch, traces: dict[str, list[Call]], maker: StepMaker) -> Job[dict[int, list[Step]]]:
+def _make_steps(batch: Batch, traces: dict[str, list[SpanCall]], maker: StepMaker) -> Job[dict[int, list[Step]]]:
     """By the id of their call. One kind at a time is quicker, since its code stays in the processor's caches."""
     calls = sorted(chain.from_iterable(traces.values()), key=attrgetter("kind"))
     with_tool_spans = {call.span.trace_id for call in calls if call.kind is TOOL}
@@ -63,7 +63,7 @@ def _make_steps(batch: Batch, traces: dict[str, list[Call]], maker: StepMaker) -
     return made
 
 
-def reading(batch: Batch, policy: Policy, received: float | None) -> Job[dict[str, list[Call]]]:
+def reading(batch: Batch, policy: Policy, received: float | None) -> Job[dict[str, list[SpanCall]]]:
     """The calls in a request, by trace."""
     spans, own_keys = Spans(batch.spans), policy.attributes.session
     calls = (yield from read_spans(batch, spans)) + (yield from read_logs(batch, received))
@@ -73,7 +73,7 @@ def reading(batch: Batch, policy: Policy, received: float | None) -> Job[dict[st
         if named := call.span.attributes.get(GUARDS_SESSION):
             call.session = name(named)
     tree = SpanTree(calls, spans, own_keys)
-    traces: dict[str, list[Call]] = defaultdict(list)
+    traces: dict[str, list[SpanCall]] = defaultdict(list)
     for call in tree.resolve():
         traces[call.span.trace_id].append(call)
     yield
@@ -86,14 +86,14 @@ def reading(batch: Batch, policy: Policy, received: float | None) -> Job[dict[st
     return traces
 
 
-def _prefer_own_sessions(calls: list[Call], own_keys: list[str]) -> None:
+def _prefer_own_sessions(calls: list[SpanCall], own_keys: list[str]) -> None:
     """`own_keys` are the attributes that the policy names for sessions."""
     for call in calls:
         own = first_name(call.span.attributes.get, own_keys) or first_name(call.metadata, own_keys)
         call.session = own or call.session
 
 
-def _outer_span(span: Span, latest: Call | None, tree: SpanTree, own_keys: list[str]) -> Call | None:
+def _outer_span(span: Span, latest: SpanCall | None, tree: SpanTree, own_keys: list[str]) -> SpanCall | None:
     """An application's own span can end a run, name its session or give its outcome. `latest` is of its trace."""
     has_outcome = "tripcoil.outcome" in span.attributes
     if (span.parent_id and not has_outcome) or span.scope == OWN_SCOPE:
@@ -113,11 +113,11 @@ def _outer_span(span: Span, latest: Call | None, tree: SpanTree, own_keys: list[
     return call
 
 
-def _goes_on(latest: Call) -> bool:
+def _goes_on(latest: SpanCall) -> bool:
     return latest.kind is TOOL or bool(latest.output and latest.output.requests)
 
 
-def _share_session(calls: list[Call], own_keys: list[str]) -> None:
+def _share_session(calls: list[SpanCall], own_keys: list[str]) -> None:
     """If a trace's calls name one session, all of them get it, and skip the linker together."""
     if all(call.session for call in calls):
         return

@@ -13,7 +13,7 @@ class Phase(StrEnum):
     HALF_OPEN = "half_open"
 
 
-class Event(StrEnum):
+class BreakerEvent(StrEnum):
     TRIP = "trip"
     COOLED = "cooled"
     SUCCESS = "success"
@@ -23,13 +23,13 @@ class Event(StrEnum):
 
 # An event with no row changes nothing.
 TRANSITIONS = {
-    (Phase.CLOSED, Event.TRIP): Phase.OPEN,
-    (Phase.CLOSED, Event.RESET): Phase.CLOSED,
-    (Phase.OPEN, Event.COOLED): Phase.HALF_OPEN,
-    (Phase.OPEN, Event.RESET): Phase.CLOSED,
-    (Phase.HALF_OPEN, Event.SUCCESS): Phase.CLOSED,
-    (Phase.HALF_OPEN, Event.FAILURE): Phase.OPEN,
-    (Phase.HALF_OPEN, Event.RESET): Phase.CLOSED,
+    (Phase.CLOSED, BreakerEvent.TRIP): Phase.OPEN,
+    (Phase.CLOSED, BreakerEvent.RESET): Phase.CLOSED,
+    (Phase.OPEN, BreakerEvent.COOLED): Phase.HALF_OPEN,
+    (Phase.OPEN, BreakerEvent.RESET): Phase.CLOSED,
+    (Phase.HALF_OPEN, BreakerEvent.SUCCESS): Phase.CLOSED,
+    (Phase.HALF_OPEN, BreakerEvent.FAILURE): Phase.OPEN,
+    (Phase.HALF_OPEN, BreakerEvent.RESET): Phase.CLOSED,
 }
 
 
@@ -41,7 +41,7 @@ class Breaker(Struct, array_like=True, gc=False):
     until: float = 0.0
     openings: int = 0  # since it was last closed
 
-    def on(self, event: Event, now: float, cooldown: float = 0.0) -> bool:
+    def on(self, event: BreakerEvent, now: float, cooldown: float = 0.0) -> bool:
         """Whether the event applied. The cooldown doubles each time that a probe fails."""
         phase = TRANSITIONS.get((self.phase, event))
         if phase is None:

@@ -32,7 +32,7 @@ def is_unique(call_id: str) -> bool:
     return _RANDOM.search(call_id) is not None
 
 
-class ModelCall(Struct, array_like=True, gc=False):
+class SeenModelCall(Struct, array_like=True, gc=False):
     span: int
     parent: int
     id: int  # 0 if unknown
@@ -51,7 +51,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
     announced: bytearray = bytearray()  # prompts and calls with no id that were reported, and not yet exported
     hooked: bool = False  # this turn's prompt was reported
     sources: list[int] = []  # hashes of their names; they are numbered from 1
-    models: list[ModelCall] = []  # the latest, which can be matched without an id and can be supplemented
+    models: list[SeenModelCall] = []  # the latest, which can be matched without an id and can be supplemented
     guard: GuardMatcher = field(default_factory=GuardMatcher)
 
     def admit(self, step: Step) -> Step | None:
@@ -182,7 +182,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
         source = self._source(step)
         usage = charge_of(step)
         call_id = short_hash(step.call_id) if step.call_id else 0
-        report = ModelCall(
+        report = SeenModelCall(
             short_hash(step.span_id), short_hash(step.parent_id), call_id, 1 << source, step.start, step.end, usage
         )
         first = not step.call_id or self._is_first_report(step, source, _NO_TOOL)
@@ -195,7 +195,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
             del self.models[0]
         return step
 
-    def _earlier_report(self, report: ModelCall, by_id: bool) -> ModelCall | None:
+    def _earlier_report(self, report: SeenModelCall, by_id: bool) -> SeenModelCall | None:
         """Of the same call; if several could be, the nearest in time."""
         nearest = None
         for known in self.models if len(self.sources) > 1 else self.models[-1:]:
@@ -224,7 +224,7 @@ def _tool_mark(name: str) -> bytes:
     return _hash(name.lower().replace(" ", "_"), _MARK)
 
 
-def _are_one(known: ModelCall, report: ModelCall, by_id: bool) -> bool:
+def _are_one(known: SeenModelCall, report: SeenModelCall, by_id: bool) -> bool:
     if report.span == known.parent or report.parent == known.span:
         # Further calls under one outer span are its retries.
         return report.span == known.parent or not known.sources & report.sources or known.sources.bit_count() == 1
@@ -239,7 +239,7 @@ def _are_one(known: ModelCall, report: ModelCall, by_id: bool) -> bool:
     return (known.start - report.start) * (known.end - report.end) <= 0  # one lies within the other
 
 
-def _supplement(known: ModelCall, report: ModelCall, step: Step) -> Step | None:
+def _supplement(known: SeenModelCall, report: SeenModelCall, step: Step) -> Step | None:
     """What a second report adds to the first."""
     known.sources |= report.sources
     known.id = known.id or report.id

@@ -22,13 +22,13 @@ class Incident(Struct):
     spent: tuple[int, float] | None = None  # the session's tokens and dollars so far
 
 
-class Stopped(Struct):
+class SessionStopped(Struct):
     workflow: str
     rule: str
     fallback: str
 
 
-class Blocked(Struct):
+class SessionBlocked(Struct):
     """A session began to wait for a service or a person."""
 
     workflow: str
@@ -53,7 +53,7 @@ class Ended(Struct):
     cost_usd: float
 
 
-Event = Judged | Incident | Stopped | Blocked | Disobeyed | Task | Ended
+Event = Judged | Incident | SessionStopped | SessionBlocked | Disobeyed | Task | Ended
 
 
 def is_echo(command: Command, step: Step | None) -> bool:

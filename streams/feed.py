@@ -13,7 +13,7 @@ RECENT = 20_000
 MOST_KNOWN = 100_000
 
 
-class Feed:
+class CommandLog:
     def __init__(self) -> None:
         self.log = "0"  # names the log that is being numbered, so that a cursor into another one is known as stale
         self.last = -1

@@ -18,7 +18,7 @@ class Change(NamedTuple):
     due: float
 
 
-class Keyed(Generic[State]):
+class StateCache(Generic[State]):
     """A host calls `apply` or `wake` as often as it likes, then `finish`; delivers the outbox; then stores `changes`.
 
     An outbox shares objects with the states, so encode it before the next `apply`.

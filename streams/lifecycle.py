@@ -13,7 +13,17 @@ from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.session import Session
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step
-from tripcoil.streams.events import Blocked, Disobeyed, Ended, Event, Incident, Judged, Stopped, Task, is_echo
+from tripcoil.streams.events import (
+    Disobeyed,
+    Ended,
+    Event,
+    Incident,
+    Judged,
+    SessionBlocked,
+    SessionStopped,
+    Task,
+    is_echo,
+)
 
 QUIET = 600.0  # a session that is silent for this long has ended
 TIME_TO_OBEY = 1.0  # a call that starts this soon after a command may have crossed it
@@ -91,7 +101,7 @@ class LifecycleTracker(Struct, array_like=True, gc=False):
             spent = counts.input_tokens + counts.output_tokens, counts.cost_usd
             emit(Incident("budget" if by_limit else "loop", command, spent))
         if command.action is Action.STOP and self._first_of_turn("stop", at):
-            emit(Stopped(workflow, command.rule, command.fallback or ""))
+            emit(SessionStopped(workflow, command.rule, command.fallback or ""))
 
     def _first_of_turn(self, kind: str, at: float) -> bool:
         # By time, not by a flag: a check's answer may come before the spans that begin its turn.
@@ -101,7 +111,7 @@ class LifecycleTracker(Struct, array_like=True, gc=False):
 
     def _follow_blocking(self, session: Session, emit: Emit) -> None:
         if session.blocked_since and not self.blocked:
-            emit(Blocked(session.workflow))
+            emit(SessionBlocked(session.workflow))
         self.blocked = session.blocked_since is not None
 
     def _follow_halts(self, command: Command, now: float) -> None:

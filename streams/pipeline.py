@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from tripcoil.streams.keyed import Keyed
+from tripcoil.streams.keyed import StateCache
 from tripcoil.streams.stage import Outbox, Stage
 from tripcoil.streams.store.archive import Archive
 from tripcoil.streams.store.integrity import DamagedRow, is_damage, is_well_formed
@@ -25,7 +25,7 @@ class Pipeline:
     """The caller commits."""
 
     def __init__(self, stages: list[Stage[Any]], database: sqlite3.Connection) -> None:
-        self.keyed = {stage.name: Keyed(stage, partial(self._load, stage.name)) for stage in stages}
+        self.keyed = {stage.name: StateCache(stage, partial(self._load, stage.name)) for stage in stages}
         self.set_aside = 0
         self._database = database
         self._archive = Archive(database)

@@ -8,7 +8,7 @@ import time
 
 from tripcoil.collector.scheduler import yield_cpu
 from tripcoil.detectors.policy.schema import Retention
-from tripcoil.streams.feed import Feed
+from tripcoil.streams.feed import CommandLog
 from tripcoil.streams.store.archive import PRUNED_AT_ONCE, Archive
 from tripcoil.streams.store.browse import Browser
 from tripcoil.streams.store.claims import SqliteClaimStore
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 class View:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database = database
-        self.feed = Feed()
+        self.feed = CommandLog()
         self.archive = Archive(database)
         self.browser = Browser(database)
         self.shelf = SqliteClaimStore(database)

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from tripcoil.collector.dialects import message_logs
-from tripcoil.collector.dialects.base import Call, Dialect, Spans
+from tripcoil.collector.dialects.base import Dialect, SpanCall, Spans
 from tripcoil.collector.dialects.claude_code import ClaudeCode
 from tripcoil.collector.dialects.codex import Codex
 from tripcoil.collector.dialects.crewai import CrewAI
@@ -58,8 +58,8 @@ _MESSAGE_LOGS = message_logs.MessageLogs()
 UNREADABLE = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
 
 
-def read_spans(batch: Batch, spans: Spans) -> Job[list[Call]]:
-    calls: list[Call] = []
+def read_spans(batch: Batch, spans: Spans) -> Job[list[SpanCall]]:
+    calls: list[SpanCall] = []
     marked: dict[str, Dialect] = {}  # what each unknown scope last spoke
     for span in batch.spans:
         if dialect := _of_scope(span.scope) or _of_marker(span, marked):
@@ -71,8 +71,8 @@ def read_spans(batch: Batch, spans: Spans) -> Job[list[Call]]:
     return calls
 
 
-def read_logs(batch: Batch, received: float | None) -> Job[list[Call]]:
-    calls: list[Call] = []
+def read_logs(batch: Batch, received: float | None) -> Job[list[SpanCall]]:
+    calls: list[SpanCall] = []
     transcripts: dict[tuple[str, str], list[LogRecord]] = {}
     for record in batch.logs:
         yield

@@ -56,7 +56,7 @@ class Spans:
         return found
 
 
-class Call(Struct, gc=False):
+class SpanCall(Struct, gc=False):
     """What a span says, in no dialect. Unlike a Step it holds whole arguments and messages."""
 
     kind: Kind
@@ -143,7 +143,7 @@ class Dialect:
     result_fix = ""  # where turning content on does not bring results
     delay_fix = "set OTEL_BSP_SCHEDULE_DELAY=500"
 
-    def read(self, span: Span, spans: Spans) -> list[Call]:
+    def read(self, span: Span, spans: Spans) -> list[SpanCall]:
         kind = self.kind(span)
         if kind is None:
             return []
@@ -157,10 +157,10 @@ class Dialect:
     def is_embedding(self, span: Span) -> bool:
         return span.attributes.get(self.kind_key) in self.embeddings
 
-    def call(self, kind: Kind, span: Span, spans: Spans) -> Call:
+    def call(self, kind: Kind, span: Span, spans: Spans) -> SpanCall:
         get, metadata = span.attributes.get, self.metadata(span)
         session = first_name(metadata, self.metadata_session) or first_name(get, self.session)
-        call = Call(kind, span, self, name(span.scope), span.end, metadata, session, link_flags=self.link_flags)
+        call = SpanCall(kind, span, self, name(span.scope), span.end, metadata, session, link_flags=self.link_flags)
         if kind is not WRAPPER:
             call.agent_name = first_name(get, self.agent_name)
             call.error = error_of(span)
@@ -174,14 +174,14 @@ class Dialect:
         prefix, get = self.metadata_prefix, span.attributes.get
         return (lambda key: get(prefix + key)) if prefix else nothing
 
-    def read_tool(self, call: Call, spans: Spans) -> None:
+    def read_tool(self, call: SpanCall, spans: Spans) -> None:
         get = call.span.attributes.get
         call.name = name(first(get, self.tool_name) or call.span.name.removeprefix("execute_tool "))
         call.call_id = first_name(get, self.call_id)
         call.arguments = decoded(first(get, self.arguments))
         call.result = first_present(get, self.result)
 
-    def read_model(self, call: Call, spans: Spans) -> None:
+    def read_model(self, call: SpanCall, spans: Spans) -> None:
         get = call.span.attributes.get
         call.name = first_name(get, self.model)
         call.provider = first_name(get, self.provider)
@@ -201,7 +201,7 @@ class Dialect:
         else:
             self.read_messages(call, spans)
 
-    def read_messages(self, call: Call, spans: Spans) -> None:
+    def read_messages(self, call: SpanCall, spans: Spans) -> None:
         get = call.span.attributes.get
         if (inputs := first(get, self.inputs)) is not None:
             call.inputs = transcript(inputs)

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from tripcoil.collector.dialects.base import END, MODEL, TOOL, USER, Call, Spans, error_of
+from tripcoil.collector.dialects.base import END, MODEL, TOOL, USER, SpanCall, Spans, error_of
 from tripcoil.collector.dialects.events import EventDialect
 from tripcoil.collector.dialects.values import count, decoded, first, name, text
 from tripcoil.collector.records import Span
@@ -49,7 +49,7 @@ class ClaudeCode(EventDialect):
     def kind(self, span: Span) -> Kind | None:
         return _SPAN_KINDS.get(span.name)
 
-    def read(self, span: Span, spans: Spans) -> list[Call]:
+    def read(self, span: Span, spans: Spans) -> list[SpanCall]:
         calls = super().read(span, spans)
         for call in calls:
             call.source = STANDBY + "claude_code"  # the events say more
@@ -58,7 +58,7 @@ class ClaudeCode(EventDialect):
                 _read_tool_span(call, spans)
         return calls
 
-    def read_tool(self, call: Call, spans: Spans) -> None:
+    def read_tool(self, call: SpanCall, spans: Spans) -> None:
         super().read_tool(call, spans)
         get = call.span.attributes.get
         call.source = HOOKED + call.source
@@ -67,7 +67,7 @@ class ClaudeCode(EventDialect):
             call.arguments["bytes"] = count(get("tool_input_size_bytes"))
 
 
-def _read_tool_span(call: Call, spans: Spans) -> None:
+def _read_tool_span(call: SpanCall, spans: Spans) -> None:
     span = call.span
     if call.arguments is None and (command := span.attributes.get("full_command")):
         call.arguments = {"command": decoded(command)}

@@ -3,7 +3,7 @@
 import re
 from typing import ClassVar
 
-from tripcoil.collector.dialects.base import MODEL, TOOL, USER, Call, Spans
+from tripcoil.collector.dialects.base import MODEL, TOOL, USER, SpanCall, Spans
 from tripcoil.collector.dialects.events import EventDialect
 from tripcoil.collector.records import LogRecord
 from tripcoil.detectors.seen import HOOKED
@@ -36,7 +36,7 @@ class Codex(EventDialect):
             return None
         return super().event_kind(event, record)
 
-    def read_tool(self, call: Call, spans: Spans) -> None:
+    def read_tool(self, call: SpanCall, spans: Spans) -> None:
         super().read_tool(call, spans)
         if call.name == "exec_command":  # no hook follows a failed call of another tool
             call.source = HOOKED + call.source

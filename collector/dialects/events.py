@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
-from tripcoil.collector.dialects.base import MODEL, USER, Call, Dialect, Keys, Spans
+from tripcoil.collector.dialects.base import MODEL, USER, Dialect, Keys, SpanCall, Spans
 from tripcoil.collector.dialects.messages import Message
 from tripcoil.collector.dialects.values import amount, first, first_name, name, text
 from tripcoil.collector.records import LogRecord, Span
@@ -27,7 +27,7 @@ class EventDialect(Dialect):
     def event_kind(self, event: str, record: LogRecord) -> Kind | None:
         return self.kinds.get(event)
 
-    def read_event(self, event: str, record: LogRecord) -> Call | None:
+    def read_event(self, event: str, record: LogRecord) -> SpanCall | None:
         kind = self.event_kind(event, record)
         if kind is None:
             return None

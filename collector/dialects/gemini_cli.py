@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from tripcoil.collector.dialects.base import MODEL, TOOL, USER, Call, Spans
+from tripcoil.collector.dialects.base import MODEL, TOOL, USER, SpanCall, Spans
 from tripcoil.collector.dialects.events import EventDialect
 from tripcoil.collector.dialects.values import count
 
@@ -28,7 +28,7 @@ class GeminiCLI(EventDialect):
 
     content_fix = 'set "logPrompts": true under "telemetry" in settings.json'
 
-    def read_model(self, call: Call, spans: Spans) -> None:
+    def read_model(self, call: SpanCall, spans: Spans) -> None:
         super().read_model(call, spans)
         get = call.span.attributes.get
         call.usage.input += count(get("tool_token_count"))

@@ -1,6 +1,6 @@
 """Google's Agent Development Kit, in its default and its legacy schema."""
 
-from tripcoil.collector.dialects.base import MODEL, Call, Dialect, Spans
+from tripcoil.collector.dialects.base import MODEL, Dialect, SpanCall, Spans
 from tripcoil.collector.dialects.values import decoded
 from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.records import Span
@@ -28,7 +28,7 @@ class GoogleADK(Dialect):
             return None
         return MODEL if span.name == "call_llm" else super().kind(span)
 
-    def read_tool(self, call: Call, spans: Spans) -> None:
+    def read_tool(self, call: SpanCall, spans: Spans) -> None:
         super().read_tool(call, spans)
         result = decoded(call.result)
         if result == call.arguments == {}:  # how the legacy schema says that content is off
@@ -38,7 +38,7 @@ class GoogleADK(Dialect):
             if call.error is None and result.get("error"):
                 call.error = ""
 
-    def read_model(self, call: Call, spans: Spans) -> None:
+    def read_model(self, call: SpanCall, spans: Spans) -> None:
         super().read_model(call, spans)
         # The legacy schema puts `call_llm` around each model span, and around the tools in time.
         if call.span.name == "call_llm":

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tripcoil.collector.dialects.base import END, TOOL, Call, Dialect, Spans
+from tripcoil.collector.dialects.base import END, TOOL, Dialect, SpanCall, Spans
 from tripcoil.collector.dialects.values import Lookup, decoded, dig, name, text
 from tripcoil.collector.records import Span
 from tripcoil.detectors.step import Kind
@@ -15,7 +15,7 @@ class LangChainAware(Dialect):
 
     metadata_session: tuple[str, ...] = ("session_id", "thread_id", "conversation_id")
 
-    def call(self, kind: Kind, span: Span, spans: Spans) -> Call:
+    def call(self, kind: Kind, span: Span, spans: Spans) -> SpanCall:
         call = super().call(kind, span, spans)
         get = call.metadata
         agent_name, namespace = name(get("lc_agent_name")), text(get(_NAMESPACE))
@@ -34,7 +34,7 @@ def is_graph(run_name: object, metadata: Lookup) -> bool:
     return run_name == "LangGraph" or run_name == metadata("lc_agent_name")
 
 
-def _unwrap_result(call: Call) -> None:
+def _unwrap_result(call: SpanCall) -> None:
     """A ToolMessage has fresh ids, which would make every result look new."""
     if type(call.result) is str and "tool_call_id" not in call.result:
         return

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from tripcoil.collector.dialects.base import END, MODEL, TOOL, Call, Spans
+from tripcoil.collector.dialects.base import END, MODEL, TOOL, SpanCall, Spans
 from tripcoil.collector.dialects.envelopes import call_arguments
 from tripcoil.collector.dialects.langchain import LangChainAware, is_graph
 from tripcoil.collector.dialects.values import Lookup, amount, count, decoded, first, name, text
@@ -41,7 +41,7 @@ class Langfuse(LangChainAware):
         get = span.attributes.get
         return lambda key: decoded(get("langfuse.observation.metadata." + key) or get("langfuse.trace.metadata." + key))
 
-    def call(self, kind: Kind, span: Span, spans: Spans) -> Call:
+    def call(self, kind: Kind, span: Span, spans: Spans) -> SpanCall:
         call = super().call(kind, span, spans)
         call.session = call.session or name(call.metadata("thread_id"))
         if call.error is None and span.attributes.get("langfuse.observation.level") == "ERROR":
@@ -50,11 +50,11 @@ class Langfuse(LangChainAware):
             call.agent_name = call.agent_name or name(span.name)
         return call
 
-    def read_tool(self, call: Call, spans: Spans) -> None:
+    def read_tool(self, call: SpanCall, spans: Spans) -> None:
         super().read_tool(call, spans)
         call.arguments = call_arguments(call.arguments)
 
-    def read_model(self, call: Call, spans: Spans) -> None:
+    def read_model(self, call: SpanCall, spans: Spans) -> None:
         super().read_model(call, spans)
         get = call.span.attributes.get
         details = decoded(get("langfuse.observation.usage_details"))

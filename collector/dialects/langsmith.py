@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from tripcoil.collector.dialects.base import END, MODEL, TOOL, Call, Spans
+from tripcoil.collector.dialects.base import END, MODEL, TOOL, SpanCall, Spans
 from tripcoil.collector.dialects.langchain import LangChainAware, is_graph
 from tripcoil.collector.dialects.messages import answer, transcript
 from tripcoil.collector.dialects.usage import response_facts
@@ -31,7 +31,7 @@ class LangSmith(LangChainAware):
     def kind(self, span: Span) -> Kind | None:
         return super().kind(span) or (END if is_graph(span.name, self.metadata(span)) else None)
 
-    def read_tool(self, call: Call, spans: Spans) -> None:
+    def read_tool(self, call: SpanCall, spans: Spans) -> None:
         super().read_tool(call, spans)
         result = decoded(call.result)
         if result == {} and call.arguments == {}:  # hidden inputs and outputs
@@ -39,7 +39,7 @@ class LangSmith(LangChainAware):
         if type(result) is dict and result.keys() <= {"output"}:
             call.result = result.get("output")
 
-    def read_messages(self, call: Call, spans: Spans) -> None:
+    def read_messages(self, call: SpanCall, spans: Spans) -> None:
         get = call.span.attributes.get
         response = decoded(get("gen_ai.completion"))
         call.inputs, call.output = transcript(get("gen_ai.prompt")), answer(response)

@@ -2,7 +2,7 @@
 
 import re
 
-from tripcoil.collector.dialects.base import END, MODEL, TOOL, WRAPPER, Call, Spans
+from tripcoil.collector.dialects.base import END, MODEL, TOOL, WRAPPER, SpanCall, Spans
 from tripcoil.collector.dialects.openinference import OpenInference
 from tripcoil.collector.dialects.values import decoded
 from tripcoil.collector.link_flags import LinkFlags
@@ -30,7 +30,7 @@ class LlamaIndex(OpenInference):
             return WRAPPER
         return END if method == "run" and "Agent" in owner else None
 
-    def read_tool(self, call: Call, spans: Spans) -> None:
+    def read_tool(self, call: SpanCall, spans: Spans) -> None:
         super().read_tool(call, spans)
         if type(output := decoded(call.result)) is dict and "raw_output" in output:
             call.result = output["raw_output"]

@@ -1,6 +1,6 @@
 """The messages that the official OpenAI instrumentation and its kin log beside a model span."""
 
-from tripcoil.collector.dialects.base import LINK, Call, Dialect
+from tripcoil.collector.dialects.base import LINK, Dialect, SpanCall
 from tripcoil.collector.dialects.messages import Message, Transcript, answer, message, transcript
 from tripcoil.collector.dialects.values import decoded, dig, first, first_name, name
 from tripcoil.collector.records import LogRecord, Span
@@ -15,13 +15,13 @@ class MessageLogs(Dialect):
     title = "OpenTelemetry GenAI logs"
     content_fix = "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true"
 
-    def read_logs(self, records: list[LogRecord]) -> Call:
+    def read_logs(self, records: list[LogRecord]) -> SpanCall:
         """The transcript in one model call's records. The call itself is counted from its span."""
         head = records[0]
         span = Span(
             head.trace_id, head.span_id, "", "", head.time, head.time, head.attributes, head.resource, head.scope
         )
-        call = Call(LINK, span, self, name(head.scope), head.time, agent="")
+        call = SpanCall(LINK, span, self, name(head.scope), head.time, agent="")
         call.session = first_name(head.attributes.get, self.session)
         if inputs := [record for record in records if record.event_name in _ROLES]:
             call.inputs = Transcript(inputs, _logged_message)

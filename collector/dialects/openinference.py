@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from tripcoil.collector.dialects.base import END, MODEL, TOOL, Call, Dialect, Spans
+from tripcoil.collector.dialects.base import END, MODEL, TOOL, Dialect, SpanCall, Spans
 from tripcoil.collector.dialects.envelopes import call_arguments
 from tripcoil.collector.dialects.flattened import Fields, Flattened
 from tripcoil.collector.dialects.messages import answer, transcript
@@ -56,12 +56,12 @@ class OpenInference(Dialect):
         values = decoded(span.attributes.get("metadata"))
         return values.get if type(values) is dict else nothing
 
-    def read_tool(self, call: Call, spans: Spans) -> None:
+    def read_tool(self, call: SpanCall, spans: Spans) -> None:
         super().read_tool(call, spans)
         call.arguments = None if call.arguments == _REDACTED else call_arguments(call.arguments)
         call.result = None if call.result == _REDACTED else call.result
 
-    def read_messages(self, call: Call, spans: Spans) -> None:
+    def read_messages(self, call: SpanCall, spans: Spans) -> None:
         attributes = call.span.attributes
         response = decoded(attributes.get("output.value"))
         call.call_id, usage = response_facts(response)

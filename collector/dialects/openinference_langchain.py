@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tripcoil.collector.dialects.base import END, LINK, MODEL, TOOL, Call, Spans
+from tripcoil.collector.dialects.base import END, LINK, MODEL, TOOL, SpanCall, Spans
 from tripcoil.collector.dialects.langchain import LangChainAware
 from tripcoil.collector.dialects.messages import message, transcript
 from tripcoil.collector.dialects.openinference import OpenInference
@@ -31,10 +31,10 @@ class OpenInferenceLangChain(LangChainAware, OpenInference):
         named = f'"lc_agent_name": "{span.name}"' in text(span.attributes.get("metadata"))
         return END if named or span.name in ("LangGraph", "AgentExecutor") else None
 
-    def read(self, span: Span, spans: Spans) -> list[Call]:
+    def read(self, span: Span, spans: Spans) -> list[SpanCall]:
         return super().read(span, spans) or self._usage_of_earlier_child(span, spans)
 
-    def read_tool(self, call: Call, spans: Spans) -> None:
+    def read_tool(self, call: SpanCall, spans: Spans) -> None:
         super().read_tool(call, spans)
         # A lone argument comes without its name, which the node that ran the tool still has.
         if type(call.arguments) is str and (node := spans.parent(call.span)):
@@ -46,13 +46,13 @@ class OpenInferenceLangChain(LangChainAware, OpenInference):
                     call.arguments = arguments
                     return
 
-    def read_messages(self, call: Call, spans: Spans) -> None:
+    def read_messages(self, call: SpanCall, spans: Spans) -> None:
         super().read_messages(call, spans)
         if call.span.dropped_attributes and not call.call_id and (node := spans.parent(call.span)):
             self._recover(call, node)
             call.inputs = call.inputs or transcript(node.attributes.get("input.value"))
 
-    def _usage_of_earlier_child(self, span: Span, spans: Spans) -> list[Call]:
+    def _usage_of_earlier_child(self, span: Span, spans: Spans) -> list[SpanCall]:
         """A node's output has the usage that the attribute limit took from a model span in an earlier request."""
         get = span.attributes.get
         if spans.children(span) or len(text(get("input.value"))) < _LONG_STATE or not span.parent_id:
@@ -62,7 +62,7 @@ class OpenInferenceLangChain(LangChainAware, OpenInference):
         self._recover(call, span)
         return [call] if call.usage else []
 
-    def _recover(self, call: Call, node: Span) -> None:
+    def _recover(self, call: SpanCall, node: Span) -> None:
         reply = _last_message(decoded(node.attributes.get("output.value")))
         response_id, usage = response_facts(reply)
         if usage:

@@ -1,6 +1,6 @@
 """Traceloop's OpenLLMetry, before and after it took up the GenAI conventions."""
 
-from tripcoil.collector.dialects.base import END, MODEL, TOOL, WRAPPER, Call, Dialect, Spans
+from tripcoil.collector.dialects.base import END, MODEL, TOOL, WRAPPER, Dialect, SpanCall, Spans
 from tripcoil.collector.dialects.envelopes import call_arguments
 from tripcoil.collector.dialects.flattened import Fields, Flattened
 from tripcoil.collector.dialects.langchain import LangChainAware, is_graph
@@ -44,7 +44,7 @@ class OpenLLMetry(LangChainAware):
     def is_embedding(self, span: Span) -> bool:
         return span.attributes.get("llm.request.type") == "embedding" or super().is_embedding(span)
 
-    def call(self, kind: Kind, span: Span, spans: Spans) -> Call:
+    def call(self, kind: Kind, span: Span, spans: Spans) -> SpanCall:
         call = super().call(kind, span, spans)
         if kind is MODEL and span.dropped_attributes and call.agent is None and (parent := spans.parent(span)):
             node = super().call(WRAPPER, parent, spans)
@@ -52,7 +52,7 @@ class OpenLLMetry(LangChainAware):
             call.agent, call.agent_name, call.metadata = node.agent, node.agent_name, node.metadata
         return call
 
-    def read_tool(self, call: Call, spans: Spans) -> None:
+    def read_tool(self, call: SpanCall, spans: Spans) -> None:
         super().read_tool(call, spans)
         if type(call.arguments) is dict and "input_str" in call.arguments:  # with a step number and checkpoint ids
             inputs = call.arguments.get("inputs")
@@ -62,7 +62,7 @@ class OpenLLMetry(LangChainAware):
         if type(result := decoded(call.result)) is dict and result.keys() == {"output", "kwargs"}:
             call.result = result["output"]
 
-    def read_messages(self, call: Call, spans: Spans) -> None:
+    def read_messages(self, call: SpanCall, spans: Spans) -> None:
         super().read_messages(call, spans)
         attributes = call.span.attributes
         read = _PROMPT.remains if call.span.dropped_attributes else _PROMPT.transcript

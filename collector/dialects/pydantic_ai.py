@@ -1,6 +1,6 @@
 """Pydantic AI."""
 
-from tripcoil.collector.dialects.base import END, TOOL, Call, Dialect, Spans
+from tripcoil.collector.dialects.base import END, TOOL, Dialect, SpanCall, Spans
 from tripcoil.collector.dialects.values import name
 from tripcoil.collector.records import Span
 from tripcoil.detectors.step import Kind
@@ -23,7 +23,7 @@ class PydanticAI(Dialect):
     def kind(self, span: Span) -> Kind | None:
         return super().kind(span) or _KINDS_OF_VERSION_1.get(span.name)
 
-    def call(self, kind: Kind, span: Span, spans: Spans) -> Call:
+    def call(self, kind: Kind, span: Span, spans: Spans) -> SpanCall:
         call = super().call(kind, span, spans)
         call.agent = name(span.attributes.get("gen_ai.agent.call.id")) or None
         return call

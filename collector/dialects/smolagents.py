@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from tripcoil.collector.dialects.base import END, TOOL, WRAPPER, Call, Spans
+from tripcoil.collector.dialects.base import END, TOOL, WRAPPER, SpanCall, Spans
 from tripcoil.collector.dialects.openinference import OpenInference
 from tripcoil.collector.dialects.values import decoded, dig, name, text
 from tripcoil.collector.link_flags import LinkFlags
@@ -25,7 +25,7 @@ class Smolagents(OpenInference):
             return None
         return super().kind(span) or (WRAPPER if span.name.startswith("Step ") else None)
 
-    def read(self, span: Span, spans: Spans) -> list[Call]:
+    def read(self, span: Span, spans: Spans) -> list[SpanCall]:
         calls = super().read(span, spans)
         if calls and calls[0].kind is END:
             agent = calls[0]
@@ -38,7 +38,7 @@ class Smolagents(OpenInference):
                 calls.append(delegation)
         return calls
 
-    def read_messages(self, call: Call, spans: Spans) -> None:
+    def read_messages(self, call: SpanCall, spans: Spans) -> None:
         super().read_messages(call, spans)
         if (output := call.output) and [request.name for request in output.requests] == [_ANSWER]:
             output.text = text(dig(decoded(output.requests.pop().arguments), "answer"))

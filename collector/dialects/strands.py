@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from tripcoil.collector.dialects.base import WRAPPER, Call, Dialect, Spans
+from tripcoil.collector.dialects.base import WRAPPER, Dialect, SpanCall, Spans
 from tripcoil.collector.dialects.messages import Message, Transcript, answer, message, transcript
 from tripcoil.collector.dialects.values import decoded, dig
 from tripcoil.collector.link_flags import LinkFlags
@@ -26,7 +26,7 @@ class Strands(Dialect):
     def kind(self, span: Span) -> Kind | None:
         return WRAPPER if span.name == "execute_event_loop_cycle" else super().kind(span)
 
-    def read_tool(self, call: Call, spans: Spans) -> None:
+    def read_tool(self, call: SpanCall, spans: Spans) -> None:
         super().read_tool(call, spans)
         span = call.span
         if call.arguments is None:
@@ -37,7 +37,7 @@ class Strands(Dialect):
         if call.error is None and span.attributes.get("gen_ai.tool.status") == "error":
             call.error = ""
 
-    def read_messages(self, call: Call, spans: Spans) -> None:
+    def read_messages(self, call: SpanCall, spans: Spans) -> None:
         super().read_messages(call, spans)
         span = call.span
         if said := _in_event(span, "gen_ai.choice", "message"):

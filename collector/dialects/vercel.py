@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from tripcoil.collector.dialects.base import END, MODEL, TOOL, WRAPPER, Call, Dialect, Spans
+from tripcoil.collector.dialects.base import END, MODEL, TOOL, WRAPPER, Dialect, SpanCall, Spans
 from tripcoil.collector.dialects.messages import message
 from tripcoil.collector.dialects.values import Lookup, decoded, first
 from tripcoil.collector.link_flags import LinkFlags
@@ -25,7 +25,7 @@ class Vercel(Dialect):
         " and register new OpenTelemetry({runtimeContext: true})"
     )
 
-    def read_tool(self, call: Call, spans: Spans) -> None:
+    def read_tool(self, call: SpanCall, spans: Spans) -> None:
         super().read_tool(call, spans)
         if type(call.result) is str and call.result.startswith('"'):  # text is sent as a JSON string
             call.result = decoded(call.result)
@@ -66,7 +66,7 @@ class VercelLegacy(Vercel):
         get = span.attributes.get
         return lambda key: get(self.metadata_prefix + key) or get("ai.telemetry.metadata." + key)
 
-    def read_messages(self, call: Call, spans: Spans) -> None:
+    def read_messages(self, call: SpanCall, spans: Spans) -> None:
         super().read_messages(call, spans)
         get = call.span.attributes.get
         said, requests = first(get, ("ai.response.text", "ai.response.object")), decoded(get("ai.response.toolCalls"))

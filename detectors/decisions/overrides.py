@@ -110,7 +110,7 @@ def _lifts_limit(override: Override, command: Command) -> bool:
     return family in ("budget", "cap", "risk") and name in override.budgets and _lifts_halts(override, command)
 
 
-class Kind(Struct, frozen=True):
+class OverrideSpec(Struct, frozen=True):
     verb: str
     targets: dict[str, str]  # each field that it may name, the usual one first, and what it then does
     action: Action | None = None  # of the command that it gives; on a tool, a halt is a block
@@ -131,11 +131,15 @@ _DISABLES = {
     "risk": "Calls of this risk class (R0 to R4) and those above it are refused, and runs go on.",
 }
 KINDS = {
-    "kill": Kind("Stop", dict.fromkeys(["session", "workflow", "user", "tenant"], _STOPS) | _DISABLES, Action.STOP),
-    "disable": Kind("Disable", _DISABLES, Action.BLOCK),
-    "quarantine": Kind("Quarantine", {"tenant": "Every session of the tenant is stopped."}, Action.STOP),
-    "stop_all": Kind("Stop every agent", {"all": "Stops every workflow and tenant, whatever the mode."}, Action.STOP),
-    "reset": Kind(
+    "kill": OverrideSpec(
+        "Stop", dict.fromkeys(["session", "workflow", "user", "tenant"], _STOPS) | _DISABLES, Action.STOP
+    ),
+    "disable": OverrideSpec("Disable", _DISABLES, Action.BLOCK),
+    "quarantine": OverrideSpec("Quarantine", {"tenant": "Every session of the tenant is stopped."}, Action.STOP),
+    "stop_all": OverrideSpec(
+        "Stop every agent", {"all": "Stops every workflow and tenant, whatever the mode."}, Action.STOP
+    ),
+    "reset": OverrideSpec(
         "Release",
         {
             "session": "Lifts the session's halts, and starts its budgets and loop evidence afresh.",
@@ -149,24 +153,26 @@ KINDS = {
         _lifts_halts,
         instant=("session", "service", "workflow", "tool"),
     ),
-    "raise_budget": Kind(
+    "raise_budget": OverrideSpec(
         "Raise the budget of",
         {"session": "Adds to a limit until this ends, and lifts the halt that the limit caused. Raises add up."},
         Action.RELEASE,
         _lifts_limit,
         needs="budgets",
     ),
-    "lift": Kind("Lift", {"command": "Ends one override or command now."}, None, _lifts_named, instant=("command",)),
+    "lift": OverrideSpec(
+        "Lift", {"command": "Ends one override or command now."}, None, _lifts_named, instant=("command",)
+    ),
     # These three give no command of their own: they change the record of a write, in the claim state machine.
-    "approve": Kind(
+    "approve": OverrideSpec(
         "Approve",
         {"approval": "The action may run once, with exactly its arguments, until this ends."},
         role="approver",
     ),
-    "reject": Kind(
+    "reject": OverrideSpec(
         "Reject", {"approval": "The action is refused until this ends, and the agent is told why."}, role="approver"
     ),
-    "resolve": Kind(
+    "resolve": OverrideSpec(
         "Resolve",
         {"write": "Settles a write whose outcome is unknown. Only one that failed or was undone may be tried again."},
         needs="outcome",

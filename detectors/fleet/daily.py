@@ -17,7 +17,7 @@ REMEMBERED_FOR = 120.0  # at least, however soon sessions expire: work that a fa
 Payer = Literal["tenant", "user"]
 
 
-class Usage(Struct, array_like=True, tag="usage"):
+class DailyUsage(Struct, array_like=True, tag="usage"):
     """A session's running totals for one day, so that a record that comes twice adds nothing."""
 
     payer: Payer
@@ -39,7 +39,7 @@ class DailySpend(Struct, tag="daily"):
     heard: int = MAX_SESSIONS  # records since then
 
 
-def add_usage(spend: DailySpend, usage: Usage, book: Rulebook) -> list[Command]:
+def add_usage(spend: DailySpend, usage: DailyUsage, book: Rulebook) -> list[Command]:
     if usage.day < spend.day:
         return []
     if usage.day > spend.day:
@@ -68,7 +68,7 @@ def _forget_oldest(spend: DailySpend, now: float, lifetime: float) -> None:
         del spend.sessions[next(iter(spend.sessions))]
 
 
-def _check_caps(spend: DailySpend, usage: Usage, book: Rulebook) -> list[Command]:
+def _check_caps(spend: DailySpend, usage: DailyUsage, book: Rulebook) -> list[Command]:
     name: str = getattr(usage.step, usage.payer)
     caps = book.caps_for(usage.payer, name)
     if caps is None:

@@ -3,7 +3,7 @@
 from xxhash import xxh3_64_intdigest
 
 from tripcoil.detectors.command import Command
-from tripcoil.detectors.fleet.daily import DAY, DailySpend, Payer, Usage, add_usage, waive
+from tripcoil.detectors.fleet.daily import DAY, DailySpend, DailyUsage, Payer, add_usage, waive
 from tripcoil.detectors.fleet.services import ServiceCall, ServiceHealth, add_call, reset
 from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.policy import Rulebook
@@ -12,7 +12,7 @@ from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step
 
 FleetState = DailySpend | ServiceHealth
-FleetRecord = Usage | ServiceCall
+FleetRecord = DailyUsage | ServiceCall
 _PAYERS: tuple[Payer, ...] = ("tenant", "user")
 
 
@@ -42,7 +42,9 @@ def untold_usage(session: Session, step: Step) -> list[tuple[str, FleetRecord]]:
         previous = session.told.get(payer, (0.0, 0.0))
         if (name := getattr(session, payer)) and session.today != previous:
             identity = xxh3_64_intdigest(f"{session.id} {session.opened}".encode())
-            records.append((fleet_key(payer, name), Usage(payer, identity, session.day, session.today, previous, step)))
+            records.append(
+                (fleet_key(payer, name), DailyUsage(payer, identity, session.day, session.today, previous, step))
+            )
             session.told[payer] = session.today
     return records
 
@@ -56,7 +58,7 @@ def retraction(session: Session, step: Step) -> list[tuple[str, FleetRecord]]:
 
 
 def apply(state: FleetState | None, record: FleetRecord, book: Rulebook) -> tuple[FleetState, list[Command]]:
-    if isinstance(record, Usage):
+    if isinstance(record, DailyUsage):
         spend = state if isinstance(state, DailySpend) else DailySpend()
         return spend, add_usage(spend, record, book)
     health = state if isinstance(state, ServiceHealth) else ServiceHealth()

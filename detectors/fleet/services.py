@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 from xxhash import xxh3_64_intdigest
 
-from tripcoil.detectors.breaker import Breaker, Event, Phase
+from tripcoil.detectors.breaker import Breaker, BreakerEvent, Phase
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.content import ErrorClass, quote_result
 from tripcoil.detectors.issuer import Issuer, release
@@ -59,7 +59,7 @@ def add_call(health: ServiceHealth, call: ServiceCall, book: Rulebook) -> list[C
         if not failed or old_news or not (failures := _failures_if_down(health, service, step.end)):
             return []
         health.incident = Outage(f"{identity:016x}", step.received, failures - 1)
-        breaker.on(Event.TRIP, step.end, service.cooldown)
+        breaker.on(BreakerEvent.TRIP, step.end, service.cooldown)
     if health.incident and failed:
         health.incident.failures += 1
         health.incident.error_class = step.tool.error_class
@@ -68,8 +68,8 @@ def add_call(health: ServiceHealth, call: ServiceCall, book: Rulebook) -> list[C
         return [_pause(health, call, service, book)]
     if not call.probe and step.start < breaker.until:
         return []
-    breaker.on(Event.COOLED, step.start)
-    breaker.on(Event.FAILURE if failed else Event.SUCCESS, step.end, service.cooldown)
+    breaker.on(BreakerEvent.COOLED, step.start)
+    breaker.on(BreakerEvent.FAILURE if failed else BreakerEvent.SUCCESS, step.end, service.cooldown)
     if failed:
         lifted = release(pause, step.received, "the probe failed, and a longer pause follows")
         return [_pause(health, call, service, book), lifted]
@@ -85,7 +85,7 @@ def probe_lease(command: Command, now: float) -> float | None:
 
 
 def reset(health: ServiceHealth, now: float) -> None:
-    health.breaker.on(Event.RESET, now)
+    health.breaker.on(BreakerEvent.RESET, now)
     health.incident = health.pause = None
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tripcoil.detectors.breaker import Breaker, Event
+from tripcoil.detectors.breaker import Breaker, BreakerEvent
 from tripcoil.detectors.command import Action, Scope
 from tripcoil.detectors.issuer import Issuer
 from tripcoil.detectors.loops.detector import Finding, Scene
@@ -91,7 +91,7 @@ def _say(scene: Scene, action: Action, rule: str, finding: Finding, issuer: Issu
     breaker = held.breaker if held else Breaker()
     if held and step.start < breaker.until:
         return
-    for event in (Event.COOLED, Event.FAILURE) if held else (Event.TRIP,):
+    for event in (BreakerEvent.COOLED, BreakerEvent.FAILURE) if held else (BreakerEvent.TRIP,):
         breaker.on(event, step.end, LIFETIMES[action])
     command = issuer.issue(
         action,

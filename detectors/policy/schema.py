@@ -106,7 +106,7 @@ class Degrade(Inheriting):
     drop_tools: list[str] = []
 
 
-class Agent(Section):
+class AgentLimits(Section):
     budgets: Budgets = field(default_factory=Budgets)
 
 
@@ -116,7 +116,7 @@ class Workflow(Inheriting):
     loops: LoopSettings | None = None
     budgets: Budgets = field(default_factory=Budgets)
     shaping: Shaping = field(default_factory=Shaping)
-    agents: dict[str, Agent] = {}
+    agents: dict[str, AgentLimits] = {}
     tools: dict[str, Tool] = {}
     allowed_tools: list[str] | None = None
     max_r4_actions: Count = 1

@@ -34,7 +34,7 @@ from tripcoil.streams.kafka.overload import BacklogMonitor
 from tripcoil.streams.kafka.produce_batch import set_aside, set_aside_value
 from tripcoil.streams.kafka.temp_store import States, StoredState
 from tripcoil.streams.kafka.topics import changelog_of
-from tripcoil.streams.keyed import Keyed
+from tripcoil.streams.keyed import StateCache
 from tripcoil.streams.stage import Outbox, Stage
 
 WOKEN_AT_ONCE = 2000
@@ -53,7 +53,7 @@ class PartitionTask:
         self.applied: Counter[str] = Counter()  # items by key, since the last snapshot
         self.clock = LogClock()
         self.stored = States()
-        self.keyed = Keyed(stage, self.stored.get)
+        self.keyed = StateCache(stage, self.stored.get)
         self.queue = FairQueue()
         self.backlog = BacklogMonitor(max_backlog, 0.0, 0)
         self._max_backlog = max_backlog

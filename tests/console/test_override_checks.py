@@ -11,7 +11,7 @@ import tripcoil
 from tests.console.fleet import agents_of_one_session, ask, check, cli, read, repeat, stopped_loop
 from tests.support.traffic import Run, unique
 from tripcoil.detectors.command import Action
-from tripcoil.detectors.decisions.overrides import KINDS, Kind
+from tripcoil.detectors.decisions.overrides import KINDS, OverrideSpec
 from tripcoil.detectors.policy.schema import Retention
 from tripcoil.streams.store.database import open_database
 from tripcoil.streams.view import View
@@ -226,7 +226,7 @@ def test_an_author_cannot_write_the_subject(server):
 
 
 def test_a_new_kind_is_one_row_of_the_table(monkeypatch):
-    monkeypatch.setitem(KINDS, "hold", Kind("Hold", {"session": "Its calls wait."}, Action.PAUSE))
+    monkeypatch.setitem(KINDS, "hold", OverrideSpec("Hold", {"session": "Its calls wait."}, Action.PAUSE))
     guard = tripcoil.Guard()
     guard.override("hold", session="s")
     with guard.session("s"), pytest.raises(tripcoil.Paused):

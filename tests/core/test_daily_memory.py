@@ -1,7 +1,7 @@
 import pytest
 
 from tests.core.bench import Bench
-from tripcoil.detectors.fleet.daily import DAY, REMEMBERED_FOR, DailySpend, Usage, add_usage
+from tripcoil.detectors.fleet.daily import DAY, REMEMBERED_FOR, DailySpend, DailyUsage, add_usage
 from tripcoil.detectors.step import Kind
 
 
@@ -10,7 +10,7 @@ def test_a_payer_knows_repeats_until_their_session_expires_and_then_forgets_it(i
     bench, spend, sent = Bench(rest=f"retention: {{idle_sessions: {idle_sessions}s}}"), DailySpend(), []
     for session in range(2000):  # one a second
         step = bench.step(Kind.MODEL, tenant="t")
-        sent.append(Usage("tenant", session, int(step.received // DAY), (10.0, 0.0), (0.0, 0.0), step))
+        sent.append(DailyUsage("tenant", session, int(step.received // DAY), (10.0, 0.0), (0.0, 0.0), step))
         for usage in (sent[-1], sent[max(session - remembered, 0)]):
             add_usage(spend, usage, bench.book)
     assert spend.tokens == 10 * len(sent)

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.core.bench import Bench, said
-from tripcoil.detectors.breaker import Breaker, Event, Phase
+from tripcoil.detectors.breaker import Breaker, BreakerEvent, Phase
 from tripcoil.detectors.fleet import daily, routing
 from tripcoil.detectors.fleet.services import ServiceCall, ServiceHealth, add_call, probe_lease
 from tripcoil.detectors.session import judge
@@ -22,13 +22,13 @@ class Payments(Bench):
         return add_call(self.health, ServiceCall("payments", self.tool_step("charge", error=error)), self.book)
 
 
-@given(st.lists(st.sampled_from(Event), max_size=60))
+@given(st.lists(st.sampled_from(BreakerEvent), max_size=60))
 def test_only_legal_transitions_occur(events):
     breaker = Breaker()
     for now, event in enumerate(events):
         before = breaker.phase
         breaker.on(event, now, 30)
-        assert breaker.phase == before or (before, breaker.phase) in LEGAL or event is Event.RESET
+        assert breaker.phase == before or (before, breaker.phase) in LEGAL or event is BreakerEvent.RESET
         assert breaker.phase is not Phase.OPEN or 30 <= breaker.until - breaker.since <= 30 * 32
 
 

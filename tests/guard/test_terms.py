@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import tripcoil
 from tripcoil.detectors.budgets.ledger import Ledger, Totals
 from tripcoil.detectors.policy import Policy, Rulebook, Rules
-from tripcoil.detectors.policy.schema import Agent, Budgets, Limit, Shaping, TimeLimit, Tool, Workflow
+from tripcoil.detectors.policy.schema import AgentLimits, Budgets, Limit, Shaping, TimeLimit, Tool, Workflow
 from tripcoil.detectors.session import foresee
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import flow
@@ -31,7 +31,7 @@ def rules_with_one_limit(draw):
     limit = {name: kind(**{draw(st.sampled_from(["soft", "hard"])): draw(amounts)}, per=per)}
     tool = Tool(cost_usd=draw(amounts), cost_usd_per_second=1.0, **limit if name in OF_A_TOOL else {})
     budgets = Budgets(**limit if name in Budgets.__struct_fields__ else {})
-    whose = draw(st.sampled_from([{"budgets": budgets}, {"agents": {"lead": Agent(budgets=budgets)}}]))
+    whose = draw(st.sampled_from([{"budgets": budgets}, {"agents": {"lead": AgentLimits(budgets=budgets)}}]))
     allowed = [draw(st.sampled_from(["fetch", "other"]))] if name == "allowed_tools" else None
     workflow = Workflow(tools={"fetch": tool}, shaping=Shaping(write_weight=2.0), allowed_tools=allowed, **whose)
     return Rules(Policy(), workflow)

@@ -24,7 +24,7 @@ def test_a_flood_of_commands_is_bounded_and_spares_what_operators_and_the_fleet_
     for number in range(1000):
         commands.append(command("turn", str(number), session=str(number), shadow=number % 2 == 0))
         commands[-1].expires_at = moment(200 + number)
-    flooded = feed.Feed()
+    flooded = feed.CommandLog()
     cursor = flooded.cursor
     flooded.add(enumerate(commands))
     in_force = {each.id for each in flooded.gate.in_force(0)}

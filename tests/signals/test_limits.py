@@ -12,7 +12,7 @@ from tests.support.servers import serving
 from tests.support.traffic import Run
 from tripcoil.control.signals import trip_log, webhook
 from tripcoil.control.signals.activity import Activity
-from tripcoil.control.signals.labels import MAX_LENGTH, Labels
+from tripcoil.control.signals.labels import MAX_LENGTH, MetricLabels
 from tripcoil.control.signals.settings import SECRET, URL, WebhookTarget, webhook_from
 from tripcoil.control.signals.unsent import Unsent
 from tripcoil.detectors.command import Action, Command, Scope
@@ -48,7 +48,7 @@ def deliveries(monkeypatch):
 
 def test_endless_names_make_few_series_and_lose_no_count():
     registry, out = CollectorRegistry(), Outbox()
-    activity = Activity(registry, Labels(lambda workflow: workflow == "declared"))
+    activity = Activity(registry, MetricLabels(lambda workflow: workflow == "declared"))
     for n, workflow in enumerate([*(f"{n}{'x' * 200}" for n in range(3000)), "declared"]):
         step = Step(Kind.TOOL, "", "", 0, 0, 0, workflow=workflow, name=f"tool {n}")
         out.notes.append(Judged(step, 0.0, 1.0))

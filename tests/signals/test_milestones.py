@@ -88,7 +88,7 @@ def test_each_stuck_turn_is_one_incident_and_one_stop(turns):
         for command in own * (turn == "guard last"):
             server.obeyed(command)
     expected = sum(turn != "healthy" for turn in turns)
-    assert (len(server.noted(events.Incident)), len(server.noted(events.Stopped))) == (expected, expected)
+    assert (len(server.noted(events.Incident)), len(server.noted(events.SessionStopped))) == (expected, expected)
 
 
 def test_a_session_id_that_comes_last_repeats_nothing():

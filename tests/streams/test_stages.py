@@ -2,7 +2,7 @@
 
 from tests.core.bench import Bench, rulebook
 from tripcoil.detectors.step import Kind
-from tripcoil.streams.keyed import Keyed
+from tripcoil.streams.keyed import StateCache
 from tripcoil.streams.stage import Outbox
 from tripcoil.streams.stages import FleetStage, SessionStage
 
@@ -11,7 +11,7 @@ def test_a_moved_sessions_spend_is_taken_back_however_its_steps_are_batched():
     book, bench, out = rulebook("{}"), Bench(), Outbox()
     spent, moved = bench.step(Kind.MODEL, "m", cost_usd=1.0, tenant="acme"), bench.step(Kind.MOVED, "real")
     for batch in [spent], [spent, moved]:
-        sessions = Keyed(SessionStage(book, None), {}.get)
+        sessions = StateCache(SessionStage(book, None), {}.get)
         for step in batch:
             sessions.apply(step.session, step, out)
         sessions.finish(out)

@@ -15,7 +15,7 @@ from tripcoil.control.access import OPERATOR_TOKEN_FILE
 TIMEOUT = 30.0
 
 
-class Client:
+class OperatorClient:
     """Paths are those below /v1/."""
 
     def __init__(self, url: str, data_dir: Path) -> None:

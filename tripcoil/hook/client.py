@@ -17,7 +17,7 @@ class NoAnswer(Exception):
     pass
 
 
-class TimedOut(NoAnswer):
+class LateAnswer(NoAnswer):
     pass
 
 
@@ -50,7 +50,7 @@ class HookClient:
 
         _thread.start_new_thread(exchange, ())
         if not finished.acquire(timeout=seconds):
-            raise TimedOut(f"no answer within {seconds:g} s")
+            raise LateAnswer(f"no answer within {seconds:g} s")
         if isinstance(outcome[0], Exception):
             raise NoAnswer(str(outcome[0]))
         return outcome[0]

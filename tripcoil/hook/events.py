@@ -5,7 +5,7 @@ import time
 from binascii import crc32
 
 from tripcoil.hook.agents import AFTER, BATCH, BEFORE, DONE, PROMPT, HookFormat
-from tripcoil.hook.client import HookClient, NoAnswer, TimedOut
+from tripcoil.hook.client import HookClient, LateAnswer, NoAnswer
 from tripcoil.hook.state_files import StateFiles
 
 TYPE_CHECKING = False
@@ -128,7 +128,7 @@ class Hook:
         about = {"session": event["session_id"], "agent": name, "agent_id": instance, "obey": True, **self._labels}
         try:
             answer = self._client.post(path, about | fields, WRITE_TIMEOUT if write else TIMEOUT)
-        except TimedOut:
+        except LateAnswer:
             self._files.write({"at": time.time(), "misses": slow.get("misses", 0) + 1}, "slow")
             raise
         if slow:

@@ -81,7 +81,7 @@ class GuardMiddleware(AgentMiddleware):
             outcome = shared.call_tool(self._tool_call(request), lambda: handler(request), _read)
         except Paused as pause:
             _interrupt(pause)
-        if not isinstance(outcome, shared.Answer):
+        if not isinstance(outcome, shared.RefusalResult):
             return outcome
         return _marked(_stand_in(request, outcome).invoke({**request.tool_call, "type": "tool_call"}), outcome)
 
@@ -90,7 +90,7 @@ class GuardMiddleware(AgentMiddleware):
             outcome = await shared.acall_tool(self._tool_call(request), lambda: handler(request), _read)
         except Paused as pause:
             _interrupt(pause)
-        if not isinstance(outcome, shared.Answer):
+        if not isinstance(outcome, shared.RefusalResult):
             return outcome
         return _marked(await _stand_in(request, outcome).ainvoke({**request.tool_call, "type": "tool_call"}), outcome)
 
@@ -181,13 +181,13 @@ def _read(outcome: Any) -> tuple[object, str | None]:
     return (None, str(message.text)) if message.status == "error" else (message.content, None)
 
 
-def _stand_in(request: Any, answer: shared.Answer) -> Any:
+def _stand_in(request: Any, answer: shared.RefusalResult) -> Any:
     """Answering through a tool makes callbacks fire, so that traces, and through them the server, show the refusal."""
     name, schema = request.tool_call["name"], {"type": "object", "properties": {}}
     return StructuredTool(name=name, description=name, args_schema=schema, func=lambda **_: answer.text)
 
 
-def _marked(message: Any, answer: shared.Answer) -> Any:
+def _marked(message: Any, answer: shared.RefusalResult) -> Any:
     message.status = "error" if answer.failed else "success"
     return message
 

@@ -115,7 +115,7 @@ class GuardCapability(AbstractCapability):
         except Paused as pause:
             self._run.pause, pause.messages = pause, list(ctx.messages)
             raise ApprovalRequired(shared.interruption(pause)) from None
-        return outcome.text if isinstance(outcome, shared.Answer) else outcome
+        return outcome.text if isinstance(outcome, shared.RefusalResult) else outcome
 
     async def on_tool_execute_error(self, ctx: Any, *, error: Exception, **_: Any) -> Any:
         if call := running_call.get():

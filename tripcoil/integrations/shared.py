@@ -50,7 +50,7 @@ class Run:
 _runs_by_guard: WeakKeyDictionary[Guard, OrderedDict[Hashable, Run]] = WeakKeyDictionary()
 
 
-class Answer(NamedTuple):
+class RefusalResult(NamedTuple):
     """What the model gets for a call that did not run."""
 
     text: str
@@ -123,7 +123,7 @@ class Adapter:
         return call
 
 
-def admit(call: ToolCall) -> flow.Flow[Answer | None]:
+def admit(call: ToolCall) -> flow.Flow[RefusalResult | None]:
     """None if the tool may run. A stop is an answer too, to keep the transcript whole: the next model call ends it."""
     try:
         yield from call.admit()
@@ -132,12 +132,12 @@ def admit(call: ToolCall) -> flow.Flow[Answer | None]:
     except Tripped as refusal:
         if isinstance(refusal, Stopped):
             call.caller.lane.stop = refusal.with_traceback(None)
-        return Answer(str(refusal))
-    return call.substitute and Answer(f"{call.substitute.note} {_text(call.substitute.value)}", failed=False)
+        return RefusalResult(str(refusal))
+    return call.substitute and RefusalResult(f"{call.substitute.note} {_text(call.substitute.value)}", failed=False)
 
 
 def call_tool(call: ToolCall, body: Callable[[], Any], read: Reader | None = None) -> Any:
-    """What the body returns, or an `Answer`. It raises `Paused`."""
+    """What the body returns, or a `RefusalResult`. It raises `Paused`."""
     try:
         return flow.run(admit(call)) or run(call, body, read)
     except (Tripped, ToolTimeout) as error:
@@ -151,14 +151,14 @@ async def acall_tool(call: ToolCall, body: Callable[[], Awaitable[Any]], read: R
         return answer_for(error)
 
 
-def answer_for(error: Tripped | ToolTimeout) -> Answer:
+def answer_for(error: Tripped | ToolTimeout) -> RefusalResult:
     """A sub-agent's stop does not stop its parent, and the policy's timeout does not crash the run."""
     if isinstance(error, Stopped):
         said = f" It said: {error.answer}" if error.answer else ""
-        return Answer(f"{MARKER} The agent that you asked was stopped before it finished.{said}")
+        return RefusalResult(f"{MARKER} The agent that you asked was stopped before it finished.{said}")
     if isinstance(error, Paused):
         raise error
-    return Answer(str(error))
+    return RefusalResult(str(error))
 
 
 def raise_if_stopped(caller: AgentContext, messages: Callable[[], Iterable[Any]]) -> None:

@@ -121,7 +121,7 @@ async def _watched(call: ToolCall, context: Any, next_fn: Any) -> Any:
                 else:
                     yield event
     except ToolTimeout as error:
-        last = ToolResultEvent(_result(context, shared.Answer(str(error))), error)
+        last = ToolResultEvent(_result(context, shared.RefusalResult(str(error))), error)
     except BaseException as error:
         await flow.arun(call.finish(None, error))
         raise
@@ -170,7 +170,7 @@ def _record(call: ModelCall, reply: Any) -> None:
     call.record(usage=reply.usage, text=_text(reply.message), tools=asked)
 
 
-def _stand_in(context: Any, answer: shared.Answer) -> Any:
+def _stand_in(context: Any, answer: shared.RefusalResult) -> Any:
     """Answering through a tool gives the refusal a span, by which the server knows of it."""
 
     async def respond(tool_use: Any, /, **_: Any) -> dict[str, Any]:
@@ -181,7 +181,7 @@ def _stand_in(context: Any, answer: shared.Answer) -> Any:
     return PythonAgentTool(name, spec, respond)
 
 
-def _result(context: Any, answer: shared.Answer) -> dict[str, Any]:
+def _result(context: Any, answer: shared.RefusalResult) -> dict[str, Any]:
     status = "error" if answer.failed else "success"
     return {"toolUseId": context.tool_use["toolUseId"], "status": status, "content": [{"text": answer.text}]}
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from tripcoil.cli.client import Client
+from tripcoil.cli.client import OperatorClient
 from tripcoil.cli.options import DEFAULT_CONTROL_URL, DEFAULT_DATA_DIR, ControlUrl, DataDir, PolicyFile
 from tripcoil.cli.terminal import fail, failing_on, one_line, show_log
 from tripcoil.collector.doctor import Diagnosis, diagnose
@@ -37,7 +37,7 @@ def command(
         elif policy:
             fail("--policy needs files: a server is examined under its own policy")
         else:
-            services = msgspec.json.decode(Client(url, data_dir).download("doctor"), type=list[Diagnosis])
+            services = msgspec.json.decode(OperatorClient(url, data_dir).download("doctor"), type=list[Diagnosis])
     if as_json:
         sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(services))
     else:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tripcoil.cli.client import Client
+from tripcoil.cli.client import OperatorClient
 from tripcoil.cli.listing import AsJson, Row, print_json, print_overrides, targets, when
 from tripcoil.cli.options import DEFAULT_CONTROL_URL, DEFAULT_DATA_DIR, ControlUrl, DataDir
 from tripcoil.cli.terminal import fail, failing_on, one_line, warn
@@ -51,7 +51,7 @@ def command(
     lift ID                 end an override or a command now
     list                    the overrides in force
     """
-    client = Client(url, data_dir)
+    client = OperatorClient(url, data_dir)
     if kind == "list":
         in_force = client.get("overrides", limit=1000)["overrides"]
         return print_json(in_force) if as_json else print_overrides(in_force, "No override is in force.")

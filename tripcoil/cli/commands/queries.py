@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from tripcoil.cli.client import Client
+from tripcoil.cli.client import OperatorClient
 from tripcoil.cli.listing import (
     AsJson,
     Limit,
@@ -25,7 +25,7 @@ Day = Annotated[str, typer.Option(metavar="YYYY-MM-DD", help="A UTC day, which i
 
 def console(url: ControlUrl = DEFAULT_CONTROL_URL, data_dir: DataDir = DEFAULT_DATA_DIR) -> None:
     """Print a link that opens the web console, signed in. It holds your token."""
-    client = Client(url, data_dir)
+    client = OperatorClient(url, data_dir)
     client.get("status")  # a link that would not work is no use
     print(console_link(client.url, client.token))
 
@@ -34,7 +34,7 @@ def approvals(
     as_json: AsJson = False, url: ControlUrl = DEFAULT_CONTROL_URL, data_dir: DataDir = DEFAULT_DATA_DIR
 ) -> None:
     """List the actions that wait for `tripcoil override approve` or `reject`."""
-    staged = Client(url, data_dir).get("approvals")["approvals"]
+    staged = OperatorClient(url, data_dir).get("approvals")["approvals"]
     if as_json:
         print_json(staged)
     else:
@@ -57,7 +57,7 @@ def dead_letters(
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """List the runs that were stopped, with the writes that they had made."""
-    letters = Client(url, data_dir).get("dead-letters", limit=limit, offset=offset)["dead_letters"]
+    letters = OperatorClient(url, data_dir).get("dead-letters", limit=limit, offset=offset)["dead_letters"]
     if as_json:
         print_json(letters)
     else:
@@ -89,8 +89,8 @@ def spend(
     """Show what models and paid tools have cost."""
     days = {"from": since, "to": until}
     if as_csv:
-        return print_csv(Client(url, data_dir).download("spend.csv", **days))
-    rows = Client(url, data_dir).get("spend", by=by, limit=limit, **days)["spend"]
+        return print_csv(OperatorClient(url, data_dir).download("spend.csv", **days))
+    rows = OperatorClient(url, data_dir).get("spend", by=by, limit=limit, **days)["spend"]
     if as_json:
         return print_json(rows)
     cells = ((row["name"], cost(row), row["calls"], row["input_tokens"], row["output_tokens"]) for row in rows)
@@ -105,7 +105,7 @@ def audit(
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """List every override and who made it, the newest first."""
-    overrides = Client(url, data_dir).get("audit", limit=limit, offset=offset)["overrides"]
+    overrides = OperatorClient(url, data_dir).get("audit", limit=limit, offset=offset)["overrides"]
     if as_json:
         print_json(overrides)
     else:
@@ -114,4 +114,4 @@ def audit(
 
 def labels(url: ControlUrl = DEFAULT_CONTROL_URL, data_dir: DataDir = DEFAULT_DATA_DIR) -> None:
     """Print the verdicts given in the console, as the CSV that `tripcoil tune` reads."""
-    print_csv(Client(url, data_dir).download("labels.csv"))
+    print_csv(OperatorClient(url, data_dir).download("labels.csv"))

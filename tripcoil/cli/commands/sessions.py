@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tripcoil.cli.client import Client
+from tripcoil.cli.client import OperatorClient
 from tripcoil.cli.listing import AsJson, Limit, Offset, Row, cost, dollars, print_json, print_table, when
 from tripcoil.cli.options import DEFAULT_CONTROL_URL, DEFAULT_DATA_DIR, ControlUrl, DataDir
 from tripcoil.cli.terminal import one_line
@@ -29,10 +29,10 @@ def command(
 ) -> None:
     """List sessions, the worst first, or show one."""
     if session is not None:
-        timeline = Client(url, data_dir).get("timeline", session=session, limit=limit)
+        timeline = OperatorClient(url, data_dir).get("timeline", session=session, limit=limit)
         return print_json([timeline]) if as_json else _print_timeline(timeline)
     asked = {"search": search, "show": show, "sort": by_cost and "cost", "limit": limit, "offset": offset}
-    rows = Client(url, data_dir).get("sessions", **asked)["sessions"]
+    rows = OperatorClient(url, data_dir).get("sessions", **asked)["sessions"]
     if as_json:
         return print_json(rows)
     header = ("state", "session", "workflow", "cost", "calls", "last step", "why")

@@ -16,7 +16,7 @@ from prometheus_client.registry import Collector
 
 from tripcoil.control.signals.activity import Activity
 from tripcoil.control.signals.fleet import Fleet
-from tripcoil.control.signals.labels import Labels
+from tripcoil.control.signals.labels import MetricLabels
 from tripcoil.control.signals.settings import SignalSettings
 from tripcoil.control.signals.trip_log import TripLog
 from tripcoil.control.signals.unsent import Unsent
@@ -35,7 +35,7 @@ class Signals:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._settings, self._book = settings, book
         self._registry = CollectorRegistry()
-        self._labels = Labels(lambda workflow: workflow in book.policy.workflows)
+        self._labels = MetricLabels(lambda workflow: workflow in book.policy.workflows)
         self._activity = Activity(self._registry, self._labels)
         self._deliveries = Counter(
             "tripcoil_deliveries_total", "Webhook posts and log lines.", ["to", "result"], registry=self._registry

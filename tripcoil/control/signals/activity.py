@@ -6,7 +6,7 @@ from collections import defaultdict
 from msgspec import Struct
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from tripcoil.control.signals.labels import Labels
+from tripcoil.control.signals.labels import MetricLabels
 from tripcoil.control.signals.trips import trips
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.guard_matching import GUARD
@@ -36,7 +36,7 @@ class _Sums(Struct, gc=False):
 
 
 class Activity:
-    def __init__(self, registry: CollectorRegistry, labels: Labels) -> None:
+    def __init__(self, registry: CollectorRegistry, labels: MetricLabels) -> None:
         def counter(name: str, meaning: str, *by: str) -> Counter:
             return Counter(f"tripcoil_{name}_total", meaning, by, registry=registry)
 
@@ -140,10 +140,10 @@ class Activity:
         match note:
             case events.Incident(kind, command):
                 self._incidents.labels(workflow_of(command.workflow), kind, rule_of(command.rule)).inc()
-            case events.Stopped(workflow, rule, fallback):
+            case events.SessionStopped(workflow, rule, fallback):
                 self._stopped.labels(workflow_of(workflow), rule_of(rule), rule_of(fallback)).inc()
                 self._escalations.labels(workflow_of(workflow)).inc(fallback == "escalate")
-            case events.Blocked(workflow):
+            case events.SessionBlocked(workflow):
                 self._blocked.labels(workflow_of(workflow)).inc()
             case events.Disobeyed(workflow, command):
                 self._disobeyed.labels(workflow_of(workflow), rule_of(command.rule), command.action).inc()

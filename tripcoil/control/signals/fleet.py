@@ -8,7 +8,7 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from tripcoil.control.signals.families import gauge
-from tripcoil.control.signals.labels import Labels
+from tripcoil.control.signals.labels import MetricLabels
 from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.policy import Rulebook
@@ -19,7 +19,7 @@ ACTIVE_WITHIN = 300.0
 
 
 class Fleet(Collector):
-    def __init__(self, view: View, book: Rulebook, labels: Labels) -> None:
+    def __init__(self, view: View, book: Rulebook, labels: MetricLabels) -> None:
         self._view, self._book, self._labels = view, book, labels
 
     def collect(self) -> Iterator[Metric]:

@@ -33,7 +33,7 @@ class Names:
         return name
 
 
-class Labels(Collector):
+class MetricLabels(Collector):
     def __init__(self, declared_workflow: Callable[[str], bool]) -> None:
         self.workflow = Names(100, declared_workflow)
         self.tool = Names(1000)

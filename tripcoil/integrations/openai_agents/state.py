@@ -12,7 +12,9 @@ class RunState:
     def __init__(self, adapter: shared.Adapter, run: shared.Run, agent: str) -> None:
         self.adapter, self.run = adapter, run
         self.agent = agent  # whose turn it is
-        self.admitted: dict[str, tuple[ToolCall, shared.Answer | None]] = {}  # when asked whether they need approval
+        self.admitted: dict[
+            str, tuple[ToolCall, shared.RefusalResult | None]
+        ] = {}  # when asked whether they need approval
         self.handoff: ToolCall | None = None  # that the model has just asked for
 
     def withdraw(self) -> None:
