@@ -191,6 +191,7 @@ def test_a_guard_reaches_no_other_tenants_session_with_its_steps_or_commands(ser
 def test_a_workflows_token_has_a_working_session_under_an_id_that_another_service_had_first(server):
     healthy(server, "all", session="17")
     send(server, "sales", stuck(Run("17", workflow="sales")))
+    calls(server, "17~sales", 8)
     ask(server, "sales", "/v1/report", {"session": "17", "workflow": "sales", "tool": "read"})
     calls(server, "17~sales", 9)
     assert heard_by(server, "sales", server.override("kill", session="17~sales")) == ["17"]

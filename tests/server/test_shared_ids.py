@@ -155,7 +155,7 @@ def test_one_conversation_across_services_is_under_one_cap(server, guard, link):
         run.model(tokens=(600, 0))
         server.export(run.take())
     eventually(lambda: is_stopped(guard, session, workflow="support" if link == "workflow" else "back"))
-    assert server.session(session)["input_tokens"] == 1200
+    eventually(lambda: (report := server.session(session)) and report["input_tokens"] == 1200)
 
 
 @pytest.mark.parametrize("given", ["x" * 201, "y" * 512, "z" * 3000, "会話 ü/1?#" * 40, " padded\t", 4711])
