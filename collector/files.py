@@ -60,11 +60,11 @@ def _can_reopen(path: Path) -> bool:
 
 def _sources(path: Path, on_bytes: OnBytes | None, alone: bool) -> list[Source]:
     if path == _STDIN or not path.is_dir():
-        return [_timed(path, on_bytes) if alone or not _can_reopen(path) else _in_turn(path, on_bytes)]
+        return [_timed(path, on_bytes) if alone or not _can_reopen(path) else _opened_late(path, on_bytes)]
     sources = []
     for file in _files_in(path):
         try:
-            sources.append(_in_turn(file, on_bytes))
+            sources.append(_opened_late(file, on_bytes))
         except NotOtlp as error:
             log.warning("skipped %s", error)
             if on_bytes:
@@ -74,8 +74,8 @@ def _sources(path: Path, on_bytes: OnBytes | None, alone: bool) -> list[Source]:
     return sources
 
 
-def _in_turn(file: Path, on_bytes: OnBytes | None) -> Source:
-    """Holds the file's place in the merge with its first time, so that thousands of files are not all in memory."""
+def _opened_late(file: Path, on_bytes: OnBytes | None) -> Source:
+    """Yields only the file's first time until the merge reaches it, so thousands of files are not open at once."""
     with closing(_batches(file, None, warn=lambda _: None)) as batches:
         time = next(filter(None, map(_time_of, batches)), 0.0)
     return itertools.chain([(time, None)], _timed(file, on_bytes))

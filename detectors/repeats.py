@@ -7,7 +7,7 @@ CLAIMED_RISK = 3  # from this class up, a write needs a claim
 TOP_RISK = 4
 
 
-class Attempt(Protocol):
+class WriteAttempt(Protocol):
     at: float
     call: str  # the signature of its tool and arguments
     call_id: str  # the id that a model gave the call, if that is unique
@@ -16,7 +16,7 @@ class Attempt(Protocol):
     prompt: int  # a hash of what a person said to begin that turn; 0 if nobody spoke
 
 
-class Repeat(Enum):
+class RepeatKind(Enum):
     EXPIRED = auto()  # the earlier write is past the duplicate window
     ASKED_AGAIN = auto()  # as in lock, unlock, lock
     RETRY = auto()  # the same call in the same turn, so the first result still answers it
@@ -24,18 +24,18 @@ class Repeat(Enum):
 
     @property
     def may_run(self) -> bool:
-        return self in (Repeat.EXPIRED, Repeat.ASKED_AGAIN)
+        return self in (RepeatKind.EXPIRED, RepeatKind.ASKED_AGAIN)
 
 
-def repeat_of(earlier: Attempt, between: Attempt | None, again: Attempt, window: float) -> Repeat:
+def repeat_of(earlier: WriteAttempt, between: WriteAttempt | None, again: WriteAttempt, window: float) -> RepeatKind:
     """`earlier` was committed. `between` is the same tool's latest write since then, if it made another."""
     if again.call_id and (again.call_id, again.call) == (earlier.call_id, earlier.call):
-        return Repeat.RETRY  # a framework resumes a paused run by making its last calls again
+        return RepeatKind.RETRY  # a framework resumes a paused run by making its last calls again
     if again.at >= earlier.at + window:
-        return Repeat.EXPIRED
+        return RepeatKind.EXPIRED
     if between is None:
-        return Repeat.RETRY if (again.turn, again.call) == (earlier.turn, earlier.call) else Repeat.DUPLICATE
+        return RepeatKind.RETRY if (again.turn, again.call) == (earlier.turn, earlier.call) else RepeatKind.DUPLICATE
     # A job that made both writes, and is started again with the same prompt, asks for nothing new.
     is_restart = between.turn == earlier.turn and again.prompt == earlier.prompt
     is_asked_for = again.prompt and again.turn != between.turn and not is_restart
-    return Repeat.ASKED_AGAIN if is_asked_for and again.risk < TOP_RISK else Repeat.DUPLICATE
+    return RepeatKind.ASKED_AGAIN if is_asked_for and again.risk < TOP_RISK else RepeatKind.DUPLICATE

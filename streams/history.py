@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Raw, Struct
 
 from tripcoil.detectors.breaker import Phase
-from tripcoil.detectors.budgets.effects import Effect
+from tripcoil.detectors.budgets.effects import ObservedWrite
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.fleet.services import Outage
@@ -29,7 +29,7 @@ class Summary(Struct, array_like=True, gc=False):
     counts: Counts
     ledger: Ledger
     run: str
-    effects: list[Effect] = []  # the latest writes that its steps show
+    effects: list[ObservedWrite] = []  # the latest writes that its steps show
     service: str = ""
     workflows: dict[str, bool] = {}  # others that have used its id, and whether they are part of it
 
@@ -84,7 +84,7 @@ class DeadLetter(Struct, tag="dead_letter"):
     command: Command
     at: float
     counts: Counts
-    actions: list[Effect]
+    actions: list[ObservedWrite]
 
     @property
     def key(self) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from tripcoil.streams.keyed import StateCache
 from tripcoil.streams.stage import Outbox, Stage
+from tripcoil.streams.state_cache import StateCache
 from tripcoil.streams.store.archive import Archive
 from tripcoil.streams.store.integrity import DamagedRow, is_damage, is_well_formed
 

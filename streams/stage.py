@@ -16,7 +16,7 @@ LINKER, SESSIONS, FLEET = "linker", "sessions", "fleet"
 
 
 class Outbox:
-    """What some work gave rise to. A host delivers it before it stores state, and stores state before it commits."""
+    """The output of a stage. A host delivers it first, then stores the state, and then commits the input."""
 
     __slots__ = ("commands", "forwards", "history", "notes")
 
@@ -27,7 +27,7 @@ class Outbox:
         self.notes: list[Any] = []  # for this process's observers only: never stored or sent
 
     def issue(self, commands: list[Command], step: Step | None = None, retries: int = 0) -> None:
-        """Agents get a command only while it is in force, so history keeps it too."""
+        """Sends commands to agents, and records them in history, which outlasts them."""
         self.commands += commands
         self.history += [Issued(command, step, retries) for command in commands]
 
@@ -72,7 +72,7 @@ class Stage(ABC, Generic[State]):
         """Called once for each key that a run of `apply` or `wake` calls touched, before the outbox is delivered."""
 
     def after_gap(self, state: State, ended: float) -> None:
-        """Tells a state of downtime in which spans may have been lost. It may be told of one gap many times."""
+        """Called after an outage, in which spans may have been lost. It may be called many times for one outage."""
 
     def settle(self, state: State) -> None:
-        """Tells a state that nothing it has had from another stage will come again, so it need not know a repeat."""
+        """Called once records from other stages cannot be redelivered, so the state may forget their ids."""

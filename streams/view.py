@@ -8,7 +8,7 @@ import time
 
 from tripcoil.collector.scheduler import yield_cpu
 from tripcoil.detectors.policy.schema import Retention
-from tripcoil.streams.feed import CommandLog
+from tripcoil.streams.command_log import CommandLog
 from tripcoil.streams.store.archive import PRUNED_AT_ONCE, Archive
 from tripcoil.streams.store.browse import Browser
 from tripcoil.streams.store.claims import SqliteClaimStore

@@ -13,9 +13,9 @@ _IDLE_SECONDS = 120  # longer than the 90 s after which Go's client closes, so t
 
 @asynccontextmanager
 async def serve_app(
-    app: web.Application, host: str, port: int, tls: ssl.SSLContext | None, patience: float, **options: Any
+    app: web.Application, host: str, port: int, tls: ssl.SSLContext | None, timeout: float, **options: Any
 ) -> AsyncIterator[int]:
-    """Gives the bound port. `options` are for aiohttp's runner."""
+    """Yields the bound port. Peers that stall for `timeout` seconds are dropped. `options` go to the runner."""
     loop = asyncio.get_running_loop()
     awaiting_headers: dict[object, asyncio.TimerHandle] = {}
 
@@ -26,7 +26,7 @@ async def serve_app(
 
     def connect() -> web.RequestHandler:
         connection = server()
-        awaiting_headers[connection] = loop.call_later(patience, hang_up, connection)
+        awaiting_headers[connection] = loop.call_later(timeout, hang_up, connection)
         return connection
 
     def hang_up(connection: web.RequestHandler) -> None:
@@ -38,7 +38,7 @@ async def serve_app(
     assert runner.server
     server = runner.server
     request_factory, server.request_factory = server.request_factory, make_request  # cheaper than a middleware
-    sweeper = asyncio.create_task(_drop_stalled_readers(server, patience))
+    sweeper = asyncio.create_task(_drop_stalled_readers(server, timeout))
     try:
         listener = await loop.create_server(connect, host, port, ssl=tls, backlog=2048)
         try:
@@ -52,10 +52,10 @@ async def serve_app(
             timer.cancel()
 
 
-async def _drop_stalled_readers(server: web.Server, patience: float) -> None:
+async def _drop_stalled_readers(server: web.Server, timeout: float) -> None:
     unsent: dict[asyncio.Transport, int] = {}
     while True:
-        await asyncio.sleep(patience / 2)
+        await asyncio.sleep(timeout / 2)
         transports = [connection.transport for connection in server.connections if connection.transport]
         before, unsent = unsent, {each: size for each in transports if (size := each.get_write_buffer_size())}
         for transport, size in unsent.items():

@@ -24,8 +24,8 @@ _CODES = {code.value[0]: code for code in grpc.StatusCode}
 _GZIP_OR_ZLIB = (b"\x1f\x8b", b"\x78")  # no export request starts like either
 
 _MESSAGES_ARRIVING = 16
-_SECONDS_TO_ARRIVE = 0.5  # while others wait for a place
-_SECONDS_FOR_A_PLACE = 1.5
+_SECONDS_TO_ARRIVE = 0.5  # while others wait for a slot
+_SECONDS_FOR_A_SLOT = 1.5
 
 
 @asynccontextmanager
@@ -61,7 +61,7 @@ async def serve(
 class _ExportHandler:
     def __init__(self, receiver: Receiver[Any]) -> None:
         self._receiver = receiver
-        self._arrivals = _Arrivals()
+        self._read_slots = _ReadSlots()
 
     async def export(self, signal: AnySignal, _: object, context: Any) -> bytes:
         authorization = dict(context.invocation_metadata()).get("authorization")
@@ -72,7 +72,7 @@ class _ExportHandler:
         return bytes(answer.SerializeToString())
 
     async def _body(self, context: Any) -> AsyncGenerator[bytes]:
-        message = await self._arrivals.read(context)
+        message = await self._read_slots.read(context)
         if not isinstance(message, bytes):
             limit = self._receiver.limits.request_bytes
             raise Malformed(f"no message arrived: it was cancelled, had over {limit:,} bytes, or was not gzip or plain")
@@ -83,35 +83,35 @@ class _ExportHandler:
             yield piece
 
 
-class _Arrivals:
-    """gRPC tells a message's size only once all of it is in memory, so only so many may be arriving at once."""
+class _ReadSlots:
+    """Limits how many messages are read at once, since gRPC tells a message's size only when it is all in memory."""
 
     def __init__(self) -> None:
-        self._places = asyncio.Semaphore(_MESSAGES_ARRIVING)
+        self._slots = asyncio.Semaphore(_MESSAGES_ARRIVING)
         self._waiting = 0
-        self._cutoffs: set[asyncio.Timeout] = set()  # of the messages that are arriving
+        self._timeouts: set[asyncio.Timeout] = set()  # of the messages that are arriving
 
     async def read(self, context: Any) -> object:
         """The call's message, or something that is not bytes if it has none."""
-        await (self._wait_for_place() if self._places.locked() else self._places.acquire())
-        cutoff = asyncio.timeout_at(self._deadline())
+        await (self._wait_for_slot() if self._slots.locked() else self._slots.acquire())
+        timeout = asyncio.timeout_at(self._deadline())
         try:
-            async with cutoff:
-                self._cutoffs.add(cutoff)
+            async with timeout:
+                self._timeouts.add(timeout)
                 return await context.read()
         except TimeoutError:
             raise Overloaded("the request was slow to arrive, and others were waiting") from None
         except Exception:  # gRPC does not export the errors that a broken call raises
             return None
         finally:
-            self._cutoffs.discard(cutoff)
-            self._places.release()
+            self._timeouts.discard(timeout)
+            self._slots.release()
 
-    async def _wait_for_place(self) -> None:
+    async def _wait_for_slot(self) -> None:
         self._count_waiting(+1)
         try:
-            async with asyncio.timeout(_SECONDS_FOR_A_PLACE):
-                await self._places.acquire()
+            async with asyncio.timeout(_SECONDS_FOR_A_SLOT):
+                await self._slots.acquire()
         except TimeoutError:
             raise Overloaded("too many requests are arriving at once") from None
         finally:
@@ -120,9 +120,9 @@ class _Arrivals:
     def _count_waiting(self, change: int) -> None:
         before, self._waiting = self._waiting, self._waiting + change
         if not (before and self._waiting):
-            for cutoff in self._cutoffs:
-                if not cutoff.expired():
-                    cutoff.reschedule(self._deadline())
+            for timeout in self._timeouts:
+                if not timeout.expired():
+                    timeout.reschedule(self._deadline())
 
     def _deadline(self) -> float | None:
         return asyncio.get_running_loop().time() + _SECONDS_TO_ARRIVE if self._waiting else None

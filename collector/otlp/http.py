@@ -39,13 +39,13 @@ def serve(
     """Gives the bound port."""
 
     async def handle(request: web.Request) -> web.Response:
-        return _reply(request, _turned_away(receiver, request) or await receiver.take(_export(receiver, request)))
+        return _reply(request, _refusal(receiver, request) or await receiver.take(_export(receiver, request)))
 
     app = web.Application()
     for path in (*_SIGNALS, "/{other:.*}"):
         app.router.add_route("*", path, handle)
-    patience = receiver.limits.read_seconds
-    return serve_app(app, host, port, tls, patience, logger=_protocol_log(receiver), auto_decompress=False)
+    timeout = receiver.limits.read_seconds
+    return serve_app(app, host, port, tls, timeout, logger=_protocol_log(receiver), auto_decompress=False)
 
 
 def _protocol_log(receiver: Receiver[Any]) -> logging.Logger:
@@ -63,7 +63,7 @@ def _protocol_log(receiver: Receiver[Any]) -> logging.Logger:
     return logger
 
 
-def _turned_away(receiver: Receiver[Any], request: web.Request) -> Refused | None:
+def _refusal(receiver: Receiver[Any], request: web.Request) -> Refused | None:
     # Browsers name an origin on every POST, also after DNS rebinding, and exporters never do.
     if "Origin" in request.headers:
         return receiver.refuse("http", Refusal.BROWSER, "requests from web pages are not accepted")

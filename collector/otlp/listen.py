@@ -71,7 +71,7 @@ async def listen(
 
 
 def _keep_freed_memory() -> None:
-    """glibc keeps twice the largest block that it has freed. Else each large request pays for fresh pages again."""
+    """Frees one large block, after which glibc keeps that much for reuse. Large requests then need no fresh pages."""
     bytes(_LARGE_REQUEST)
 
 

@@ -12,7 +12,7 @@ from tripcoil.detectors.repeats import CLAIMED_RISK, TOP_RISK, repeat_of
 MAX_EFFECTS = 32
 
 
-class Effect(Struct, gc=False):
+class ObservedWrite(Struct, gc=False):
     tool: str
     call: str
     arguments: str  # an excerpt
@@ -25,7 +25,7 @@ class Effect(Struct, gc=False):
 
 
 class Effects(Struct, gc=False):
-    recent: list[Effect] = []
+    recent: list[ObservedWrite] = []
     r4_actions: int = 0
     approved: int = 0  # approvals that no step has used yet
 
@@ -35,7 +35,7 @@ def note_effect(effects: Effects, ledger: Ledger, call: CallRules, issuer: Issue
     if step.tool is None or (risk < CLAIMED_RISK and call.tool.approval == "none"):
         return
     state = "refused" if step.refused else "unknown" if step.failed else "committed"
-    effect = Effect(step.name, step.tool.call, step.tool.arguments_excerpt, risk, step.end, state)
+    effect = ObservedWrite(step.name, step.tool.call, step.tool.arguments_excerpt, risk, step.end, state)
     effect.turn, effect.prompt = ledger.turn, ledger.prompt
     if state == "committed":
         effects.r4_actions += risk == TOP_RISK
@@ -56,7 +56,7 @@ def note_effect(effects: Effects, ledger: Ledger, call: CallRules, issuer: Issue
         effects.recent.remove(next((each for each in effects.recent if each.state == "refused"), effects.recent[0]))
 
 
-def _is_duplicate(effect: Effect, recent: list[Effect], window: float) -> bool:
+def _is_duplicate(effect: ObservedWrite, recent: list[ObservedWrite], window: float) -> bool:
     by_tool = [each for each in recent if each.tool == effect.tool and each.state == "committed"]
     earlier = next((each for each in reversed(by_tool) if each.call == effect.call != ""), None)
     if earlier is None or effect.risk < CLAIMED_RISK:

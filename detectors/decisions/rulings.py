@@ -6,7 +6,7 @@ from tripcoil.detectors.decisions.claims import MAX_SHOWN
 from tripcoil.detectors.decisions.records import Claim, Ruling
 from tripcoil.detectors.decisions.rows import Approval
 from tripcoil.detectors.issuer import command_id, moment
-from tripcoil.detectors.repeats import Repeat
+from tripcoil.detectors.repeats import RepeatKind
 from tripcoil.detectors.waits import AWAITS_APPROVAL
 
 STAGED_FOR = 3600.0  # where the tool has no `approval_ttl` in force
@@ -24,7 +24,7 @@ def ruled_by(command: Command) -> Ruling:
     )
 
 
-def repeated(claim: Claim, state: str, at: float, repeat: Repeat | None) -> Command:
+def repeated(claim: Claim, state: str, at: float, repeat: RepeatKind | None) -> Command:
     when = f"{moment(at):%Y-%m-%d %H:%M:%S} UTC"
     if state == "committed":
         rule, what = "risk.duplicate", f"is already committed, since {when}"
@@ -35,7 +35,7 @@ def repeated(claim: Claim, state: str, at: float, repeat: Repeat | None) -> Comm
     else:
         rule, what = "risk.unknown_outcome", f"may have taken effect at {when}; a person must resolve that attempt"
         advice = f"An attempt at this action at {when} may have taken effect. Do not retry; a person must check."
-    evidence = {"state": state, "earlier_at": at, "retry": repeat is Repeat.RETRY}
+    evidence = {"state": state, "earlier_at": at, "retry": repeat is RepeatKind.RETRY}
     return _command(claim, Action.BLOCK, rule, what, advice, **evidence)
 
 

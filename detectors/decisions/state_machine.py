@@ -16,7 +16,7 @@ from tripcoil.detectors.decisions.overrides import Override
 from tripcoil.detectors.decisions.records import Claim, Decision, Outcome, Probe, Ruling, Settle
 from tripcoil.detectors.decisions.rows import Approval, ClaimStore, Row, Tally, Write
 from tripcoil.detectors.issuer import command_id, release
-from tripcoil.detectors.repeats import TOP_RISK, Repeat, repeat_of
+from tripcoil.detectors.repeats import TOP_RISK, RepeatKind, repeat_of
 
 R = TypeVar("R", Write, Approval, Tally)
 
@@ -91,7 +91,7 @@ class ClaimStateMachine:
                 return self._refuse(claim, refusal)
             recorded += [refusal] if refusal else []
 
-        if earlier and (repeat is Repeat.ASKED_AGAIN or earlier.state == "compensated"):
+        if earlier and (repeat is RepeatKind.ASKED_AGAIN or earlier.state == "compensated"):
             claim.key = key_apart(claim.key, "again")  # or the provider would skip it
             self._point(f"again {first_key}", claim.key, claim)
         latest = f"latest {self._account(claim)} {claim.tool}"
@@ -104,13 +104,13 @@ class ClaimStateMachine:
             self._put(approval.id, structs.replace(approval, state="used"))
         return Ruling(commands=recorded, key=claim.key)
 
-    def _repeat(self, earlier: Write, claim: Claim) -> Repeat:
+    def _repeat(self, earlier: Write, claim: Claim) -> RepeatKind:
         latest = self._holder(f"latest {self._account(claim)} {claim.tool}")
         between = self._get(Write, latest) if latest != earlier.claim.key else None
         turn = earlier.refused_in if between and between.claim.turn == earlier.refused_in else earlier.claim.turn
         first = structs.replace(earlier.claim, at=earlier.at, turn=turn)
         repeat = repeat_of(first, between and between.claim, claim, claim.window)
-        if repeat is Repeat.DUPLICATE:  # so that a job is known for the same however often it is started again
+        if repeat is RepeatKind.DUPLICATE:  # so that a job is known for the same however often it is started again
             self._put(first.key, structs.replace(earlier, refused_in=claim.turn))
         return repeat
 
@@ -272,7 +272,7 @@ class ClaimStateMachine:
         self._store[f"{type(row).__name__} {name}"] = row
 
 
-def _check_repeat(earlier: Write | None, repeat: Repeat | None, claim: Claim) -> Command | None:
+def _check_repeat(earlier: Write | None, repeat: RepeatKind | None, claim: Claim) -> Command | None:
     if earlier is None or not claim.window or (repeat and repeat.may_run):
         return None
     state = earlier.state_at(claim.at)

@@ -20,8 +20,8 @@ from tripcoil.streams.kafka.poll_cycle import PollCycle
 from tripcoil.streams.kafka.task import PartitionTask
 from tripcoil.streams.kafka.topics import changelog_of
 from tripcoil.streams.kafka.writer import Writer
-from tripcoil.streams.keyed import DECODED_STATES
 from tripcoil.streams.stage import SESSIONS, Observer, Stage
+from tripcoil.streams.state_cache import DECODED_STATES
 
 CHECKPOINT_EVERY = 5.0
 REPORT_EVERY = 1.0  # while collectors are to refuse somebody

@@ -34,8 +34,8 @@ from tripcoil.streams.kafka.overload import BacklogMonitor
 from tripcoil.streams.kafka.produce_batch import set_aside, set_aside_value
 from tripcoil.streams.kafka.temp_store import States, StoredState
 from tripcoil.streams.kafka.topics import changelog_of
-from tripcoil.streams.keyed import StateCache
 from tripcoil.streams.stage import Outbox, Stage
+from tripcoil.streams.state_cache import StateCache
 
 WOKEN_AT_ONCE = 2000
 log = logging.getLogger(__name__)

@@ -14,17 +14,17 @@ from tripcoil.collector.otlp.body import Limits
 from tripcoil.collector.otlp.connections import serve_app
 from tripcoil.control import limiter
 from tripcoil.detectors.issuer import moment
-from tripcoil.streams import feed
+from tripcoil.streams import command_log
 
 
 def test_a_flood_of_commands_is_bounded_and_spares_what_operators_and_the_fleet_said(monkeypatch):
-    monkeypatch.setattr(feed, "RECENT", 20)
-    monkeypatch.setattr(feed, "MOST_KNOWN", 100)
+    monkeypatch.setattr(command_log, "RECENT", 20)
+    monkeypatch.setattr(command_log, "MOST_KNOWN", 100)
     commands = [command("session", "kill", "stop", "override.kill", session="s"), command("tenant", "cap", tenant="t")]
     for number in range(1000):
         commands.append(command("turn", str(number), session=str(number), shadow=number % 2 == 0))
         commands[-1].expires_at = moment(200 + number)
-    flooded = feed.CommandLog()
+    flooded = command_log.CommandLog()
     cursor = flooded.cursor
     flooded.add(enumerate(commands))
     in_force = {each.id for each in flooded.gate.in_force(0)}
@@ -68,7 +68,7 @@ async def test_a_subscriber_that_stops_reading_is_dropped():
 
     app = web.Application()
     app.router.add_get("/", stream)
-    async with serve_app(app, "127.0.0.1", 0, None, patience=0.3) as port:
+    async with serve_app(app, "127.0.0.1", 0, None, timeout=0.3) as port:
         with socket.create_connection(("127.0.0.1", port)) as stalled:
             stalled.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
             await asyncio.wait_for(dropped.wait(), 20)

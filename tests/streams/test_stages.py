@@ -2,9 +2,9 @@
 
 from tests.core.bench import Bench, rulebook
 from tripcoil.detectors.step import Kind
-from tripcoil.streams.keyed import StateCache
 from tripcoil.streams.stage import Outbox
 from tripcoil.streams.stages import FleetStage, SessionStage
+from tripcoil.streams.state_cache import StateCache
 
 
 def test_a_moved_sessions_spend_is_taken_back_however_its_steps_are_batched():

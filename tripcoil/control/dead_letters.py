@@ -3,7 +3,7 @@
 from typing import Any
 
 from tripcoil.control.session_lookup import claimant_of
-from tripcoil.detectors.budgets.effects import Effect
+from tripcoil.detectors.budgets.effects import ObservedWrite
 from tripcoil.detectors.decisions import Claim
 from tripcoil.detectors.decisions.rows import Write
 from tripcoil.streams.history import DeadLetter
@@ -29,14 +29,14 @@ def live_letter(view: View, letter: DeadLetter, now: float) -> dict[str, Any]:
     }
 
 
-def _action(write: Effect | Claim, state: str) -> dict[str, Any]:
+def _action(write: ObservedWrite | Claim, state: str) -> dict[str, Any]:
     return {name: getattr(write, name) for name in ("tool", "call", "arguments", "risk")} | {
         "state": state,
         "at": write.at,
     }
 
 
-def _never_claimed(effects: list[Effect], writes: list[Write]) -> list[Effect]:
+def _never_claimed(effects: list[ObservedWrite], writes: list[Write]) -> list[ObservedWrite]:
     """A trace may spell a call's arguments otherwise than its claim does, so the time of the call counts too."""
     for write in writes:
         claim = write.claim

@@ -17,7 +17,7 @@ from tripcoil.guard.flow import Flow
 from tripcoil.guard.retained import size_of
 from tripcoil.guard.terms import terms_for
 from tripcoil.guard.tools import Effect
-from tripcoil.guard.writes import Write
+from tripcoil.guard.writes import PendingWrite
 
 if TYPE_CHECKING:
     from tripcoil.guard.tool_call import ToolCall
@@ -103,7 +103,7 @@ class Admission(Attempt):
     def _may_probe(self, pause: Command) -> Flow[bool]:
         return self._engine.backend.probe(pause, probe_lease(pause, float("inf")) or 0.0)
 
-    def _claim(self, write: Write, claim: Claim, first: Effect | None) -> Flow[Command | None]:
+    def _claim(self, write: PendingWrite, claim: Claim, first: Effect | None) -> Flow[Command | None]:
         """Even a retry is claimed, since another process may have written in between."""
         ruling = self._caller.stray or (yield from self._engine.backend.claim(claim))
         if isinstance(ruling, str):

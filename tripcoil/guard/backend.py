@@ -19,7 +19,7 @@ def is_local(command: Command) -> bool:
     return LOCAL in command.evidence
 
 
-class Server(Protocol):
+class ServerLink(Protocol):
     """What only a server needs to be told, or can tell."""
 
     def fetch_totals(self, memory: LocalSession) -> Flow[None]:

@@ -19,7 +19,7 @@ from tripcoil.detectors.session import apply_command, foresee, judge
 from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
-from tripcoil.guard.backend import Backend, Server, is_local
+from tripcoil.guard.backend import Backend, ServerLink, is_local
 from tripcoil.guard.holds import Holds
 from tripcoil.guard.memory import AgentTurnState, Key, LocalSession, RecentCall, SessionCache, put
 from tripcoil.guard.relevance import dedup_key, origin, still_applies
@@ -43,7 +43,7 @@ class Engine:
         self.memories = SessionCache()
         self.retained = Retained()
         self._local_loops = local_loops
-        self.server: Server | None = None  # a connected Guard's backend
+        self.server: ServerLink | None = None  # a connected Guard's backend
         self.backend = backend(self)
         _engines.add(self)
 

@@ -12,7 +12,7 @@ _MAX_DEPTH = 2
 _SHOWN_UP_TO = 500  # characters of one attribute
 
 
-class Receiver:
+class MethodOwner:
     def __init__(self, value: object) -> None:
         fields, is_whole = _read(value)
         # It names the object in idempotency keys. If it followed each change, a counter would make a repeat look new.
@@ -22,7 +22,7 @@ class Receiver:
         self._versions: dict[str, tuple[str, str]] = {}  # by tool: the state after its last write, and the version
 
     @classmethod
-    def of(cls, value: object) -> "Receiver":
+    def of(cls, value: object) -> "MethodOwner":
         if (known := _known.get(id(value))) is None:
             known = cls(value)
             with suppress(TypeError):  # with no weak reference, its id could come to mean another object
@@ -41,7 +41,7 @@ class Receiver:
         self._versions[tool] = exact_signature("", _read(value)[0]), version
 
 
-_known: dict[int, Receiver] = {}  # by id(), since a receiver need not be hashable
+_known: dict[int, MethodOwner] = {}  # by id(), since a receiver need not be hashable
 
 
 def _read(value: object, depth: int = 0) -> tuple[dict[str, object], bool]:

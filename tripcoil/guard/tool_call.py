@@ -18,7 +18,7 @@ from tripcoil.guard.retained import size_of
 from tripcoil.guard.terms import terms_for
 from tripcoil.guard.tools import ToolSpec
 from tripcoil.guard.values import read_arguments
-from tripcoil.guard.writes import Write
+from tripcoil.guard.writes import PendingWrite
 
 MAX_CACHED = 64
 _SCALARS = frozenset({str, int, float, bool, type(None)})
@@ -48,7 +48,7 @@ class ToolCall:
 
         # What its admission gives it.
         self.hold: Hold | None = None
-        self.write: Write | None = None
+        self.write: PendingWrite | None = None
         self.probe: Command | None = None  # the pause of a service that this call may try again
         self.substitute: Substitute | None = None
 
@@ -88,8 +88,8 @@ class ToolCall:
         step.claimed = self.is_claimed
         return step
 
-    def read_as_write(self) -> Write:
-        self.write = Write(self.caller, self.tool, self.given, self.receiver)
+    def read_as_write(self) -> PendingWrite:
+        self.write = PendingWrite(self.caller, self.tool, self.given, self.receiver)
         self.arguments = self.write.arguments
         return self.write
 

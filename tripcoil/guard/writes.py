@@ -9,13 +9,13 @@ from tripcoil.detectors.decisions import Claim, claims
 from tripcoil.detectors.decisions.outcomes import is_declared, says_not_committed, shows_not_committed
 from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.gate import Call
-from tripcoil.detectors.repeats import Repeat, repeat_of
+from tripcoil.detectors.repeats import RepeatKind, repeat_of
 from tripcoil.detectors.seen import is_unique
 from tripcoil.guard import flow, results
 from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.errors import NotCommitted
 from tripcoil.guard.memory import put
-from tripcoil.guard.receivers import Receiver
+from tripcoil.guard.receivers import MethodOwner
 from tripcoil.guard.retained import size_of
 from tripcoil.guard.timeouts import ToolTimeout
 from tripcoil.guard.tools import Effect, ToolSpec
@@ -24,7 +24,7 @@ from tripcoil.guard.values import read_arguments
 MAX_EFFECTS = 1000
 
 
-class Write:
+class PendingWrite:
     """It reads the arguments when it is made, so a tool that changes them does not change which write it was."""
 
     def __init__(self, caller: AgentContext, tool: ToolSpec, given: object, receiver: object) -> None:
@@ -34,7 +34,7 @@ class Write:
         self._shown = tool.defaults | value if isinstance(value, dict) else value
         self._instance = self._version = ""
         if receiver is not None and isinstance(self.arguments, dict) and isinstance(self._shown, dict):
-            known = Receiver.of(receiver)
+            known = MethodOwner.of(receiver)
             self.arguments, self._instance = {**self.arguments, "self": known.name}, known.instance
             self._version, self._shown["self"] = known.version(receiver, tool.name)
             self._identity = "objects" if self._identity == "json" else self._identity
@@ -70,7 +70,7 @@ class Write:
         latest = next(each for each in reversed(effects.values()) if each.tool == first.tool)
         between = None if latest is first else latest._claim
         repeat = repeat_of(structs.replace(first._claim, at=first.at), between, claim, claim.window)
-        return first if repeat is Repeat.RETRY and "risk.duplicate" not in claim.shadow else None
+        return first if repeat is RepeatKind.RETRY and "risk.duplicate" not in claim.shadow else None
 
     def outcome_of(self, error: BaseException | str | None, is_own: bool) -> Outcome:
         """`is_own` if a decorated function raised it, rather than a framework that may speak for another process."""
@@ -90,7 +90,7 @@ class Write:
         """`can_answer` is false for a result that cannot be read twice."""
         engine, claim = self._caller.engine, self.claim
         if self._receiver is not None:
-            Receiver.of(self._receiver).wrote(self._receiver, self._tool.name, self._version)
+            MethodOwner.of(self._receiver).wrote(self._receiver, self._tool.name, self._version)
         size = 0 if outcome == "failed" else size_of(self._given, result)
         with engine.lock:
             if size:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct, field, structs
 
-from tripcoil.detectors.budgets.effects import Effect
+from tripcoil.detectors.budgets.effects import ObservedWrite
 from tripcoil.detectors.budgets.ledger import Totals
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.content import Intent, Tone
@@ -197,13 +197,13 @@ def _duplicates(replay: Replay, summary: Summary) -> set[int]:
     }
     if len(set(writes.values())) == len(writes):  # as in most runs, which then need not be judged again
         return found
-    by_call: dict[str, Effect] = {}
-    by_tool: dict[str, Effect] = {}
+    by_call: dict[str, ObservedWrite] = {}
+    by_tool: dict[str, ObservedWrite] = {}
     for at, (judgement, session) in enumerate(replay.retrace(summary.session)):
         if at in writes:
             step, ledger = judgement.step, session.ledger
             risk = rules.risk_of(step.name, step.risk) or CLAIMED_RISK
-            write = Effect(step.name, writes[at], "", risk, step.end, "committed", ledger.turn, ledger.prompt)
+            write = ObservedWrite(step.name, writes[at], "", risk, step.end, "committed", ledger.turn, ledger.prompt)
             if earlier := by_call.get(write.call):
                 between = None if by_tool[step.name] is earlier else by_tool[step.name]
                 if not repeat_of(earlier, between, write, rules.tool(step.name).duplicate_window).may_run:

@@ -10,7 +10,7 @@ from msgspec import structs
 from tripcoil.collector.errors import Malformed
 from tripcoil.control.access import Grant
 from tripcoil.control.calls.bodies import About, Answer, Check
-from tripcoil.control.calls.steps import StepMaker
+from tripcoil.control.calls.steps import ReportStepMaker
 from tripcoil.control.service import ControlService
 from tripcoil.control.session_lookup import resolve_session
 from tripcoil.detectors.budgets.ledger import Ledger
@@ -44,7 +44,7 @@ class Caller:
         if about.tool:
             self.call.signatures = signatures(about.tool, about.arguments)
             self.call.risk = self.rules.risk_of(about.tool, int(about.risk[1]) if about.risk else None)
-        self.steps = StepMaker(about, self.call, key.service, grant, self.rules.policy, self.now)
+        self.steps = ReportStepMaker(about, self.call, key.service, grant, self.rules.policy, self.now)
 
     def commands(self, estimate: dict[str, Any] | None) -> list[Command]:
         """Those in force for the call, and those that it would draw by passing a limit. The highest rung first."""

@@ -20,7 +20,7 @@ from tripcoil.detectors.usage import Usage
 from tripcoil.detectors.waits import says_to_wait
 
 
-class StepMaker:
+class ReportStepMaker:
     def __init__(self, about: About, call: Call, service: str, grant: Grant, policy: Policy, now: float) -> None:
         self._service, self._scope = service, grant.scope if grant.confined else None
         self._about, self._call, self._policy, self._now = about, call, policy, now

@@ -1,4 +1,4 @@
-"""The commands as agents read them: numbered, so that a cursor means the same on every control process."""
+"""The log of commands that agents follow. They are numbered, so a cursor means the same on every control process."""
 
 import asyncio
 import contextlib

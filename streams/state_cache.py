@@ -1,4 +1,4 @@
-"""Runs one stage over its keys, with recent states kept decoded and the rest left to the host's storage."""
+"""Runs one stage over its keys. Recent states stay decoded in memory, and the host stores the changed ones."""
 
 from collections.abc import Callable
 from itertools import islice
