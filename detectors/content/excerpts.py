@@ -7,7 +7,6 @@ from string import ascii_letters, digits
 from tripcoil.detectors.content.masking import MASK
 from tripcoil.detectors.content.quotes import OMITTED
 from tripcoil.detectors.content.sensitive import is_sensitive
-from tripcoil.detectors.content.words import count_digits
 
 EXCERPT_LENGTH = 120
 READ_FOR_SECRETS = 200  # characters of a result or a message
@@ -40,7 +39,15 @@ _SHORTEST_RUN = b"a" * 20
 _TO_RUNS = bytes(ord("a" if _RUN.match(chr(byte) * 20) else " ") for byte in range(256))
 _IS_WORDS = re.compile(r"(?:[A-Z]?[a-z]{2,}+|(?<![A-Z])[A-Z]{2,4}(?![a-z])|[/_-])++\d{0,2}").fullmatch
 _RANDOM_FROM = 4  # turns
-_SHAPES = bytes.maketrans((ascii_letters + digits).encode(), b"a" * 26 + b"A" * 26 + b"0" * 10)
+
+# Quick tests, on a text whose small letters are `a`, capitals `A`, digits `0` and a password's signs `!`.
+_SHAPES = bytes.maketrans(
+    (ascii_letters + digits + "@#$%^&*()./-").encode(), b"a" * 26 + b"A" * 26 + b"0" * 10 + b"!" * 7 + b" " * 5
+)
+_MAY_BE_A_PASSWORD = re.compile(rb"0[aA!]|![0aA]").search
+_MAY_BE_PERSONAL = re.compile(rb"0(?:(?: {0,2}0){7}|00000|0 00 00|0A00A000)").search
+_OLD_YEAR = re.compile(rb"19\d\d|200\d").search
+
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _WORD_CHARACTERS = "".join(chr(code) for code in range(33, 127) if chr(code) not in "\"',(){}[]<>")
 
@@ -80,10 +87,11 @@ def _masked(text: str) -> str:
     raw = text.encode("utf-8", "replace")
     if _SHORTEST_RUN in raw.translate(_TO_RUNS) and _turns(text) >= _RANDOM_FROM:
         text = _RUN.sub(_masked_if_random, text)
-    shape = raw.translate(_TO_ZEROS)
-    if b"a0" in shape:
+    if b"0" not in (shape := raw.translate(_SHAPES)):
+        return text
+    if b"A" in shape and _MAY_BE_A_PASSWORD(shape):
         text = _PASSWORD.sub(_masked_if_a_password, text)
-    if count_digits(raw) >= _FEWEST_DIGITS and _MAY_BE_PERSONAL(shape):
+    if _MAY_BE_PERSONAL(shape) or (b"0000" in shape and _OLD_YEAR(raw)):
         text = _NUMBER.sub(_masked_if_personal, text)
     return text
 
