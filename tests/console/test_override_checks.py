@@ -60,11 +60,12 @@ def test_a_session_that_was_never_seen_is_refused_and_leaves_no_trace(server):
     assert server.session(typo) is None
 
 
-def test_a_stop_can_be_forced_ahead_of_a_run_and_makes_no_dead_letter(server):
+def test_a_stop_can_be_forced_ahead_of_a_run_and_is_a_dead_letter_only_once_obeyed(server):
     session = unique()
     assert "has been seen" in made(server, "kill", session=session, force=True)["warning"]
     assert session not in str(read(server, "dead-letters"))
-    assert check(server, session)["action"] == "stop"
+    assert check(server, session, obey=True)["action"] == "stop"
+    assert session in str(read(server, "dead-letters"))
 
 
 def test_a_session_is_known_from_a_check_or_from_a_step_that_is_on_its_way(server):

@@ -3,11 +3,14 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from functools import partial
 from typing import NamedTuple
 
 import pytest
 
-from tests.console.fleet import POLICY, check, cli, read, repeat, token_for
+import tripcoil
+from tests.console.fleet import POLICY, ask, check, cli, read, repeat, token_for
 from tests.support.parts import eventually
 from tests.support.servers import HOSTS, OPERATOR_TOKEN, Server, request, serving
 from tests.support.traffic import Run, unique
@@ -206,6 +209,34 @@ def test_of_two_operators_only_one_answers_an_approval(cluster):
 
     with ThreadPoolExecutor() as pool:
         assert sorted(pool.map(answer, cluster[:2], ["approve", "reject"])) == [200, 409]
+
+
+def test_a_request_that_reaches_two_control_processes_makes_one_override(cluster):
+    session = _over_budget(cluster)
+    with ThreadPoolExecutor() as pool:
+        raise_at = partial(ask, kind="raise_budget", session=session, budgets={"tokens": 5000})
+        assert len({answer["id"] for _, answer in pool.map(raise_at, cluster[:2])}) == 1
+    for server in cluster[:2]:
+        eventually(lambda server=server: read(server, "timeline", session=session)["budgets"][0]["limit"] == 6000)
+        assert [each.get("session") for each in read(server, "audit")["overrides"]].count(session) == 1
+
+
+def test_raises_add_up_in_a_connected_guard(cluster):
+    def fits(tokens):
+        with guard.session(name, workflow="capped") as session, suppress(tripcoil.Tripped):
+            with session.model_call("gpt-4o-mini", input_tokens=tokens) as call:
+                call.record(input_tokens=1, output_tokens=0)
+            return True
+        return False
+
+    name = unique()
+    with closing(tripcoil.Guard(cluster.agents.control)) as guard:
+        assert fits(1)
+        first, _ = (make(cluster, "raise-budget", name, "--add", f"tokens={add}") for add in (5000, 10_000))
+        eventually(lambda: fits(15_000))
+        make(cluster, "lift", first["id"])
+        eventually(lambda: not fits(15_000))
+        eventually(lambda: fits(10_000))
 
 
 def test_every_control_process_shows_the_same_session_and_verdict(cluster):

@@ -46,7 +46,7 @@ def when(seconds: float) -> str:
 
 def dollars(amount: float) -> str:
     """Two digits of even the smallest amount."""
-    return f"${amount:,.{max(4, 1 - math.floor(math.log10(abs(amount) or 1)))}f}"
+    return f"${amount:,.{max(4, 1 - math.floor(math.log10(abs(amount))))}f}" if amount else "$0"
 
 
 def cost(counts: Row) -> str:

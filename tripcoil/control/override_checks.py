@@ -55,11 +55,14 @@ class OverrideCheck:
         if not self._knows_session():
             raise NoEffect(f"no session {asked.session!r} has been seen: check its id", 404)
         summary = view.archive.summary(asked.session or (lifted[0].session or "" if asked.command else ""))
-        if KINDS[asked.kind].halts:
-            return self._check_narrowing(summary) if summary else self._check_names()
-        if summary:
+        halts = KINDS[asked.kind].halts
+        if summary and halts:
+            self._check_narrowing(summary)
+        elif summary:
             return self._check_release(summary, lifted)
-        if asked.kind == "reset" and not (lifted or asked.session):
+        elif halts:
+            return self._check_names()
+        elif asked.kind == "reset" and not (lifted or asked.session):
             self._check_reset()
         return None
 
@@ -146,8 +149,8 @@ def subject_of(control: ControlService, override: Override, lifted: Sequence[Com
     if not lifted:
         return None
     listed = sorted(lifted, key=lambda command: -command.action.rung)[:MAX_LIFTED_LISTED]
-    session = lifted[0].session if override.command and lifted[0].scope in OF_ONE_SESSION else None
-    return Subject(session or "", lifted=[describe(command) for command in listed])
+    is_of_session = override.command and lifted[0].scope in OF_ONE_SESSION
+    return Subject(lifted[0].session or "" if is_of_session else "", lifted=[describe(command) for command in listed])
 
 
 def describe(command: Command) -> str:
