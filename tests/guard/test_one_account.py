@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -20,7 +21,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 import tripcoil
 from tests.guard.support import Tools, attempt, refusal
 from tests.signals.receiver import receiving
-from tests.support.parts import eventually, free_port
+from tests.support.parts import eventually
 from tests.support.servers import HOSTS, serving
 from tests.support.traffic import unique
 from tripcoil.guard import tracing
@@ -128,6 +129,33 @@ def test_a_raise_frees_the_session_and_the_new_cap_is_a_new_incident(server, gua
     eventually(lambda: len(alerts(server, name)) == len(dead_letters(server, name)) == 2)
     assert [each["cost_usd"] for each in alerts(server, name)] == [1.0, 2.0]
     assert [each["id"] for each in halts(server, name)] == dead_letters(server, name)[::-1] == [first.id, second.id]
+
+
+@pytest.mark.parametrize("override", [{"kind": "reset"}, {"kind": "raise_budget", "budgets": {"cost_usd": 5}}])
+def test_a_call_that_passes_the_cap_is_one_stop_for_every_guard_until_an_operator_speaks(server, guard, override):
+    name = unique()
+    with connect(server) as first, first.session(name, workflow="capped") as session:
+        spend(session, 1.5)
+    (stop,) = eventually(lambda: server.session(name) and halts(server, name))
+    with guard.session(name, workflow="capped") as session:
+        assert refusal(spend, session, 0.25).command.rule == "budget.cost_usd"
+        report_with(server, name, refused_calls=1)
+        assert [each["id"] for each in halts(server, name)] == dead_letters(server, name) == [stop["id"]]
+        server.override(**override, session=name)
+        eventually(lambda: not refusal(spend, session, 0.25))
+        eventually(lambda: state(server, name) == "running")
+    assert [each["cost_usd"] for each in eventually(lambda: alerts(server, name))] == [1.5]
+
+
+def test_a_write_that_was_claimed_draws_nothing_and_its_repeat_is_on_record(server, guard):
+    name, tools = unique(), Tools(guard)
+    with guard.session(name):
+        tools.send_email("ann"), tools.send_email("bob")
+        assert report_with(server, name, tool_calls=2)["commands"] == []
+        attempt(tools.send_email, "ann")
+        assert tools.send_email("cy")
+    report_with(server, name, tool_calls=3, refused_calls=1)
+    assert [each["rule"] for each in eventually(lambda: halts(server, name))] == ["risk.duplicate"]
 
 
 def test_guards_that_take_turns_share_the_sessions_cap(server):
@@ -331,7 +359,9 @@ def test_a_child_of_multiprocessing_sends_its_steps_before_it_ends(server):
 @pytest.mark.parametrize(("limit", "most"), [("MAX_STEPS", 10), ("MAX_STEP_BYTES", 4000)])
 def test_steps_that_cannot_be_sent_are_bounded_and_the_guard_says_so(monkeypatch, caplog, limit, most):
     monkeypatch.setattr(reporter, limit, most)
-    with tripcoil.Guard(f"http://127.0.0.1:{free_port()}") as guard, guard.session("s"):
+    deaf = socket.socket()
+    deaf.bind(("127.0.0.1", 0))
+    with deaf, tripcoil.Guard(f"http://127.0.0.1:{deaf.getsockname()[1]}") as guard, guard.session("s"):
         fetch = Tools(guard).fetch
         for number in range(100):
             fetch(number)

@@ -86,6 +86,7 @@ def test_a_restart_loses_no_command_and_no_settlement(tmp_path):
         with guard.session("after"):
             eventually(lambda: getattr(refusal(tools.fetch, 1), "command", None))
         eventually(lambda: guard.state == "connected")
+        eventually(lambda: (server.session("during") or {}).get("tool_calls") == 4)
         with guard.session("during"):
             assert tools.send_email("ann")
         check = {"session": "writer", "tool": "crash", "arguments": {}, "risk": "R3"}

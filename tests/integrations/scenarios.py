@@ -347,8 +347,12 @@ def the_server_stops_a_loop_that_it_sees_in_the_traces(stage):
     report = operator(f"/v1/sessions/{stage.session}")
     assert report["tool_calls"] == stage.ran["search_docs"], "a refusal was counted as a call"
     assert {"nudge", "block", "stop"} <= {command["action"] for command in report["commands"]}
-    obeyed = guard._engine.memories.in_use[stage.session].obeyed
-    assert any(command["action"] == "stop" and command["id"] in obeyed for command in report["commands"])
+
+    def is_obeyed():
+        told = operator(f"/v1/timeline?session={stage.session}")["commands"]
+        return any(each["obeyed_at"] and each["command"]["action"] == "stop" for each in told)
+
+    eventually(is_obeyed)
 
 
 def assert_one_account(stage, spans_first):

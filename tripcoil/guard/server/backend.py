@@ -51,7 +51,7 @@ class RemoteBackend:
         self._local = LocalBackend(engine)
         engine.backend = engine.server = self  # commands may come before this returns
         self._client = None if url is None else Client(url, token, tls)
-        self._reporter = self._client and BackgroundReporter(engine, self._client)
+        self._reporter = BackgroundReporter(engine, self._client) if self._client else None
         self._subscriber = (
             HttpSubscriber(engine, self._client) if self._client and not on_kafka else _on_kafka(engine, server)
         )
