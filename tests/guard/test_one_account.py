@@ -334,7 +334,10 @@ def work():
         print("stopped", flush=True)
 
 work()
-if sys.argv[3:]:
+if "pool" in sys.argv:
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.apply(work)
+if "fork" in sys.argv:
     child = multiprocessing.get_context("fork").Process(target=work)
     child.start()
     child.join()
@@ -351,8 +354,9 @@ def test_ten_short_lived_processes_stop_at_the_cap(server):
 
 
 @pytest.mark.slow
-def test_a_child_of_multiprocessing_sends_its_steps_before_it_ends(server):
-    subprocess.run([sys.executable, "-c", ONE_CALL, server.control, name := unique(), "fork"], check=True)
+@pytest.mark.parametrize("how", ["fork", "pool"])
+def test_a_child_of_multiprocessing_sends_its_steps_before_it_ends(server, how):
+    subprocess.run([sys.executable, "-c", ONE_CALL, server.control, name := unique(), how], check=True)
     report_with(server, name, cost_usd=0.5, model_calls=2)
 
 

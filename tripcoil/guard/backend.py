@@ -25,6 +25,8 @@ class ServerLink(Protocol):
     def fetch_totals(self, memory: LocalSession) -> Flow[None]:
         """For a session that `needs_totals`."""
 
+    def turn_left(self) -> None: ...
+
     def drew(self, command: Command, step: Step) -> None:
         """Of a command of the Guard's own core, or its release. Called with the engine's lock held."""
 

@@ -92,6 +92,8 @@ class Session:
                 self._caller.memory.entered -= 1
                 if not self._caller.memory.entered:
                     self._caller.end()
+            if server := self._caller.engine.server:
+                server.turn_left()
         else:
             self._caller.end()
 

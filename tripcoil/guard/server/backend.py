@@ -139,6 +139,12 @@ class RemoteBackend:
         elif is_capped and step.kind is not Kind.END:
             self._reporter.watch(memory)
 
+    def turn_left(self) -> None:
+        """A pool kills its workers as soon as it has their results, so they cannot leave their steps for later."""
+        processes = sys.modules.get("multiprocessing")
+        if self._reporter and processes and processes.current_process().daemon and self.state == "connected":
+            self._reporter.flush(_FLUSH_WITHIN)
+
     def drew(self, command: Command, step: Step) -> None:
         if self._reporter:
             self._reporter.send_step(step, command)

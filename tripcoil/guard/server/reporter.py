@@ -81,6 +81,11 @@ class BackgroundReporter:
         ledgers = self._client.ask("/v1/ledgers", asked, dict[str, Ledger])
         self._engine.catch_up({key: ledgers[name] for name, key in keys.items() if name in ledgers}, asked_at)
 
+    def flush(self, within: float) -> None:
+        deadline = time.monotonic() + within
+        while (self._steps or self._batch) and time.monotonic() < deadline:
+            time.sleep(0.002)
+
     def close(self, within: float) -> None:
         """Waits for as long as the server takes a batch `within` that many seconds."""
         self._closed.set()
