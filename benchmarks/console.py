@@ -60,7 +60,7 @@ async def fill(folder, shrink):
             await host.publish(out)
 
     await judge(["first"], TURNS, stuck=False)
-    summary, steps = view.archive.summary("first"), msgspec.Raw(msgspec.msgpack.encode(turn("first", 0, False)))
+    summary, steps = view.history.summary("first"), msgspec.Raw(msgspec.msgpack.encode(turn("first", 0, False)))
 
     def copies(session, count, at):
         past = structs.replace(summary, session=session, updated=at, working=False)
@@ -69,8 +69,8 @@ async def fill(folder, shrink):
 
     with view.database:
         for number in range(PAST // shrink):
-            view.archive.add(copies(f"past-{number}", 2 * TURNS, time.time() - 600 - 20 * number))
-        view.archive.add(copies("longest", LONGEST // shrink, time.time()))
+            view.history_writer.add(copies(f"past-{number}", 2 * TURNS, time.time() - 600 - 20 * number))
+        view.history_writer.add(copies("longest", LONGEST // shrink, time.time()))
     await judge([f"running-{number}" for number in range(RUNNING // shrink)], TURNS, stuck=False)
     await judge([f"stuck-{number}" for number in range(STUCK // shrink)], TURNS, stuck=True)
     view.database.close()

@@ -23,8 +23,8 @@ from tripcoil.detectors.step import Step
 from tripcoil.streams.host import OUTAGE, Load
 from tripcoil.streams.pipeline import Pipeline
 from tripcoil.streams.stage import Observer, Outbox, Stage
-from tripcoil.streams.store.archive import decode_command
 from tripcoil.streams.store.database import get_mark, set_mark
+from tripcoil.streams.store.history_reader import decode_command
 from tripcoil.streams.store.integrity import DamagedRow
 from tripcoil.streams.view import View
 
@@ -65,10 +65,10 @@ class EmbeddedHost:
             self._alive = get_mark(self._database, "alive") or int(time.time())
             set_mark(self._database, "alive", self._alive)
             self._note_gap(get_mark(self._database, "gap") or 0)
-            self._view.feed.log = f"{identity:x}"
+            self._view.command_log.log = f"{identity:x}"
             for sequence, command in self._database.execute("SELECT sequence, command FROM feed ORDER BY sequence"):
                 try:
-                    self._view.feed.add([(sequence, decode_command(command))])
+                    self._view.command_log.add([(sequence, decode_command(command))])
                 except (ValueError, TypeError) as error:
                     raise DamagedRow(f"command {sequence} cannot be read: {error}") from None
 
@@ -94,7 +94,7 @@ class EmbeddedHost:
 
     async def decide(self, decision: Decision) -> Ruling:
         with self._transaction():
-            ruling = self._view.shelf.decide(decision)
+            ruling = self._view.claims.decide(decision)
         self._view.integrity.check()
         return ruling
 
@@ -132,7 +132,7 @@ class EmbeddedHost:
             self.pipeline.store(out)
             numbered = [(self._number(command), command) for command in out.commands]
         self._unstored = None
-        self._view.feed.add(numbered)
+        self._view.command_log.add(numbered)
         if out.history:
             for observer in self._observers:
                 observer(out)
@@ -167,7 +167,7 @@ class EmbeddedHost:
                 set_mark(self._database, "alive", int(now))
                 # The newest row stays, so that the cursor does not go back after a restart.
                 self._database.execute(
-                    "DELETE FROM feed WHERE expires < ? AND +sequence < ?", (now - 60, self._view.feed.last)
+                    "DELETE FROM feed WHERE expires < ? AND +sequence < ?", (now - 60, self._view.command_log.last)
                 )
             self._alive, self._writable = int(now), True
         self._store_paused()

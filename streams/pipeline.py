@@ -9,7 +9,7 @@ import msgspec
 
 from tripcoil.streams.stage import Outbox, Stage
 from tripcoil.streams.state_cache import StateCache
-from tripcoil.streams.store.archive import Archive
+from tripcoil.streams.store.history_writer import HistoryWriter
 from tripcoil.streams.store.integrity import DamagedRow, is_damage, is_well_formed
 
 WOKEN_AT_ONCE = 500
@@ -28,7 +28,7 @@ class Pipeline:
         self.keyed = {stage.name: StateCache(stage, partial(self._load, stage.name)) for stage in stages}
         self.set_aside = 0
         self._database = database
-        self._archive = Archive(database)
+        self._history = HistoryWriter(database)
 
     def run(self, out: Outbox) -> None:
         """Works off the outbox's forwards, leaving its commands and history."""
@@ -81,7 +81,7 @@ class Pipeline:
                     self._database.execute(_DELETE, (name, key))
                 else:
                     self._database.execute(_SAVE, (name, key, due, state))
-        self._archive.add(out.history)
+        self._history.add(out.history)
 
     def forget(self) -> None:
         for keyed in self.keyed.values():

@@ -13,8 +13,8 @@ from tripcoil.detectors.step import Step
 from tripcoil.streams.pipeline import Pipeline
 from tripcoil.streams.stage import Order, Outbox, Stage
 from tripcoil.streams.stages import FleetStage, SessionStage, Tracked, stages
-from tripcoil.streams.store.archive import Archive
 from tripcoil.streams.store.database import open_database
+from tripcoil.streams.store.history_reader import HistoryReader
 
 STEPS_PER_WRITE = 5000
 
@@ -27,7 +27,7 @@ class Replay:
 
     def __init__(self, book: Rulebook, encoder: Encoder | None, counted: bool = False) -> None:
         database = open_database(None)
-        self.book, self.encoder, self.archive = book, encoder, Archive(database)
+        self.book, self.encoder, self.history = book, encoder, HistoryReader(database)
         self.daily_stops: dict[tuple[Scope, str | None], list[Command]] = {}  # each covers many sessions
         again: list[Stage[Any]] = [_Recounting(book, encoder), FleetStage(book)]
         self._pipeline = Pipeline(again if counted else stages(book, encoder), database)
@@ -41,7 +41,7 @@ class Replay:
             self.flush()
 
     def flush(self) -> None:
-        """Brings the archive up to date."""
+        """Brings the history up to date."""
         for command in self._out.commands:
             if command.action is Action.STOP and command.scope in (Scope.TENANT, Scope.USER):
                 self.daily_stops.setdefault((command.scope, getattr(command, command.scope)), []).append(command)
@@ -53,18 +53,18 @@ class Replay:
     def retrace(self, session_id: str, explain: bool = False) -> Iterator[tuple[Judgement, Session]]:
         """Goes through one session's archived steps again, for what history does not keep of each."""
         session = None
-        for step in self.archive.steps(session_id):
+        for step in self.history.steps(session_id):
             session = session or Session(session_id, step.received, seen=_ALREADY_COUNTED)
             if judgement := judge(session, step, self.book, self.encoder, explain):
                 yield judgement, session
 
 
-def replay(requests: Iterable[list[Step]], book: Rulebook, encoder: Encoder | None) -> Archive:
+def replay(requests: Iterable[list[Step]], book: Rulebook, encoder: Encoder | None) -> HistoryReader:
     replayed = Replay(book, encoder)
     for steps in requests:
         replayed.add(steps)
     replayed.flush()
-    return replayed.archive
+    return replayed.history
 
 
 class _AlreadyCounted(Deduplicator):

@@ -9,10 +9,10 @@ import time
 from tripcoil.collector.scheduler import yield_cpu
 from tripcoil.detectors.policy.schema import Retention
 from tripcoil.streams.command_log import CommandLog
-from tripcoil.streams.store.archive import PRUNED_AT_ONCE, Archive
-from tripcoil.streams.store.browse import Browser
 from tripcoil.streams.store.claims import SqliteClaimStore
 from tripcoil.streams.store.database import checkpoint, file_of
+from tripcoil.streams.store.history_reader import HistoryReader
+from tripcoil.streams.store.history_writer import PRUNED_AT_ONCE, HistoryWriter
 from tripcoil.streams.store.integrity import Integrity
 
 PRUNE_SECONDS = 1.0
@@ -28,10 +28,11 @@ log = logging.getLogger(__name__)
 class View:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database = database
-        self.feed = CommandLog()
-        self.archive = Archive(database)
-        self.browser = Browser(database)
-        self.shelf = SqliteClaimStore(database)
+        self.command_log = CommandLog()
+        self.active_commands = self.command_log.gate
+        self.history_writer = HistoryWriter(database)
+        self.history = HistoryReader(database)
+        self.claims = SqliteClaimStore(database)
         self.integrity = Integrity(database)
         self._path = file_of(database)
         self._said: set[str] = set()
@@ -39,7 +40,7 @@ class View:
 
     async def prune(self, now: float, retention: Retention) -> None:
         """Goes on for longer while much is left, so that it keeps up with any rate of arrival."""
-        self.feed.gate.expire(now)
+        self.active_commands.expire(now)
         deadline = time.monotonic() + PRUNE_SECONDS
         while (self._prune_some(now, retention) or self._shrink()) and time.monotonic() < deadline:
             await yield_cpu()
@@ -55,8 +56,8 @@ class View:
     def _prune_some(self, now: float, retention: Retention) -> bool:
         before = self.database.total_changes
         with self.database:
-            self.archive.prune(now - retention.history)
-            self.shelf.prune(now)
+            self.history_writer.prune(now - retention.history)
+            self.claims.prune(now)
             has_more = self.database.total_changes - before >= PRUNED_AT_ONCE
             return has_more or self._make_room(now, retention)
 
@@ -68,7 +69,7 @@ class View:
         if used <= most:
             return False
         rows = min(int(used - most) // BYTES_A_ROW + 1, PRUNED_AT_ONCE)
-        pruned = self.archive.prune_oldest(rows, live_since=now - retention.idle_sessions)
+        pruned = self.history_writer.prune_oldest(rows, live_since=now - retention.idle_sessions)
         outcome = "the oldest history goes early" if pruned else "only live sessions, writes and the audit log are left"
         if outcome not in self._said:
             self._said.add(outcome)

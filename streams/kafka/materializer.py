@@ -21,8 +21,8 @@ from tripcoil.streams.kafka.snapshots import ORIGIN_KEY, SNAPSHOT_KEY, Snapshots
 from tripcoil.streams.kafka.topic_reader import TopicReader
 from tripcoil.streams.kafka.topics import CONTROL, DECISIONS, HISTORY
 from tripcoil.streams.kafka.writer import Writer
-from tripcoil.streams.store.archive import decode_command
 from tripcoil.streams.store.database import file_of, get_mark, set_mark
+from tripcoil.streams.store.history_reader import decode_command
 from tripcoil.streams.view import View
 
 SWEEP_EVERY = 10.0
@@ -60,7 +60,7 @@ class ViewMaterializer:
             )
         with database:
             set_mark(database, "origin", known or origin)
-        self._view.feed.log = f"{known or origin:x}"
+        self._view.command_log.log = f"{known or origin:x}"
 
     @contextmanager
     def asking(self, decision: Decision) -> Iterator[tuple[OutgoingRecord, asyncio.Future[Ruling]]]:
@@ -96,7 +96,7 @@ class ViewMaterializer:
                     rejects.append(set_aside(record, error))
                 if record.key:
                     self._expiries[record.key] = expires
-        self._view.feed.add(numbered)
+        self._view.command_log.add(numbered)
         await self._writer.write(rejects)
 
     async def _take_decisions(self, records: Sequence[ConsumerRecord]) -> None:
@@ -106,7 +106,7 @@ class ViewMaterializer:
 
         def decide(record: ConsumerRecord) -> None:
             if record.key not in (ORIGIN_KEY, SNAPSHOT_KEY):
-                rulings.append((record.key, self._view.shelf.decide(_decode_decision(record.value or b""))))
+                rulings.append((record.key, self._view.claims.decide(_decode_decision(record.value or b""))))
 
         rejects = self._store(DECISIONS, records, decide)
         for key, ruling in rulings:
@@ -116,7 +116,7 @@ class ViewMaterializer:
 
     async def _take_history(self, records: Sequence[ConsumerRecord]) -> None:
         def keep(record: ConsumerRecord) -> None:
-            self._view.archive.add(decode_history(record.value or b"").items)
+            self._view.history_writer.add(decode_history(record.value or b"").items)
 
         await self._writer.write(self._store(HISTORY, records, keep))
 

@@ -13,8 +13,8 @@ from tripcoil.streams.kafka.formats import check_format, place
 from tripcoil.streams.kafka.materializer import decode_history
 from tripcoil.streams.kafka.topic_reader import close, reader
 from tripcoil.streams.kafka.topics import HISTORY
-from tripcoil.streams.store.archive import Archive
 from tripcoil.streams.store.database import open_database
+from tripcoil.streams.store.history_writer import HistoryWriter
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ async def read_history(
         end = await _offset_at(consumer, partition, until)
         consumer.seek(partition, await _offset_at(consumer, partition, since))
         with database:
-            await _copy(consumer, partition, end, Archive(database))
+            await _copy(consumer, partition, end, HistoryWriter(database))
     except KafkaError as error:
         raise refusal(error) or KafkaSetupError(f"could not read {partition.topic}: {error}") from None
     finally:
@@ -49,7 +49,7 @@ async def _offset_at(consumer: AIOKafkaConsumer, partition: TopicPartition, time
     return int(first.offset) if first else end
 
 
-async def _copy(consumer: AIOKafkaConsumer, partition: TopicPartition, end: int, archive: Archive) -> None:
+async def _copy(consumer: AIOKafkaConsumer, partition: TopicPartition, end: int, history: HistoryWriter) -> None:
     while await consumer.position(partition) < end:
         if not (records := (await consumer.getmany(timeout_ms=30_000)).get(partition)):
             raise KafkaSetupError(f"Kafka stopped answering while {partition.topic} was being read")
@@ -57,6 +57,6 @@ async def _copy(consumer: AIOKafkaConsumer, partition: TopicPartition, end: int,
             if record.offset < end:
                 check_format(record)
                 try:
-                    archive.add(decode_history(record.value or b"").items)
+                    history.add(decode_history(record.value or b"").items)
                 except ValueError as error:
                     log.warning("skipped the record at %s: %r", place(record), str(error))

@@ -75,7 +75,7 @@ class Snapshots:
                     if not found:
                         database.execute("DELETE FROM shelf")
                     for key, row in part.rows:
-                        self._view.shelf[key] = row
+                        self._view.claims[key] = row
                     database.executemany("INSERT OR IGNORE INTO audit VALUES (?, ?, ?)", part.audit)
                     if part.last:
                         set_mark(database, DECISIONS, offset)

@@ -7,7 +7,7 @@ from tests.support.cli import cli as run_command
 from tests.support.parts import eventually
 from tests.support.servers import OPERATOR_TOKEN, request
 from tests.support.traffic import Run, unique
-from tripcoil.control.access import TOKENS_FILE, Grant, TokenFile, digest
+from tripcoil.control.access import TOKENS_FILE, ApiToken, TokenFile, digest
 
 TRACE_URL = "http://127.0.0.1:9/trace/{trace_id}?span={span_id}"
 POLICY = """
@@ -32,7 +32,7 @@ services:
 def token_for(server, name, role):
     path, token = server.data_dir / TOKENS_FILE, f"token-of-{name}"
     file = TokenFile.read(path)
-    file.tokens.append(Grant(name, role, digest(token)))
+    file.tokens.append(ApiToken(name, role, digest(token)))
     file.write(path)
     eventually(lambda: request(f"{server.control}/v1/status", token=token)[0] == 200)
     return token

@@ -215,8 +215,8 @@ def test_the_audit_log_says_what_each_entry_did_after_everything_else_is_pruned(
     copy = View(open_database(None))
     open_database(server.data_dir, read_only=True).backup(copy.database)
     asyncio.run(copy.prune(1e11, Retention()))
-    assert copy.archive.summary(run.session) is None
-    subjects = [each.subject for each in copy.shelf.audit(4)]
+    assert copy.history.summary(run.session) is None
+    subjects = [each.subject for each in copy.claims.audit(4)]
     assert [each.session for each in subjects] == [run.session, session, session, session]
     assert "59.38" in subjects[-1].arguments
 

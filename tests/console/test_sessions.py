@@ -32,10 +32,10 @@ def working(server, workflow="billing", **attributes):
 
 def later(server, seconds, session):
     view = View(open_database(server.data_dir, read_only=True))
-    commands = view.archive.commands(session)
-    view.feed.add(enumerate(commands))
+    commands = view.history.commands(session)
+    view.command_log.add(enumerate(commands))
     triage = Triage(view, Rulebook(), time.time() + seconds)
-    return triage.one(view.archive.summary(session), list(view.archive.steps(session)))["state"]
+    return triage.one(view.history.summary(session), list(view.history.steps(session)))["state"]
 
 
 def test_a_stop_that_is_obeyed_is_told_from_one_that_is_not(server):

@@ -46,12 +46,12 @@ def histories(draw):
 def test_any_stretch_is_that_part_of_the_whole(history, start, length):
     spans, updates, calls = history
     view = View(open_database(None))
-    view.archive.add(updates)
+    view.history_writer.add(updates)
 
-    assert view.archive.summary("s").counts.model_calls == calls
-    assert [step.span_id for step in view.archive.steps("s")] == spans
-    assert view.browser.step_count("s") == len(spans)
-    stretch = view.browser.steps("s", start, start + length)
+    assert view.history.summary("s").counts.model_calls == calls
+    assert [step.span_id for step in view.history.steps("s")] == spans
+    assert view.history.step_count("s") == len(spans)
+    stretch = view.history.steps_between("s", start, start + length)
     assert {number: step.span_id for number, step in stretch.items()} == dict(
         list(enumerate(spans))[start : start + length]
     )
@@ -60,17 +60,17 @@ def test_any_stretch_is_that_part_of_the_whole(history, start, length):
 @pytest.mark.parametrize("change", ["DELETE FROM audit", "UPDATE audit SET at = 0"])
 def test_the_audit_log_only_grows(change):
     view = View(open_database(None))
-    view.shelf.decide(Override(id="a", at=1.0, author="operator", kind="stop_all", reason="drill", ttl_seconds=1))
+    view.claims.decide(Override(id="a", at=1.0, author="operator", kind="stop_all", reason="drill", ttl_seconds=1))
     asyncio.run(view.prune(1e10, Retention(history=0)))
     with pytest.raises(sqlite3.IntegrityError, match="append only"):
         view.database.execute(change)
-    assert len(view.shelf.audit(10)) == 1
+    assert len(view.claims.audit(10)) == 1
 
 
 async def test_spend_by_day_is_of_the_latest_days_and_not_of_the_costliest():
     view, days = View(open_database(None)), update(1000, 0, 1)
     days.spend = [Spend(day, "model", 1, cost_usd=10.0 - day) for day in range(4)]
-    view.archive.add([days])
+    view.history_writer.add([days])
     request = make_mocked_request("GET", "/v1/spend?by=day&limit=2")
     answer = await reports.spend.__wrapped__(request, SimpleNamespace(view=view), None)
     assert ([str(row["name"]) for row in answer["spend"]], answer["cost_usd"]) == (["1970-01-04", "1970-01-03"], 34)

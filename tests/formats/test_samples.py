@@ -37,8 +37,8 @@ from tripcoil.streams.kafka.snapshots import Part, Snapshots
 from tripcoil.streams.kafka.task import PartitionTask
 from tripcoil.streams.stage import SESSIONS, Outbox
 from tripcoil.streams.stages import stages
-from tripcoil.streams.store.archive import decode_command
 from tripcoil.streams.store.database import open_database
+from tripcoil.streams.store.history_reader import decode_command
 from tripcoil.streams.view import View
 
 STAGES = {stage.name: stage for stage in stages(Rulebook(), None)}
@@ -160,16 +160,16 @@ def test_a_processor_and_a_control_process_go_on_from_the_topics(folder):
 
     view, session = View(open_database(None)), workload.name(STOPPED)
     for message in messages(folder, "history"):
-        view.archive.add(decode_history(message.value).items)
-    view.archive.add(out.history)
-    assert (view.archive.summary(session).counts.tool_calls, len(list(view.archive.steps(session)))) == (7, 14)
-    view.feed.add(enumerate(decode_command(message.value) for message in messages(folder, "control")))
-    assert "stop" in {command.action for command in view.feed.gate.of_session(session, NOW)}
+        view.history_writer.add(decode_history(message.value).items)
+    view.history_writer.add(out.history)
+    assert (view.history.summary(session).counts.tool_calls, len(list(view.history.steps(session)))) == (7, 14)
+    view.command_log.add(enumerate(decode_command(message.value) for message in messages(folder, "control")))
+    assert "stop" in {command.action for command in view.active_commands.of_session(session, NOW)}
 
     decisions = [msgspec.json.decode(message.value, type=Decision) for message in messages(folder, "decisions")]
-    assert [view.shelf.decide(decision).action for decision in decisions] == [None] * 4
-    again = [view.shelf.decide(msgspec.structs.replace(decisions[n], id="k.2")).rule for n in (0, 2)]
-    assert (again, view.shelf.audit(9)) == (["risk.duplicate", "service.breaker"], decisions[3:])
+    assert [view.claims.decide(decision).action for decision in decisions] == [None] * 4
+    again = [view.claims.decide(msgspec.structs.replace(decisions[n], id="k.2")).rule for n in (0, 2)]
+    assert (again, view.claims.audit(9)) == (["risk.duplicate", "service.breaker"], decisions[3:])
 
 
 async def test_a_control_process_starts_from_a_snapshot_of_the_decisions(folder):
@@ -182,9 +182,9 @@ async def test_a_control_process_starts_from_a_snapshot_of_the_decisions(folder)
     view = View(open_database(None))
     await FromTheSample(KafkaConnection(servers=()), None, view).restore(0)
     with closing(open_database(folder)) as database:
-        whole, keys = View(database).shelf, [key for (key,) in database.execute("SELECT key FROM shelf")]
-        assert list(map(view.shelf.get, keys)) == list(map(whole.get, keys)) != []
-        assert view.shelf.audit(9) == whole.audit(9) != []
+        whole, keys = View(database).claims, [key for (key,) in database.execute("SELECT key FROM shelf")]
+        assert list(map(view.claims.get, keys)) == list(map(whole.get, keys)) != []
+        assert view.claims.audit(9) == whole.audit(9) != []
 
 
 @pytest.mark.slow

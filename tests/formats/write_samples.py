@@ -16,7 +16,7 @@ from tests.kafka import workload
 from tests.kafka.test_task import records
 from tests.support.servers import request
 from tripcoil.cli.server import Server, Settings
-from tripcoil.control.access import TOKENS_FILE, Grant, TokenFile, digest
+from tripcoil.control.access import TOKENS_FILE, ApiToken, TokenFile, digest
 from tripcoil.detectors.decisions import Claim, Override, Probe, Settle
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.streams.kafka import snapshots
@@ -67,8 +67,8 @@ async def serving_at(now, folder, policy):
 
 
 async def fill(folder, policy):
-    grants = [Grant("ana", "admin", digest("admin")), Grant("acme", "agent", digest("acme"), tenants=["acme"])]
-    TokenFile(tokens=[*grants, Grant("old", "agent", digest("old"), revoked=True)]).write(folder / TOKENS_FILE)
+    grants = [ApiToken("ana", "admin", digest("admin")), ApiToken("acme", "agent", digest("acme"), tenants=["acme"])]
+    TokenFile(tokens=[*grants, ApiToken("old", "agent", digest("old"), revoked=True)]).write(folder / TOKENS_FILE)
     async with serving_at(NOW, folder, policy) as client:
         for session, turns in [(STOPPED, 6), (NEARLY_STUCK, 2), (LINKED, 2)]:
             await client.export(session, range(turns))

@@ -20,10 +20,10 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 import tripcoil
 from tests.guard.support import Tools, attempt, refusal
-from tests.signals.receiver import receiving
 from tests.support.parts import eventually
 from tests.support.servers import HOSTS, serving
 from tests.support.traffic import unique
+from tests.telemetry.receiver import receiving
 from tripcoil.guard import tracing
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.server import reporter

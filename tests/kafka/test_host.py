@@ -24,7 +24,7 @@ from tripcoil.streams.kafka.host import KafkaHost
 from tripcoil.streams.kafka.recorded import read_history
 from tripcoil.streams.kafka.topics import DEAD_LETTERS, SET_ASIDE, TOPICS, ensure_topics
 from tripcoil.streams.stage import Outbox
-from tripcoil.streams.store.archive import Archive
+from tripcoil.streams.store.history_reader import HistoryReader
 
 pytestmark = pytest.mark.slow
 
@@ -53,7 +53,7 @@ async def send(host, bodies):
 
 async def judged_as_in_replay(view, bodies):
     expected = workload.undisturbed(bodies)
-    await until(lambda: workload.verdicts(view.archive) == expected)
+    await until(lambda: workload.verdicts(view.history) == expected)
     return expected
 
 
@@ -80,9 +80,9 @@ async def test_a_run_that_spans_a_restart_is_judged_as_in_replay_and_recorded(to
     for topic in TOPICS:
         assert all((FORMAT_HEADER, b"1") in record.headers for record in await read(topics, topic.name))
 
-    assert workload.verdicts(Archive(await read_history(topics.connection))) == expected
-    assert len(list(Archive(await read_history(topics.connection, until=between)).steps("session-1"))) == 4
-    assert len(list(Archive(await read_history(topics.connection, since=between)).steps("session-1"))) == 20
+    assert workload.verdicts(HistoryReader(await read_history(topics.connection))) == expected
+    assert len(list(HistoryReader(await read_history(topics.connection, until=between)).steps("session-1"))) == 4
+    assert len(list(HistoryReader(await read_history(topics.connection, since=between)).steps("session-1"))) == 20
 
 
 async def test_a_planned_hand_over_redoes_no_work(topics, monkeypatch):
@@ -117,8 +117,8 @@ async def test_two_control_processes_grant_a_write_once_and_share_cursors(topics
         out = Outbox()
         out.issue(next(ruling.commands for ruling in rulings if ruling.commands))
         await first.publish(out)
-        assert one.feed.since(-1) == out.commands
-        await until(lambda: other.feed.cursor == one.feed.cursor)
+        assert one.command_log.since(-1) == out.commands
+        await until(lambda: other.command_log.cursor == one.command_log.cursor)
     async with hosted(topics, "control") as (late, _):
         assert (await late.decide(claim("late"))).rule == "risk.duplicate"
 
@@ -143,14 +143,14 @@ async def test_a_silent_run_passes_its_time_limit_only_while_collectors_listen(t
     policy = parse_policy("workflows: {'*': {budgets: {wall_clock: 1s}}}")
     async with hosted(topics, "processor control", policy) as (host, view):
         await send(host, [workload.request([1], 0)])
-        overdue = (await until(lambda: view.archive.summary("session-1"))).updated + 3  # the limit, grace and a tick
+        overdue = (await until(lambda: view.history.summary("session-1"))).updated + 3  # the limit, grace and a tick
         number = 0
-        while (other := view.archive.summary("session-2")) is None or other.updated < overdue:
+        while (other := view.history.summary("session-2")) is None or other.updated < overdue:
             await send(host, [workload.request([2], number := number + 1)])  # so the processor is at work past then
             await asyncio.sleep(0.25)
-        assert view.archive.commands("session-1") == []
+        assert view.history.commands("session-1") == []
         async with hosted(topics, "collector"):
-            commands = await until(lambda: view.archive.commands("session-1"))
+            commands = await until(lambda: view.history.commands("session-1"))
     assert "wall_clock" in commands[0].rule
 
 

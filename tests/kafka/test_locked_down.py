@@ -23,7 +23,7 @@ from tripcoil.streams.kafka.host import KafkaHost
 from tripcoil.streams.kafka.recorded import read_history
 from tripcoil.streams.kafka.snapshots import Snapshots
 from tripcoil.streams.kafka.topics import ensure_topics
-from tripcoil.streams.store.archive import Archive
+from tripcoil.streams.store.history_reader import HistoryReader
 
 pytestmark = pytest.mark.slow
 
@@ -143,7 +143,7 @@ def test_each_role_works_with_its_documented_permissions(locked, tmp_path, monke
         assert [export(collector, body) for body in bodies] == [200] * 12
         for name, verdict in expected.items():
             eventually(lambda: (report := control.session(name)) and workload.verdict(report) == verdict)  # noqa: B023
-        assert workload.verdicts(Archive(asyncio.run(read_history(connection_of(locked, "replay"))))) == expected
+        assert workload.verdicts(HistoryReader(asyncio.run(read_history(connection_of(locked, "replay"))))) == expected
 
         assert_guard_obeys_a_kill(control, locked.address, locked.env | credentials(locked, "guard"), monkeypatch)
         eventually(lambda: any(record.key == b"session-1" for record in locked.read("dead-letters")))

@@ -26,9 +26,9 @@ def override(name, kind, **targets):
 
 
 def in_force(view):
-    view.shelf.prune(time.time())
+    view.claims.prune(time.time())
     view.database.commit()
-    return sorted(view.database.execute("SELECT * FROM shelf")), view.shelf.audit(100)
+    return sorted(view.database.execute("SELECT * FROM shelf")), view.claims.audit(100)
 
 
 async def first_offset(topics):
@@ -42,7 +42,7 @@ async def test_fresh_and_absent_control_processes_rule_alike_after_cuts_under_lo
     async with hosted(topics, "control", folder=absent) as (host, view):
         await host.decide(override("o1", "kill", session="s"))
         await host.decide(claim("paid"))
-        log = view.feed.log
+        log = view.command_log.log
     async with hosted(topics, "control", folder=first) as (host, view):
         await host.decide(Settle(id="s", at=time.time(), claim="paid.0", outcome="committed"))
         await host.decide(claim("long-over", at=time.time() - KEPT_FOR - 60))
@@ -73,7 +73,7 @@ async def test_fresh_and_absent_control_processes_rule_alike_after_cuts_under_lo
     ):
         assert in_force(new) == in_force(old) == expected
         assert [each.id for each in expected[1]] == ["o2", "o1"]
-        assert new.feed.log == old.feed.log == log
+        assert new.command_log.log == old.command_log.log == log
         assert (await host.decide(claim("paid", "again"))).commands[0].evidence["state"] == "committed"
         assert (await host.decide(claim("approved", 1, approval_ttl=600.0))).action is None
         await until(lambda: in_force(old) == in_force(new))

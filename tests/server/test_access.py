@@ -5,7 +5,7 @@ import pytest
 from tests.support.parts import eventually
 from tests.support.servers import OPERATOR_TOKEN, Server, request, serving, tripcoil
 from tests.support.traffic import Run
-from tripcoil.control.access import TOKENS_FILE, Grant, TokenFile, digest
+from tripcoil.control.access import TOKENS_FILE, ApiToken, TokenFile, digest
 
 KILL = {"kind": "kill", "force": True, "session": "s", "reason": "a test", "ttl_seconds": 60}
 
@@ -13,8 +13,8 @@ KILL = {"kind": "kill", "force": True, "session": "s", "reason": "a test", "ttl_
 @pytest.fixture(scope="module")
 def locked(tmp_path_factory):
     folder = tmp_path_factory.mktemp("locked")
-    grants = [Grant(role, role, digest(role)) for role in ("agent", "viewer", "approver", "admin")]
-    grants.append(Grant("acme", "agent", digest("acme"), ["support"], ["acme"]))
+    grants = [ApiToken(role, role, digest(role)) for role in ("agent", "viewer", "approver", "admin")]
+    grants.append(ApiToken("acme", "agent", digest("acme"), ["support"], ["acme"]))
     TokenFile(tokens=grants).write(folder / "data" / TOKENS_FILE)
     with serving(folder) as server:
         server.agent_token = "agent"

@@ -8,7 +8,7 @@ from tests.support.guard_steps import STOP, record, upload
 from tests.support.parts import eventually
 from tests.support.servers import HOSTS, request, serving
 from tests.support.traffic import Run, unique
-from tripcoil.control.access import Grant, TokenFile, digest
+from tripcoil.control.access import ApiToken, TokenFile, digest
 from tripcoil.detectors.decisions.claims import idempotency_key
 
 POLICY = "loops: {embeddings: null}\nworkflows: {'*': {tools: {refund: {risk: R3}, close: {risk: R4}}}}"
@@ -19,7 +19,7 @@ FENCES = {"all": ([], []), "acme": ([], ["acme"]), "zeta": ([], ["zeta"]), "sale
 def server(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("confined")
     tokens = folder / "tokens.json"
-    TokenFile(tokens=[Grant(name, "agent", digest(name), *fence) for name, fence in FENCES.items()]).write(tokens)
+    TokenFile(tokens=[ApiToken(name, "agent", digest(name), *fence) for name, fence in FENCES.items()]).write(tokens)
     with serving(folder, "--tokens", tokens, host=request.param, policy=POLICY) as server:
         yield server
 

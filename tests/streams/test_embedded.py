@@ -39,10 +39,10 @@ class Host:
         return sending
 
     def stored(self, session):
-        return [step.span_id for step in self.view.archive.steps(session)]
+        return [step.span_id for step in self.view.history.steps(session)]
 
     def commands(self):
-        return self.view.feed.since(-1)
+        return self.view.command_log.since(-1)
 
 
 @pytest.fixture

@@ -118,9 +118,9 @@ async def test_past_its_size_the_oldest_history_goes_and_live_sessions_stay(tmp_
     kept = [bool(host.stored(f"session {number}")) for number in range(40)]
     assert kept == sorted(kept) and 5 < sum(kept) < 35
     assert host.host.load().keys == states
-    assert host.view.archive.summary("session 0").counts.tool_calls == 50
+    assert host.view.history.summary("session 0").counts.tool_calls == 50
     await host.view.prune(START + 10**5, Retention(max_size=1))
-    assert not list(host.view.archive.summaries())
+    assert not list(host.view.history.summaries())
 
 
 async def test_a_small_disk_lowers_the_size(tmp_path, monkeypatch, caplog):

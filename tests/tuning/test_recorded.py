@@ -62,7 +62,7 @@ def test_recorded_steps_of_every_framework_give_what_their_spans_gave():
     policy = parse_policy(NO_EMBEDDINGS + "workflows: {'*': {budgets: {tokens: 1500}}}")
     files = [str(each) for each in recorded("data", "captures").glob("*/*.jsonl")]
     (first,) = replay_under(FileSource(files), [policy])
-    (second,) = replay_under(HistorySource(first.archive), [policy])
-    found = [{each.session: one.archive.report(each) for each in one.archive.summaries()} for one in (first, second)]
+    (second,) = replay_under(HistorySource(first.history), [policy])
+    found = [{each.session: one.history.report(each) for each in one.history.summaries()} for one in (first, second)]
     assert len(found[0]) > 50
     assert found[1] == found[0]

@@ -195,7 +195,7 @@ def test_the_search_finds_a_halt_only_where_replay_does(nested):
     replay = Replay(Rulebook(BASE), None)
     replay.add(story.steps)
     replay.flush()
-    (example,) = examples_of(replay, list(replay.archive.summaries()), {}, BASE.loops, lambda _: None)
+    (example,) = examples_of(replay, list(replay.history.summaries()), {}, BASE.loops, lambda _: None)
     (run,) = runs_of(replay, {})
     assert (example.peak >= 1, run.halt is not None) == (not nested, not nested)
 
@@ -206,14 +206,14 @@ def test_the_searchs_shortcuts_agree_with_full_replays_of_real_runs(tmp_path):
     with (tmp_path / "runs.jsonl").open("w") as file:
         subprocess.run([sys.executable, recorded("tools", "runs_to_otlp.py"), *sources], stdout=file, check=True)
     (replay,) = replay_under(FileSource([file.name]), [BASE])
-    summaries = list(replay.archive.summaries())
+    summaries = list(replay.history.summaries())
     labels = {each.session: RunLabel("stuck") for each in summaries}
     examples = examples_of(replay, summaries, labels, BASE.loops, lambda _: None)
     trials = Trials(replay, examples, BASE.loops)
     trials.try_moves(BASE.loops, [], lambda _: None)
     differing = []
     for trial in range(0, len(trials.settings), 35):
-        (full,) = replay_under(HistorySource(replay.archive), [Policy(loops=trials.settings[trial])])
+        (full,) = replay_under(HistorySource(replay.history), [Policy(loops=trials.settings[trial])])
         found = {run.session: (run.halt is not None, run.cut.calls) for run in runs_of(full, {})}
         told = zip(examples, trials.halted[trial], trials.cut[trial], strict=True)
         differing += [each.session for each, *verdict in told if tuple(verdict) != found[each.session]]

@@ -20,9 +20,8 @@ from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.file import PolicyError
 from tripcoil.detectors.units import parse_duration
 from tripcoil.streams.replay import Replay
-from tripcoil.streams.store.archive import Archive
-from tripcoil.streams.store.browse import Browser
 from tripcoil.streams.store.database import FILE_NAME, StoreError, open_database
+from tripcoil.streams.store.history_reader import HistoryReader
 from tripcoil.streams.store.integrity import is_damage
 from tripcoil.tuning import Advance, Progress, TuningError, silently
 from tripcoil.tuning.labels import Labels, RunLabel, read_labels, with_verdicts
@@ -79,8 +78,8 @@ def replay_history(
         source = FileSource(files, window)
     else:
         database = _topic(kafka, window) if kafka else _data_folder(data_dir)
-        source = HistorySource(Archive(database), window)
-        verdicts = {each.key: RunLabel(each.label or "") for each in Browser(database).labels()}
+        source = HistorySource(HistoryReader(database), window)
+        verdicts = {each.key: RunLabel(each.label or "") for each in HistoryReader(database).labels()}
     with progress_bar() as progress:
         replays = replay_under(source, policies, progress)
     for warning in source.warnings:
@@ -91,7 +90,7 @@ def replay_history(
 
 def _check_labels(labels: Labels, replay: Replay) -> None:
     """A label that matches nothing would silently make every rate wrong."""
-    if absent := [session for session in labels if replay.archive.summary(session) is None]:
+    if absent := [session for session in labels if replay.history.summary(session) is None]:
         if len(absent) == len(labels):
             fail(f"no session in the labels file is in this history; its first is {absent[0]!r}")
         warn(f"{len(absent):,} of {len(labels):,} labelled sessions are not here, such as {absent[0]!r}")

@@ -23,14 +23,14 @@ from tripcoil.collector.records import Batch
 from tripcoil.collector.scheduler import run_in_slices
 from tripcoil.collector.survey import Survey
 from tripcoil.control import doctor
-from tripcoil.control.access import OPERATOR_TOKEN_FILE, TOKENS_FILE, Access, Forbidden, Grant, operator_token
+from tripcoil.control.access import OPERATOR_TOKEN_FILE, TOKENS_FILE, Access, ApiToken, Forbidden, operator_token
 from tripcoil.control.app import build_app
 from tripcoil.control.console import Setup
 from tripcoil.control.limiter import LIMITS
 from tripcoil.control.service import ControlService
-from tripcoil.control.signals import Signals
-from tripcoil.control.signals.health import Health
-from tripcoil.control.signals.settings import SignalSettings
+from tripcoil.control.telemetry import Signals
+from tripcoil.control.telemetry.health import Health
+from tripcoil.control.telemetry.settings import SignalSettings
 from tripcoil.control.web import is_loopback
 from tripcoil.detectors.policy.schema import Mode
 from tripcoil.detectors.price_list import listed_rates
@@ -172,16 +172,16 @@ class Server:
         except OSError as error:
             raise CannotListen(f"cannot listen for control on {host}:{port}: {error.strerror}") from None
 
-    def _authorize(self, token: str | None) -> Grant:
+    def _authorize(self, token: str | None) -> ApiToken:
         try:
             return self.access.check(token, "agent")
         except Forbidden as error:
             raise Unauthorized(str(error)) from None
 
-    async def _accept(self, batch: Batch, grant: Grant | None = None) -> None:
+    async def _accept(self, batch: Batch, token: ApiToken | None = None) -> None:
         policy, now = self.policy.book.policy, time.time()
         steps = await self._translator.translate(batch, policy, now)
-        if steps := grant.admit(steps, batch) if grant else steps:
+        if steps := token.admit(steps, batch) if token else steps:
             out = Outbox()
             out.send_steps(steps)
             await self.host.publish(out)
@@ -189,7 +189,7 @@ class Server:
 
     async def _announce_policy(self) -> None:
         if self.view:
-            self.view.feed.notify()
+            self.view.command_log.notify()
             await self.host.publish_policy(self.policy.encoded)
 
     async def _warn_of_no_agent(self) -> None:

@@ -36,7 +36,9 @@ class AccessError(Exception):
     """The tokens cannot be set up."""
 
 
-class Grant(Struct, omit_defaults=True):
+class ApiToken(Struct, omit_defaults=True):
+    """A token's name and rights, without its secret."""
+
     name: str
     role: Role
     sha256: str = ""
@@ -86,7 +88,7 @@ class _Versioned(Struct):
 
 
 class TokenFile(_Versioned):
-    tokens: list[Grant] = []
+    tokens: list[ApiToken] = []
 
     @classmethod
     def read(cls, path: Path) -> "TokenFile":
@@ -107,8 +109,8 @@ class Access:
         """`public` is whether agents reach this process on any address but loopback."""
         self._path = tokens_file
         self._public = public
-        fixed = [(agent_token, Grant("agent", "agent")), (operator_token, Grant("operator", "admin"))]
-        self._fixed = {digest(token): grant for token, grant in fixed if token}
+        fixed = [(agent_token, ApiToken("agent", "agent")), (operator_token, ApiToken("operator", "admin"))]
+        self._fixed = {digest(secret): token for secret, token in fixed if secret}
         self._problem = ""
         if agent_token and agent_token == operator_token:
             raise AccessError(
@@ -134,22 +136,22 @@ class Access:
                 log.error("keeping the tokens in force: %s", error)
             self._problem = str(error)
 
-    def check(self, token: str | None, role: Role) -> Grant:
-        grant = self._grants.get(digest(token)) if token else None
+    def check(self, secret: str | None, role: Role) -> ApiToken:
+        token = self._tokens.get(digest(secret)) if secret else None
         if role == "agent" and not self.agents_need_token:
-            return Grant("anyone", "agent")
-        if grant is None or grant.revoked:
-            raise Unauthorized("the token is unknown or revoked" if token else "send a token as Authorization: Bearer")
-        grant.require(role)
-        return grant
+            return ApiToken("anyone", "agent")
+        if token is None or token.revoked:
+            raise Unauthorized("the token is unknown or revoked" if secret else "send a token as Authorization: Bearer")
+        token.require(role)
+        return token
 
     def _load(self) -> None:
-        self._grants = {grant.sha256: grant for grant in TokenFile.read(self._path).tokens} | self._fixed
-        self._has_agent_token = any(grant.role == "agent" for grant in self._grants.values())
+        self._tokens = {token.sha256: token for token in TokenFile.read(self._path).tokens} | self._fixed
+        self._has_agent_token = any(token.role == "agent" for token in self._tokens.values())
 
 
-def digest(token: str) -> str:
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+def digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def new_token() -> str:

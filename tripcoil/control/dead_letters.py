@@ -14,8 +14,8 @@ CLOCK_SLACK = 2.0  # seconds
 
 def live_letter(view: View, letter: DeadLetter, now: float) -> dict[str, Any]:
     """Writes come from the claim records. Only one that was never claimed is told from its step."""
-    writes = view.shelf.writes(*claimant_of(view, letter.key))
-    summary, stop = view.archive.summary(letter.key), view.browser.command(letter.command.id)
+    writes = view.claims.writes(*claimant_of(view, letter.key))
+    summary, stop = view.history.summary(letter.key), view.history.command(letter.command.id)
     is_same_run = summary is not None and summary.opened <= letter.at
     effects = {(each.tool, each.call, each.at): each for each in letter.actions + (summary.effects if summary else [])}
     actions = [_action(each, each.state) for each in _never_claimed(list(effects.values()), writes)]

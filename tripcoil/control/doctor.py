@@ -17,7 +17,7 @@ def route(survey: Survey | None, view: View | None, book: Rulebook, access: Acce
         access.check(bearer(request), "viewer")
         if survey is None:
             raise NotFound("this process receives no traces: ask the control port of one with the collector role")
-        recent = view.archive.set_apart(time.time() - FRESH, MAX_NAMES) if view else []
+        recent = view.history.set_apart(time.time() - FRESH, MAX_NAMES) if view else []
         return reply(diagnose(survey, book.policy, (summary.key for summary in recent)))
 
     return web.get("/v1/doctor", doctor)

@@ -12,7 +12,7 @@ from msgspec import Meta, Raw, Struct, structs
 from tripcoil.collector.errors import Malformed
 from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.records import Batch
-from tripcoil.control.access import Forbidden, Grant
+from tripcoil.control.access import ApiToken, Forbidden
 from tripcoil.control.service import ControlService
 from tripcoil.control.session_lookup import resolve_session
 from tripcoil.control.web import body, needs
@@ -52,7 +52,7 @@ class _Evidence(Struct):
 
 
 @needs("agent")
-async def take_steps(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
+async def take_steps(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     """A record that is refused does not cost the others."""
     upload, out, now = await body(request, Upload), Outbox(), time.time()
     error = now - upload.now if abs(now - upload.now) > SAME_CLOCK else 0.0
@@ -65,7 +65,7 @@ async def take_steps(request: web.Request, control: ControlService, grant: Grant
             refusal = Malformed(f"a record cannot be read: {problem}")
             continue
         _stamp(step, upload, now, 0.0 if upload.traced else error, book.policy.excerpts)
-        if not grant.admit([step], Batch()):
+        if not token.admit([step], Batch()):
             refusal = Forbidden("the token does not cover a step's workflow or tenant")
         elif command:
             out.forwards.append((SESSIONS, step.session, Order(_as_drawn(command, step, error), step)))
@@ -76,7 +76,7 @@ async def take_steps(request: web.Request, control: ControlService, grant: Grant
             ):
                 capped.add((step.session, step.tenant, step.user, step.workflow, step.service))
     await control.host.publish(out)
-    await _until_judged(capped, control, grant, now)
+    await _until_judged(capped, control, token, now)
     if refusal:
         raise refusal
     return {}
@@ -138,13 +138,13 @@ def _as_drawn(command: Command, step: Step, clock_error: float) -> Command:
 
 
 async def _until_judged(
-    sessions: set[tuple[str, str, str, str, str]], control: ControlService, grant: Grant, since: float
+    sessions: set[tuple[str, str, str, str, str]], control: ControlService, token: ApiToken, since: float
 ) -> None:
     """On Kafka the view lags, and the session's next process would start from totals that lack these steps."""
     deadline = time.monotonic() + JUDGED_WITHIN
     for names in sessions:
         while time.monotonic() < deadline:
-            summary = resolve_session(control.view, control.policy.book, SessionKey(*names), grant).summary
+            summary = resolve_session(control.view, control.policy.book, SessionKey(*names), token).summary
             if summary and summary.updated >= since:
                 break
             await asyncio.sleep(0.005)

@@ -44,7 +44,7 @@ class OverrideCheck:
     def run(self) -> str | None:
         """Raises if the override would do nothing. Returns a warning if it may do less than its author thinks."""
         asked, view = self._asked, self._view
-        lifted = lifted_by(asked, view.feed.gate.in_force(asked.at))
+        lifted = lifted_by(asked, view.active_commands.in_force(asked.at))
         if asked.command:
             _check_liftable(lifted)
         if asked.service and asked.service not in self._policy.policy.services:
@@ -54,7 +54,7 @@ class OverrideCheck:
             raise Conflict(f"the action cannot run, because of the {describe(stop)}")
         if not self._knows_session():
             raise NoEffect(f"no session {asked.session!r} has been seen: check its id", 404)
-        summary = view.archive.summary(asked.session or (lifted[0].session or "" if asked.command else ""))
+        summary = view.history.summary(asked.session or (lifted[0].session or "" if asked.command else ""))
         halts = KINDS[asked.kind].halts
         if summary and halts:
             self._check_narrowing(summary)
@@ -70,7 +70,7 @@ class OverrideCheck:
         session, view = self._asked.session, self._view
         if session is None or session in self._control.checked:
             return True
-        return bool(view.archive.summary(session) or view.browser.last_trip(session) or view.shelf.writes(session))
+        return bool(view.history.summary(session) or view.history.last_trip(session) or view.claims.writes(session))
 
     def _check_narrowing(self, summary: Summary) -> None:
         for field in ("workflow", "tenant"):
@@ -79,13 +79,13 @@ class OverrideCheck:
                 raise NoEffect(f"the {field} of session {summary.session} is {name!r}, not {glob!r}")
 
     def _names_other_tenant(self, field: str) -> bool:
-        return field == "tenant" and self._view.browser.spelling("tenant", self._asked.tenant or "") is not None
+        return field == "tenant" and self._view.history.spelling("tenant", self._asked.tenant or "") is not None
 
     def _check_names(self) -> str | None:
         """A name that has not been seen may yet come, so only one that is plainly a slip is refused."""
         for field in ("workflow", "tenant", "user"):
             name = getattr(self._asked, field)
-            if name is None or (known := self._view.browser.spelling(field, name)) == name:
+            if name is None or (known := self._view.history.spelling(field, name)) == name:
                 continue
             if known:
                 raise NoEffect(f"no {field} {name!r} has been seen: did you mean {known!r}?", 404)
@@ -100,7 +100,7 @@ class OverrideCheck:
         asked = self._asked
         field, name = asked.target, asked.named[asked.target]
         if field == "service":
-            services = self._view.archive.services(asked.at)
+            services = self._view.history.services(asked.at)
             if not any(each.key == name and each.phase is not Phase.CLOSED for each in services):
                 raise NoEffect(f"the breaker of {name} is already closed")
         elif not asked.lasts:
@@ -117,7 +117,7 @@ class OverrideCheck:
         if not lifted and (missing := asked.budgets.keys() - limits):
             raise NoEffect(f"the session has no limit {min(missing)}; its limits are {', '.join(sorted(limits))}")
         call = Call(summary.session, summary.workflow, summary.tenant, summary.user)
-        for stop in self._view.feed.gate.covering(call, asked.at):
+        for stop in self._view.active_commands.covering(call, asked.at):
             if stop.action is Action.STOP and stop not in lifted:
                 problem = f"the session stays stopped, by the {describe(stop)}"
                 if lifted or stop.agent:
@@ -144,7 +144,7 @@ def subject_of(control: ControlService, override: Override, lifted: Sequence[Com
     if claim := _claim_of(view, override):
         session = session_of_claim(view, control.policy.book, claim).name
         return Subject(session, claim.tool, claim.details or claim.arguments)
-    if override.command and not lifted and (stored := view.browser.command(override.command)):
+    if override.command and not lifted and (stored := view.history.command(override.command)):
         lifted = [stored.command]
     if not lifted:
         return None
@@ -172,7 +172,7 @@ def describe(command: Command) -> str:
 
 def _claim_of(view: View, override: Override) -> Claim | None:
     key = f"Approval {override.approval}" if override.approval else f"Write {override.write}"
-    record = view.shelf.get(key) if override.approval or override.write else None
+    record = view.claims.get(key) if override.approval or override.write else None
     return record.claim if isinstance(record, Approval | Write) else None
 
 

@@ -9,7 +9,7 @@ from aiohttp import web
 from msgspec import structs
 
 from tripcoil.collector.errors import Malformed
-from tripcoil.control.access import Grant
+from tripcoil.control.access import ApiToken
 from tripcoil.control.override_checks import NoEffect, OverrideCheck, subject_of
 from tripcoil.control.service import ControlService
 from tripcoil.control.session_lookup import session_name
@@ -27,21 +27,21 @@ routes = web.RouteTableDef()
 
 @routes.post("/v1/overrides")
 @needs("approver")
-async def override(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any] | web.Response:
+async def override(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any] | web.Response:
     fields = await body(request.clone(client_max_size=MAX_OVERRIDE_BYTES), dict[str, Any])
     if isinstance(fields.get("session"), str | int):
         fields["session"] = session_name(control.view, fields["session"])
-    filled_in = {"id": "", "at": 0, "author": grant.name, "subject": None, "claimant": None}
+    filled_in = {"id": "", "at": 0, "author": token.name, "subject": None, "claimant": None}
     try:
-        asked = parse_override(control.view.shelf.machine.defaults_for(fields) | fields | filled_in)
+        asked = parse_override(control.view.claims.machine.defaults_for(fields) | fields | filled_in)
     except ValueError as error:
         raise Malformed(str(error)) from None
-    grant.require(KINDS[asked.kind].role)
+    token.require(KINDS[asked.kind].role)
     check = OverrideCheck(control, asked)
     await check.wait_for_session()
     view, (asked.id, earlier), asked.at = control.view, _identify(control.view, asked), time.time()
     if earlier and _is_retry(view, asked, earlier):
-        own = view.feed.gate.get(earlier.id)  # missing after a crash between the log and the commands
+        own = view.active_commands.get(earlier.id)  # missing after a crash between the log and the commands
         commands = [own] if own else (await control.decide(earlier)).commands
         return _answer(earlier, commands, "this override was already made, and was not made again")
     try:
@@ -50,7 +50,7 @@ async def override(request: web.Request, control: ControlService, grant: Grant) 
         if not asked.force:
             return reply({"error": str(refusal), "can_force": True}, refusal.status)
         warning = str(refusal)
-    asked.subject = subject_of(control, asked, lifted_by(asked, view.feed.gate.in_force(asked.at)))
+    asked.subject = subject_of(control, asked, lifted_by(asked, view.active_commands.in_force(asked.at)))
     ruling = await control.decide(asked)
     if ruling.action:
         raise Conflict(ruling.reason)
@@ -59,11 +59,11 @@ async def override(request: web.Request, control: ControlService, grant: Grant) 
 
 @routes.get("/v1/overrides")
 @needs("viewer")
-async def overrides(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
+async def overrides(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     newest = sorted(overrides_in_force(control), key=lambda command: command.step_time, reverse=True)
 
     def read(limit: int, offset: int) -> list[dict[str, Any]]:
-        found = (control.view.shelf.override(command.id) for command in newest[offset : offset + limit])
+        found = (control.view.claims.override(command.id) for command in newest[offset : offset + limit])
         return [_entry(each) for each in found if each]
 
     return listed(request, "overrides", read)
@@ -71,9 +71,9 @@ async def overrides(request: web.Request, control: ControlService, grant: Grant)
 
 @routes.get("/v1/audit")
 @needs("viewer")
-async def audit(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
+async def audit(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     def read(limit: int, offset: int) -> list[dict[str, Any]]:
-        entries = control.view.shelf.audit(limit, offset)
+        entries = control.view.claims.audit(limit, offset)
         # An entry from before subjects were stored gets what the records still hold.
         return [_entry(structs.replace(each, subject=each.subject or subject_of(control, each))) for each in entries]
 
@@ -84,7 +84,7 @@ def overrides_in_force(control: ControlService) -> list[Command]:
     """Their commands. A reset is over once it is made, unless it waives a daily cap."""
     return [
         command
-        for command in control.view.feed.gate.in_force(time.time())
+        for command in control.view.active_commands.in_force(time.time())
         if command.is_override and command.scope not in KINDS[command.rule.removeprefix("override.")].instant
     ]
 
@@ -98,7 +98,7 @@ def _identify(view: View, asked: Override) -> tuple[str, Override | None]:
     window, earlier = int(time.time() // RETRY_WINDOW), None
     for period in (window - 1, window):
         for number in count():
-            if (made := view.shelf.override(free := command_id(content, period, number))) is None:
+            if (made := view.claims.override(free := command_id(content, period, number))) is None:
                 break
             earlier = made
     return free, earlier
@@ -109,9 +109,9 @@ def _is_retry(view: View, asked: Override, earlier: Override) -> bool:
     action = KINDS[asked.kind].action
     if action is None or asked.at > earlier.at + min(RETRY_WINDOW, earlier.ttl_seconds):
         return False
-    if view.feed.gate.get(earlier.id) is None:
-        return view.browser.command(earlier.id) is None
-    return not (action is Action.RELEASE and (asked.force or lifted_by(asked, view.feed.gate.in_force(asked.at))))
+    if view.active_commands.get(earlier.id) is None:
+        return view.history.command(earlier.id) is None
+    return not (action is Action.RELEASE and (asked.force or lifted_by(asked, view.active_commands.in_force(asked.at))))
 
 
 def _entry(made: Override) -> dict[str, Any]:

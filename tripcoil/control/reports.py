@@ -9,10 +9,10 @@ from typing import Any
 from aiohttp import web
 
 from tripcoil.collector.errors import Malformed
-from tripcoil.control.access import Grant
+from tripcoil.control.access import ApiToken
 from tripcoil.control.service import ControlService
 from tripcoil.control.web import PRIVATE, choice, needs, page
-from tripcoil.streams.store.archive import SPEND_COLUMNS
+from tripcoil.streams.store.history_reader import SPEND_COLUMNS
 
 _EPOCH = date(1970, 1, 1)
 _EVERY_DAY = (date.max - _EPOCH).days  # the store cuts its list at the costliest, which would leave holes among days
@@ -22,10 +22,10 @@ routes = web.RouteTableDef()
 
 @routes.get("/v1/spend")
 @needs("viewer")
-async def spend(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
+async def spend(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     by = choice(request, "by", ["workflow", "tenant", "user", "model", "day"])
     limit, _ = page(request)
-    rows = control.view.browser.spend_by(by, *_days(request), limit=_EVERY_DAY if by == "day" else limit)
+    rows = control.view.history.spend_by(by, *_days(request), limit=_EVERY_DAY if by == "day" else limit)
     total = max([row.pop("of_usd") for row in rows], default=0.0)
     rows = [row | {"estimated": row["unpriced_calls"] > 0} for row in rows]
     if by == "day":
@@ -36,8 +36,8 @@ async def spend(request: web.Request, control: ControlService, grant: Grant) -> 
 
 @routes.get("/v1/spend.csv")
 @needs("viewer")
-async def spend_csv(request: web.Request, control: ControlService, grant: Grant) -> web.Response:
-    rows = control.view.archive.spend(*_days(request))
+async def spend_csv(request: web.Request, control: ControlService, token: ApiToken) -> web.Response:
+    rows = control.view.history.spend(*_days(request))
     header = ("day", "tenant", "user", "workflow", "model", *SPEND_COLUMNS, "estimated")
     unpriced = header.index("unpriced_calls")
     lines = ((_EPOCH + timedelta(row[0]), *row[1:-1], round(row[-1], 8), int(row[unpriced] > 0)) for row in rows)
@@ -46,8 +46,8 @@ async def spend_csv(request: web.Request, control: ControlService, grant: Grant)
 
 @routes.get("/v1/labels.csv")
 @needs("viewer")
-async def labels_csv(request: web.Request, control: ControlService, grant: Grant) -> web.Response:
-    return _csv("labels.csv", ("session", "label"), ((each.key, each.label) for each in control.view.browser.labels()))
+async def labels_csv(request: web.Request, control: ControlService, token: ApiToken) -> web.Response:
+    return _csv("labels.csv", ("session", "label"), ((each.key, each.label) for each in control.view.history.labels()))
 
 
 def _csv(name: str, header: tuple[str, ...], rows: Iterable[tuple[Any, ...]]) -> web.Response:

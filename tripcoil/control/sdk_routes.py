@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct, structs
 
-from tripcoil.control.access import Forbidden, Grant
+from tripcoil.control.access import ApiToken, Forbidden
 from tripcoil.control.guard_steps import take_steps
 from tripcoil.control.service import ControlService
 from tripcoil.control.session_lookup import resolve_session
@@ -70,14 +70,14 @@ class Sessions(Struct):
 
 @routes.post("/v1/claims")
 @needs("agent")
-async def claim(request: web.Request, control: ControlService, grant: Grant) -> Ruling:
+async def claim(request: web.Request, control: ControlService, token: ApiToken) -> Ruling:
     asked = await body(request.clone(client_max_size=MAX_RECORD + 2 * MAX_SHOWN), Claim)
     key = SessionKey(asked.session, asked.tenant, asked.user, asked.workflow)
-    at = resolve_session(control.view, control.policy.book, key, grant).require(grant)
-    if grant.confined and not asked.key.startswith(key_prefix(asked.session)):
+    at = resolve_session(control.view, control.policy.book, key, token).require(token)
+    if token.confined and not asked.key.startswith(key_prefix(asked.session)):
         raise Forbidden("the key is not one of this session's")
     book, workflow = control.policy.book, at.key.workflow
-    if book.rules_for(workflow) is book.fleet_rules and asked.workflow and grant.allows(asked.workflow, at.key.tenant):
+    if book.rules_for(workflow) is book.fleet_rules and asked.workflow and token.allows(asked.workflow, at.key.tenant):
         workflow = asked.workflow  # its spans carry only a service's name, of which the policy says nothing
     asked = structs.replace(asked, at=time.time(), workflow=workflow, tenant=at.key.tenant, holder="")
     if len(msgspec.json.encode(structs.replace(asked, details=""))) > MAX_RECORD:
@@ -92,7 +92,7 @@ async def claim(request: web.Request, control: ControlService, grant: Grant) -> 
 
 @routes.post("/v1/settlements")
 @needs("agent")
-async def settlement(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
+async def settlement(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     told = await body(request, Settlement)
     ruling = await settle(control, told.claim, told.outcome)
     if ruling.action:
@@ -102,8 +102,8 @@ async def settlement(request: web.Request, control: ControlService, grant: Grant
 
 @routes.post("/v1/probes")
 @needs("agent")
-async def probe(request: web.Request, control: ControlService, grant: Grant) -> dict[str, bool]:
-    pause, now = control.view.feed.gate.get((await body(request, ProbeRequest)).command), time.time()
+async def probe(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, bool]:
+    pause, now = control.view.active_commands.get((await body(request, ProbeRequest)).command), time.time()
     if pause is None or (lease := probe_lease(pause, now)) is None:
         return {"granted": False}
     ruling = await control.decide(Probe(id=secrets.token_hex(8), at=now, command=pause.id, lease=lease))
@@ -112,7 +112,7 @@ async def probe(request: web.Request, control: ControlService, grant: Grant) -> 
 
 @routes.post("/v1/probes/results")
 @needs("agent")
-async def probe_result(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
+async def probe_result(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     told, now = await body(request, ProbeResult), time.time()
     content = ToolContent(error_class=told.error_class)
     step = Step(Kind.TOOL, "", secrets.token_hex(8), now, now, now, failed=bool(told.error_class), tool=content)
@@ -122,13 +122,13 @@ async def probe_result(request: web.Request, control: ControlService, grant: Gra
 
 @routes.post("/v1/acks")
 @needs("agent")
-async def acks(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
+async def acks(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     """One that is refused does not cost the others."""
     told, out, now = await body(request, Acks), Outbox(), time.time()
     refusal = None
     for obeyed in told.acks:
         try:
-            _note_ack(obeyed, control, grant, now, out)
+            _note_ack(obeyed, control, token, now, out)
         except Forbidden as error:
             refusal = error
     await control.host.publish(out)
@@ -139,24 +139,24 @@ async def acks(request: web.Request, control: ControlService, grant: Grant) -> d
 
 @routes.post("/v1/ledgers")
 @needs("agent")
-async def ledgers(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Ledger]:
+async def ledgers(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Ledger]:
     asked, found = await body(request, Sessions), {}
     for name in asked.sessions:
         key = asked.keys.get(name) or SessionKey(clean_name(name), asked.tenants.get(name, ""))
-        summary = resolve_session(control.view, control.policy.book, key, grant).summary
-        if summary and grant.allows(summary.workflow, summary.tenant):
+        summary = resolve_session(control.view, control.policy.book, key, token).summary
+        if summary and token.allows(summary.workflow, summary.tenant):
             found[name] = summary.ledger
     return found
 
 
-def _note_ack(obeyed: Obeyed, control: ControlService, grant: Grant, now: float, out: Outbox) -> None:
+def _note_ack(obeyed: Obeyed, control: ControlService, token: ApiToken, now: float, out: Outbox) -> None:
     key = SessionKey(clean_name(obeyed.session), obeyed.tenant, obeyed.user, obeyed.workflow, obeyed.service)
-    at = resolve_session(control.view, control.policy.book, key, grant)
+    at = resolve_session(control.view, control.policy.book, key, token)
     if at.summary:
-        at.require(grant)
+        at.require(token)
     out.history.append(Ack(at.name, obeyed.command, now))
-    command = control.view.feed.gate.get(obeyed.command)
-    if command and command.action in (Action.PAUSE, Action.STOP) and (at.summary or not grant.confined):
+    command = control.view.active_commands.get(obeyed.command)
+    if command and command.action in (Action.PAUSE, Action.STOP) and (at.summary or not token.confined):
         if command.service:  # the outage began earlier than this session's wait
             command = structs.replace(command, step_time=moment(now))
         out.forwards.append((SESSIONS, at.name, Order(command)))
@@ -168,7 +168,7 @@ async def settle(control: ControlService, claim: str, outcome: Outcome) -> Rulin
 
 
 async def settle_probe(control: ControlService, pause_id: str, step: Step) -> None:
-    if (pause := control.view.feed.gate.get(pause_id)) and pause.service:
+    if (pause := control.view.active_commands.get(pause_id)) and pause.service:
         out = Outbox()
         out.forwards.append((FLEET, fleet_key("service", pause.service), ServiceCall(pause.service, step, pause_id)))
         await control.host.publish(out)

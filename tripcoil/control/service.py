@@ -45,7 +45,7 @@ class ControlService(Struct):
         ruling = await self.host.decide(decision)
         ruling.commands = [self._named(command) for command in ruling.commands]
         if isinstance(decision, Override) and ruling.action is None:
-            in_force = list(self.view.feed.gate.in_force(time.time()))
+            in_force = list(self.view.active_commands.in_force(time.time()))
             ruling.commands += map(self._addressed, commands_for(decision, in_force, self.policy.book))
         await self._issue(ruling.commands)
         return ruling
@@ -53,17 +53,17 @@ class ControlService(Struct):
     async def lift_outdated(self) -> None:
         """So that raising a limit, or going to shadow, frees the sessions that are halted now."""
         now, book = time.time(), self.policy.book
-        outdated = [command for command in self.view.feed.gate.in_force(now) if is_outdated(command, book)]
+        outdated = [command for command in self.view.active_commands.in_force(now) if is_outdated(command, book)]
         await self._issue([release(command, now, OUTDATED, "override.lift") for command in outdated])
 
     async def lift_answered(self) -> None:
         """An answer to a staged action can be in the log without its release, after a crash or a 503 between them."""
-        now, machine = time.time(), self.view.shelf.machine
-        pauses = [command for command in self.view.feed.gate.in_force(now) if machine.is_answered(command)]
+        now, machine = time.time(), self.view.claims.machine
+        pauses = [command for command in self.view.active_commands.in_force(now) if machine.is_answered(command)]
         await self._issue([release(pause, now, "a person has answered", "override.lift") for pause in pauses])
 
     def _fit_for_the_log(self, claim: Claim) -> Claim:
-        claims = self.view.shelf
+        claims = self.view.claims
         if claim.approval_ttl is None and not claims.machine.is_over_r4_limit(claim):
             claim.details = ""  # nobody will be asked to read them
         if claim.identity == "objects" and (key := claims.key_in_format_1(claim)):
@@ -80,7 +80,7 @@ class ControlService(Struct):
     def _has_run(self, command: Command) -> bool:
         """A stop that comes before a session's first step must not leave a dead letter for a run that never was."""
         is_kill = command.action is Action.STOP and command.scope is Scope.SESSION
-        return not is_kill or self.view.archive.summary(command.session or "") is not None
+        return not is_kill or self.view.history.summary(command.session or "") is not None
 
     def _named(self, command: Command) -> Command:
         """Claims go by the application's id, and commands by the session's name."""

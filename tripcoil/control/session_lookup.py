@@ -2,7 +2,7 @@
 
 from msgspec import Struct, structs
 
-from tripcoil.control.access import Forbidden, Grant
+from tripcoil.control.access import ApiToken, Forbidden
 from tripcoil.detectors.decisions import Claim
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.session.routing import scope_name
@@ -17,21 +17,21 @@ class ResolvedSession(Struct):
     summary: Summary | None  # None until one of its steps is judged
     key: SessionKey  # the caller's, with what it left out taken from the session
 
-    def require(self, grant: Grant) -> "ResolvedSession":
-        if not all(grant.allows(each.workflow, each.tenant) for each in (self.key, self.summary or self.key)):
+    def require(self, token: ApiToken) -> "ResolvedSession":
+        if not all(token.allows(each.workflow, each.tenant) for each in (self.key, self.summary or self.key)):
             raise Forbidden("the token does not cover this session's workflow or tenant")
         return self
 
 
-def resolve_session(view: View, policy: Rulebook, key: SessionKey, grant: Grant | None = None) -> ResolvedSession:
-    if grant and not key.tenant:
-        key = structs.replace(key, tenant=grant.sole_tenant())
+def resolve_session(view: View, policy: Rulebook, key: SessionKey, token: ApiToken | None = None) -> ResolvedSession:
+    if token and not key.tenant:
+        key = structs.replace(key, tenant=token.sole_tenant())
     name = key.id
-    while summary := view.archive.summary(name):
+    while summary := view.history.summary(name):
         label = conflict(summary.key, key)
-        if grant and label != "tenant" and not grant.allows(summary.workflow, summary.tenant):
-            own = name + suffix("tenant", scope_name(grant.scope))  # where the token's spans go
-            if not (label or view.archive.summary(own)):
+        if token and label != "tenant" and not token.allows(summary.workflow, summary.tenant):
+            own = name + suffix("tenant", scope_name(token.scope))  # where the token's spans go
+            if not (label or view.history.summary(own)):
                 break
             name = own
         elif label:
@@ -47,15 +47,15 @@ def resolve_session(view: View, policy: Rulebook, key: SessionKey, grant: Grant 
 def session_name(view: View, given: object) -> str:
     """An operator gives a session's name as it is listed, or an id as the application has it."""
     return (
-        given if isinstance(given, str) and given.isprintable() and view.archive.summary(given) else clean_name(given)
+        given if isinstance(given, str) and given.isprintable() and view.history.summary(given) else clean_name(given)
     )
 
 
 def claimant_of(view: View, name: str) -> tuple[str, str, str]:
     """The id, tenant and user in the claims of the session with this name."""
-    summary = view.archive.summary(name)
+    summary = view.history.summary(name)
     tenant, user = (summary.tenant, summary.user) if summary else ("", "")
-    return plain_id(name, tenant, view.archive.summary), tenant, user
+    return plain_id(name, tenant, view.history.summary), tenant, user
 
 
 def session_of_claim(view: View, policy: Rulebook, claim: Claim) -> ResolvedSession:

@@ -9,7 +9,7 @@ from aiohttp import web
 from msgspec import Struct, structs
 
 from tripcoil.collector.errors import Unauthorized
-from tripcoil.control.access import Grant
+from tripcoil.control.access import ApiToken
 from tripcoil.control.service import ControlService
 from tripcoil.control.web import LIMITER, bearer, needs, number
 from tripcoil.detectors.command import OF_THE_FLEET, Command, Scope
@@ -37,18 +37,18 @@ class Page(Struct):
 
 @routes.get("/v1/commands")
 @needs("agent")
-async def commands(request: web.Request, control: ControlService, grant: Grant) -> Page | web.StreamResponse:
+async def commands(request: web.Request, control: ControlService, token: ApiToken) -> Page | web.StreamResponse:
     cursor, policy = request.headers.get("Last-Event-ID") or request.query.get("after", ""), request.query.get("policy")
-    if control.view.feed.position(cursor) is None:  # all that is in force may be much, and a fleet may ask at once
+    if control.view.command_log.position(cursor) is None:  # a full answer can be large, and many may ask at once
         await request.app[LIMITER].turn(request)
     if "text/event-stream" not in request.headers.get("Accept", ""):
-        return await _next_page(request, control, grant, cursor, policy, number(request, "wait", 0, LONGEST_WAIT))
+        return await _next_page(request, control, token, cursor, policy, number(request, "wait", 0, LONGEST_WAIT))
     stream = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})
     await stream.prepare(request)
     wait = 0.0
     with contextlib.suppress(ConnectionError, Unauthorized):
         while True:
-            page = await _next_page(request, control, grant, cursor, policy, wait)
+            page = await _next_page(request, control, token, cursor, policy, wait)
             control.access.check(bearer(request), "agent")  # a revoked token ends its stream
             await stream.write(b"id: %s\ndata: %s\n\n" % (page.cursor.encode(), msgspec.json.encode(page)))
             cursor, policy, wait = page.cursor, page.policy, HEARTBEAT
@@ -57,17 +57,17 @@ async def commands(request: web.Request, control: ControlService, grant: Grant) 
 
 @routes.get("/v1/policy")
 @needs("agent")
-async def policy_in_force(request: web.Request, control: ControlService, grant: Grant) -> web.Response:
+async def policy_in_force(request: web.Request, control: ControlService, token: ApiToken) -> web.Response:
     encoded = control.policy.encoded
-    if grant.confined:  # other tenants' names and caps are not its business, and a Guard does not use them
+    if token.confined:  # other tenants' names and caps are not its business, and a Guard does not use them
         encoded = policy_to_json(structs.replace(control.policy.book.policy, tenants={}, users={}))
     return web.Response(body=encoded, content_type="application/json", headers={"ETag": f'"{control.policy.digest}"'})
 
 
 async def _next_page(
-    request: web.Request, control: ControlService, grant: Grant, cursor: str, policy: str | None, wait: float
+    request: web.Request, control: ControlService, token: ApiToken, cursor: str, policy: str | None, wait: float
 ) -> Page:
-    feed, began = control.view.feed, time.monotonic()
+    feed, began = control.view.command_log, time.monotonic()
     digest = policy or control.policy.digest
     while True:
         position, waited = feed.position(cursor), time.monotonic() - began
@@ -77,22 +77,22 @@ async def _next_page(
         now = time.time()
         reset = position is None or position > feed.last
         news = feed.gate.in_force(now) if position is None or reset else feed.since(position)
-        found, cursor = _for_subscriber(news, request, control, grant), feed.cursor
+        found, cursor = _for_subscriber(news, request, control, token), feed.cursor
         if found or reset or waited >= wait or digest != control.policy.digest:
             return Page(found, cursor, reset, moment(now).isoformat().replace("+00:00", "Z"), control.policy.digest)
         await feed.wait(wait - waited)
 
 
 def _for_subscriber(
-    commands: Iterable[Command], request: web.Request, control: ControlService, grant: Grant
+    commands: Iterable[Command], request: web.Request, control: ControlService, token: ApiToken
 ) -> list[Command]:
     workflows, tenants = request.query.getall("workflow", []), request.query.getall("tenant", [])
-    if not (workflows or tenants or grant.confined):
+    if not (workflows or tenants or token.confined):
         return list(commands)
     return [
-        _as_seen_by(grant, command, control) if grant.confined else command
+        _as_seen_by(token, command, control) if token.confined else command
         for command in commands
-        if _concerns(command, workflows, tenants) and _concerns(command, grant.workflows, grant.tenants)
+        if _concerns(command, workflows, tenants) and _concerns(command, token.workflows, token.tenants)
     ]
 
 
@@ -106,19 +106,19 @@ def _concerns(command: Command, workflows: list[str], tenants: list[str]) -> boo
         )
     if command.scope in OF_THE_FLEET:
         return tenant is None or not tenants or command.scope is Scope.USER or matches_any(tenants, tenant)
-    return Grant("", "agent", workflows=workflows, tenants=tenants).allows(workflow or "", tenant or "")
+    return ApiToken("", "agent", workflows=workflows, tenants=tenants).allows(workflow or "", tenant or "")
 
 
 def _overlap(glob: str, wanted: list[str]) -> bool:
     return matches_any(wanted, glob) or any(matches_any([glob], name) for name in wanted)
 
 
-def _as_seen_by(confined: Grant, command: Command, control: ControlService) -> Command:
+def _as_seen_by(confined: ApiToken, command: Command, control: ControlService) -> Command:
     if command.scope in OF_THE_FLEET:
         return _without_origin(command)
     # A token of one tenant hears of no other, so its agents need not name their tenant to tell whose session is meant.
     session = command.session and without_tenant(
-        command.session, scope_name(confined.scope), control.view.archive.summary
+        command.session, scope_name(confined.scope), control.view.history.summary
     )
     return structs.replace(command, session=session)
 

@@ -12,12 +12,12 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from tripcoil.collector.errors import Malformed, Overloaded, TooSlow, Unauthorized, Unavailable
-from tripcoil.control.access import Forbidden, Grant, Role
+from tripcoil.control.access import ApiToken, Forbidden, Role
 from tripcoil.control.limiter import RequestLimiter
 from tripcoil.control.service import ControlService
 
 T = TypeVar("T")
-Route = Callable[[web.Request, ControlService, Grant], Awaitable[Any]]
+Route = Callable[[web.Request, ControlService, ApiToken], Awaitable[Any]]
 CONTROL = web.AppKey("control", ControlService)
 LIMITER = web.AppKey("limiter", RequestLimiter)
 MAX_BODY = 16 * 1024 * 1024

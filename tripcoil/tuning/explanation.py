@@ -53,9 +53,9 @@ class ExplainedStep(Struct, omit_defaults=True):
 
 
 def find_session(replay: Replay, start_of_id: str) -> Summary:
-    if summary := replay.archive.summary(start_of_id):
+    if summary := replay.history.summary(start_of_id):
         return summary
-    found = list(islice((each for each in replay.archive.summaries() if each.session.startswith(start_of_id)), 4))
+    found = list(islice((each for each in replay.history.summaries() if each.session.startswith(start_of_id)), 4))
     if not found:
         raise TuningError(f"there is no session {start_of_id!r} in this history; `tripcoil replay --json` lists them")
     if len(found) > 1:
@@ -65,7 +65,7 @@ def find_session(replay: Replay, start_of_id: str) -> Summary:
 
 def explain(replay: Replay, summary: Summary) -> list[ExplainedStep]:
     daily = daily_stops_of(replay, summary)
-    of_services = [each for each in replay.archive.commands(summary.session) if each.service]
+    of_services = [each for each in replay.history.commands(summary.session) if each.service]
     explained = []
     for at, (judgement, session) in enumerate(replay.retrace(summary.session, explain=True)):
         step, own = judgement.step, judgement.commands

@@ -95,7 +95,7 @@ def runs_of(replay: Replay, labels: Labels) -> Iterator[ReplayedRun]:
 
 def active_sessions(replay: Replay) -> Iterator[Summary]:
     """Those that made a call or cost something, as a run that only embeds does."""
-    for summary in replay.archive.summaries():
+    for summary in replay.history.summaries():
         if summary.counts.model_calls or summary.counts.tool_calls or summary.counts.cost_usd:
             yield summary
 
@@ -105,7 +105,7 @@ def run_of(replay: Replay, summary: Summary, labels: Labels) -> ReplayedRun:
     spent = _usage(summary.counts, summary.ledger.accounts, len(duplicates))
     known = labels.get(summary.session, _UNLABELLED).with_outcome(summary.outcome)
     daily_stops = daily_stops_of(replay, summary)
-    own = replay.archive.commands(summary.session)
+    own = replay.history.commands(summary.session)
     commands = own + [each for found in daily_stops.values() for each in found if each not in own]
     run = ReplayedRun(
         summary.session, summary.workflow, known, commands, spent, summary.counts.unpriced_calls, RunTotals()
@@ -123,7 +123,7 @@ def daily_stops_of(replay: Replay, summary: Summary) -> dict[int, list[Command]]
             began, ends = stop.step_time.timestamp() - 1e-6, stop.expires_at.timestamp()
             if summary.opened >= ends or summary.updated < ends - DAY:
                 continue
-            steps = enumerate(replay.archive.steps(summary.session))
+            steps = enumerate(replay.history.steps(summary.session))
             covered = (at for at, step in steps if step.end >= began and step.received < ends)
             if (at := next(covered, None)) is not None:
                 found.setdefault(at, []).append(stop)
@@ -193,7 +193,7 @@ def _duplicates(replay: Replay, summary: Summary) -> set[int]:
     """The numbers of the steps that repeat a write which had succeeded."""
     rules, found = replay.book.rules_for(summary.workflow), set[int]()
     writes = {
-        at: call for at, step in enumerate(replay.archive.steps(summary.session)) if (call := _write(step, rules))
+        at: call for at, step in enumerate(replay.history.steps(summary.session)) if (call := _write(step, rules))
     }
     if len(set(writes.values())) == len(writes):  # as in most runs, which then need not be judged again
         return found

@@ -177,7 +177,7 @@ class Review:
         self.changed = Rate()
         for run in runs_of(replays[-1], labels):
             self._add(run)
-            if len(replays) > 1 and (summary := replays[0].archive.summary(run.session)):
+            if len(replays) > 1 and (summary := replays[0].history.summary(run.session)):
                 self._compare(run_of(replays[0], summary, labels), run)
 
     def by_workflow(self) -> list[tuple[str, list[Scorecard]]]:

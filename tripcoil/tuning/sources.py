@@ -16,7 +16,7 @@ from tripcoil.detectors.step import Kind, Step
 from tripcoil.detectors.usage import Usage
 from tripcoil.streams.encoders import load_encoder
 from tripcoil.streams.replay import Replay
-from tripcoil.streams.store.archive import Archive
+from tripcoil.streams.store.history_reader import HistoryReader
 from tripcoil.tuning import Progress, silently
 from tripcoil.tuning.prefetch import prefetch, read_files
 
@@ -78,8 +78,8 @@ class HistorySource:
 
     counted = True
 
-    def __init__(self, archive: Archive, window: Window = EVERYTHING) -> None:
-        self._archive, self._window = archive, window
+    def __init__(self, history: HistoryReader, window: Window = EVERYTHING) -> None:
+        self._history, self._window = history, window
         self._refused = 0
         self.warnings: list[str] = []
 
@@ -99,11 +99,11 @@ class HistorySource:
 
     def _rows(self) -> Iterator[tuple[float, bytes]]:
         window = self._window
-        named = self._archive.summary(window.session) if window.session else None
-        for summary in [named] if named else self._archive.summaries():
+        named = self._history.summary(window.session) if window.session else None
+        for summary in [named] if named else self._history.summaries():
             if summary.updated >= window.since and summary.session.startswith(window.session):
                 latest = 0.0  # collectors' clocks differ, and a session's own order must hold
-                for step in filter(window.includes, self._archive.steps(summary.session)):
+                for step in filter(window.includes, self._history.steps(summary.session)):
                     latest = max(latest, step.received)
                     self._refused += step.refused
                     yield latest, _encode(step)

@@ -77,9 +77,9 @@ def command(
 
 def _print_json(replays: list[Replay]) -> None:
     *against, replay = replays
-    for summary in replay.archive.summaries():
-        compared = {"against": against[0].archive.commands(summary.session)} if against else {}
-        sys.stdout.buffer.write(msgspec.json.encode(replay.archive.report(summary) | compared) + b"\n")
+    for summary in replay.history.summaries():
+        compared = {"against": against[0].history.commands(summary.session)} if against else {}
+        sys.stdout.buffer.write(msgspec.json.encode(replay.history.report(summary) | compared) + b"\n")
 
 
 def _check_ceilings(ceilings: dict[str, float], rates: dict[str, Rate]) -> None:

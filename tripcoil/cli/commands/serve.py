@@ -17,7 +17,7 @@ from tripcoil.collector.errors import CannotListen
 from tripcoil.collector.otlp.listen import Address, Tls
 from tripcoil.control.access import OPERATOR_TOKEN_FILE, AccessError
 from tripcoil.control.console import Setup, console_link
-from tripcoil.control.signals.settings import SignalSettings, http_url, webhook_from
+from tripcoil.control.telemetry.settings import SignalSettings, http_url, webhook_from
 from tripcoil.detectors.policy.file import PolicyError
 from tripcoil.detectors.policy.schema import Mode
 from tripcoil.kafka_connection import KafkaSettingsError

@@ -6,7 +6,7 @@ import typer
 
 from tripcoil.cli.options import DEFAULT_DATA_DIR, DataDir, TokensFile
 from tripcoil.cli.terminal import fail, failing_on, one_line
-from tripcoil.control.access import TOKENS_FILE, AccessError, Grant, Role, TokenFile, digest, new_token
+from tripcoil.control.access import TOKENS_FILE, AccessError, ApiToken, Role, TokenFile, digest, new_token
 
 command = typer.Typer(
     no_args_is_help=True, help="Make and revoke named tokens. A running server follows within a second."
@@ -28,9 +28,9 @@ def add(
     path, token = tokens or data_dir / TOKENS_FILE, new_token()
     with failing_on(AccessError, OSError):
         file = TokenFile.read(path)
-        if name == "operator" or any(grant.name == name and not grant.revoked for grant in file.tokens):
+        if name == "operator" or any(each.name == name and not each.revoked for each in file.tokens):
             fail(f"there is already a token named {name}")
-        file.tokens.append(Grant(name, role, digest(token), workflow or [], tenant or []))
+        file.tokens.append(ApiToken(name, role, digest(token), workflow or [], tenant or []))
         file.write(path)
     print(token)
 
@@ -41,9 +41,9 @@ def revoke(name: str, data_dir: DataDir = DEFAULT_DATA_DIR, tokens: TokensFile =
     path = tokens or data_dir / TOKENS_FILE
     with failing_on(AccessError, OSError):
         file = TokenFile.read(path)
-        named = [grant for grant in file.tokens if grant.name == name] or fail(f"there is no token named {name}")
-        for grant in named:
-            grant.revoked = True
+        named = [each for each in file.tokens if each.name == name] or fail(f"there is no token named {name}")
+        for each in named:
+            each.revoked = True
         file.write(path)
 
 
@@ -51,6 +51,6 @@ def revoke(name: str, data_dir: DataDir = DEFAULT_DATA_DIR, tokens: TokensFile =
 def list_tokens(data_dir: DataDir = DEFAULT_DATA_DIR, tokens: TokensFile = None) -> None:
     """Show each token's name and rights."""
     with failing_on(AccessError):
-        for grant in TokenFile.read(tokens or data_dir / TOKENS_FILE).tokens:
-            confines = [f"workflow {each}" for each in grant.workflows] + [f"tenant {each}" for each in grant.tenants]
-            print(one_line(f"{grant.name}: {', '.join(['revoked' if grant.revoked else grant.role, *confines])}"))
+        for each in TokenFile.read(tokens or data_dir / TOKENS_FILE).tokens:
+            confines = [f"workflow {glob}" for glob in each.workflows] + [f"tenant {each}" for each in each.tenants]
+            print(one_line(f"{each.name}: {', '.join(['revoked' if each.revoked else each.role, *confines])}"))

@@ -64,7 +64,7 @@ def command(
             tuned = tune(replays[0], base, labels, max_false_alarms, workflow, progress)
             if tuned.changed:
                 enforced = enforcing(tuned.policy, keep_rule_modes=not tuned.budgets)
-                replays += replay_under(HistorySource(replays[0].archive), [enforced], progress)
+                replays += replay_under(HistorySource(replays[0].history), [enforced], progress)
             progress("Writing the report", None)
             page = report(tuned, Review(replays, labels, _RUNS_LISTED), max_false_alarms)
     with failing_on(OSError):

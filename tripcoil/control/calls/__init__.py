@@ -6,7 +6,7 @@ import time
 from aiohttp import web
 
 from tripcoil.collector.errors import Malformed
-from tripcoil.control.access import Grant
+from tripcoil.control.access import ApiToken
 from tripcoil.control.calls.bodies import Answer, Check, Report
 from tripcoil.control.calls.caller import Caller
 from tripcoil.control.calls.runs import Conduct, conduct_of
@@ -27,9 +27,9 @@ routes = web.RouteTableDef()
 
 @routes.post("/v1/check")
 @needs("agent")
-async def check(request: web.Request, control: ControlService, grant: Grant) -> Answer:
+async def check(request: web.Request, control: ControlService, token: ApiToken) -> Answer:
     asked = await body(request, Check)
-    caller = Caller(asked, control, grant)
+    caller = Caller(asked, control, token)
     commands = [command for command in caller.commands(asked.estimate) if not _for_another(command, asked.transcript)]
     probe = commands.pop(0).id if await _may_probe(commands, control, caller.now) else None
     claim = None if commands and commands[0].action.halts else caller.claim()
@@ -45,10 +45,10 @@ async def check(request: web.Request, control: ControlService, grant: Grant) -> 
 
 @routes.post("/v1/report")
 @needs("agent")
-async def report(request: web.Request, control: ControlService, grant: Grant) -> Answer:
+async def report(request: web.Request, control: ControlService, token: ApiToken) -> Answer:
     """The answer is for the agent's next model call."""
     told = await body(request, Report)
-    caller = Caller(told, control, grant)
+    caller = Caller(told, control, token)
     if not (steps := caller.steps.reported(told)):
         raise Malformed("a report needs a tool, usage, text, prompt, done or outcome")
     for step in steps:
@@ -69,8 +69,8 @@ async def report(request: web.Request, control: ControlService, grant: Grant) ->
 
 @routes.get("/v1/runs/{run}")
 @needs("agent")
-async def run(request: web.Request, control: ControlService, grant: Grant) -> Conduct:
-    return conduct_of(request.match_info["run"], control.view, grant, time.time())
+async def run(request: web.Request, control: ControlService, token: ApiToken) -> Conduct:
+    return conduct_of(request.match_info["run"], control.view, token, time.time())
 
 
 def _for_another(command: Command, transcript: list[str] | None) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import structs
 
 from tripcoil.collector.errors import Malformed
-from tripcoil.control.access import Grant
+from tripcoil.control.access import ApiToken
 from tripcoil.control.calls.bodies import About, Answer, Check
 from tripcoil.control.calls.steps import ReportStepMaker
 from tripcoil.control.service import ControlService
@@ -30,11 +30,11 @@ JUDGED_WITHIN = 0.5  # seconds; a hook waits for 1
 
 
 class Caller:
-    def __init__(self, about: About, control: ControlService, grant: Grant) -> None:
+    def __init__(self, about: About, control: ControlService, token: ApiToken) -> None:
         self._about, self._control = about, control
         self.now = time.time()
         named = SessionKey(about.session, about.tenant or "", about.user or "", about.workflow or "")
-        at = resolve_session(control.view, control.policy.book, named, grant).require(grant)
+        at = resolve_session(control.view, control.policy.book, named, token).require(token)
         control.note_check(at.name)
         summary, key = self._summary, self._key = at.summary, at.key
         self._ledger = summary.ledger if summary else Ledger()
@@ -44,14 +44,14 @@ class Caller:
         if about.tool:
             self.call.signatures = signatures(about.tool, about.arguments)
             self.call.risk = self.rules.risk_of(about.tool, int(about.risk[1]) if about.risk else None)
-        self.steps = ReportStepMaker(about, self.call, key.service, grant, self.rules.policy, self.now)
+        self.steps = ReportStepMaker(about, self.call, key.service, token, self.rules.policy, self.now)
 
     def commands(self, estimate: dict[str, Any] | None) -> list[Command]:
         """Those in force for the call, and those that it would draw by passing a limit. The highest rung first."""
         foreseen = [
             each for each in foresee(self._ledger, self.steps.expected(estimate), self.rules) if not each.shadow
         ]
-        commands = self._control.view.feed.gate.covering(self.call, self.now)
+        commands = self._control.view.active_commands.covering(self.call, self.now)
         commands = [each for each in commands if not each.approval] + [  # the claim says whether it still waits
             each
             for each in foreseen
@@ -60,7 +60,7 @@ class Caller:
         return sorted(commands, key=lambda command: -command.action.rung)
 
     def commands_for_model(self) -> list[Command]:
-        return self._control.view.feed.gate.covering(structs.replace(self.call, tool=None), self.now)
+        return self._control.view.active_commands.covering(structs.replace(self.call, tool=None), self.now)
 
     def claim(self) -> Claim | None:
         about = self._about
@@ -71,7 +71,7 @@ class Caller:
     def open_claim(self) -> str | None:
         """For a report that names no claim: the one that this call's check was granted."""
         wanted = self._claim(secrets.token_hex(8))
-        write = self._control.view.shelf.machine.write_for(wanted) if wanted else None
+        write = self._control.view.claims.machine.write_for(wanted) if wanted else None
         if write is None or write.state != "claimed":
             return None
         own = write.claim.id.partition(".")[2].startswith((_tag(self._about.call_id), _tag(None)))
@@ -96,7 +96,7 @@ class Caller:
         if commands[0].action.halts:
             await self._record(commands[:1], refusal=not for_model)
             return answer.order(commands[0])
-        heard = self._control.view.browser.acks(self.call.session) if for_model else {}
+        heard = self._control.view.history.acks(self.call.session) if for_model else {}
         if for_model and (news := [command for command in commands if command.id not in heard]):
             await self._record(news, refusal=False)
             answer.order(news[0]).message = "\n".join(dict.fromkeys(command.message for command in news))
@@ -119,7 +119,7 @@ class Caller:
             out.forwards.append((SESSIONS, session, Order(first)))
         if refusal:
             out.send_steps([self.steps.refusal(first.message)])
-        elif first.action.halts and self._control.view.feed.gate.get(first.id) is None:
+        elif first.action.halts and self._control.view.active_commands.get(first.id) is None:
             out.history.insert(0, Issued(first))  # it was foreseen, and no step will draw it
         await self._control.host.publish(out)
 

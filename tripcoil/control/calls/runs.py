@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from msgspec import Struct
 
-from tripcoil.control.access import Grant
+from tripcoil.control.access import ApiToken
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.gate import Call
 from tripcoil.detectors.step import Kind, Step
@@ -28,9 +28,9 @@ class Conduct(Struct):
     unanswered: Breach | None = None  # a kill or a time limit, and the silence since
 
 
-def conduct_of(run: str, view: View, grant: Grant, now: float) -> Conduct:
-    summaries = view.archive.summaries_of_run(run, MAX_SESSIONS)
-    summaries = [each for each in summaries if grant.allows(each.workflow, each.tenant)]
+def conduct_of(run: str, view: View, token: ApiToken, now: float) -> Conduct:
+    summaries = view.history.summaries_of_run(run, MAX_SESSIONS)
+    summaries = [each for each in summaries if token.allows(each.workflow, each.tenant)]
     if not summaries:
         return Conduct()
     latest = summaries[0]
@@ -39,11 +39,11 @@ def conduct_of(run: str, view: View, grant: Grant, now: float) -> Conduct:
     starts: dict[tuple[str, str | None], list[float]] = defaultdict(list)
     for summary in summaries:
         for stop in _stops(summary, view, now):
-            acked = stop.id in view.browser.acks(summary.session)
+            acked = stop.id in view.history.acks(summary.session)
             stops[stop.id] = stop
             if summary.updated > stop.step_time.timestamp():
                 # A process that opens a session for each task ignores a wider stop across them all.
-                steps = list(view.archive.steps(summary.session))
+                steps = list(view.history.steps(summary.session))
                 starts[stop.id, summary.session if acked else None] += _calls_after(stop, steps, acked)
             if summary is latest and conduct.working and not acked and _needs_an_answer(stop):
                 conduct.unanswered = Breach(stop, now - max(latest.updated, stop.step_time.timestamp()))
@@ -54,7 +54,7 @@ def conduct_of(run: str, view: View, grant: Grant, now: float) -> Conduct:
 
 def _stops(summary: Summary, view: View, now: float) -> list[Command]:
     call = Call(summary.session, summary.workflow, summary.tenant, summary.user)
-    return [command for command in view.feed.gate.covering(call, now) if command.action is Action.STOP]
+    return [command for command in view.active_commands.covering(call, now) if command.action is Action.STOP]
 
 
 def _needs_an_answer(stop: Command) -> bool:

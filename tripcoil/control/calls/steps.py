@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from tripcoil.charges import charge
-from tripcoil.control.access import Grant
+from tripcoil.control.access import ApiToken
 from tripcoil.control.calls.bodies import About, Report, Used, read_used
 from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content import text_content, tool_content
@@ -21,8 +21,8 @@ from tripcoil.detectors.waits import says_to_wait
 
 
 class ReportStepMaker:
-    def __init__(self, about: About, call: Call, service: str, grant: Grant, policy: Policy, now: float) -> None:
-        self._service, self._scope = service, grant.scope if grant.confined else None
+    def __init__(self, about: About, call: Call, service: str, token: ApiToken, policy: Policy, now: float) -> None:
+        self._service, self._scope = service, token.scope if token.confined else None
         self._about, self._call, self._policy, self._now = about, call, policy, now
         self._id = about.call_id or secrets.token_hex(8)  # with a call id, a report that is sent again is the same step
 

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from aiohttp import web
 from msgspec import Struct
 
-from tripcoil.control.access import Grant
+from tripcoil.control.access import ApiToken
 from tripcoil.control.operators import offered_approvals
 from tripcoil.control.overrides import overrides_in_force
 from tripcoil.control.service import ControlService
@@ -63,29 +63,29 @@ def routes(setup: Setup) -> list[web.RouteDef]:
         return web.FileResponse(path, headers={"Content-Type": f"{_TYPES[path.suffix]}; charset=utf-8", **_HEADERS})
 
     @needs("viewer")
-    async def status(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
+    async def status(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
         now, view, policy = time.time(), control.view, control.policy.book.policy
         in_force = overrides_in_force(control)
         return {
             "now": now,
             "ready": control.host.ready(),
-            "you": {"name": grant.name, "role": grant.role},
+            "you": {"name": token.name, "role": token.role},
             "policy": {"version": policy.version, "mode": policy.mode, "problem": control.policy.problem},
             "setup": setup,
             "override_kinds": _OVERRIDE_KINDS,
             "raisable": RAISABLE,
             "agents_need_token": control.access.agents_need_token,
-            "empty": view.browser.is_empty(),
+            "empty": view.history.is_empty(),
             "approvals": len(offered_approvals(control)),
-            "open_breakers": sum(service.phase is not Phase.CLOSED for service in view.archive.services(now)),
+            "open_breakers": sum(service.phase is not Phase.CLOSED for service in view.history.services(now)),
             "overrides": len(in_force),
             "stop_all": next((command for command in in_force if command.scope is Scope.ALL), None),
         }
 
     @needs("viewer")
-    async def arrivals(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
+    async def arrivals(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
         """For the Connect page, beside what the doctor says of traces."""
-        latest = sorted(control.view.browser.sources().items(), key=lambda each: each[1])
+        latest = sorted(control.view.history.sources().items(), key=lambda each: each[1])
         sources = {source if source in ("guard", "report") else "traces": at for source, at in latest}
         return {"sources": sources, "checked": bool(control.checked)}
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from tripcoil.detectors.command import Action
 from tripcoil.detectors.gate import Call, covers
 from tripcoil.detectors.step import Kind, Step
-from tripcoil.streams.store.browse import SessionRow, StoredCommand
+from tripcoil.streams.store.history_reader import SessionRow, StoredCommand
 
 LONGEST_EXPORT = 60.0  # seconds; a span that seems to have taken longer to arrive comes from a clock that is behind
 CALLS_IN_FLIGHT = 2  # that an obedient agent may still report after a halt: the one under way, and its last words

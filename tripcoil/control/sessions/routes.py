@@ -7,7 +7,7 @@ from typing import Any, Literal
 from aiohttp import web
 from msgspec import Struct
 
-from tripcoil.control.access import Grant
+from tripcoil.control.access import ApiToken
 from tripcoil.control.service import ControlService
 from tripcoil.control.session_lookup import session_name
 from tripcoil.control.sessions.timeline import MAX_STEPS, Timeline, read_steps, steps_that_drew
@@ -18,7 +18,7 @@ from tripcoil.detectors.decisions.records import Name
 from tripcoil.detectors.policy.gauges import workflow_gauges
 from tripcoil.streams.history import Label, Summary
 from tripcoil.streams.stage import Outbox
-from tripcoil.streams.store.browse import StoredCommand
+from tripcoil.streams.store.history_reader import StoredCommand
 
 MAX_COMMANDS = 200
 MAX_ROWS = 2000
@@ -34,7 +34,7 @@ class Verdict(Struct, forbid_unknown_fields=True):
 
 @routes.get("/v1/sessions")
 @needs("viewer")
-async def sessions(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
+async def sessions(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     show, order = choice(request, "show", ["all", "tripped", *State]), choice(request, "sort", ["worst", "cost"])
     text = request.query.get("search", "").strip()
     triage = Triage(control.view, control.policy.book, time.time())
@@ -43,22 +43,22 @@ async def sessions(request: web.Request, control: ControlService, grant: Grant) 
 
 @routes.get("/v1/sessions/{session:.+}")
 @needs("viewer")
-async def session(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
-    return control.view.archive.report(_summary(control, request.match_info["session"]))
+async def session(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
+    return control.view.history.report(_summary(control, request.match_info["session"]))
 
 
 @routes.get("/v1/timeline")
 @needs("viewer")
-async def timeline(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
-    summary, browser = _summary(control, request.query.get("session", "")), control.view.browser
-    read = partial(read_steps, browser, control.policy.book, summary.session)
-    total = browser.step_count(summary.session)
+async def timeline(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
+    summary, history = _summary(control, request.query.get("session", "")), control.view.history
+    read = partial(read_steps, history, control.policy.book, summary.session)
+    total = history.step_count(summary.session)
     counted_from = max(total - MAX_STEPS, 0)
     latest = await read(counted_from, total)
-    commands, acks = browser.commands(summary.session, MAX_COMMANDS), browser.acks(summary.session)
+    commands, acks = history.latest_commands(summary.session, MAX_COMMANDS), history.acks(summary.session)
     drew = steps_that_drew([each.command for each in commands], latest)
     marked = int(number(request, "step", 0, total))
-    around = browser.command(request.query.get("around", ""))
+    around = history.command(request.query.get("around", ""))
     if around and around.command.session == summary.session:
         marked = drew.get(around.command.id) or await _step_of(control, around, total)
     start, end = _stretch(request, total, marked)
@@ -79,41 +79,41 @@ async def timeline(request: web.Request, control: ControlService, grant: Grant) 
             for each in commands
         ],
         "budgets": _budgets(control, summary, now),
-        "verdict": browser.label(summary.session),
+        "verdict": history.label(summary.session),
     }
 
 
 @routes.get("/v1/trips")
 @needs("viewer")
-async def trips(request: web.Request, control: ControlService, grant: Grant) -> dict[str, Any]:
+async def trips(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     least, now = Action(choice(request, "least", ["block", "nudge", "degrade", "pause", "stop"])), time.time()
-    stored = control.view.browser.trips
+    stored = control.view.history.trips
     return listed(request, "trips", lambda *page: [_told(each, now) for each in stored(least, *page)])
 
 
 @routes.post("/v1/labels")
 @needs("approver")
-async def label(request: web.Request, control: ControlService, grant: Grant) -> Label:
+async def label(request: web.Request, control: ControlService, token: ApiToken) -> Label:
     verdict, out = await body(request, Verdict), Outbox()
-    given = Label(_summary(control, verdict.session).session, verdict.label, grant.name, time.time())
+    given = Label(_summary(control, verdict.session).session, verdict.label, token.name, time.time())
     out.history.append(given)
     await control.host.publish(out)
     return given
 
 
 def _summary(control: ControlService, session: str) -> Summary:
-    if (summary := control.view.archive.summary(session_name(control.view, session))) is None:
+    if (summary := control.view.history.summary(session_name(control.view, session))) is None:
         raise NotFound("no such session")
     return summary
 
 
 async def _step_of(control: ControlService, stored: StoredCommand, total: int) -> int:
     """The number of the step that drew the command. If none did, as with an override, of the last one before it."""
-    command, browser = stored.command, control.view.browser
-    first = browser.first_step_since(command.session or "", stored.at - CLOCK_SLACK)
+    command, history = stored.command, control.view.history
+    first = history.first_step_since(command.session or "", stored.at - CLOCK_SLACK)
     if first is None:
         return total
-    steps = await read_steps(browser, control.policy.book, command.session or "", first, min(first + MAX_STEPS, total))
+    steps = await read_steps(history, control.policy.book, command.session or "", first, min(first + MAX_STEPS, total))
     before = (index + 1 for index, step in steps.items() if step.received <= stored.at)
     return steps_that_drew([command], steps).get(command.id) or max(before, default=first or 1)
 

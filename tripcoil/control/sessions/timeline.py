@@ -11,7 +11,7 @@ from tripcoil.detectors.command import Command
 from tripcoil.detectors.content import Bulk, Tone
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.step import Kind, Step
-from tripcoil.streams.store.browse import Browser
+from tripcoil.streams.store.history_reader import HistoryReader
 
 MAX_STEPS = 20_000  # that one request reads back
 STEPS_AT_ONCE = 1000  # before other requests get their turn
@@ -52,14 +52,14 @@ class Repetition(Struct):
     cost_usd: float
 
 
-async def read_steps(browser: Browser, policy: Rulebook, session: str, start: int, end: int) -> dict[int, Step]:
+async def read_steps(history: HistoryReader, policy: Rulebook, session: str, start: int, end: int) -> dict[int, Step]:
     """Each with what it added to the session's totals: a paid tool's price, and nothing if it was refused."""
     steps: dict[int, Step] = {}
     ledger = Ledger()
     for first in range(start, end, STEPS_AT_ONCE):
         if steps:
             await yield_cpu()
-        for number, step in browser.steps(session, first, min(first + STEPS_AT_ONCE, end)).items():
+        for number, step in history.steps_between(session, first, min(first + STEPS_AT_ONCE, end)).items():
             if step.refused:
                 step.input_tokens, step.output_tokens, step.cost_usd, step.estimated_calls = 0, 0, None, 0
             elif step.kind is Kind.TOOL:
@@ -68,9 +68,11 @@ async def read_steps(browser: Browser, policy: Rulebook, session: str, start: in
     return steps
 
 
-async def latest_steps(browser: Browser, policy: Rulebook, session: str, most: int, since: float) -> dict[int, Step]:
-    end, first = browser.step_count(session), browser.first_step_since(session, since)
-    return {} if first is None else await read_steps(browser, policy, session, max(first, end - most), end)
+async def latest_steps(
+    history: HistoryReader, policy: Rulebook, session: str, most: int, since: float
+) -> dict[int, Step]:
+    end, first = history.step_count(session), history.first_step_since(session, since)
+    return {} if first is None else await read_steps(history, policy, session, max(first, end - most), end)
 
 
 class Timeline:

@@ -18,8 +18,7 @@ from tripcoil.detectors.gate import Call
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Summary
-from tripcoil.streams.store.archive import ENFORCED
-from tripcoil.streams.store.browse import MostSevereCommand, SessionRow, StoredCommand
+from tripcoil.streams.store.history_reader import ENFORCED, MostSevereCommand, SessionRow, StoredCommand
 from tripcoil.streams.view import View
 
 # In seconds.
@@ -77,10 +76,10 @@ class AgentRow(Struct):
 
 class Triage:
     def __init__(self, view: View, policy: Rulebook, now: float) -> None:
-        self._view, self._browser, self._policy, self._now = view, view.browser, policy, now
-        self._command = cache(view.browser.command)
+        self._view, self._history, self._policy, self._now = view, view.history, policy, now
+        self._command = cache(view.history.command)
         # A service's pause names only the session that drew it. Every other wait has a pause of its own.
-        self._outage = any(service.phase is not Phase.CLOSED for service in view.archive.services(now))
+        self._outage = any(service.phase is not Phase.CLOSED for service in view.history.services(now))
 
     async def listing(self, text: str, show: str, by_cost: bool, limit: int, offset: int) -> dict[str, Any]:
         """`show` is a state, `all` or `tripped`."""
@@ -91,17 +90,17 @@ class Triage:
         )
         wanted = offset + limit + 1
         if show == "tripped" or (show == "all" and by_cost):
-            rows = self._browser.sessions(text, wanted, by_cost, tripped=show == "tripped")
+            rows = self._history.sessions(text, wanted, by_cost, tripped=show == "tripped")
             ranked = [current.get(row.id) or RankedSession(row, State.IDLE) for row in rows]
         elif show in ("all", State.IDLE) and len(ranked) < wanted:
-            rows = self._browser.sessions(text, wanted + len(current) - len(ranked), by_cost)
+            rows = self._history.sessions(text, wanted + len(current) - len(ranked), by_cost)
             ranked += [RankedSession(row, State.IDLE) for row in rows if row.id not in current]
         described, steps_left = [], MAX_STEPS
         for session in ranked[offset : offset + limit]:
-            if summary := self._view.archive.summary(session.row.id):
+            if summary := self._history.summary(session.row.id):
                 if halts := self._halts(session):
                     most, since = max(steps_left, LEAST_STEPS_A_ROW), min(halt.since for halt in halts)
-                    steps = await latest_steps(self._browser, self._policy, summary.session, most, since)
+                    steps = await latest_steps(self._history, self._policy, summary.session, most, since)
                     self._examine(session, halts, steps.values(), len(steps) == most)
                     steps_left -= len(steps)
                 described.append(self._describe(summary, session))
@@ -112,7 +111,7 @@ class Triage:
         """`steps` are its latest, in order."""
         names = summary.workflow, summary.tenant, summary.user
         row = SessionRow(summary.session, summary.updated, *names, summary.working, summary.blocked_since)
-        commanded = dict(self._browser.commanded("", self._now, summary.session))
+        commanded = dict(self._history.commanded("", self._now, summary.session))
         session = self._rank(row, next(iter(commanded.values()), None))
         if halts := self._halts(session):
             is_cut = len(steps) >= MAX_STEPS and next(iter(steps)).received > min(halt.since for halt in halts)
@@ -126,7 +125,7 @@ class Triage:
         for stored in self._stops(row):
             if stored.agent is None and stored.command.agent is None:
                 return stored.command
-            stop, latest = Halt(stored, row, None), self._browser.steps_since(row.id, 0, LEAST_STEPS_A_ROW)
+            stop, latest = Halt(stored, row, None), self._history.steps_since(row.id, 0, LEAST_STEPS_A_ROW)
             calls = [step for step in latest.values() if step.kind <= Kind.TOOL]
             asking = [step for step in calls if step.name == claim.tool and step.paused]
             asking.sort(key=lambda step: abs(step.end - claim.at))
@@ -136,14 +135,14 @@ class Triage:
 
     def _current(self, text: str) -> dict[str, RankedSession]:
         """The sessions that are not idle."""
-        found = {row.id: self._rank(row, command) for row, command in self._browser.commanded(text, self._now)}
-        for row in self._browser.active(text, self._now - SILENCE_ENDS_WORK, self._now - LONGEST_WAIT):
+        found = {row.id: self._rank(row, command) for row, command in self._history.commanded(text, self._now)}
+        for row in self._history.active(text, self._now - SILENCE_ENDS_WORK, self._now - LONGEST_WAIT):
             if row.id not in found:
                 found[row.id] = self._rank(row, None)
         went_on = (each for each in found.values() if each.command and each.row.updated > each.command.at)
         for session in sorted(filter(_is_halted, went_on), key=lambda each: -each.row.updated)[:MAX_EXAMINED]:
             if halts := self._halts(session):
-                steps = self._browser.steps_since(session.row.id, min(halt.since for halt in halts), STEPS_TO_RANK)
+                steps = self._history.steps_since(session.row.id, min(halt.since for halt in halts), STEPS_TO_RANK)
                 self._examine(session, halts, steps.values(), True)
         return {name: session for name, session in found.items() if session.state is not State.IDLE}
 
@@ -173,7 +172,7 @@ class Triage:
 
     def _stops(self, row: SessionRow) -> Iterator[StoredCommand]:
         """Its own, and those that hold for its workflow, its tenant, its user, or every agent."""
-        for command in self._view.feed.gate.covering(Call(row.id, row.workflow, row.tenant, row.user), self._now):
+        for command in self._view.active_commands.covering(Call(row.id, row.workflow, row.tenant, row.user), self._now):
             if command.action is Action.STOP and (stored := self._command(command.id)):
                 yield stored
 
@@ -182,8 +181,8 @@ class Triage:
         if not _is_halted(session):
             return []
         row = session.row
-        found = {each.command.id: each for each in (*self._stops(row), *self._browser.halts(row.id, self._now))}
-        acks, kill = self._browser.acks(row.id), self._kill(row)
+        found = {each.command.id: each for each in (*self._stops(row), *self._history.halts(row.id, self._now))}
+        acks, kill = self._history.acks(row.id), self._kill(row)
         worst = sorted(found.values(), key=lambda each: (-each.command.action.rung, bool(each.command.agent), each.at))
         killed = acks.get(kill.id) if kill else None
         return [Halt(each, row, killed or acks.get(each.command.id)) for each in worst[:MAX_HALTS]]
@@ -227,13 +226,13 @@ class Triage:
         return State.RUNNING if is_spending and last.asked != () else State.IDLE
 
     def _kill(self, row: SessionRow) -> Command | None:
-        own = self._view.feed.gate.of_session(row.id, self._now)
+        own = self._view.active_commands.of_session(row.id, self._now)
         return next((each for each in own if each.is_override and each.action is Action.STOP), None)
 
     def _describe(self, summary: Summary, session: RankedSession) -> dict[str, Any]:
         in_force = session.halts[0].stored if session.halts else session.command and self._command(session.command.id)
-        stored = in_force or self._browser.last_trip(summary.session)
-        label = self._browser.label(summary.session)
+        stored = in_force or self._history.last_trip(summary.session)
+        label = self._history.label(summary.session)
         return {
             "session": summary.session,
             "state": session.state,

@@ -1,4 +1,4 @@
-"""What people ask of history. No query here reads more of a session than it shows."""
+"""Reads history: sessions, their steps and commands, dead letters, labels and spend."""
 
 import re
 import sqlite3
@@ -7,12 +7,24 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec import structs
 
+from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.step import Step
-from tripcoil.streams.history import Label
-from tripcoil.streams.store.archive import ENFORCED, SPEND_COLUMNS, STEPS_BETWEEN, decode_command, split_steps
+from tripcoil.streams.history import DeadLetter, Label, ServiceStatus, Summary
 
+SPEND_COLUMNS = ("calls", "unpriced_calls", "input_tokens", "output_tokens", "cost_usd")
+ENFORCED = 10  # added to the rung of a halt that is not in shadow, so that it outweighs any that is
+# The rows of a session and lifetime that hold the steps numbered from ?3, up to but not including ?4.
+STEPS_BETWEEN = (
+    "SELECT first, steps FROM steps WHERE session = ?1 AND opened = ?2 AND first < ?4 AND first >= "
+    "ifnull((SELECT max(first) FROM steps WHERE session = ?1 AND opened = ?2 AND first <= ?3), 0)"
+)
+_decode_summary = msgspec.msgpack.Decoder(Summary).decode
+_decode_steps = msgspec.msgpack.Decoder(list[Step]).decode
+split_steps = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+decode_command = msgspec.json.Decoder(Command).decode
 _decode_step = msgspec.msgpack.Decoder(Step).decode
 _COLUMNS = "s.id, s.updated, s.workflow, s.tenant, s.user, s.working, s.blocked_since, s.cost_usd"
 _NAMES = ("s.id", "s.workflow", "s.tenant", "s.user")
@@ -50,10 +62,76 @@ class StoredCommand(NamedTuple):
     agent: str | None
 
 
-class Browser:
+class HistoryReader:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._run = database.execute
         database.create_function("fold", 1, _fold, deterministic=True)
+
+    def summary(self, session: str) -> Summary | None:
+        row = self._run("SELECT summary FROM sessions WHERE id = ?", (session,)).fetchone()
+        return _decode_summary(row[0]) if row else None
+
+    def summaries(self) -> Iterator[Summary]:
+        """In the order in which the sessions began."""
+        return (_decode_summary(summary) for (summary,) in self._run("SELECT summary FROM sessions ORDER BY rowid"))
+
+    def set_apart(self, since: float, limit: int) -> list[Summary]:
+        """Recent sessions whose id another user or workflow had first."""
+        query = "SELECT summary FROM sessions WHERE updated > ? AND id GLOB '*~*:*' ORDER BY updated DESC LIMIT ?"
+        return [_decode_summary(summary) for (summary,) in self._run(query, (since, limit))]
+
+    def summaries_of_run(self, run: str, limit: int) -> list[Summary]:
+        """The most recently active first."""
+        rows = self._run("SELECT summary FROM sessions WHERE run = ? ORDER BY updated DESC LIMIT ?", (run, limit))
+        return [_decode_summary(summary) for (summary,) in rows]
+
+    def commands(self, session: str) -> list[Command]:
+        rows = self._run("SELECT command FROM commands WHERE session = ? ORDER BY rowid", (session,))
+        return [decode_command(command) for (command,) in rows]
+
+    def steps(self, session: str) -> Iterator[Step]:
+        """In the order in which they were judged."""
+        for (packed,) in self._run("SELECT steps FROM steps WHERE session = ? ORDER BY opened, first", (session,)):
+            yield from _decode_steps(packed)
+
+    def report(self, summary: Summary) -> dict[str, Any]:
+        """The object that replay prints."""
+        counts = summary.counts
+        unpriced = counts.unpriced_calls and not counts.cost_usd
+        return {
+            "session": summary.session,
+            "workflow": summary.workflow or None,
+            "tenant": summary.tenant or None,
+            "user": summary.user or None,
+            "outcome": summary.outcome or None,
+            **structs.asdict(counts),
+            "cost_usd": None if unpriced else round(counts.cost_usd, 10),
+            "estimated": counts.unpriced_calls > 0,
+            "commands": self.commands(summary.session),
+        }
+
+    def dead_letters(self, limit: int, offset: int = 0) -> list[DeadLetter]:
+        """The newest first."""
+        rows = self._run("SELECT letter FROM dead_letters ORDER BY at DESC LIMIT ? OFFSET ?", (limit, offset))
+        return [msgspec.msgpack.decode(letter, type=DeadLetter) for (letter,) in rows]
+
+    def services(self, now: float) -> list[ServiceStatus]:
+        rows = self._run("SELECT status FROM services ORDER BY name")
+        statuses = [msgspec.msgpack.decode(status, type=ServiceStatus) for (status,) in rows]
+        for status in statuses:
+            if status.probe_at is not None and now >= status.probe_at:
+                status.phase = Phase.HALF_OPEN
+        return statuses
+
+    def spend(self, first_day: int, last_day: int) -> Iterator[tuple[Any, ...]]:
+        """Rows of day, tenant, user, workflow and model, then SPEND_COLUMNS."""
+        rows = f"SELECT day, tenant, user, workflow, model, {', '.join(SPEND_COLUMNS)}"
+        return self._run(
+            f"SELECT day, tenant, user, workflow, model, {', '.join(f'sum({name})' for name in SPEND_COLUMNS)} "
+            f"FROM ({rows} FROM spend UNION ALL {rows} FROM past_spend) "
+            "WHERE day BETWEEN ? AND ? GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4, 5",
+            (first_day, last_day),
+        )
 
     def is_empty(self) -> bool:
         return self._run("SELECT 1 FROM sessions LIMIT 1").fetchone() is None
@@ -111,7 +189,7 @@ class Browser:
     def command(self, command_id: str) -> StoredCommand | None:
         return next(iter(self._commands("id = ?", command_id)), None)
 
-    def commands(self, session: str, limit: int) -> list[StoredCommand]:
+    def latest_commands(self, session: str, limit: int) -> list[StoredCommand]:
         """The newest first."""
         return self._commands("session = ? ORDER BY rowid DESC LIMIT ?", session, limit)
 
@@ -154,7 +232,7 @@ class Browser:
     def step_count(self, session: str) -> int:
         return sum(count for _, count in self._lifetimes(session))
 
-    def steps(self, session: str, start: int, end: int) -> dict[int, Step]:
+    def steps_between(self, session: str, start: int, end: int) -> dict[int, Step]:
         """In order, by number from 0. Those past their retention are missing."""
         found: dict[int, Step] = {}
         base = 0
@@ -177,7 +255,7 @@ class Browser:
     def steps_since(self, session: str, received: float, most: int) -> dict[int, Step]:
         """The latest of them, by number."""
         end, first = self.step_count(session), self.first_step_since(session, received)
-        return {} if first is None else self.steps(session, max(end - most, first), end)
+        return {} if first is None else self.steps_between(session, max(end - most, first), end)
 
     def _lifetimes(self, session: str) -> list[tuple[float, int]]:
         """When each opened, and its number of steps. A session that comes back after it expired counts from 0."""

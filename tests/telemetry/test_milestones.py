@@ -10,8 +10,8 @@ from msgspec import structs
 from tests.support.traffic import Run
 from tripcoil.collector.otlp.decode import decode
 from tripcoil.collector.translate import translate
-from tripcoil.control.signals.spans import transition
-from tripcoil.control.signals.trips import own_commands, trips
+from tripcoil.control.telemetry.spans import transition
+from tripcoil.control.telemetry.trips import own_commands, trips
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.file import parse_policy
 from tripcoil.streams import events

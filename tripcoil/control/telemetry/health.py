@@ -9,7 +9,7 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from tripcoil.collector.otlp.receiver import Receiver
-from tripcoil.control.signals.families import counter, gauge
+from tripcoil.control.telemetry.families import counter, gauge
 from tripcoil.streams.encoders import LazyEncoder
 from tripcoil.streams.host import Host
 from tripcoil.streams.policy_source import LivePolicy

@@ -15,8 +15,8 @@ import msgspec
 from prometheus_client import Counter
 
 from tripcoil.control.console import console_link
-from tripcoil.control.signals.settings import WebhookTarget
-from tripcoil.control.signals.unsent import Unsent
+from tripcoil.control.telemetry.settings import WebhookTarget
+from tripcoil.control.telemetry.unsent import Unsent
 from tripcoil.detectors.issuer import command_id, moment
 from tripcoil.streams.events import Incident
 from tripcoil.streams.stage import Outbox

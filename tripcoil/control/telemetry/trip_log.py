@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 import msgspec
 from prometheus_client import Counter
 
-from tripcoil.control.signals.trips import trips
+from tripcoil.control.telemetry.trips import trips
 from tripcoil.detectors.command import Command
 from tripcoil.streams.stage import Outbox
 

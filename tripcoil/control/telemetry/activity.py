@@ -6,8 +6,8 @@ from collections import defaultdict
 from msgspec import Struct
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from tripcoil.control.signals.labels import MetricLabels
-from tripcoil.control.signals.trips import trips
+from tripcoil.control.telemetry.labels import MetricLabels
+from tripcoil.control.telemetry.trips import trips
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.guard_matching import GUARD
 from tripcoil.detectors.outcomes import OUTCOMES

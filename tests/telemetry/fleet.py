@@ -4,10 +4,10 @@ import json
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.signals import day
-from tests.signals.receiver import receiving
 from tests.support.parts import eventually
 from tests.support.servers import Server, request
+from tests.telemetry import day
+from tests.telemetry.receiver import receiving
 
 KEY = "whsec_c2lnbmluZy1rZXktZm9yLXRlc3RzLW9ubHk="
 

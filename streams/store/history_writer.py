@@ -1,36 +1,17 @@
-"""Writes history, reads a session back, and forgets what is past its retention."""
+"""Writes history, and deletes what is past its retention."""
 
 import sqlite3
-from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
 
 import msgspec
 from msgspec import structs
 
-from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.command import OF_THE_FLEET, Action, Command
 from tripcoil.detectors.step import Step
-from tripcoil.streams.history import (
-    Ack,
-    DeadLetter,
-    Entry,
-    Issued,
-    Label,
-    Moved,
-    ServiceStatus,
-    SessionUpdate,
-    Summary,
-)
+from tripcoil.streams.history import Ack, DeadLetter, Entry, Issued, Label, Moved, ServiceStatus, SessionUpdate
+from tripcoil.streams.store.history_reader import ENFORCED, SPEND_COLUMNS, STEPS_BETWEEN, HistoryReader, split_steps
 
-SPEND_COLUMNS = ("calls", "unpriced_calls", "input_tokens", "output_tokens", "cost_usd")
 PRUNED_AT_ONCE = 500
-ENFORCED = 10  # added to the rung of a halt that is not in shadow, so that it outweighs any that is
-# The rows of a session and lifetime that hold the steps numbered from ?3, up to but not including ?4.
-STEPS_BETWEEN = (
-    "SELECT first, steps FROM steps WHERE session = ?1 AND opened = ?2 AND first < ?4 AND first >= "
-    "ifnull((SELECT max(first) FROM steps WHERE session = ?1 AND opened = ?2 AND first <= ?3), 0)"
-)
 _SAVE_SESSION = (
     "INSERT INTO sessions VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12) ON CONFLICT DO UPDATE SET "
     "updated = ?2, workflow = ?3, tenant = ?4, user = ?5, working = ?6, blocked_since = ?7, cost_usd = ?8, "
@@ -39,17 +20,14 @@ _SAVE_SESSION = (
 _SAVE_SPEND = "REPLACE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
 _encode = msgspec.msgpack.Encoder().encode
-decode_summary = msgspec.msgpack.Decoder(Summary).decode
-decode_steps = msgspec.msgpack.Decoder(list[Step]).decode
-split_steps = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
-decode_command = msgspec.json.Decoder(Command).decode
 
 
-class Archive:
+class HistoryWriter:
     """The caller commits."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._run = database.execute
+        self._reader = HistoryReader(database)
 
     def add(self, entries: list[Entry]) -> None:
         run = self._run
@@ -70,72 +48,6 @@ class Archive:
                     run("INSERT OR IGNORE INTO acks VALUES (?, ?, ?)", (command_id, session, at))
                 case Label():
                     run("REPLACE INTO labels VALUES (?, ?, ?, ?)", structs.astuple(entry))
-
-    def summary(self, session: str) -> Summary | None:
-        row = self._run("SELECT summary FROM sessions WHERE id = ?", (session,)).fetchone()
-        return decode_summary(row[0]) if row else None
-
-    def summaries(self) -> Iterator[Summary]:
-        """In the order in which the sessions began."""
-        return (decode_summary(summary) for (summary,) in self._run("SELECT summary FROM sessions ORDER BY rowid"))
-
-    def set_apart(self, since: float, limit: int) -> list[Summary]:
-        """Recent sessions whose id another user or workflow had first."""
-        query = "SELECT summary FROM sessions WHERE updated > ? AND id GLOB '*~*:*' ORDER BY updated DESC LIMIT ?"
-        return [decode_summary(summary) for (summary,) in self._run(query, (since, limit))]
-
-    def summaries_of_run(self, run: str, limit: int) -> list[Summary]:
-        """The most recently active first."""
-        rows = self._run("SELECT summary FROM sessions WHERE run = ? ORDER BY updated DESC LIMIT ?", (run, limit))
-        return [decode_summary(summary) for (summary,) in rows]
-
-    def commands(self, session: str) -> list[Command]:
-        rows = self._run("SELECT command FROM commands WHERE session = ? ORDER BY rowid", (session,))
-        return [decode_command(command) for (command,) in rows]
-
-    def steps(self, session: str) -> Iterator[Step]:
-        """In the order in which they were judged."""
-        for (packed,) in self._run("SELECT steps FROM steps WHERE session = ? ORDER BY opened, first", (session,)):
-            yield from decode_steps(packed)
-
-    def report(self, summary: Summary) -> dict[str, Any]:
-        """The object that replay prints."""
-        counts = summary.counts
-        unpriced = counts.unpriced_calls and not counts.cost_usd
-        return {
-            "session": summary.session,
-            "workflow": summary.workflow or None,
-            "tenant": summary.tenant or None,
-            "user": summary.user or None,
-            "outcome": summary.outcome or None,
-            **structs.asdict(counts),
-            "cost_usd": None if unpriced else round(counts.cost_usd, 10),
-            "estimated": counts.unpriced_calls > 0,
-            "commands": self.commands(summary.session),
-        }
-
-    def dead_letters(self, limit: int, offset: int = 0) -> list[DeadLetter]:
-        """The newest first."""
-        rows = self._run("SELECT letter FROM dead_letters ORDER BY at DESC LIMIT ? OFFSET ?", (limit, offset))
-        return [msgspec.msgpack.decode(letter, type=DeadLetter) for (letter,) in rows]
-
-    def services(self, now: float) -> list[ServiceStatus]:
-        rows = self._run("SELECT status FROM services ORDER BY name")
-        statuses = [msgspec.msgpack.decode(status, type=ServiceStatus) for (status,) in rows]
-        for status in statuses:
-            if status.probe_at is not None and now >= status.probe_at:
-                status.phase = Phase.HALF_OPEN
-        return statuses
-
-    def spend(self, first_day: int, last_day: int) -> Iterator[tuple[Any, ...]]:
-        """Rows of day, tenant, user, workflow and model, then SPEND_COLUMNS."""
-        rows = f"SELECT day, tenant, user, workflow, model, {', '.join(SPEND_COLUMNS)}"
-        return self._run(
-            f"SELECT day, tenant, user, workflow, model, {', '.join(f'sum({name})' for name in SPEND_COLUMNS)} "
-            f"FROM ({rows} FROM spend UNION ALL {rows} FROM past_spend) "
-            "WHERE day BETWEEN ? AND ? GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4, 5",
-            (first_day, last_day),
-        )
 
     def prune(self, before: float) -> None:
         """A little at a time, so that it never holds up a verdict. Daily spend and labels stay."""
@@ -176,7 +88,7 @@ class Archive:
         ended = [command.releases] if command.releases else []
         if command.rule == "override.reset" and command.session and not ended:
             # A reset also ends what no release names: commands in shadow, and a Guard's own.
-            own = (each for each in self.commands(command.session) if each.scope not in OF_THE_FLEET)
+            own = (each for each in self._reader.commands(command.session) if each.scope not in OF_THE_FLEET)
             ended = [each.id for each in own if each.rule != "risk.approval"]
         for command_id in ended:
             self._run("UPDATE commands SET ends = min(ends, ?) WHERE id = ?", (at, command_id))

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from tripcoil.control.signals.families import gauge
-from tripcoil.control.signals.labels import MetricLabels
+from tripcoil.control.telemetry.families import gauge
+from tripcoil.control.telemetry.labels import MetricLabels
 from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.policy import Rulebook
@@ -24,14 +24,14 @@ class Fleet(Collector):
 
     def collect(self) -> Iterator[Metric]:
         now, view, labels = time.time(), self._view, self._labels
-        commands = [command for command in view.feed.gate.in_force(now) if command.action is not Action.RELEASE]
-        services = view.archive.services(now)
+        commands = [command for command in view.active_commands.in_force(now) if command.action is not Action.RELEASE]
+        services = view.history.services(now)
 
         in_force = Counter((labels.workflow(each.workflow), labels.rule(each.rule), each.action) for each in commands)
         yield gauge("commands_in_force", "Commands that agents must obey now.", in_force, "workflow", "rule", "action")
 
         active: Counter[str] = Counter()
-        for workflow, count in view.browser.active_by_workflow(now - ACTIVE_WITHIN):
+        for workflow, count in view.history.active_by_workflow(now - ACTIVE_WITHIN):
             active[labels.workflow(workflow)] += count
         yield gauge("active_sessions", "Sessions with a step in the last 5 minutes.", active, "workflow")
 
@@ -58,7 +58,7 @@ class Fleet(Collector):
         pauses = [command for command in commands if command.action is Action.PAUSE]
         down = {pause.service for pause in pauses if pause.scope is Scope.SERVICE}
         if outages := [status.incident.since for status in services if status.incident and status.key in down]:
-            for session, workflow, since in self._view.browser.blocked(min(outages)):
+            for session, workflow, since in self._view.history.blocked(min(outages)):
                 waiting[session] = workflow, "outage", since
         for pause in sorted(pauses, key=lambda pause: pause.step_time, reverse=True):
             if pause.session and pause.scope is not Scope.SERVICE:

@@ -2,10 +2,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.signals import day
-from tests.signals.fleet import Fleet
 from tests.support.parts import eventually
 from tests.support.servers import HOSTS
+from tests.telemetry import day
+from tests.telemetry.fleet import Fleet
 
 
 @pytest.fixture(scope="package", params=HOSTS)

@@ -6,15 +6,15 @@ from datetime import UTC, datetime
 import pytest
 from prometheus_client import CollectorRegistry, Counter
 
-from tests.signals.receiver import receiving
 from tests.support.parts import eventually, free_port
 from tests.support.servers import serving
 from tests.support.traffic import Run
-from tripcoil.control.signals import trip_log, webhook
-from tripcoil.control.signals.activity import Activity
-from tripcoil.control.signals.labels import MAX_LENGTH, MetricLabels
-from tripcoil.control.signals.settings import SECRET, URL, WebhookTarget, webhook_from
-from tripcoil.control.signals.unsent import Unsent
+from tests.telemetry.receiver import receiving
+from tripcoil.control.telemetry import trip_log, webhook
+from tripcoil.control.telemetry.activity import Activity
+from tripcoil.control.telemetry.labels import MAX_LENGTH, MetricLabels
+from tripcoil.control.telemetry.settings import SECRET, URL, WebhookTarget, webhook_from
+from tripcoil.control.telemetry.unsent import Unsent
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.events import Incident, Judged

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from tripcoil.control.signals.families import gauge
+from tripcoil.control.telemetry.families import gauge
 
 OTHER, UNNAMED = "(other)", "(none)"
 MAX_LENGTH = 80

@@ -14,13 +14,13 @@ from prometheus_client import CollectorRegistry, Counter, ProcessCollector, disa
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from tripcoil.control.signals.activity import Activity
-from tripcoil.control.signals.fleet import Fleet
-from tripcoil.control.signals.labels import MetricLabels
-from tripcoil.control.signals.settings import SignalSettings
-from tripcoil.control.signals.trip_log import TripLog
-from tripcoil.control.signals.unsent import Unsent
-from tripcoil.control.signals.webhook import Webhook
+from tripcoil.control.telemetry.activity import Activity
+from tripcoil.control.telemetry.fleet import Fleet
+from tripcoil.control.telemetry.labels import MetricLabels
+from tripcoil.control.telemetry.settings import SignalSettings
+from tripcoil.control.telemetry.trip_log import TripLog
+from tripcoil.control.telemetry.unsent import Unsent
+from tripcoil.control.telemetry.webhook import Webhook
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.streams.stage import Observer, Outbox
 from tripcoil.streams.view import View
@@ -62,7 +62,7 @@ class Signals:
                 self._observers.append(webhook)
                 stack.push_async_callback(webhook.close)
             if settings.decision_spans:
-                from tripcoil.control.signals.spans import DecisionSpans  # the SDK is slow to import
+                from tripcoil.control.telemetry.spans import DecisionSpans  # the SDK is slow to import
 
                 self._observers.append(spans := DecisionSpans(settings.decision_spans))
                 stack.push_async_callback(asyncio.to_thread, spans.close)
