@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct, structs
 
-from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command, Scope
+from tripcoil.detectors.command import OF_ONE_SESSION, SESSION_TENANT, Action, Command, Scope
 from tripcoil.detectors.content import call_signature
 from tripcoil.detectors.content.arguments import remarked_subject
 from tripcoil.detectors.policy import matches_any
@@ -14,7 +14,6 @@ from tripcoil.detectors.session_key import Label, Labelled, SessionKey, conflict
 
 Target = tuple[str, str | None]  # whom a command is for: a kind, and a name
 _ALL: Target = "all", None  # also where globs and services are held
-SESSION_TENANT = "session_tenant"  # in the evidence of a command whose `tenant` is a glob
 _GLOB_SIGNS = frozenset("*?[")
 
 
@@ -158,7 +157,7 @@ def covers(command: Command, call: Call) -> bool:
     if call.tool is None:
         return not command.action.halts  # advice about a tool is for the model
     if scope is Scope.SERVICE:
-        return matches_any(command.evidence.get("tools", ()), call.tool)
+        return matches_any(command.service_tools, call.tool)
     if command.is_override:  # only an operator's names are globs
         names = [(call.tool, command.tool), (call.workflow, command.workflow), (call.tenant, command.tenant)]
         risky = command.risk is None or (call.risk is not None and call.risk >= command.risk)
@@ -167,7 +166,7 @@ def covers(command: Command, call: Call) -> bool:
         return False
     if scope is Scope.TOOL or command.call is None:
         return True
-    return command.call in call.signatures or command.evidence.get("subject") in call.signatures
+    return command.call in call.signatures or command.subject in call.signatures
 
 
 def is_for_another(command: Command, caller: Labelled, ignore: tuple[Label, ...] = ()) -> bool:
@@ -175,7 +174,7 @@ def is_for_another(command: Command, caller: Labelled, ignore: tuple[Label, ...]
     if command.scope not in OF_ONE_SESSION:
         return False
     names_a_glob = command.scope is Scope.TOOL and command.is_override
-    tenant = command.evidence.get(SESSION_TENANT) if names_a_glob else command.tenant
+    tenant = command.session_tenant if names_a_glob else command.tenant
     return conflict(command.owner or SessionKey("", tenant or "", command.user or ""), caller, ignore) is not None
 
 

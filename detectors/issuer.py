@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct, structs
 from xxhash import xxh3_128_hexdigest
 
-from tripcoil.detectors.command import MARKER, Action, Command, Scope
+from tripcoil.detectors.command import MARKER, SESSION_TENANT, Action, Command, Scope
 from tripcoil.detectors.guard_matching import GUARD
 from tripcoil.detectors.policy import Rules
 from tripcoil.detectors.step import Kind, Step
@@ -31,13 +31,13 @@ def release(command: Command, now: float, reason: str, rule: str | None = None) 
         command,
         id=command_id(command.id, Action.RELEASE),
         action=Action.RELEASE,
-        rule=rule or command.rule,
+        rule=str(rule or command.rule),
         step_time=moment(now),
         releases=command.id,
         fallback=None,
         reason=reason,
         message="",
-        evidence={key: value for key, value in command.evidence.items() if key in ("budgets", "session_tenant")},
+        evidence={key: value for key, value in command.evidence.items() if key in ("budgets", SESSION_TENANT)},
     )
 
 
@@ -82,7 +82,7 @@ class Issuer(Struct, gc=False):
             else command_id(step.session, step.trace_id, step.span_id, step.call_id, rule, action, releases, targets),
             action=action,
             scope=scope,
-            rule=rule,
+            rule=str(rule),
             shadow=mode == "shadow" or (mode == "soft" and action.halts),
             policy=rules.version,
             step_time=moment(step.end),

@@ -58,5 +58,5 @@ Event = Judged | Incident | SessionStopped | SessionBlocked | Disobeyed | Task |
 
 def is_echo(command: Command, step: Step | None) -> bool:
     """Steps whose session came late are judged twice. Only a limit on the whole session has news the second time."""
-    whole_session = command.scope is Scope.SESSION or command.evidence.get("per") == "session"
+    whole_session = command.scope is Scope.SESSION or command.per == "session"
     return step is not None and step.relinked and not whole_session

@@ -10,6 +10,7 @@ from msgspec import Struct
 from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command
 from tripcoil.detectors.gate import Call, covers
 from tripcoil.detectors.kinds import TOOL
+from tripcoil.detectors.rule_names import SESSION_LIMITS
 from tripcoil.detectors.session import Session
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step
@@ -95,7 +96,7 @@ class LifecycleTracker(Struct, array_like=True, gc=False):
 
     def _note_halt(self, session: Session, command: Command, emit: Emit) -> None:
         at, workflow = command.step_time.timestamp(), session.workflow or command.workflow or ""
-        by_limit = command.rule.startswith(("budget.", "cap."))
+        by_limit = command.kind in SESSION_LIMITS
         if command.action.halts and (command.is_loop or by_limit) and self._first_of_turn("incident", at):
             counts = session.counts
             spent = counts.input_tokens + counts.output_tokens, counts.cost_usd

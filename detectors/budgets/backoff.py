@@ -5,6 +5,7 @@ from xxhash import xxh3_64_intdigest
 from tripcoil.detectors.command import Action, Scope
 from tripcoil.detectors.content import ErrorClass
 from tripcoil.detectors.issuer import Issuer
+from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.waits import RATE_IS_LIMITED
 
 FIRST_WAIT = 1.0
@@ -27,7 +28,7 @@ def back_off(streaks: dict[str, int], service: str, issuer: Issuer) -> None:
     issuer.issue(
         Action.PAUSE,
         Scope.TOOL,
-        "service.backoff",
+        Rule.BACKOFF,
         ttl=wait,
         one_agent=False,
         call=None,

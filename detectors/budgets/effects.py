@@ -8,6 +8,7 @@ from tripcoil.detectors.command import Action, Scope
 from tripcoil.detectors.issuer import Issuer
 from tripcoil.detectors.policy import CallRules
 from tripcoil.detectors.repeats import CLAIMED_RISK, TOP_RISK, repeat_of
+from tripcoil.detectors.rule_names import Rule
 
 MAX_EFFECTS = 32
 
@@ -45,11 +46,11 @@ def note_effect(effects: Effects, ledger: Ledger, call: CallRules, issuer: Issue
         effects.approved -= is_approved
         if not step.claimed:
             if _is_duplicate(effect, effects.recent, window := call.tool.duplicate_window):
-                _block(issuer, Scope.CALL, "risk.duplicate", "ran twice with the same arguments", window)
+                _block(issuer, Scope.CALL, Rule.DUPLICATE, "ran twice with the same arguments", window)
             if is_over_limit and not is_approved:
-                _block(issuer, Scope.TOOL, "risk.r4_limit", f"was R4 action {effects.r4_actions} of {allowed:g}")
+                _block(issuer, Scope.TOOL, Rule.R4_LIMIT, f"was R4 action {effects.r4_actions} of {allowed:g}")
             if needs_approval and not is_approved:
-                _block(issuer, Scope.CALL, "risk.unapproved", "ran without the approval that it needs")
+                _block(issuer, Scope.CALL, Rule.UNAPPROVED, "ran without the approval that it needs")
     effects.recent.append(effect)
     if len(effects.recent) > MAX_EFFECTS:
         # What may have happened matters more to whoever cleans up than what was only attempted.

@@ -7,6 +7,7 @@ from tripcoil.detectors.command import Action, Scope
 from tripcoil.detectors.issuer import Issuer
 from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.policy.gauges import SINCE_PROGRESS, Gauge
+from tripcoil.detectors.rule_names import Rule, RuleKind
 
 TURN_TTL = 3600.0
 SESSION_TTL = 24 * 3600.0
@@ -43,7 +44,7 @@ def forbid_tool(issuer: Issuer) -> None:
     issuer.issue(
         Action.BLOCK,
         Scope.TOOL,
-        "budget.allowed_tools",
+        Rule.ALLOWED_TOOLS,
         ttl=TURN_TTL,
         one_agent=False,
         call=None,
@@ -59,7 +60,7 @@ def check_timeout(issuer: Issuer, timeout: float) -> None:
         issuer.issue(
             Action.NUDGE,
             Scope.TOOL,
-            "budget.timeout",
+            Rule.TIMEOUT,
             ttl=TURN_TTL,
             call=None,
             reason=f"{step.name} took {took:.1f} s, past its timeout of {timeout:g} s",
@@ -80,7 +81,7 @@ def check_late_steps(ledger: Ledger, gauges: list[Gauge], issuer: Issuer) -> Non
                 issuer.issue(
                     Action.STOP,
                     Scope.TURN,
-                    "budget.late_steps",
+                    Rule.LATE_STEPS,
                     ttl=TURN_TTL,
                     one_agent=gauge.agent is not None,
                     reason=f"{ledger.idle_calls} calls brought nothing new, with {used:g} of {limit:g} steps used",
@@ -104,7 +105,7 @@ def _issue(issuer: Issuer, gauge: Gauge, action: Action, total: float, limit: fl
         Action.BLOCK: "does not allow that call. Go on without it.",
         Action.STOP: "is used up. Answer with what you have, and say what is left undone.",
     }
-    kind = "soft limit" if action is Action.DEGRADE else "backstop" if gauge.rule.startswith("cap.") else "limit"
+    kind = "soft limit" if action is Action.DEGRADE else "backstop" if gauge.kind is RuleKind.CAP else "limit"
     period = "without progress" if gauge.account == SINCE_PROGRESS else f"per {gauge.per}"
     issuer.issue(
         action,

@@ -12,8 +12,9 @@ from tripcoil.detectors.decisions.records import Claim, Identity
 from tripcoil.detectors.gate import Call
 from tripcoil.detectors.policy import Rules
 from tripcoil.detectors.repeats import CLAIMED_RISK, TOP_RISK
+from tripcoil.detectors.rule_names import Rule
 
-RULES = ("risk.duplicate", "risk.unknown_outcome", "risk.r4_limit", "risk.approval")
+RULES = (Rule.DUPLICATE, Rule.UNKNOWN_OUTCOME, Rule.R4_LIMIT, Rule.APPROVAL)
 MAX_SHOWN = 256 << 10  # bytes of arguments that a person can be asked to approve
 _HIDDEN = "(the policy's `excerpts: false` hides the arguments)"
 _NOT_ASCII = re.compile(r"[^ -~]")

@@ -2,6 +2,7 @@
 
 from tripcoil.detectors.command import OF_THE_FLEET, Action, Command, Scope
 from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.step import Kind, Step
 
 OUTDATED = "the policy in force no longer calls for it"
@@ -17,20 +18,20 @@ def is_outdated(command: Command, book: Rulebook) -> bool:
         return True
     if command.service:
         return command.service not in book.policy.services
-    if command.rule == "budget.allowed_tools":
+    if command.rule == Rule.ALLOWED_TOOLS:
         return book.rules_for(command.workflow or "").for_call(_call_of(command)).allowed
-    if "used" not in command.evidence or not (shared or "per" in command.evidence):
+    if command.used is None or not (shared or command.per):
         return False
-    return all(bound is None or command.evidence["used"] <= bound for bound in _bounds(command, book))
+    return all(bound is None or command.used <= bound for bound in _bounds(command, book))
 
 
 def _bounds(command: Command, book: Rulebook) -> list[float | None]:
     """What the policy now sets for the limit that the command says was passed."""
     if command.scope in (Scope.TENANT, Scope.USER):
         caps = book.caps_for(command.scope.value, getattr(command, command.scope))
-        limits = [getattr(caps, command.rule.partition(".")[2], None)]
+        limits = [getattr(caps, command.limit_name, None)]
     else:
-        call, name = _call_of(command), command.rule.partition(".")[2]
+        call, name = _call_of(command), command.limit_name
         limits = [gauge for gauge in book.rules_for(command.workflow or "").gauges_for(call) if gauge.name == name]
     return [limit.hard if command.action.halts else limit.soft for limit in limits if limit]
 

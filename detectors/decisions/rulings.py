@@ -7,6 +7,7 @@ from tripcoil.detectors.decisions.records import Claim, Ruling
 from tripcoil.detectors.decisions.rows import Approval
 from tripcoil.detectors.issuer import command_id, moment
 from tripcoil.detectors.repeats import RepeatKind
+from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.waits import AWAITS_APPROVAL
 
 STAGED_FOR = 3600.0  # where the tool has no `approval_ttl` in force
@@ -27,21 +28,22 @@ def ruled_by(command: Command) -> Ruling:
 def repeated(claim: Claim, state: str, at: float, repeat: RepeatKind | None) -> Command:
     when = f"{moment(at):%Y-%m-%d %H:%M:%S} UTC"
     if state == "committed":
-        rule, what = "risk.duplicate", f"is already committed, since {when}"
+        rule, what = Rule.DUPLICATE, f"is already committed, since {when}"
         advice = f"This action was not carried out now. It is already committed: it was done at {when}. Say so."
     elif state == "claimed":
-        rule, what = "risk.duplicate", f"is already under way, since {when}"
+        rule, what = Rule.DUPLICATE, f"is already under way, since {when}"
         advice = f"This action was not started now. It is already under way, since {when}."
     else:
-        rule, what = "risk.unknown_outcome", f"may have taken effect at {when}; a person must resolve that attempt"
+        rule, what = Rule.UNKNOWN_OUTCOME, f"may have taken effect at {when}; a person must resolve that attempt"
         advice = f"An attempt at this action at {when} may have taken effect. Do not retry; a person must check."
-    evidence = {"state": state, "earlier_at": at, "retry": repeat is RepeatKind.RETRY}
-    return _command(claim, Action.BLOCK, rule, what, advice, **evidence)
+    return _command(
+        claim, Action.BLOCK, rule, what, advice, state=state, earlier_at=at, retry=repeat is RepeatKind.RETRY
+    )
 
 
 def staged(claim: Claim, rule: str, approval_id: str) -> Command:
     """The pause until a person answers, or a block if there is nothing exact to show them."""
-    limit = f"would pass the session's limit of {claim.max_r4_actions} R4 actions" if rule == "risk.r4_limit" else ""
+    limit = f"would pass the session's limit of {claim.max_r4_actions} R4 actions" if rule == Rule.R4_LIMIT else ""
     if not claim.details and claim.identity != "text":
         why = "cannot be read exactly" if claim.identity == "unreadable" else _TOO_LONG
         what = f"{limit and limit + ', and '}cannot be approved, since its arguments {why}"
@@ -57,7 +59,7 @@ def staged(claim: Claim, rule: str, approval_id: str) -> Command:
 
 def rejected(claim: Claim, approval: Approval) -> Command:
     advice = f"A person rejected this action. Do not retry it.{approval.reason and ' Their reason: '}{approval.reason}"
-    return _command(claim, Action.BLOCK, "risk.approval", "was rejected", advice)
+    return _command(claim, Action.BLOCK, Rule.APPROVAL, "was rejected", advice)
 
 
 def _command(
@@ -68,7 +70,7 @@ def _command(
         id=command_id(claim.id, rule),
         action=action,
         scope=Scope.CALL,
-        rule=rule,
+        rule=str(rule),
         shadow=rule in claim.shadow,
         policy=claim.policy,
         session=claim.session,

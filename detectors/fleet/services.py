@@ -9,11 +9,11 @@ from tripcoil.detectors.content import ErrorClass, quote_result
 from tripcoil.detectors.issuer import Issuer, release
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.schema import Service
+from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.session.clocks import LATE
 from tripcoil.detectors.step import Step
 from tripcoil.detectors.waits import SERVICE_IS_DOWN
 
-RULE = "service.breaker"
 MAX_CALLS = 2048
 OPEN_WITHOUT_PROBE = 3600.0  # after this the command lapses, and the next call is the probe
 SHORTEST_LEASE = 10.0
@@ -79,9 +79,9 @@ def add_call(health: ServiceHealth, call: ServiceCall, book: Rulebook) -> list[C
 
 def probe_lease(command: Command, now: float) -> float | None:
     """How long one caller may take to probe; None unless this is a service's pause and it has cooled."""
-    if command.rule != RULE or now < command.evidence["probe_at"]:
+    if command.probe_at is None or now < command.probe_at:
         return None
-    return max(float(command.evidence["cooldown"]), SHORTEST_LEASE)
+    return max(command.cooldown, SHORTEST_LEASE)
 
 
 def reset(health: ServiceHealth, now: float) -> None:
@@ -115,7 +115,7 @@ def _pause(health: ServiceHealth, call: ServiceCall, service: Service, book: Rul
     health.pause = Issuer(call.step, book.fleet_rules, []).issue(
         Action.PAUSE,
         Scope.SERVICE,
-        RULE,
+        Rule.BREAKER,
         ttl=cooldown + OPEN_WITHOUT_PROBE,
         one_agent=False,
         service=call.service,

@@ -6,6 +6,7 @@ from math import inf
 from msgspec import Struct, structs
 
 from tripcoil.detectors.policy.schema import Budgets, Limit, Per, TimeLimit, Tool
+from tripcoil.detectors.rule_names import TIME_LIMITS, RuleKind
 
 # Where a workflow sets no limit of its own. Dollars count over the turn, and the rest since its last progress.
 BACKSTOPS = {"steps": 2000, "model_calls": 4000, "cost_usd": 250, "depth": 10, "fan_out": 500}
@@ -18,7 +19,7 @@ class Gauge(Struct):
     measure: str  # a field of the ledger's Totals
     per: Per
     account: str  # whose totals it reads
-    rule: str
+    kind: RuleKind
     soft: float | None
     hard: float | None
     blocks: bool  # at the hard limit the call is refused, and the run goes on
@@ -30,24 +31,19 @@ class Gauge(Struct):
         self.lowest = min((limit for limit in (self.soft, self.hard) if limit is not None), default=inf)
 
     @property
+    def rule(self) -> str:
+        return self.kind.rule(self.name)
+
+    @property
     def runs_in_silence(self) -> bool:
-        return self.measure in ("wall_clock", "no_progress") and self.per != "step"
+        return self.measure in TIME_LIMITS and self.per != "step"
 
 
 def workflow_gauges(budgets: Budgets, replaces_backstop: Callable[[str], bool] = lambda name: True) -> list[Gauge]:
     gauges = _gauges(budgets, None)
     capped = {gauge.name for gauge in gauges if gauge.hard is not None and gauge.per != "step"}
     return gauges + [
-        Gauge(
-            name,
-            name,
-            "turn",
-            "turn" if name == "cost_usd" else SINCE_PROGRESS,
-            f"cap.{name}",
-            None,
-            hard,
-            blocks=False,
-        )
+        Gauge(name, name, "turn", "turn" if name == "cost_usd" else SINCE_PROGRESS, RuleKind.CAP, None, hard, False)
         for name, hard in BACKSTOPS.items()
         if not (name in capped and replaces_backstop(name))
     ]
@@ -77,4 +73,4 @@ def _gauge(
     per = limit.per or ("session" if measure in _PER_SESSION else "turn")
     owner = f"/tool:{tool}" if tool is not None else f"/agent:{agent}" if agent is not None else ""
     blocks = limit.action == "block" if limit.action else tool is not None or measure == "writes"
-    return Gauge(name, measure, per, per + owner, f"budget.{name}", limit.soft, limit.hard, blocks, agent, tool)
+    return Gauge(name, measure, per, per + owner, RuleKind.BUDGET, limit.soft, limit.hard, blocks, agent, tool)

@@ -9,16 +9,15 @@ from fnmatch import fnmatchcase
 from tripcoil.detectors.loops.registry import BUILT_IN
 from tripcoil.detectors.policy.gauges import BACKSTOPS
 from tripcoil.detectors.policy.schema import Budgets, DailyCaps
+from tripcoil.detectors.rule_names import Rule, RuleKind, split_rule
 
 # The rules whose mode a policy can set.
 RULES = (
     *(detector.rule for detector in BUILT_IN),
-    *(f"budget.{name}" for name in Budgets.__struct_fields__),
-    *(f"budget.{name}" for name in ("max_calls", "budget_usd", "timeout", "allowed_tools", "late_steps")),
-    *(f"cap.{name}" for name in BACKSTOPS),
-    *(f"{payer}.{name}" for payer in ("tenant", "user") for name in DailyCaps.__struct_fields__),
-    *(f"risk.{name}" for name in ("approval", "duplicate", "r4_limit", "unapproved", "unknown_outcome", "unreachable")),
-    *("service.backoff", "service.breaker"),
+    *map(RuleKind.BUDGET.rule, (*Budgets.__struct_fields__, "max_calls", "budget_usd")),
+    *map(RuleKind.CAP.rule, BACKSTOPS),
+    *(payer.rule(name) for payer in (RuleKind.TENANT, RuleKind.USER) for name in DailyCaps.__struct_fields__),
+    *(rule.value for rule in Rule if split_rule(rule)[0] is not RuleKind.OVERRIDE),
 )
 _CURLY_QUOTED = re.compile(r"[“”„‘’‚«»]\s*(.*?)\s*[“”‘’«»]")
 _SEPARATOR = re.compile(r"[,;|\n](?![^\[]*\])")  # but not within a glob's [...]

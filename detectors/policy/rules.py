@@ -11,6 +11,7 @@ from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.policy.gauges import Gauge, accounts_of, agent_gauges, tool_gauges, workflow_gauges
 from tripcoil.detectors.policy.merge import Sections, merge
 from tripcoil.detectors.policy.schema import DailyCaps, Mode, Policy, Tool, Workflow
+from tripcoil.detectors.rule_names import RuleKind
 from tripcoil.detectors.step import Step
 
 T = TypeVar("T")
@@ -107,7 +108,9 @@ class Rules:
 
     def _replaces_backstop(self, name: str) -> bool:
         """A limit that is only being tried must not lift a backstop that is enforced."""
-        return self.mode_of(f"budget.{name}") == "enforce" or self.mode_of(f"cap.{name}") != "enforce"
+        return (
+            self.mode_of(RuleKind.BUDGET.rule(name)) == "enforce" or self.mode_of(RuleKind.CAP.rule(name)) != "enforce"
+        )
 
     def _service_of(self, tool: str) -> str | None:
         return next((name for name, service in self.policy.services.items() if matches_any(service.tools, tool)), None)

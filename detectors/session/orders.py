@@ -3,6 +3,7 @@
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.loops.watch import LoopState
+from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.session.state import Session
 
 
@@ -12,22 +13,22 @@ def apply_command(session: Session, command: Command) -> None:
         session.standing.notices = [notice for notice in session.standing.notices if notice.id != command.releases]
         if command.releases == session.paused_by:
             session.blocked_since = None
-    if command.rule == "override.reset" and not command.releases:
+    if command.rule == Rule.RESET and not command.releases:
         if at > max(session.reset_at, session.opened):
             session.reset_at = at
             session.loops = LoopState()
             session.ledger = Ledger(raised=ledger.raised)
             session.standing.notices.clear()
             session.blocked_since = None
-    elif command.rule == "override.lift" and "budgets" in command.evidence:
-        for name in command.evidence["budgets"]:
+    elif command.rule == Rule.LIFT and command.raises:
+        for name in command.raises:
             if ledger.raised.pop(f"{name} {command.releases}", None) is None:
                 ledger.raised.pop(name, None)  # stored without its override's id
-    elif command.rule == "override.raise_budget" and not command.releases:
+    elif command.rule == Rule.RAISE_BUDGET and not command.releases:
         ledger.raised = {key: (amount, until) for key, (amount, until) in ledger.raised.items() if until > at}
-        for name, amount in command.evidence["budgets"].items():
+        for name, amount in command.raises.items():
             ledger.raised[f"{name} {command.id}"] = amount, command.expires_at.timestamp()
-    elif command.rule == "override.approve":
+    elif command.rule == Rule.APPROVE:
         session.effects.approved += 1
     elif command.action is Action.PAUSE and not command.shadow:
         ledger.paused, ledger.paused_at, session.paused_by = True, at - session.clocks.error, command.id

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import structs
 
 from tripcoil.detectors.command import OF_THE_FLEET, Action, Command
+from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.step import Step
 from tripcoil.streams.history import Ack, DeadLetter, Entry, Issued, Label, Moved, ServiceStatus, SessionUpdate
 from tripcoil.streams.store.history_reader import ENFORCED, SPEND_COLUMNS, STEPS_BETWEEN, HistoryReader, split_steps
@@ -86,10 +87,10 @@ class HistoryWriter:
         if not self._run("INSERT OR IGNORE INTO commands VALUES (?, ?, ?, ?, ?, ?, ?)", row).rowcount:
             return
         ended = [command.releases] if command.releases else []
-        if command.rule == "override.reset" and command.session and not ended:
+        if command.rule == Rule.RESET and command.session and not ended:
             # A reset also ends what no release names: commands in shadow, and a Guard's own.
             own = (each for each in self._reader.commands(command.session) if each.scope not in OF_THE_FLEET)
-            ended = [each.id for each in own if each.rule != "risk.approval"]
+            ended = [each.id for each in own if not each.approval]
         for command_id in ended:
             self._run("UPDATE commands SET ends = min(ends, ?) WHERE id = ?", (at, command_id))
 

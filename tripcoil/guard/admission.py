@@ -11,6 +11,7 @@ from tripcoil.detectors.decisions import Claim
 from tripcoil.detectors.fleet.services import probe_lease
 from tripcoil.detectors.gate import signatures
 from tripcoil.detectors.issuer import Issuer, moment
+from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.step import Step
 from tripcoil.guard.attempt import POLL, Attempt
 from tripcoil.guard.flow import Flow
@@ -107,7 +108,7 @@ class Admission(Attempt):
         """Even a retry is claimed, since another process may have written in between."""
         ruling = self._caller.stray or (yield from self._engine.backend.claim(claim))
         if isinstance(ruling, str):
-            refusal = self._block("risk.unreachable", f"was refused, since {ruling}", _NO_CLAIM)
+            refusal = self._block(Rule.UNREACHABLE, f"was refused, since {ruling}", _NO_CLAIM)
             write.granted_key, is_retry = claim.key, True
         elif ruling.action is None:
             write.granted_key = ruling.key
@@ -116,7 +117,7 @@ class Admission(Attempt):
             write.stop_waiting_for()
             write.claim, refusal = None, ruling.commands[0]
             self._staged = refusal if refusal.approval else None
-            is_retry = refusal.evidence.get("retry") or refusal.evidence.get("state") == "claimed"
+            is_retry = refusal.is_retry or refusal.write_state == "claimed"
         if first and is_retry and first._answers is not None:
             done = f"This action was already carried out at {moment(first.at):%H:%M:%S} UTC, and was not repeated."
             self._call.substitute = Substitute(first.result, f"{MARKER} {done} Its result was:")

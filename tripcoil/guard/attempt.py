@@ -7,6 +7,7 @@ from msgspec import structs
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.gate import Call
 from tripcoil.detectors.issuer import moment
+from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.session import apply_command
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
@@ -86,7 +87,7 @@ class Attempt(ABC):
         if command.service is None:
             return None
         now = self._engine.now() + (0.0 if self._is_own(command) else self._engine.skew)
-        return max(float(command.evidence.get("probe_at", command.expires_at.timestamp())) - now, 0.0)
+        return max((command.probe_at or command.expires_at.timestamp()) - now, 0.0)
 
     def _is_own(self, command: Command) -> bool:
         return command.id in self._memory.own or any(command is each for each in self._local)
@@ -99,7 +100,7 @@ class Attempt(ABC):
             engine.acknowledge(memory, halt, self._is_own(halt))
             if step:
                 self._refused = step.refused = True
-                step.paused = halt.action is Action.PAUSE or halt.rule == "risk.unreachable"
+                step.paused = halt.action is Action.PAUSE or halt.rule == Rule.UNREACHABLE
                 tracing.emit(halt, step, refused=True, estimate=self._lane.estimate)
                 engine.record(memory, self._lane, step)
             if halt.action is Action.PAUSE:
@@ -112,7 +113,7 @@ class Attempt(ABC):
             stop.retry_after = float(fallback.after) if stop.fallback == "retry_later" else None
             stop.staged = self._lane.staged
             return stop
-        paused = OverR4Limit if halt.rule == "risk.r4_limit" else Paused
+        paused = OverR4Limit if halt.rule == Rule.R4_LIMIT else Paused
         error = paused(halt) if halt.action is Action.PAUSE else Blocked(halt)
         error.retry_after = self._ends_in(halt)
         return error

@@ -15,11 +15,12 @@ from tripcoil.detectors.decisions.outdated import OUTDATED, is_outdated
 from tripcoil.detectors.gate import Call, Gate, covers
 from tripcoil.detectors.issuer import moment, release
 from tripcoil.detectors.policy import Policy, Rulebook
+from tripcoil.detectors.rule_names import SESSION_LIMITS, Rule, RuleKind
 from tripcoil.detectors.session import apply_command, foresee, judge
 from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
-from tripcoil.guard.backend import Backend, ServerLink, is_local
+from tripcoil.guard.backend import Backend, ServerLink
 from tripcoil.guard.holds import Holds
 from tripcoil.guard.memory import AgentTurnState, Key, LocalSession, RecentCall, SessionCache, put
 from tripcoil.guard.relevance import dedup_key, origin, still_applies
@@ -61,7 +62,7 @@ class Engine:
             memory.identify(caller)
         if is_new and not self.gate.is_empty:
             for command in self._addressed_to(memory, now):
-                if command.rule == "override.raise_budget":
+                if command.rule == Rule.RAISE_BUDGET:
                     self._obey(memory, command)
         return memory
 
@@ -153,7 +154,7 @@ class Engine:
             before, now = self.gate, self.now()
             self.gate = Gate() if afresh else before
             self.gate.expire(now + self.skew)
-            kept = [each for each in before.in_force(now) if is_local(each)] if afresh else []
+            kept = [each for each in before.in_force(now) if each.is_local] if afresh else []
             for command in [*kept, *commands]:
                 lifted = self.gate.get(command.releases or "")
                 if self.gate.add(command) and not (afresh and before.get(command.id)):
@@ -166,8 +167,8 @@ class Engine:
             for memory in self.memories.in_use.values():
                 self._lift_own(memory, lambda command: is_outdated(command, self.book), OUTDATED)
             for command in list(self.gate.in_force(now := self.now())):
-                if is_local(command) and is_outdated(command, self.book):
-                    self.backend.reset(release(command, now, OUTDATED, "override.lift"))
+                if command.is_local and is_outdated(command, self.book):
+                    self.backend.reset(release(command, now, OUTDATED, Rule.LIFT))
 
     def catch_up(self, ledgers: dict[Key, Ledger], asked_at: float) -> None:
         with self.lock:
@@ -183,9 +184,9 @@ class Engine:
 
     def _take(self, command: Command, lifted: Command | None, now: float) -> None:
         """`lifted` is the command that this one releases, if that was in force."""
-        is_reset = command.rule == "override.reset" and command.scope in OF_THE_FLEET and not command.releases
+        is_reset = command.rule == Rule.RESET and command.scope in OF_THE_FLEET and not command.releases
         is_outage = command.scope is Scope.SERVICE and command.action.halts and not command.shadow
-        if is_reset or (is_outage and not is_local(command)):  # the server's breaker takes over from this process's
+        if is_reset or (is_outage and not command.is_local):  # the server's breaker takes over from this process's
             self.backend.reset(command)
         if command.session is None or command.shadow:
             return
@@ -215,8 +216,8 @@ class Engine:
         if memory.core.reset_at != was_reset_at:
             self._lift_own(memory, lambda command: True, order.reason)
             memory.obeyed, memory.root.told, memory.root.had_last_turn = {}, set(), False
-        elif "budgets" in order.evidence:  # the next check draws again any that the raise does not lift
-            self._lift_own(memory, lambda command: command.rule.startswith(("budget.", "cap.")), order.reason)
+        elif order.raises:  # the next check draws again any that the raise does not lift
+            self._lift_own(memory, lambda command: command.kind in SESSION_LIMITS, order.reason)
             memory.root.had_last_turn = False
 
     def _lift_own(self, memory: LocalSession, ends: Callable[[Command], bool], reason: str) -> None:
@@ -235,7 +236,7 @@ class Engine:
     ) -> None:
         for command in commands:
             # Here claims keep writes in order, so the core's report of one that slipped by has nothing to add.
-            if command.rule.startswith("risk.") or (command.is_loop and not self._local_loops):
+            if command.kind is RuleKind.RISK or (command.is_loop and not self._local_loops):
                 continue
             command.trace_id = tracing.current_trace()
             if command.releases:

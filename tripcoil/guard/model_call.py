@@ -200,7 +200,7 @@ class ModelCall(Attempt):
         halts = [command for command in commands if command.action.halts]
         if any(command.scope is not Scope.TURN or command.is_override for command in halts):
             return False
-        return commands[0].action is Action.STOP and not any(each.rule.partition(".")[2] in _SPEND for each in halts)
+        return commands[0].action is Action.STOP and not any(each.limit_name in _SPEND for each in halts)
 
     def _follow(self, commands: list[Command]) -> None:
         lane, advice = self._lane, []

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from tripcoil.detectors.command import OF_ONE_SESSION, Command, Scope
+from tripcoil.detectors.rule_names import Rule, RuleKind
 from tripcoil.guard import tracing
 from tripcoil.guard.memory import AgentTurnState, LocalSession, RecentCall, put
 
@@ -22,14 +23,13 @@ def still_applies(command: Command, memory: LocalSession, lane: AgentTurnState, 
         return True
     if command.id in memory.drawn:
         return False  # the Guard goes by its own copy, which knows the agent and is never late
-    rule = command.rule
     if command.approval:
         return False  # the claim says whether it still waits, and is never late
-    if rule == "service.backoff":  # for a step seen here, the Guard's own backoff began when the step ended
+    if command.rule == Rule.BACKOFF:  # for a step seen here, the Guard's own backoff began when the step ended
         since = command.step_time.timestamp() - _SAME_STEP
         return not any(made.tool == command.tool and made.end >= since for made in memory.recent)
     owner, drawn = origin(command, memory, now, skew)
-    if rule.startswith("risk."):
+    if command.kind is RuleKind.RISK:
         return owner is None  # a write seen here had a claim
     if drawn < memory.began and not command.outlasts_turn:
         return False

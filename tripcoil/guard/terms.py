@@ -8,6 +8,7 @@ from tripcoil.detectors.budgets.ledger import Ledger, Totals
 from tripcoil.detectors.decisions.claims import needs_claim
 from tripcoil.detectors.policy import CallRules, Rules
 from tripcoil.detectors.policy.gauges import Gauge
+from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.step import Kind, Step
 
 _TERMS_CACHED = 4096
@@ -43,7 +44,7 @@ def terms_for(rules: Rules, agent: str, tool: str, declared_risk: int | None) ->
         own,
         risk,
         needs_claim=needs_claim(tool, risk, rules),
-        timeout=own.tool.timeout if own.tool.timeout and rules.mode_of("budget.timeout") == "enforce" else None,
+        timeout=own.tool.timeout if own.tool.timeout and rules.mode_of(Rule.TIMEOUT) == "enforce" else None,
         estimate=estimate,
         counted=[(gauge, amount) for gauge in own.gauges if (amount := getattr(estimate, gauge.measure))],
         timed=[gauge for gauge in own.gauges if gauge.measure in ("wall_clock", "no_progress")],

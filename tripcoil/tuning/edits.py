@@ -14,6 +14,7 @@ from tripcoil.detectors.policy.gauges import workflow_gauges
 from tripcoil.detectors.policy.merge import defaults_of, keys_set, with_explicit
 from tripcoil.detectors.policy.schema import Budgets, Limit, TimeLimit, Workflow
 from tripcoil.detectors.policy.writing import KeyPath
+from tripcoil.detectors.rule_names import RuleKind
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning import Advance
 from tripcoil.tuning.figures import Histogram, amount, dollars, duration
@@ -104,7 +105,9 @@ def with_budget(policy: Policy, proposal: BudgetProposal) -> Policy:
     entry = _entry(policy, proposal.workflow)
     limit = (TimeLimit if proposal.name == "wall_clock" else Limit)(soft=proposal.soft, hard=proposal.hard)
     budgets = structs.replace(entry.budgets, **{proposal.name: limit})
-    entry = structs.replace(entry, budgets=budgets, rules={**entry.rules, f"budget.{proposal.name}": "shadow"})
+    entry = structs.replace(
+        entry, budgets=budgets, rules={**entry.rules, RuleKind.BUDGET.rule(proposal.name): "shadow"}
+    )
     return _with_entry(policy, proposal.workflow, entry)
 
 

@@ -12,6 +12,7 @@ from tripcoil.detectors.fleet.daily import DAY
 from tripcoil.detectors.gate import Call, covers, covers_agent
 from tripcoil.detectors.policy import Policy, Rules
 from tripcoil.detectors.repeats import CLAIMED_RISK, repeat_of
+from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.session.state import Counts
 from tripcoil.detectors.step import Step
 from tripcoil.streams.history import Summary
@@ -72,7 +73,7 @@ class ReplayedRun(Struct):
 
 def is_halt(command: Command) -> bool:
     """Waiting for a service or an approval is no verdict on the run."""
-    return command.action.halts and command.service is None and command.rule != "risk.unapproved"
+    return command.action.halts and command.service is None and command.rule != Rule.UNAPPROVED
 
 
 def ends_work_of(halted: str | None, agent: str, lead: str) -> bool:
@@ -171,7 +172,7 @@ def _still_holds(command: Command, released: set[str | None], now: float) -> boo
 
 def _is_foreseen(command: Command) -> bool:
     """In traces the command follows the call that passed a count. A Guard refuses that very call."""
-    return command.rule.endswith((".steps", ".model_calls"))
+    return command.limit_name in ("steps", "model_calls")
 
 
 def _outlasts_the_turn(command: Command, now: float) -> bool:
@@ -180,7 +181,7 @@ def _outlasts_the_turn(command: Command, now: float) -> bool:
 
 def _calls_a_person(command: Command) -> bool:
     paused = command.action is Action.PAUSE and command.service is None
-    return paused or command.fallback in _TO_A_PERSON or command.rule == "risk.unapproved"
+    return paused or command.fallback in _TO_A_PERSON or command.rule == Rule.UNAPPROVED
 
 
 def _usage(counts: Counts, accounts: dict[str, Totals], duplicates: int) -> RunTotals:

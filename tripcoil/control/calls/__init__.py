@@ -19,6 +19,7 @@ from tripcoil.detectors.decisions import Probe
 from tripcoil.detectors.decisions.outcomes import shows_not_committed
 from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.fleet.services import probe_lease
+from tripcoil.detectors.rule_names import RuleKind
 from tripcoil.detectors.step import Step
 from tripcoil.streams.stage import Outbox
 
@@ -59,7 +60,7 @@ async def report(request: web.Request, control: ControlService, token: ApiToken)
     out = Outbox()
     out.send_steps(steps)
     await control.host.publish(out)
-    if told.prompt is not None or any(gauge.rule.startswith("budget.") for gauge in caller.rules.gauges_for(steps[-1])):
+    if told.prompt is not None or any(gauge.kind is RuleKind.BUDGET for gauge in caller.rules.gauges_for(steps[-1])):
         await caller.until_judged()
     commands = [] if told.done or told.outcome else caller.commands_for_model()
     if told.prompt is not None:  # on Kafka, the last turn's commands may not be lifted yet

@@ -7,13 +7,13 @@ from msgspec import Struct
 from tripcoil.control.access import ApiToken
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.gate import Call
+from tripcoil.detectors.rule_names import TIME_LIMITS
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Summary
 from tripcoil.streams.view import View
 
 MAX_SESSIONS = 200  # the most recently active
 WINDING_UP = 2  # calls that an obedient agent may still make: one that is refused, and a last word
-_TIME_LIMITS = ("budget.wall_clock", "budget.no_progress")
 
 
 class Breach(Struct):
@@ -59,7 +59,7 @@ def _stops(summary: Summary, view: View, now: float) -> list[Command]:
 
 def _needs_an_answer(stop: Command) -> bool:
     """After any other stop, silence is what obeying looks like."""
-    return stop.agent is None and (stop.rule.startswith("override.") or stop.rule in _TIME_LIMITS)
+    return stop.agent is None and (stop.is_override or stop.limit_name in TIME_LIMITS)
 
 
 def _calls_after(stop: Command, steps: list[Step], acked: bool) -> list[float]:

@@ -19,7 +19,7 @@ from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard.alone.backend import LocalBackend
-from tripcoil.guard.backend import State, is_local
+from tripcoil.guard.backend import State
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.flow import Flow
 from tripcoil.guard.memory import LocalSession, put
@@ -102,7 +102,7 @@ class RemoteBackend:
 
     def probe(self, pause: Command, lease: float) -> Flow[bool]:
         """With no server to ask, each process probes for itself, or a dead monitor would keep the service shut."""
-        if is_local(pause):
+        if pause.is_local:
             return (yield from self._local.probe(pause, lease))
         with self._engine.lock:
             now = time.monotonic()
@@ -117,7 +117,7 @@ class RemoteBackend:
 
     def probed(self, pause: Command, step: Step) -> None:
         error_class = (step.tool.error_class or "other") if step.failed and step.tool else ""
-        if is_local(pause):
+        if pause.is_local:
             self._local.probed(pause, _for_own_breaker(step))
         elif self._reporter:
             self._reporter.send("/v1/probes/results", {"command": pause.id, "error_class": error_class})
