@@ -72,5 +72,5 @@ async def test_spend_by_day_is_of_the_latest_days_and_not_of_the_costliest():
     days.spend = [Spend(day, "model", 1, cost_usd=10.0 - day) for day in range(4)]
     view.history_writer.add([days])
     request = make_mocked_request("GET", "/v1/spend?by=day&limit=2")
-    answer = await reports.spend.__wrapped__(request, SimpleNamespace(view=view), None)
+    answer = await reports.spend(request, SimpleNamespace(view=view), None)
     assert ([str(row["name"]) for row in answer["spend"]], answer["cost_usd"]) == (["1970-01-04", "1970-01-03"], 34)

@@ -1,4 +1,4 @@
-"""Whatever agents send and receivers do, signals stay bounded and hold up nothing."""
+"""Whatever agents send and receivers do, telemetry stays bounded and holds up nothing."""
 
 import os
 from datetime import UTC, datetime
@@ -11,10 +11,8 @@ from tests.support.servers import serving
 from tests.support.traffic import Run
 from tests.telemetry.receiver import receiving
 from tripcoil.control.telemetry import trip_log, webhook
-from tripcoil.control.telemetry.activity import Activity
-from tripcoil.control.telemetry.labels import MAX_LENGTH, MetricLabels
-from tripcoil.control.telemetry.settings import SECRET, URL, WebhookTarget, webhook_from
-from tripcoil.control.telemetry.unsent import Unsent
+from tripcoil.control.telemetry.counters import MAX_LENGTH, Counters, MetricLabels
+from tripcoil.control.telemetry.webhook import SECRET, URL, WebhookSpool, WebhookTarget, webhook_from
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.events import Incident, Judged
@@ -32,7 +30,7 @@ def tripped(times=1):
 
 
 def sending_to(url, deliveries, folder=None):
-    return webhook.Webhook(WebhookTarget(url, KEY.encode()), None, Unsent(folder), deliveries)
+    return webhook.Webhook(WebhookTarget(url, KEY.encode()), None, WebhookSpool(folder), deliveries)
 
 
 def counted(deliveries):
@@ -48,12 +46,12 @@ def deliveries(monkeypatch):
 
 def test_endless_names_make_few_series_and_lose_no_count():
     registry, out = CollectorRegistry(), Outbox()
-    activity = Activity(registry, MetricLabels(lambda workflow: workflow == "declared"))
+    counters = Counters(registry, MetricLabels(lambda workflow: workflow == "declared"))
     for n, workflow in enumerate([*(f"{n}{'x' * 200}" for n in range(3000)), "declared"]):
         step = Step(Kind.TOOL, "", "", 0, 0, 0, workflow=workflow, name=f"tool {n}")
         out.notes.append(Judged(step, 0.0, 1.0))
-    activity(out)
-    activity.flush()
+    counters(out)
+    counters.flush()
     calls = [s for family in registry.collect() for s in family.samples if s.name == "tripcoil_tool_calls_total"]
     workflows = {each.labels["workflow"] for each in calls}
     assert sum(each.value for each in calls) == 3001 and len(calls) <= 1000 + len(workflows)

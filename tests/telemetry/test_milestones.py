@@ -11,7 +11,7 @@ from tests.support.traffic import Run
 from tripcoil.collector.otlp.decode import decode
 from tripcoil.collector.translate import translate
 from tripcoil.control.telemetry.spans import transition
-from tripcoil.control.telemetry.trips import own_commands, trips
+from tripcoil.control.telemetry.trip_log import own_commands, trips
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.file import parse_policy
 from tripcoil.streams import events

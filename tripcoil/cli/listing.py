@@ -3,7 +3,7 @@
 import json
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -40,6 +40,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], if_none
     print("\n".join(aligned([[name.upper() for name in header], *lines], gap=2)))
 
 
+def print_rows(
+    rows: list[Row], as_json: bool, header: Sequence[str], cells: Callable[[Row], Sequence[object]], if_none: str
+) -> None:
+    return print_json(rows) if as_json else print_table(header, map(cells, rows), if_none)
+
+
 def when(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%SZ}"
 
@@ -68,18 +74,9 @@ def targets(override: Row) -> str:
     return "; lifted the ".join([" ".join(named) or "every agent", *subject.get("lifted", [])])
 
 
-def print_overrides(overrides: list[Row], if_none: str) -> None:
-    rows = (
-        (
-            each["id"],
-            when(each["at"]),
-            each["ends"] and when(each["ends"]),
-            each["author"],
-            each["kind"],
-            each.get("code"),
-            each["reason"],
-            targets(each),
-        )
-        for each in overrides
-    )
-    print_table(("id", "made", "ends", "by", "kind", "code", "reason", "on"), rows, if_none)
+def print_overrides(overrides: list[Row], as_json: bool, if_none: str) -> None:
+    def cells(made: Row) -> tuple[object, ...]:
+        times = when(made["at"]), made["ends"] and when(made["ends"])
+        return made["id"], *times, made["author"], made["kind"], made.get("code"), made["reason"], targets(made)
+
+    print_rows(overrides, as_json, ("id", "made", "ends", "by", "kind", "code", "reason", "on"), cells, if_none)

@@ -11,27 +11,25 @@ from pathlib import Path
 from typing import Literal
 
 from aiohttp import web
-from aiohttp.typedefs import Handler, Middleware
 from filelock import FileLock, Timeout
-from msgspec import Struct, field
+from msgspec import Struct
 
+from tripcoil.collector.doctor import diagnose
 from tripcoil.collector.errors import CannotListen, Unauthorized, Unavailable
 from tripcoil.collector.otlp.connections import serve_app
 from tripcoil.collector.otlp.listen import Address, Listening, Tls, listen
 from tripcoil.collector.otlp.receiver import Receiver, Translator
 from tripcoil.collector.records import Batch
 from tripcoil.collector.scheduler import run_in_slices
-from tripcoil.collector.survey import Survey
-from tripcoil.control import doctor
+from tripcoil.collector.survey import FRESH, MAX_NAMES, Survey
 from tripcoil.control.access import OPERATOR_TOKEN_FILE, TOKENS_FILE, Access, ApiToken, Forbidden, operator_token
 from tripcoil.control.app import build_app
-from tripcoil.control.console import Setup
+from tripcoil.control.console import ConsoleSettings
 from tripcoil.control.limiter import LIMITS
 from tripcoil.control.service import ControlService
-from tripcoil.control.telemetry import Signals
-from tripcoil.control.telemetry.health import Health
-from tripcoil.control.telemetry.settings import SignalSettings
-from tripcoil.control.web import is_loopback
+from tripcoil.control.telemetry import Telemetry, TelemetrySettings
+from tripcoil.control.telemetry.gauges import FleetGauges, HealthGauges
+from tripcoil.control.web import NotFound, bearer, is_loopback, reply
 from tripcoil.detectors.policy.schema import Mode
 from tripcoil.detectors.price_list import listed_rates
 from tripcoil.streams.embedded import EmbeddedHost
@@ -41,11 +39,10 @@ from tripcoil.streams.policy_source import LivePolicy
 from tripcoil.streams.stage import Observer, Outbox
 from tripcoil.streams.stages import stages
 from tripcoil.streams.store.database import FILE_NAME, StoreError, files_of, open_database
-from tripcoil.streams.store.integrity import Integrity
 from tripcoil.streams.view import View
 
 Role = Literal["all", "collector", "processor", "control"]
-CHORES_EVERY = 0.5
+MAINTENANCE_EVERY = 0.5
 SURVEY_EVERY = 5.0
 ANSWERS_EVERY = 3.0
 FIRST_SCAN_SECONDS = 1.0
@@ -66,7 +63,7 @@ class Settings(Struct, kw_only=True):
     tls: Tls | None = None
     allowed_hosts: list[str] = []
     trace_url: str | None = None
-    signals: SignalSettings = field(default_factory=SignalSettings)
+    telemetry: TelemetrySettings = TelemetrySettings()
 
     def has(self, role: Role) -> bool:
         return self.role in ("all", role)
@@ -92,8 +89,8 @@ class Server:
         )
         self.receiver = Receiver(self._accept, self._authorize) if settings.has("collector") else None
         self.view: View | None = None
-        self.signals = Signals(settings.signals, self.policy.book)
-        self.observers: list[Observer] = [self.signals]
+        self.telemetry = Telemetry(settings.telemetry, self.policy.book)
+        self.observers: list[Observer] = [self.telemetry]
         self._translator = Translator()
         self._survey = Survey()
 
@@ -105,11 +102,14 @@ class Server:
         async with AsyncExitStack() as stack:
             if settings.has("control"):
                 self.view = await _open_view(stack, settings)
-            await stack.enter_async_context(self.signals.sending())
+            await stack.enter_async_context(self.telemetry.sending())
             loops = self.policy.book.policy.loops
             encoder = load_encoder(loops, background=True) if settings.has("processor") else None
             self.host = self._make_host(encoder)
-            self.signals.watch(Health(settings.role, self.host, self.policy, self.receiver, encoder), self.view)
+            registry, labels = self.telemetry.registry, self.telemetry.labels
+            if self.view:
+                registry.register(FleetGauges(self.view, self.policy.book, labels))
+            registry.register(HealthGauges(settings.role, self.host, self.policy, self.receiver, encoder, labels))
             if self.receiver or self.view:
                 listed_rates("gpt-4o", "", "", 0)  # loads the prices, or the first model call would wait for them
             await self.host.start()
@@ -119,22 +119,19 @@ class Server:
                 self.otlp = await stack.enter_async_context(listeners)
             await self._listen_for_control(stack)
             await self._announce_policy()
-            self._chores = asyncio.create_task(self._do_chores())
-            stack.callback(self._chores.cancel)
+            self._maintenance = asyncio.create_task(self._maintain())
+            stack.callback(self._maintenance.cancel)
             stack.callback(asyncio.create_task(self._warn_of_no_agent()).cancel)
             if self._control:
                 stack.callback(asyncio.create_task(self._keep_lifting_answered(self._control)).cancel)
             yield
 
     async def failure(self) -> None:
-        await asyncio.gather(self.host.failure(), asyncio.shield(self._chores))
+        await asyncio.gather(self.host.failure(), asyncio.shield(self._maintenance))
 
     def url(self, address: Address) -> str:
         host, port = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address[0], address[0]), address[1]  # one to connect to
         return f"http{'s' if self.settings.tls else ''}://{f'[{host}]' if ':' in host else host}:{port}"
-
-    def _ready(self) -> bool:
-        return self.host.ready() and not (self.view and self.view.integrity.problem)
 
     def _make_host(self, encoder: LazyEncoder | None) -> Host:
         settings = self.settings
@@ -158,19 +155,28 @@ class Server:
         host, port = settings.control
         self._control = control = ControlService(self.host, self.view, self.policy, self.access) if self.view else None
         otlp = [each and self.url(each) for each in (self.otlp.http, self.otlp.grpc)] if self.otlp else []
-        setup = Setup(settings.trace_url, *otlp)
-        app = build_app(self._ready, control, is_loopback(host), frozenset(settings.allowed_hosts), setup)
-        if self.view:
-            app.middlewares.append(_refusing_when_damaged(self.view.integrity))
-        app.router.add_get("/metrics", self.signals.metrics)
-        app.add_routes(
-            [doctor.route(self._survey if self.receiver else None, self.view, self.policy.book, self.access)]
-        )
+        setup = ConsoleSettings(settings.trace_url, *otlp)
+        app = build_app(control, setup, is_loopback(host), frozenset(settings.allowed_hosts))
+        app.add_routes([web.get("/healthz", self._healthz), web.get("/readyz", self._readyz)])
+        app.add_routes([web.get("/metrics", self.telemetry.metrics), web.get("/v1/doctor", self._doctor)])
         try:
             tls = settings.tls.ssl_context() if settings.tls else None
             self.control = host, await stack.enter_async_context(serve_app(app, host, port, tls, LIMITS.read_seconds))
         except OSError as error:
             raise CannotListen(f"cannot listen for control on {host}:{port}: {error.strerror}") from None
+
+    async def _healthz(self, request: web.Request) -> web.Response:
+        return reply({"status": "ok"})
+
+    async def _readyz(self, request: web.Request) -> web.Response:
+        return reply({"status": "ready"}) if self.host.ready() else reply({"status": "not ready"}, 503)
+
+    async def _doctor(self, request: web.Request) -> web.Response:
+        self.access.check(bearer(request), "viewer")
+        if self.receiver is None:
+            raise NotFound("this process receives no traces: ask the control port of one with the collector role")
+        recent = self.view.history.set_apart(time.time() - FRESH, MAX_NAMES) if self.view else []
+        return reply(diagnose(self._survey, self.policy.book.policy, (summary.key for summary in recent)))
 
     def _authorize(self, token: str | None) -> ApiToken:
         try:
@@ -206,10 +212,10 @@ class Server:
             with suppress(Unavailable), control.view.integrity.guarding():
                 await control.lift_answered()
 
-    async def _do_chores(self) -> None:
-        followed = ""  # the policy to which the commands in force have been held
+    async def _maintain(self) -> None:
+        checked = ""  # the digest of the policy against which the active commands were last checked
         while True:
-            await asyncio.sleep(CHORES_EVERY)
+            await asyncio.sleep(MAINTENANCE_EVERY)
             self.access.reload()
             if self.policy.reload():
                 await self._announce_policy()
@@ -219,24 +225,11 @@ class Server:
                 self.view.integrity.check()
                 with self.view.integrity.guarding():
                     await self.view.prune(time.time(), self.policy.book.policy.retention)
-                    if followed != (digest := self.policy.digest):
+                    if checked != (digest := self.policy.digest):
                         await self._control.lift_outdated()
-                        followed = digest
+                        checked = digest
             except (Unavailable, sqlite3.OperationalError, OSError) as error:
-                log.debug("will try the chores again: %s", error)
-
-
-def _refusing_when_damaged(integrity: Integrity) -> Middleware:
-    """Even what is answered from memory may be incomplete by then."""
-
-    @web.middleware
-    async def refuse(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path.startswith(("/v1/", "/readyz")):
-            integrity.check()
-        with integrity.guarding():
-            return await handler(request)
-
-    return refuse
+                log.debug("maintenance will be tried again: %s", error)
 
 
 def _open_to_agents(settings: Settings) -> list[Address]:
@@ -246,8 +239,8 @@ def _open_to_agents(settings: Settings) -> list[Address]:
 
 def _make_private(settings: Settings) -> None:
     """Files that a backup or an older tripcoil left readable. Others' files in the folder are left alone."""
-    folder, unsent = settings.data_dir, settings.signals.unsent
-    files = [folder / TOKENS_FILE, folder / OPERATOR_TOKEN_FILE, *([unsent, *unsent.glob("*")] if unsent else [])]
+    folder, spool = settings.data_dir, settings.telemetry.spool
+    files = [folder / TOKENS_FILE, folder / OPERATOR_TOKEN_FILE, *([spool, *spool.glob("*")] if spool else [])]
     for each in (folder, folder / "kafka"):
         files += [each / "lock", *files_of(each / FILE_NAME)]
     for file in files:

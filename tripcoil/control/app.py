@@ -1,34 +1,32 @@
-"""The control port. Every role has one, for health and metrics; the control role adds the rest."""
-
-from collections.abc import Callable
+"""The control port. Every role has one, for health, metrics and the doctor; the control role adds the rest."""
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from tripcoil.control import calls, console, operators, overrides, reports, sdk_routes, subscriptions
 from tripcoil.control.limiter import RequestLimiter
 from tripcoil.control.service import ControlService
 from tripcoil.control.sessions import routes as sessions
-from tripcoil.control.web import CONTROL, LIMITER, MAX_BODY, gatekeeper, reply
+from tripcoil.control.web import CONTROL, LIMITER, MAX_BODY, checking_origin
 
 
 def build_app(
-    ready: Callable[[], bool],
-    control: ControlService | None,
-    on_loopback: bool,
-    allowed_hosts: frozenset[str],
-    setup: console.Setup | None = None,
+    control: ControlService | None, setup: console.ConsoleSettings, on_loopback: bool, allowed_hosts: frozenset[str]
 ) -> web.Application:
-    async def healthz(request: web.Request) -> web.Response:
-        return reply({"status": "ok"})
-
-    async def readyz(request: web.Request) -> web.Response:
-        return reply({"status": "ready"}) if ready() else reply({"status": "not ready"}, 503)
-
-    app = web.Application(client_max_size=MAX_BODY, middlewares=[gatekeeper(on_loopback, allowed_hosts)])
-    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
+    app = web.Application(client_max_size=MAX_BODY, middlewares=[checking_origin(on_loopback, allowed_hosts)])
     if control:
-        app[CONTROL], app[LIMITER] = control, RequestLimiter()
-        for module in (subscriptions, calls, sdk_routes, operators, overrides, sessions, reports):
+        app[CONTROL], app[LIMITER], app[console.SETUP] = control, RequestLimiter(), setup
+        app.middlewares.append(_refuse_when_damaged)
+        for module in (subscriptions, calls, sdk_routes, operators, overrides, sessions, reports, console):
             app.add_routes(module.routes)
-        app.add_routes(console.routes(setup or console.Setup()))
     return app
+
+
+@web.middleware
+async def _refuse_when_damaged(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Once the database is damaged, even an answer from memory may be incomplete."""
+    integrity = request.app[CONTROL].view.integrity
+    if request.path.startswith(("/v1/", "/readyz")):
+        integrity.check()
+    with integrity.guarding():
+        return await handler(request)

@@ -13,7 +13,7 @@ from tripcoil.control.access import ApiToken
 from tripcoil.control.override_checks import NoEffect, OverrideCheck, subject_of
 from tripcoil.control.service import ControlService
 from tripcoil.control.session_lookup import session_name
-from tripcoil.control.web import Conflict, body, listed, needs, reply
+from tripcoil.control.web import Conflict, Routes, body, listed, reply
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.decisions.overrides import KINDS, Override, lifted_by, parse_override
 from tripcoil.detectors.issuer import command_id
@@ -22,11 +22,10 @@ from tripcoil.streams.view import View
 MAX_OVERRIDE_BYTES = 64 * 1024
 RETRY_WINDOW = 300.0  # seconds in which the same request again is taken for a retry
 
-routes = web.RouteTableDef()
+routes = Routes()
 
 
-@routes.post("/v1/overrides")
-@needs("approver")
+@routes.post("/v1/overrides", "approver")
 async def override(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any] | web.Response:
     fields = await body(request.clone(client_max_size=MAX_OVERRIDE_BYTES), dict[str, Any])
     if isinstance(fields.get("session"), str | int):
@@ -57,8 +56,7 @@ async def override(request: web.Request, control: ControlService, token: ApiToke
     return _answer(asked, ruling.commands, warning)
 
 
-@routes.get("/v1/overrides")
-@needs("viewer")
+@routes.get("/v1/overrides", "viewer")
 async def overrides(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     newest = sorted(overrides_in_force(control), key=lambda command: command.step_time, reverse=True)
 
@@ -69,8 +67,7 @@ async def overrides(request: web.Request, control: ControlService, token: ApiTok
     return listed(request, "overrides", read)
 
 
-@routes.get("/v1/audit")
-@needs("viewer")
+@routes.get("/v1/audit", "viewer")
 async def audit(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     def read(limit: int, offset: int) -> list[dict[str, Any]]:
         entries = control.view.claims.audit(limit, offset)

@@ -11,17 +11,16 @@ from aiohttp import web
 from tripcoil.collector.errors import Malformed
 from tripcoil.control.access import ApiToken
 from tripcoil.control.service import ControlService
-from tripcoil.control.web import PRIVATE, choice, needs, page
+from tripcoil.control.web import PRIVATE, Routes, choice, page
 from tripcoil.streams.store.history_reader import SPEND_COLUMNS
 
 _EPOCH = date(1970, 1, 1)
 _EVERY_DAY = (date.max - _EPOCH).days  # the store cuts its list at the costliest, which would leave holes among days
 
-routes = web.RouteTableDef()
+routes = Routes()
 
 
-@routes.get("/v1/spend")
-@needs("viewer")
+@routes.get("/v1/spend", "viewer")
 async def spend(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     by = choice(request, "by", ["workflow", "tenant", "user", "model", "day"])
     limit, _ = page(request)
@@ -34,8 +33,7 @@ async def spend(request: web.Request, control: ControlService, token: ApiToken) 
     return {"spend": rows, "cost_usd": total}
 
 
-@routes.get("/v1/spend.csv")
-@needs("viewer")
+@routes.get("/v1/spend.csv", "viewer")
 async def spend_csv(request: web.Request, control: ControlService, token: ApiToken) -> web.Response:
     rows = control.view.history.spend(*_days(request))
     header = ("day", "tenant", "user", "workflow", "model", *SPEND_COLUMNS, "estimated")
@@ -44,8 +42,7 @@ async def spend_csv(request: web.Request, control: ControlService, token: ApiTok
     return _csv("spend.csv", header, lines)
 
 
-@routes.get("/v1/labels.csv")
-@needs("viewer")
+@routes.get("/v1/labels.csv", "viewer")
 async def labels_csv(request: web.Request, control: ControlService, token: ApiToken) -> web.Response:
     return _csv("labels.csv", ("session", "label"), ((each.key, each.label) for each in control.view.history.labels()))
 

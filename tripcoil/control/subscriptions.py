@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 from tripcoil.collector.errors import Unauthorized
 from tripcoil.control.access import ApiToken
 from tripcoil.control.service import ControlService
-from tripcoil.control.web import LIMITER, bearer, needs, number
+from tripcoil.control.web import LIMITER, Routes, bearer, number
 from tripcoil.detectors.command import OF_THE_FLEET, Command, Scope
 from tripcoil.detectors.gate import SESSION_TENANT
 from tripcoil.detectors.issuer import moment
@@ -24,7 +24,7 @@ LONGEST_WAIT = 60.0
 HEARTBEAT = 15.0
 CATCH_UP = 2.0  # how long a cursor from a control process that is further on may stay ahead of this one
 
-routes = web.RouteTableDef()
+routes = Routes()
 
 
 class Page(Struct):
@@ -35,8 +35,7 @@ class Page(Struct):
     policy: str  # changes when the policy does
 
 
-@routes.get("/v1/commands")
-@needs("agent")
+@routes.get("/v1/commands", "agent")
 async def commands(request: web.Request, control: ControlService, token: ApiToken) -> Page | web.StreamResponse:
     cursor, policy = request.headers.get("Last-Event-ID") or request.query.get("after", ""), request.query.get("policy")
     if control.view.command_log.position(cursor) is None:  # a full answer can be large, and many may ask at once
@@ -55,8 +54,7 @@ async def commands(request: web.Request, control: ControlService, token: ApiToke
     return stream
 
 
-@routes.get("/v1/policy")
-@needs("agent")
+@routes.get("/v1/policy", "agent")
 async def policy_in_force(request: web.Request, control: ControlService, token: ApiToken) -> web.Response:
     encoded = control.policy.encoded
     if token.confined:  # other tenants' names and caps are not its business, and a Guard does not use them

@@ -45,6 +45,20 @@ _STATUS = {
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 
 
+class Routes(list[web.RouteDef]):
+    """Each route names the role that it needs. What it returns is sent as JSON, unless it is a response already."""
+
+    def get(self, path: str, role: Role) -> Callable[[Route], Route]:
+        return functools.partial(self._add, "GET", path, role)
+
+    def post(self, path: str, role: Role) -> Callable[[Route], Route]:
+        return functools.partial(self._add, "POST", path, role)
+
+    def _add(self, method: str, path: str, role: Role, route: Route) -> Route:
+        self.append(web.route(method, path, needs(role)(route)))
+        return route
+
+
 def needs(role: Role) -> Callable[[Route], Handler]:
     """Checks the token, and sends whatever the route returns as JSON unless it is a response already."""
 
@@ -118,11 +132,11 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def gatekeeper(on_loopback: bool, allowed_hosts: frozenset[str]) -> Middleware:
+def checking_origin(on_loopback: bool, allowed_hosts: frozenset[str]) -> Middleware:
     """On loopback agents need no token, so a web page must not reach the port: not directly, nor by DNS rebinding."""
 
     @web.middleware
-    async def keep(request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             host, origin = _host_name(f"//{request.host}"), request.headers.get("Origin")
             if on_loopback and not is_loopback(host) and host not in allowed_hosts:
@@ -137,7 +151,7 @@ def gatekeeper(on_loopback: bool, allowed_hosts: frozenset[str]) -> Middleware:
         except web.HTTPClientError as error:
             return reply({"error": error.text}, error.status)
 
-    return keep
+    return check
 
 
 def _host_name(url: str) -> str:

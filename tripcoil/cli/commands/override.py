@@ -13,12 +13,12 @@ from tripcoil.cli.terminal import fail, failing_on, one_line, warn
 from tripcoil.detectors.decisions.overrides import KINDS, Outcome
 from tripcoil.detectors.units import parse_duration
 
-Kind = StrEnum("Kind", [name.replace("_", "-") for name in (*KINDS, "list")])  # type: ignore[misc]
+KindChoice = StrEnum("KindChoice", [name.replace("_", "-") for name in (*KINDS, "list")])  # type: ignore[misc]
 Target = Annotated[str | None, typer.Option(metavar="NAME", rich_help_panel="Targets")]
 
 
 def command(
-    kind: Annotated[Kind, typer.Argument(metavar="KIND", help="One of the above.")],
+    kind: Annotated[KindChoice, typer.Argument(metavar="KIND", help="One of the above.")],
     name: Annotated[str | None, typer.Argument(help="Its session, tool, tenant, id or key.")] = None,
     reason: Annotated[str, typer.Option("--reason", "-r", help="Why, for the audit log. Required.")] = "",
     lasting: Annotated[str, typer.Option("--for", metavar="DURATION", help="When it ends: 15m, 2h, 1d.")] = "1h",
@@ -54,7 +54,7 @@ def command(
     client = OperatorClient(url, data_dir)
     if kind == "list":
         in_force = client.get("overrides", limit=1000)["overrides"]
-        return print_json(in_force) if as_json else print_overrides(in_force, "No override is in force.")
+        return print_overrides(in_force, as_json, "No override is in force.")
     if not reason.strip():
         fail("say why with --reason; it goes in the audit log")
     named = {"session": session, "workflow": workflow, "tenant": tenant, "user": user, "tool": tool}

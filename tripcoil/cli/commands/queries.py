@@ -5,18 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from tripcoil.cli.client import OperatorClient
-from tripcoil.cli.listing import (
-    AsJson,
-    Limit,
-    Offset,
-    Row,
-    cost,
-    print_csv,
-    print_json,
-    print_overrides,
-    print_table,
-    when,
-)
+from tripcoil.cli.listing import AsJson, Limit, Offset, Row, cost, print_csv, print_overrides, print_rows, when
 from tripcoil.cli.options import DEFAULT_CONTROL_URL, DEFAULT_DATA_DIR, ControlUrl, DataDir
 from tripcoil.control.console import console_link
 
@@ -35,12 +24,8 @@ def approvals(
 ) -> None:
     """List the actions that wait for `tripcoil override approve` or `reject`."""
     staged = OperatorClient(url, data_dir).get("approvals")["approvals"]
-    if as_json:
-        print_json(staged)
-    else:
-        print_table(
-            ("id", "session", "risk", "lapses", "action"), map(_approval_cells, staged), "Nothing waits for approval."
-        )
+    header = ("id", "session", "risk", "lapses", "action")
+    print_rows(staged, as_json, header, _approval_cells, "Nothing waits for approval.")
 
 
 def _approval_cells(approval: Row) -> tuple[str, ...]:
@@ -58,11 +43,8 @@ def dead_letters(
 ) -> None:
     """List the runs that were stopped, with the writes that they had made."""
     letters = OperatorClient(url, data_dir).get("dead-letters", limit=limit, offset=offset)["dead_letters"]
-    if as_json:
-        print_json(letters)
-    else:
-        header = ("stopped", "session", "cost", "rule", "reason", "writes")
-        print_table(header, map(_letter_cells, letters), "No run has been stopped.")
+    header = ("stopped", "session", "cost", "rule", "reason", "writes")
+    print_rows(letters, as_json, header, _letter_cells, "No run has been stopped.")
 
 
 def _letter_cells(letter: Row) -> tuple[str, ...]:
@@ -91,10 +73,12 @@ def spend(
     if as_csv:
         return print_csv(OperatorClient(url, data_dir).download("spend.csv", **days))
     rows = OperatorClient(url, data_dir).get("spend", by=by, limit=limit, **days)["spend"]
-    if as_json:
-        return print_json(rows)
-    cells = ((row["name"], cost(row), row["calls"], row["input_tokens"], row["output_tokens"]) for row in rows)
-    return print_table((by, "cost", "calls", "tokens in", "tokens out"), cells, "No model was called.")
+    header = (by, "cost", "calls", "tokens in", "tokens out")
+    return print_rows(rows, as_json, header, _spend_cells, "No model was called.")
+
+
+def _spend_cells(row: Row) -> tuple[object, ...]:
+    return row["name"], cost(row), row["calls"], row["input_tokens"], row["output_tokens"]
 
 
 def audit(
@@ -106,10 +90,7 @@ def audit(
 ) -> None:
     """List every override and who made it, the newest first."""
     overrides = OperatorClient(url, data_dir).get("audit", limit=limit, offset=offset)["overrides"]
-    if as_json:
-        print_json(overrides)
-    else:
-        print_overrides(overrides, "Nobody has made an override.")
+    print_overrides(overrides, as_json, "Nobody has made an override.")
 
 
 def labels(url: ControlUrl = DEFAULT_CONTROL_URL, data_dir: DataDir = DEFAULT_DATA_DIR) -> None:

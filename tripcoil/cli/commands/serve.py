@@ -16,8 +16,9 @@ from tripcoil.cli.terminal import fail, failing_on, show_log
 from tripcoil.collector.errors import CannotListen
 from tripcoil.collector.otlp.listen import Address, Tls
 from tripcoil.control.access import OPERATOR_TOKEN_FILE, AccessError
-from tripcoil.control.console import Setup, console_link
-from tripcoil.control.telemetry.settings import SignalSettings, http_url, webhook_from
+from tripcoil.control.console import ConsoleSettings, console_link
+from tripcoil.control.telemetry import TelemetrySettings
+from tripcoil.control.telemetry.webhook import http_url, webhook_from
 from tripcoil.detectors.policy.file import PolicyError
 from tripcoil.detectors.policy.schema import Mode
 from tripcoil.kafka_connection import KafkaSettingsError
@@ -76,14 +77,14 @@ def command(
     if bool(tls_cert) != bool(tls_key) or (tls_client_ca and not tls_cert):
         fail("TLS needs both --tls-cert and --tls-key")
     with failing_on(ValueError):
-        signals = SignalSettings(
+        telemetry = TelemetrySettings(
             trip_log=True,
             webhook=webhook_from(os.environ),
-            unsent=data_dir / "unsent-incidents",
+            spool=data_dir / "unsent-incidents",
             console_url=console_url and http_url("--console-url", console_url),
             decision_spans=decision_spans and http_url("--decision-spans", decision_spans),
         )
-        setup = Setup(trace_url)
+        console = ConsoleSettings(trace_url)
     settings = Settings(
         data_dir=data_dir,
         otlp_grpc=None if otlp_grpc == "off" else _address("--otlp-grpc", otlp_grpc),
@@ -97,8 +98,8 @@ def command(
         tokens=tokens,
         tls=Tls(tls_cert, tls_key, tls_client_ca) if tls_cert and tls_key else None,
         allowed_hosts=allow_host or [],
-        trace_url=setup.trace_url,
-        signals=signals,
+        trace_url=console.trace_url,
+        telemetry=telemetry,
     )
     show_log("%(asctime)s %(levelname)s %(message)s")
     with failing_on(PolicyError, AccessError, StoreError, CannotListen, KafkaSettingsError, KafkaSetupError, OSError):
@@ -130,18 +131,14 @@ def _banner(server: Server) -> str:
     settings, policy, otlp = server.settings, server.policy.book.policy, server.otlp
     host = f"Kafka at {settings.kafka}, role {settings.role}" if settings.kafka else "embedded"
     token = server.operator_token if sys.stdout.isatty() else None  # never into a container's log
+    variable, token_file = "TRIPCOIL_OPERATOR_TOKEN", settings.data_dir / OPERATOR_TOKEN_FILE
     facts = {
         "OTLP/HTTP": otlp and otlp.http and server.url(otlp.http),
         "OTLP/gRPC": otlp and otlp.grpc and server.url(otlp.grpc),
         "Control" if server.view else "Health": server.url(server.control),
         "Console": server.view and console_link(server.url(server.control), token),
         "Data": server.view and settings.data_dir,
-        "Operator token": server.view
-        and (
-            "TRIPCOIL_OPERATOR_TOKEN"
-            if os.environ.get("TRIPCOIL_OPERATOR_TOKEN")
-            else settings.data_dir / OPERATOR_TOKEN_FILE
-        ),
+        "Operator token": server.view and (variable if os.environ.get(variable) else token_file),
     }
     lines = [f"tripcoil is running: {host}; policy {policy.version}; mode {policy.mode}", ""]
     lines += [f"  {name:16}{value}" for name, value in facts.items() if value]

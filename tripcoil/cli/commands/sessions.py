@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from tripcoil.cli.client import OperatorClient
-from tripcoil.cli.listing import AsJson, Limit, Offset, Row, cost, dollars, print_json, print_table, when
+from tripcoil.cli.listing import AsJson, Limit, Offset, Row, cost, dollars, print_json, print_rows, print_table, when
 from tripcoil.cli.options import DEFAULT_CONTROL_URL, DEFAULT_DATA_DIR, ControlUrl, DataDir
 from tripcoil.cli.terminal import one_line
 
@@ -33,11 +33,9 @@ def command(
         return print_json([timeline]) if as_json else _print_timeline(timeline)
     asked = {"search": search, "show": show, "sort": by_cost and "cost", "limit": limit, "offset": offset}
     rows = OperatorClient(url, data_dir).get("sessions", **asked)["sessions"]
-    if as_json:
-        return print_json(rows)
     header = ("state", "session", "workflow", "cost", "calls", "last step", "why")
     is_filtered = search or show != "all" or offset
-    return print_table(header, map(_cells, rows), "No session matches." if is_filtered else _NONE_YET)
+    return print_rows(rows, as_json, header, _cells, "No session matches." if is_filtered else _NONE_YET)
 
 
 def _cells(row: Row) -> tuple[Any, ...]:

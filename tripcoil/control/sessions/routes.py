@@ -12,7 +12,7 @@ from tripcoil.control.service import ControlService
 from tripcoil.control.session_lookup import session_name
 from tripcoil.control.sessions.timeline import MAX_STEPS, Timeline, read_steps, steps_that_drew
 from tripcoil.control.sessions.triage import State, Triage
-from tripcoil.control.web import NotFound, body, choice, listed, needs, number, page
+from tripcoil.control.web import NotFound, Routes, body, choice, listed, number, page
 from tripcoil.detectors.command import Action
 from tripcoil.detectors.decisions.records import Name
 from tripcoil.detectors.policy.gauges import workflow_gauges
@@ -24,7 +24,7 @@ MAX_COMMANDS = 200
 MAX_ROWS = 2000
 CLOCK_SLACK = 60.0  # seconds by which a command's time may be ahead of its step's arrival
 
-routes = web.RouteTableDef()
+routes = Routes()
 
 
 class Verdict(Struct, forbid_unknown_fields=True):
@@ -32,8 +32,7 @@ class Verdict(Struct, forbid_unknown_fields=True):
     label: Literal["stuck", "healthy"] | None  # None withdraws it
 
 
-@routes.get("/v1/sessions")
-@needs("viewer")
+@routes.get("/v1/sessions", "viewer")
 async def sessions(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     show, order = choice(request, "show", ["all", "tripped", *State]), choice(request, "sort", ["worst", "cost"])
     text = request.query.get("search", "").strip()
@@ -41,14 +40,12 @@ async def sessions(request: web.Request, control: ControlService, token: ApiToke
     return await triage.listing(text, show, order == "cost", *page(request))
 
 
-@routes.get("/v1/sessions/{session:.+}")
-@needs("viewer")
+@routes.get("/v1/sessions/{session:.+}", "viewer")
 async def session(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     return control.view.history.report(_summary(control, request.match_info["session"]))
 
 
-@routes.get("/v1/timeline")
-@needs("viewer")
+@routes.get("/v1/timeline", "viewer")
 async def timeline(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     summary, history = _summary(control, request.query.get("session", "")), control.view.history
     read = partial(read_steps, history, control.policy.book, summary.session)
@@ -83,16 +80,14 @@ async def timeline(request: web.Request, control: ControlService, token: ApiToke
     }
 
 
-@routes.get("/v1/trips")
-@needs("viewer")
+@routes.get("/v1/trips", "viewer")
 async def trips(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     least, now = Action(choice(request, "least", ["block", "nudge", "degrade", "pause", "stop"])), time.time()
     stored = control.view.history.trips
     return listed(request, "trips", lambda *page: [_told(each, now) for each in stored(least, *page)])
 
 
-@routes.post("/v1/labels")
-@needs("approver")
+@routes.post("/v1/labels", "approver")
 async def label(request: web.Request, control: ControlService, token: ApiToken) -> Label:
     verdict, out = await body(request, Verdict), Outbox()
     given = Label(_summary(control, verdict.session).session, verdict.label, token.name, time.time())

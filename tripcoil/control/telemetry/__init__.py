@@ -8,46 +8,52 @@ import logging
 import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Counter, ProcessCollector, disable_created_metrics, generate_latest
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from tripcoil.control.telemetry.activity import Activity
-from tripcoil.control.telemetry.fleet import Fleet
-from tripcoil.control.telemetry.labels import MetricLabels
-from tripcoil.control.telemetry.settings import SignalSettings
+from tripcoil.control.telemetry.counters import Counters, MetricLabels
 from tripcoil.control.telemetry.trip_log import TripLog
-from tripcoil.control.telemetry.unsent import Unsent
-from tripcoil.control.telemetry.webhook import Webhook
+from tripcoil.control.telemetry.webhook import Webhook, WebhookSpool, WebhookTarget
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.streams.stage import Observer, Outbox
-from tripcoil.streams.view import View
 
 log = logging.getLogger(__name__)
 
 
-class Signals:
+@dataclass(frozen=True, kw_only=True)
+class TelemetrySettings:
+    trip_log: bool = False
+    webhook: WebhookTarget | None = None
+    spool: Path | None = None  # the folder in which incidents wait for the webhook
+    console_url: str | None = None  # as people reach it
+    decision_spans: str | None = None  # an OTLP/HTTP endpoint
+
+
+class Telemetry:
     """An observer of the host."""
 
-    def __init__(self, settings: SignalSettings, book: Rulebook) -> None:
+    def __init__(self, settings: TelemetrySettings, book: Rulebook) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._settings, self._book = settings, book
-        self._registry = CollectorRegistry()
-        self._labels = MetricLabels(lambda workflow: workflow in book.policy.workflows)
-        self._activity = Activity(self._registry, self._labels)
+        self._settings = settings
+        self.registry = CollectorRegistry()
+        self.labels = MetricLabels(lambda workflow: workflow in book.policy.workflows)
+        self._counters = Counters(self.registry, self.labels)
         self._deliveries = Counter(
-            "tripcoil_deliveries_total", "Webhook posts and log lines.", ["to", "result"], registry=self._registry
+            "tripcoil_deliveries_total", "Webhook posts and log lines.", ["to", "result"], registry=self.registry
         )
-        self._observers: list[Observer] = [self._activity]
-        ProcessCollector(registry=self._registry)
+        self._observers: list[Observer] = [self._counters]
+        ProcessCollector(registry=self.registry)
 
     def __call__(self, out: Outbox) -> None:
         for observer in self._observers:
             try:
                 observer(out)
-            except Exception:  # the commands are delivered, and a fault in telling of them must not undo that
+            except Exception:  # the commands are already delivered, so their request must not fail
                 log.exception("could not report a decision")
 
     @asynccontextmanager
@@ -58,7 +64,8 @@ class Signals:
                 self._observers.append(trip_log := TripLog(sys.stdout.fileno(), self._deliveries))
                 stack.callback(trip_log.close)
             if settings.webhook:
-                webhook = Webhook(settings.webhook, settings.console_url, Unsent(settings.unsent), self._deliveries)
+                spool = WebhookSpool(settings.spool)
+                webhook = Webhook(settings.webhook, settings.console_url, spool, self._deliveries)
                 self._observers.append(webhook)
                 stack.push_async_callback(webhook.close)
             if settings.decision_spans:
@@ -68,16 +75,10 @@ class Signals:
                 stack.push_async_callback(asyncio.to_thread, spans.close)
             yield
 
-    def watch(self, health: Collector, view: View | None) -> None:
-        self._registry.register(health)
-        if view:
-            self._registry.register(Fleet(view, self._book, self._labels))
-        self._registry.register(self._labels)
-
     async def metrics(self, request: web.Request) -> web.Response:
-        self._activity.flush()
+        self._counters.flush()
         # Reading needs the loop's thread, which owns the database. Formatting is the slow part, and does not.
-        snapshot = _Snapshot(list(self._registry.collect()))
+        snapshot = _Snapshot(list(self.registry.collect()))
         body = await asyncio.to_thread(generate_latest, snapshot)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 

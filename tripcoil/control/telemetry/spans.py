@@ -11,7 +11,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, TraceFlags
 from xxhash import xxh3_64_intdigest, xxh3_128_intdigest
 
-from tripcoil.control.telemetry.trips import own_commands
+from tripcoil.control.telemetry.trip_log import own_commands
 from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.command import Action, Scope
 from tripcoil.detectors.decision_span import SCOPE, decision_span

@@ -1,23 +1,42 @@
-"""One line of JSON for each trip, written by a thread so that a slow reader holds up no verdict."""
+"""Picks the trips out of an outbox, and logs each as a line of JSON."""
 
 import contextlib
 import json
 import os
 import queue
 import threading
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import msgspec
 from prometheus_client import Counter
 
-from tripcoil.control.telemetry.trips import trips
-from tripcoil.detectors.command import Command
+from tripcoil.detectors.command import Action, Command
+from tripcoil.streams.events import is_echo
+from tripcoil.streams.history import Issued
 from tripcoil.streams.stage import Outbox
 
 MAX_WAITING = 10_000
 
 
+def own_commands(out: Outbox) -> Iterator[Issued]:
+    """The commands that were put in force, each once. History also has those that a check only predicted."""
+    if out.commands:
+        for entry in out.history:
+            if isinstance(entry, Issued) and not is_echo(entry.command, entry.step):
+                yield entry
+
+
+def trips(out: Outbox) -> Iterator[Issued]:
+    """The commands that rules issued: not releases, and not overrides."""
+    for issued in own_commands(out):
+        if issued.command.action is not Action.RELEASE and not issued.command.is_override:
+            yield issued
+
+
 class TripLog:
+    """A thread writes the lines, so that a slow reader delays no verdict."""
+
     def __init__(self, descriptor: int, deliveries: Counter) -> None:
         self._descriptor = descriptor
         self._sent, self._dropped = (deliveries.labels("log", result) for result in ("sent", "dropped"))

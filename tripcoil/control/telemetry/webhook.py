@@ -7,20 +7,26 @@ import html
 import logging
 import random
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
 from prometheus_client import Counter
 
+from tripcoil.control.access import write_secret
 from tripcoil.control.console import console_link
-from tripcoil.control.telemetry.settings import WebhookTarget
-from tripcoil.control.telemetry.unsent import Unsent
 from tripcoil.detectors.issuer import command_id, moment
 from tripcoil.streams.events import Incident
 from tripcoil.streams.stage import Outbox
 
+URL, SECRET = "TRIPCOIL_WEBHOOK_URL", "TRIPCOIL_WEBHOOK_SECRET"
+SHORTEST_KEY = 16
+KEPT_FOR = 86400.0  # seconds; an older incident is no longer worth a page
 MAX_WAITING = 1000
 AT_ONCE = 4
 WAITS = (1, 2, 5, 10, 30, 60, 120, 300, 600)  # seconds before each retry
@@ -30,27 +36,111 @@ _HEADLINES = {"loop": "Stuck agent", "budget": "Over budget", "outage": "Service
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class WebhookTarget:
+    url: str = field(repr=False)
+    key: bytes = field(repr=False)
+
+
+def webhook_from(environ: Mapping[str, str]) -> WebhookTarget | None:
+    """The address is a secret as well as the key, so neither is a command-line option."""
+    if not (url := _secret(environ, URL)):
+        return None
+    secret = _secret(environ, SECRET)
+    try:
+        key = base64.b64decode(secret[6:], validate=True) if secret.startswith("whsec_") else secret.encode()
+    except ValueError:
+        raise ValueError(f"{SECRET} starts with whsec_, but the rest is not base64") from None
+    if len(key) < SHORTEST_KEY:
+        raise ValueError(
+            f"the webhook needs a key of {SHORTEST_KEY} bytes or more: {SECRET}=whsec_$(openssl rand -base64 32)"
+        )
+    return WebhookTarget(http_url(URL, url), key)
+
+
+def http_url(name: str, url: str) -> str:
+    """The error does not quote the URL, which may hold a secret."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and len(url.split()) == 1:
+            return url
+    except ValueError:
+        pass
+    raise ValueError(f"{name} must be one URL that starts with http:// or https://")
+
+
+def _secret(environ: Mapping[str, str], name: str) -> str:
+    if not (path := environ.get(f"{name}_FILE")):
+        return environ.get(name, "").strip()
+    if environ.get(name):
+        raise ValueError(f"set {name} or {name}_FILE, not both")
+    try:
+        secret = Path(path).read_text(encoding="utf-8-sig").strip()
+    except (OSError, UnicodeDecodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        raise ValueError(f"{name}_FILE: cannot read {path}: {cause}") from None
+    if len(secret.splitlines()) != 1 or "\0" in secret:
+        raise ValueError(f"{name}_FILE: {path} must hold one line of UTF-8 text")
+    return secret
+
+
+class WebhookSpool:
+    """One file for each unsent incident, so that a restart loses none. With no writable folder it keeps nothing."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self._has_warned = False
+
+    def keep(self, incident_id: str, body: bytes) -> None:
+        if self._folder is None:
+            return
+        try:
+            write_secret(self._folder / f"{incident_id}.json", body)
+        except OSError as error:
+            if not self._has_warned:
+                log.warning("cannot write in %s (%s); a restart will lose unsent incidents", self._folder, error)
+            self._has_warned = True
+
+    def forget(self, incident_id: str) -> None:
+        if self._folder:
+            with suppress(OSError):
+                (self._folder / f"{incident_id}.json").unlink()
+
+    def left_over(self) -> dict[str, bytes]:
+        """The bodies that an earlier process kept, by incident."""
+        found = {}
+        for file in self._folder.glob("*.json") if self._folder else ():
+            with suppress(OSError):  # a process that shares the folder may just have sent it
+                if file.stat().st_mtime > time.time() - KEPT_FOR:
+                    found[file.stem] = file.read_bytes()
+                else:
+                    file.unlink()
+        return found
+
+
 class _Failure(NamedTuple):
     problem: str
     retry_after: float | None  # the least wait, or None if another try would not help
 
 
 class Webhook:
-    def __init__(self, target: WebhookTarget, console_url: str | None, unsent: Unsent, deliveries: Counter) -> None:
-        self._target, self._console_url, self._unsent = target, console_url, unsent
+    def __init__(
+        self, target: WebhookTarget, console_url: str | None, spool: WebhookSpool, deliveries: Counter
+    ) -> None:
+        self._target, self._console_url, self._spool = target, console_url, spool
         self._counts = {each: deliveries.labels("webhook", each) for each in ("sent", "retried", "failed", "dropped")}
         self._client = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=TIMEOUT), trust_env=True)
-        self._turn = asyncio.Semaphore(AT_ONCE)
+        self._slots = asyncio.Semaphore(AT_ONCE)
         self._waiting: set[asyncio.Task[None]] = set()
-        for incident_id, body in unsent.left_over().items():
+        for incident_id, body in spool.left_over().items():
             self._start(self._deliver(incident_id, body))
 
     def __call__(self, out: Outbox) -> None:
-        for note in out.notes:
-            if type(note) is not Incident:
+        for event in out.notes:
+            if type(event) is not Incident:
                 continue
             if len(self._waiting) < MAX_WAITING:
-                self._start(self._announce(note))
+                self._start(self._announce(event))
             else:
                 self._counts["dropped"].inc()
 
@@ -71,7 +161,7 @@ class Webhook:
     async def _announce(self, incident: Incident) -> None:
         payload = describe(incident, self._console_url)
         body = msgspec.json.encode(payload)
-        self._unsent.keep(payload["id"], body)
+        self._spool.keep(payload["id"], body)
         await self._deliver(payload["id"], body)
 
     async def _deliver(self, incident_id: str, body: bytes) -> None:
@@ -82,13 +172,13 @@ class Webhook:
             self._counts["retried"].inc()
             await asyncio.sleep(max(wait, failure.retry_after) * random.uniform(1, 1.25))
             failure = await self._post(incident_id, body)
-        self._unsent.forget(incident_id)
+        self._spool.forget(incident_id)
         self._counts["failed" if failure else "sent"].inc()
         if failure:
             log.error("gave up sending incident %s to the webhook: %s", incident_id, failure.problem)
 
     async def _post(self, incident_id: str, body: bytes) -> _Failure | None:
-        async with self._turn:
+        async with self._slots:
             url, key = self._target.url, self._target.key
             headers = {"Content-Type": "application/json", **sign(key, incident_id, int(time.time()), body)}
             try:

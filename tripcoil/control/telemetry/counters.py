@@ -2,12 +2,12 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 
 from msgspec import Struct
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from tripcoil.control.telemetry.labels import MetricLabels
-from tripcoil.control.telemetry.trips import trips
+from tripcoil.control.telemetry.trip_log import trips
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.guard_matching import GUARD
 from tripcoil.detectors.outcomes import OUTCOMES
@@ -16,12 +16,47 @@ from tripcoil.streams import events
 from tripcoil.streams.history import Ack, Issued
 from tripcoil.streams.stage import Outbox
 
+OTHER, UNNAMED = "(other)", "(none)"
+MAX_LENGTH = 80
 MAX_PENDING = 2000
 _DELAYS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 300)
 _WAITS = (0.5, 1, 2, 5, 10, 20, 60, 120, 300, 900, 3600)
 _CALLS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 5000)
 _TOKENS = (1e3, 3e3, 1e4, 3e4, 1e5, 3e5, 1e6, 3e6, 1e7, 3e7, 1e8)
 _DOLLARS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
+
+
+class LabelValues:
+    """The first `most` names are kept, as are any that `declared` knows. Later ones share one value."""
+
+    def __init__(self, most: int, declared: Callable[[str], bool] = lambda name: False) -> None:
+        self.overflowed = False
+        self._most, self._declared = most, declared
+        self._known: set[tuple[str, str]] = set()
+
+    def __call__(self, name: str | None, within: str = "") -> str:
+        """With `within`, the cap is on pairs, so that two capped labels do not multiply."""
+        name = (name or UNNAMED)[:MAX_LENGTH]
+        if not name.isprintable():
+            name = "".join(each if each.isprintable() else "\ufffd" for each in name)
+        if (within, name) in self._known or self._declared(name):
+            return name
+        if len(self._known) >= self._most:
+            self.overflowed = True
+            return OTHER
+        self._known.add((within, name))
+        return name
+
+
+class MetricLabels:
+    """Keeps the label values that come from traces few and short, whatever agents send."""
+
+    def __init__(self, declared_workflow: Callable[[str], bool]) -> None:
+        self.workflow = LabelValues(100, declared_workflow)
+        self.tool = LabelValues(1000)
+        self.model = LabelValues(300)
+        self.rule = LabelValues(100)  # plug-ins and Guards may bring their own
+        self.outcome = LabelValues(20)
 
 
 class _Sums(Struct, gc=False):
@@ -35,7 +70,7 @@ class _Sums(Struct, gc=False):
     cost_usd: float = 0.0
 
 
-class Activity:
+class Counters:
     def __init__(self, registry: CollectorRegistry, labels: MetricLabels) -> None:
         def counter(name: str, meaning: str, *by: str) -> Counter:
             return Counter(f"tripcoil_{name}_total", meaning, by, registry=registry)
@@ -68,18 +103,18 @@ class Activity:
         self._command_delay = histogram("span_to_command_seconds", "From a span's receipt to its command.", _DELAYS)
         self._verdict_delay = histogram("span_to_verdict_seconds", "From a batch's receipt to its verdicts.", _DELAYS)
         self._labels = labels
-        # Steps are added up here until the next scrape, since a labelled counter costs more than a step may.
+        # Looking up a labelled counter for each step is too slow, so steps are summed here until the next scrape.
         self._pending: defaultdict[tuple[str, Kind, str, str], _Sums] = defaultdict(_Sums)
-        self._progress_of: dict[str, Histogram] = {}  # by workflow, to spare that same look-up
+        self._progress_of: dict[str, Histogram] = {}  # by workflow, for the same reason
 
     def __call__(self, out: Outbox) -> None:
         received = None
-        for note in out.notes:
-            if type(note) is events.Judged:
-                self._add_step(note)
-                received = received or note.step.received
+        for event in out.notes:
+            if type(event) is events.Judged:
+                self._add_step(event)
+                received = received or event.step.received
             else:
-                self._count_note(note)
+                self._count_event(event)
         now = time.time()
         if received:
             self._verdict_delay.observe(max(now - received, 0.0))
@@ -135,9 +170,9 @@ class Activity:
         self._progress_of[label] = self._progress.labels(label)
         return self._progress_of[label]
 
-    def _count_note(self, note: events.Event) -> None:
+    def _count_event(self, event: events.Event) -> None:
         workflow_of, rule_of = self._labels.workflow, self._labels.rule
-        match note:
+        match event:
             case events.Incident(kind, command):
                 self._incidents.labels(workflow_of(command.workflow), kind, rule_of(command.rule)).inc()
             case events.SessionStopped(workflow, rule, fallback):
