@@ -31,11 +31,15 @@ _LAST_PERIOD = 4_102_444_800 // _PERIOD  # a span's clock can be past any date
 _OTHERWISE = {"output_audio": "output", "output_image": "output"}
 
 _LOCAL_RUNTIME = re.compile(r"ollama|lm[-_ ]?studio|llama[-_.]?cpp|llamafile|gpt4all|vllm|^mlx")
-_LOCAL_SERVER = re.compile(r":11434\b|\b(localhost|127\.0\.0\.1|host\.docker\.internal):1234\b")  # Ollama, LM Studio
+# Ollama, Docker Model Runner, LM Studio
+_LOCAL_SERVER = re.compile(r":1[12]434\b|model-runner\.docker|\b(localhost|127\.0\.0\.1|host\.docker\.internal):1234\b")
 # Ollama's tags, and files of weights. Bedrock's ":0" and OpenRouter's ":nitro" are neither.
-_LOCAL_ID = re.compile(r":(latest|(e|\d+x)?[\d.]+[bm]|i?q\d\w*|fp16)(-|$)|[-.]gguf\b|^(mlx|lmstudio)-community/")
+_LOCAL_ID = re.compile(
+    r":(latest|(e|\d+x)?[\d.]+[bm]|i?q\d\w*|fp16)(-|$)|^(llama|phi|gemma|qwen|granite)[\d.]+:"
+    r"|[-.]gguf\b|^(mlx|lmstudio)-community/"
+)
 # These run only at their makers, whatever proxy is in front of them. So does what Ollama hosts.
-_NEVER_LOCAL = re.compile(r"claude|gemini|grok|gpt-?\d(?!all)|(^|/)o\d\b|\bnova-|text-embedding-(3|ada)|[-:]cloud$")
+_NEVER_LOCAL = re.compile(r"claude|gemini|grok|gpt-?[3-9](?!all)|(^|/)o\d\b|\bnova-|text-embedding-(3|ada)|[-:]cloud$")
 
 _VENDORS = ("anthropic", "amazon", "meta", "mistral", "deepseek", "openai", "qwen", "writer", "cohere", "ai21")
 _BEDROCK_ID = re.compile(r"(?:(global|us|us-gov|eu|apac|au|jp|ca)\.)?([a-z]+|ai21)\.([a-z].*?)(?:-v\d+)?(?::\w+)*")
@@ -78,13 +82,20 @@ def _tiers(rate: Any) -> Tiers:
 
 def _is_free(model: str, provider: str, server: str) -> bool:
     """An address on this machine does not show it, since a proxy for paid models has one too."""
-    if model.endswith(":free"):
+    if model.endswith((":free", "openrouter/free")):
         return True
     if _NEVER_LOCAL.search(model) or "ollama.com" in server:
         return False
     runtime, *rest = re.split("[/:]", model, maxsplit=1)
     by_runtime = _LOCAL_RUNTIME.search(provider) or (rest and _LOCAL_RUNTIME.search(runtime))
-    return bool(by_runtime or _LOCAL_SERVER.search(server) or _LOCAL_ID.search(model))
+    return bool(by_runtime or _LOCAL_SERVER.search(server) or (_LOCAL_ID.search(model) and not _seller_at(server)))
+
+
+def _seller_at(server: str) -> str:
+    from genai_prices.data import providers
+
+    url = server if "//" in server else f"https://{server.removesuffix(':443')}/"
+    return next((each.id for each in providers if server and re.match(each.api_pattern, url)), "")
 
 
 @lru_cache(_MODELS_CACHED)
@@ -96,9 +107,7 @@ def _find(model: str, provider: str, server: str) -> Any:
 
     snapshot = DataSnapshot(providers, from_auto_update=False)  # a fresh one, since its own cache has no bound
     # Clients report "openai" for any compatible server, so its address says more.
-    url = server if "//" in server else f"https://{server.removesuffix(':443')}/"
-    host = next((each.id for each in providers if server and re.match(each.api_pattern, url)), "")
-    for reference, seller in _readings(model, host or provider.partition(".")[0]):
+    for reference, seller in _readings(model, _seller_at(server) or provider.partition(".")[0]):
         try:
             return snapshot.find_provider_model(reference, None, _PROVIDER_IDS.get(seller, seller) or None, None)[1]
         except LookupError:
@@ -133,5 +142,7 @@ def _readings(model: str, seller: str) -> Iterator[tuple[str, str]]:
     yield name, seller
     yield name, ""
     yield name.replace("gpt-35", "gpt-3.5"), "openai"  # Azure's spelling; and embeddings, which name no maker
+    if "-claude" in name:  # a reseller's prefix, as at Databricks
+        yield name[name.index("claude") :], ""
     if "/" in model:  # OpenRouter's ids, which may end in a variant such as ":nitro"
         yield "/".join(model.split("/")[-2:]).partition(":")[0], "openrouter"

@@ -185,6 +185,10 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
         report = SeenModelCall(
             short_hash(step.span_id), short_hash(step.parent_id), call_id, 1 << source, step.start, step.end, usage
         )
+        if step.source == REPORT and is_unique(step.call_id):  # sent again, or beside each tool that it asked for
+            for earlier in self.models:
+                if earlier.id == call_id:
+                    return _supplement(earlier, report, step)
         first = not step.call_id or self._is_first_report(step, source, _NO_TOOL)
         if known := self._earlier_report(report, by_id=not first):
             return _supplement(known, report, step)

@@ -1,6 +1,5 @@
 """What a model call used, and the one reader of how providers and frameworks spell that."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -63,20 +62,22 @@ def counted(
 
 
 def _spellings(**keys: str) -> dict[str, str]:
-    """Each key in snake case and in camel case, with what it counts."""
+    """Each key in snake, camel and Pascal case, with what it counts."""
     snake = {key: meaning for meaning, listed in keys.items() for key in listed.split()}
-    return snake | {re.sub("_(.)", lambda found: found[1].upper(), key): meaning for key, meaning in snake.items()}
+    pascal = {key.title().replace("_", ""): meaning for key, meaning in snake.items()}
+    return snake | pascal | {key[0].lower() + key[1:]: meaning for key, meaning in pascal.items()}
 
 
 _COUNTS = _spellings(
-    input="input_tokens total_input_tokens",
+    input="input_tokens total_input_tokens input_token_count input_text_token_count",
     prompt="prompt_tokens prompt_token_count prompt_eval_count",  # these always include the cache
-    output="output_tokens completion_tokens candidates_token_count response_token_count eval_count total_output_tokens",
+    output="output_tokens completion_tokens candidates_token_count response_token_count eval_count total_output_tokens"
+    " output_token_count generation_token_count",
     total="total_tokens total_token_count",
     tool_input="tool_use_prompt_token_count total_tool_use_tokens",
     thinking="thoughts_token_count total_thought_tokens",
-    cached="cached_tokens cached_input_tokens cached_content_token_count total_cached_tokens prompt_cache_hit_tokens"
-    " cache_read cache_read_tokens priority_cache_read flex_cache_read",
+    cached="cached_tokens cached_input_tokens cached_input_token_count cached_content_token_count"
+    " total_cached_tokens prompt_cache_hit_tokens cache_read cache_read_tokens priority_cache_read flex_cache_read",
     written="cache_creation cache_creation_tokens cache_write_tokens",
     cached_apart="cache_read_input_tokens cache_read_input_token_count",  # Anthropic's and Bedrock's
     written_apart="cache_creation_input_tokens cache_write_input_tokens cache_write_input_token_count",
@@ -90,13 +91,13 @@ _COUNTS = _spellings(
 )
 _DETAILS = _spellings(
     _input="prompt_tokens_details input_tokens_details input_token_details cache_creation"
-    " cache_creation_token_details cache_details",
+    " cache_creation_token_details cache_details billed_units",
     _output="completion_tokens_details output_tokens_details output_token_details candidates_tokens_details",
 )
 _COSTS = ("cost_usd", "total_cost", "cost")
 _EXACT_COSTS = _COSTS[:2]  # a gateway's `cost` is also 0 where it knows no price
 TOKEN_KEYS = _COUNTS.keys() - _DETAILS.keys()
-USAGE_KEYS = TOKEN_KEYS | set(_COSTS)
+USAGE_KEYS = {*_COUNTS, *_DETAILS, *_COSTS}
 
 
 def read_usage(usage: object, model: str = "") -> Usage:
@@ -122,9 +123,14 @@ def read_usage(usage: object, model: str = "") -> Usage:
     found.written_for_an_hour, found.audio_input = get("one_hour", 0), get("audio_input", 0)
     found.audio_output, found.image_output = get("audio_output", 0), get("image_output", 0)
     for key in _COSTS:
-        if (cost := fields.get(key)) is not None and (amount(cost, MAX_DOLLARS) or (cost == 0 and key in _EXACT_COSTS)):
-            found.cost_usd = float(cost)
+        if (cost := fields.get(key)) and type(cost) is not float:
+            cost = _fields(cost).get("total_cost", cost)  # Perplexity itemises it
+        if amount(cost, MAX_DOLLARS) or (cost == 0 and key in _EXACT_COSTS):
+            found.cost_usd = float(cost or 0)
             break
+    if fields.get("is_byok"):  # OpenRouter's `cost` is then only its fee
+        upstream = amount(_fields(fields.get("cost_details")).get("upstream_inference_cost"), MAX_DOLLARS)
+        found.cost_usd = (found.cost_usd or 0) + upstream if upstream else None
     return found
 
 

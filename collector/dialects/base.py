@@ -1,5 +1,6 @@
 """What a dialect is: a table of attribute names, with methods to override where a table cannot say it."""
 
+import re
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, ClassVar
@@ -30,6 +31,9 @@ MODEL, TOOL, USER, END, LINK = Kind.MODEL, Kind.TOOL, Kind.USER, Kind.END, Kind.
 WRAPPER = LINK  # a span around one round of an agent's loop
 WORK = (MODEL, TOOL)
 TICK = 1e-6  # seconds that set two steps in order
+_BILLED = re.compile(
+    r"(?P<only_spends>embed|rerank|image|video|audio|speech|transcri)|(completions?|responses?|messages)$"
+).search
 # Instrumentations that pass on Bedrock's input tokens as they are, without the cache.
 _CACHE_APART = ("opentelemetry.instrumentation.botocore", "opentelemetry.instrumentation.bedrock")
 # Frameworks raise these to hand over or to wait for a person.
@@ -126,6 +130,7 @@ class Dialect:
         "gen_ai.usage.cache_write.input_tokens",
         "gen_ai.usage.cache_creation_input_tokens",
         "gen_ai.usage.cache_write_input_tokens",
+        "gen_ai.usage.input_tokens.cache_write",
     )
     cache_apart = False  # its input tokens leave out the cache
     cost: Keys = ("gen_ai.usage.cost", "gen_ai.cost.total_cost", "operation.cost")
@@ -152,10 +157,18 @@ class Dialect:
         return [] if call.embedding and not (call.usage or call.usage.cost_usd) else [call]
 
     def kind(self, span: Span) -> Kind | None:
-        return self.kinds.get(name(span.attributes.get(self.kind_key)))
+        kind = self.kinds.get(name(span.attributes.get(self.kind_key)))
+        return MODEL if kind is None and self._other_operation(span) else kind
 
     def is_embedding(self, span: Span) -> bool:
-        return span.attributes.get(self.kind_key) in self.embeddings
+        if (kind := name(span.attributes.get(self.kind_key))) in self.kinds:
+            return kind in self.embeddings
+        return bool((found := self._other_operation(span)) and found["only_spends"])
+
+    def _other_operation(self, span: Span) -> re.Match[str] | None:
+        """The conventions let an instrumentation name further operations on a model, and those are billed too."""
+        on_a_model = self.kind_key == Dialect.kind_key and "gen_ai.request.model" in span.attributes
+        return _BILLED(name(span.attributes.get(self.kind_key))) if on_a_model else None
 
     def call(self, kind: Kind, span: Span, spans: Spans) -> SpanCall:
         get, metadata = span.attributes.get, self.metadata(span)

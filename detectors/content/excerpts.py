@@ -12,25 +12,21 @@ EXCERPT_LENGTH = 120
 READ_FOR_SECRETS = 200  # characters of a result or a message
 
 # Personal data with no label. No checksum is asked for, since a call often fails on a mistyped number.
-_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]+(?:@|%40)[\w-]+(?:\.[\w-]+)+")
+_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]+(?:[@＠]|%40)(?!\dx\.)(?:[\w-]+\.)+[^\W\d][\w-]*")
 _NUMBER = re.compile(
     r"(?i:\b[a-z]{2}\d\d(?: [a-z\d]{4})?(?: \d{4}){2,6}(?: [a-z\d]{1,4}\b)?)"  # an IBAN in groups
     r"|\b(?=[A-Z\d]*\d{6}|(?=(?:[A-Z]*\d){5})\w{16})(?=\d*[A-Z])[A-Z\d]{9,}\b"  # or whole; a national id with letters
-    r"|\b[A-Z]{2}(?: \d\d){3} [A-D]\b"
+    r"|\b[a-z]{2}\d\d[a-z]{0,4}\d{10}[a-z\d]{0,16}\b|\b[A-Z]{2}(?: \d\d){3} [A-D]\b"
+    r"|(?:19\d|200)\d[年년] ?\d\d?[月월] ?\d\d?"
     r"|\b\d\d?[^\d=]{1,16}(?:19\d|200)\d\b|\b\d\d?[./-]\d\d?[./-](?:19\d|200)\d\b"  # a date that may be a birthday
-    r"|(?<![A-Za-z\d])[+(]{0,2}\d(?:[ ()./-]{0,2}\d){7,}"  # a phone, a card, a national id, a date
+    r"|(?<![A-Za-z\d])[+(]{0,2}\d(?:[ ()./\u2010-\u2015\uff0d-]{0,2}\d){7,}"  # a phone, a card, a national id, a date
 )
-_NOT_PERSONAL = re.compile(  # a recent date, a decimal, an IP address, a short number
+_NOT_PERSONAL = re.compile(  # a recent date, a decimal, an IP address, a short number, a year's serial number
     r"\(?(?:20[1-9]\d([./-])\d\d\1\d\d(?: \d\d)?|\d\d([./-])\d\d\2 ?20[1-9]\d"
-    r"|\d+\.\d+|\d{1,3}(?:\.\d{1,3}){3}|(?!19|200)\d{8})"
+    r"|\d+\.\d+|\d{1,3}(?:\.\d{1,3}){3}|(?!19|200)\d{8}|20[12]\d-\d{4,7})"
 ).fullmatch
 _ID_LABEL = re.compile(r"(?:(?<!session_)(?<!session)id|order|invoice|ref|sku|commit|sha)s?\W{1,4}\Z", re.IGNORECASE)
-_AN_ID = re.compile(r"\d{1,13}|(?![A-Z]{2}\d\d\w{11})(?=.*[A-Za-z])[\w-]+").fullmatch
-_FEWEST_DIGITS = 5
-_MAY_BE_PERSONAL = re.compile(
-    rb"0(?:000|0 00 00|[0 ]{10}|0a00a000)"
-).search  # in a text whose digits are 0, and signs spaces
-_TO_ZEROS = bytes(48 if chr(byte) in digits else 97 if chr(byte) in ascii_letters else 32 for byte in range(256))
+_AN_ID = re.compile(r"\d{1,13}|(?!\d{4}-)\d+-[\d-]{15,}|(?![A-Z]{2}\d\d\w{11})(?=.*[A-Za-z])[\w-]+").fullmatch
 
 # A word with small letters, capitals and digits, as password rules ask for.
 _PASSWORD = re.compile(r"(?<![^\s\"'=:(,])(?=[A-Za-z!@#$%^&*]*+\d)[A-Za-z\d!@#$%^&*]{8,}+(?![./(]?[\w-]|=)")
@@ -82,16 +78,17 @@ def is_withheld(text: str) -> bool:
 
 
 def _masked(text: str) -> str:
-    if "@" in text or "%40" in text:
+    if "@" in text or "%40" in text or "＠" in text:
         text = _EMAIL.sub(MASK, text)
     raw = text.encode("utf-8", "replace")
     if _SHORTEST_RUN in raw.translate(_TO_RUNS) and _turns(text) >= _RANDOM_FROM:
         text = _RUN.sub(_masked_if_random, text)
-    if b"0" not in (shape := raw.translate(_SHAPES)):
+    shape, other_script = raw.translate(_SHAPES), len(raw) > len(text)  # which has its own digits and dashes
+    if b"0" not in shape and not other_script:
         return text
     if b"A" in shape and _MAY_BE_A_PASSWORD(shape):
         text = _PASSWORD.sub(_masked_if_a_password, text)
-    if _MAY_BE_PERSONAL(shape) or (b"0000" in shape and _OLD_YEAR(raw)):
+    if other_script or _MAY_BE_PERSONAL(shape) or (b"0000" in shape and _OLD_YEAR(raw)):
         text = _NUMBER.sub(_masked_if_personal, text)
     return text
 

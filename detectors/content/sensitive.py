@@ -26,24 +26,24 @@ _SECRETS = _spellings(
     "pass_word passwd pass_phrase pass_code secret credential mnemonic seed_phrase recovery_phrase identified_by "
     "api_key access_key private_key license_key account_key api_token access_token auth_token refresh_token "
     "security_code security_answer verification_code recovery_code backup_code access_code auth_code one_time_code "
-    "sms_code card_code card_verification requirepass storepass keypass "
+    "sms_code card_code card_verification requirepass storepass keypass client_assertion code_verifier "
     "gh_pat db_pass user_pass admin_pass root_pass smtp_pass user_pin pin_code priv_key secure_string "
-    "security_question passkey factor_code jelszo "
+    "security_question passkey factor_code jelszo passwrd pswd "
     "maiden_name zugangsdaten segret codigo_seguridad código_de_seguridad codigo_de_seguridad пин_код пинкод "
     "passwort kennwort geheimzahl mot_de_passe contraseña contrasena wachtwoord hasło lösenord passord "
     "adgangskode salasana jelszó şifre kata_sandi mật_khẩu пароль пароля κωδικός סיסמה كلمة_المرور पासवर्ड รหัสผ่าน "
     "密码 密碼 口令 密钥 令牌 验证码 パスワード 暗証番号 비밀번호 인증번호"
 )
-_SECRET_WORDS = word_set("cvv cvc otp totp psk mdp senha haslo parola heslo sifre")
+_SECRET_WORDS = word_set("cvv cvc otp totp psk puk passw mdp senha haslo parola heslo sifre")
 # These are ordinary words too, so they count only as the name of a value.
 _MAYBE_SECRETS = word_set(
     "key token pass pwd pw pin auth authorization cookie cookies creds jwt bearer sig signature mfa 2fa csc clave "
-    "sessionid jsessionid phpsessid"
+    "sessionid jsessionid phpsessid oauth hmac csrf"
 )
 # Commands, calls and files that take a secret by its position.
 _TAKE_A_SECRET = _spellings(
     "login( sign_in( authenticate( basic_auth getconnection( vault_kv vault_login vault_write net_user openssl_enc "
-    'snmpwalk snmpget lftp pgpass sensitive":true "seed":" "tokens":['
+    'snmpwalk snmpget lftp pgpass sensitive":true "seed":" "tokens":[ "tokens":{"'
 )
 # These name personal data, as the name of a value or before a number.
 _PERSONAL = _spellings(
@@ -53,21 +53,26 @@ _PERSONAL = _spellings(
     "driver_licen personnummer aadhaar codice_fiscale steuer_id card_num account_num routing_num "
     "телефон рождения паспорт 电话 手机 身份证 出生 生日 電話 生年月日 전화 생년월일 주민"
 )
-_PERSONAL_WORDS = word_set("tel mobile fax dob born ssn nino dni cpf bsn nir secu pesel curp iban")
+_PERSONAL_WORDS = word_set("tel mobile fax dob born ssn nino dni cpf bsn nir secu pesel curp iban mrn")
 
 _ABOUT_A_SECRET = word_set(  # `secret_name` and `token_count` hold none
     "id ids name names arn type kind count length limit policy path file url address amount currency symbol expiry at "
     "ttl version scope user username email recipient method required enabled"
 )
-_FILLERS = word_set("value string str text data code number entry box input field header hash confirm confirmation")
+_FILLERS = word_set(  # `token_prod` and `key_b64` are still a token and a key
+    "value string str text data code number entry box input field header hash confirm confirmation "
+    "new old current prod production dev staging live b base hex raw plain"
+)
 _ORDINARY_KINDS = {  # the words before such a name that make it no secret
     "key": word_set(
         "sort primary foreign partition range hash row cache idempotency issue project object s file public routing "
         "group lookup dedup hot short press send hold modifier arrow translation map parameter param tag attribute "
-        "field column metadata option setting item"
+        "field column metadata option setting item pub mon don tur hoc joc whis turn low"
     ),
-    "token": word_set("page next continuation sync max stop eos pad per from to"),
-    "pass": word_set("day week season boarding bus gym first second render"),
+    "token": word_set("page next nextpage continuation sync max sub stop eos pad per from to"),
+    "pass": word_set(
+        "day week season boarding bus gym first second render by com sur tres over under low high band multi encom"
+    ),
     "pin": word_set("map gpio"),
     "signature": word_set("email function method"),
 }
@@ -100,36 +105,43 @@ _LABELS_A_NUMBER = re.compile(r"[:=>]|(?:\D*\d){4}").match
 _A_KEY = re.compile(r"(?![A-Z]+-\d+$|[a-z]+(?:[-_][a-z\d]+)+$|[\da-f-]{36}$)(?=.*\d)[\w+=-]{7,}$").match
 _ODD_WORD = re.compile(r"(?![\d.,/-]*[/-]|[A-Z]+-\d+$)(?=.*\d).{3}").match
 _A_NUMBER = re.compile(r"\W?[\d.,]+$").match
-_GLUED_TOKEN = re.compile(r"(?!next|page|max|sub)[a-z]+token$").match
+_ENDINGS = ("token", "key", "pass", "pwd", "pw")  # also of a name with no separator, such as `rootpw`
+_GLUED = re.compile(f"(.+?)({'|'.join(_ENDINGS)})").fullmatch
+_SETS = re.compile(r"\b(?:set|setx|setenv|ENV) \Z").search
 _LONGEST_NAME = 48  # characters at each side of a clue
 _NO_VALUES = frozenset({"true", "false", "null", "None", "True", "False"})
 _FLAGS = r"""[^\n|;&]{0,200}?[\s"'](?:%s)(?:\\*", ?\\*"|[ =]?)"""
 # Each is tried only on text with one of its clues, and its last group is the secret.
 _SHAPES = {
     "@": r"://[^\s/:@]{0,256}:(?!\d{2,5}/\S{0,256}[/?=][^\s@]{0,256}@|\d{2,5}/@)([^\s\"']{1,256})@(?=[\w\[])"
-    r"|://([\w-]{16,})@|\w:([^\s:\"']{1,256})@(?:tcp|unix)\(|(?:sqlplus|thin:|expdp|impdp)[^\n/]{0,40}/(\S{1,256})@",
-    "curl|smbclient": r"""(?<![\w-])(?:-[uU]|--user|--proxy-user)[\s=\\"',]{0,8}[\w.@-]{1,80}[:%]([^\s"']+)""",
-    "mysql|mariadb|sshpass|login|mongo|sqlcmd|zip|7z|redis cli|ldap|ipmitool": "(?:"
+    r"|://([\w-]{16,})@|(?:sqlplus|thin:|expdp|impdp)[^\n/]{0,40}/(\S{1,256})@"
+    r"|\w:([^\s:\"']{1,256})@(?:tcp|unix)\(|\w(?<!mailto):([^\s:/\"']{1,256})@(?!sha\d)[a-z][\w.-]{0,80}(?:/\w|:\d)",
+    # A link that signs in whoever has it.
+    "://": r"(?:/(?:[\w-]{0,20}token|invite|verify|confirm|activate|reset|magic-link)/|[?&](?:code|appid)="
+    r"|/bot\d+:|hooks\.slack\.com/services/\w+/\w+/|api/webhooks/\d+/)([\w-]{8,})",
+    "curl|smbclient|http  a": r"""(?<![\w-])(?:-[uUa]|--user|--proxy-user)[\s=\\"',]{0,8}[\w.@-]{1,80}[:%]([^\s"']+)""",
+    "mysql|mariadb|sshpass|login|mongo|sqlcmd|zip|7z|rar x|redis cli|ldap|ipmitool|ssh keygen": "(?:"
     + "|".join(
         [
-            r"(?:mysql|mariadb|7z)[^\n|;&]{0,200}?[\s\"']-p",
+            r"(?:mysql|mariadb|7z|rar)[^\n|;&]{0,200}?[\s\"']-p",
+            r"SSHPASS=",
             r"(?:sshpass|login|mongo)" + _FLAGS % "-p",
             r"(?:sqlcmd|zip|ipmitool)" + _FLAGS % "-P",
             r"redis-cli" + _FLAGS % "-a",
             r"ldap" + _FLAGS % "-w",
+            r"ssh-keygen" + _FLAGS % "-[NP]",
         ]
     )
     + f"){_VALUE}",
     "sudo  s|chpasswd|stdin": r"""echo (?:-n )?["']?([^\n|]{1,256}?)["']? ?\|"""
     r"""[^\n|]{0,200}(?:sudo -S|chpasswd|d-stdin)""",
-    "  u | /u:": rf"[-/]u[ :]\S{{1,80}} [-/]p[ :](?!\d+(?::|\s|$)){_VALUE}",
+    "  u | /u:": rf"[-/]u[ :]\S{{1,80}} [-/][pP][ :](?!\d+(?::|\s|$)){_VALUE}",
     "identified ": rf"(?i:identified (?:with \w+ )?by )(?i:password )?{_VALUE}",
     "basic ": r"\bBasic ((?=\S{0,40}(?:[\d=]|[A-Z]{2}))[A-Za-z0-9+/]{8,}=*)",
     "  begin": r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----\s*+(.+?)(?:\s?-----END|\Z)",
     "sk |rk |ghp |gho |ghu |ghs |ghr |github pat|glpat|xox|hf |akia|asia|aiza|eyj|whsec": r"\b("
     r"(?:[sr]k[-_](?=[\w-]{0,40}[\dA-Z])"
     r"|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_(?=[A-Za-z]{20})|whsec_|AIza|eyJ)[\w.+/=-]{8,}|A[KS]IA[A-Z\d]{12,})",
-    "hooks slack|api/webhooks": r"(?:hooks\.slack\.com/services/\w+/\w+|api/webhooks/\d+)/([\w-]+)",
 }
 _SHAPE_OF = {clue: shape for clues, shape in _SHAPES.items() for clue in clues.split("|")}
 _WHOLE_WORDS = _SECRET_WORDS | _MAYBE_SECRETS | _PERSONAL_WORDS | {"phone"}
@@ -151,8 +163,8 @@ def holds_secret(name: str, value: object = None) -> bool:
         return True
     while len(parts) > 1 and parts[-1] in _FILLERS:
         parts.pop()
-    kind, last = ["", *parts][-2:]
-    if not (last in _MAYBE_SECRETS or _GLUED_TOKEN(last)) or kind in _ORDINARY_KINDS.get(last, ()):
+    kind, last = glued.groups() if (glued := _GLUED(parts[-1])) else ["", *parts][-2:]
+    if last not in _MAYBE_SECRETS or kind in _ORDINARY_KINDS.get(last, ()):
         return False
     text = value if isinstance(value, str) else ""
     if parts in (["key"], ["signature"]):  # of a keyboard, a map or a bucket; of a letter or a function
@@ -189,6 +201,8 @@ def is_sensitive(text: str) -> bool:
         if clue in _SHAPE_OF:
             shapes.add(_SHAPE_OF[clue])
             continue
+        if clue not in _MAYBE_SECRETS and _LABELS_A_NUMBER(text, end, end + 32):
+            return True
         start, end = _name_around(text, start, end)
         if clue in _MAYBE_SECRETS:
             name = text[start:end]
@@ -209,7 +223,7 @@ def _clues_in(text: str) -> Iterator[tuple[str, int, int]]:
         end = found.end()
         clue = _clue_ending(folded[max(0, end - 20) : end])
         start = end - len(clue)
-        if clue in _WHOLE_WORDS and not ((clue == "token" or _is_boundary(text, start)) and _is_boundary(text, end)):
+        if clue in _WHOLE_WORDS and not ((clue in _ENDINGS or _is_boundary(text, start)) and _is_boundary(text, end)):
             continue
         if not _ONLY_A_TOPIC(folded, start):
             yield clue, start, end
@@ -271,10 +285,10 @@ def _value_of(text: str, start: int, end: int) -> Span | None:
     before = text[max(0, start - 16) : start]
     if name.lower() == "pass" and before.endswith(" ") and not holds_secret(before + name, value):
         return None  # "day pass: 15"
-    if found["assigned"] or (name[0] == "-" and value[0] != "-"):
+    if found["assigned"] or (name[0] == "-" and value[0] != "-") or (_SETS(before) and not name.isalpha()):
         return found.span(group)
     # In a sentence, the next word is the secret only if it is no ordinary word.
-    plainly = _names_a_secret(name) or name.lower() in ("pin", "token", "pw", "pwd")
+    plainly = _names_a_secret(name) or name.lower() == "pin" or name.lower().endswith(("token", "pw", "pwd"))
     if before.endswith("/") or (not _names_a_secret(name) and name.lower() != "pin" and _A_NUMBER(value)):
         return None
     odd = _ODD_WORD(value) or (plainly and (found["quoted"] or (found["said"] and not _ENGLISH(value))))

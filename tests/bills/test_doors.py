@@ -120,3 +120,12 @@ def test_spend_says_which_rows_are_estimates(server):
     reported(server, usage={"model": "gpt-4.1", "input_tokens": 1000})
     rows = {row["name"]: row["estimated"] for row in server.as_operator("/v1/spend?by=model")["spend"]}
     assert (rows["unlisted"], rows["gpt-4.1"]) == (True, False)
+
+
+def test_one_response_counts_once_however_often_it_is_reported(server):
+    agent, usage = Agent(server), {"model": "gpt-4o", "response_id": "chatcmpl-9xYz12ab"}
+    agent.report(usage=usage)
+    for _ in range(3):
+        agent.report("search", usage=usage | {"input_tokens": 100_000})
+    report = server.session(agent.session)
+    assert (report["model_calls"], report["cost_usd"], report["estimated"]) == (1, pytest.approx(0.25), False)

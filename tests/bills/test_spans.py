@@ -114,3 +114,12 @@ def test_an_estimate_comes_off_the_model_that_it_went_on():
     same = {"gen_ai.response.id": "chatcmpl-9xYz12ab"}
     (steps,) = sessions(chat(1, used("prod") | same, scope="framework"), chat(1, same, scope="client")).values()
     assert [(step.name, step.estimated_calls) for step in steps] == [("prod", 1), ("prod", -1)]
+
+
+@pytest.mark.parametrize(
+    ("operation", "calls", "cost"),
+    [("responses", 1, 0.25), ("image_generation", 0, 0.25), ("rerank", 0, 0.25), ("invoke_workflow", 0, 0)],
+)
+def test_operations_that_the_conventions_do_not_name_spend_too(operation, calls, cost):
+    counts = judged(span("call", 1, used("gpt-4o", 100_000, 0) | {"gen_ai.operation.name": operation}))[0].counts
+    assert (counts.model_calls, counts.cost_usd) == (calls, pytest.approx(cost))

@@ -126,3 +126,18 @@ def test_any_usage_has_a_cost_that_a_cap_can_count():
         usage = read_usage(some(3))
         assert usage.cached + usage.cache_written <= usage.input
         assert 0 <= charged("claude-sonnet-4-6", usage).cost_usd <= 10_000
+
+
+@pytest.mark.parametrize(
+    ("usage", "cost"),
+    [
+        ({"InputTokenCount": 1000, "OutputTokenCount": 100}, 0.0035),
+        ({"prompt_token_count": 1000, "generation_token_count": 100}, 0.0035),
+        ({"billed_units": {"input_tokens": 1000, "output_tokens": 100}, "tokens": {"input_tokens": 1200}}, 0.0035),
+        ({"prompt_tokens": 10, "cost": {"request_cost": 0.39, "total_cost": 0.4}}, 0.4),
+        ({"prompt_tokens": 10, "cost": 0.05, "is_byok": True, "cost_details": {"upstream_inference_cost": 1}}, 1.05),
+        ({"prompt_tokens": 1000, "cost": 0.0001, "is_byok": True}, 0.0025),
+    ],
+)
+def test_other_providers_spellings_and_itemised_costs(usage, cost):
+    assert charged("gpt-4o", read_usage(usage)).cost_usd == pytest.approx(cost)

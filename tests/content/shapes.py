@@ -39,6 +39,23 @@ SHAPES = [
     ("set_password", {"new": "§"}, WORD),
     ("verifyPin", {"entered": "§"}, WORD),
     ("login", ["ann", "§"], WORD),
+    *(("save", {key: "§"}, WORD) for key in ["rootpw", "userpwd", "mysqlpass", "masterkey", "pswd", "hmac", "mrn"]),
+    *(("save", {key: "§"}, WORD) for key in ["token_prod", "pwd_new", "client_assertion"]),
+    *(
+        ("shell", {"command": command}, WORD)
+        for command in [
+            "SSHPASS=§ rsync a b",
+            "aws configure set aws_session_token §",
+            "ENV GITHUB_TOKEN §",
+            'client.setToken("§")',
+            "http -a ann:§ x.example",
+            "ssh-keygen -N § -f id",
+            "mosquitto_pub -u ann -P §",
+            "connect ann:§@db/shop",
+        ]
+    ),
+    *(("get", {"url": f"https://x.example/{path}"}, WORD) for path in ["invite/§", "cb?code=§", "bot12:§/getMe"]),
+    ("read", {"path": "/scans/ssn§.pdf"}, "078051121"),
     ("shell", "echo § | sudo -S ls", WORD),
     *(
         ("lookup", {"q": "find § now"}, value)
@@ -56,6 +73,12 @@ SHAPES = [
             "DE89370400440532013000",
             "GB82 WEST 1234 5698 7654 32",
             "4111.1111.1111.1111",
+            "415\u2011555\u20110134",
+            "０９０-１２３４-５６７８",
+            "٠٥٠١٢٣٤٥٦٧",
+            "1984年3月4日",
+            "nl91abna0417164300",
+            "ann＠example.org",
         ]
     ),
 ]
