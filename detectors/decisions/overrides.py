@@ -14,7 +14,7 @@ from tripcoil.detectors.command import MARKER, OF_THE_FLEET, Action, Command, Sc
 from tripcoil.detectors.issuer import moment, release
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.schema import Amount, Budgets, Risk
-from tripcoil.detectors.session_key import MAX_SESSION_NAME
+from tripcoil.detectors.session_key import MAX_SESSION_NAME, SessionKey
 
 Outcome = Literal["committed", "failed", "unknown", "compensated"]
 Name = Annotated[str, Meta(min_length=1, max_length=512)]
@@ -55,7 +55,7 @@ class Override(Struct, tag="override", kw_only=True, forbid_unknown_fields=True,
     budgets: dict[str, Amount] = {}  # by limit, the amount to add
     force: bool = False  # make it even if it would do nothing yet
     subject: Subject | None = None  # filled in by the server
-    claimant: tuple[str, str, str] | None = None  # likewise: the id, tenant and user in the session's claims
+    claimant: SessionKey | None = None  # likewise: whose the session's claims are
 
     def __post_init__(self) -> None:
         if (kind := KINDS.get(self.kind)) is None:

@@ -41,11 +41,8 @@ class Claim(Struct, tag="claim", kw_only=True):
     prompt: int = 0  # a hash of what a person said to begin it
     session_began: float = 0.0  # R4 actions before this were those of an earlier session with the same id
     sends_key: bool = False  # the tool gives the idempotency key to its provider
-
-    def may_be_of(self, tenant: str, user: str) -> bool:
-        return all(
-            not (mine and theirs) or mine == theirs for mine, theirs in [(self.tenant, tenant), (self.user, user)]
-        )
+    service: str = ""  # of the session
+    named_workflow: str = ""  # by the caller, where the session's may be another
 
 
 class Settle(Struct, tag="settle", kw_only=True):

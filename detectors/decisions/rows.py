@@ -41,6 +41,8 @@ class Tally(Struct, tag="tally"):
     """A session's count of R4 actions, named by the session. Under the names below it only points to its `holder`.
 
     id SESSION, user SESSION  the first tenant and the first user to make a claim there
+    workflow SESSION          likewise the first workflow, after its service and a new line
+    apart SESSION WORKFLOW    the workflow under whose name another application's claims are kept
     claim ID                  the key under which that claim was granted
     again KEY                 the latest key of a write that was made again on purpose
     latest SESSION TOOL       the key of that tool's latest write

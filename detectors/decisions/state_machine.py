@@ -17,6 +17,7 @@ from tripcoil.detectors.decisions.records import Claim, Decision, Outcome, Probe
 from tripcoil.detectors.decisions.rows import Approval, ClaimStore, Row, Tally, Write
 from tripcoil.detectors.issuer import command_id, release
 from tripcoil.detectors.repeats import TOP_RISK, RepeatKind, repeat_of
+from tripcoil.detectors.session_key import SessionKey, conflict, suffix
 
 R = TypeVar("R", Write, Approval, Tally)
 
@@ -169,7 +170,7 @@ class ClaimStateMachine:
         if override.write and override.outcome:
             return self._resolve(override.write, override.outcome, override.at)
         if override.session and (override.kind == "reset" or "r4_actions" in override.budgets):
-            self._change_r4_limit(override, self._account_of(*override.claimant or (override.session, "", "")))
+            self._change_r4_limit(override, self._account_of(override.claimant or SessionKey(override.session)))
         elif override.command:
             account = self._holder(f"raise {override.command}")
             if (count := self._get(Tally, account)) and count.raises.pop(override.command, None):
@@ -224,34 +225,53 @@ class ClaimStateMachine:
             self._put(f"raise {override.id}", Tally(until, holder=account))
         self._put(account, count)
 
-    def _account(self, claim: Claim) -> str:
-        return self._account_of(claim.session, claim.tenant, claim.user)
+    def application_of(self, key: SessionKey) -> str:
+        """Empty for the first application to make a claim under the id, and the workflow of any other."""
+        return self._holder(f"apart {self._account_of(SessionKey(key.id, key.tenant))} {key.workflow}")
 
-    def _account_of(self, session: str, tenant: str, user: str) -> str:
-        """Tenants and users that use one session id share no rows. The first to claim has those of the plain id."""
-        for kind, name in (("id", tenant), ("user", user)):
-            if name and self._holder(f"{kind} {session}") not in ("", name):
-                session = f"{session}~{name}" if kind == "id" else f"{session}~~{name}"
-        return session
+    def _account(self, claim: Claim) -> str:
+        return self._account_of(claimant(claim))
+
+    def _account_of(self, key: SessionKey) -> str:
+        """Those that use one session id share no rows. The first to claim has those of the plain id."""
+        account = key.id
+        if key.tenant and self._holder(f"id {account}") not in ("", key.tenant):
+            account += f"~{key.tenant}"
+        if key.workflow and (application := self.application_of(key)):
+            account += suffix("workflow", application)
+        if key.user and self._holder(f"user {account}") not in ("", key.user):
+            account += f"~~{key.user}"
+        return account
 
     def _note_first_claimant(self, claim: Claim) -> None:
+        def first(kind: str, account: str, name: str) -> str:
+            self._point(f"{kind} {account}", holder := self._holder(f"{kind} {account}") or name, claim)
+            return holder
+
         if claim.tenant:
-            name = f"id {claim.session}"
-            self._point(name, self._holder(name) or claim.holder or claim.tenant, claim)
+            first("id", claim.session, claim.holder or claim.tenant)
+        if claim.workflow:
+            account = self._account_of(SessionKey(claim.session, claim.tenant))
+            service, _, workflow = first("workflow", account, f"{claim.service}\n{claim.workflow}").partition("\n")
+            # Once apart, always apart: a retry must find its write even if the two sessions have become one since.
+            if conflict(SessionKey(claim.session, workflow=workflow, service=service), claim):
+                first("apart", f"{account} {claimant(claim).workflow}", claim.workflow)
         if claim.user:
-            name = f"user {self._account_of(claim.session, claim.tenant, '')}"
-            self._point(name, self._holder(name) or claim.user, claim)
+            first("user", self._account_of(structs.replace(claimant(claim), user="")), claim.user)
 
     def _first_key(self, claim: Claim) -> str:
-        """A provider must not take the writes of two tenants, or of two users, for one."""
-        key, of_tenant = claim.key, self._account_of(claim.session, claim.tenant, "")
-        earlier, is_first = self._get(Write, key), of_tenant == claim.session
+        """A provider must not take the writes of two tenants, applications or users for one."""
+        key, owner = claim.key, structs.replace(claimant(claim), user="")
+        earlier, is_first = self._get(Write, key), self._account_of(SessionKey(owner.id, owner.tenant)) == owner.id
         if earlier and earlier.claim.tenant:
             is_first = earlier.claim.tenant == claim.tenant
         if claim.tenant and not (is_first and (earlier or self._sees_every_claim)):
             earlier = self._get(Write, key := key_of_owner(key, claim.tenant, ""))
-        # A write in format 1 names no user, so it may be that of any.
-        is_first = self._account(claim) == of_tenant or (earlier is not None and earlier.claim.identity == "text")
+        if earlier and earlier.claim.identity == "text":  # format 1 told no users or applications apart
+            return key
+        if application := self.application_of(owner):
+            earlier = self._get(Write, key := key_apart(key, f"workflow {application}"))
+        is_first = self._account(claim) == self._account_of(owner)
         return key if is_first and (earlier or self._sees_every_claim) else key_of_owner(key, "", claim.user)
 
     def _approval_id(self, claim: Claim) -> str:
@@ -270,6 +290,10 @@ class ClaimStateMachine:
 
     def _put(self, name: str, row: Row) -> None:
         self._store[f"{type(row).__name__} {name}"] = row
+
+
+def claimant(claim: Claim) -> SessionKey:
+    return SessionKey(claim.session, claim.tenant, claim.user, claim.named_workflow or claim.workflow)
 
 
 def _check_repeat(earlier: Write | None, repeat: RepeatKind | None, claim: Claim) -> Command | None:

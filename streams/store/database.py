@@ -79,6 +79,18 @@ PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 
+# Finds the claims of format 1, and those spelled like them, by the id without whitespace or a tenant's suffix.
+_SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
+PLAIN_ID = f"trim(substr({{0}}, 1, instr({{0}} || '~', '~') - 1), '{_SPACES}')"
+_IDENTITY = b"\xa8identity".hex()  # the name of a claim's field, in MessagePack
+IS_FORMAT_1 = (
+    f"NOT instr(row, x'{_IDENTITY}') OR instr(row, x'{_IDENTITY}a4{b'text'.hex()}') "
+    f"OR session != trim(session, '{_SPACES}')"
+)
+_FORMAT_1_INDEX = (
+    f"CREATE INDEX IF NOT EXISTS shelf_format_1 ON shelf ({PLAIN_ID.format('session')}) WHERE ({IS_FORMAT_1})"
+)
+
 
 class StoreError(Exception):
     pass
@@ -99,6 +111,8 @@ def open_database(folder: Path | None, read_only: bool = False) -> sqlite3.Conne
             database.executescript(_SETTINGS)
         if version == 0:
             database.executescript(_SCHEMA)
+        if not read_only:
+            database.execute(_FORMAT_1_INDEX)
     except (sqlite3.Error, OSError) as error:
         advice = f". {RECOVERY}" if type(error) is sqlite3.DatabaseError else ""
         raise StoreError(f"cannot open {path}: {error}{advice}") from None

@@ -11,6 +11,7 @@ from tripcoil.detectors.decisions import Override, Probe, Settle
 from tripcoil.detectors.decisions.claims import claim_for
 from tripcoil.detectors.decisions.state_machine import ClaimStateMachine
 from tripcoil.detectors.gate import Call
+from tripcoil.detectors.session_key import SessionKey
 from tripcoil.streams.store.claims import SqliteClaimStore
 from tripcoil.streams.store.database import open_database
 
@@ -182,8 +183,40 @@ def test_a_write_in_format_1_holds_for_whichever_user_made_it(user):
 def test_a_write_in_format_1_holds_against_any_object_that_it_may_have_been():
     clerk, store = Clerk(), SqliteClaimStore(open_database(None))
     store.decide(old := in_format_1(clerk.make("post", {"invoice": "Invoice 7"})))
-    assert store.key_in_format_1(clerk.make("post", {"invoice": {"__class__": "Invoice"}})) == old.key
-    assert store.key_in_format_1(clerk.make("refund", {"invoice": {"__class__": "Invoice"}})) is None
+
+    def ask(tool):
+        claim = structs.replace(clerk.make(tool, {"invoice": {"__class__": "Invoice"}}), identity="objects")
+        return store.decide(store.as_in_format_1(claim, has_target=False)).action
+
+    store.decide(Settle(id="1", at=clerk.now, claim=old.id, outcome="committed"))
+    assert [ask("refund"), ask("post"), ask("post")] == [None, "block", "block"]
+
+
+@pytest.mark.parametrize(
+    ("session", "tenant"), [(" s ", ""), ("s\n", "acme"), ("s", "acme "), ("\xa0s", " acme")]
+)
+def test_claims_in_format_1_hold_under_an_id_or_a_tenant_with_whitespace(session, tenant):
+    clerk, store = Clerk(), SqliteClaimStore(open_database(None))
+    for tool in ("post", "refund"):
+        store.decide(in_format_1(structs.replace(clerk.make(tool, {"n": 1}, session), tenant=tenant)))
+
+    def ask(tool, n):
+        claim = structs.replace(clerk.make(tool, {"n": n}), tenant=tenant.strip())
+        return store.decide(store.as_in_format_1(claim, has_target=False)).action
+
+    assert [ask("post", 1), ask("refund", 2), ask("post", 2)] == ["block", "pause", None]
+    assert len(store.writes(SessionKey("s", tenant.strip()))) == 3
+
+
+def test_a_retry_finds_its_write_after_two_applications_have_become_one_session():
+    clerk = Clerk()
+
+    def ask(named, workflow, n):
+        claim = structs.replace(clerk.make("post", {"n": n}), workflow=workflow, named_workflow=named)
+        return clerk.machine.apply(claim).action
+
+    assert [ask("shop", "shop", 1), ask("bank", "bank", 2), ask("bank", "shop", 2)] == [None, None, "block"]
+    assert ask("mail", "shop", 1) == "block"
 
 
 def test_raises_of_the_r4_limit_add_up_and_are_lifted_one_by_one():

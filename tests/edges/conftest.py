@@ -6,7 +6,7 @@ POLICY = """
 workflows:
   writer:
     tools:
-      "mcp__mail__*": {risk: R3}
+      "mcp__mail__*": {risk: R3, not_committed: [invalid address]}
       mcp__mail__search: {risk: R0}
       deploy: {risk: R4, approval: required}
   capped:

@@ -4,12 +4,15 @@ import collections
 import dataclasses
 import datetime
 import decimal
+import email.message
 import enum
+import functools
 import sqlite3
 import threading
 import tracemalloc
 import types
 import uuid
+import zoneinfo
 from unittest.mock import MagicMock
 
 import httpx
@@ -273,3 +276,58 @@ def test_kept_arguments_and_results_are_bounded_in_bytes(rehearse, monkeypatch):
         assert "already committed" in str(refusal(write, "a"))  # its result is gone, so it is refused aloud
         first.compensate()
     assert (held < 3 << 20, undone) == (True, [7])
+
+
+def mail(to):
+    message = email.message.EmailMessage()
+    message["To"] = to
+    message.set_content("Hello.")
+    return message
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: datetime.datetime(2027, 1, 1, tzinfo=zoneinfo.ZoneInfo(["Europe/Paris", "Africa/Lagos"][n])),
+        lambda n: datetime.datetime(2027, 10, 31, 2, 30, fold=n),
+        lambda n: collections.OrderedDict([("a", 1), ("b", 2)][:: 1 - 2 * n]),
+        lambda n: mail(f"user{n}@example.com"),
+    ],
+)
+def test_values_of_the_standard_library_are_told_apart_and_known_again(make):
+    guard, ran = tripcoil.Guard(), []
+    write = guard.tool(lambda value: ran.append(value) or len(ran), name="write", risk="R3")
+    with guard.session("s"):
+        assert [write(make(n)) for n in (0, 1, 1)] == [1, 2, 2]
+
+
+class Locker:
+    def __init__(self, number):
+        self.number = number
+
+    def open(self):
+        return [self.number]
+
+    __call__ = open
+
+
+@pytest.mark.parametrize(
+    "bind", [lambda n: Locker(n).open, Locker, lambda n: functools.partial(Locker.open, Locker(n))]
+)
+def test_what_a_tool_is_bound_to_is_part_of_its_write(bind):
+    guard = tripcoil.Guard()
+    first, second = (guard.tool(bind(n), name="open", risk="R3") for n in (1, 2))
+    with guard.session("s"):
+        assert (first(), (result := second())) == ([1], [2])
+        assert second() is result
+
+
+def test_the_result_of_one_closure_does_not_answer_for_another():
+    guard = tripcoil.Guard()
+
+    def closer(account):
+        return guard.tool(lambda: account, name="close", risk="R3")
+
+    with guard.session("s"):
+        assert (closer("ann")(), closer("ann")()) == ("ann", "ann")
+        assert refusal(closer("bob")).command.rule == "risk.duplicate"

@@ -48,3 +48,10 @@ def test_a_langgraph_loop_is_stopped_by_a_command_that_came_through_kafka(tmp_pa
         assert failure is None, failure
         commands = [json.loads(record.value) for record in server.kafka.read("control") if record.value]
     assert "stop" in {command.get("action") for command in commands}
+
+
+def test_only_the_declared_errors_of_a_real_mcp_server_allow_a_retry_and_a_corrected_refund_is_approved():
+    keys = dict.fromkeys(["OPENAI_API_KEY", "GEMINI_API_KEY"], "scripted")
+    python_environment().run(
+        Path(__file__).with_name("mcp_agents.py"), "openai_agents", "strands", "google_adk", env=keys
+    )

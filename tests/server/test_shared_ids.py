@@ -180,3 +180,35 @@ def test_a_user_who_is_named_only_on_the_root_span_has_its_calls(server):
         server.export(request)
     eventually(lambda: (report := server.session(f"{session}~user:bob")) and report["tool_calls"] == 1)
     assert server.session(session)["tool_calls"] == 1
+
+
+@pytest.mark.parametrize("door", ["check", "guard", "guard alone"])
+def test_two_services_with_one_id_share_no_write_key_or_r4_count(server, guard, door):
+    session, keys = str(next(_numbers)), []
+    guard = tripcoil.Guard() if door == "guard alone" else guard
+
+    @guard.tool(risk="R4")
+    def refund(order):
+        keys.append(tripcoil.idempotency_key())
+
+    def runs(workflow, order):
+        before, call = len(keys), {"session": session, "workflow": workflow, "tool": "refund", "risk": "R4"}
+        if door != "check":
+            with guard.session(session, workflow=workflow):
+                refusal(refund, order)
+        elif key := server.as_agent("/v1/check", call | {"arguments": {"order": order}}).get("idempotency_key"):
+            keys.append(key)
+            server.as_agent("/v1/report", call | {"arguments": {"order": order}, "result": "done"})
+        return len(keys) > before
+
+    assert [runs(workflow, "A") for workflow in ("shop", "bank", "shop", "bank")] == [True, True, False, False]
+    assert len(set(keys)) == 2
+    name, raised = f"{session}~workflow:bank", {"budgets": {"r4_actions": 1}}
+    if door == "guard alone":
+        guard.override("raise_budget", session=name, **raised)
+    else:
+        eventually(lambda: server.session(name))
+        (write,) = server.as_operator(f"/v1/writes?session={name}")["writes"]
+        assert (write["claim"]["key"], write["state"]) == (keys[1], "committed")
+        server.override("raise_budget", session=name, **raised)
+    assert [runs("shop", "B"), runs("bank", "B")] == [False, True]

@@ -33,7 +33,7 @@ async def approvals(request: web.Request, control: ControlService, token: ApiTok
 @routes.get("/v1/writes", "viewer")
 async def writes(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     name = session_name(control.view, request.query.get("session", ""))
-    now, found = time.time(), control.view.claims.writes(*claimant_of(control.view, name))
+    now, found = time.time(), control.view.claims.writes(claimant_of(control.view, name))
     return {"writes": [{"claim": write.claim, "state": write.state_at(now), "at": write.at} for write in found]}
 
 
@@ -59,7 +59,7 @@ def offered_approvals(control: ControlService) -> list[Approval]:
 
 def _live_letter(view: View, letter: DeadLetter, now: float) -> dict[str, Any]:
     """The stored letter is from the moment of the stop. This one has the present totals and states of writes."""
-    writes = view.claims.writes(*claimant_of(view, letter.key))
+    writes = view.claims.writes(claimant_of(view, letter.key))
     summary, stop = view.history.summary(letter.key), view.history.command(letter.command.id)
     is_same_run = summary is not None and summary.opened <= letter.at
     effects = {(each.tool, each.call, each.at): each for each in letter.actions + (summary.effects if summary else [])}

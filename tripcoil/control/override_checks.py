@@ -15,6 +15,7 @@ from tripcoil.detectors.decisions.overrides import KINDS, Override, Subject, lif
 from tripcoil.detectors.decisions.rows import Approval, Write
 from tripcoil.detectors.gate import Call
 from tripcoil.detectors.policy.gauges import Gauge, agent_gauges, tool_gauges, workflow_gauges
+from tripcoil.detectors.session_key import SessionKey
 from tripcoil.streams.history import Summary
 from tripcoil.streams.view import View
 
@@ -70,7 +71,9 @@ class OverrideCheck:
         session, view = self._asked.session, self._view
         if session is None or session in self._control.checked:
             return True
-        return bool(view.history.summary(session) or view.history.last_trip(session) or view.claims.writes(session))
+        return bool(
+            view.history.summary(session) or view.history.last_trip(session) or view.claims.writes(SessionKey(session))
+        )
 
     def _check_narrowing(self, summary: Summary) -> None:
         for field in ("workflow", "tenant"):

@@ -72,13 +72,14 @@ class Sessions(Struct):
 @needs("agent")
 async def claim(request: web.Request, control: ControlService, token: ApiToken) -> Ruling:
     asked = await body(request.clone(client_max_size=MAX_RECORD + 2 * MAX_SHOWN), Claim)
-    key = SessionKey(asked.session, asked.tenant, asked.user, asked.workflow)
+    key = SessionKey.of(asked.session, asked)
     at = resolve_session(control.view, control.policy.book, key, token).require(token)
     if token.confined and not asked.key.startswith(key_prefix(asked.session)):
         raise Forbidden("the key is not one of this session's")
     book, workflow = control.policy.book, at.key.workflow
     if book.rules_for(workflow) is book.fleet_rules and asked.workflow and token.allows(asked.workflow, at.key.tenant):
         workflow = asked.workflow  # its spans carry only a service's name, of which the policy says nothing
+    asked.service, asked.named_workflow = at.key.service, asked.workflow
     asked = structs.replace(asked, at=time.time(), workflow=workflow, tenant=at.key.tenant, holder="")
     if len(msgspec.json.encode(structs.replace(asked, details=""))) > MAX_RECORD:
         raise web.HTTPRequestEntityTooLarge(MAX_RECORD, 0, text=f"a claim may have {MAX_RECORD:,} bytes")

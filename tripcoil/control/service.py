@@ -13,7 +13,7 @@ from tripcoil.detectors.decisions.overrides import commands_for
 from tripcoil.detectors.fleet.routing import fleet_key
 from tripcoil.detectors.gate import addressed_to
 from tripcoil.detectors.issuer import release
-from tripcoil.detectors.session_key import SessionKey
+from tripcoil.detectors.session_key import SessionKey, clean_name
 from tripcoil.streams.host import Host
 from tripcoil.streams.policy_source import LivePolicy
 from tripcoil.streams.stage import FLEET, SESSIONS, Order, Outbox
@@ -40,8 +40,7 @@ class ControlService(Struct):
         if isinstance(decision, Claim):
             decision = self._fit_for_the_log(decision)
         elif isinstance(decision, Override) and decision.session:
-            claimant = claimant_of(self.view, decision.session)
-            decision = structs.replace(decision, claimant=claimant if any(claimant[1:]) else None)
+            decision = structs.replace(decision, claimant=claimant_of(self.view, decision.session))
         ruling = await self.host.decide(decision)
         ruling.commands = [self._named(command) for command in ruling.commands]
         if isinstance(decision, Override) and ruling.action is None:
@@ -64,10 +63,9 @@ class ControlService(Struct):
 
     def _fit_for_the_log(self, claim: Claim) -> Claim:
         claims = self.view.claims
+        claim = claims.as_in_format_1(claim, bool(self.policy.book.rules_for(claim.workflow).tool(claim.tool).target))
         if claim.approval_ttl is None and not claims.machine.is_over_r4_limit(claim):
             claim.details = ""  # nobody will be asked to read them
-        if claim.identity == "objects" and (key := claims.key_in_format_1(claim)):
-            claim.key = key
         return claim
 
     async def _issue(self, commands: list[Command]) -> None:
@@ -86,7 +84,8 @@ class ControlService(Struct):
         """Claims go by the application's id, and commands by the session's name."""
         if not command.session:
             return command
-        key = SessionKey(command.session, command.tenant or "", command.user or "", command.workflow or "")
+        id, tenant = clean_name(command.session), clean_name(command.tenant)
+        key = SessionKey(id, tenant, command.user or "", command.workflow or "")
         return structs.replace(command, session=resolve_session(self.view, self.policy.book, key).name)
 
     def _addressed(self, command: Command) -> Command:

@@ -51,12 +51,11 @@ def session_name(view: View, given: object) -> str:
     )
 
 
-def claimant_of(view: View, name: str) -> tuple[str, str, str]:
-    """The id, tenant and user in the claims of the session with this name."""
+def claimant_of(view: View, name: str) -> SessionKey:
+    """The session with this name, as its claims know it."""
     summary = view.history.summary(name)
-    tenant, user = (summary.tenant, summary.user) if summary else ("", "")
-    return plain_id(name, tenant, view.history.summary), tenant, user
+    return SessionKey.of(plain_id(name, summary.tenant, view.history.summary), summary) if summary else SessionKey(name)
 
 
 def session_of_claim(view: View, policy: Rulebook, claim: Claim) -> ResolvedSession:
-    return resolve_session(view, policy, SessionKey(claim.session, claim.tenant, claim.user, claim.workflow))
+    return resolve_session(view, policy, SessionKey.of(claim.session, claim))

@@ -10,6 +10,7 @@ from typing import Any
 from tripcoil.guard import flow
 from tripcoil.guard.context import current_caller
 from tripcoil.guard.engine import Engine
+from tripcoil.guard.receivers import closure_of
 from tripcoil.guard.running import arun, idempotency_key, run, running_call
 from tripcoil.guard.stray import stray_caller
 from tripcoil.guard.timeouts import within
@@ -29,7 +30,7 @@ def guarded(engine: Callable[[], Engine], declared: ToolSpec, function: Callable
     # The key is not for the model to choose, so frameworks must not see its parameter.
     shown = whole.replace(parameters=[each for each in whole.parameters.values() if each.name != KEY_PARAMETER])
     takes_key = declared.takes_key = KEY_PARAMETER in whole.parameters
-    tool = _Tool(engine, declared, shown)
+    tool = _Tool(engine, declared, shown, function)
     invoke = functools.partial(_with_key, function, whole, shown) if takes_key else function
     gives_coroutines = False  # though it is a plain function
 
@@ -68,8 +69,16 @@ def guarded(engine: Callable[[], Engine], declared: ToolSpec, function: Callable
 class _Tool:
     """Makes a `ToolCall` of a function's arguments."""
 
-    def __init__(self, engine: Callable[[], Engine], declared: ToolSpec, signature: inspect.Signature) -> None:
+    def __init__(
+        self, engine: Callable[[], Engine], declared: ToolSpec, signature: inspect.Signature, function: Any
+    ) -> None:
         self._engine, self._declared = engine, declared
+        function = inspect.unwrap(function, stop=inspect.ismethod)
+        # A bound method, a partial or a callable object brings the value that it acts on with it.
+        self._bound = (
+            function.__self__ if inspect.ismethod(function) else None if inspect.isroutine(function) else function
+        )
+        declared.closure = closure_of(function)
         parameters = signature.parameters.values()
         declared.defaults.update({each.name: each.default for each in parameters if type(each.default) in _JSON})
         self._positional = [each.name for each in parameters if each.kind in _POSITIONAL]
@@ -85,7 +94,7 @@ class _Tool:
         engine, given = self._engine(), self._named(args, kwargs) if args else kwargs
         if not _JSON.issuperset(map(type, given.values())):
             given = {name: each for name, each in given.items() if not is_run_context(each.__class__)}
-        receiver = given.pop(self._receiver) if self._receiver and self._is_received(given) else None
+        receiver = given.pop(self._receiver) if self._receiver and self._is_received(given) else self._bound
         caller = current_caller(engine) or stray_caller(engine, self._declared.name, self._warned)
         call = ToolCall(caller, self._declared, given)
         call.in_body, call.receiver, call.outer = True, receiver, outer

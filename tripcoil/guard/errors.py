@@ -1,6 +1,7 @@
 """What a Guard raises."""
 
-from typing import Any
+import sys
+from typing import Any, Self
 
 from tripcoil.detectors.command import MARKER, Command
 from tripcoil.detectors.decisions.outcomes import NOT_COMMITTED
@@ -48,8 +49,18 @@ class OverR4Limit(Paused, Blocked):
     """The call may not run, and the agent can go on without it. It is also staged, so a person can approve it."""
 
 
-class NotCommitted(Exception):
+class _Anticipated(Exception):
+    """Only a base that is written in Python can be replaced."""
+
+
+class NotCommitted(_Anticipated):
     """Raised by a write that surely did not happen, so that it may be tried again."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # An MCP server tells its client the text of a ToolError, and of no other. Importing `mcp` takes a second.
+        if tool_error := getattr(sys.modules.get("mcp.server.mcpserver.exceptions"), "ToolError", None):
+            NotCommitted.__bases__ = (tool_error,)
+        return super().__new__(cls, *args, **kwargs)
 
     def __str__(self) -> str:
         return f"{super().__str__()} {NOT_COMMITTED}".lstrip()  # so that it still says so as an MCP server's error

@@ -44,6 +44,16 @@ class MethodOwner:
 _known: dict[int, MethodOwner] = {}  # by id(), since a receiver need not be hashable
 
 
+def closure_of(function: object) -> str:
+    """What a function has captured may be an account, or only a request's id. So it is no part of a write's key,
+    but the result of one closure does not answer for another."""
+    captured = []
+    for cell in getattr(function, "__closure__", None) or ():
+        with suppress(ValueError):  # a variable that is assigned later
+            captured.append(_read(cell.cell_contents)[0])
+    return exact_signature("", captured) if captured else ""
+
+
 def _read(value: object, depth: int = 0) -> tuple[dict[str, object], bool]:
     """The attributes that can be read, and whether those are all. A library's client or connection is left out."""
     kind = value if isinstance(value, type) else type(value)

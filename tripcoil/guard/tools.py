@@ -33,6 +33,7 @@ class ToolSpec(Struct):
     not_committed: tuple[type[BaseException], ...] = ()
     defaults: dict[str, object] = {}
     takes_key: bool = False  # it has a parameter named `idempotency_key`
+    closure: str = ""  # tells apart functions that one factory made
 
     def without_defaults(self, arguments: object) -> object:
         """Leaving a default out and spelling it out are one call."""

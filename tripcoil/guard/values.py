@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -87,11 +88,13 @@ class Reader:
             return self.read(value.value) if isinstance(value, str | int) else self._tagged(kind, value=value.value)
         if kind is set or kind is frozenset:
             return sorted(map(self.read, value), key=repr)
-        if isinstance(value, dict | MappingProxyType) and not fields_of(value):
+        if isinstance(value, dict | MappingProxyType) and not (fields_of(value) or kind is OrderedDict):
             if all(type(key) is str for key in value):
                 return self.read(dict(value))
             return {"__items__": sorted(map(self.read, value.items()), key=repr)}
         library = kind.__module__.partition(".")[0]
+        if library == "email" and hasattr(value, "get_payload"):  # its policy holds what cannot be read
+            return self._tagged(kind, headers=[(name, str(each)) for name, each in value.items()], body=value._payload)
         if library == "numpy" and hasattr(value, "tolist"):
             if value.size <= LISTED_UP_TO or value.dtype.hasobject or hasattr(value, "mask"):
                 return self.read(value.tolist())
@@ -144,7 +147,8 @@ def is_from_a_library(kind: type) -> bool:
 def _as_text(value: Any, kind: type) -> object:
     """For the standard library's values whose text is exact."""
     if kind in (datetime, date, time, timedelta, UUID):
-        return msgspec.to_builtins(value)
+        zone = getattr(getattr(value, "tzinfo", None), "key", None)  # two zones may agree today and not next month
+        return msgspec.to_builtins(value) + f"[{zone}]" * bool(zone) + "[fold]" * getattr(value, "fold", 0)
     if kind is float or kind is complex or isinstance(value, PurePath):
         return str(value)
     if kind is Decimal:

@@ -32,7 +32,7 @@ class PendingWrite:
         value, self._identity = read_arguments(given, is_write=True)
         self.arguments = tool.without_defaults(value)
         self._shown = tool.defaults | value if isinstance(value, dict) else value
-        self._instance = self._version = ""
+        self._instance, self._version = tool.closure, ""
         if receiver is not None and isinstance(self.arguments, dict) and isinstance(self._shown, dict):
             known = MethodOwner.of(receiver)
             self.arguments, self._instance = {**self.arguments, "self": known.name}, known.instance
@@ -57,6 +57,7 @@ class PendingWrite:
             claim.turn, claim.prompt, claim.sends_key = session.ledger.turn, session.ledger.prompt, self._tool.takes_key
             claim.session_began = claims.session_began(session.opened, session.received, now, rules)
             claim.call_id = call_id if is_unique(call_id) else ""
+            claim.service = session.service
             if self._version:
                 claim.call = claims.exact_signature(claim.call, self._version)
         return claim

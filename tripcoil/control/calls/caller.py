@@ -109,6 +109,7 @@ class Caller:
             opened, last_step = (self._summary.opened, self._summary.updated) if self._summary else (0.0, 0.0)
             claim.session_began = session_began(opened, last_step, self.now, self.rules)
             claim.turn, claim.prompt = self._ledger.turn, self._ledger.prompt
+            claim.service, claim.named_workflow = self._key.service, self._about.workflow or ""
             claim.sends_key = isinstance(self._about, Check) and self._about.sends_key
         return claim
 

@@ -73,7 +73,7 @@ class LocalBackend:
                 fields = fields | {"session": owner.id if owner else clean_name(fields["session"])}
             override = parse_override(self._claims.defaults_for(fields) | known | fields)
             if owner:
-                override.claimant = engine.memories.keys_named(owner.id)[0][0], owner.tenant, owner.user
+                override.claimant = SessionKey.of(engine.memories.keys_named(owner.id)[0][0], owner)
             if (ruling := self._decide(override)).action:
                 raise ValueError(ruling.reason)
             commands = commands_for(override, list(engine.gate.in_force(override.at)), engine.book)

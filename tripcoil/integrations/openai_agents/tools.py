@@ -3,10 +3,12 @@
 import copy
 import inspect
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from agents import Agent, FunctionTool
 
-from tripcoil.guard import flow
+from tripcoil.detectors.repeats import TOP_RISK
+from tripcoil.guard import flow, results
 from tripcoil.guard.errors import Paused, Stopped, Tripped
 from tripcoil.guard.memory import MAX_SESSIONS, put
 from tripcoil.guard.running import arun, running_call
@@ -15,6 +17,8 @@ from tripcoil.guard.tool_call import ToolCall
 from tripcoil.integrations import shared
 from tripcoil.integrations.openai_agents.models import wrap_model
 from tripcoil.integrations.openai_agents.state import RunState, current, decoded, pauses
+
+_mcp_errors: WeakKeyDictionary[ToolCall, str | None] = WeakKeyDictionary()
 
 
 class _AllTools:
@@ -47,9 +51,11 @@ class _Guarded:
         self._child = getattr(tool, "_agent_instance", None)
         wrap_agent(self._child)
         _watch_errors(self._inner)
+        _watch_mcp_errors(self._inner)
         tool.on_invoke_tool = self._invoke
-        rules = state.run.agent(state.agent).rules
-        if rules.service_of(tool.name) or rules.tool(tool.name).approval == "required":
+        call = self._call(state, {}, "")
+        rules = call.caller.rules
+        if rules.service_of(tool.name) or rules.tool(tool.name).approval == "required" or call.terms.risk == TOP_RISK:
             tool.needs_approval = self._needs_approval
 
     async def _needs_approval(self, context: Any, arguments: dict[str, Any], call_id: str) -> bool:
@@ -75,7 +81,9 @@ class _Guarded:
         try:
             if answer := admitted[1] if admitted else await flow.arun(shared.admit(call)):
                 return answer.text
-            result = await arun(call, lambda: self._run(state, context, arguments))
+            result = await arun(
+                call, lambda: self._run(state, context, arguments), lambda value: (value, _mcp_errors.get(call))
+            )
         except Paused as pause:
             return str(pause)
         except (Tripped, ToolTimeout) as error:
@@ -94,6 +102,24 @@ class _Guarded:
     def _call(self, state: RunState, arguments: object, call_id: str) -> ToolCall:
         hints = getattr(self.tool, "mcp_annotations", None)
         return state.adapter.tool_call(state.run.agent(self._agent), self.tool.name, arguments, call_id, hints)
+
+
+def _watch_mcp_errors(invoker: Any) -> None:
+    """The SDK passes an MCP tool's error on as if it were its result."""
+    invoke = getattr(invoker, "_invoke_tool_impl", None)
+    if invoke is None or invoke.__module__ != "agents.mcp.util":
+        return
+    server = inspect.getclosurevars(invoke).nonlocals["server"]
+    call_tool = server.call_tool
+
+    async def watched(*arguments: Any, **options: Any) -> Any:
+        result = await call_tool(*arguments, **options)
+        if call := running_call.get():
+            _mcp_errors[call] = results.error_in(result)
+        return result
+
+    if getattr(call_tool, "__code__", None) is not watched.__code__:
+        server.call_tool = watched
 
 
 def _watch_errors(invoker: Any) -> None:
