@@ -20,7 +20,8 @@ RULES = (
     *(rule.value for rule in Rule if split_rule(rule)[0] is not RuleKind.OVERRIDE),
 )
 _CURLY_QUOTED = re.compile(r"[“”„‘’‚«»]\s*(.*?)\s*[“”‘’«»]")
-_SEPARATOR = re.compile(r"[,;|\n](?![^\[]*\])")  # but not within a glob's [...]
+_SEPARATOR = re.compile(r"[,;|、\n](?![^\[]*\])")  # but not within a glob's [...]
+_NO_GLOB = re.compile(r"^\^|\\[*.]|\w\(\)$|^\[.*, .*\]$")  # a regular expression, a call or a quoted list
 _LOOKALIKE_CATEGORIES = ("Cf", "Cc", "Zs", "Zl", "Zp", "Pd", "Pi", "Pf")
 
 
@@ -40,6 +41,8 @@ def check_characters(name: str) -> None:
     """Word processors and web pages put in characters that only look like the typed ones, or like nothing."""
     if name != name.strip(" "):
         raise ValueError(f"{name!r} begins or ends with a space")
+    if _NO_GLOB.search(name):
+        raise ValueError(f"{name!r} would match nothing: write a bare name or a glob such as refund_*, one to an item")
     for at, character in enumerate(name):
         if character.isascii():
             continue

@@ -194,3 +194,9 @@ def test_unusual_names_that_are_meant_are_kept():
     assert list(policy.tenants) == ["Acme, Inc.", "O’Brien", "Support – EU", "می\u200cخواهم"]
     assert policy.workflows["a–b"].allowed_tools == ["Search the internet"]
     assert policy.workflows["a–b"].tools["pay"].not_committed == ["No, sorry"]
+
+
+@pytest.mark.parametrize("name", ["^refund$", "refund()", "\\*", "[search, refund]"])
+def test_a_name_in_another_notation_is_refused(name):
+    with pytest.raises(PolicyError, match="would match nothing"):
+        parse_policy(f"workflows: {{w: {{allowed_tools: ['{name}']}}}}")

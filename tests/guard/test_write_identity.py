@@ -331,3 +331,24 @@ def test_the_result_of_one_closure_does_not_answer_for_another():
     with guard.session("s"):
         assert (closer("ann")(), closer("ann")()) == ("ann", "ann")
         assert refusal(closer("bob")).command.rule == "risk.duplicate"
+
+
+def test_a_counter_in_an_object_with_slots_does_not_make_a_repeat_new():
+    guard = tripcoil.Guard()
+
+    @dataclasses.dataclass(slots=True)
+    class Mailer:
+        sent: int = 0
+
+        @guard.tool(risk="R3")
+        def send(self):
+            self.sent += 1
+            return self.sent
+
+    with guard.session("s"):
+        assert [mailer.send() for mailer in [Mailer()] * 3] == [1, 1, 1]
+
+
+def test_a_view_or_a_closure_weighs_what_it_keeps_alive():
+    data = np.zeros(1 << 20, "u1")
+    assert all(1 << 20 < retained.size_of(each) < 2 << 20 for each in (data[:2], lambda: data, lambda kept=data: 0))

@@ -1,6 +1,7 @@
 """The `self` of a method that writes. It is part of the write's value, but it also changes as the program runs."""
 
 import os
+from collections import deque
 from contextlib import suppress
 from weakref import finalize
 
@@ -9,6 +10,7 @@ from tripcoil.guard.values import Reader, fields_of, is_from_a_library
 
 _MAX_VALUES = 10_000
 _MAX_DEPTH = 2
+_MAX_KEPT = 256
 _SHOWN_UP_TO = 500  # characters of one attribute
 
 
@@ -24,10 +26,13 @@ class MethodOwner:
     @classmethod
     def of(cls, value: object) -> "MethodOwner":
         if (known := _known.get(id(value))) is None:
-            known = cls(value)
-            with suppress(TypeError):  # with no weak reference, its id could come to mean another object
+            known = _known[id(value)] = cls(value)
+            try:
                 finalize(value, _known.pop, id(value), None)
-                _known[id(value)] = known
+            except TypeError:  # it has slots, and is kept alive so that its id cannot come to mean another object
+                _kept.append(value)
+                if len(_kept) > _MAX_KEPT:
+                    del _known[id(_kept.popleft())]
         return known
 
     def version(self, value: object, tool: str) -> tuple[str, dict[str, object]]:
@@ -42,6 +47,7 @@ class MethodOwner:
 
 
 _known: dict[int, MethodOwner] = {}  # by id(), since a receiver need not be hashable
+_kept: deque[object] = deque()
 
 
 def closure_of(function: object) -> str:

@@ -36,13 +36,18 @@ def size_of(*values: object) -> int:
     size, seen, pending = _OVERHEAD, set(), list(values)
     while pending and size <= MAX_BYTES:
         value = pending.pop()
-        if id(value) in seen or isinstance(value, type | ModuleType | FunctionType):
+        if id(value) in seen or isinstance(value, type | ModuleType):
             continue
         seen.add(id(value))
         if len(seen) > _OBJECTS_WEIGHED:
             return size + size * len(pending) // len(seen)
         size += _own_size(value)
-        pending += gc.get_referents(value)
+        if type(value) is FunctionType:  # but not its globals
+            pending += value.__closure__, value.__defaults__
+        elif type(value).__module__ == "numpy":  # a view keeps its whole array
+            pending.append(getattr(value, "base", None))
+        else:
+            pending += gc.get_referents(value)
     return size
 
 
