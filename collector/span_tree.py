@@ -16,9 +16,8 @@ class SpanTree:
         self._spans = spans
         self._own_session_keys = own_session_keys
         self._call_of = {id(call.span): call for call in reversed(calls)}
-        self._work_under: dict[
-            int, list[SpanCall]
-        ] = {}  # model and tool calls, by each ancestor up to their agent's span
+        # Model and tool calls, by each ancestor up to their agent's span.
+        self._work_under: dict[int, list[SpanCall]] = {}
         self._rounds: dict[int, bool] = {}
 
     def resolve(self) -> list[SpanCall]:

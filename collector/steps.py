@@ -1,15 +1,17 @@
-"""Reduces a SpanCall to Steps, leaving its content behind."""
+"""Reduces a SpanCall to Steps, which hold its labels, its cost and digests of its content."""
 
 import re
 from typing import Any
+from zlib import crc32
+
+from msgspec import Struct
 
 from tripcoil.charges import charge
-from tripcoil.collector.dialects.base import LINK, MODEL, TICK, TOOL, USER, SpanCall
+from tripcoil.collector.dialects.base import END, LINK, MODEL, TICK, TOOL, USER, SpanCall
 from tripcoil.collector.dialects.messages import Message, Transcript, plain
-from tripcoil.collector.dialects.values import Lookup, amount, decoded, first, first_name, name, text
-from tripcoil.collector.labels import Labeller
-from tripcoil.collector.outcomes import begins_like_a_failure, is_mcp_error, is_refusal
-from tripcoil.collector.transcripts import prompt_of, tools_run
+from tripcoil.collector.dialects.values import Lookup, decoded, first, first_name, name, nothing, text
+from tripcoil.collector.records import Attributes
+from tripcoil.collector.transcripts import begins_like_a_failure, is_mcp_error, is_refusal, prompt_of, tools_run
 from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content import TextContent, excerpt, hands_off, text_content, tool_content
 from tripcoil.detectors.loops.requests import number_of
@@ -17,12 +19,14 @@ from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.prices import Model
 from tripcoil.detectors.seen import REBUILT, is_unique
 from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.usage import amount
 from tripcoil.detectors.waits import says_to_wait
 
 MAX_ASKED = 64  # names of the tools that one reply asked for
 _RISKS = {f"{prefix}{risk}": risk for risk in range(5) for prefix in ("R", "r", "")}
 _ANSWERED = re.compile(r"\W*(stop|end_turn)\W*")
 _LATEST = 1e10  # Unix seconds
+_HOST = ("service.name", "service.instance.id", "host.name")
 
 
 class StepMaker:
@@ -37,13 +41,13 @@ class StepMaker:
     def steps(self, call: SpanCall, tools_traced: bool) -> list[Step]:
         """The call's own step, after any that only its messages show."""
         if call.kind is LINK and call.inputs is None:
-            return [self._placed(call)]
+            return [self._bare_step(call)]
         step = self._step(call)
         if call.inputs is None:
             return [step]
-        return [*self._before(step, call.inputs, tools_traced or call.dialect.traces_tools), step]
+        return [*self._rebuilt_steps(step, call.inputs, tools_traced or call.dialect.traces_tools), step]
 
-    def _placed(self, call: SpanCall) -> Step:
+    def _bare_step(self, call: SpanCall) -> Step:
         """When the call was made, where in its trace, and for whom."""
         span, end, labels = call.span, call.end, self._labeller.labels_of(call)
         return Step(
@@ -69,7 +73,7 @@ class StepMaker:
         )
 
     def _step(self, call: SpanCall) -> Step:
-        step, get = self._placed(call), call.span.attributes.get
+        step, get = self._bare_step(call), call.span.attributes.get
         step.name, step.call_id, step.failed = call.name, call.call_id, call.error is not None
         if outcome := get("tripcoil.outcome"):
             step.outcome = name(outcome)
@@ -88,7 +92,7 @@ class StepMaker:
             step.prompt = text_content(call.output.text, excerpts=False)
         return step
 
-    def _before(self, step: Step, inputs: Transcript, tools_traced: bool) -> list[Step]:
+    def _rebuilt_steps(self, step: Step, inputs: Transcript, tools_traced: bool) -> list[Step]:
         """The tools that ran before a model call and, if its messages were logged, its prompt."""
         if tools_traced and not _holds_a_refusal(inputs.last):
             return []
@@ -141,7 +145,7 @@ class StepMaker:
             step.prompt = text_content(prompt, excerpts=False)
 
     def _said(self, words: str, asked: tuple[str, ...]) -> TextContent:
-        """Words that come with a call are judged only in a handoff. Else the call is judged, and they are shown."""
+        """Text beside a tool call is only displayed, so it needs no digest, unless the call is a handoff."""
         if asked and not hands_off(asked[-1]):
             return TextContent(excerpt(words) if self._excerpts else "")
         return text_content(words, excerpts=self._excerpts)
@@ -184,3 +188,51 @@ def _risk(get: Lookup) -> int | None:
     if hints.get("readOnlyHint") is True:
         return 0 if hints.get("openWorldHint") is False else 1
     return 2 if hints.keys() & {"readOnlyHint", "destructiveHint"} else None
+
+
+class Labels(Struct, gc=False):
+    """Whose work a call is. `run` names the process that `tripcoil run` started."""
+
+    workflow: str = ""
+    tenant: str = ""
+    user: str = ""
+    run: str = ""
+    host: int = 0
+    service: str = ""
+
+
+class Labeller:
+    """Labels one request's calls. A session keeps its first labels, so only the first of similar spans is read."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._workflow, self._tenant, self._user = policy.attributes.label_keys()
+        self._by_resource: dict[int, Labels] = {}
+        self._by_group: dict[tuple[int, str, str, Kind], Labels] = {}
+
+    def labels_of(self, call: SpanCall) -> Labels:
+        span = call.span
+        group = id(span.resource), span.trace_id, call.session, call.kind
+        if (labels := self._by_group.get(group)) is None or call.kind is END:
+            labels = self._of_resource(span.resource)
+            if call.metadata is not nothing:
+                labels = self._read(call.metadata, labels)
+            labels = self._by_group[group] = self._read(span.attributes.get, labels)
+        return labels
+
+    def _of_resource(self, resource: Attributes) -> Labels:
+        if (labels := self._by_resource.get(id(resource))) is None:
+            defaults = Labels(workflow=name(resource.get("service.name")), run=name(resource.get("tripcoil.run")))
+            defaults.service = defaults.workflow
+            defaults.host = crc32(repr([name(resource.get(key)) for key in _HOST]).encode()) >> 1
+            labels = self._by_resource[id(resource)] = self._read(resource.get, defaults)
+        return labels
+
+    def _read(self, get: Lookup, defaults: Labels) -> Labels:
+        return Labels(
+            first_name(get, self._workflow) or defaults.workflow,
+            first_name(get, self._tenant) or defaults.tenant,
+            first_name(get, self._user) or defaults.user,
+            defaults.run,
+            defaults.host,
+            defaults.service,
+        )

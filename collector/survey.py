@@ -11,7 +11,7 @@ from tripcoil.collector.dialects.values import name
 from tripcoil.collector.records import Attributes, Batch, LogRecord, Span
 from tripcoil.collector.scheduler import Job, finish
 from tripcoil.collector.steps import StepMaker
-from tripcoil.collector.translate import reading
+from tripcoil.collector.translate import read_calls
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.session import Session, reroute
 from tripcoil.detectors.session.routing import Traces
@@ -77,7 +77,7 @@ class Survey:
                 tally = self._tally(record.resource, received)
                 tally.records += 1
                 _count(tally.scopes, name(record.scope))
-        traces = yield from reading(batch, policy, received)
+        traces = yield from read_calls(batch, policy, received)
         calls = [call for trace in traces.values() for call in trace]
         arrived = received or max((call.span.end for call in calls), default=0.0)
         maker = StepMaker(policy, received)

@@ -26,8 +26,8 @@ def translate(batch: Batch, policy: Policy, received: float | None) -> list[Step
 
 
 def translating(batch: Batch, policy: Policy, received: float | None) -> Job[list[Step]]:
-    """`translate`, for a caller that cannot wait for all of it at once."""
-    traces = yield from reading(batch, policy, received)
+    """`translate` as a job that a server can run in time slices."""
+    traces = yield from read_calls(batch, policy, received)
     made = yield from _make_steps(batch, traces, StepMaker(policy, received))
     steps: list[Step] = []
     for calls in traces.values():
@@ -42,7 +42,7 @@ def translating(batch: Batch, policy: Policy, received: float | None) -> Job[lis
 
 
 def _share_user(trace: list[Step]) -> None:
-    """Often only the root names the user. It ends last, when a shared id has put the rest in another's session."""
+    """Often only the root span names the user. It ends last, too late to keep the others out of a shared session."""
     if len(users := {step.user for step in trace}) == 2 and "" in users:
         user = max(users)
         for step in trace:
@@ -63,7 +63,7 @@ def _make_steps(batch: Batch, traces: dict[str, list[SpanCall]], maker: StepMake
     return made
 
 
-def reading(batch: Batch, policy: Policy, received: float | None) -> Job[dict[str, list[SpanCall]]]:
+def read_calls(batch: Batch, policy: Policy, received: float | None) -> Job[dict[str, list[SpanCall]]]:
     """The calls in a request, by trace."""
     spans, own_keys = Spans(batch.spans), policy.attributes.session
     calls = (yield from read_spans(batch, spans)) + (yield from read_logs(batch, received))

@@ -1,35 +1,29 @@
-"""One file for each way of spelling an agent's work, and the choice between them."""
+"""A dialect reads the spans or logs of one instrumentation. This module picks the dialect for each record."""
 
 from functools import lru_cache
 
-from tripcoil.collector.dialects import message_logs
 from tripcoil.collector.dialects.base import Dialect, SpanCall, Spans
-from tripcoil.collector.dialects.claude_code import ClaudeCode
-from tripcoil.collector.dialects.codex import Codex
-from tripcoil.collector.dialects.crewai import CrewAI
-from tripcoil.collector.dialects.events import EventDialect
-from tripcoil.collector.dialects.gemini_cli import GeminiCLI
-from tripcoil.collector.dialects.genai import GenAI
-from tripcoil.collector.dialects.google_adk import GoogleADK
-from tripcoil.collector.dialects.langfuse import Langfuse
-from tripcoil.collector.dialects.langsmith import LangSmith
-from tripcoil.collector.dialects.llamaindex import LlamaIndex
-from tripcoil.collector.dialects.microsoft import Microsoft
-from tripcoil.collector.dialects.openai_agents import OpenAIAgents
-from tripcoil.collector.dialects.openinference import OpenInference
-from tripcoil.collector.dialects.openinference_langchain import OpenInferenceLangChain
-from tripcoil.collector.dialects.openllmetry import OpenLLMetry
-from tripcoil.collector.dialects.pydantic_ai import PydanticAI
-from tripcoil.collector.dialects.smolagents import Smolagents
-from tripcoil.collector.dialects.strands import Strands
+from tripcoil.collector.dialects.events import ClaudeCode, Codex, EventDialect, GeminiCLI
+from tripcoil.collector.dialects.genai import (
+    MESSAGE_EVENTS,
+    GenAI,
+    GoogleADK,
+    MessageLogs,
+    Microsoft,
+    PydanticAI,
+    Strands,
+    Vercel,
+    VercelLegacy,
+)
+from tripcoil.collector.dialects.langchain import Langfuse, LangSmith, OpenInferenceLangChain, OpenLLMetry
+from tripcoil.collector.dialects.openinference import CrewAI, LlamaIndex, OpenAIAgents, OpenInference, Smolagents
 from tripcoil.collector.dialects.values import name
-from tripcoil.collector.dialects.vercel import Vercel, VercelLegacy
 from tripcoil.collector.records import Batch, LogRecord, Span
 from tripcoil.collector.scheduler import Job
 
 OWN_SCOPE = "tripcoil"
 CONVENTIONS = GenAI()
-# The first whose scope matches reads a span, else the first whose marker it has.
+# A span is read by the first dialect that lists its scope, else by the first whose marker attribute it has.
 DIALECTS: tuple[Dialect, ...] = (
     PydanticAI(),
     Microsoft(),
@@ -51,16 +45,16 @@ DIALECTS: tuple[Dialect, ...] = (
     Codex(),
     CONVENTIONS,
 )
-_BY_MARKER = [(dialect.marker, dialect) for dialect in DIALECTS if dialect.marker]
+_BY_MARKER = [(dialect.marker, dialect) for dialect in DIALECTS if "marker" in vars(type(dialect))]
 _BY_EVENT = {event: each for each in DIALECTS if isinstance(each, EventDialect) for event in each.kinds if "." in event}
-_MESSAGE_LOGS = message_logs.MessageLogs()
-# What a value of an unforeseen shape can raise. It costs that record alone.
+_MESSAGE_LOGS = MessageLogs()
+# What a value of an unexpected shape can raise. Only that record is rejected.
 UNREADABLE = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
 
 
 def read_spans(batch: Batch, spans: Spans) -> Job[list[SpanCall]]:
     calls: list[SpanCall] = []
-    marked: dict[str, Dialect] = {}  # what each unknown scope last spoke
+    marked: dict[str, Dialect] = {}  # the dialect that each unknown scope last used
     for span in batch.spans:
         if dialect := _of_scope(span.scope) or _of_marker(span, marked):
             try:
@@ -78,7 +72,7 @@ def read_logs(batch: Batch, received: float | None) -> Job[list[SpanCall]]:
         yield
         record.time = record.time or received or 0.0
         dialect = _of_scope(record.scope)
-        if record.event_name in message_logs.EVENTS:
+        if record.event_name in MESSAGE_EVENTS:
             if record.span_id and record.trace_id and not (dialect and dialect.traces_tools):
                 transcripts.setdefault((record.trace_id, record.span_id), []).append(record)
             continue

@@ -1,28 +1,17 @@
-"""What a dialect is: a table of attribute names, with methods to override where a table cannot say it."""
+"""A dialect is a table of attribute names. It overrides methods only for what a table cannot express."""
 
 import re
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 from msgspec import Struct, field
 
 from tripcoil.collector.dialects.messages import Message, Transcript, answer, transcript
-from tripcoil.collector.dialects.values import (
-    Lookup,
-    amount,
-    decoded,
-    first,
-    first_count,
-    first_name,
-    first_present,
-    name,
-    nothing,
-    text,
-)
+from tripcoil.collector.dialects.values import Lookup, decoded, first, first_count, first_name, name, nothing, text
 from tripcoil.collector.records import Span
 from tripcoil.detectors.step import Kind
-from tripcoil.detectors.usage import MAX_DOLLARS, Usage, counted
+from tripcoil.detectors.usage import MAX_DOLLARS, Usage, amount, counted
 
 Keys = tuple[str, ...]
 
@@ -30,7 +19,7 @@ Keys = tuple[str, ...]
 MODEL, TOOL, USER, END, LINK = Kind.MODEL, Kind.TOOL, Kind.USER, Kind.END, Kind.LINK
 WRAPPER = LINK  # a span around one round of an agent's loop
 WORK = (MODEL, TOOL)
-TICK = 1e-6  # seconds that set two steps in order
+TICK = 1e-6  # seconds added to a time so that one step sorts after another
 _BILLED = re.compile(
     r"(?P<only_spends>embed|rerank|image|video|audio|speech|transcri)|(completions?|responses?|messages)$"
 ).search
@@ -61,7 +50,7 @@ class Spans:
 
 
 class SpanCall(Struct, gc=False):
-    """What a span says, in no dialect. Unlike a Step it holds whole arguments and messages."""
+    """A span in a form that all dialects share. Unlike a Step it holds whole arguments and messages."""
 
     kind: Kind
     span: Span
@@ -83,7 +72,7 @@ class SpanCall(Struct, gc=False):
     inputs: Transcript | None = None
     output: Message | None = None
     supplement: bool = False
-    embedding: bool = False  # a model call that only spends: it is no turn of a conversation
+    embedding: bool = False  # a model call that costs money but is no part of a conversation
 
 
 class Dialect:
@@ -91,13 +80,13 @@ class Dialect:
 
     title = "OpenTelemetry GenAI"
     scopes: Keys = ()  # instrumentation scopes, or prefixes that end in a dot
-    marker = ""  # an attribute that shows the dialect under any other scope
+    marker = ""  # an attribute that identifies the dialect under an unknown scope; subclasses do not inherit it
     traces_tools = False  # if not, tool calls are rebuilt from the messages
     detached = False  # its spans are never current, so a client's own report of a call is in another trace
-    link_flags = 0  # with any, all its steps go through the linker, and so stay in order
+    link_flags = 0  # if any is set, all its steps go through the linker, which keeps them in order
 
     kind_key = "gen_ai.operation.name"
-    kinds: ClassVar[dict[str, Kind]] = {
+    kinds: dict[str, Kind] = {
         "chat": MODEL,
         "generate_content": MODEL,
         "text_completion": MODEL,
@@ -105,7 +94,8 @@ class Dialect:
         "execute_tool": TOOL,
         "invoke_agent": END,
     }
-    embeddings: Keys = ("embeddings",)  # among the kinds
+    kinds_by_name: dict[str, Kind] = {}  # by span name, for spans whose `kind_key` gives no kind
+    embeddings: Keys = ("embeddings",)  # the values of `kind_key` that are embeddings
     session: Keys = ("gen_ai.conversation.id", "session.id")
     metadata_prefix = ""
     metadata_session: Keys = ()
@@ -157,7 +147,7 @@ class Dialect:
         return [] if call.embedding and not (call.usage or call.usage.cost_usd) else [call]
 
     def kind(self, span: Span) -> Kind | None:
-        kind = self.kinds.get(name(span.attributes.get(self.kind_key)))
+        kind = self.kinds.get(name(span.attributes.get(self.kind_key))) or self.kinds_by_name.get(span.name)
         return MODEL if kind is None and self._other_operation(span) else kind
 
     def is_embedding(self, span: Span) -> bool:
@@ -192,7 +182,7 @@ class Dialect:
         call.name = name(first(get, self.tool_name) or call.span.name.removeprefix("execute_tool "))
         call.call_id = first_name(get, self.call_id)
         call.arguments = decoded(first(get, self.arguments))
-        call.result = first_present(get, self.result)
+        call.result = first(get, self.result, skip_empty=False)
 
     def read_model(self, call: SpanCall, spans: Spans) -> None:
         get = call.span.attributes.get

@@ -1,4 +1,4 @@
-"""Messages spelled as one attribute per field, such as `llm.input_messages.3.message.role`."""
+"""Messages sent as one attribute per field, such as `llm.input_messages.3.message.role`."""
 
 from functools import lru_cache, partial
 
@@ -18,7 +18,7 @@ class Fields(Struct, frozen=True):
     role: str
     content: str
     result_id: str
-    request: str  # what the next two, and `id`, follow
+    request: str  # the prefix of `id` and of the next two
     request_name: str
     request_arguments: str
     part_text: str = ""
@@ -38,9 +38,9 @@ class Flattened:
 
     def __init__(self, stem: str, fields: Fields) -> None:
         self._stem, self._fields = stem, fields
-        # Spelling a key costs more than looking it up.
-        self._keys = lru_cache(_MOST)(self._spell_keys)
-        self._request_keys = lru_cache(_MOST)(self._spell_request_keys)
+        # Building a key costs more than looking it up.
+        self._keys = lru_cache(_MOST)(self._build_keys)
+        self._request_keys = lru_cache(_MOST)(self._build_request_keys)
 
     def transcript(self, attributes: Attributes) -> Transcript | None:
         positions = self._positions(attributes)
@@ -56,7 +56,7 @@ class Flattened:
             whole.requests += each.requests
         return whole
 
-    def remains(self, attributes: Attributes) -> Transcript | None:
+    def partial_transcript(self, attributes: Attributes) -> Transcript | None:
         """The messages of a span that lost its oldest attributes."""
         head, tail = f"{self._stem}.", f".{self._fields.role}"
         places = [key[len(head) : -len(tail)] for key in attributes if key.endswith(tail) and key.startswith(head)]
@@ -72,7 +72,7 @@ class Flattened:
         else:
             return range(0)
         last, step = first, 1
-        while step:  # probing by halves costs less than listing a hundred keys
+        while step:  # a binary search costs less than listing a hundred keys
             if last + step < _MOST and keys(last + step).role in attributes:
                 last, step = last + step, step * 2
             else:
@@ -95,12 +95,12 @@ class Flattened:
             found.requests.append(ToolRequest(name(get(call_id)), name(called), get(arguments)))
         return found
 
-    def _spell_keys(self, position: int) -> _Keys:
+    def _build_keys(self, position: int) -> _Keys:
         fields, prefix = self._fields, f"{self._stem}.{position}."
         parts = [prefix + fields.part_text.format(part) for part in range(_MOST_PARTS) if fields.part_text]
         return _Keys(prefix + fields.role, prefix + fields.content, prefix + fields.result_id, parts)
 
-    def _spell_request_keys(self, position: int, number: int) -> tuple[str, str, str]:
+    def _build_request_keys(self, position: int, number: int) -> tuple[str, str, str]:
         fields = self._fields
         prefix = f"{self._stem}.{position}.{fields.request.format(number)}"
         return prefix + "id", prefix + fields.request_name, prefix + fields.request_arguments

@@ -1,14 +1,16 @@
-"""OpenInference, as its instrumentations of model clients spell it. Those of frameworks build on this."""
+"""OpenInference's instrumentations of model clients, and of every framework but LangChain."""
 
-from typing import ClassVar
+import re
 
-from tripcoil.collector.dialects.base import END, MODEL, TOOL, Dialect, SpanCall, Spans
-from tripcoil.collector.dialects.envelopes import call_arguments
+from msgspec import structs
+
+from tripcoil.collector.dialects.base import END, MODEL, TOOL, WRAPPER, Dialect, SpanCall, Spans
 from tripcoil.collector.dialects.flattened import Fields, Flattened
 from tripcoil.collector.dialects.messages import answer, transcript
-from tripcoil.collector.dialects.usage import response_facts
-from tripcoil.collector.dialects.values import Lookup, decoded, nothing
+from tripcoil.collector.dialects.values import Lookup, call_arguments, decoded, dig, id_and_usage, name, nothing, text
+from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.records import Span
+from tripcoil.detectors.step import Kind
 
 _FIELDS = Fields(
     "message.role",
@@ -22,6 +24,9 @@ _FIELDS = Fields(
 _INPUTS = Flattened("llm.input_messages", _FIELDS)
 _OUTPUTS = Flattened("llm.output_messages", _FIELDS)
 _REDACTED = "__REDACTED__"
+_REACHES_THE_MODEL = re.compile(r"a?(stream_)?(chat|complete)")  # LlamaIndex gives other methods the kind LLM too
+_ANSWER = "final_answer"  # smolagents gives its answer as a call of this tool
+_DELEGATED = "You have been submitted this task by your manager"
 
 
 class OpenInference(Dialect):
@@ -29,7 +34,7 @@ class OpenInference(Dialect):
     scopes: tuple[str, ...] = ("openinference.",)
     marker = kind_key = "openinference.span.kind"
 
-    kinds: ClassVar = {"LLM": MODEL, "EMBEDDING": MODEL, "TOOL": TOOL, "AGENT": END}
+    kinds = {"LLM": MODEL, "EMBEDDING": MODEL, "TOOL": TOOL, "AGENT": END}
     embeddings = ("EMBEDDING",)
     session = ("session.id", "gen_ai.conversation.id")
     agent_name = ("agent.name", "graph.node.id")
@@ -64,7 +69,7 @@ class OpenInference(Dialect):
     def read_messages(self, call: SpanCall, spans: Spans) -> None:
         attributes = call.span.attributes
         response = decoded(attributes.get("output.value"))
-        call.call_id, usage = response_facts(response)
+        call.call_id, usage = id_and_usage(response)
         call.usage = call.usage.fuller(usage)
         # Past the attribute limit the newest flattened messages go, and the raw request and response may stay.
         if not call.span.dropped_attributes:
@@ -75,3 +80,74 @@ class OpenInference(Dialect):
             call.output = answer(response)
         elif call.output and call.output.text == _REDACTED:
             call.output.text = ""
+
+
+class CrewAI(OpenInference):
+    title = "CrewAI through OpenInference"  # its model spans come from the client's own instrumentation
+    scopes = ("openinference.instrumentation.crewai",)
+    traces_tools = True
+
+
+class OpenAIAgents(OpenInference):
+    title = "OpenAI Agents SDK through OpenInference"
+    scopes = ("openinference.instrumentation.openai_agents",)
+    traces_tools = True
+    link_flags = LinkFlags.IN_WRAPPER
+    kinds_by_name = {"turn": WRAPPER}
+
+    content_fix = "leave trace_include_sensitive_data on in RunConfig, and unset OPENINFERENCE_HIDE_INPUTS"
+
+
+class LlamaIndex(OpenInference):
+    title = "LlamaIndex through OpenInference"
+    scopes = ("openinference.instrumentation.llama_index",)
+    traces_tools = True
+    link_flags = LinkFlags.IN_WRAPPER
+
+    def kind(self, span: Span) -> Kind | None:
+        kind = super().kind(span)
+        owner, _, method = span.name.rpartition(".")
+        if kind is MODEL:
+            return kind if _REACHES_THE_MODEL.fullmatch(method) or self.is_embedding(span) else None
+        if kind is TOOL:
+            return kind
+        if method in ("run_agent_step", "call_tool"):
+            return WRAPPER
+        return END if method == "run" and "Agent" in owner else None
+
+    def read_tool(self, call: SpanCall, spans: Spans) -> None:
+        super().read_tool(call, spans)
+        if type(output := decoded(call.result)) is dict and "raw_output" in output:
+            call.result = output["raw_output"]
+            if output.get("is_error") is True and call.error is None:
+                call.error = ""
+
+
+class Smolagents(OpenInference):
+    title = "smolagents through OpenInference"
+    scopes = ("openinference.instrumentation.smolagents",)
+    traces_tools = True
+    link_flags = LinkFlags.IN_WRAPPER
+
+    def kind(self, span: Span) -> Kind | None:
+        if span.attributes.get("tool.name") == _ANSWER:
+            return None
+        return super().kind(span) or (WRAPPER if span.name.startswith("Step ") else None)
+
+    def read(self, span: Span, spans: Spans) -> list[SpanCall]:
+        calls = super().read(span, spans)
+        if calls and calls[0].kind is END:
+            agent = calls[0]
+            agent.agent_name = name(span.name.removesuffix(".run"))
+            task = text(dig(decoded(span.attributes.get("input.value")), "task"))
+            if span.parent_id and _DELEGATED in task:  # the manager's call has no tool span
+                delegation = structs.replace(agent, kind=TOOL, name=agent.agent_name, agent_name="")
+                delegation.arguments = {"task": task.partition("Task:\n")[2].rpartition("\n---\n")[0] or task}
+                delegation.result = span.attributes.get("output.value")
+                calls.append(delegation)
+        return calls
+
+    def read_messages(self, call: SpanCall, spans: Spans) -> None:
+        super().read_messages(call, spans)
+        if (output := call.output) and [request.name for request in output.requests] == [_ANSWER]:
+            output.text = text(dig(decoded(output.requests.pop().arguments), "answer"))

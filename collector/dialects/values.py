@@ -6,8 +6,7 @@ from typing import Any
 import msgspec
 
 from tripcoil.detectors.session_key import MAX_NAME, clean_name
-from tripcoil.detectors.usage import MAX_TOKENS
-from tripcoil.detectors.usage import amount as amount
+from tripcoil.detectors.usage import MAX_TOKENS, Usage, amount, read_usage
 
 Lookup = Callable[[str], Any]
 
@@ -15,17 +14,9 @@ _JSON_STARTS = ("{", "[", '"')
 _decode = msgspec.json.Decoder().decode
 
 
-def first(get: Lookup, keys: Iterable[str]) -> Any:
+def first(get: Lookup, keys: Iterable[str], skip_empty: bool = True) -> Any:
     for key in keys:
-        if (value := get(key)) is not None and value != "":
-            return value
-    return None
-
-
-def first_present(get: Lookup, keys: Iterable[str]) -> Any:
-    """Unlike `first`, it counts empty text as a value."""
-    for key in keys:
-        if (value := get(key)) is not None:
+        if (value := get(key)) is not None and (value != "" or not skip_empty):
             return value
     return None
 
@@ -85,3 +76,28 @@ def dig(value: Any, *path: str | int) -> Any:
 
 def nothing(key: str) -> None:
     return None
+
+
+def call_arguments(value: Any) -> Any:
+    """`{"args": [], "kwargs": {...}}` becomes the keyword arguments, as the model wrote them."""
+    if type(value) is not dict or not value.keys() <= {"args", "kwargs", "sanitize_inputs_outputs"}:
+        return value
+    positional, named = value.get("args"), value.get("kwargs")
+    if type(named) is not dict:
+        return value
+    if not positional:
+        return named
+    if not named and type(positional) is list and len(positional) == 1:
+        return positional[0]
+    return {"args": positional, **named}
+
+
+def id_and_usage(response: Any) -> tuple[str, Usage]:
+    """The id and usage in a provider's response, or in LangChain's result or message."""
+    if type(response) is not dict:
+        return "", Usage()
+    response = dig(response, "generations", 0, 0, "message") or response
+    response = dig(response, "kwargs") or dig(response, "data") or response
+    usage = first(response.get, ("usage", "usage_metadata", "usageMetadata")) if type(response) is dict else None
+    response_id = name(dig(response, "response_metadata", "id") or dig(response, "id"))
+    return "" if response_id.startswith(("lc_", "run-")) else response_id, read_usage(usage)  # LangChain makes those up
