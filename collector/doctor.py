@@ -1,4 +1,4 @@
-"""Says what is missing from each service's traces, what that blinds, and which setting fixes it."""
+"""Says what is missing from each service's traces, which checks that disables, and which setting fixes it."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ from tripcoil.detectors.session_key import SessionKey, set_apart_by
 
 _NAMES_SHOWN = 8
 _LATE = 3.0  # seconds; a call that waited this long was in a batch with the default delay of 5
-_OLD = 15.0  # seconds; more than such a batch explains
+_OLD = 15.0  # seconds; longer than that delay explains
 _LOOP_RULES = "repeats, near-duplicates, cycles and no-progress windows"
 
 
@@ -39,16 +39,16 @@ def diagnose(survey: Survey, policy: Policy, sessions: Iterable[SessionKey] = ()
     found = {
         service: Diagnosis(
             service,
-            [dialect.title for dialect, _ in tally.dialects.most_common()],
-            tally.records,
-            tally.model_calls,
-            tally.tool_calls,
-            list(_findings(service, tally, book)),
+            [dialect.title for dialect, _ in stats.dialects.most_common()],
+            stats.records,
+            stats.model_calls,
+            stats.tool_calls,
+            list(_findings(service, stats, book)),
         )
-        for service, tally in survey.services.items()
+        for service, stats in survey.services.items()
     }
     set_apart: dict[str, set[str]] = {}
-    for key in (*sessions, *(key for tally in survey.services.values() for key in tally.set_apart.values())):
+    for key in (*sessions, *(key for stats in survey.services.values() for key in stats.set_apart.values())):
         set_apart.setdefault(key.service or key.workflow or "unknown_service", set()).add(key.id)
     for service, names in set_apart.items():
         for finding in _shared_ids(sorted(names)):
@@ -73,9 +73,9 @@ def _shared_ids(sessions: list[str]) -> Iterator[TraceProblem]:
         )
 
 
-def _findings(service: str, tally: ServiceStats, book: Rulebook) -> Iterator[TraceProblem]:
-    if not tally.dialects:
-        scopes = _listed([scope or "(unnamed)" for scope, _ in tally.scopes.most_common()])
+def _findings(service: str, stats: ServiceStats, book: Rulebook) -> Iterator[TraceProblem]:
+    if not stats.dialects:
+        scopes = _listed([scope or "(unnamed)" for scope, _ in stats.scopes.most_common()])
         yield TraceProblem(
             "no_agent_spans",
             f"Nothing here is a model or tool call. The instrumentation scopes are {scopes}.",
@@ -83,41 +83,41 @@ def _findings(service: str, tally: ServiceStats, book: Rulebook) -> Iterator[Tra
             "if this service runs an agent, instrument its framework or model client as in docs/frameworks.md",
         )
         return
-    yield from _content(tally)
-    yield from _delivery(tally)
-    yield from _spend(tally)
-    yield from _writes(tally, book)
+    yield from _content(stats)
+    yield from _delivery(stats)
+    yield from _spend(stats)
+    yield from _writes(stats, book)
     if service.startswith("unknown_service"):
         yield TraceProblem(
             "no_service_name", "The service has no name.", "policy by workflow", "set OTEL_SERVICE_NAME to its workflow"
         )
 
 
-def _content(tally: ServiceStats) -> Iterator[TraceProblem]:
-    dialects = [dialect for dialect, _ in tally.dialects.most_common()]
+def _content(stats: ServiceStats) -> Iterator[TraceProblem]:
+    dialects = [dialect for dialect, _ in stats.dialects.most_common()]
     main = next((dialect for dialect in dialects if dialect.traces_tools), dialects[0])
-    if not tally.tool_calls and (tally.asked_for_tools or not tally.with_messages):
+    if not stats.tool_calls and (stats.asked_for_tools or not stats.with_messages):
         yield TraceProblem(
             "no_tool_calls",
             "There are no tool spans, and no messages from which to rebuild tool calls.",
             f"{_LOOP_RULES}, and limits on tools",
             main.content_fix,
         )
-    elif tally.with_arguments * 2 < tally.tool_calls:
+    elif stats.with_arguments * 2 < stats.tool_calls:
         yield TraceProblem(
             "content_off",
-            f"{tally.tool_calls - tally.with_arguments} of {tally.tool_calls} tool calls have no arguments.",
+            f"{stats.tool_calls - stats.with_arguments} of {stats.tool_calls} tool calls have no arguments.",
             f"{_LOOP_RULES}; only runs of failures, counts and budgets are judged",
             main.content_fix,
         )
-    elif tally.with_result * 2 < tally.tool_calls:
+    elif stats.with_result * 2 < stats.tool_calls:
         yield TraceProblem(
             "no_results",
-            f"{tally.tool_calls - tally.with_result} of {tally.tool_calls} tool calls have no result.",
+            f"{stats.tool_calls - stats.with_result} of {stats.tool_calls} tool calls have no result.",
             "no-progress windows, and repeats of calls that succeed",
             main.result_fix or main.content_fix,
         )
-    if not tally.with_session:
+    if not stats.with_session:
         yield TraceProblem(
             "no_session_id",
             "No span has a session id, so each trace or transcript is a session.",
@@ -126,60 +126,60 @@ def _content(tally: ServiceStats) -> Iterator[TraceProblem]:
         )
 
 
-def _delivery(tally: ServiceStats) -> Iterator[TraceProblem]:
-    if tally.cut_spans:
+def _delivery(stats: ServiceStats) -> Iterator[TraceProblem]:
+    if stats.cut_spans:
         yield TraceProblem(
             "dropped_attributes",
-            f"{tally.cut_spans} spans lost attributes to the exporter's limit.",
+            f"{stats.cut_spans} spans lost attributes to the exporter's limit.",
             "token and cost budgets, and the start of turns, wherever no other span has the same facts",
             "set OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=10000",
         )
-    if tally.sampled_spans:
+    if stats.sampled_spans:
         yield TraceProblem(
             "sampling",
-            f"{tally.sampled_spans} spans came through a sampler.",
+            f"{stats.sampled_spans} spans came through a sampler.",
             "everything, for the runs that it drops",
             "set OTEL_TRACES_SAMPLER=always_on, and in a Collector send to tripcoil before any sampling processor",
         )
-    if _LATE < tally.longest_wait <= _OLD:
+    if _LATE < stats.longest_wait <= _OLD:
         yield TraceProblem(
             "batch_delay",
-            f"Calls waited up to {tally.longest_wait:.1f} s to be exported.",
+            f"Calls waited up to {stats.longest_wait:.1f} s to be exported.",
             "nothing, but every command comes that much later",
-            tally.dialects.most_common(1)[0][0].delay_fix,
+            stats.dialects.most_common(1)[0][0].delay_fix,
         )
-    elif tally.longest_wait > _OLD and tally.since:  # a file may hold whole runs in one request
+    elif stats.longest_wait > _OLD and stats.since:  # a file may hold whole runs in one request
         yield TraceProblem(
             "old_spans",
-            f"Calls arrived up to {timedelta(seconds=round(tally.longest_wait))} after they ended.",
+            f"Calls arrived up to {timedelta(seconds=round(stats.longest_wait))} after they ended.",
             "nothing, but commands for a live run would come that much later",
             "none if they are recorded; else check the sender's clock, and any queue or tail sampler on the way",
         )
 
 
-def _spend(tally: ServiceStats) -> Iterator[TraceProblem]:
-    if tally.without_tokens:
+def _spend(stats: ServiceStats) -> Iterator[TraceProblem]:
+    if stats.without_tokens:
         yield TraceProblem(
             "no_tokens",
-            f"{tally.without_tokens} of {tally.model_calls} model calls have no token counts.",
+            f"{stats.without_tokens} of {stats.model_calls} model calls have no token counts.",
             "exact token and cost budgets: each such call is charged the policy's estimate",
             "set OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=10000"
-            if tally.cut_spans
+            if stats.cut_spans
             else 'ask a stream for its usage, with stream_options={"include_usage": True}',
         )
-    if tally.unpriced:
-        model = json.dumps(next(iter(tally.unpriced)) or "MODEL")
+    if stats.unpriced:
+        model = json.dumps(next(iter(stats.unpriced)) or "MODEL")
         yield TraceProblem(
             "unpriced",
-            f"No price is known for {_listed([each or '(unnamed)' for each in tally.unpriced])}.",
+            f"No price is known for {_listed([each or '(unnamed)' for each in stats.unpriced])}.",
             "exact cost budgets: their calls are charged the policy's estimate",
             f"add dollars per million tokens to the policy: prices: {{{model}: {{input: 0.15, output: 0.60}}}}",
         )
 
 
-def _writes(tally: ServiceStats, book: Rulebook) -> Iterator[TraceProblem]:
+def _writes(stats: ServiceStats, book: Rulebook) -> Iterator[TraceProblem]:
     writes: dict[str, list[str]] = {}
-    for workflow, tool in tally.without_risk:
+    for workflow, tool in stats.without_risk:
         undeclared = book.rules_for(workflow).risk_of(tool, None) is None
         if undeclared and tool_content(tool, {}, None, None).intent is Intent.EFFECT:
             writes.setdefault(workflow, []).append(tool)

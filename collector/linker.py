@@ -25,7 +25,7 @@ class LinkState(Struct, omit_defaults=True):
     session: str = ""
     real: bool = False  # the application named the session, so it is not provisional
     since: float = 0.0  # when the provisional session began; if two meet, the older is kept
-    root_agent: str = ""  # the agent with which the running session began
+    root_agent: str = ""  # the agent that began the current session
     direct_agent: str = ""  # of the latest step in this trace that went straight to its session
     aliases: dict[str, str] = {}  # the session that each id in this trace stands for
     peers: list[str] = []
@@ -53,7 +53,7 @@ def link(state: LinkState, step: Step) -> list[Step]:
     step.agent, step.link_flags = instance.id if instance else "", 0
     if not state.real:
         _remember(state, step)
-    elif state.seen.knows(step):  # a duplicate of a step that was moved as totals, which the session cannot tell
+    elif state.seen.knows(step):  # it repeats a step that was moved as totals, which the session cannot detect
         return out
     return [*out, step]
 

@@ -1,4 +1,4 @@
-"""Tallies what each service exports, for `tripcoil doctor`. Its size is bounded, and so is its share of the work."""
+"""Counts what each service exports, for `tripcoil doctor`. A server samples, so memory and CPU time are bounded."""
 
 from collections import Counter
 from contextlib import suppress
@@ -12,6 +12,7 @@ from tripcoil.collector.records import Attributes, Batch, LogRecord, Span
 from tripcoil.collector.scheduler import Job, finish
 from tripcoil.collector.steps import StepMaker
 from tripcoil.collector.translate import read_calls
+from tripcoil.detectors.bounded import put
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.session import Session, reroute
 from tripcoil.detectors.session.routing import Traces
@@ -22,10 +23,10 @@ T = TypeVar("T")
 
 MAX_SERVICES = 200
 MAX_NAMES = 200  # of tools, models or scopes in a service
-MAX_SESSIONS = 1000  # of which it remembers the owner
-FRESH = 600.0  # seconds after which a live tally starts again, so that a fixed problem goes away
-_MOST_LIVE = 2048  # records of one request that a server examines
-_REST_PER_RECORD = 0.01  # seconds without sampling, about two hundred times what the sample took
+MAX_SESSIONS = 1000  # whose owner is remembered
+FRESH = 600.0  # seconds after which a server's counts start again, so that a fixed problem goes away
+_MAX_SAMPLE = 2048  # records of one request that a server examines
+_PAUSE_PER_RECORD = 0.01  # seconds without sampling, about two hundred times what the sample took
 
 
 @dataclass
@@ -58,38 +59,38 @@ class Survey:
         self._owners: dict[str, tuple[Session, Traces]] = {}
         self._records = 0
         self._found_agent = False
-        self._rest_until = 0.0
+        self._paused_until = 0.0
 
     def add(self, batch: Batch, policy: Policy, received: float | None) -> None:
         """`received` is None for a recorded request."""
         finish(self.adding(batch, policy, received))
 
     def adding(self, batch: Batch, policy: Policy, received: float | None) -> Job[None]:
-        most = _MOST_LIVE if received else None
-        batch = Batch(batch.spans[:most], batch.logs[:most])  # a copy, whose rejections count nowhere
+        most = _MAX_SAMPLE if received else None
+        batch = Batch(batch.spans[:most], batch.logs[:most])  # a copy, so that its rejections are not counted twice
         records: list[Span] | list[LogRecord] = batch.spans or batch.logs
         self._records += len(records)
         if not records or self._can_skip(records[0].resource, received):
             return
-        self._rest_until = (received or 0.0) + len(records) * _REST_PER_RECORD
+        self._paused_until = (received or 0.0) + len(records) * _PAUSE_PER_RECORD
         for record in records:
             if record.scope != OWN_SCOPE:
-                tally = self._tally(record.resource, received)
-                tally.records += 1
-                _count(tally.scopes, name(record.scope))
+                stats = self._stats_of(record.resource, received)
+                stats.records += 1
+                _count(stats.scopes, name(record.scope))
         traces = yield from read_calls(batch, policy, received)
         calls = [call for trace in traces.values() for call in trace]
         arrived = received or max((call.span.end for call in calls), default=0.0)
         maker = StepMaker(policy, received)
         for call in sorted(calls, key=lambda call: call.end):
-            tally = self._tally(call.span.resource, received)
-            tally.tools_traced = tally.tools_traced or call.kind is TOOL
+            stats = self._stats_of(call.span.resource, received)
+            stats.tools_traced = stats.tools_traced or call.kind is TOOL
             with suppress(*UNREADABLE):  # `translate` tells the sender
-                self._add_call(tally, call, maker.steps(call, tally.tools_traced), arrived)
+                self._add_call(stats, call, maker.steps(call, stats.tools_traced), arrived)
             yield
 
     def warning(self) -> str | None:
-        """A sentence if there was traffic, and none of it an agent's."""
+        """A warning if there was traffic, but no model or tool call in it."""
         if self._found_agent or not self._records:
             return None
         return (
@@ -101,54 +102,52 @@ class Survey:
         if not (self._sample and self._found_agent):
             return False
         known = _service(resource) in self.services or len(self.services) >= MAX_SERVICES
-        return received is None or (known and received < self._rest_until)
+        return received is None or (known and received < self._paused_until)
 
-    def _tally(self, resource: Attributes, received: float | None) -> ServiceStats:
+    def _stats_of(self, resource: Attributes, received: float | None) -> ServiceStats:
         service = _service(resource)
         if service not in self.services and len(self.services) >= MAX_SERVICES:
             service = "(other services)"
-        tally = self.services.get(service)
-        if tally is None or (received or 0.0) > tally.since + FRESH:
-            tally = self.services[service] = ServiceStats(received or 0.0)
-        return tally
+        stats = self.services.get(service)
+        if stats is None or (received or 0.0) > stats.since + FRESH:
+            stats = self.services[service] = ServiceStats(received or 0.0)
+        return stats
 
-    def _note_owner(self, tally: ServiceStats, step: Step) -> None:
-        owner = self._owners.pop(step.session, None) or (Session(step.session, 0.0), Traces())
-        self._owners[step.session] = owner
-        if len(self._owners) > MAX_SESSIONS:
-            del self._owners[next(iter(self._owners))]
+    def _note_owner(self, stats: ServiceStats, step: Step) -> None:
+        owner = self._owners.get(step.session) or (Session(step.session, 0.0), Traces())
+        put(self._owners, step.session, owner, MAX_SESSIONS)
         if (elsewhere := reroute(*owner, step)) is None:
             owner[0].identify(step)
-        elif len(tally.set_apart) < MAX_NAMES:
-            tally.set_apart[elsewhere.session] = SessionKey.of(elsewhere.session, step)
+        elif len(stats.set_apart) < MAX_NAMES:
+            stats.set_apart[elsewhere.session] = SessionKey.of(elsewhere.session, step)
 
-    def _add_call(self, tally: ServiceStats, call: SpanCall, steps: list[Step], arrived: float) -> None:
+    def _add_call(self, stats: ServiceStats, call: SpanCall, steps: list[Step], arrived: float) -> None:
         span, work = call.span, [step for step in steps if step.kind in WORK and not step.supplement]
-        tally.with_session += bool(call.session)
-        tally.with_messages += bool(call.output and (call.output.text or call.output.requests))
+        stats.with_session += bool(call.session)
+        stats.with_messages += bool(call.output and (call.output.text or call.output.requests))
         if not work:
             return
         self._found_agent = True
         if call.session:
-            self._note_owner(tally, work[-1])
-        tally.dialects[call.dialect] += len(work)
-        tally.cut_spans += span.dropped_attributes > 0
-        tally.sampled_spans += _is_sampled(span)
-        tally.longest_wait = max(tally.longest_wait, arrived - span.end)
-        tally.asked_for_tools += "tool" in str(span.attributes.get("gen_ai.response.finish_reasons"))
+            self._note_owner(stats, work[-1])
+        stats.dialects[call.dialect] += len(work)
+        stats.cut_spans += span.dropped_attributes > 0
+        stats.sampled_spans += _is_sampled(span)
+        stats.longest_wait = max(stats.longest_wait, arrived - span.end)
+        stats.asked_for_tools += "tool" in str(span.attributes.get("gen_ai.response.finish_reasons"))
         for step in work:
             if step.kind is TOOL:
-                tally.tool_calls += 1
-                tally.with_arguments += bool(step.tool and step.tool.call)
-                tally.with_result += step.failed or call.result is not None or call.kind is not TOOL
+                stats.tool_calls += 1
+                stats.with_arguments += bool(step.tool and step.tool.call)
+                stats.with_result += step.failed or call.result is not None or call.kind is not TOOL
                 if step.risk is None:
-                    _count(tally.without_risk, (step.workflow, step.name))
+                    _count(stats.without_risk, (step.workflow, step.name))
                 continue
-            tally.model_calls += 1
+            stats.model_calls += 1
             if not (call.usage or step.failed or step.refused):
-                tally.without_tokens += 1
+                stats.without_tokens += 1
             elif call.usage and step.estimated_calls:
-                _count(tally.unpriced, step.name)
+                _count(stats.unpriced, step.name)
 
 
 def _service(resource: Attributes) -> str:

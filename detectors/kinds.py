@@ -1,4 +1,4 @@
-"""Kinds of step, call and result by plain names: a step is asked dozens of times, and Python 3.11's enums are slow."""
+"""Enum members as module constants: each step is tested dozens of times, and Python 3.11's enum look-up is slow."""
 
 from tripcoil.detectors.content import Bulk, Intent, Tone
 from tripcoil.detectors.step import Kind

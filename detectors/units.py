@@ -1,4 +1,4 @@
-"""What every section of a policy is made of."""
+"""The base classes of a policy's sections, and its durations and sizes."""
 
 import re
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""What a model is told when it must wait. A framework exports the words again, and they tell waiting from looping."""
+"""What a model is told when it must wait. When a span repeats these words, the retry is waiting, not looping."""
 
 SERVICE_IS_DOWN = "A service that this tool needs is down."
 RATE_IS_LIMITED = "That service is limiting the rate of calls."

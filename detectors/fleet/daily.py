@@ -13,7 +13,7 @@ from tripcoil.detectors.step import Step
 
 DAY = 86400
 MAX_SESSIONS = 4096
-REMEMBERED_FOR = 120.0  # at least, however soon sessions expire: work that a failover redoes comes again
+REMEMBERED_FOR = 120.0  # seconds at least, however soon sessions expire, since a failover sends records again
 Payer = Literal["tenant", "user"]
 
 
@@ -32,7 +32,7 @@ class DailySpend(Struct, tag="daily"):
     day: int = 0
     tokens: float = 0.0
     cost_usd: float = 0.0
-    sessions: dict[int, tuple[float, float]] = {}  # the totals of the most recently active, to know a repeat by
+    sessions: dict[int, tuple[float, float]] = {}  # the totals of the most recently active, to detect a repeated record
     issued: list[str] = []
     waived_until: float = 0.0
     swept: float = 0.0  # when `sessions` was last cut down
@@ -45,7 +45,7 @@ def add_usage(spend: DailySpend, usage: DailyUsage, book: Rulebook) -> list[Comm
     if usage.day > spend.day:
         spend.day, spend.tokens, spend.cost_usd, spend.sessions, spend.issued = usage.day, 0.0, 0.0, {}, []
     tokens, cost_usd = spend.sessions.pop(usage.session, usage.previous)
-    # Lower totals are old news, unless they replace an estimate. Zero is the word that the session has moved.
+    # Lower totals are out of date, unless they replace an estimate. Zero means that the session has moved.
     may_fall = not any(usage.totals) or usage.step.estimated_calls < 0 or usage.step.estimated_tokens < 0
     totals = spend.sessions[usage.session] = usage.totals if may_fall else max(usage.totals, (tokens, cost_usd))
     _forget_oldest(spend, usage.step.received, max(book.policy.retention.idle_sessions, REMEMBERED_FOR))
@@ -59,7 +59,7 @@ def waive(spend: DailySpend, until: float) -> None:
 
 
 def _forget_oldest(spend: DailySpend, now: float, lifetime: float) -> None:
-    """Or memory, and every checkpoint, would grow all day with sessions that have expired."""
+    """Drops expired sessions, which would otherwise grow memory and every checkpoint all day."""
     spend.heard += 1
     if now - spend.swept > lifetime:
         spend.sessions = dict(list(spend.sessions.items())[-spend.heard :])

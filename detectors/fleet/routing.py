@@ -21,7 +21,7 @@ def fleet_key(kind: str, name: str) -> str:
 
 
 def records_for(session: Session, judgement: Judgement, book: Rulebook) -> list[tuple[str, FleetRecord]]:
-    """What the fleet must hear of this very step, since it could draw a command."""
+    """The records that must be sent for this step at once, since they could trigger a command."""
     step, policy = judgement.step, book.policy
     records: list[tuple[str, FleetRecord]] = []
     if step.refused:
@@ -52,7 +52,7 @@ def untold_usage(session: Session, step: Step) -> list[tuple[str, FleetRecord]]:
 def retraction(session: Session, step: Step) -> list[tuple[str, FleetRecord]]:
     """For a session whose steps have moved to another, which will report them again."""
     session.identify(step)
-    untold = untold_usage(session, step)  # where this is redone after a crash, the payer may have heard it already
+    untold = untold_usage(session, step)  # where this is redone after a crash, the payer may have it already
     session.today = 0.0, 0.0
     return untold + untold_usage(session, step)
 
@@ -70,7 +70,7 @@ def obey(state: FleetState, order: Command) -> None:
     if isinstance(state, DailySpend):
         if not order.releases:
             waive(state, order.expires_at.timestamp())
-        elif order.releases in state.issued:  # lifting one stop waives nothing: further spend draws another
+        elif order.releases in state.issued:  # lifting one stop waives nothing: further spend triggers another
             waive(state, order.step_time.timestamp())
     else:
         reset(state, order.step_time.timestamp())

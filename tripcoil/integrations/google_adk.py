@@ -35,10 +35,10 @@ class GuardPlugin(BasePlugin):
         self._tools: dict[str, dict[int, tuple[ToolCall, ToolCall | None]]] = {}  # each with the call around it
 
     async def after_agent_callback(self, *, agent: Any, callback_context: Any) -> None:
-        """Other agents go on after one is stopped, so their parent closes with an event that says it again."""
+        """Other agents go on after one is stopped, so their parent repeats the stop in its last event."""
         ending = _last_ending(callback_context.session, callback_context.invocation_id)
         if ending and ending is not callback_context.session.events[-1] and agent.find_sub_agent(ending.author):
-            callback_context.state[_CLOSING] = ending.error_code  # a change of state draws an event
+            callback_context.state[_CLOSING] = ending.error_code  # a change of state makes ADK emit an event
 
     async def on_event_callback(self, *, invocation_context: Any, event: Any) -> None:
         if event.actions.state_delta.pop(_CLOSING, None):
@@ -56,7 +56,7 @@ class GuardPlugin(BasePlugin):
             call = running[caller] = await shared.model_call(caller, llm_request.model or "").__aenter__()
         except Tripped as tripped:
             return _ending(tripped, callback_context)
-        _steer(llm_request, call)
+        _adjust(llm_request, call)
         return None
 
     async def after_model_callback(self, *, callback_context: Any, llm_response: Any) -> Any:
@@ -150,7 +150,7 @@ def _limit_time(tool: Any) -> None:
     tool.run_async = run_async
 
 
-def _steer(request: Any, call: ModelCall) -> None:
+def _adjust(request: Any, call: ModelCall) -> None:
     if call.advice:
         request.contents = [*request.contents, types.Content(role="user", parts=[types.Part(text=call.advice)])]
     if call.switched:  # LiteLLM's names begin with the provider

@@ -62,16 +62,16 @@ class GuardMiddleware(AgentMiddleware):
     def wrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], Any]) -> Any:
         caller = self._caller(request.messages)
         with (
-            _ending(request, caller),
+            _ending_the_run(request, caller),
             shared.model_call(caller, _name_of(request.model), _configured(request.model)) as call,
         ):
-            return _record(call, handler(_steered(request, call)))
+            return _record(call, handler(_adjusted(request, call)))
 
     async def awrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[Any]]) -> Any:
         caller = self._caller(request.messages)
-        with _ending(request, caller):
+        with _ending_the_run(request, caller):
             async with shared.model_call(caller, _name_of(request.model), _configured(request.model)) as call:
-                return _record(call, await handler(_steered(request, call)))
+                return _record(call, await handler(_adjusted(request, call)))
 
     def after_agent(self, state: Any, runtime: Any) -> None:
         shared.raise_if_stopped(self._caller([]), lambda: state["messages"])
@@ -83,7 +83,7 @@ class GuardMiddleware(AgentMiddleware):
             _interrupt(pause)
         if not isinstance(outcome, shared.RefusalResult):
             return outcome
-        return _marked(_stand_in(request, outcome).invoke({**request.tool_call, "type": "tool_call"}), outcome)
+        return _marked(_stub_tool(request, outcome).invoke({**request.tool_call, "type": "tool_call"}), outcome)
 
     async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
         try:
@@ -92,7 +92,7 @@ class GuardMiddleware(AgentMiddleware):
             _interrupt(pause)
         if not isinstance(outcome, shared.RefusalResult):
             return outcome
-        return _marked(await _stand_in(request, outcome).ainvoke({**request.tool_call, "type": "tool_call"}), outcome)
+        return _marked(await _stub_tool(request, outcome).ainvoke({**request.tool_call, "type": "tool_call"}), outcome)
 
     def _tool_call(self, request: Any) -> ToolCall:
         asked, hints = request.tool_call, getattr(request.tool, "metadata", None) or {}
@@ -124,7 +124,7 @@ def _runtime() -> Any:
     return get_runtime() if "configurable" in get_config() else None
 
 
-def _steered(request: ModelRequest, call: ModelCall) -> ModelRequest:
+def _adjusted(request: ModelRequest, call: ModelCall) -> ModelRequest:
     changes: dict[str, Any] = {}
     if call.advice:
         changes["messages"] = [*request.messages, HumanMessage(call.advice)]
@@ -151,7 +151,7 @@ def _record(call: ModelCall, response: Any) -> Any:
 
 
 @contextmanager
-def _ending(request: ModelRequest, caller: AgentContext) -> Iterator[None]:
+def _ending_the_run(request: ModelRequest, caller: AgentContext) -> Iterator[None]:
     try:
         yield
     except Paused as pause:
@@ -160,8 +160,7 @@ def _ending(request: ModelRequest, caller: AgentContext) -> Iterator[None]:
         if isinstance(tripped, Stopped):  # another middleware may try again, and then make an answer of the error
             tripped.answer = caller.lane.stop.answer if caller.lane.stop else tripped.answer
             caller.lane.stop = tripped
-        answer = getattr(tripped, "answer", None)
-        tripped.messages = [*request.messages, *([AIMessage(answer)] if answer else [])]
+        shared.set_transcript(tripped, request.messages, AIMessage)
         raise
 
 
@@ -181,8 +180,8 @@ def _read(outcome: Any) -> tuple[object, str | None]:
     return (None, str(message.text)) if message.status == "error" else (message.content, None)
 
 
-def _stand_in(request: Any, answer: shared.RefusalResult) -> Any:
-    """Answering through a tool makes callbacks fire, so that traces, and through them the server, show the refusal."""
+def _stub_tool(request: Any, answer: shared.RefusalResult) -> Any:
+    """Returning the refusal from a tool makes callbacks fire, so that it is traced and the server sees it."""
     name, schema = request.tool_call["name"], {"type": "object", "properties": {}}
     return StructuredTool(name=name, description=name, args_schema=schema, func=lambda **_: answer.text)
 

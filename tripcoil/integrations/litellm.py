@@ -16,10 +16,10 @@ from litellm.proxy._types import ProxyException
 from tripcoil.detectors.command import MARKER
 
 Json = dict[str, Any]
-PATIENCE = 1.0  # seconds
-REST = 5.0  # seconds for which a server that did not answer is left alone
+TIMEOUT = 1.0  # seconds
+RETRY_AFTER = 5.0  # seconds for which a server that did not answer is not asked again
 MAX_CALL_IDS = 2000  # the newest
-_CONVERSING = ("completion", "acompletion", "responses", "aresponses", "anthropic_messages")
+_CHAT_CALLS = ("completion", "acompletion", "responses", "aresponses", "anthropic_messages")
 log = logging.getLogger(__name__)
 
 
@@ -32,48 +32,49 @@ class Gateway(CustomLogger):
         token = (token or os.environ.get("TRIPCOIL_AGENT_TOKEN", "")).strip()
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._client: aiohttp.ClientSession | None = None
-        self._resting_until = 0.0
+        self._retry_at = 0.0
 
     async def async_pre_call_hook(self, user_api_key_dict: Any, cache: Any, data: Json, call_type: str) -> Json:
-        if (about := _about(data)) is None:
+        if (identity := _identity(data)) is None:
             return data
-        transcript = _transcript(data) if call_type in _CONVERSING else None
-        answer = await self._answer(about, transcript, data)
+        transcript = _transcript(data) if call_type in _CHAT_CALLS else None
+        answer = await self._answer(identity, transcript, data)
         if answer.get("action") in ("block", "pause", "stop"):
             raise _refusal(answer, call_type)
         if answer.get("message") and transcript:
             transcript.append({"role": "user", "content": answer["message"]})
         return data
 
-    async def _answer(self, about: Json, transcript: list[Json] | None, data: Json) -> Json:
+    async def _answer(self, identity: Json, transcript: list[Json] | None, data: Json) -> Json:
         # A request that continues a stored response holds only the end of its transcript.
         call_ids = None if data.get("previous_response_id") else _call_ids(transcript or [])
         # Advice is taken only where there is a conversation to add it to.
-        answer = await self._post("/v1/check", about | {"transcript": call_ids, "obey": bool(transcript)})
+        answer = await self._post("/v1/check", identity | {"transcript": call_ids, "obey": bool(transcript)})
         if answer.get("action") == "stop" and answer["command"]["scope"] == "turn" and (said := _prompt(transcript)):
             # A person has spoken again, and the traces will say so only after this call.
-            return await self._post("/v1/report", about | {"prompt": said, "obey": True})
+            return await self._post("/v1/report", identity | {"prompt": said, "obey": True})
         return answer
 
     async def _post(self, path: str, body: Json) -> Json:
         """Empty if the server does not answer, so that the call goes through."""
-        if time.monotonic() < self._resting_until:
+        if time.monotonic() < self._retry_at:
             return {}
-        self._client = self._client or aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=PATIENCE))
+        self._client = self._client or aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=TIMEOUT))
         try:
             async with self._client.post(self._url + path, json=body, headers=self._headers) as response:
-                if 400 <= response.status < 500:  # one client's odd request must not unguard the others
+                if 400 <= response.status < 500:  # one client's odd request must not turn off the checks for others
                     log.warning("tripcoil did not check a call: %s %r", response.status, await response.text())
                     return {}
                 response.raise_for_status()
                 return dict(await response.json())
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            self._resting_until = time.monotonic() + REST
-            log.warning("tripcoil at %s does not answer (%r); calls pass unchecked for %g s", self._url, error, REST)
+            self._retry_at = time.monotonic() + RETRY_AFTER
+            warning = "tripcoil at %s does not answer (%r); calls pass unchecked for %g s"
+            log.warning(warning, self._url, error, RETRY_AFTER)
             return {}
 
 
-def _about(data: Json) -> Json | None:
+def _identity(data: Json) -> Json | None:
     """LiteLLM has already looked for a session id in the headers. With none, the session is the trace."""
     metadata = {**(data.get("metadata") or {}), **(data.get("litellm_metadata") or {})}
     headers = {name.lower(): value for name, value in (metadata.get("headers") or {}).items()}

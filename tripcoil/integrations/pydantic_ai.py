@@ -29,7 +29,7 @@ class _RunState:
 
 
 class _LastTurn(WrapperModel):
-    """Keeps its stream from the caller, to whom `run_stream` would hand it as the run's output."""
+    """Consumes the stream of a stopped agent's last turn, which `run_stream` would return as the run's output."""
 
     def __init__(self, wrapped: Any, stop: Callable[[Any], Stopped]) -> None:
         super().__init__(wrapped)
@@ -84,7 +84,7 @@ class GuardCapability(AbstractCapability):
                 _record(call, response, {tool.name for tool in request_context.model_request_parameters.output_tools})
                 return response
         except Tripped as tripped:
-            tripped.messages = _transcript(ctx, tripped)
+            shared.set_transcript(tripped, ctx.messages, _reply)
             raise
 
     async def before_model_request(self, ctx: Any, request_context: Any) -> Any:
@@ -157,13 +157,12 @@ def _label_span(caller: AgentContext) -> None:
 def _stop_after(ctx: Any, call: ModelCall, response: Any) -> Stopped:
     _record(call, response, ())
     stop = call._stopped()
-    stop.messages = _transcript(ctx, stop)
+    shared.set_transcript(stop, ctx.messages, _reply)
     return stop
 
 
-def _transcript(ctx: Any, tripped: Tripped) -> list[Any]:
-    answer = getattr(tripped, "answer", None)
-    return [*ctx.messages, *([ModelResponse([TextPart(answer)])] if answer else [])]
+def _reply(text: str) -> Any:
+    return ModelResponse([TextPart(text)])
 
 
 def _read(result: Any) -> tuple[object, str | None]:

@@ -1,8 +1,9 @@
-"""What every framework's adapter does: find a run's session and agent, and turn refusals into words."""
+"""What every framework's adapter does: find a run's session, agent and endpoint, and turn refusals into results."""
 
 import os
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
+from operator import attrgetter
 from types import TracebackType
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
@@ -10,6 +11,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 from msgspec import structs
 
+from tripcoil.detectors.bounded import put
 from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content.signature import plain
 from tripcoil.detectors.session.state import workflow_of
@@ -19,16 +21,18 @@ from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.api import Guard
 from tripcoil.guard.context import asking_a_model, current_caller, possible_sessions
 from tripcoil.guard.errors import Paused, Stopped, Tripped
-from tripcoil.guard.memory import MAX_SESSIONS, put
+from tripcoil.guard.memory import MAX_SESSIONS
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.guard.running import Reader, arun, run
 from tripcoil.guard.stray import AMBIGUOUS
 from tripcoil.guard.timeouts import ToolTimeout
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.guard.tools import ToolSpec, declared_risk
-from tripcoil.integrations.endpoints import endpoint
 
 _MAX_AGENTS = 512
+_WRAPPED = ("bound", "runnable", "wrapped")  # by LangChain's `bind` and `with_fallbacks`, and by Pydantic AI
+_URLS = [attrgetter(path) for path in ("root_client.base_url", "_client.base_url", "base_url", "host")]
+_MAX_WRAPPERS = 8
 Metadata = Mapping[str, Any] | None  # a run's own values, which may name its workflow, tenant and user
 
 
@@ -87,7 +91,7 @@ class Adapter:
         return Run(caller)
 
     def session_named(self, by_framework: object, metadata: Metadata = None) -> str:
-        """As the traces will name it."""
+        """The session id that the run's spans will have."""
         own = tracing.first_name(self._guard._engine.book.policy.attributes.session, metadata)
         return own or tracing.first_name(["session.id"]) or clean_name(by_framework)
 
@@ -97,7 +101,7 @@ class Adapter:
             flow.run(backend.wait_for_start())
 
     def enclosing_caller(self) -> AgentContext | None:
-        """Of the `guard.session` or the tool call that the running code is in."""
+        """The agent of the `guard.session` or the tool call that the running code is in."""
         caller = current_caller(self._guard._engine)
         return None if caller is None or caller.stray else caller
 
@@ -105,9 +109,8 @@ class Adapter:
         """The run with this key, begun if it is new. The oldest are dropped: not every framework says when one ends."""
         self._wait_for_policy()  # which cannot arrive while the lock is held
         with self._guard._engine.lock:
-            found = self._runs[key] = self._runs.pop(key) if key in self._runs else begin()
-            if len(self._runs) > MAX_SESSIONS:
-                self._runs.popitem(last=False)
+            found = self._runs.get(key) or begin()
+            put(self._runs, key, found, MAX_SESSIONS)
         return found
 
     def forget(self, key: Hashable) -> None:
@@ -124,7 +127,7 @@ class Adapter:
 
 
 def admit(call: ToolCall) -> flow.Flow[RefusalResult | None]:
-    """None if the tool may run. A stop is an answer too, to keep the transcript whole: the next model call ends it."""
+    """None if the tool may run. A stop also gives a result, so the transcript is valid. The next model call raises."""
     try:
         yield from call.admit()
     except Paused:
@@ -161,8 +164,14 @@ def answer_for(error: Tripped | ToolTimeout) -> RefusalResult:
     return RefusalResult(str(error))
 
 
+def set_transcript(tripped: Tripped, messages: Iterable[Any], as_message: Callable[[str], Any]) -> None:
+    """The run's messages, then the stopped agent's last answer in the framework's own type."""
+    answer = getattr(tripped, "answer", None)
+    tripped.messages = [*messages, as_message(answer)] if answer else list(messages)
+
+
 def raise_if_stopped(caller: AgentContext, messages: Callable[[], Iterable[Any]]) -> None:
-    """At the end of a run. A tool whose result is the final output leaves no model call to raise the stop."""
+    """Call it when a run ends. If a tool's result is the final output, no model call follows to raise the stop."""
     stop, caller.lane.stop = caller.lane.stop, None
     if stop:
         stop.messages = stop.messages or list(messages())
@@ -196,7 +205,7 @@ class _AgentsModelCall(ModelCall):
 
 def model_call(caller: AgentContext, model: str, client: object = None) -> ModelCall:
     """`client` is the framework's own object for the model."""
-    return _AgentsModelCall(caller, model, 0, 0, None, "", *endpoint(client))
+    return _AgentsModelCall(caller, model, 0, 0, None, "", *_endpoint(client))
 
 
 def interruption(pause: Tripped) -> dict[str, Any]:
@@ -217,3 +226,27 @@ def _text(value: object) -> str:
         return msgspec.json.encode(value, enc_hook=plain).decode()
     except (TypeError, ValueError, RecursionError):
         return repr(value)
+
+
+def _endpoint(model: object) -> tuple[str, str]:
+    """A model object's provider and URL, which decide its price. Each is empty if unknown.
+
+    Classes are named for providers: ChatOllama, BedrockModel.
+    """
+    for _ in range(_MAX_WRAPPERS):
+        model = next((inner for name in _WRAPPED if (inner := getattr(model, name, None)) is not None), model)
+    provider = getattr(model, "system", None) if hasattr(model, "provider") else None
+    if not isinstance(provider, str):
+        provider = type(model).__name__.removeprefix("Chat").removesuffix("Model") if model is not None else ""
+    return provider, _url(model)
+
+
+def _url(model: object) -> str:
+    for read in _URLS:
+        try:
+            if url := read(model):
+                return str(url)
+        except AttributeError:
+            continue
+    arguments = getattr(model, "client_args", None)  # Strands makes a client for each request
+    return str(arguments.get("base_url") or "") if isinstance(arguments, dict) else ""

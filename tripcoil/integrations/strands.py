@@ -54,7 +54,7 @@ class GuardPlugin(Plugin):
         self._runs[event.agent] = self._new_run(event.agent, _text(event.messages[-1]) if event.messages else None)
 
     def _end(self, event: Any) -> None:
-        """Raised only now, when the transcript is stored, and where Strands does not wrap it."""
+        """A stop is raised here, because the transcript is complete and Strands does not wrap the exception."""
         run = self._runs.pop(event.agent, None)
         if run and run.ending:
             run.ending.messages = list(event.agent.messages)
@@ -73,7 +73,7 @@ class GuardPlugin(Plugin):
         run, reply = self._run_of(context.agent), None
         try:
             call = shared.model_call(run.caller, _config(context.model).get("model_id") or "", context.model)
-            async with call, aclosing(next_fn(_steered(context, call))) as events:
+            async with call, aclosing(next_fn(_adjusted(context, call))) as events:
                 async for event in events:
                     if isinstance(event, ModelStopReason):
                         _record(call, reply := event)
@@ -87,12 +87,13 @@ class GuardPlugin(Plugin):
             yield reply
 
     async def _execute_tool(self, context: Any, next_fn: Any) -> AsyncIterator[Any]:
-        is_answer = getattr(context.tool, "tool_type", None) == "structured_output"
-        async with aclosing(next_fn(context) if is_answer else self._guarded(context, next_fn)) as events:
+        async with aclosing(await self._tool_events(context, next_fn)) as events:
             async for event in events:
                 yield event
 
-    async def _guarded(self, context: Any, next_fn: Any) -> AsyncGenerator[Any, None]:
+    async def _tool_events(self, context: Any, next_fn: Any) -> Any:
+        if getattr(context.tool, "tool_type", None) == "structured_output":  # carries the answer, and is no call
+            return next_fn(context)
         use, hints = context.tool_use, getattr(getattr(context.tool, "mcp_tool", None), "annotations", None)
         call = self._adapter.tool_call(
             self._run_of(context.agent).caller, use["name"], use["input"], use["toolUseId"], hints
@@ -102,15 +103,12 @@ class GuardPlugin(Plugin):
         except Paused as pause:
             for attempt in itertools.count():  # it returns once for each earlier resume, none of which ended the pause
                 context.interrupt(f"tripcoil-{attempt}", reason=shared.interruption(pause))
-        events = (
-            next_fn(context.replace(tool=_stand_in(context, answer))) if answer else _watched(call, context, next_fn)
-        )
-        async with aclosing(events):
-            async for event in events:
-                yield event
+        if answer:
+            return next_fn(context.replace(tool=_stub_tool(context, answer)))
+        return _run_tool(call, context, next_fn)
 
 
-async def _watched(call: ToolCall, context: Any, next_fn: Any) -> Any:
+async def _run_tool(call: ToolCall, context: Any, next_fn: Any) -> Any:
     outer, last = running_call.get(), None
     running_call.set(call)
     try:
@@ -152,7 +150,7 @@ async def _within_timeout(call: ToolCall, events: AsyncGenerator[Any, None]) -> 
             yield event
 
 
-def _steered(context: Any, call: ModelCall) -> Any:
+def _adjusted(context: Any, call: ModelCall) -> Any:
     changes: dict[str, Any] = {}
     if call.advice:  # roles must alternate, so it joins the message that holds the tool results
         *earlier, last = context.messages
@@ -170,8 +168,8 @@ def _record(call: ModelCall, reply: Any) -> None:
     call.record(usage=reply.usage, text=_text(reply.message), tools=asked)
 
 
-def _stand_in(context: Any, answer: shared.RefusalResult) -> Any:
-    """Answering through a tool gives the refusal a span, by which the server knows of it."""
+def _stub_tool(context: Any, answer: shared.RefusalResult) -> Any:
+    """Returning the refusal from a tool gives it a span, so that the server sees it."""
 
     async def respond(tool_use: Any, /, **_: Any) -> dict[str, Any]:
         return _result(context, answer)
