@@ -44,7 +44,7 @@ def decision_span(
 
 
 def _of_step(step: Step) -> dict[str, object]:
-    """A fleet-wide command names the session that drew it, so the step has the last word."""
+    """These replace the command's values, since a fleet-wide command names the session that triggered it."""
     values: dict[str, object] = {
         "session.id": step.session,
         "tripcoil.workflow": step.workflow,

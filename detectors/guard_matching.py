@@ -10,12 +10,13 @@ from typing import NamedTuple
 from msgspec import Struct, structs
 from xxhash import xxh32_intdigest
 
+from tripcoil.detectors.bounded import put
 from tripcoil.detectors.kinds import END, MODEL, TOOL, USER
 from tripcoil.detectors.step import Kind, Step
 
 GUARD = "guard"  # the source of a Guard's steps
 MAX_UNMATCHED = 2048  # on each side; as many spans as an exporter queues by default
-WAITS_FOR = 600.0  # seconds for which a report waits for its other half
+MAX_WAIT = 600.0  # seconds for which a report is kept to be matched
 NEAR = 1.0  # seconds between two reports that do not overlap, as when a span is written after its call
 MAX_AGENTS = 64
 _SAME_END = 0.25
@@ -32,10 +33,10 @@ class Charge(NamedTuple):
     estimated_calls: int = 0
     estimated_tokens: int = 0
     stated_calls: int = 0
-    model: str = ""  # of an estimate: spend is kept by model, so it must come off where it went on
+    model: str = ""  # set for an estimate, so that its replacement is subtracted from the same model's spend
 
     def with_report(self, other: "Charge") -> "Charge":
-        """This one stands, unless the other shows tokens that it missed, or a surer cost: stated, listed, estimated."""
+        """Takes the other's tokens if they are more, and its cost if that ranks higher: stated, listed, estimated."""
         has_tokens = self.input_tokens or self.output_tokens
         missed = other.input_tokens > self.input_tokens or other.output_tokens > self.output_tokens
         total = self
@@ -68,12 +69,12 @@ class Unmatched(Struct, array_like=True, gc=False):
     content: int  # of a tool's arguments, or a model's output tokens
     refused: bool
     paused: bool
-    untimed: bool  # it was told of afterwards, so its times only show that the call was over
+    untimed: bool  # it was reported afterwards, so its times only show that the call had ended
     agent: str
     span: int
     charge: Charge | None
-    doubtful: bool = False  # it was paired with a report that differs, so its true twin may yet come
-    dropped: bool = False  # it was the later of such a pair, so that twin must count
+    doubtful: bool = False  # it was paired with a report that differs, so a better match may still come
+    dropped: bool = False  # it was the later of such a pair, so that better match must count
 
 
 class GuardMatcher(Struct, omit_defaults=True, gc=False):
@@ -81,7 +82,7 @@ class GuardMatcher(Struct, omit_defaults=True, gc=False):
     from_guard: list[Unmatched] = []
     from_others: list[Unmatched] = []
     agents: dict[str, str] = {}  # the key that an agent is counted under, by the other side's key for it
-    turn: float = 0.0  # the latest that a Guard began
+    turn: float = 0.0  # when a Guard last began a turn
 
     def match(self, step: Step, untimed: bool) -> Unmatched | None:
         """The earlier report of this call. With none, the step is kept to be matched itself."""
@@ -96,11 +97,11 @@ class GuardMatcher(Struct, omit_defaults=True, gc=False):
             earlier.doubtful = report.doubtful = report.dropped = True
         own.append(report)
         for reports in own, other:
-            while reports and (len(reports) > MAX_UNMATCHED or reports[0].received < step.received - WAITS_FOR):
+            while reports and (len(reports) > MAX_UNMATCHED or reports[0].received < step.received - MAX_WAIT):
                 del reports[0]
         return earlier
 
-    def from_its_turn(self, step: Step) -> Step | None:
+    def place_in_turn(self, step: Step) -> Step | None:
         """Places a Guard's step among the session's turns. None if it would begin one that spans have begun."""
         self.guarded = True
         if step.kind is USER:
@@ -111,8 +112,8 @@ class GuardMatcher(Struct, omit_defaults=True, gc=False):
         # Another process began a turn while this one was still at work, so they are two agents.
         return structs.replace(step, agent=f"{step.turn:f}", parent_id=step.session)
 
-    def under_one_key(self, step: Step) -> Step:
-        """A span's END is left as it is: it may come when the Guard's agent is in its next turn."""
+    def with_shared_agent_key(self, step: Step) -> Step:
+        """Gives both sides one key for an agent. A span's END keeps its own, as it may arrive in the next turn."""
         key = self.agents.get(step.agent)
         return step if key is None or (step.kind is END and step.source != GUARD) else structs.replace(step, agent=key)
 
@@ -120,9 +121,7 @@ class GuardMatcher(Struct, omit_defaults=True, gc=False):
         """One side may see a single agent where the other sees siblings, and those must stay apart."""
         agents = self.agents
         if key and counted_as and key != counted_as and {key, counted_as}.isdisjoint([*agents, *agents.values()]):
-            agents[key] = counted_as
-            if len(agents) > MAX_AGENTS:
-                del agents[next(iter(agents))]
+            put(agents, key, counted_as, MAX_AGENTS)
 
 
 def charge_of(step: Step) -> Charge:
@@ -159,7 +158,7 @@ def _tool_hash(name: str) -> int:
 
 
 def _best(earlier: list[Unmatched], report: Unmatched, kind: Kind, by_guard: bool) -> int | None:
-    """Of equally good matches the oldest, since both sides report calls in the order in which they end."""
+    """The best match's index. Ties go to the oldest, since both sides report calls in the order in which they end."""
     best, most = None, 0
     for at, each in enumerate(earlier):
         if each.name == report.name:

@@ -47,7 +47,7 @@ _PROVIDER_IDS = {"aws": "bedrock", "gcp": "google", "az": "azure", "x_ai": "x-ai
 
 
 def listed_rates(model: str, provider: str, server: str, at: float) -> Tiered:
-    """Empty if the model is not listed. The library's own sums are too slow for each call."""
+    """Empty if the model is not listed. The library's own calculation is too slow for each call."""
     return _rates(model, provider, server, min(int(at // _PERIOD), _LAST_PERIOD))
 
 
@@ -107,7 +107,7 @@ def _find(model: str, provider: str, server: str) -> Any:
 
     snapshot = DataSnapshot(providers, from_auto_update=False)  # a fresh one, since its own cache has no bound
     # Clients report "openai" for any compatible server, so its address says more.
-    for reference, seller in _readings(model, _seller_at(server) or provider.partition(".")[0]):
+    for reference, seller in _candidate_ids(model, _seller_at(server) or provider.partition(".")[0]):
         try:
             return snapshot.find_provider_model(reference, None, _PROVIDER_IDS.get(seller, seller) or None, None)[1]
         except LookupError:
@@ -115,8 +115,8 @@ def _find(model: str, provider: str, server: str) -> Any:
     return None
 
 
-def _readings(model: str, seller: str) -> Iterator[tuple[str, str]]:
-    """What an id may stand for and who may sell that, the most exact first. With no seller, it is the maker."""
+def _candidate_ids(model: str, seller: str) -> Iterator[tuple[str, str]]:
+    """The ids and sellers to look up, the most exact first. An empty seller means the model's maker."""
     name = model.rpartition("/")[2]  # without a gateway's prefix, an ARN, or Vertex's publishers/.../models/
     prefix, *rest = re.split("[/:]", model, maxsplit=1)
     on_bedrock = seller in ("aws", "amazon") or "bedrock" in seller

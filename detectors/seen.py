@@ -11,12 +11,12 @@ from tripcoil.detectors.kinds import MODEL, TOOL, USER
 from tripcoil.detectors.step import Step
 
 WINDOW = 2048  # steps
-STANDBY = "standby/"  # starts the name of a source whose tool calls count only where nothing better traces them
+STANDBY = "standby/"  # prefix of a source whose tool calls count only if no other source traces them
 REBUILT = STANDBY + "transcript"
-HOOKED = "hooked/"  # starts the name of a source whose tool calls a hook, where there is one, reports better
+HOOKED = "hooked/"  # prefix of a source whose tool calls are dropped while a hook reports the session
 REPORT = "report"
 
-_BEFORE_A_GUARD = 32  # steps of a session that may overtake the first from its Guard
+_BEFORE_A_GUARD = 32  # steps of a session that may arrive before its Guard's first
 _MAX_SOURCES = 16
 _MAX_MARKS = 256
 _MAX_MODELS = 48
@@ -43,7 +43,7 @@ class SeenModelCall(Struct, array_like=True, gc=False):
 
 
 class Deduplicator(Struct, omit_defaults=True, gc=False):
-    """Hashes lie end to end in byte strings, which are small to store. `rfind` searches them faster than `in`."""
+    """Hashes are concatenated in byte arrays, which are small to store. `rfind` searches them faster than `in`."""
 
     spans: bytearray = bytearray()
     calls: bytearray = bytearray()  # for each report: its call id, the number of its source, its tool
@@ -51,16 +51,16 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
     announced: bytearray = bytearray()  # prompts and calls with no id that were reported, and not yet exported
     hooked: bool = False  # this turn's prompt was reported
     sources: list[int] = []  # hashes of their names; they are numbered from 1
-    models: list[SeenModelCall] = []  # the latest, which can be matched without an id and can be supplemented
+    models: list[SeenModelCall] = []  # the latest, which can be matched without an id and can gain usage
     guard: GuardMatcher = field(default_factory=GuardMatcher)
 
     def admit(self, step: Step) -> Step | None:
-        """The step if it is news; a supplement if only its tokens are; else None."""
+        """The step if it is new; a usage-only step if just its tokens or cost are new; else None."""
         if not self._is_new(_identity(step)):
             return None
         guard = self.guard
         if step.source == GUARD:
-            placed = guard.from_its_turn(step)
+            placed = guard.place_in_turn(step)
             return placed and self._match_with_guard(placed)
         if (admitted := self._admit_exported(step)) is None:
             return None
@@ -84,7 +84,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
 
     def _match_with_guard(self, step: Step) -> Step | None:
         if self.guard.agents:
-            step = self.guard.under_one_key(step)
+            step = self.guard.with_shared_agent_key(step)
         if step.kind > USER or step.supplement:
             return step
         rebuilt = step.source == REBUILT  # a transcript has every call in order, but not as the Guard spells it
@@ -99,7 +99,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
         return self._add_usage(earlier, earlier.charge, step) if earlier.charge and not step.refused else None
 
     def _add_usage(self, earlier: Unmatched, had: Charge, step: Step) -> Step | None:
-        """The Guard's charge stands, since it enforces it. The span's record keeps the total, for further spans."""
+        """The Guard's charge is kept, since the Guard enforces it. The total is saved to compare with later spans."""
         by_guard, has = step.source == GUARD, charge_of(step)
         span = earlier.span if by_guard else short_hash(step.span_id)
         known = next((each for each in reversed(self.models) if each.span == span), None)
@@ -120,7 +120,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
         return bool(self.spans) and self.spans.rfind(_identity(step)) >= 0
 
     def _is_new_to_hooks_and_spans(self, step: Step) -> bool:
-        """Of a prompt or a tool call, which are what hooks report."""
+        """For a prompt or a tool call, the two kinds that hooks report."""
         if step.source == REPORT:
             if not step.call_id:
                 _append(self.announced, _hash(step.name.lower(), _MARK), _MAX_MARKS)
@@ -136,7 +136,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
         return self._is_new_tool_call(step)
 
     def _was_announced(self, step: Step) -> bool:
-        """A hook reports before an exporter sends, but does not see every call, so the two cannot be counted off."""
+        """A hook reports before an exporter sends, but does not see every call, so calls are matched by name."""
         if (at := self.announced.find(_hash(step.name.lower(), _MARK))) >= 0:
             del self.announced[at : at + _MARK]
         return at >= 0
@@ -188,10 +188,10 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
         if step.source == REPORT and is_unique(step.call_id):  # sent again, or beside each tool that it asked for
             for earlier in self.models:
                 if earlier.id == call_id:
-                    return _supplement(earlier, report, step)
+                    return _merge_reports(earlier, report, step)
         first = not step.call_id or self._is_first_report(step, source, _NO_TOOL)
         if known := self._earlier_report(report, by_id=not first):
-            return _supplement(known, report, step)
+            return _merge_reports(known, report, step)
         if not first or (step.supplement and not (step.relinked or step.nested)):
             return None
         self.models.append(report)
@@ -200,10 +200,10 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
         return step
 
     def _earlier_report(self, report: SeenModelCall, by_id: bool) -> SeenModelCall | None:
-        """Of the same call; if several could be, the nearest in time."""
+        """An earlier report of the same call. If several could be, the nearest in time."""
         nearest = None
         for known in self.models if len(self.sources) > 1 else self.models[-1:]:
-            if _are_one(known, report, by_id) and (
+            if _are_same_call(known, report, by_id) and (
                 nearest is None or abs(known.end - report.end) < abs(nearest.end - report.end)
             ):
                 nearest = known
@@ -228,7 +228,7 @@ def _tool_mark(name: str) -> bytes:
     return _hash(name.lower().replace(" ", "_"), _MARK)
 
 
-def _are_one(known: SeenModelCall, report: SeenModelCall, by_id: bool) -> bool:
+def _are_same_call(known: SeenModelCall, report: SeenModelCall, by_id: bool) -> bool:
     if report.span == known.parent or report.parent == known.span:
         # Further calls under one outer span are its retries.
         return report.span == known.parent or not known.sources & report.sources or known.sources.bit_count() == 1
@@ -243,7 +243,7 @@ def _are_one(known: SeenModelCall, report: SeenModelCall, by_id: bool) -> bool:
     return (known.start - report.start) * (known.end - report.end) <= 0  # one lies within the other
 
 
-def _supplement(known: SeenModelCall, report: SeenModelCall, step: Step) -> Step | None:
+def _merge_reports(known: SeenModelCall, report: SeenModelCall, step: Step) -> Step | None:
     """What a second report adds to the first."""
     known.sources |= report.sources
     known.id = known.id or report.id

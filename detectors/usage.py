@@ -41,7 +41,7 @@ def _completeness(usage: Usage) -> tuple[int, ...]:
     return usage.input + usage.output, usage.cached + usage.cache_written, details
 
 
-def counted(
+def usage_from_counts(
     input: int, output: int, cached: int, written: int, total: int, model: str = "", cache_apart: bool = False
 ) -> Usage:
     """From counts whose input may leave out the cache, and whose output may leave out thinking.
@@ -111,7 +111,7 @@ def read_usage(usage: object, model: str = "") -> Usage:
     apart, total = get("cached_apart", 0) + get("written_apart", 0), get("total", 0)
     if total != input + output:  # else the output has the thinking already, as from Google ADK with LiteLLM
         output += get("thinking", 0)
-    found = counted(
+    found = usage_from_counts(
         input + get("tool_input", 0),
         output,
         get("cached") or get("cached_apart", 0),

@@ -11,7 +11,7 @@ from tripcoil.collector.dialects.messages import Message, Transcript, answer, tr
 from tripcoil.collector.dialects.values import Lookup, decoded, first, first_count, first_name, name, nothing, text
 from tripcoil.collector.records import Span
 from tripcoil.detectors.step import Kind
-from tripcoil.detectors.usage import MAX_DOLLARS, Usage, amount, counted
+from tripcoil.detectors.usage import MAX_DOLLARS, Usage, amount, usage_from_counts
 
 Keys = tuple[str, ...]
 
@@ -189,7 +189,7 @@ class Dialect:
         call.name = first_name(get, self.model)
         call.provider = first_name(get, self.provider)
         call.call_id = first_name(get, self.response_id)
-        call.usage = counted(
+        call.usage = usage_from_counts(
             first_count(get, self.input_tokens),
             first_count(get, self.output_tokens),
             first_count(get, self.cached_tokens),

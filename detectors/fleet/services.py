@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 from xxhash import xxh3_64_intdigest
 
+from tripcoil.detectors.bounded import put
 from tripcoil.detectors.breaker import Breaker, BreakerEvent, Phase
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.content import ErrorClass, quote_result
@@ -48,15 +49,15 @@ class ServiceHealth(Struct, tag="service"):
 def add_call(health: ServiceHealth, call: ServiceCall, book: Rulebook) -> list[Command]:
     step, breaker, service = call.step, health.breaker, book.policy.services.get(call.service)
     identity = xxh3_64_intdigest(f"{step.session} {step.span_id} {step.call_id}".encode())
-    if service is None or step.tool is None or not _is_news(health, call, identity, step.tool.error_class):
+    if service is None or step.tool is None or not _is_new(health, call, identity, step.tool.error_class):
         return []
     # The caller's own mistakes show that the service is answering.
     failed = step.failed and (step.tool.error_class or ErrorClass.OTHER) in _SERVICE_ERRORS
     _remember(health, step, identity, failed)
 
     if breaker.phase is Phase.CLOSED:
-        old_news = step.end < health.latest - max(service.window, LATE)
-        if not failed or old_news or not (failures := _failures_if_down(health, service, step.end)):
+        too_old = step.end < health.latest - max(service.window, LATE)
+        if not failed or too_old or not (failures := _failures_if_down(health, service, step.end)):
             return []
         health.incident = Outage(f"{identity:016x}", step.received, failures - 1)
         breaker.on(BreakerEvent.TRIP, step.end, service.cooldown)
@@ -89,7 +90,7 @@ def reset(health: ServiceHealth, now: float) -> None:
     health.incident = health.pause = None
 
 
-def _is_news(health: ServiceHealth, call: ServiceCall, identity: int, error: ErrorClass | None) -> bool:
+def _is_new(health: ServiceHealth, call: ServiceCall, identity: int, error: ErrorClass | None) -> bool:
     if call.probe:
         return health.pause is not None and health.pause.id == call.probe
     return identity not in health.calls and error is not ErrorClass.RATE_LIMIT
@@ -97,9 +98,7 @@ def _is_news(health: ServiceHealth, call: ServiceCall, identity: int, error: Err
 
 def _remember(health: ServiceHealth, step: Step, identity: int, failed: bool) -> None:
     health.received, health.latest = step.received, max(health.latest, min(step.end, step.received))
-    health.calls[identity] = step.end, failed and step.start >= health.breaker.since
-    if len(health.calls) > MAX_CALLS:
-        del health.calls[next(iter(health.calls))]
+    put(health.calls, identity, (step.end, failed and step.start >= health.breaker.since), MAX_CALLS)
 
 
 def _failures_if_down(health: ServiceHealth, service: Service, now: float) -> int:

@@ -22,7 +22,7 @@ MAX_BYTES = 512 * 1024
 MAX_VALUES = 200_000  # counted with aliases expanded
 _BARE_VALUE_IS = {Limit: "hard", TimeLimit: "hard", Fallback: "action"}
 _MERGED = ("workflows", "tenants", "users")  # the parts of a policy whose sections inherit
-# For long durations, the fewest seconds that are believable with no unit. Less was meant as minutes, hours or days.
+# For long durations, the smallest number that is accepted with no unit. Less was probably not meant as seconds.
 _LEAST_BARE = {"history": 3600, "idle_sessions": 300, "approval_ttl": 61, "duplicate_window": 60, "longest_wait": 121}
 
 
@@ -35,7 +35,7 @@ def parse_policy(text: bytes | str, source: str = "policy") -> Policy:
 
 
 def parse_as(kind: type[T], text: bytes | str, source: str, if_empty: str) -> T:
-    """Also reads a policy's test cases."""
+    """Reads YAML into any section type: a policy, or its test cases."""
     if len(text) > MAX_BYTES:
         raise PolicyError(f"{source}: a policy may have at most {MAX_BYTES // 1024} KiB")
     try:
@@ -69,7 +69,7 @@ def policy_from_json(encoded: bytes) -> Policy:
 
 
 def json_schema() -> dict[str, Any]:
-    """For editors."""
+    """The JSON Schema of a policy file, for editors."""
     schema = json.loads(json.dumps(msgspec.json.schema(Policy)), object_hook=_allow_written_durations)
     for whole in schema["$defs"].values():
         whole["properties"].pop("explicit", None)
@@ -95,7 +95,7 @@ def _mark_keys(value: Any, document: Any) -> Any:
 
 
 def _syntax_problem(error: yaml.MarkedYAMLError) -> str:
-    """With its line. Text that was copied from a page may hold spaces that only look like YAML's."""
+    """The error with its line. Text that was copied from a page may hold spaces that only look like YAML's."""
     mark = error.problem_mark
     line, before = (mark.line + 1, (mark.buffer or "")[: mark.pointer]) if mark else (1, "")
     problem = f"{line}: not valid YAML: {error.problem}"
@@ -158,10 +158,10 @@ class _Reader:
         return values
 
     def names_in(self, node: yaml.Node, whole: yaml.Node, path: str) -> list[str]:
-        """What one item of a list names."""
+        """The names in one item of a list."""
         text, is_quoted = self.read(node, str, path), bool(getattr(node, "style", None))
         is_alone = node is whole or len(whole.value) == 1
-        with self.refusing(node, path):
+        with self.errors_at(node, path):
             if path.endswith(".not_committed"):  # an error's text may have commas and spaces
                 if node is whole and not is_quoted and "," in text:
                     raise ValueError("write a list in [ ] for several errors, or put one error's text in quotes")
@@ -182,7 +182,7 @@ class _Reader:
         name: str = self.read(node, str, path)
         if _has_escape(node):
             return name
-        with self.refusing(node, path):
+        with self.errors_at(node, path):
             name = names.without_curly_quotes(name)
             names.check_characters(name)
             if len(parts := names.split_names(name)) > 1:
@@ -195,7 +195,7 @@ class _Reader:
         loops = [policy.loops, *(each.loops for each in policy.workflows.values() if each.loops)]
         plugins = [name for each in loops for name in each.plugins]
         for node, pattern, path in self.rules:
-            with self.refusing(node, path):
+            with self.errors_at(node, path):
                 names.check_rule(pattern, plugins)
 
     def section(self, node: yaml.Node, kind: type[Section], path: str) -> Any:
@@ -218,7 +218,7 @@ class _Reader:
         if absent := [name for name, field in fields.items() if field.required and name not in values]:
             raise self.error(node, path, f"`{absent[0]}` is required")
         written = [key for key, (_, value) in entries.items() if not _is_blank(value) and path.startswith(_MERGED)]
-        with self.refusing(node, path):
+        with self.errors_at(node, path):
             return with_explicit(kind(**values), written)
 
     def entries(self, node: yaml.Node, path: str, of_names: bool = False) -> dict[str, tuple[yaml.Node, yaml.Node]]:
@@ -262,7 +262,7 @@ class _Reader:
             raise self.error(node, path, f"{problem[0].lower()}{problem[1:]}, got {node.value!r}") from None
 
     @contextmanager
-    def refusing(self, node: yaml.Node, path: str) -> Iterator[None]:
+    def errors_at(self, node: yaml.Node, path: str) -> Iterator[None]:
         try:
             yield
         except ValueError as error:

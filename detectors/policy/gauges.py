@@ -5,7 +5,7 @@ from math import inf
 
 from msgspec import Struct, structs
 
-from tripcoil.detectors.policy.schema import Budgets, Limit, Per, TimeLimit, Tool
+from tripcoil.detectors.policy.schema import Budgets, Limit, Per, Tool
 from tripcoil.detectors.rule_names import TIME_LIMITS, RuleKind
 
 # Where a workflow sets no limit of its own. Dollars count over the turn, and the rest since its last progress.
@@ -67,9 +67,7 @@ def _gauges(budgets: Budgets, agent: str | None) -> list[Gauge]:
     return [_gauge(name, name, limit, agent=agent) for name, limit in structs.asdict(budgets).items() if limit]
 
 
-def _gauge(
-    name: str, measure: str, limit: Limit | TimeLimit, agent: str | None = None, tool: str | None = None
-) -> Gauge:
+def _gauge(name: str, measure: str, limit: Limit, agent: str | None = None, tool: str | None = None) -> Gauge:
     per = limit.per or ("session" if measure in _PER_SESSION else "turn")
     owner = f"/tool:{tool}" if tool is not None else f"/agent:{agent}" if agent is not None else ""
     blocks = limit.action == "block" if limit.action else tool is not None or measure == "writes"

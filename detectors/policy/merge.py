@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec import NODEFAULT, structs
 
-from tripcoil.detectors.policy.schema import Limit, TimeLimit
+from tripcoil.detectors.policy.schema import Limit
 from tripcoil.detectors.units import Section
 
 T = TypeVar("T")
@@ -42,10 +42,10 @@ class Sections(Generic[T]):
     def __init__(self, *by_pattern: Mapping[str, T]) -> None:
         self._by_pattern = by_pattern
         self.patterns = list(dict.fromkeys(pattern for each in by_pattern for pattern in each))
-        self._globs = sorted(filter(is_glob, reversed(self.patterns)), key=len)  # of two as long, the first wins
+        self._globs = sorted(filter(is_glob, reversed(self.patterns)), key=len)  # of equal lengths, the first wins
 
     def matching(self, name: str) -> list[str]:
-        """The broadest first."""
+        """The patterns that match the name, the broadest first."""
         globs = [glob for glob in self._globs if glob != name and fnmatchcase(name, glob)]
         return [*globs, name] if any(name in each for each in self._by_pattern) else globs
 
@@ -60,7 +60,7 @@ class Sections(Generic[T]):
 
 
 def merge(sections: Sequence[T]) -> T:
-    """The broadest first."""
+    """Merges sections that are given the broadest first."""
     merged: T = _merge([Layer(0, rank, section) for rank, section in enumerate(sections)], "")
     return merged
 
@@ -71,7 +71,7 @@ def is_glob(pattern: str) -> bool:
 
 @cache
 def defaults_of(kind: type[Section]) -> dict[str, Any]:
-    """By policy key."""
+    """The default of each policy key in a section."""
     return {
         each.name: each.default if each.default_factory is NODEFAULT else each.default_factory()
         for each in structs.fields(kind)
@@ -108,10 +108,10 @@ def _merge(layers: list[Layer], key: str) -> Any:
             by_key.setdefault(name, []).append(layer._replace(value=value))
     narrowest = nested[-1].value
     merged = {name: _merge(each, "" if isinstance(narrowest, dict) else name) for name, each in by_key.items()}
-    return _limit(narrowest, merged) if isinstance(narrowest, Limit | TimeLimit) else type(narrowest)(**merged)
+    return _limit(narrowest, merged) if isinstance(narrowest, Limit) else type(narrowest)(**merged)
 
 
-def _limit(narrowest: Limit | TimeLimit, keys: dict[str, Any]) -> Limit | TimeLimit | None:
+def _limit(narrowest: Limit, keys: dict[str, Any]) -> Limit | None:
     soft, hard = keys.get("soft"), keys.get("hard")
     if soft is not None and hard is not None and soft > hard:
         del keys["soft"]  # it would never be reached

@@ -18,11 +18,6 @@ Count = Annotated[int, Meta(ge=0, le=10**15)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
-def _check_order(soft: float | None, hard: float | None) -> None:
-    if soft is not None and hard is not None and soft > hard:
-        raise ValueError(f"soft ({soft:g}) is above hard ({hard:g})")
-
-
 class Limit(Inheriting):
     """Past `soft` the agent is degraded, and at `hard` it is halted. A bare number is a hard limit."""
 
@@ -32,19 +27,15 @@ class Limit(Inheriting):
     action: Literal["block", "stop"] | None = None
 
     def __post_init__(self) -> None:
-        _check_order(self.soft, self.hard)
+        if self.soft is not None and self.hard is not None and self.soft > self.hard:
+            raise ValueError(f"soft ({self.soft:g}) is above hard ({self.hard:g})")
 
 
-class TimeLimit(Inheriting):
+class TimeLimit(Limit):
     """A limit whose bounds are durations. A bare duration is a hard limit."""
 
     soft: Duration | None = None
     hard: Duration | None = None
-    per: Per | None = None
-    action: Literal["block", "stop"] | None = None
-
-    def __post_init__(self) -> None:
-        _check_order(self.soft, self.hard)
 
 
 class Budgets(Section):
@@ -164,7 +155,7 @@ class Attributes(Section):
     user: list[str] = []
 
     def label_keys(self) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
-        """Those that name a workflow, a tenant and a user, in the order in which they are tried."""
+        """The attributes that name a workflow, a tenant and a user, in the order in which they are tried."""
         return (
             (*self.workflow, "tripcoil.workflow"),
             (*self.tenant, "tripcoil.tenant", "tenant.id"),

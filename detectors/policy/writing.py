@@ -84,7 +84,7 @@ def _scalar(value: Any) -> str:
         if plain or isinstance(value, _Unquoted):
             return value
         quoted = str(yaml.safe_dump(value, default_style='"', width=math.inf)).strip()
-        # The reader takes a name with an escape in it as it stands.
+        # The reader does not split or trim a name that has an escape in it.
         return re.sub(r'[,;|]|(?<=^") | (?="$)', lambda found: f"\\x{ord(found[0]):02x}", quoted)
     if isinstance(value, float):
         return str(int(value)) if value.is_integer() else format(Decimal(repr(value)), "f")

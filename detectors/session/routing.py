@@ -1,9 +1,8 @@
 """Sends a step on to another session, if it only shares its id with this one. session_key.py has the rule."""
 
-from typing import TypeVar
-
 from msgspec import Struct, structs
 
+from tripcoil.detectors.bounded import put
 from tripcoil.detectors.policy import matches_any
 from tripcoil.detectors.session.state import Session
 from tripcoil.detectors.session_key import LABELS, Label, conflict, suffix
@@ -11,8 +10,6 @@ from tripcoil.detectors.step import Kind, Step, TokenScope
 
 MAX_TRACES = 256
 MAX_WORKFLOWS = 32
-
-T = TypeVar("T")
 
 
 class Traces(Struct, array_like=True, gc=False):
@@ -43,9 +40,9 @@ def reroute(session: Session, traces: Traces, step: Step) -> Step | None:
     is_usual = names_no_other and step.workflow == session.workflow and not traces.others
     if not (is_usual or step.kind is Kind.MOVED) and (other := _other_owner(session, traces, step, trace)):
         if trace:
-            _remember(traces.others, trace, other, MAX_TRACES)
+            put(traces.others, trace, other, MAX_TRACES)
         if other[0] == "workflow":
-            _remember(session.workflows, other[1], False, MAX_WORKFLOWS)
+            put(session.workflows, other[1], False, MAX_WORKFLOWS)
         return structs.replace(step, session=session.id + suffix(*other))
     if names_owner and trace:
         traces.own = trace
@@ -60,7 +57,7 @@ def _other_owner(session: Session, traces: Traces, step: Step, trace: str) -> tu
             return other
         del traces.others[trace]
         if other[0] == "workflow":  # its spans came before those of the service that called it
-            _remember(session.workflows, other[1], True, MAX_WORKFLOWS)
+            put(session.workflows, other[1], True, MAX_WORKFLOWS)
     owner = session.key
     if not trace:
         by_trace = ()
@@ -70,12 +67,5 @@ def _other_owner(session: Session, traces: Traces, step: Step, trace: str) -> tu
         return label, getattr(step, label)
     is_own_service = step.service == session.service != "" and step.workflow not in ("", session.workflow)
     if is_own_service or conflict(owner, step, ignore=("tenant", "user")):  # kept for requests that name no service
-        _remember(session.workflows, step.workflow, True, MAX_WORKFLOWS)
+        put(session.workflows, step.workflow, True, MAX_WORKFLOWS)
     return None
-
-
-def _remember(bounded: dict[str, T], key: str, value: T, most: int) -> None:
-    bounded.pop(key, None)
-    bounded[key] = value
-    if len(bounded) > most:
-        del bounded[next(iter(bounded))]
