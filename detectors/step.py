@@ -72,6 +72,7 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
     depth: int = 0  # of its agent, where the source knows that it is a sub-agent's sub-agent
     service: str = ""  # OpenTelemetry's `service.name`
     guard_trace: str = ""  # a Guard's steps have no `trace_id`; this one only helps to find their session
+    linked: bool = False  # it came by way of the linker's topic, so steps that skipped that may have overtaken it
 
     @property
     def unpriced_calls(self) -> int:

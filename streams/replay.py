@@ -1,7 +1,7 @@
-"""Judges past steps as a server would have. No timer fires, and nobody obeys."""
+"""Judges past steps as a server would have. Silence draws nothing, and nobody obeys."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from math import inf
 
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.loops.watch import Encoder
@@ -11,12 +11,13 @@ from tripcoil.detectors.session import Session, judge
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step
 from tripcoil.streams.pipeline import Pipeline
-from tripcoil.streams.stage import Order, Outbox, Stage
-from tripcoil.streams.stages import FleetStage, SessionStage, Tracked, stages
+from tripcoil.streams.stage import Order, Outbox
+from tripcoil.streams.stages import FleetStage, LinkerStage, SessionStage, Tracked
 from tripcoil.streams.store.database import open_database
 from tripcoil.streams.store.history_reader import HistoryReader
 
 STEPS_PER_WRITE = 5000
+_THE_END = -1.0  # a time at which no other timer is due
 
 
 class Replay:
@@ -29,8 +30,8 @@ class Replay:
         database = open_database(None)
         self.book, self.encoder, self.history = book, encoder, HistoryReader(database)
         self.daily_stops: dict[tuple[Scope, str | None], list[Command]] = {}  # each covers many sessions
-        again: list[Stage[Any]] = [_Recounting(book, encoder), FleetStage(book)]
-        self._pipeline = Pipeline(again if counted else stages(book, encoder), database)
+        sessions = (_Recounting if counted else _Replaying)(book, encoder)
+        self._pipeline = Pipeline([LinkerStage(book), sessions, FleetStage(book)], database)
         self._out, self._unwritten = Outbox(), 0
 
     def add(self, steps: list[Step]) -> None:
@@ -38,14 +39,21 @@ class Replay:
         self._pipeline.run(self._out)
         self._unwritten += len(steps)
         if self._unwritten >= STEPS_PER_WRITE:
-            self.flush()
+            self._store()
 
     def flush(self) -> None:
-        """Brings the history up to date."""
+        """For the end of the input: judges the steps that still wait, and brings the history up to date."""
+        self._store()
+        more = True
+        while more:
+            more = self._pipeline.wake(_THE_END, self._out)
+            self._store()
+
+    def _store(self) -> None:
+        self._pipeline.store(self._out)
         for command in self._out.commands:
             if command.action is Action.STOP and command.scope in (Scope.TENANT, Scope.USER):
                 self.daily_stops.setdefault((command.scope, getattr(command, command.scope)), []).append(command)
-        self._pipeline.store(self._out)
         self._out, self._unwritten = Outbox(), 0
         if self._pipeline.set_aside:
             raise RuntimeError(f"{self._pipeline.set_aside} steps could not be judged; this is a fault in tripcoil")
@@ -77,7 +85,21 @@ class _AlreadyCounted(Deduplicator):
 _ALREADY_COUNTED = _AlreadyCounted()
 
 
-class _Recounting(SessionStage):
+class _Replaying(SessionStage):
+    """A file does not say when a span arrived, so a step waits until its turn comes or the input ends."""
+
+    def due(self, state: Tracked) -> float:
+        return _THE_END if state.buffer.waiting else inf
+
+    def wake(self, key: str, state: Tracked, now: float, out: Outbox) -> Tracked:
+        self._release(key, state, out, inf)
+        return state
+
+
+class _Recounting(_Replaying):
+    def _holds(self, state: Tracked, step: Step) -> bool:
+        return False  # history has them as they were judged
+
     def apply(self, key: str, state: Tracked | None, record: Step | Order, out: Outbox) -> Tracked | None:
         if isinstance(record, Step):
             state = state or Tracked(Session(key, record.received))

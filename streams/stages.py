@@ -1,6 +1,7 @@
 """The three stages, which tie the linker and the core to keys: by trace, by session, by tenant, user or service."""
 
 from collections import defaultdict
+from math import inf
 from typing import Any
 
 import msgspec
@@ -15,9 +16,12 @@ from tripcoil.detectors.fleet.routing import FleetRecord, FleetState
 from tripcoil.detectors.fleet.services import ServiceHealth
 from tripcoil.detectors.guard_matching import GUARD
 from tripcoil.detectors.kinds import MODEL, MOVED
-from tripcoil.detectors.loops.watch import Encoder
+from tripcoil.detectors.loops.watch import Encoder, Observation
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.session import Session
+from tripcoil.detectors.session.accounting import account_ahead, cost_of
+from tripcoil.detectors.session.judge import Judgement, judge_admitted
+from tripcoil.detectors.session.reorder import ReorderBuffer, SplitHosts
 from tripcoil.detectors.session.routing import Traces
 from tripcoil.detectors.session.state import workflow_of
 from tripcoil.detectors.session_key import is_random
@@ -70,6 +74,8 @@ class Tracked(Struct, array_like=True, gc=False):
     lifecycle: LifecycleTracker = field(default_factory=LifecycleTracker)
     shared_at: float = 0.0  # when another owner last used its id; were it to expire, that one would start afresh here
     traces: Traces = field(default_factory=Traces)
+    buffer: ReorderBuffer = field(default_factory=ReorderBuffer)
+    gap_ended: float = 0.0  # of downtime that the session is told of once the steps from before it are judged
 
 
 class SessionStage(Stage[Tracked]):
@@ -81,8 +87,11 @@ class SessionStage(Stage[Tracked]):
         self._book = book
         self._encoder = encoder
         self._unrecorded: defaultdict[str, list[Step]] = defaultdict(list)
+        self._split_hosts: SplitHosts = set()
 
     def apply(self, key: str, state: Tracked | None, record: Step | Order, out: Outbox) -> Tracked | None:
+        if state and state.gap_ended:
+            self._release(key, state, out, inf)
         if not isinstance(record, Step):
             if record.step:
                 return _adopt(key, state, record.command, record.step, out)
@@ -96,42 +105,77 @@ class SessionStage(Stage[Tracked]):
         if record.kind is MOVED:
             self._move(key, stored, record, out)
             return None
-        if judgement := core.judge(session, record, self._book, self._encoder):
-            step = judgement.step
-            self._unrecorded[key].append(step)
-            state.lifecycle.after_step(session, judgement, out.notes.append)
-            if not step.refused and (step.kind is MODEL or judgement.cost_usd):
-                _add_spend(state.spend, step, judgement.cost_usd)
-            if records := routing.records_for(session, judgement, self._book):
-                out.send_to_fleet(records)
-            if judgement.commands:
-                out.issue(_owned(session, judgement.commands), step, judgement.observation.retries)
-                _post_dead_letters(session, judgement.commands, out)
-        else:
+        if (step := session.seen.admit(record)) is None:
             self._learn_from_repeat(session, record, out)
+        elif self._holds(state, step):
+            session.take_in(step, self._book)
+            cost_usd = cost_of(session, step, self._book.rules_for(session.workflow))
+            self._charge(state, Judgement(step, Observation(), cost_usd, []), out)
+            self._release(key, state, out)
+        else:
+            self._charge(state, self._judge(key, state, step, out), out)
         return state
 
+    def _holds(self, state: Tracked, step: Step) -> bool:
+        return state.buffer.holds(state.session, step, self._split_hosts)
+
+    def _release(self, key: str, state: Tracked, out: Outbox, now: float = 0.0) -> None:
+        while step := state.buffer.pop(state.session, self._split_hosts, now):
+            state.session.steps -= 1  # it is taken in again
+            self._judge(key, state, step, out)
+        if state.gap_ended and not state.buffer.waiting:
+            core.after_gap(state.session, state.gap_ended)
+            state.gap_ended = 0.0
+
+    def _judge(self, key: str, state: Tracked, step: Step, out: Outbox) -> Judgement:
+        session = state.session
+        judgement = judge_admitted(session, step, self._book, self._encoder)
+        self._unrecorded[key].append(judgement.step)
+        state.lifecycle.after_step(session, judgement, out.notes.append)
+        if judgement.commands:
+            out.issue(_owned(session, judgement.commands), judgement.step, judgement.observation.retries)
+            _post_dead_letters(session, judgement.commands, out)
+        return judgement
+
+    def _charge(self, state: Tracked, judgement: Judgement, out: Outbox) -> None:
+        step = judgement.step
+        if not step.refused and (step.kind is MODEL or judgement.cost_usd):
+            _add_spend(state.spend, step, judgement.cost_usd)
+        if records := routing.records_for(state.session, judgement, self._book):
+            out.send_to_fleet(records)
+
     def finish(self, key: str, state: Tracked | None, out: Outbox) -> None:
-        steps = self._unrecorded.pop(key, [])
         if state is None:
+            self._unrecorded.pop(key, None)
             return
-        session, spend = state.session, [structs.replace(row) for row in state.spend.values()]
-        first = session.steps - len(steps)
-        out.history.append(SessionUpdate(_summary(session), first, msgspec.Raw(_encode(steps)), spend))
+        session = totals = state.session
+        if waiting := [step for _, step in state.buffer.waiting]:
+            totals, halts = account_ahead(session, waiting, self._book)
+            if halts:  # only loops can wait
+                self._release(key, state, out, inf)
+                totals = session
+        steps, spend = self._unrecorded.pop(key, []), [structs.replace(row) for row in state.spend.values()]
+        first = session.steps - len(state.buffer.waiting) - len(steps)
+        out.history.append(SessionUpdate(_summary(totals), first, msgspec.Raw(_encode(steps)), spend))
         state.spend = {name: row for name, row in state.spend.items() if row.day >= session.day - 1}
-        if steps and (session.tenant or session.user):
-            out.send_to_fleet(routing.untold_usage(session, steps[-1]))
+        if (steps or waiting) and (session.tenant or session.user):
+            out.send_to_fleet(routing.untold_usage(session, (waiting or steps)[-1]))
 
     def due(self, state: Tracked) -> float:
+        if state.buffer.waiting:
+            return state.buffer.waiting[0][0]
         expiry = self._expiry(state)
         end = state.lifecycle.ends_at(state.session)
         return min(core.deadline(state.session, self._book) or expiry, end or expiry, expiry)
 
     def wake(self, key: str, state: Tracked, now: float, out: Outbox) -> Tracked | None:
+        self._release(key, state, out, now)
+        if state.buffer.waiting:
+            return state
         session, expiry = state.session, self._expiry(state)
         if now >= min(state.lifecycle.ends_at(session) or expiry, expiry):
             state.lifecycle.end(session, out.notes.append)
-        if now >= expiry:
+        if now >= expiry and key not in self._unrecorded:
             return None
         commands = core.judge_silence(session, self._book, now)
         out.issue(_owned(session, commands))
@@ -140,7 +184,10 @@ class SessionStage(Stage[Tracked]):
         return state
 
     def after_gap(self, state: Tracked, ended: float) -> None:
-        core.after_gap(state.session, ended)
+        if state.buffer.waiting and state.session.received < ended:
+            state.gap_ended = ended
+        else:
+            core.after_gap(state.session, ended)
 
     def _learn_from_repeat(self, session: Session, step: Step, out: Outbox) -> None:
         """Only one of a call's two reports may name its user, or its trace."""
@@ -154,6 +201,8 @@ class SessionStage(Stage[Tracked]):
 
     def _move(self, key: str, state: Tracked | None, moved: Step, out: Outbox) -> None:
         if state:
+            self._release(key, state, unsent := Outbox(), inf)
+            out.notes += unsent.notes  # observers take no note of a step that comes again
             out.send_to_fleet(routing.retraction(state.session, moved))
         self._unrecorded.pop(key, None)
         out.history.append(Moved(key, moved.name))
@@ -202,6 +251,8 @@ class FleetStage(Stage[FleetState]):
 def _obey(key: str, state: Tracked | None, order: Command, out: Outbox) -> Tracked:
     now = order.step_time.timestamp()
     state = state or Tracked(Session(key, opened=now, received=now))
+    for _, step in state.buffer.waiting if order.rule == "override.reset" else ():
+        step.received = max(step.received, now)  # as work from before the reset, it must not trip the session again
     core.apply_command(state.session, order)
     if order.is_override and order.action is Action.RELEASE:  # whatever stops it next is news
         state.session.standing.last_stop, state.lifecycle.noted = ("", 0.0), {}

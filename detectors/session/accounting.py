@@ -1,5 +1,7 @@
 """Holds a call against its session's limits, before it runs or after, and enters it in the ledger."""
 
+from msgspec import msgpack, structs
+
 from tripcoil.detectors.budgets.backoff import back_off
 from tripcoil.detectors.budgets.effects import note_effect
 from tripcoil.detectors.budgets.ledger import Ledger, Totals
@@ -7,9 +9,10 @@ from tripcoil.detectors.budgets.limits import check_late_steps, check_limits, ch
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.issuer import Issuer
 from tripcoil.detectors.kinds import MODEL, TOOL
-from tripcoil.detectors.loops.watch import Observation
-from tripcoil.detectors.policy import CallRules, Rules
+from tripcoil.detectors.loops.watch import LoopState, Observation
+from tripcoil.detectors.policy import CallRules, Rulebook, Rules
 from tripcoil.detectors.policy.gauges import SINCE_PROGRESS
+from tripcoil.detectors.seen import Deduplicator
 from tripcoil.detectors.session.state import Session
 from tripcoil.detectors.step import Step
 
@@ -58,6 +61,20 @@ def account(session: Session, observation: Observation, issuer: Issuer) -> float
     return amounts.cost_usd
 
 
+def account_ahead(session: Session, steps: list[Step], book: Rulebook) -> tuple[Session, bool]:
+    """A copy of the session's totals with steps that are yet to be judged, and whether those would halt it."""
+    ahead = msgpack.decode(
+        msgpack.encode(structs.replace(session, loops=LoopState(), seen=Deduplicator())), type=Session
+    )
+    commands: list[Command] = []
+    for step in steps:
+        ahead.ledger.clock = step.end  # out of order, they say nothing of time
+        if step.kind <= TOOL:
+            account(ahead, Observation(), Issuer(step, book.rules_for(session.workflow), commands))
+    ahead.ledger = structs.replace(session.ledger, accounts=ahead.ledger.accounts)
+    return ahead, any(command.action.halts and not command.shadow for command in commands)
+
+
 def _restart_backstops(stalled: Totals, step: Step, observation: Observation) -> None:
     """Talk does not excuse tool calls. Work deep in a tree does not excuse its size, or a fork bomb would never end.
 
@@ -88,12 +105,14 @@ def account_overtaken(session: Session, issuer: Issuer) -> float:
 
 def count_only(session: Session, issuer: Issuer) -> float:
     """For work that no limit is to answer to."""
-    step = issuer.step
-    if step.kind > TOOL or step.refused:
-        return 0.0
-    cost_usd = session.ledger.amounts(step, issuer.rules.for_call(step)).cost_usd
-    session.counts.add(step, cost_usd)
+    step, cost_usd = issuer.step, cost_of(session, issuer.step, issuer.rules)
+    if step.kind <= TOOL and not step.refused:
+        session.counts.add(step, cost_usd)
     return cost_usd
+
+
+def cost_of(session: Session, step: Step, rules: Rules) -> float:
+    return 0.0 if step.kind > TOOL or step.refused else session.ledger.amounts(step, rules.for_call(step)).cost_usd
 
 
 def _check_tool(session: Session, call: CallRules, issuer: Issuer) -> None:

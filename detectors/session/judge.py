@@ -31,8 +31,12 @@ def judge(
 ) -> Judgement | None:
     """None for a step that was already counted."""
     admitted = session.seen.admit(step)
-    if admitted is None:
-        return None
+    return admitted and judge_admitted(session, admitted, book, encoder, explain)
+
+
+def judge_admitted(
+    session: Session, admitted: Step, book: Rulebook, encoder: Encoder | None = None, explain: bool = False
+) -> Judgement:
     clocks = session.clocks
     step = clocks.align(admitted)
     session.take_in(step, book)

@@ -31,6 +31,8 @@ class PollCycle:
             rejects += task.apply_queued(self._share(), out)
         for reject in rejects:
             self._batch.add_message(reject)
+        for _, _, step in out.forwards if task.stage.name == LINKER else ():
+            step.linked = True
         self._run_timers(task, out)
         self._batch.add(out)
         if out.history:

@@ -1,42 +1,41 @@
 """Every story, with its model calls and its tool calls timed by two clocks and sent by two exporters."""
 
+import math
 import random
+from itertools import groupby
 
 import pytest
-from msgspec import structs
+from msgspec import msgpack, structs
 
 from tests.loops.kinds import HEALTHY, STUCK
 from tests.loops.story import Played, Story
 from tests.loops.test_kinds import told
 from tripcoil.detectors.loops.requests import number_of
+from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy.file import parse_policy
+from tripcoil.detectors.session.reorder import MAX_WAITING
 from tripcoil.detectors.step import Kind
+from tripcoil.streams.replay import replay
+from tripcoil.streams.stage import Outbox
+from tripcoil.streams.stages import SessionStage
 
-# No step waits for another, so these are misjudged while the one kind of span that tells them apart is rounds behind.
-NEED_TOOLS_FIRST = {"brief_passed_down_a_chain"}  # the brief is only in the call
-NEED_MODELS_FIRST = {
-    # A harness's prompt, and not a person's, begins each turn.
-    "rereading_after_each_compaction_with_a_new_summary",
-    "harness_counts_its_prompts_and_the_agent_only_looks",
-    # The session opens with a batch whose calls run one after another. The halt is released by the model's span.
-    "five_opinions_on_one_brief",
-    "one_bad_batch_over_many_tools",
-    "batch_is_rate_limited_and_tried_again",
-    # What an agent said, or that it asked for a helper, is only in the model's span.
-    "hand_offs_that_each_make_a_point",
-    "sub_agent_asked_for_the_next_part_each_time",
-}
+BOOK = Rulebook()
+GATEWAY, TOOL_SERVER = 1, 2
 
 
 def with_call_ids(steps):
-    """Each tool call gets the id of its agent's oldest request for that tool."""
-    asked = {}
+    """Each tool call gets the id of its agent's oldest request for that tool, and its next model call answers that."""
+    asked, returned = {}, {}
     for step in steps:
         if step.kind is Kind.MODEL:
             asked[step.agent] = [(tool, f"call_{step.span_id}_{at}") for at, tool in enumerate(step.asked or ())]
             step.asked_ids = tuple(number_of(call_id) for _, call_id in asked[step.agent])
+            step.answers = 0 if step.prompt else returned.get(step.agent, 0)
+            returned[step.agent] = 0
         elif request := next((each for each in asked.get(step.agent, ()) if each[0] == step.name), None):
             asked[step.agent].remove(request)
             step.call_id = request[1]
+            returned[step.agent] = number_of(step.call_id)
     return steps
 
 
@@ -47,15 +46,46 @@ def skewed(steps, seconds):
     ]
 
 
-def delayed(steps, tools, seconds):
-    """The tool calls, or else the other steps, go out in a batch every so many seconds."""
-    began = steps[0].start
+def exported(steps, tools=0.0, models=0.0, phase=0.0, skew=0.0):
+    """As they arrive from two hosts, each of which sends a batch every so many seconds."""
+    sent = []
+    for step in skewed(steps, skew):
+        host, every = (TOOL_SERVER, tools) if step.kind is Kind.TOOL else (GATEWAY, models)
+        wait = every and every - (step.received - steps[0].start + phase) % every
+        sent.append(structs.replace(step, host=host, received=round(step.received + wait, 4)))
+    return sorted(sent, key=lambda step: step.received)
 
-    def sent(step):
-        waits = (step.kind is Kind.TOOL) == tools
-        return step.received + waits * (seconds - (step.received - began) % seconds)
 
-    return sorted(steps, key=sent)
+class Server:
+    """The sessions stage with its timers, and with its state stored after each batch."""
+
+    def __init__(self, book=BOOK, knows_the_hosts=False):
+        self.stage = SessionStage(book, None)
+        if knows_the_hosts:
+            story = Story()
+            story.call("read", {}, "text")
+            self.play(exported(story.steps))
+
+    def play(self, steps, until=math.inf):
+        self.state, self.out = None, Outbox()
+        for now, batch in groupby(steps, key=lambda step: step.received):
+            self.wait(now)
+            for step in batch:
+                self.state = self.stage.apply("session", self.state, structs.replace(step), self.out)
+            self.stage.finish("session", self.state, self.out)
+            if self.state.buffer.waiting:
+                self.state = msgpack.decode(msgpack.encode(self.state), type=self.stage.state_type)
+        self.wait(until)
+        return self
+
+    def wait(self, until):
+        while self.state and self.state.buffer.waiting and (due := self.stage.due(self.state)) <= until:
+            self.state = self.stage.wake("session", self.state, due, self.out)
+            self.stage.finish("session", self.state, self.out)
+
+    @property
+    def verdict(self):
+        return next(((each.rule, each.span_id) for each in self.out.commands if each.action.halts), None)
 
 
 def first_halt(steps):
@@ -72,10 +102,62 @@ def test_skew_changes_nothing(story):
 
 @pytest.mark.parametrize("story", STUCK + HEALTHY)
 def test_a_slower_exporter_changes_no_verdict(story):
-    steps = with_call_ids(told(story, 0).steps)
-    for tools in (True, False):
-        if story.__name__ not in (NEED_TOOLS_FIRST if tools else NEED_MODELS_FIRST):
-            assert bool(Played(delayed(steps, tools, 5)).halts) == (story in STUCK)
+    rng, steps = random.Random(story.__name__), told(story, 0).steps
+    steps = with_call_ids(steps) if rng.random() < 0.5 else steps
+    expected = Server().play(steps).verdict
+    for lag in ({"tools": 5}, {"models": 5}):
+        late = exported(steps, **lag, phase=rng.uniform(0, 5), skew=rng.choice([0, 3, -3]))
+        assert Server(knows_the_hosts=True).play(late).verdict == expected, lag
+
+
+def failing_reads(rounds):
+    story = Story()
+    story.call("list", {}, story.text())
+    for _ in range(rounds):
+        story.call("read", {"path": "a"}, "no such file", failed=True)
+    return exported(with_call_ids(story.steps))
+
+
+def at_once(steps):
+    return [structs.replace(step, received=steps[-1].received) for step in steps]
+
+
+@pytest.mark.parametrize("story", STUCK[::4] + HEALTHY[::4])
+def test_nothing_waits_with_one_exporter_or_with_tool_spans_alone(story):
+    steps, server = with_call_ids(told(story, 0).steps[:40]), Server()
+    for some in (steps, [step for step in steps if step.kind is Kind.TOOL]):
+        server.play([structs.replace(step, host=GATEWAY) for step in some], until=0)
+        assert not (server.state and server.state.buffer.waiting)
+
+
+@pytest.mark.parametrize("lost", [2, 3])
+def test_a_lost_span_delays_the_verdict_by_seconds_and_replay_agrees(lost):
+    steps = failing_reads(5)
+    del steps[lost]
+    steps = at_once(steps)
+    assert Server().play(steps, until=steps[0].received + 6).verdict is None
+    assert (verdict := Server().play(steps, until=steps[0].received + 7).verdict)
+    halts = [each for each in replay([steps], BOOK, None).commands("session") if each.action.halts]
+    assert (halts[0].rule, halts[0].span_id) == verdict
+
+
+def test_what_waits_is_counted_and_capped_at_once():
+    steps = [structs.replace(step, cost_usd=float(step.kind is Kind.MODEL)) for step in failing_reads(2)]
+    steps = at_once([*steps[:3], steps[4]])
+    server = Server().play(steps, until=0)
+    summary, spend = server.out.history[-1].summary, server.out.history[-1].spend
+    assert server.state.buffer.waiting
+    assert summary.counts.cost_usd == summary.ledger.accounts["session"].cost_usd == spend[0].cost_usd == 3
+    server.wait(math.inf)
+    assert server.out.history[-1].summary.counts == summary.counts
+    capped = Rulebook(parse_policy("workflows: {'*': {budgets: {cost_usd: 2.5}}}"))
+    assert Server(capped).play(steps, until=0).verdict == ("budget.cost_usd", "4")
+
+
+def test_the_steps_that_wait_are_bounded():
+    steps = failing_reads(MAX_WAITING + 50)
+    server = Server().play(at_once([*steps[:2], *steps[2::2]]), until=0)
+    assert 0 < len(server.state.buffer.waiting) <= MAX_WAITING
 
 
 def test_calls_that_turn_out_to_be_one_batch_are_released():
