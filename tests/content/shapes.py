@@ -55,6 +55,8 @@ SHAPES = [
         ]
     ),
     *(("get", {"url": f"https://x.example/{path}"}, WORD) for path in ["invite/§", "cb?code=§", "bot12:§/getMe"]),
+    ("write", {"path": "app/.env", "content": "STRIPE=§"}, WORD),
+    ("post", {"body": json.dumps({"密码": ""}).replace('""', '"§"')}, WORD),
     ("read", {"path": "/scans/ssn§.pdf"}, "078051121"),
     ("shell", "echo § | sudo -S ls", WORD),
     *(
