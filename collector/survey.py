@@ -125,9 +125,9 @@ class Survey:
         span, work = call.span, [step for step in steps if step.kind in WORK and not step.supplement]
         stats.with_session += bool(call.session)
         stats.with_messages += bool(call.output and (call.output.text or call.output.requests))
+        self._found_agent = self._found_agent or bool(work) or call.embedding
         if not work:
             return
-        self._found_agent = True
         if call.session:
             self._note_owner(stats, work[-1])
         stats.dialects[call.dialect] += len(work)

@@ -40,6 +40,7 @@ class SeenModelCall(Struct, array_like=True, gc=False):
     start: float
     end: float
     usage: Charge
+    embedding: bool = False
 
 
 class Deduplicator(Struct, omit_defaults=True, gc=False):
@@ -185,6 +186,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
         report = SeenModelCall(
             short_hash(step.span_id), short_hash(step.parent_id), call_id, 1 << source, step.start, step.end, usage
         )
+        report.embedding = step.nested
         if step.source == REPORT and is_unique(step.call_id):  # sent again, or beside each tool that it asked for
             for earlier in self.models:
                 if earlier.id == call_id:
@@ -229,6 +231,8 @@ def _tool_mark(name: str) -> bytes:
 
 
 def _are_same_call(known: SeenModelCall, report: SeenModelCall, by_id: bool) -> bool:
+    if known.embedding != report.embedding:
+        return False
     if report.span == known.parent or report.parent == known.span:
         # Further calls under one outer span are its retries.
         return report.span == known.parent or not known.sources & report.sources or known.sources.bit_count() == 1

@@ -8,6 +8,7 @@ from unicodedata import normalize
 from urllib.parse import unquote
 
 from tripcoil.detectors.content.clues import pattern_of
+from tripcoil.detectors.content.words import unescape
 
 Span = tuple[int, int]
 
@@ -108,7 +109,6 @@ _A_NUMBER = re.compile(r"\W?[\d.,]+$").match
 _ENDINGS = ("token", "key", "pass", "pwd", "pw")  # also of a name with no separator, such as `rootpw`
 _GLUED = re.compile(f"(.+?)({'|'.join(_ENDINGS)})").fullmatch
 _SETS = re.compile(r"\b(?:set|setx|setenv|ENV) \Z").search
-_ESCAPE = re.compile(r"\\+u([\da-fA-F]{4})")
 _ENV_FILE = re.compile(r"(?<!\w)\.env(?:rc)?\b(?!\.(?:example|sample|template))").search
 _LONGEST_NAME = 48  # characters at each side of a clue
 _NO_VALUES = frozenset({"true", "false", "null", "None", "True", "False"})
@@ -195,7 +195,7 @@ def is_sensitive(text: str) -> bool:
     if "%" in text:
         text = unquote(text)
     if "\\u" in text:  # JSON inside a string
-        text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)), text)
+        text = unescape(text.encode(errors="replace")).decode()
     if ".env" in text and _ENV_FILE(text):
         return True
     if not text.isascii():

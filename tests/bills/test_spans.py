@@ -1,3 +1,4 @@
+import json
 import logging
 from itertools import permutations
 
@@ -5,6 +6,8 @@ import pytest
 
 from tests.bills.test_prices import charged
 from tests.dialects.spans import chat, event, sessions, span, steps_of, tool
+from tests.support.servers import tripcoil
+from tests.support.traffic import Run
 from tripcoil.detectors.policy import Policy, Rulebook
 from tripcoil.detectors.session import Session, judge
 from tripcoil.detectors.usage import Usage
@@ -123,3 +126,21 @@ def test_an_estimate_comes_off_the_model_that_it_went_on():
 def test_operations_that_the_conventions_do_not_name_spend_too(operation, calls, cost):
     counts = judged(span("call", 1, used("gpt-4o", 100_000, 0) | {"gen_ai.operation.name": operation}))[0].counts
     assert (counts.model_calls, counts.cost_usd) == (calls, pytest.approx(cost))
+
+
+@pytest.mark.parametrize("parent", ["", "chat"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_embedding_during_a_chat_is_another_call(parent, order):
+    embedding = used("text-embedding-3-small", 10**6, 0) | {"gen_ai.operation.name": "embeddings"}
+    records = [span("embed", 1, embedding, parent=parent, scope="retriever"), chat(1, id="chat")]
+    counts = judged(*records[::order])[0].counts
+    assert (counts.model_calls, counts.cost_usd) == (1, pytest.approx(0.02021))
+
+
+@pytest.mark.slow
+def test_replay_shows_a_run_that_only_embeds(tmp_path):
+    embedding = used("text-embedding-3-small", 10**7, 0) | {"gen_ai.operation.name": "embeddings"}
+    (run := Run())._span("embed", 1, embedding)
+    (tmp_path / "spans.json").write_text(json.dumps(run.take()))
+    done = tripcoil("replay", tmp_path / "spans.json")
+    assert "$0.20" in done.stdout and "none of" not in done.stderr
