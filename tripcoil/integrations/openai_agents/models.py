@@ -31,7 +31,7 @@ class GuardedProvider(ModelProvider):
 
 def wrap_model(model: Any) -> Any:
     if isinstance(model, Model) and not _is_wrapped(model):
-        wrapper = _Wrapper(model)
+        wrapper = _GuardedModel(model)
         model.get_response, model.stream_response = wrapper.get_response, wrapper.stream_response
     return model
 
@@ -39,10 +39,10 @@ def wrap_model(model: Any) -> Any:
 def _is_wrapped(model: Any) -> bool:
     """A copy of a wrapped model still has the original's wrapper, and needs its own."""
     wrapper = getattr(model.get_response, "__self__", None)
-    return isinstance(wrapper, _Wrapper) and wrapper.guarded is model
+    return isinstance(wrapper, _GuardedModel) and wrapper.guarded is model
 
 
-class _Wrapper:
+class _GuardedModel:
     def __init__(self, model: Any) -> None:
         self.guarded = model
 
@@ -83,15 +83,14 @@ class _Wrapper:
         try:
             name = str(getattr(self.guarded, "model", ""))
             async with shared.model_call(state.run.agent(state.agent), name, self.guarded) as call:
-                _steer(arguments, messages, call)
+                _adjust(arguments, messages, call)
                 yield call
         except Tripped as tripped:
-            answer = getattr(tripped, "answer", None)
-            tripped.messages = [*messages, *([{"role": "assistant", "content": answer}] if answer else [])]
+            shared.set_transcript(tripped, messages, lambda answer: {"role": "assistant", "content": answer})
             raise
 
 
-def _steer(arguments: dict[str, Any], messages: list[Any], call: ModelCall) -> None:
+def _adjust(arguments: dict[str, Any], messages: list[Any], call: ModelCall) -> None:
     if call.advice:
         arguments["input"] = [*messages, {"role": "user", "content": call.advice}]
     if call.switched:

@@ -12,13 +12,12 @@ class RunState:
     def __init__(self, adapter: shared.Adapter, run: shared.Run, agent: str) -> None:
         self.adapter, self.run = adapter, run
         self.agent = agent  # whose turn it is
-        self.admitted: dict[
-            str, tuple[ToolCall, shared.RefusalResult | None]
-        ] = {}  # when asked whether they need approval
+        # By call id: calls that were admitted early, when the SDK asked whether they need approval.
+        self.admitted: dict[str, tuple[ToolCall, shared.RefusalResult | None]] = {}
         self.handoff: ToolCall | None = None  # that the model has just asked for
 
     def withdraw(self) -> None:
-        """Calls that were admitted, and that the SDK then did not make."""
+        """Withdraws the calls that were admitted, and that the SDK then did not make."""
         while self.admitted:
             _, (call, _) = self.admitted.popitem()
             call.withdraw()

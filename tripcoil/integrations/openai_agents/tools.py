@@ -36,7 +36,7 @@ class _AllTools:
         wrap_model(agent.model)
         for handoff in agent.handoffs:
             wrap_agent(target() if (target := getattr(handoff, "_agent_ref", None)) else handoff)
-        return [_Guarded(tool, state).tool if isinstance(tool, FunctionTool) else tool for tool in tools]
+        return [_GuardedTool(tool, state).tool if isinstance(tool, FunctionTool) else tool for tool in tools]
 
 
 def wrap_agent(agent: Any) -> None:
@@ -44,7 +44,7 @@ def wrap_agent(agent: Any) -> None:
         agent.get_all_tools = _AllTools(agent)
 
 
-class _Guarded:
+class _GuardedTool:
     def __init__(self, original: Any, state: RunState) -> None:
         self.tool = tool = copy.copy(original)
         self._inner, self._own_approval, self._agent = tool.on_invoke_tool, tool.needs_approval, state.agent
