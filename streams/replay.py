@@ -12,7 +12,7 @@ from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step
 from tripcoil.streams.pipeline import Pipeline
 from tripcoil.streams.stage import Order, Outbox
-from tripcoil.streams.stages import FleetStage, LinkerStage, SessionStage, Tracked
+from tripcoil.streams.stages import FleetStage, LinkerStage, SessionStage, SessionStageState
 from tripcoil.streams.store.database import open_database
 from tripcoil.streams.store.history_reader import HistoryReader
 
@@ -88,20 +88,22 @@ _ALREADY_COUNTED = _AlreadyCounted()
 class _Replaying(SessionStage):
     """A file does not say when a span arrived, so a step waits until its turn comes or the input ends."""
 
-    def due(self, state: Tracked) -> float:
+    def due(self, state: SessionStageState) -> float:
         return _THE_END if state.buffer.waiting else inf
 
-    def wake(self, key: str, state: Tracked, now: float, out: Outbox) -> Tracked:
+    def wake(self, key: str, state: SessionStageState, now: float, out: Outbox) -> SessionStageState:
         self._release(key, state, out, inf)
         return state
 
 
 class _Recounting(_Replaying):
-    def _holds(self, state: Tracked, step: Step) -> bool:
+    def _holds(self, state: SessionStageState, step: Step) -> bool:
         return False  # history has them as they were judged
 
-    def apply(self, key: str, state: Tracked | None, record: Step | Order, out: Outbox) -> Tracked | None:
+    def apply(
+        self, key: str, state: SessionStageState | None, record: Step | Order, out: Outbox
+    ) -> SessionStageState | None:
         if isinstance(record, Step):
-            state = state or Tracked(Session(key, record.received))
+            state = state or SessionStageState(Session(key, record.received))
             state.session.seen = _ALREADY_COUNTED
         return super().apply(key, state, record, out)

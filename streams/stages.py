@@ -41,21 +41,21 @@ def stages(book: Rulebook, encoder: Encoder | None) -> list[Stage[Any]]:
     return [LinkerStage(book), SessionStage(book, encoder), FleetStage(book)]
 
 
-class Linking(Struct, array_like=True, gc=False):
+class LinkerStageState(Struct, array_like=True, gc=False):
     links: LinkState
     active_until: float = 0.0  # a little past its latest step, so that most steps leave nothing new to store
 
 
-class LinkerStage(Stage[Linking]):
+class LinkerStage(Stage[LinkerStageState]):
     name = LINKER
-    state_type: Any = Linking
+    state_type: Any = LinkerStageState
     record_type: Any = Step
 
     def __init__(self, book: Rulebook) -> None:
         self._book = book
 
-    def apply(self, key: str, state: Linking | None, record: Step, out: Outbox) -> Linking:
-        state = state or Linking(LinkState())
+    def apply(self, key: str, state: LinkerStageState | None, record: Step, out: Outbox) -> LinkerStageState:
+        state = state or LinkerStageState(LinkState())
         if record.received > state.active_until:
             state.active_until = record.received + LINK_SLACK * self._book.policy.retention.idle_sessions
         steps = link(state.links, record)
@@ -64,11 +64,11 @@ class LinkerStage(Stage[Linking]):
         out.send_steps(steps)
         return state
 
-    def due(self, state: Linking) -> float:
+    def due(self, state: LinkerStageState) -> float:
         return state.active_until + self._book.policy.retention.idle_sessions
 
 
-class Tracked(Struct, array_like=True, gc=False):
+class SessionStageState(Struct, array_like=True, gc=False):
     session: Session
     spend: dict[str, Spend] = {}
     lifecycle: LifecycleTracker = field(default_factory=LifecycleTracker)
@@ -78,9 +78,9 @@ class Tracked(Struct, array_like=True, gc=False):
     gap_ended: float = 0.0  # of downtime that the session is told of once the steps from before it are judged
 
 
-class SessionStage(Stage[Tracked]):
+class SessionStage(Stage[SessionStageState]):
     name = SESSIONS
-    state_type: Any = Tracked
+    state_type: Any = SessionStageState
     record_type: Any = Step | Order
 
     def __init__(self, book: Rulebook, encoder: Encoder | None) -> None:
@@ -89,14 +89,16 @@ class SessionStage(Stage[Tracked]):
         self._unrecorded: defaultdict[str, list[Step]] = defaultdict(list)
         self._split_hosts: SplitHosts = set()
 
-    def apply(self, key: str, state: Tracked | None, record: Step | Order, out: Outbox) -> Tracked | None:
+    def apply(
+        self, key: str, state: SessionStageState | None, record: Step | Order, out: Outbox
+    ) -> SessionStageState | None:
         if state and state.gap_ended:
             self._release(key, state, out, inf)
         if not isinstance(record, Step):
             if record.step:
                 return _adopt(key, state, record.command, record.step, out)
             return _obey(key, state, record.command, out)
-        stored, state = state, state or Tracked(Session(key, record.received))
+        stored, state = state, state or SessionStageState(Session(key, record.received))
         session = state.session
         if elsewhere := core.reroute(session, state.traces, record):
             state.shared_at = record.received
@@ -116,10 +118,10 @@ class SessionStage(Stage[Tracked]):
             self._charge(state, self._judge(key, state, step, out), out)
         return state
 
-    def _holds(self, state: Tracked, step: Step) -> bool:
+    def _holds(self, state: SessionStageState, step: Step) -> bool:
         return state.buffer.holds(state.session, step, self._split_hosts)
 
-    def _release(self, key: str, state: Tracked, out: Outbox, now: float = 0.0) -> None:
+    def _release(self, key: str, state: SessionStageState, out: Outbox, now: float = 0.0) -> None:
         while step := state.buffer.pop(state.session, self._split_hosts, now):
             state.session.steps -= 1  # it is taken in again
             self._judge(key, state, step, out)
@@ -127,7 +129,7 @@ class SessionStage(Stage[Tracked]):
             core.after_gap(state.session, state.gap_ended)
             state.gap_ended = 0.0
 
-    def _judge(self, key: str, state: Tracked, step: Step, out: Outbox) -> Judgement:
+    def _judge(self, key: str, state: SessionStageState, step: Step, out: Outbox) -> Judgement:
         session = state.session
         judgement = judge_admitted(session, step, self._book, self._encoder)
         self._unrecorded[key].append(judgement.step)
@@ -137,14 +139,14 @@ class SessionStage(Stage[Tracked]):
             _post_dead_letters(session, judgement.commands, out)
         return judgement
 
-    def _charge(self, state: Tracked, judgement: Judgement, out: Outbox) -> None:
+    def _charge(self, state: SessionStageState, judgement: Judgement, out: Outbox) -> None:
         step = judgement.step
         if not step.refused and (step.kind is MODEL or judgement.cost_usd):
             _add_spend(state.spend, step, judgement.cost_usd)
         if records := routing.records_for(state.session, judgement, self._book):
             out.send_to_fleet(records)
 
-    def finish(self, key: str, state: Tracked | None, out: Outbox) -> None:
+    def finish(self, key: str, state: SessionStageState | None, out: Outbox) -> None:
         if state is None:
             self._unrecorded.pop(key, None)
             return
@@ -161,14 +163,14 @@ class SessionStage(Stage[Tracked]):
         if (steps or waiting) and (session.tenant or session.user):
             out.send_to_fleet(routing.untold_usage(session, (waiting or steps)[-1]))
 
-    def due(self, state: Tracked) -> float:
+    def due(self, state: SessionStageState) -> float:
         if state.buffer.waiting:
             return state.buffer.waiting[0][0]
         expiry = self._expiry(state)
         end = state.lifecycle.ends_at(state.session)
         return min(core.deadline(state.session, self._book) or expiry, end or expiry, expiry)
 
-    def wake(self, key: str, state: Tracked, now: float, out: Outbox) -> Tracked | None:
+    def wake(self, key: str, state: SessionStageState, now: float, out: Outbox) -> SessionStageState | None:
         self._release(key, state, out, now)
         if state.buffer.waiting:
             return state
@@ -183,7 +185,7 @@ class SessionStage(Stage[Tracked]):
         _post_dead_letters(session, commands, out)
         return state
 
-    def after_gap(self, state: Tracked, ended: float) -> None:
+    def after_gap(self, state: SessionStageState, ended: float) -> None:
         if state.buffer.waiting and state.session.received < ended:
             state.gap_ended = ended
         else:
@@ -199,7 +201,7 @@ class SessionStage(Stage[Tracked]):
         elif not session.latest[0]:
             session.latest = step.trace_id, *session.latest[1:]
 
-    def _move(self, key: str, state: Tracked | None, moved: Step, out: Outbox) -> None:
+    def _move(self, key: str, state: SessionStageState | None, moved: Step, out: Outbox) -> None:
         if state:
             self._release(key, state, unsent := Outbox(), inf)
             out.notes += unsent.notes  # observers take no note of a step that comes again
@@ -207,7 +209,7 @@ class SessionStage(Stage[Tracked]):
         self._unrecorded.pop(key, None)
         out.history.append(Moved(key, moved.name))
 
-    def _expiry(self, state: Tracked) -> float:
+    def _expiry(self, state: SessionStageState) -> float:
         return max(state.session.received, state.shared_at) + self._book.policy.retention.idle_sessions
 
 
@@ -248,9 +250,9 @@ class FleetStage(Stage[FleetState]):
             state.sessions.clear()
 
 
-def _obey(key: str, state: Tracked | None, order: Command, out: Outbox) -> Tracked:
+def _obey(key: str, state: SessionStageState | None, order: Command, out: Outbox) -> SessionStageState:
     now = order.step_time.timestamp()
-    state = state or Tracked(Session(key, opened=now, received=now))
+    state = state or SessionStageState(Session(key, opened=now, received=now))
     for _, step in state.buffer.waiting if order.rule == "override.reset" else ():
         step.received = max(step.received, now)  # as work from before the reset, it must not trip the session again
     core.apply_command(state.session, order)
@@ -261,14 +263,16 @@ def _obey(key: str, state: Tracked | None, order: Command, out: Outbox) -> Track
     return state
 
 
-def _adopt(key: str, state: Tracked | None, command: Command, step: Step, out: Outbox) -> Tracked | None:
+def _adopt(
+    key: str, state: SessionStageState | None, command: Command, step: Step, out: Outbox
+) -> SessionStageState | None:
     """Puts a Guard's own command in force, unless the session has drawn it too."""
     if state is None and step.link:  # the steps have followed their trace to another session
         return None
     if state and (elsewhere := core.reroute(state.session, state.traces, step)):
         out.forwards.append((SESSIONS, elsewhere.session, Order(command, elsewhere)))
         return state
-    state = state or Tracked(Session(key, step.received, step.received))
+    state = state or SessionStageState(Session(key, step.received, step.received))
     session = state.session
     if session.seen.admit_command(command.id):
         session.identify(step)
