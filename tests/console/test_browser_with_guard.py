@@ -46,7 +46,7 @@ def test_connects_snippets_run_verbatim_and_it_says_what_came_of_each(page, serv
     enter(page, server)
     expect(page.locator(".heading")).to_contain_text("No session yet")
     exports, python, curl, _ = page.locator(".snippet pre").all_text_contents()
-    arrived = page.locator(".arrivals .item")
+    arrived = page.locator(".panel .item")
 
     subprocess.run(["sh", "-ec", f'{exports}\n"$0" -c "$1"', sys.executable, PLAIN_EXPORTER], check=True)
     expect(page.locator(".heading")).to_contain_text("Spans have come, but no session")

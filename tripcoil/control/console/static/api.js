@@ -1,9 +1,9 @@
-// The token is kept in this origin's storage and sent as a header. There is no cookie for another site to ride on.
+// The token is kept in this origin's storage and sent as a header. With no cookie, other sites cannot use it.
 
 const KEY = "tripcoil.token";
-const PATIENCE_MS = 15000;
+const TIMEOUT_MS = 15000;
 
-class Refused extends Error {
+class RequestError extends Error {
   constructor(status, message, answer) {
     super(message);
     Object.assign(this, { status, answer });
@@ -13,10 +13,10 @@ class Refused extends Error {
 export const token = () => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
 
 export function signIn(secret, remember = false) {
-  (remember ? localStorage : sessionStorage).setItem(KEY, secret.replace(/[^ -~]/g, "?")); // a header takes no more
+  (remember ? localStorage : sessionStorage).setItem(KEY, secret.replace(/[^ -~]/g, "?")); // a header must be ASCII
 }
 
-/** A link with a wrong token must not cost the operator the one that this browser remembers. */
+/** A link with a wrong token must not erase the token that this browser remembers. */
 export const dropRefusedToken = () => (sessionStorage.getItem(KEY) ? sessionStorage : localStorage).removeItem(KEY);
 
 function forget() {
@@ -46,12 +46,11 @@ export function query(params = {}) {
 
 async function send(path, options = {}) {
   const headers = { Authorization: `Bearer ${token()}`, "Content-Type": "application/json" };
-  const response = await fetch(`v1/${path}`, { ...options, headers, signal: AbortSignal.timeout(PATIENCE_MS) }).catch(
-    () => Promise.reject(new Refused(0, "the server does not answer")),
-  );
+  const request = fetch(`v1/${path}`, { ...options, headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
+  const response = await request.catch(() => Promise.reject(new RequestError(0, "the server does not answer")));
   if (response.ok) return response;
   const answer = await response.json().catch(() => ({}));
-  throw new Refused(response.status, answer.error ?? `the server answered ${response.status}`, answer);
+  throw new RequestError(response.status, answer.error ?? `the server answered ${response.status}`, answer);
 }
 
 export const get = async (path, params) => (await send(path + query(params))).json();

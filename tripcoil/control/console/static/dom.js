@@ -21,14 +21,10 @@ function build(create, spec, rest) {
   return node;
 }
 
-/** A character that is invisible, or that reverses the text after it, could disguise what somebody is about to approve. */
-const legible = (child) =>
-  typeof child === "string"
-    ? child.replace(
-        /[\u200b\u2060\ufeff\u202a-\u202e\u2066-\u2069]/g,
-        (found) => `\\u${found.charCodeAt(0).toString(16)}`,
-      )
-    : child;
+// A character that is invisible, or that reverses the text after it, could disguise what somebody is about to approve.
+const DISGUISING = /[\u200b\u2060\ufeff\u202a-\u202e\u2066-\u2069]/g;
+const escaped = (character) => `\\u${character.charCodeAt(0).toString(16)}`;
+const legible = (child) => (typeof child === "string" ? child.replace(DISGUISING, escaped) : child);
 
 /** Makes `old` look like `fresh`, keeping focus, selection, typed text and opened folds. */
 export function patch(old, fresh) {
@@ -56,19 +52,19 @@ function update(old, fresh) {
   if (old.matches("input, select") && old !== document.activeElement) old.value = value;
 }
 
-/** A fresh child's twin is the old one with its `data-key`, or for one without a key the next in line. */
+/** A fresh child is matched with the old one of the same `data-key`, or if it has none, with the next in line. */
 function updateChildren(old, fresh) {
   const keyed = new Map([...old.children].filter(keyOf).map((child) => [keyOf(child), child]));
   let next = old.firstChild;
   for (const child of [...fresh.childNodes]) {
-    const twin = keyOf(child) ? keyed.get(keyOf(child)) : next && !keyOf(next) && next;
+    const match = keyOf(child) ? keyed.get(keyOf(child)) : next && !keyOf(next) && next;
     keyed.delete(keyOf(child));
-    const kept = twin && twin.nodeName === child.nodeName ? twin : child;
-    if (kept === twin) update(twin, child);
+    const kept = match && match.nodeName === child.nodeName ? match : child;
+    if (kept === match) update(match, child);
     if (kept === next) next = next.nextSibling;
-    else if (twin && twin === next) {
+    else if (match && match === next) {
       next = next.nextSibling;
-      twin.replaceWith(kept);
+      match.replaceWith(kept);
     } else old.insertBefore(kept, next);
   }
   while (next) {

@@ -1,7 +1,8 @@
 import { h } from "./dom.js";
-import { now } from "./place.js";
+import { now } from "./location.js";
 
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const USD = { style: "currency", currency: "USD" };
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 const FULL = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long", hourCycle: "h23" });
 
@@ -15,11 +16,7 @@ export const clock = (seconds) => CLOCK.format(seconds * 1000);
 /** Two digits of even the smallest amount. */
 export function dollars(amount) {
   const digits = Math.max(2, 1 - Math.floor(Math.log10(Math.abs(amount) || 1)));
-  return amount.toLocaleString("en", {
-    style: "currency",
-    currency: "USD",
-    minimumFractionDigits: Math.min(digits, 12),
-  });
+  return amount.toLocaleString("en", { ...USD, minimumFractionDigits: Math.min(digits, 12) });
 }
 
 /** Of a step, or of totals. A call whose price or usage is unknown is charged an estimate. */

@@ -3,23 +3,16 @@
 
 import { dropRefusedToken, get, signIn, token } from "./api.js";
 import { h, patch } from "./dom.js";
-import approvals from "./pages/approvals.js";
+import { change, here, server } from "./location.js";
 import connect from "./pages/connect.js";
-import letters from "./pages/letters.js";
-import { audit, overrides } from "./pages/overrides.js";
-import services from "./pages/services.js";
 import session from "./pages/session.js";
 import sessions from "./pages/sessions.js";
-import spend from "./pages/spend.js";
-import trips from "./pages/trips.js";
-import { frame } from "./parts/frame.js";
-import { signInForm } from "./parts/sign-in.js";
+import { approvals, audit, letters, overrides, services, spend, trips } from "./pages/tables.js";
+import { frame, signInForm } from "./parts/frame.js";
 import { empty } from "./parts/widgets.js";
-import { change, here, server } from "./place.js";
 
-const PAGES = new Map(
-  Object.entries({ session, trips, approvals, letters, services, overrides, audit, spend, connect }),
-);
+const MENU = { "": sessions, trips, approvals, letters, services, overrides, audit, spend, connect };
+const PAGES = new Map(Object.entries({ ...MENU, session }));
 const REFRESH_MS = 2000;
 const LONGEST_REST_MS = 15000;
 let latest = 0;
@@ -54,7 +47,8 @@ async function show() {
   else if (isNew) shown = { hash: null, content: () => empty("Nothing to show", data.reason.message) };
   document.title = `${page.title} · tripcoil`;
   const problem = status.reason ?? (shown.hash && data.reason);
-  paint(frame(path, problem?.message, h("div.page", { "data-key": `${path} ${params.id}` }, shown.content())));
+  const content = h("div.stack", { "data-key": `${path} ${params.id}` }, shown.content());
+  paint(frame(MENU, path, problem?.message, content));
   if (isNew && data.value) {
     scrollTo(0, 0);
     page.opened?.();

@@ -1,20 +1,17 @@
 import { get } from "../api.js";
 import { h, toast } from "../dom.js";
 import { ago, plural } from "../format.js";
-import { badge, heading, under } from "../parts/widgets.js";
-import { server } from "../place.js";
+import { server } from "../location.js";
+import { badge, code, heading, note, panel } from "../parts/widgets.js";
 
 function snippet(...lines) {
   const text = lines.filter((line) => line !== false).join("\n");
   const copy = () => navigator.clipboard.writeText(text).then(() => toast("Copied."));
-  return h(
-    "div.snippet",
-    h("pre", { tabindex: 0 }, text),
-    navigator.clipboard && h("button", { onclick: copy }, "Copy"),
-  );
+  const button = navigator.clipboard && h("button", { onclick: copy }, "Copy");
+  return h("div.snippet.row", h("pre", { tabindex: 0 }, text), button);
 }
 
-const step = (title, text, code) => h("section.card.how", h("h2", title), h("p.dim", text), code);
+const step = (title, text, example) => h("section.card.stack.how", h("h2", title), h("p.dim", text), example);
 
 /** A listener on every interface is reached under the name by which this page was. */
 const reachable = (url) => url.replace(/\/\/(0\.0\.0\.0|\[::\]):/, `//${location.hostname}:`);
@@ -23,36 +20,28 @@ const item = (tone, state, title, ...text) => h("div.item", badge(tone, state), 
 
 function traces({ service, recognised, records, model_calls, tool_calls, findings }) {
   const calls = `${plural(model_calls, "model call")} and ${plural(tool_calls, "tool call")}`;
+  const ifFound = findings.length ? ["warn", "Incomplete"] : ["good", "Complete"];
   return item(
-    ...(!recognised.length
-      ? ["bad", "No agent found"]
-      : findings.length
-        ? ["warn", "Incomplete"]
-        : ["good", "Complete"]),
+    ...(recognised.length ? ifFound : ["bad", "No agent found"]),
     `Traces of ${service}`,
-    under(`${plural(records, "span")} examined, with ${calls}`, recognised.length && ` (${recognised.join(", ")})`),
-    findings.map(({ problem, blinds, fix }) => h("div.lack", problem, under("Affects: ", blinds), under("Fix: ", fix))),
+    note(`${plural(records, "span")} examined, with ${calls}`, recognised.length && ` (${recognised.join(", ")})`),
+    findings.map(({ problem, blinds, fix }) => h("div", problem, note("Affects: ", blinds), note("Fix: ", fix))),
   );
 }
 
 function arrivals({ services, sources, checked }) {
   const steps = (name, title, none) =>
     sources[name]
-      ? item("good", "Arrived", title, under("The last step came ", ago(sources[name])))
-      : item("quiet", "None", title, under(none));
+      ? item("good", "Arrived", title, note("The last step came ", ago(sources[name])))
+      : item("quiet", "None", title, note(none));
   const unreported = checked ? "Calls are checked, but none is reported: loops and spend cannot be seen." : "";
-  return h(
-    "section.card.panel.arrivals",
-    h("div.top", h("h2", "What has arrived")),
+  const advice = ["This process receives no traces. Ask a collector with ", code("tripcoil doctor --url"), "."];
+  return panel(
+    "What has arrived",
+    null,
     steps("guard", "Steps from a Guard", "A connected Guard sends its own steps, with or without tracing."),
     services?.length ? services.map(traces) : steps("traces", "Traces", "No span has come since the server started."),
-    !services &&
-      h(
-        "p.item.dim",
-        "This process receives no traces. Ask a collector with ",
-        h("code", "tripcoil doctor --url"),
-        ".",
-      ),
+    !services && h("p.item.dim", advice),
     (checked || sources.report) && steps("report", "Reports from a hook or over HTTP", unreported),
   );
 }

@@ -1,81 +1,55 @@
 import { get, post } from "../api.js";
 import { h, toast } from "../dom.js";
-import { ago, compact, cost, dollars, duration, plural, whole, words } from "../format.js";
+import { ago, capital, compact, cost, dollars, duration, plural, whole, words } from "../format.js";
+import { linkWith, may, refresh } from "../location.js";
 import { commandList, writeItem } from "../parts/commands.js";
 import { callText, loopMap } from "../parts/loop-map.js";
-import { overrideButton } from "../parts/override.js";
-import { releaseButton, stopButton } from "../parts/session-buttons.js";
+import { overrideButton, releaseButton, stopButton } from "../parts/override.js";
 import { actionBadge, obedience, stateBadge, STATES } from "../parts/states.js";
 import { readingAt, reveal, stepLink, stepList, traceLink } from "../parts/steps.js";
-import { dotted, table, under } from "../parts/widgets.js";
-import { link, linkWith, may, refresh } from "../place.js";
+import { code, column, dotted, heading, note, pageLink, panel, table } from "../parts/widgets.js";
 
-const STRETCH = 200;
+const STEPS_A_PAGE = 200;
 const UNITS = { cost_usd: dollars, wall_clock: duration, queueing: duration };
 
 function top(data) {
   const { session, workflow, tenant, user, outcome, command } = data;
-  const narrowed = (label, name) => name && [`${label} `, h("a", { href: link("", { search: name }) }, name)];
+  const search = (label, name) => name && [`${label} `, pageLink(name, "", { search: name })];
   const limit = command?.rule.split(".")[1]?.replace("r4_limit", "r4_actions");
-  return h(
-    "div.heading",
-    h(
-      "div",
-      h("h1", h("span.id", session), " ", stateBadge(data.state)),
-      h(
-        "p.dim",
-        dotted(
-          narrowed("Workflow", workflow),
-          narrowed("tenant", tenant),
-          narrowed("user", user),
-          outcome && `outcome ${outcome}`,
-        ),
-      ),
+  return heading(
+    [h("span.id", session), " ", stateBadge(data.state)],
+    dotted(
+      search("Workflow", workflow),
+      search("tenant", tenant),
+      search("user", user),
+      outcome && `outcome ${outcome}`,
     ),
-    h(
-      "div.actions",
-      traceLink("Open trace ↗", "button", { session, ...(command?.trace_id ? command : data) }),
-      overrideButton("Raise budget", "raise_budget", { session }, `session ${session}`, { limit }),
-      releaseButton(data),
-      stopButton(data),
-    ),
+    traceLink("Open trace ↗", "button", { session, ...(command?.trace_id ? command : data) }),
+    overrideButton("Raise budget", "raise_budget", { session }, `session ${session}`, { limit }),
+    releaseButton(data),
+    stopButton(data),
   );
 }
 
 function finding(data) {
+  const content = data.command ? whatTripped(data) : h("p.dim", "Nothing has tripped in this session.");
+  const tone = data.in_force ? STATES[data.state][0] : "quiet";
+  return h(`div.finding.card.tinted.spread.${tone}`, content, verdict(data));
+}
+
+function whatTripped(data) {
   const { command, command_at, in_force, state, kill } = data;
-  if (!command) return h("div.card.finding.quiet", h("p.dim", "Nothing has tripped in this session."), verdict(data));
+  const since = in_force ? obedience(data) : "no longer in force";
+  const about = dotted(code(command.rule), command.agent && `agent ${command.agent}`, ago(command_at), since);
+  const ignores = "It ignores commands, and may ignore yours. End its process, then ";
   return h(
-    `div.card.finding.${in_force ? STATES[state][0] : "quiet"}`,
-    h(
-      "div",
-      h("h2", command.reason),
-      under(
-        actionBadge(command),
-        " ",
-        dotted(
-          h("code", command.rule),
-          command.agent && `agent ${command.agent}`,
-          ago(command_at),
-          in_force ? obedience(data) : "no longer in force",
-        ),
-      ),
-      kill && kill.id !== command.id && h("p.advice", h("b", "Stopped by "), kill.reason),
-      state === "burning" &&
-        h(
-          "p.advice",
-          "It ignores commands, and may ignore yours. End its process, then ",
-          h("a", { href: link("connect") }, "give it a Guard"),
-          ".",
-        ),
-      in_force &&
-        command.rule === "risk.approval" &&
-        h("p.advice", h("a", { href: link("approvals") }, "Approve or reject it")),
-      in_force &&
-        command.scope === "service" &&
-        h("p.advice", h("a", { href: link("services") }, "See the service's breaker")),
-    ),
-    verdict(data),
+    "div",
+    h("h2", command.reason),
+    note(actionBadge(command), " ", about),
+    kill && kill.id !== command.id && h("p", h("b", "Stopped by "), kill.reason),
+    state === "burning" && h("p", ignores, pageLink("give it a Guard", "connect"), "."),
+    in_force && command.rule === "risk.approval" && h("p", pageLink("Approve or reject it", "approvals")),
+    in_force && command.scope === "service" && h("p", pageLink("See the service's breaker", "services")),
   );
 }
 
@@ -85,63 +59,42 @@ function verdict({ session, verdict, command }) {
       () => (toast(label ? "Kept as a label for tuning. It lifts nothing." : "The verdict is withdrawn."), refresh()),
       (error) => toast(error.message),
     );
-  const button = (label, text) =>
-    h(
-      "button",
-      {
-        onclick: () => give(verdict?.label === label ? null : label),
-        "aria-pressed": `${verdict?.label === label}`,
-        disabled: !may("approver"),
-      },
-      text,
-    );
-  return h(
-    "div.verdict",
-    h(
-      "div.actions",
-      button("stuck", "This was stuck"),
-      button("healthy", command ? "This was a false alarm" : "This was healthy"),
-    ),
-    verdict && under(`${verdict.author}, `, ago(verdict.at), ". Press again to withdraw."),
-  );
+  const button = (label, text) => {
+    const isGiven = verdict?.label === label;
+    const onclick = () => give(isGiven ? null : label);
+    return h("button", { onclick, "aria-pressed": `${isGiven}`, disabled: !may("approver") }, text);
+  };
+  const healthy = button("healthy", command ? "This was a false alarm" : "This was healthy");
+  const author = verdict && note(`${verdict.author}, `, ago(verdict.at), ". Press again to withdraw.");
+  return h("div", h("div.row", button("stuck", "This was stuck"), healthy), author);
 }
 
 function figures({ counts, opened, updated, budgets }) {
-  const figure = (name, value, note) => h("div", h("span.dim", name), h("b", value), under(note));
+  const { model_calls, tool_calls, refused_calls, input_tokens, output_tokens } = counts;
+  const figure = (name, value, detail) => h("div", note(name), h("b", value), note(detail));
   const budget = ({ name, per, used, limit, raised }) => {
     const unit = UNITS[name] ?? compact;
-    const meter = h("meter", {
-      value: used,
-      max: limit,
-      low: limit * 0.7,
-      high: limit * 0.999,
-      optimum: 0,
-      "aria-label": name,
-    });
-    const title = `${name === "cost_usd" ? "Spend" : words(name)} per ${per}${raised ? ", raised" : ""}`;
-    return figure(title, [unit(used), h("small", ` of ${unit(limit)}`)], meter);
+    const meter = { value: used, max: limit, low: limit * 0.7, high: limit * 0.999, optimum: 0, "aria-label": name };
+    const title = `${name === "cost_usd" ? "Spend" : capital(words(name))} per ${per}${raised ? ", raised" : ""}`;
+    return figure(title, [unit(used), h("small", ` of ${unit(limit)}`)], h("meter", meter));
   };
   return h(
     "div.card.figures-row",
-    figure("Cost", cost(counts), plural(counts.model_calls, "model call")),
-    figure(
-      "Tokens",
-      compact(counts.input_tokens + counts.output_tokens),
-      `${compact(counts.output_tokens)} of them output`,
-    ),
-    figure("Tool calls", whole(counts.tool_calls), `${whole(counts.refused_calls)} refused`),
+    figure("Cost", cost(counts), plural(model_calls, "model call")),
+    figure("Tokens", compact(input_tokens + output_tokens), `${compact(output_tokens)} of them output`),
+    figure("Tool calls", whole(tool_calls), `${whole(refused_calls)} refused`),
     figure("Last step", ago(updated), ["first seen ", ago(opened)]),
     budgets.map(budget),
   );
 }
 
-function stretches({ from, until, total_steps: total }) {
+function stepPager({ from, until, total_steps: total }) {
   const to = (text, end) => h("a.button", { href: linkWith({ until: end, around: "", step: "" }) }, text);
   return h(
-    "div.actions",
-    total && h("span.dim", `Steps ${whole(from)} to ${whole(until)} of ${whole(total)}`),
+    "div.row",
+    total && h("span.note", `Steps ${whole(from)} to ${whole(until)} of ${whole(total)}`),
     from > 1 && [stepLink("a.button", "First", 1), to("Earlier", from - 1)],
-    until < total && [to("Later", until + STRETCH), to("Latest", "")],
+    until < total && [to("Later", until + STEPS_A_PAGE), to("Latest", "")],
   );
 }
 
@@ -153,32 +106,29 @@ function drawnBy(steps, commands) {
 }
 
 const AGENT_COLUMNS = [
-  ["State", ({ state }) => stateBadge(state), "tight"],
-  ["Agent", ({ name, instances }) => [h("b", name || "main agent"), instances > 1 && ` ×${whole(instances)}`], "name"],
-  ["Cost", cost, "figure"],
-  ["Calls", ({ calls }) => whole(calls), "figure"],
-  ["Last step", ({ updated }) => ago(updated), "figure"],
+  column("State", "tight", ({ state }) => stateBadge(state)),
+  column("Agent", "name", (row) => [
+    h("b", row.name || "main agent"),
+    row.instances > 1 && ` ×${whole(row.instances)}`,
+  ]),
+  column("Cost", "figure", cost),
+  column("Calls", "figure", ({ calls }) => whole(calls)),
+  column("Last step", "figure", ({ updated }) => ago(updated)),
 ];
 
-const repetition = ({ first, last, times, cost_usd }) =>
-  h(
-    "p.item.repetition",
-    h("code", callText(first)),
-    [
-      ": the same answer ",
-      h("b", plural(times, "time")),
-      ", from ",
-      stepLink("a", `step ${whole(first.number)}`, first.number),
-    ],
-    [" to ", stepLink("a", whole(last), last), cost_usd && [", for ", h("b", dollars(cost_usd))]],
-  );
-
-const panel = (title, aside, ...content) => h("section.card.panel", h("div.top", h("h2", title), aside), content);
+function repetition({ first, last, times, cost_usd }) {
+  const what = [code(callText(first)), ": the same answer ", h("b", plural(times, "time"))];
+  const [from, to] = [stepLink("a", `step ${whole(first.number)}`, first.number), stepLink("a", whole(last), last)];
+  return h("p.item.repetition", what, ", from ", from, " to ", to, cost_usd && [", for ", h("b", dollars(cost_usd))]);
+}
 
 async function load(params) {
   const { id: session, until, around, step } = params;
   const { from } = readingAt();
-  const asked = [get("timeline", { session, from, until, around, step, limit: STRETCH }), get("writes", { session })];
+  const asked = [
+    get("timeline", { session, from, until, around, step, limit: STEPS_A_PAGE }),
+    get("writes", { session }),
+  ];
   const data = Object.assign(...(await Promise.all(asked)));
   return from || !readingAt().from ? data : load(params);
 }
@@ -192,30 +142,24 @@ export default {
     const drawn = drawnBy(steps, commands);
     const none = (text) => h("p.item.dim", text);
     const writeRows = writes.toReversed().map(({ claim, ...now }) => writeItem({ ...claim, ...now }));
+    const cutNote =
+      counted_from > 1 && none(`Repeats and agents' totals are counted from step ${whole(counted_from)}.`);
+    const main = panel("Steps", null, steps.length ? stepList(data, drawn) : none("No steps are stored."));
+    const side = [
+      panel("Commands", null, commands.length ? commandList(commands) : none("None.")),
+      writes.length && panel("Writes", null, writeRows),
+    ];
     return [
       top(data),
       finding(data),
       figures(data),
+      // In one element, so that the steps below keep their place in the page when the table comes and goes.
       h(
         "div.stack",
         agents.length > 1 && table(AGENT_COLUMNS, agents, ({ name, state }) => `${state} ${name}`),
-        panel(
-          "Timeline",
-          stretches(data),
-          loopMap(steps, drawn, reveal),
-          repetitions.map(repetition),
-          counted_from > 1 && none(`Repeats and agents' totals are counted from step ${whole(counted_from)}.`),
-        ),
+        panel("Timeline", stepPager(data), loopMap(steps, drawn, reveal), repetitions.map(repetition), cutNote),
       ),
-      h(
-        "div.columns",
-        panel("Steps", null, steps.length ? stepList(data, drawn) : none("No steps are stored.")),
-        h(
-          "div.stack",
-          panel("Commands", null, commands.length ? commandList(commands) : none("None.")),
-          writes.length && panel("Writes", null, writeRows),
-        ),
-      ),
+      h("div.stack.columns", main, h("div.stack", side)),
     ];
   },
 };

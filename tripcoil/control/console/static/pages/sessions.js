@@ -1,11 +1,21 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { ago, compact, cost, duration, whole } from "../format.js";
-import { overrideButton } from "../parts/override.js";
-import { releaseButton, stopButton } from "../parts/session-buttons.js";
+import { change, linkWith, now, server } from "../location.js";
+import { overrideButton, releaseButton, stopButton } from "../parts/override.js";
 import { labelBadge, obedience, stateBadge, STATES } from "../parts/states.js";
-import { chooser, dotted, heading, list, PAGE_SIZE, sessionLink, under } from "../parts/widgets.js";
-import { change, linkWith, now, server } from "../place.js";
+import {
+  chooser,
+  code,
+  column,
+  dim,
+  facts,
+  heading,
+  note,
+  PAGE_SIZE,
+  pagedTable,
+  sessionLink,
+} from "../parts/widgets.js";
 import connect from "./connect.js";
 
 const VIEWS = {
@@ -13,63 +23,43 @@ const VIEWS = {
   tripped: "Ever tripped",
   ...Object.fromEntries(Object.entries(STATES).map(([state, [, name]]) => [state, name])),
 };
+const HINT = "Search by session, workflow, tenant or user";
 const STOPPED = ["partly_stopped", "ignored", "stopped"];
 
 function why(row) {
   const { command, in_force, blocked_since, outcome, state } = row;
   const waited = state === "waiting" && blocked_since && `waiting for ${duration(now() - blocked_since)}`;
-  if (!command) return h("span.dim", waited || outcome);
+  if (!command) return dim(waited || outcome);
   const reason = in_force ? h("div.reason", command.reason) : h("div.reason.dim", "Earlier: ", command.reason);
-  return [
-    reason,
-    under(
-      dotted(
-        h("code", command.rule),
-        waited || obedience(row),
-        row.kill && "stopped by an operator",
-        labelBadge(row.label),
-      ),
-    ),
-  ];
+  const killed = row.kill && "stopped by an operator";
+  return [reason, facts(code(command.rule), waited || obedience(row), killed, labelBadge(row.label))];
 }
 
-const COLUMNS = [
-  ["State", ({ state }) => stateBadge(state), "tight"],
-  ["Session", (row) => [sessionLink(row.session), under(dotted(row.workflow, row.command?.agent, row.tenant))], "name"],
-  ["Why", why, "wide"],
-  [
-    "Cost",
-    ({ counts }) => [h("b", cost(counts)), under(`${compact(counts.input_tokens + counts.output_tokens)} tokens`)],
-    "figure",
+const buttons = (row) => h("div.row", STOPPED.includes(row.state) && releaseButton(row), stopButton(row));
+const tokens = (counts) => `${compact(counts.input_tokens + counts.output_tokens)} tokens`;
+
+const TABLE = {
+  key: ({ session }) => session,
+  none: ["No session matches", "Try another search, or show all."],
+  columns: [
+    column("State", "tight", ({ state }) => stateBadge(state)),
+    column("Session", "name", (row) => [sessionLink(row.session), facts(row.workflow, row.command?.agent, row.tenant)]),
+    column("Why", "wide", why),
+    column("Cost", "figure", ({ counts }) => [h("b", cost(counts)), note(tokens(counts))]),
+    column("Calls", "figure", ({ counts }) => whole(counts.model_calls + counts.tool_calls)),
+    column("Last step", "figure", ({ updated }) => ago(updated)),
+    column("", "tight", (row) => row.state !== "idle" && buttons(row)),
   ],
-  ["Calls", ({ counts }) => whole(counts.model_calls + counts.tool_calls), "figure"],
-  ["Last step", ({ updated }) => ago(updated), "figure"],
-  [
-    "",
-    (row) =>
-      row.state !== "idle" && h("div.actions", STOPPED.includes(row.state) && releaseButton(row), stopButton(row)),
-    "tight",
-  ],
-];
+};
 
 function tiles(counts, show) {
-  const tile = ([state, [tone, name, meaning]]) =>
-    h(
-      `a.card.tile.${counts[state] ? tone : "none"}`,
-      {
-        href: linkWith({ show: show === state ? "" : state }),
-        "aria-current": show === state && "true",
-        title: meaning,
-      },
-      h("b", whole(counts[state] ?? 0)),
-      name,
-    );
-  return h(
-    "div.tiles",
-    Object.entries(STATES)
-      .filter(([state]) => state !== "idle")
-      .map(tile),
-  );
+  const tile = ([state, [tone, name, title]]) => {
+    const isShown = show === state;
+    const attributes = { href: linkWith({ show: isShown ? "" : state }), "aria-current": isShown && "true", title };
+    return h(`a.card.tile.note.${counts[state] ? tone : "quiet"}`, attributes, h("b", whole(counts[state] ?? 0)), name);
+  };
+  const { idle, ...counted } = STATES;
+  return h("div.tiles", Object.entries(counted).map(tile));
 }
 
 let typing;
@@ -87,22 +77,13 @@ export default {
   },
   show({ sessions, states, more, arrived }, params) {
     if (arrived && server.status.empty) return connect.show(arrived);
-    const hint = "Search by session, workflow, tenant or user";
+    const box = { type: "search", value: params.search, placeholder: HINT, "aria-label": HINT, oninput: search };
+    const orders = { "": params.show === "tripped" ? "Latest first" : "Worst first", cost: "Costliest first" };
     return [
       heading("Sessions", "Live, the worst first.", overrideButton("Stop everything", "stop_all")),
       tiles(states, params.show),
-      h(
-        "div.filters",
-        h("input", { type: "search", value: params.search, placeholder: hint, "aria-label": hint, oninput: search }),
-        chooser("Show", "show", VIEWS, params),
-        chooser(
-          "Order",
-          "sort",
-          { "": params.show === "tripped" ? "Latest first" : "Worst first", cost: "Costliest first" },
-          params,
-        ),
-      ),
-      list(COLUMNS, sessions, (row) => row.session, ["No session matches", "Try another search, or show all."], more),
+      h("div.row", h("input", box), chooser("Show", "show", VIEWS), chooser("Order", "sort", orders)),
+      pagedTable(TABLE, sessions, more),
     ];
   },
 };

@@ -1,67 +1,77 @@
-// What surrounds every page: the navigation, and whatever an operator must not miss.
+// What surrounds every page: the navigation and urgent notices, or the sign-in form.
 
-import { signOut } from "../api.js";
+import { signIn, signOut } from "../api.js";
 import { h } from "../dom.js";
-import { within } from "../format.js";
-import { link, refresh, server } from "../place.js";
+import { capital, within } from "../format.js";
+import { link, refresh, server } from "../location.js";
 import { overrideButton } from "./override.js";
+import { badge, code } from "./widgets.js";
 
-// Path, name, and the count in the server's status that asks for attention.
-const PLACES = [
-  ["", "Sessions"],
-  ["trips", "Trips"],
-  ["approvals", "Approvals", "approvals"],
-  ["letters", "Dead letters"],
-  ["services", "Services", "open_breakers"],
-  ["overrides", "Overrides", "overrides"],
-  ["audit", "Audit log"],
-  ["spend", "Spend"],
-  ["connect", "Connect"],
-];
+// By page, the count in the server's status that is shown beside its name.
+const COUNTS = { approvals: "approvals", services: "open_breakers", overrides: "overrides" };
 
-export const brand = () => h("a.brand", { href: link("") }, h("img", { src: "console/coil.svg", alt: "" }), "tripcoil");
+const brand = () =>
+  h("a.brand.row", { href: link("") }, h("img", { src: "console/coil.svg", alt: "", width: 26 }), "tripcoil");
 
-export function frame(path, problem, content) {
+/** `menu` has the pages by path. */
+export function frame(menu, path, problem, content) {
   const { status } = server;
   const current = path === "session" ? "" : path;
-  const place = ([to, name, count]) =>
-    h(
-      "a",
-      { href: link(to), "aria-current": to === current && "page" },
-      name,
-      status[count] && h("span.count", `${status[count]}`),
-    );
+  const links = Object.entries(menu).map(([to, { title }]) => {
+    const count = status[COUNTS[to]] && badge("quiet", `${status[COUNTS[to]]}`);
+    return h("a.spread", { href: link(to), "aria-current": to === current && "page" }, title, count);
+  });
   return h(
     "div.frame",
     h("button.skip", { onclick: () => document.querySelector("main").focus() }, "Skip to content"),
-    h("header", brand(), h("nav", { "aria-label": "Pages" }, PLACES.map(place)), about(status)),
+    h("header", brand(), h("nav", { "aria-label": "Pages" }, links), about(status)),
     h("main", { tabindex: "-1" }, h("div", { "aria-live": "polite" }, notices(status, problem)), content),
   );
 }
 
 const about = ({ policy, you }) =>
   h(
-    "div.about",
+    "div.about.note",
     h("div", "Policy ", h("b", policy.version)),
     h("div", "Mode ", h("b", policy.mode)),
     h("div", h("b", you.name), ` (${you.role})`),
     h("button.plain", { onclick: () => (signOut(), refresh()) }, "Sign out"),
   );
 
-const notice = (tone, title, text, action) => h(`div.notice.${tone}`, h("p", h("b", title), " ", text), action);
+const notice = (tone, title, text, action) =>
+  h(`div.notice.card.tinted.spread.${tone}`, h("p", h("b", title), " ", text), action);
 
-function notices({ ready, policy, stop_all: stop }, problem) {
-  return [
-    problem && notice("bad", "This page is out of date.", `Trying again: ${problem}.`),
-    !ready && notice("bad", "The server is not ready.", "Spans sent now may not be judged; see its log."),
-    policy.problem &&
-      notice("warn", `The policy file was refused, and ${policy.version} stays in force.`, policy.problem),
-    stop &&
-      notice(
-        "bad",
-        "Every agent is stopped.",
-        [stop.reason, ". It ends ", within(Date.parse(stop.expires_at) / 1000), "."],
-        overrideButton("Lift", "lift", { command: stop.id }, "the stop of every agent"),
-      ),
-  ];
+function stopAllNotice({ id, reason, expires_at }) {
+  const lift = overrideButton("Lift", "lift", { command: id }, "the stop of every agent");
+  const text = [reason, ". It ends ", within(Date.parse(expires_at) / 1000), "."];
+  return notice("bad", "Every agent is stopped.", text, lift);
+}
+
+const notices = ({ ready, policy: { version, problem: refusal }, stop_all }, problem) => [
+  problem && notice("bad", "This page is out of date.", `Trying again: ${problem}.`),
+  !ready && notice("bad", "The server is not ready.", "Spans sent now may not be judged; see its log."),
+  refusal && notice("warn", `The policy file was refused, and ${version} stays in force.`, refusal),
+  stop_all && stopAllNotice(stop_all),
+];
+
+function submit(event) {
+  event.preventDefault();
+  const { secret, remember } = event.target.elements;
+  signIn(secret.value.trim(), remember.checked);
+  refresh();
+}
+
+export function signInForm(problem) {
+  const secret = h("input", { name: "secret", type: "password", required: true, autofocus: true });
+  return h(
+    "form.card.stack.sign-in",
+    { onsubmit: submit, "data-key": "sign-in" },
+    brand(),
+    h("h1", "Sign in"),
+    h("label.stack", "Operator token", secret),
+    h("label.row", h("input", { name: "remember", type: "checkbox" }), "Stay signed in on this browser"),
+    h("p.toned.bad", { role: "alert" }, problem && capital(problem)),
+    h("button.primary", "Sign in"),
+    h("p.dim", "On the server's machine, ", code("tripcoil console"), " prints a link that signs you in."),
+  );
 }

@@ -33,9 +33,9 @@ export function obedience({ aftermath, state }) {
   const { obeyed, calls, cost_usd, other_calls, other_cost_usd, more } = aftermath;
   const since = (calls, spent) =>
     `${more ? "at least " : ""}${plural(calls, "more call")}${spent ? `, ${dollars(spent)}` : ""} since`;
-  const tone = ["burning", "ignored"].includes(state) ? "span.said.bad" : "span";
+  const tone = ["burning", "ignored"].includes(state) ? "b.toned.bad" : "span";
   return dotted(
-    obeyed ? h("span.said.good", "Obeyed") : calls ? h(tone, since(calls, cost_usd)) : !other_calls && "No calls since",
-    other_calls && h("span.said.warn", `other agents: ${since(other_calls, other_cost_usd)}`),
+    obeyed ? h("b.toned.good", "Obeyed") : calls ? h(tone, since(calls, cost_usd)) : !other_calls && "No calls since",
+    other_calls && h("b.toned.warn", `other agents: ${since(other_calls, other_cost_usd)}`),
   );
 }

@@ -2,10 +2,10 @@
 
 import { h } from "../dom.js";
 import { clock, compact, cost, dollars, plural, words } from "../format.js";
-import { linkWith, server } from "../place.js";
-import { callText, followers } from "./loop-map.js";
+import { linkWith, server } from "../location.js";
+import { callText, nextSteps } from "./loop-map.js";
 import { actionBadge, toneOf } from "./states.js";
-import { badge, dotted } from "./widgets.js";
+import { badge, code, dotted } from "./widgets.js";
 
 const UNFOLDED = 20;
 
@@ -39,7 +39,7 @@ export function readingAt() {
 }
 
 export function stepList({ session, steps, from, marked }, drawn) {
-  const next = followers(steps);
+  const next = nextSteps(steps);
   const isStale = (step) => step.repeats || step.refused || (step.kind === "model" && isAsking(step));
   const isAsking = (step) => !step.error && next.get(step)?.kind === "tool" && isStale(next.get(step));
   const markedStep = marked && (steps.find((step) => step.number >= marked) ?? steps.at(-1));
@@ -78,7 +78,7 @@ function repeatsText(steps, next) {
   const calls = steps.filter((step) => step.kind === "tool" || next.get(step)?.kind !== "tool");
   const names = [...new Set(calls.map((step) => (step.kind === "tool" ? step.name : "messages")))];
   const what = calls.every((step) => step.refused) ? "refused" : "with nothing new";
-  return [h("b", plural(calls.length, "more call")), ` ${what}: `, h("code", names.slice(0, 4).join(", "))];
+  return [h("b", plural(calls.length, "more call")), ` ${what}: `, code(names.slice(0, 4).join(", "))];
 }
 
 function fold(kind, steps, text, rows) {
@@ -87,45 +87,37 @@ function fold(kind, steps, text, rows) {
   return h(
     `details.${kind}`,
     { "data-key": kind === "earlier" ? kind : `fold ${steps[0].number}` },
-    h("summary", text, spent && h("span.figures", figure)),
+    h("summary", text, spent && h("span.figures.note", figure)),
     rows,
   );
 }
 
 function row(session, step, agent, commands, isMarked) {
   const time = clock(step.start + (step.kind === "end" ? step.seconds : 0));
+  const error = step.error && badge("bad", step.error === "other" ? "failed" : words(step.error));
   const tags = [
-    step.refused
-      ? badge("quiet", "refused")
-      : step.error && badge("bad", step.error === "other" ? "failed" : words(step.error)),
+    step.refused ? badge("quiet", "refused") : error,
     step.repeats && stepLink("a.badge.warn", `same ${step.same_call ? "" : "answer "}as ${step.repeats}`, step.repeats),
   ];
+  const lines = [
+    (step.prompt != null || step.kind === "user") && h("p", h("b", "User "), step.prompt || "began a turn"),
+    step.kind !== "user" && h("p", title(step), tags),
+    step.result && h("p.note", "→ ", step.result),
+    commands?.map((command) => h(`p.note.toned.${toneOf(command)}`, actionBadge(command), " ", command.reason)),
+  ];
+  const usage = [step.tokens && `${compact(step.tokens)} tokens`, step.cost_usd && cost(step)];
+  const seconds = step.seconds >= 1 && `${step.seconds.toFixed(1)} s`;
   return h(
     `div.step.${step.kind}.${step.repeats ? "repeat" : ""}.${isMarked ? "marked" : ""}`,
     { id: `step-${step.number}`, "data-key": `step ${step.number}`, tabindex: "-1" },
-    h("span.number", `${step.number}`),
-    h(
-      "div.what",
-      (step.prompt != null || step.kind === "user") && h("p.prompt", h("b", "User "), step.prompt || "began a turn"),
-      step.kind !== "user" && h("p", title(step), tags),
-      step.result && h("p.result", step.result),
-      commands?.map((command) => h(`p.drew.${toneOf(command)}`, actionBadge(command), " ", command.reason)),
-    ),
-    h(
-      "div.figures",
-      dotted(
-        step.tokens && `${compact(step.tokens)} tokens`,
-        step.cost_usd && cost(step),
-        step.seconds >= 1 && `${step.seconds.toFixed(1)} s`,
-        agent,
-        traceLink(time, "", { ...step, session }) ?? time,
-      ),
-    ),
+    h("span.number.note", `${step.number}`),
+    h("div", lines),
+    h("div.figures.note", dotted(...usage, seconds, agent, traceLink(time, "", { ...step, session }) ?? time)),
   );
 }
 
 function title(step) {
-  if (step.kind === "tool") return h("code", callText(step));
+  if (step.kind === "tool") return code(callText(step));
   if (step.kind === "end") return h("b", "The run ended");
-  return h("span.dim", step.name || "model", step.asked && ` asks for ${step.asked.join(", ")}`);
+  return h("span.note", step.name || "model", step.asked && ` asks for ${step.asked.join(", ")}`);
 }

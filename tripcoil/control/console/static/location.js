@@ -1,4 +1,4 @@
-// Where the operator is, which lives in the URL's fragment, and what the server last said of itself.
+// The current page and its parameters, which are kept in the URL's fragment, and the server's last status.
 
 import { query } from "./api.js";
 
