@@ -20,7 +20,7 @@ LONGEST_WAIT = EXPORT_DELAY + 1.0
 MAX_WAITING = 256  # steps
 _MAX_HOSTS = 1024
 
-# The services, or else hosts, whose latest session had its model calls and its tool calls on different hosts. A
+# The services, or else hosts, whose latest session had its model calls and its tool calls come by different ways. A
 # session's own first batch cannot show this: it looks just like that of one which exports only the one kind.
 SplitHosts = set[int | str]
 
@@ -92,10 +92,9 @@ class ReorderBuffer(Struct, array_like=True, gc=False):
         origin = _origin(step)
         self.tools[origin] = min(self.tools[origin], step.start - request.end)
         self.unpaired, self.has_ids = False, self.has_ids or request.id == number_of(step.call_id) != 0
-        if (host := self.models[-1] // 2) != step.host:
-            if len(split) > _MAX_HOSTS:
-                split.clear()
-            split |= {host, step.host} if self.service == step.service else {self.service, step.service}
+        if len(split) > _MAX_HOSTS:
+            split.clear()
+        split |= {self.models[-1] // 2, step.host} if self.service == step.service else {self.service, step.service}
 
     def _lacks_a_call(self, session: Session, step: Step) -> bool:
         """Whether a tool call that was asked for earlier could have ended before this step, and has not arrived."""
@@ -103,17 +102,10 @@ class ReorderBuffer(Struct, array_like=True, gc=False):
             return False
         loops = session.loops
         calls = [each for _, each in self.waiting if each.kind is TOOL]
-        # What one host exports is in order but for its route, so there a sub-agent does not wait for its parent's call.
-        one_host = all(origin // 2 == step.host for origin in self.tools) and (self.tools or step.answers)
         for key, agent in loops.agents.items():
+            since = agent.spoke if key == step.agent else loops.spoke  # earlier requests have had their wait
             for request in agent.requests:
-                if request.id and request.id == step.answers:
-                    awaited = True
-                elif key == step.agent:
-                    awaited = request.end >= agent.spoke
-                else:
-                    follows = agent.ended or step.trace_id != loops.trace
-                    awaited = request.end >= loops.spoke and (follows or not one_host)
+                awaited = request.end >= since or request.id == step.answers != 0
                 if awaited and request.tool and not any(self._is_for(request.id, request.tool, each) for each in calls):
                     return True
         return False
@@ -141,8 +133,8 @@ def _origin(step: Step) -> int:
 
 
 def _may_follow_a_model_call(session: Session, step: Step, request: Request | None, skew: float) -> bool:
-    """Other agents have spoken while the tool ran, or the agent that ends has not been heard to answer."""
+    """Other agents may have spoken while the tool ran, or the agent that ends has not been heard to answer."""
+    agent = session.loops.agents.get(step.agent)
     if request:
-        return request.end < session.loops.spoke < step.end - skew
-    agent = session.loops.agents.get(step.agent) if step.kind is END else None
-    return agent is not None and not (agent.answered or agent.ended)
+        return request.end < session.loops.spoke < step.end - skew or bool(agent and agent.delegated > 0)
+    return step.kind is END and agent is not None and not (agent.answered or agent.ended)

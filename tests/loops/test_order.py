@@ -110,6 +110,15 @@ def test_a_slower_exporter_changes_no_verdict(story):
         assert Server(knows_the_hosts=True).play(late).verdict == expected, lag
 
 
+@pytest.mark.parametrize("story", STUCK + HEALTHY)
+def test_a_linker_that_lags_changes_no_verdict(story):
+    rng, steps = random.Random(story.__name__), with_call_ids(told(story, 1).steps[:120])
+    lagging = rng.choice([TOOL_SERVER, GATEWAY])
+    late = exported(steps, **{"tools" if lagging == TOOL_SERVER else "models": 5})
+    late = [structs.replace(step, host=GATEWAY, linked=step.host == lagging) for step in late]
+    assert Server(knows_the_hosts=True).play(late).verdict == Server().play(steps).verdict
+
+
 def failing_reads(rounds):
     story = Story()
     story.call("list", {}, story.text())

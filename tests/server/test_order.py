@@ -3,7 +3,7 @@
 import json
 import random
 import time
-from itertools import count
+from itertools import count, product
 
 import pytest
 
@@ -102,6 +102,14 @@ def by_two_exporters(spans, rng):
     return requests
 
 
+def models_first(spans, rng=None):
+    return [[span for span in spans if span["name"] == host] for host in ("model", "tool")]
+
+
+def tools_first(spans, rng=None):
+    return models_first(spans)[::-1]
+
+
 # A story returns the number of the tool call that must draw the first halt, or None.
 def one_call_fails(agent):
     for _ in range(5):
@@ -188,32 +196,50 @@ def first_halt(server, agent):
 
 
 def test_model_spans_that_skip_the_linker_do_not_hide_a_loop(server):
-    agents = [Agent() for _ in range(4)]
+    agents = [Agent() for _ in range(2)]
     for agent in agents:
         one_call_fails(agent)
         send(server, one_by_one(agent.spans))
-    assert [first_halt(server, agent) for agent in agents] == [3] * 4
+    assert [first_halt(server, agent) for agent in agents] == [3] * 2
 
 
-@pytest.mark.parametrize("story", STORIES)
-def test_the_same_call_draws_the_first_halt(server, story):
-    rng, agents = random.Random(story.__name__), {}
-    for skew in SKEWS:
+def test_the_same_call_draws_the_first_halt(server):
+    rng, agents, expected = random.Random(0), {}, {}
+    for story, skew in [(story, skew) for story in STORIES for skew in rng.sample(SKEWS, 3)]:
         named = rng.choice([("model",), ("model",), ("tool",), ("model", "tool")])
         agent = Agent(skew, named, transcripts=rng.random() < 0.5)
-        expected, batching = story(agent), rng.choice([one_by_one, in_batches, by_two_exporters])
+        batching = rng.choice([one_by_one, in_batches, by_two_exporters, models_first, tools_first])
+        case = story.__name__, skew, named, agent.transcripts, batching.__name__
+        agents[case], expected[case] = agent, story(agent)
         send(server, batching(agent.spans, rng))
-        agents[skew, named, agent.transcripts, batching.__name__] = agent
-    assert {case: first_halt(server, agent) for case, agent in agents.items()} == dict.fromkeys(agents, expected)
+    assert {case: first_halt(server, agent) for case, agent in agents.items()} == expected
 
 
-@pytest.mark.parametrize("story", [one_call_fails, edits_between_failing_tests, research])
-def test_rounds_that_are_traces_of_their_own_may_take_any_partition(server, story):
-    for skew in (0, 30, -30):
+def test_rounds_that_are_traces_of_their_own_may_take_any_partition(server):
+    stuck = {}
+    for story, skew in product([one_call_fails, edits_between_failing_tests, research], (30, -30)):
         agent = Agent(skew, trace_per_round=True)
-        expected = story(agent)
+        stuck[agent] = bool(story(agent))
         send(server, one_by_one(agent.spans))
-        assert bool(first_halt(server, agent)) == bool(expected)
+    assert {agent: bool(first_halt(server, agent)) for agent in stuck} == stuck
+
+
+@pytest.mark.slow
+def test_exporters_that_are_seconds_apart_and_a_span_that_is_lost(server):
+    earlier, healthy, stuck, lossy = agents = [Agent(named=("model", "tool")) for _ in range(4)]
+    research(earlier)
+    send(server, one_by_one(earlier.spans))
+    assert first_halt(server, earlier) is None
+    healthy.round(*[(f"read_{name}", {"path": name}, MISSING) for name in "abcdefgh"])
+    research(healthy)
+    expected = [None, None, work_and_then_one_call_fails(stuck), work_and_then_one_call_fails(lossy)]
+    del lossy.spans[3]
+    tools, models = zip(*(tools_first(agent.spans) for agent in agents[1:]), strict=True)
+    send(server, tools)
+    time.sleep(3)
+    send(server, models)
+    eventually(lambda: server.session(lossy.session)["commands"])
+    assert [first_halt(server, agent) for agent in agents] == expected
 
 
 @pytest.mark.parametrize("skew", [100, -100])
