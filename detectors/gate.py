@@ -1,4 +1,32 @@
-"""The commands in force, and which of them cover a call."""
+"""The life of a command, and the type that holds the active ones. command.py has a command's fields.
+
+    issued -> published -> active -> covers a call -> acknowledged -> released or expired
+
+1. Issued. A rule makes it with `Issuer.issue`: after a call in `session.judge`, before one in `admit.admit`, and for
+   a tenant, user or service in `fleet.routing.apply`. An operator's comes from `decisions.overrides.commands_for`, and
+   a refused write's from `decisions.rulings`. `IssuedCommands.admit` drops what the session has already been told.
+2. Published. `Outbox.issue` puts it in the history and on the command log, which control processes and Guards follow.
+   One that a Guard or `/v1/check` drew goes first to the session's stage (`stages._adopt`), so that it is one command.
+3. Active. Each follower passes it to `ActiveCommands.add`. A Guard holds its own at once (`Engine.adopt`).
+   A command in shadow is only recorded, and is never active.
+4. Covers a call. Before each call, `ActiveCommands.covering` finds the commands that `covers` says are for it.
+   `admit.admit` adds what the limits say, and the highest halt refuses the call. Nudges and degrades advise the model.
+5. Acknowledged. The agent says that it obeyed (`Engine.acknowledge`, or `obey` in `/v1/check`), which is stored as an
+   `Ack`. This does not end the command. A pause or a stop also reaches the session's state (`session.apply_command`).
+6. Released, by another command whose `releases` is its id: at progress (`loops.ladder.release`), at a new turn
+   (`IssuedCommands.end_turn`), after a probe (`fleet.services.add_call`), by an operator (`commands_for`) or by a
+   changed policy (`ControlService.lift_outdated`). Otherwise it expires at `expires_at`, and nothing is sent.
+
+    scope           covers                                             outlasts the turn
+    call            in its session, that tool with those arguments     only an override, or a limit per session
+    tool            in its session, that tool                          the same, and a service's backoff
+    turn            every call of its session                          no
+    session         every call of its session                          yes
+    service         in any session, the tools of that service          yes
+    the others      every call of that workflow, tenant, user, or all  yes
+
+One that names an `agent` covers only that agent's calls. An operator's command for a tool may name no session.
+"""
 
 import heapq
 from collections.abc import Iterable, Iterator
@@ -10,11 +38,13 @@ from tripcoil.detectors.command import OF_ONE_SESSION, SESSION_TENANT, Action, C
 from tripcoil.detectors.content import call_signature
 from tripcoil.detectors.content.arguments import remarked_subject
 from tripcoil.detectors.policy import matches_any
+from tripcoil.detectors.policy.merge import is_glob
 from tripcoil.detectors.session_key import Label, Labelled, SessionKey, conflict
+from tripcoil.detectors.step import Kind, Step
 
 Target = tuple[str, str | None]  # whom a command is for: a kind, and a name
 _ALL: Target = "all", None  # also where globs and services are held
-_GLOB_SIGNS = frozenset("*?[")
+UNNAMED = "(unnamed)"  # as an agent's name, where it is known not to be any agent that has one
 
 
 class Call(Struct, gc=False):
@@ -28,27 +58,40 @@ class Call(Struct, gc=False):
     tool: str | None = None
     signatures: tuple[str, ...] = ()  # every way in which traces may spell its arguments
     risk: int | None = None
+    instance: str | None = None  # of the agent, where siblings of one name can be told apart
+
+    @classmethod
+    def of(cls, step: Step) -> "Call":
+        """The call that a step records."""
+        tool, found = step.name if step.kind is Kind.TOOL else None, (step.tool.call,) if step.tool else ()
+        names = step.session, step.workflow, step.tenant, step.user, step.agent_name or UNNAMED
+        return cls(*names, tool, found, step.risk, step.agent)
 
 
-class Gate:
+class ActiveCommands:
     """Commands may come twice, and a release before the command that it lifts."""
 
     def __init__(self) -> None:
         self._by_target: dict[Target, dict[str, Command]] = {}
         self._known: dict[str, Target | None] = {}  # by id: where it is held; None once lifted
         self._expiries: list[tuple[float, str]] = []
+        self._instances: dict[str, str] = {}  # by id, for a command that is for one agent instance
+
+    def __contains__(self, command_id: str | None) -> bool:
+        """Also if it has been released, until it would have expired."""
+        return command_id in self._known
 
     @property
     def is_empty(self) -> bool:
         return not self._by_target
 
-    def add(self, command: Command) -> bool:
+    def add(self, command: Command, instance: str | None = None) -> bool:
         """Whether it was news."""
         if command.id in self._known:
             return False
         expires = command.expires_at.timestamp()
         if command.releases:
-            self._drop(command.releases)
+            self.drop(command.releases)
             self._remember(command.releases, None, expires)
         if command.shadow or command.releases:
             self._remember(command.id, None, expires)
@@ -56,13 +99,15 @@ class Gate:
             target = _target(command)
             self._by_target.setdefault(target, {})[command.id] = command
             self._remember(command.id, target, expires)
+            if instance is not None:
+                self._instances[command.id] = instance
         return True
 
     def expire(self, now: float) -> None:
         """Frees memory. What has expired is ignored whether or not this is called."""
         while self._expiries and self._expiries[0][0] <= now:
             _, command_id = heapq.heappop(self._expiries)
-            self._drop(command_id)
+            self.drop(command_id)
             del self._known[command_id]
 
     def shed(self, most: int) -> None:
@@ -75,7 +120,7 @@ class Gate:
             if not excess or (command and (command.scope not in OF_ONE_SESSION or command.is_override)):
                 kept.append(expiry)
             else:
-                self._drop(expiry[1])
+                self.drop(expiry[1])
                 del self._known[expiry[1]]
                 excess -= 1
         self._expiries = kept
@@ -112,7 +157,7 @@ class Gate:
             for target in (*named, _ALL)
             if target in by_target
             for command in by_target[target].values()
-            if covers(command, call) and command.expires_at.timestamp() > now
+            if covers(command, call, self._instances.get(command.id)) and command.expires_at.timestamp() > now
         ]
         return sorted(found, key=lambda command: -command.action.rung) if len(found) > 1 else found
 
@@ -121,9 +166,10 @@ class Gate:
             heapq.heappush(self._expiries, (expires, command_id))
         self._known[command_id] = target
 
-    def _drop(self, command_id: str) -> None:
+    def drop(self, command_id: str) -> None:
         if target := self._known.get(command_id):
             self._known[command_id] = None
+            self._instances.pop(command_id, None)
             del self._by_target[target][command_id]
             if not self._by_target[target]:
                 del self._by_target[target]
@@ -143,10 +189,20 @@ def covers_agent(addressed: str | None, agent: str) -> bool:
     return not addressed or not agent or addressed == agent
 
 
-def covers(command: Command, call: Call) -> bool:
-    """For a command whose session, tenant or user is already known to be the call's."""
+def instance_of(command: Command, drawn_by: Step | None) -> str | None:
+    """The one agent instance that a command is for. Loops go by instance, and every other rule by the agent's name."""
+    if drawn_by is None or not command.is_loop:
+        return None
+    for_everyone = command.agent is None and command.scope is Scope.TURN and drawn_by.agent_name
+    return None if for_everyone else drawn_by.agent
+
+
+def covers(command: Command, call: Call, instance: str | None = None) -> bool:
+    """For a command whose session, tenant or user is known to be the call's. `instance` comes from `instance_of`."""
     scope = command.scope
     if command.action is Action.RELEASE or not covers_agent(command.agent, call.agent):
+        return False
+    if instance is not None and call.instance not in (None, instance):
         return False
     if is_for_another(command, SessionKey(call.session, call.tenant, call.user)):
         return False
@@ -195,6 +251,6 @@ def _target(command: Command) -> Target:
         return "tenant", command.tenant
     if command.scope is Scope.USER:
         return "user", command.user
-    if command.scope is Scope.WORKFLOW and _GLOB_SIGNS.isdisjoint(command.workflow or ""):
+    if command.scope is Scope.WORKFLOW and not is_glob(command.workflow or ""):
         return "workflow", command.workflow or ""
     return _ALL

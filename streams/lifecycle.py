@@ -122,8 +122,7 @@ class LifecycleTracker(Struct, array_like=True, gc=False):
 
     def _check_obedience(self, step: Step, started: float, emit: Emit) -> None:
         """Only tool calls count, since a stopped agent may be allowed one last model call."""
-        signatures = (step.tool.call,) if step.tool else ()
-        call = Call(step.session, step.workflow, step.tenant, step.user, step.agent_name, step.name, signatures)
+        call = Call.of(step)
         kept = []
         for issued, command in self.halts:
             if started >= command.expires_at.timestamp():

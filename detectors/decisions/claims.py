@@ -5,6 +5,7 @@ import re
 
 from msgspec import json, structs
 
+from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.content import call_signature, tool_content
 from tripcoil.detectors.content.masking import mask_secrets
 from tripcoil.detectors.content.signature import canonical
@@ -60,6 +61,12 @@ def claim_for(
     if identity != "unreadable" and (claim.approval_ttl is not None or claim.risk == TOP_RISK):
         claim.details = _for_approver(shown or arguments) if rules.policy.excerpts else _HIDDEN
     return claim
+
+
+def place_in_session(claim: Claim, ledger: Ledger, opened: float, last_step: float, rules: Rules) -> None:
+    """Says in which turn, and in which session of its id, the claim is made."""
+    claim.turn, claim.prompt = ledger.turn, ledger.prompt
+    claim.session_began = session_began(opened, last_step, claim.at, rules)
 
 
 def session_began(opened: float, last_step: float, now: float, rules: Rules) -> float:

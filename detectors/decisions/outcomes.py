@@ -7,6 +7,8 @@ from fnmatch import fnmatchcase
 
 import msgspec
 
+from tripcoil.detectors.decisions.records import Outcome
+
 NOT_COMMITTED = "[tripcoil: not committed]"  # in the error of a tool in another process, such as an MCP server
 _CODE_KEYS = ("code", "type", "name", "status", "status_code")
 _READ_UP_TO = 4000
@@ -46,5 +48,10 @@ def codes_in(error: str) -> set[str]:
     return codes
 
 
-def shows_not_committed(error: str, arguments: object, declared: Iterable[str]) -> bool:
-    return says_not_committed(error, arguments) or is_declared(declared, error, codes_in(error))
+def outcome_of(error: str | None, arguments: object, declared: Iterable[str]) -> Outcome:
+    """For a write whose error, if it had one, came as text."""
+    if error is None:
+        return "committed"
+    return (
+        "failed" if says_not_committed(error, arguments) or is_declared(declared, error, codes_in(error)) else "unknown"
+    )

@@ -14,6 +14,7 @@ from tripcoil.detectors.command import MARKER, OF_THE_FLEET, Action, Command, Sc
 from tripcoil.detectors.issuer import moment, release
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.schema import Amount, Budgets, Risk
+from tripcoil.detectors.rule_names import Rule, RuleKind
 from tripcoil.detectors.session_key import MAX_SESSION_NAME, SessionKey
 
 Outcome = Literal["committed", "failed", "unknown", "compensated"]
@@ -91,13 +92,17 @@ class Override(Struct, tag="override", kw_only=True, forbid_unknown_fields=True,
         return self.target not in KINDS[self.kind].instant
 
 
+_RAISED_BY: dict[str, str] = {Rule.R4_LIMIT: "r4_actions", Rule.LATE_STEPS: "steps"}
+
+
 def _lifts_named(override: Override, command: Command) -> bool:
     return command.id == override.command
 
 
 def _lifts_halts(override: Override, command: Command) -> bool:
+    """A staged action waits for a person's answer, unless only the R4 limit holds it: a reset or a raise frees that."""
     scope = override.scope
-    if command.action is Action.RELEASE or command.rule == "risk.approval":
+    if command.action is Action.RELEASE or (command.approval and command.rule != Rule.R4_LIMIT):
         return False
     if scope is Scope.SESSION:
         return command.session == override.session and command.scope not in OF_THE_FLEET
@@ -105,9 +110,8 @@ def _lifts_halts(override: Override, command: Command) -> bool:
 
 
 def _lifts_limit(override: Override, command: Command) -> bool:
-    family, _, name = command.rule.partition(".")
-    name = {"r4_limit": "r4_actions", "late_steps": "steps"}.get(name, name)
-    return family in ("budget", "cap", "risk") and name in override.budgets and _lifts_halts(override, command)
+    name = _RAISED_BY.get(command.rule, command.limit_name)
+    return name in override.budgets and _lifts_halts(override, command)
 
 
 class OverrideSpec(Struct, frozen=True):
@@ -220,7 +224,11 @@ def lifted_by(override: Override, in_force: Iterable[Command]) -> list[Command]:
 
 def commands_for(override: Override, in_force: Iterable[Command], book: Rulebook) -> list[Command]:
     """A release of each command that it lifts, and then its own. They hold in every mode, shadow too."""
-    kind, rule, reason = KINDS[override.kind], f"override.{override.kind}", f"{override.author}: {override.reason}"
+    kind, rule, reason = (
+        KINDS[override.kind],
+        RuleKind.OVERRIDE.rule(override.kind),
+        f"{override.author}: {override.reason}",
+    )
     releases = [release(command, override.at, reason, rule) for command in lifted_by(override, in_force)]
     if kind.action is None:
         return releases

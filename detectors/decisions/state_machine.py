@@ -17,6 +17,7 @@ from tripcoil.detectors.decisions.records import Claim, Decision, Outcome, Probe
 from tripcoil.detectors.decisions.rows import Approval, ClaimStore, Row, Tally, Write
 from tripcoil.detectors.issuer import command_id, release
 from tripcoil.detectors.repeats import TOP_RISK, RepeatKind, repeat_of
+from tripcoil.detectors.rule_names import Rule, RuleKind
 from tripcoil.detectors.session_key import SessionKey, conflict, suffix
 
 R = TypeVar("R", Write, Approval, Tally)
@@ -110,14 +111,14 @@ class ClaimStateMachine:
         between = self._get(Write, latest) if latest != earlier.claim.key else None
         turn = earlier.refused_in if between and between.claim.turn == earlier.refused_in else earlier.claim.turn
         first = structs.replace(earlier.claim, at=earlier.at, turn=turn)
-        repeat = repeat_of(first, between and between.claim, claim, claim.window)
+        repeat = repeat_of(first, between.claim if between else None, claim, claim.window)
         if repeat is RepeatKind.DUPLICATE:  # so that a job is known for the same however often it is started again
             self._put(first.key, structs.replace(earlier, refused_in=claim.turn))
         return repeat
 
     def _check_approval(self, claim: Claim) -> list[Command]:
         """A person decides on an action whose tool needs approval, and on one past the session's R4 limit."""
-        rules = ["risk.approval"] * (claim.approval_ttl is not None) + ["risk.r4_limit"] * self.is_over_r4_limit(claim)
+        rules = [Rule.APPROVAL] * (claim.approval_ttl is not None) + [Rule.R4_LIMIT] * self.is_over_r4_limit(claim)
         approval = self.approval(approval_id := self._approval_id(claim))
         state = approval.state if approval and claim.at < approval.until else None
         if approval and state == "rejected":
@@ -159,7 +160,7 @@ class ClaimStateMachine:
     def _probe(self, probe: Probe) -> Ruling:
         lease = self._get(Tally, f"probe {probe.command}")
         if lease and lease.holder != probe.id and probe.at < lease.until:
-            return Ruling(action=Action.PAUSE, rule="service.breaker", reason="another caller is probing the service")
+            return Ruling(action=Action.PAUSE, rule=Rule.BREAKER, reason="another caller is probing the service")
         until = probe.at + probe.lease
         self._put(f"probe {probe.command}", Tally(until + 86400, holder=probe.id, until=until))
         return Ruling()
@@ -199,7 +200,7 @@ class ClaimStateMachine:
         approval.keep_until = approval.until + KEPT_FOR
         self._put(approval_id, approval)
         reason = f"{approval.state} by {override.author}: {override.reason}"
-        return Ruling(commands=[release(approval.pause, override.at, reason, f"override.{override.kind}")])
+        return Ruling(commands=[release(approval.pause, override.at, reason, RuleKind.OVERRIDE.rule(override.kind))])
 
     def _r4_count(self, claim: Claim) -> Tally:
         count = self._get(Tally, self._account(claim)) or Tally(0.0)

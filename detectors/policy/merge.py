@@ -1,5 +1,6 @@
 """Merges the sections that match a name, key by key: a narrower one changes only the keys that it sets."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
@@ -42,17 +43,20 @@ class Sections(Generic[T]):
     def __init__(self, *by_pattern: Mapping[str, T]) -> None:
         self._by_pattern = by_pattern
         self.patterns = list(dict.fromkeys(pattern for each in by_pattern for pattern in each))
-        self._globs = sorted(filter(is_glob, reversed(self.patterns)), key=len)  # of equal lengths, the first wins
+        self.globs = sorted(filter(is_glob, reversed(self.patterns)), key=len)  # of equal lengths, the first wins
 
     def matching(self, name: str) -> list[str]:
         """The patterns that match the name, the broadest first."""
-        globs = [glob for glob in self._globs if glob != name and fnmatchcase(name, glob)]
+        globs = [glob for glob in self.globs if glob != name and fnmatchcase(name, glob)]
         return [*globs, name] if any(name in each for each in self._by_pattern) else globs
 
     def merged(self, name: str) -> T | None:
+        return self.merged_from(self.matching(name))
+
+    def merged_from(self, patterns: list[str]) -> T | None:
         layers = [
             Layer(name_rank, workflow_rank, each[pattern])
-            for name_rank, pattern in enumerate(self.matching(name))
+            for name_rank, pattern in enumerate(patterns)
             for workflow_rank, each in enumerate(self._by_pattern)
             if pattern in each
         ]
@@ -67,6 +71,13 @@ def merge(sections: Sequence[T]) -> T:
 
 def is_glob(pattern: str) -> bool:
     return any(character in pattern for character in "*?[")
+
+
+def may_overlap(one: str, other: str) -> bool:
+    """Whether a name could match both globs, going by their plain beginnings and ends."""
+    ours, theirs = (re.split(r"[*?]|\[.*\]", glob) for glob in (one, other))
+    pairs = [*zip(ours[0], theirs[0], strict=False), *zip(ours[-1][::-1], theirs[-1][::-1], strict=False)]
+    return all(a == b for a, b in pairs)
 
 
 @cache

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TypeVar
 
 from msgspec import Struct, field, structs
 
 from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.policy.gauges import Gauge, accounts_of, agent_gauges, tool_gauges, workflow_gauges
-from tripcoil.detectors.policy.merge import Sections, merge
+from tripcoil.detectors.policy.merge import Sections, is_glob, may_overlap, merge
 from tripcoil.detectors.policy.schema import DailyCaps, Mode, Policy, Tool, Workflow
-from tripcoil.detectors.rule_names import RuleKind
+from tripcoil.detectors.repeats import CLAIMED_RISK
+from tripcoil.detectors.rule_names import Rule, RuleKind
 from tripcoil.detectors.step import Step
 
 T = TypeVar("T")
@@ -84,6 +85,27 @@ class Rules:
 
     def gauges_for(self, call: Step) -> list[Gauge]:
         return self.for_call(call).gauges
+
+    @cached_property
+    def refused_in_outage(self) -> dict[str, bool]:
+        """By name or glob, for clients that go by a tool's own entry, and else by the longest glob that matches.
+
+        Sections merge, so a glob is left out where it could hide a shorter one that still makes the tool a write.
+        """
+
+        def is_write(patterns: list[str]) -> bool:
+            tool = self._tools.merged_from(patterns) or _ANY_TOOL
+            return tool.approval == "required" or int((tool.risk or "R0")[1]) >= CLAIMED_RISK
+
+        tools = self._tools
+        writes = {name: is_write(tools.matching(name)) for name in tools.patterns if not is_glob(name)}
+        for at, glob in enumerate(tools.globs):
+            if is_write([glob]) or not any(
+                may_overlap(each, glob) and is_write([each, glob]) for each in tools.globs[:at]
+            ):
+                writes[glob] = is_write([glob])
+        writes = {name: writes[name] for name in tools.patterns if name in writes}  # of two as long, the first wins
+        return writes if any(writes.values()) and self.mode_of(Rule.UNREACHABLE) == "enforce" else {}
 
     def _tool(self, name: str) -> Tool:
         return self._tools.merged(name) or _ANY_TOOL

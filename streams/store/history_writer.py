@@ -7,6 +7,7 @@ import msgspec
 from msgspec import structs
 
 from tripcoil.detectors.command import OF_THE_FLEET, Action, Command
+from tripcoil.detectors.gate import instance_of
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.step import Step
 from tripcoil.streams.history import Ack, DeadLetter, Entry, Issued, Label, Moved, ServiceStatus, SessionUpdate
@@ -80,7 +81,7 @@ class HistoryWriter:
 
     def _issue(self, command: Command, step: Step | None) -> None:
         at = step.received if step else command.step_time.timestamp()
-        agent = step.agent if step and command.is_loop and command.agent else None
+        agent = instance_of(command, step)
         weight = command.action.rung + ENFORCED * (command.action.halts and not command.shadow)
         ends = at if command.action is Action.RELEASE else command.expires_at.timestamp()
         row = (command.id, command.session, at, ends, weight, agent, msgspec.json.encode(command))

@@ -3,10 +3,12 @@
 from itertools import count
 
 from tests.support.traffic import words
+from tripcoil.detectors.admit import admit
+from tripcoil.detectors.budgets.reservations import Reservations
 from tripcoil.detectors.content import tool_content
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.file import parse_policy
-from tripcoil.detectors.session import Session, foresee, judge
+from tripcoil.detectors.session import Session, judge
 from tripcoil.detectors.step import Kind, Step
 
 START = 1_800_000_000.0
@@ -38,7 +40,7 @@ class Bench:
         return judge(self.session, step, self.book).commands
 
     def foresee(self, step):
-        return foresee(self.session.ledger, step, self.book.rules_for("w"))
+        return admit(step, [], self.session.ledger, Reservations(), self.book.rules_for("w"), step.received).drawn
 
     def tool(self, *arguments, **fields):
         return self.judge(self.tool_step(*arguments, **fields))

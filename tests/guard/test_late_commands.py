@@ -11,6 +11,7 @@ from tripcoil.detectors.command import MARKER, Action, Command, Scope
 from tripcoil.detectors.content import call_signature
 from tripcoil.detectors.issuer import moment, release
 from tripcoil.guard import flow
+from tripcoil.guard.admission import admit_tool_call
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.guard.tools import ToolSpec
 
@@ -36,7 +37,7 @@ def send(guard, action="stop", scope="turn", rule="repeat", session="s", ago=0.0
 
 def call_with_id(session, call_id):
     call = ToolCall(session._caller, ToolSpec("broken"), {"id": call_id}, call_id)
-    flow.run(call.admit())
+    flow.run(admit_tool_call(call))
     flow.run(call.finish(None, "not found"))
 
 

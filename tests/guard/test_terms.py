@@ -4,15 +4,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tripcoil
+from tripcoil.detectors.admit import admit, resolve_tool
 from tripcoil.detectors.budgets.ledger import Ledger, Totals
+from tripcoil.detectors.budgets.reservations import Reservations
 from tripcoil.detectors.policy import Policy, Rulebook, Rules
 from tripcoil.detectors.policy.schema import AgentLimits, Budgets, Limit, Shaping, TimeLimit, Tool, Workflow
-from tripcoil.detectors.session import foresee
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import flow
+from tripcoil.guard.admission import admit_tool_call
 from tripcoil.guard.agent_context import AgentContext
-from tripcoil.guard.holds import Holds
-from tripcoil.guard.terms import terms_for
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.guard.tools import ToolSpec
 
@@ -49,9 +49,9 @@ ledgers = st.builds(
 @settings(derandomize=True, deadline=None, max_examples=600)
 @given(rules_with_one_limit(), ledgers, st.sampled_from([None, 1, 2]))
 def test_terms_are_surely_met_only_where_no_limit_would_speak(rules, ledger, risk):
-    terms = terms_for(rules, "lead", "fetch", risk)
+    terms = resolve_tool(rules, "lead", "fetch", risk)
     call = Step(Kind.TOOL, "", "1", NOW, NOW, NOW, agent_name="lead", name="fetch", risk=risk)
-    met, commands = terms.are_surely_met(ledger, NOW), foresee(ledger, call, rules)
+    met, commands = terms.surely_fits(ledger, NOW), admit(call, [], ledger, Reservations(), rules, NOW).drawn
     assert not (met and commands)
     assert met or commands or terms.timed  # only time is overestimated
 
@@ -59,14 +59,14 @@ def test_terms_are_surely_met_only_where_no_limit_would_speak(rules, ledger, ris
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.sampled_from(["take", "drop", "check"]), st.integers(0, 5)), max_size=30))
 def test_the_calls_that_still_run_count_and_no_others(moves):
-    holds, taken, running = Holds(), [], set()
+    holds, taken, running = Reservations(), [], set()
     ledger = Ledger({"turn": Totals(steps=100.0)})
     for move, number in [*moves, ("check", 0)]:
         if move == "take":
-            taken.append(holds.take(Totals(steps=float(number)), ("turn",)))
+            taken.append(holds.add(Totals(steps=float(number)), ("turn",)))
             running.add(taken[-1])
         elif move == "drop" and number < len(taken):
-            holds.drop(taken[number])
+            holds.release(taken[number])
             running.discard(taken[number])
         elif move == "check":
             assert holds.added_to(ledger).accounts["turn"].steps == 100 + sum(each.estimate.steps for each in running)
@@ -80,5 +80,5 @@ def test_a_call_that_was_made_before_the_servers_policy_came_is_checked_under_it
     # Meanwhile another thread's call has waited for the policy.
     engine.book = Rulebook(Policy(workflows={"*": Workflow(tools={"refund": Tool(risk="R4")})}))
     engine.backend.starting = False
-    flow.run(call.admit())
+    flow.run(admit_tool_call(call))
     assert call.is_claimed

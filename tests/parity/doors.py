@@ -179,8 +179,7 @@ class CheckDoor:
                     if group[0].kind == "override":
                         override(self._server, script, group[0])
                     elif group[0].kind == "end":
-                        if group[0].agent == "main":
-                            post("/v1/report", group[0], done=True)
+                        post("/v1/report", group[0], **{"done" if group[0].agent == "main" else "agent_done": True})
                     else:
                         answers = [post("/v1/check", event, **self._question(event)) for event in group]
                         for event, answer in zip(group, answers, strict=True):
@@ -200,7 +199,7 @@ class CheckDoor:
     def _report(self, event, answer):
         report = self._question(event) | {"seconds": event.end - event.start, "queued_seconds": event.queued}
         if event.kind == "model":
-            return report | {"usage": report.pop("estimate"), "text": event.result}
+            return report | {"usage": report.pop("estimate"), "text": event.result, "asked_tools": event.asked}
         said = {"error": event.result or True} if event.failed else {"result": event.result}
         return report | said | {"claim": answer["claim"], "probe": answer["probe"]}
 

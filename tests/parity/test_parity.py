@@ -81,23 +81,7 @@ DIFFERENCES = [
         rereading_after_each_compaction_with_a_new_summary harness_prompt_with_a_fresh_id harness_prompts_on_a_timer""",
         "A report is timed by the server's clock, which a test cannot move, and these verdicts depend on time.",
     ),
-    Difference(
-        ("check",),
-        """deliberation empty_messages japanese_promises one_essay_under_changing_openings
-        three_agents_trade_courtesies""",
-        "A report of text does not say whether the model also asked for a tool, so it is not known to be mere talk.",
-    ),
-    Difference(
-        ("check",),
-        """brief_passed_down_a_chain brief_passed_to_three_at_a_time graph_node_entered_again_and_again
-        sub_agent_entered_again_with_the_same_brief hand_offs_that_each_make_a_point lead_checks_on_a_busy_helper
-        sub_agent_asked_for_the_next_part_each_time""",
-        "A report cannot say which agent a model asked for, or that a sub-agent ended, so delegation is not seen.",
-    ),
 ]
-KNOWN_FAULTS = {
-    "calls_in_flight_past_a_limit": (("check",), "calls in flight are not held against the budget"),
-}
 
 
 def loop_script(story):
@@ -133,8 +117,6 @@ def cases():
                 expected.commands = [(None, rule, action) for _, rule, action in expected.commands]
             # Two requests for each call add up, so the default suite asks through the API only in the shorter stories.
             marks = [pytest.mark.slow] if door == "kafka" or (door == "check" and len(script.events) > 40) else []
-            doors, fault = KNOWN_FAULTS.get(name, ((), ""))
-            marks += [pytest.mark.xfail(reason=fault, strict=False)] if door in doors else []
             yield pytest.param(door, script, expected, id=f"{door}-{name}", marks=marks)
 
 
@@ -200,4 +182,4 @@ def test_what_is_expected_of_the_loop_stories_is_their_own_verdict():
 
 
 def test_the_tables_name_only_stories_that_are_played():
-    assert {name for each in DIFFERENCES for name in each.stories.split()} | set(KNOWN_FAULTS) <= set(SCRIPTS)
+    assert {name for each in DIFFERENCES for name in each.stories.split()} <= set(SCRIPTS)

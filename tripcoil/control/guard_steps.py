@@ -1,6 +1,5 @@
 """`POST /v1/steps`: a Guard's steps, and the commands that it drew from them. None of it is taken on trust."""
 
-import asyncio
 import time
 from datetime import UTC
 from typing import Annotated, Any
@@ -14,12 +13,12 @@ from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.records import Batch
 from tripcoil.control.access import ApiToken, Forbidden
 from tripcoil.control.service import ControlService
-from tripcoil.control.session_lookup import resolve_session
 from tripcoil.control.web import body, needs
 from tripcoil.detectors.budgets.limits import SESSION_TTL
 from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command
 from tripcoil.detectors.guard_matching import GUARD
 from tripcoil.detectors.issuer import guard_command_id, moment
+from tripcoil.detectors.rule_names import RuleKind
 from tripcoil.detectors.session_key import MAX_NAME, SessionKey
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.stage import SESSIONS, Order, Outbox
@@ -76,7 +75,7 @@ async def take_steps(request: web.Request, control: ControlService, token: ApiTo
             ):
                 capped.add((step.session, step.tenant, step.user, step.workflow, step.service))
     await control.host.publish(out)
-    await _until_judged(capped, control, token, now)
+    await control.until_judged((SessionKey(*names) for names in capped), now, token)
     if refusal:
         raise refusal
     return {}
@@ -126,7 +125,7 @@ def _stamp(step: Step, upload: Upload, now: float, shift: float, excerpts: bool)
 def _as_drawn(command: Command, step: Step, clock_error: float) -> Command:
     """Claims decide on writes, so a Guard's refusal of one is only put on record."""
     ends = command.expires_at.replace(tzinfo=command.expires_at.tzinfo or UTC).timestamp() + clock_error
-    longest = 0.0 if command.rule.startswith("risk.") else SESSION_TTL
+    longest = 0.0 if command.kind is RuleKind.RISK else SESSION_TTL
     return structs.replace(
         command,
         id=guard_command_id(step, command.rule, command.action, command.releases),
@@ -135,16 +134,3 @@ def _as_drawn(command: Command, step: Step, clock_error: float) -> Command:
         expires_at=moment(min(max(ends, 0.0), step.received + longest)),
         evidence={} if command.releases else command.evidence,
     )
-
-
-async def _until_judged(
-    sessions: set[tuple[str, str, str, str, str]], control: ControlService, token: ApiToken, since: float
-) -> None:
-    """On Kafka the view lags, and the session's next process would start from totals that lack these steps."""
-    deadline = time.monotonic() + JUDGED_WITHIN
-    for names in sessions:
-        while time.monotonic() < deadline:
-            summary = resolve_session(control.view, control.policy.book, SessionKey(*names), token).summary
-            if summary and summary.updated >= since:
-                break
-            await asyncio.sleep(0.005)

@@ -15,6 +15,7 @@ from tripcoil.detectors.decisions.overrides import KINDS, Override, Subject, lif
 from tripcoil.detectors.decisions.rows import Approval, Write
 from tripcoil.detectors.gate import Call
 from tripcoil.detectors.policy.gauges import Gauge, agent_gauges, tool_gauges, workflow_gauges
+from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.session_key import SessionKey
 from tripcoil.streams.history import Summary
 from tripcoil.streams.view import View
@@ -160,7 +161,7 @@ def describe(command: Command) -> str:
     """Such as `stop of tenant acme (tenant.daily_cost_usd: tenant acme reached 51 today...)`."""
     scope, what = command.scope, str(command.action)
     if command.action is Action.RELEASE:
-        raises = ", ".join(f"{name} +{amount:g}" for name, amount in command.evidence.get("budgets", {}).items())
+        raises = ", ".join(f"{name} +{amount:g}" for name, amount in command.raises.items())
         what = f"raise ({raises})" if raises else "reset"
     if scope in (Scope.CALL, Scope.TOOL):
         whom = (
@@ -182,7 +183,7 @@ def _claim_of(view: View, override: Override) -> Claim | None:
 def _check_liftable(found: list[Command]) -> None:
     if not found:
         raise NotFound("no such command is in force: it has ended, or was lifted already")
-    if found[0].action is Action.RELEASE and found[0].rule == "override.reset":
+    if found[0].action is Action.RELEASE and found[0].rule == Rule.RESET:
         raise Conflict("a reset cannot be taken back")
-    if found[0].rule == "risk.approval":
+    if found[0].approval:
         raise Conflict("this action waits for approval: approve or reject it")

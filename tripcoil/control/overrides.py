@@ -82,7 +82,7 @@ def overrides_in_force(control: ControlService) -> list[Command]:
     return [
         command
         for command in control.view.active_commands.in_force(time.time())
-        if command.is_override and command.scope not in KINDS[command.rule.removeprefix("override.")].instant
+        if command.is_override and command.scope not in KINDS[command.override_kind].instant
     ]
 
 

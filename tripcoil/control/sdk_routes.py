@@ -14,7 +14,7 @@ from tripcoil.control.service import ControlService
 from tripcoil.control.session_lookup import resolve_session
 from tripcoil.control.web import Conflict, body, needs
 from tripcoil.detectors.budgets.ledger import Ledger
-from tripcoil.detectors.command import Action
+from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.content import ErrorClass, ToolContent
 from tripcoil.detectors.decisions import Claim, Probe, Ruling, Settle
 from tripcoil.detectors.decisions.claims import MAX_SHOWN, key_prefix, session_began, under_policy
@@ -104,11 +104,8 @@ async def settlement(request: web.Request, control: ControlService, token: ApiTo
 @routes.post("/v1/probes")
 @needs("agent")
 async def probe(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, bool]:
-    pause, now = control.view.active_commands.get((await body(request, ProbeRequest)).command), time.time()
-    if pause is None or (lease := probe_lease(pause, now)) is None:
-        return {"granted": False}
-    ruling = await control.decide(Probe(id=secrets.token_hex(8), at=now, command=pause.id, lease=lease))
-    return {"granted": ruling.action is None}
+    pause = control.view.active_commands.get((await body(request, ProbeRequest)).command)
+    return {"granted": pause is not None and await may_probe(control, pause)}
 
 
 @routes.post("/v1/probes/results")
@@ -166,6 +163,13 @@ def _note_ack(obeyed: Obeyed, control: ControlService, token: ApiToken, now: flo
 async def settle(control: ControlService, claim: str, outcome: Outcome) -> Ruling:
     """Only the claimant knows the claim's id."""
     return await control.decide(Settle(id=secrets.token_hex(8), at=time.time(), claim=claim, outcome=outcome))
+
+
+async def may_probe(control: ControlService, pause: Command) -> bool:
+    """One caller at a time gets the lease."""
+    if (lease := probe_lease(pause, now := time.time())) is None:
+        return False
+    return (await control.decide(Probe(id=secrets.token_hex(8), at=now, command=pause.id, lease=lease))).action is None
 
 
 async def settle_probe(control: ControlService, pause_id: str, step: Step) -> None:

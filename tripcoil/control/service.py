@@ -1,10 +1,13 @@
 """Takes a decision through the host's log, and publishes what follows from it."""
 
+import asyncio
 import time
+from collections.abc import Iterable
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
-from tripcoil.control.access import Access
+from tripcoil.control.access import Access, ApiToken
+from tripcoil.control.in_flight import SessionsInFlight
 from tripcoil.control.session_lookup import claimant_of, resolve_session
 from tripcoil.detectors.command import OF_THE_FLEET, Action, Command, Scope
 from tripcoil.detectors.decisions import Claim, Decision, Override, Ruling
@@ -13,6 +16,7 @@ from tripcoil.detectors.decisions.overrides import commands_for
 from tripcoil.detectors.fleet.routing import fleet_key
 from tripcoil.detectors.gate import addressed_to
 from tripcoil.detectors.issuer import release
+from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.session_key import SessionKey, clean_name
 from tripcoil.streams.host import Host
 from tripcoil.streams.policy_source import LivePolicy
@@ -20,6 +24,7 @@ from tripcoil.streams.stage import FLEET, SESSIONS, Order, Outbox
 from tripcoil.streams.view import View
 
 MAX_CHECKED = 10_000
+JUDGED_WITHIN = 0.5  # seconds; a hook waits for 1
 
 
 class ControlService(Struct):
@@ -30,6 +35,17 @@ class ControlService(Struct):
     policy: LivePolicy
     access: Access
     checked: dict[str, None] = {}  # the latest sessions to ask before a call: a check that is allowed leaves no record
+    in_flight: SessionsInFlight = field(default_factory=SessionsInFlight)
+
+    async def until_judged(self, sessions: Iterable[SessionKey], since: float, token: ApiToken | None = None) -> None:
+        """On Kafka the view lags, and the next check would go by the last turn's stop, or by totals one call short."""
+        deadline = time.monotonic() + JUDGED_WITHIN
+        for key in sessions:
+            while time.monotonic() < deadline:
+                summary = resolve_session(self.view, self.policy.book, key, token).summary
+                if summary and summary.updated >= since:
+                    break
+                await asyncio.sleep(0.005)
 
     def note_check(self, session: str) -> None:
         self.checked[session] = None
@@ -53,13 +69,13 @@ class ControlService(Struct):
         """So that raising a limit, or going to shadow, frees the sessions that are halted now."""
         now, book = time.time(), self.policy.book
         outdated = [command for command in self.view.active_commands.in_force(now) if is_outdated(command, book)]
-        await self._issue([release(command, now, OUTDATED, "override.lift") for command in outdated])
+        await self._issue([release(command, now, OUTDATED, Rule.LIFT) for command in outdated])
 
     async def lift_answered(self) -> None:
         """An answer to a staged action can be in the log without its release, after a crash or a 503 between them."""
         now, machine = time.time(), self.view.claims.machine
         pauses = [command for command in self.view.active_commands.in_force(now) if machine.is_answered(command)]
-        await self._issue([release(pause, now, "a person has answered", "override.lift") for pause in pauses])
+        await self._issue([release(pause, now, "a person has answered", Rule.LIFT) for pause in pauses])
 
     def _fit_for_the_log(self, claim: Claim) -> Claim:
         claims = self.view.claims
@@ -107,7 +123,7 @@ def _order(command: Command) -> tuple[str, str, Order] | None:
     """The stage whose own state the command changes."""
     if command.scope in OF_THE_FLEET:
         kind = command.scope.value
-        resets = command.action is Action.RELEASE and command.rule in ("override.reset", "override.lift")
+        resets = command.action is Action.RELEASE and command.rule in (Rule.RESET, Rule.LIFT)
         return (FLEET, fleet_key(kind, getattr(command, kind)), Order(command)) if resets else None
     if command.session and (command.action is not Action.BLOCK):
         return SESSIONS, command.session, Order(command)

@@ -13,7 +13,6 @@ from tripcoil.control.access import ApiToken
 from tripcoil.control.service import ControlService
 from tripcoil.control.web import LIMITER, Routes, bearer, number
 from tripcoil.detectors.command import OF_THE_FLEET, Command, Scope
-from tripcoil.detectors.gate import SESSION_TENANT
 from tripcoil.detectors.issuer import moment
 from tripcoil.detectors.policy import matches_any
 from tripcoil.detectors.policy.file import policy_to_json
@@ -96,7 +95,7 @@ def _for_subscriber(
 
 def _concerns(command: Command, workflows: list[str], tenants: list[str]) -> bool:
     workflow = None if command.scope in OF_THE_FLEET else command.workflow
-    tenant = None if command.scope is Scope.SERVICE else command.evidence.get(SESSION_TENANT, command.tenant)
+    tenant = None if command.scope is Scope.SERVICE else command.session_tenant or command.tenant
     if command.is_override:  # its names may be globs, and it may name neither
         return all(
             not name or not wanted or _overlap(name, wanted)

@@ -1,10 +1,10 @@
-"""Decides on a tool call that cannot go ahead at once: a command may cover it, or it is a write to be claimed."""
+"""A Guard's check of a tool call: the fast path, or else `admit`, a probe and a write's claim."""
 
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
+from tripcoil.detectors.admit import resolve_tool
 from tripcoil.detectors.command import MARKER, Action, Command, Scope
 from tripcoil.detectors.content import call_signature, tool_content
 from tripcoil.detectors.decisions import Claim
@@ -13,30 +13,37 @@ from tripcoil.detectors.gate import signatures
 from tripcoil.detectors.issuer import Issuer, moment
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.step import Step
+from tripcoil.guard import tracing
 from tripcoil.guard.attempt import POLL, Attempt
-from tripcoil.guard.flow import Flow
+from tripcoil.guard.flow import DONE, Flow
 from tripcoil.guard.retained import size_of
-from tripcoil.guard.terms import terms_for
+from tripcoil.guard.tool_call import FallbackResult, ToolCall
 from tripcoil.guard.tools import Effect
 from tripcoil.guard.writes import PendingWrite
-
-if TYPE_CHECKING:
-    from tripcoil.guard.tool_call import ToolCall
 
 MAX_STAGED = 64
 _TWIN_FINISHES_WITHIN = 30.0  # the same write, running in another thread or task
 _NO_CLAIM = "That action cannot be authorised just now, and was not carried out. Say that it is left undone."
 
 
-class Substitute(NamedTuple):
-    """What answers a call that did not run."""
+def admit_tool_call(call: ToolCall) -> Flow[None]:
+    """Raises a refusal, or sets the call's `substitute`, or leaves it to be run and then finished."""
+    caller, terms = call.caller, call.terms
+    engine, memory = caller.engine, caller.memory
+    if not terms.needs_claim and (call.tool.compensate or call.tool.takes_key):
+        call.read_as_write()
+    if not (terms.needs_claim or call.is_early):
+        if trace := tracing.current_trace():
+            caller.known_as(trace)
+        with engine.lock:
+            if engine.is_quiet(memory) and terms.surely_fits(memory.running.added_to(memory.core.ledger), call.start):
+                call.reservation = memory.running.add(terms.estimate, terms.rules.accounts)
+                return DONE
+    return _ToolAttempt(call).decide()
 
-    value: object
-    note: str  # for a model, which should know
 
-
-class Admission(Attempt):
-    def __init__(self, call: "ToolCall") -> None:
+class _ToolAttempt(Attempt):
+    def __init__(self, call: ToolCall) -> None:
         super().__init__(call.caller, call.lane, call.step())
         self._call = call
         self._staged: Command | None = None  # the pause while a person is asked
@@ -61,7 +68,7 @@ class Admission(Attempt):
     def _try(self) -> Flow[Command | None]:
         call, engine = self._call, self._engine
         rules = self._caller.rules  # which may have changed while the call waited, as may its arguments
-        call.terms = terms_for(rules, self._lane.name, call.tool.name, call.tool.risk)
+        call.terms = resolve_tool(rules, self._lane.name, call.tool.name, call.tool.risk)
         self._asked.risk = self._step.risk = call.terms.risk
         write = call.read_as_write() if call.terms.needs_claim else None
         claim = write and write.new_claim(self._asked, call.call_id)
@@ -90,15 +97,13 @@ class Admission(Attempt):
 
     def _reserve(self) -> Command | None:
         """All that can be decided here. Needs the lock."""
-        call = self._call
-        halts = [command for command in self._check() if command.action.halts]
-        there = self._engine.now() + self._engine.skew
-        if halt := next((each for each in halts if not probe_lease(each, there)), None):
-            return halt
-        call.probe = halts[0] if halts else None
+        call, admission = self._call, self._check()
+        if admission.halt:
+            return admission.halt
+        call.probe, there = admission.probe, self._engine.now() + self._engine.skew
         if self._staged and self._engine.gate.get(self._staged.id) and there < self._staged.expires_at.timestamp():
             return self._staged  # nobody has answered yet
-        call.hold = self._memory.running.take(call.terms.estimate, call.terms.rules.accounts)
+        call.reservation = self._memory.running.add(call.terms.estimate, call.terms.rules.accounts)
         return None
 
     def _may_probe(self, pause: Command) -> Flow[bool]:
@@ -120,7 +125,7 @@ class Admission(Attempt):
             is_retry = refusal.is_retry or refusal.write_state == "claimed"
         if first and is_retry and first._answers is not None:
             done = f"This action was already carried out at {moment(first.at):%H:%M:%S} UTC, and was not repeated."
-            self._call.substitute = Substitute(first.result, f"{MARKER} {done} Its result was:")
+            self._call.substitute = FallbackResult(first.result, f"{MARKER} {done} Its result was:")
             self._note_refusal(refusal)
         return None if refusal.shadow else refusal
 
@@ -143,16 +148,18 @@ class Admission(Attempt):
         self._engine.announce(command, step, self._lane)
         return command
 
-    def _fallback(self) -> Substitute | None:
+    def _fallback(self) -> FallbackResult | None:
         call = self._call
         if (fallback := call.terms.rules.tool.fallback) is None:
             return None
         at, result = self._memory.cache.get(call_signature(call.tool.name, call.arguments), (0.0, None))
         if fallback.cached and (age := self._engine.now() - at) <= fallback.cached:
-            return Substitute(result, f"{MARKER} That call was not made. Its result from {age:.0f} seconds ago was:")
-        return None if fallback.result is None else Substitute(fallback.result, f"{MARKER} That call was not made.")
+            return FallbackResult(
+                result, f"{MARKER} That call was not made. Its result from {age:.0f} seconds ago was:"
+            )
+        return None if fallback.result is None else FallbackResult(fallback.result, f"{MARKER} That call was not made.")
 
-    def _spell(self) -> None:
+    def _compute_signatures(self) -> None:
         call, asked = self._call, self._asked
         if not asked.signatures:
             name, defaults, given = call.tool.name, call.tool.defaults, call.given

@@ -1,9 +1,10 @@
-"""The whole check, as tool calls and model calls share it: what covers a call, waiting out a pause, and refusal."""
+"""What a Guard's tool calls and model calls share: asking `admit`, waiting out a pause, and refusal."""
 
 from abc import ABC, abstractmethod
 
 from msgspec import structs
 
+from tripcoil.detectors.admit import Admission, admit
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.gate import Call
 from tripcoil.detectors.issuer import moment
@@ -30,7 +31,7 @@ class Attempt(ABC):
             step,
         )
         tool = step.name if step.kind is Kind.TOOL else None
-        # The Guard tells agents apart by itself, so the gate is not given the name.
+        # The Guard tells agents apart by itself, so the name is left out.
         self._asked = Call(step.session, step.workflow, step.tenant, step.user, "", tool)
         self._local: list[Command] = []  # drawn here for this attempt alone
         self._refused = False
@@ -42,7 +43,7 @@ class Attempt(ABC):
     @abstractmethod
     def _refused_step(self) -> Step: ...
 
-    def _spell(self) -> None:  # noqa: B027 (only a tool call has signatures)
+    def _compute_signatures(self) -> None:  # noqa: B027 (only a tool call has signatures)
         pass
 
     def _admit(self) -> Flow[Command | None]:
@@ -60,19 +61,16 @@ class Attempt(ABC):
             self._note_refusal(halt)
         return halt
 
-    def _check(self) -> list[Command]:
-        """Every command that covers the call, the highest rung first. Needs the lock."""
-        engine, step = self._engine, self._step
+    def _check(self) -> Admission:
+        """Needs the lock."""
+        engine, memory, step = self._engine, self._memory, self._step
         step.start = step.end = step.received = now = engine.now()
-        commands = engine.standing(self._memory, self._lane, self._asked, self._spell, now)
-        if step.nested:
-            commands = [command for command in commands if not (command.is_loop and command.action is Action.BLOCK)]
-        self._local = engine.foresee(self._memory, self._lane, step)
-        if self._local:
-            commands += self._local
-        if len(commands) > 1:
-            commands.sort(key=lambda command: -command.action.rung)
-        return commands
+        covering = engine.covering(memory, self._lane, self._asked, self._compute_signatures, now)
+        admission = admit(step, covering, memory.core.ledger, memory.running, self._caller.rules, now + engine.skew)
+        if admission.lasting:
+            engine.adopt(memory, self._lane, memory.core.standing.admit(admission.lasting, now), step)
+        self._local = admission.drawn
+        return admission
 
     def _may_wait(self, halt: Command, waited: float) -> bool:
         if halt.action is not Action.PAUSE:
@@ -90,7 +88,7 @@ class Attempt(ABC):
         return max((command.probe_at or command.expires_at.timestamp()) - now, 0.0)
 
     def _is_own(self, command: Command) -> bool:
-        return command.id in self._memory.own or any(command is each for each in self._local)
+        return bool(self._memory.own.get(command.id)) or any(command is each for each in self._local)
 
     def _note_refusal(self, halt: Command) -> None:
         """However long a call waits, it is one refused step."""

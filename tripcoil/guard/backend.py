@@ -12,11 +12,6 @@ from tripcoil.guard.flow import Flow
 from tripcoil.guard.memory import LocalSession
 
 State = Literal["alone", "connecting", "connected", "unreachable", "closed"]
-LOCAL = "local"  # in the evidence of a service's or a payer's command that this process drew
-
-
-def is_local(command: Command) -> bool:
-    return LOCAL in command.evidence
 
 
 class ServerLink(Protocol):

@@ -8,6 +8,7 @@ from types import CoroutineType
 from typing import Any
 
 from tripcoil.guard import flow
+from tripcoil.guard.admission import admit_tool_call
 from tripcoil.guard.context import current_caller
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.receivers import closure_of
@@ -43,7 +44,7 @@ def guarded(engine: Callable[[], Engine], declared: ToolSpec, function: Callable
             with _inside(outer):  # a framework may run it on the event loop, where its adapter cannot cut it short
                 return within(outer.timeout, declared.name, body) if outer.timeout else body()
         call = tool.call(args, kwargs, outer)
-        flow.run(call.admit())
+        flow.run(admit_tool_call(call))
         value = call.substitute.value if call.substitute else run(call, body)
         if type(value) is CoroutineType and inspect.iscoroutinefunction(inspect.unwrap(function)):
             gives_coroutines = True
@@ -55,7 +56,7 @@ def guarded(engine: Callable[[], Engine], declared: ToolSpec, function: Callable
             with _inside(outer):
                 return await body()
         call = tool.call(args, kwargs, outer)
-        await flow.arun(call.admit())
+        await flow.arun(admit_tool_call(call))
         return call.substitute.value if call.substitute else await arun(call, body)
 
     is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)

@@ -10,23 +10,24 @@ from weakref import WeakSet
 from msgspec import structs
 
 from tripcoil.detectors.budgets.ledger import Ledger
+from tripcoil.detectors.budgets.reservations import Reservations
 from tripcoil.detectors.command import OF_ONE_SESSION, OF_THE_FLEET, Action, Command, Scope
 from tripcoil.detectors.decisions.outdated import OUTDATED, is_outdated
-from tripcoil.detectors.gate import Call, Gate, covers
+from tripcoil.detectors.gate import UNNAMED, Call, Gate, covers, instance_of
 from tripcoil.detectors.issuer import moment, release
 from tripcoil.detectors.policy import Policy, Rulebook
 from tripcoil.detectors.rule_names import SESSION_LIMITS, Rule, RuleKind
-from tripcoil.detectors.session import apply_command, foresee, judge
+from tripcoil.detectors.session import apply_command, judge
 from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
 from tripcoil.guard.backend import Backend, ServerLink
-from tripcoil.guard.holds import Holds
 from tripcoil.guard.memory import AgentTurnState, Key, LocalSession, RecentCall, SessionCache, put
 from tripcoil.guard.relevance import dedup_key, origin, still_applies
 from tripcoil.guard.retained import Retained
 
-_MAX_OWN = 128
+_MAX_OWN = 256
+_OWN_KNOWN_FOR = 60.0  # seconds past a command's end, since the server's copy of it goes by another clock
 _MAX_OBEYED = 256
 _RESET_REACHES_SERVER = 10.0  # until then the server's totals may be those from before it
 
@@ -72,42 +73,29 @@ class Engine:
             memory.core.opened = step.start  # the earlier session of this id has ended
         self.record(memory, memory.root, step)
         memory.core.ledger.clock = step.start
-        if memory.own:
-            memory.own = {key: held for key, held in memory.own.items() if held[0].outlasts_turn}
+        for command in list(memory.own.in_force(0.0)):
+            if not command.outlasts_turn:
+                memory.own.drop(command.id)
 
     def is_quiet(self, memory: LocalSession) -> bool:
         """Whether no command could cover any call of the session, and its totals are up to date."""
         core, gate = memory.core, self.gate
-        if memory.own or memory.needs_totals:
+        if memory.needs_totals or not memory.own.is_empty:
             return False
         return gate.is_empty or not gate.aims_at(memory.names, core.workflow, core.tenant, core.user)
 
-    def standing(
+    def covering(
         self, memory: LocalSession, lane: AgentTurnState, call: Call, spell: Callable[[], None], now: float
     ) -> list[Command]:
         """The commands in force that cover a call. `spell` fills in its signatures, which few commands need."""
         if self.is_quiet(memory):
             return []
         theirs = self._addressed_to(memory, now)
-        own = [command for command, _ in memory.own.values()]
-        if any(command.scope is Scope.CALL for command in theirs + own):
+        if any(command.scope is Scope.CALL for command in theirs + memory.own.of_session(memory.core.id, now)):
             spell()
         found = self.gate.covering(structs.replace(call, session=""), now + self.skew)
         found += [each for each in theirs if covers(each, call) and still_applies(each, memory, lane, now, self.skew)]
-        for command, owner in memory.own.values():
-            mine = owner.key == lane.key if owner else command.agent in (None, lane.name)
-            if mine and command.expires_at.timestamp() > now and covers(command, call):
-                found.append(command)
-        return found
-
-    def foresee(self, memory: LocalSession, lane: AgentTurnState, step: Step) -> list[Command]:
-        """What the limits say of a call. A block holds for this call alone, since a smaller one might fit."""
-        commands = foresee(memory.running.added_to(memory.core.ledger), step, self.book.rules_for(step.workflow))
-        if not commands:
-            return commands
-        lasting = [each for each in commands if each.shadow or each.action is not Action.BLOCK]
-        self._adopt(memory, lane, memory.core.standing.admit(lasting, step.received), step)
-        return [each for each in commands if not each.shadow]
+        return found + memory.own.covering(structs.replace(call, agent=lane.name or UNNAMED, instance=lane.key), now)
 
     def record(self, memory: LocalSession, lane: AgentTurnState, step: Step) -> None:
         step.turn = memory.began
@@ -124,7 +112,7 @@ class Engine:
                     lane.told = {rung for rung in lane.told if rung[0] != "loop"}
         self.backend.judged(memory, judgement)
         if judgement.commands:
-            self._adopt(memory, lane, judgement.commands, step, judgement.observation.retries)
+            self.adopt(memory, lane, judgement.commands, step, judgement.observation.retries)
 
     def acknowledge(self, memory: LocalSession, command: Command, own: bool) -> None:
         if self.server is None or command.id in memory.obeyed:
@@ -197,13 +185,13 @@ class Engine:
                     self._obey(memory, command)
             elif (in_use := self.memories.in_use.get(key)) and in_use.is_meant_by(command):
                 origin(command, in_use, now, self.skew)
-                obeyed = (own for own, _ in in_use.own.values() if own.id in in_use.obeyed)
+                obeyed = (own for own in in_use.own.in_force(0.0) if own.id in in_use.obeyed)
                 if any(dedup_key(own) == dedup_key(command) for own in obeyed):
                     self.acknowledge(in_use, command, own=False)
 
     def _lift_twin(self, memory: LocalSession, order: Command, lifted: Command | None) -> None:
         """An operator lifts the one command that is listed, whichever side drew it."""
-        if order.releases in memory.drawn:
+        if order.releases in memory.own:
             self._lift_own(memory, lambda own: own.id == order.releases, order.reason)
         elif lifted:
             self._lift_own(memory, lambda own: dedup_key(own) == dedup_key(lifted), order.reason)
@@ -222,16 +210,16 @@ class Engine:
 
     def _lift_own(self, memory: LocalSession, ends: Callable[[Command], bool], reason: str) -> None:
         """The server is told too, since the command may have been on its way there when the operator spoke."""
-        for command, _ in list(memory.own.values()):
+        for command in list(memory.own.in_force(0.0)):
             if ends(command):
                 apply_command(memory.core, lifted := release(command, self.now(), reason))
-                del memory.own[command.id]
+                memory.own.drop(command.id)
                 if self.server:
                     self.server.drew(lifted, memory.step(Kind.END, command.id, self.now()))
                 if command.action is Action.STOP:
                     memory.root.had_last_turn = False
 
-    def _adopt(
+    def adopt(
         self, memory: LocalSession, lane: AgentTurnState, commands: list[Command], step: Step, retries: int = 0
     ) -> None:
         for command in commands:
@@ -239,20 +227,16 @@ class Engine:
             if command.kind is RuleKind.RISK or (command.is_loop and not self._local_loops):
                 continue
             command.trace_id = tracing.current_trace()
-            if command.releases:
-                memory.own.pop(command.releases, None)
-            elif not command.shadow:
-                whole_turn = command.agent is None and command.scope is Scope.TURN and lane.name != ""
-                owner = lane if command.is_loop and not whole_turn else None
-                put(memory.own, command.id, (command, owner), _MAX_OWN)
-                put(memory.drawn, command.id, None, 2 * _MAX_OWN)
+            memory.own.expire(step.received - _OWN_KNOWN_FOR)
+            memory.own.add(command, instance_of(command, step))
+            memory.own.shed(_MAX_OWN)
             self.announce(command, step, lane, retries)
 
     def _after_fork(self) -> None:
         """Calls that ran in other threads did not come along."""
         self.lock = threading.RLock()
         for memory in self.memories.in_use.values():
-            memory.running, memory.writing = Holds(), set()
+            memory.running, memory.writing = Reservations(), set()
         self.backend.after_fork()
 
 

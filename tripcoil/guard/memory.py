@@ -8,14 +8,14 @@ import msgspec
 from msgspec import Struct
 
 from tripcoil.detectors.budgets.ledger import Ledger
+from tripcoil.detectors.budgets.reservations import Reservations
 from tripcoil.detectors.command import Command
-from tripcoil.detectors.gate import is_for_another
+from tripcoil.detectors.gate import Gate, is_for_another
 from tripcoil.detectors.guard_matching import GUARD
 from tripcoil.detectors.seen import Deduplicator
 from tripcoil.detectors.session import Session
 from tripcoil.detectors.session_key import SessionKey, resolve
 from tripcoil.detectors.step import Kind, Step
-from tripcoil.guard.holds import Holds
 
 if TYPE_CHECKING:
     from tripcoil.guard.errors import Stopped
@@ -85,13 +85,12 @@ class LocalSession:
         self.entered = 0  # `with` blocks that are open on it
         self.aliases: dict[str, None] = {}  # other ids under which the server may know this turn, such as its traces
         self.recent: deque[RecentCall] = deque(maxlen=RECENT_CALLS)
-        self.own: dict[str, tuple[Command, AgentTurnState | None]] = {}  # what its own core has in force, and for whom
+        self.own = Gate()  # what its own core drew
         self.origins: dict[
             str, tuple[AgentTurnState | None, float]
         ] = {}  # by a server's command: who drew it here, and when
-        self.drawn: dict[str, None] = {}  # the ids of its own core's commands, which the server sends back
         self.obeyed: dict[str, None] = {}  # the ids of commands
-        self.running = Holds()
+        self.running = Reservations()
         self.writing: set[str] = set()  # idempotency keys
         self.effects: dict[str, Effect] = {}
         self.cache: dict[str, tuple[float, object]] = {}

@@ -7,6 +7,8 @@ from typing import Self
 from msgspec import structs
 
 from tripcoil.charges import charge
+from tripcoil.detectors.admit import reserve
+from tripcoil.detectors.budgets.reservations import Reservation
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.content import text_content
 from tripcoil.detectors.policy import matches_any
@@ -18,7 +20,6 @@ from tripcoil.guard import flow
 from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.attempt import Attempt
 from tripcoil.guard.errors import Stopped
-from tripcoil.guard.holds import Hold
 from tripcoil.guard.relevance import dedup_key
 from tripcoil.guard.running import running_call
 
@@ -55,7 +56,7 @@ class ModelCall(Attempt):
         self._cost_usd: float | None = None
         self._dropped: list[str] = []
         self._stop: Command | None = None
-        self._hold: Hold | None = None
+        self._reservation: Reservation | None = None
         self._text: str | None = None
         self._recorded = False
 
@@ -109,7 +110,7 @@ class ModelCall(Attempt):
         step.failed = error is not None and not self._recorded
         self._settle(_described(error) if error is not None and step.failed else None)
         with self._engine.lock:
-            self._memory.running.drop(self._hold)
+            self._memory.running.release(self._reservation)
             self._engine.record(self._memory, self._lane, step)
         if self._stop and (error is None or isinstance(error, Exception)):
             raise self._stopped() from error
@@ -152,26 +153,23 @@ class ModelCall(Attempt):
         yield from ()
         self._expect()
         with self._engine.lock:
-            commands = self._check()
-            if commands and (model := self._model_under(commands)) != self.model:
+            admission = self._check()
+            if admission.commands and (model := self._model_under(admission.commands)) != self.model:
                 self.model = model
                 self._expect()
-                commands = self._check()
-            if commands and commands[0].action.halts:
-                if not self._has_last_turn(commands):
-                    return commands[0]
-                self._stop, self.last_turn = commands[0], True
+                admission = self._check()
+            if admission.halt:
+                if not self._has_last_turn(admission.commands):
+                    return admission.halt
+                self._stop, self.last_turn = admission.halt, True
                 self._lane.had_last_turn = True
-            if commands:
-                self._follow(commands)
-            self._take_hold()
+            if admission.commands:
+                self._follow(admission.commands)
+            self._reserve()
         return None
 
-    def _take_hold(self) -> None:
-        rules = self._caller.rules.for_call(self._step)
-        estimate = self._memory.core.ledger.amounts(self._step, rules)
-        estimate.wall_clock = 0.0
-        self._hold = self._memory.running.take(estimate, rules.accounts)
+    def _reserve(self) -> None:
+        self._reservation = reserve(self._step, self._memory.core.ledger, self._memory.running, self._caller.rules)
 
     def _expect(self) -> None:
         step, ledger = self._step, self._memory.core.ledger

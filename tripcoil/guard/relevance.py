@@ -21,10 +21,8 @@ def dedup_key(command: Command) -> tuple[str, str, str | None]:
 def still_applies(command: Command, memory: LocalSession, lane: AgentTurnState, now: float, skew: float) -> bool:
     if command.scope not in OF_ONE_SESSION or command.is_override:
         return True
-    if command.id in memory.drawn:
+    if command.id in memory.own:
         return False  # the Guard goes by its own copy, which knows the agent and is never late
-    if command.approval:
-        return False  # the claim says whether it still waits, and is never late
     if command.rule == Rule.BACKOFF:  # for a step seen here, the Guard's own backoff began when the step ended
         since = command.step_time.timestamp() - _SAME_STEP
         return not any(made.tool == command.tool and made.end >= since for made in memory.recent)

@@ -57,5 +57,5 @@ def _is_worker_thread() -> bool:
 def _stop_of(engine: Engine, memory: LocalSession) -> Command | None:
     core = memory.core
     call = Call(core.id, core.workflow, core.tenant, core.user)
-    commands = engine.standing(memory, memory.root, call, lambda: None, engine.now())
+    commands = engine.covering(memory, memory.root, call, lambda: None, engine.now())
     return next((command for command in commands if command.action is Action.STOP), None)

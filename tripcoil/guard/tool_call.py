@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
+from tripcoil.detectors.admit import resolve_tool
 from tripcoil.detectors.budgets.ledger import WRITE_RISK
+from tripcoil.detectors.budgets.reservations import Reservation
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.content import tool_content
 from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.issuer import release
 from tripcoil.detectors.step import Kind, Step
-from tripcoil.guard import flow, results, tracing
-from tripcoil.guard.admission import Admission, Substitute
+from tripcoil.guard import flow, results
 from tripcoil.guard.agent_context import AgentContext
-from tripcoil.guard.holds import Hold
 from tripcoil.guard.memory import put
 from tripcoil.guard.retained import size_of
-from tripcoil.guard.terms import terms_for
 from tripcoil.guard.tools import ToolSpec
 from tripcoil.guard.values import read_arguments
 from tripcoil.guard.writes import PendingWrite
@@ -24,12 +24,19 @@ MAX_CACHED = 64
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
+class FallbackResult(NamedTuple):
+    """What answers a call that did not run."""
+
+    value: object
+    note: str  # for a model, which should know
+
+
 class ToolCall:
     def __init__(self, caller: AgentContext, tool: ToolSpec, given: object, call_id: str = "") -> None:
         self.caller, self.tool, self.call_id = caller, tool, call_id
         self.lane = lane = caller.lane
-        self._is_early = caller.engine.backend.starting  # so these terms may not be the server's
-        self.terms = terms_for(caller.rules, lane.name, tool.name, tool.risk)
+        self.is_early = caller.engine.backend.starting  # so these terms may not be the server's
+        self.terms = resolve_tool(caller.rules, lane.name, tool.name, tool.risk)
         self.start = caller.engine.now()
         self.given = given
         if not (self.terms.needs_claim or (type(given) is dict and _SCALARS.issuperset(map(type, given.values())))):
@@ -47,10 +54,10 @@ class ToolCall:
         self.deferrals: tuple[type[BaseException], ...] = ()  # by which a framework puts a call off, to run it again
 
         # What its admission gives it.
-        self.hold: Hold | None = None
+        self.reservation: Reservation | None = None
         self.write: PendingWrite | None = None
         self.probe: Command | None = None  # the pause of a service that this call may try again
-        self.substitute: Substitute | None = None
+        self.substitute: FallbackResult | None = None
 
     @property
     def key(self) -> str:
@@ -64,22 +71,6 @@ class ToolCall:
     @property
     def timeout(self) -> float | None:
         return self.terms.timeout
-
-    def admit(self) -> flow.Flow[None]:
-        """Raises a refusal, or sets `substitute`, or leaves the call to be run and then finished."""
-        caller, terms = self.caller, self.terms
-        engine, memory = caller.engine, caller.memory
-        if not terms.needs_claim and (self.tool.compensate or self.tool.takes_key):
-            self.read_as_write()
-        if not (terms.needs_claim or self._is_early):
-            if trace := tracing.current_trace():
-                caller.known_as(trace)
-            with engine.lock:
-                ledger = memory.running.added_to(memory.core.ledger)
-                if engine.is_quiet(memory) and terms.are_surely_met(ledger, self.start):
-                    self.hold = memory.running.take(terms.estimate, terms.rules.accounts)
-                    return flow.DONE
-        return Admission(self).decide()
 
     def step(self) -> Step:
         """What the core is told of it, timed now."""
@@ -98,7 +89,7 @@ class ToolCall:
         if self.write:
             self.write.abandon()
         with self.caller.engine.lock:
-            self.caller.memory.running.drop(self.hold)
+            self.caller.memory.running.release(self.reservation)
 
     def finish(self, result: object, error: BaseException | str | None, is_lazy: bool = False) -> flow.Flow[None]:
         """Records the call. The write of a lazy result is left to `settle`."""
@@ -116,7 +107,7 @@ class ToolCall:
         content = tool_content(step.name, self.arguments, seen, told, excerpts=engine.book.policy.excerpts)
         step.start, step.tool, step.failed = self.start, content, told is not None
         with engine.lock:
-            memory.running.drop(self.hold)
+            memory.running.release(self.reservation)
             engine.record(memory, self.lane, step)
             if self.terms.rules.tool.fallback and error is None and content.call:
                 self._cache(content.call, step.end, result)

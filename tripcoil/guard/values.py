@@ -165,7 +165,8 @@ def _as_text(value: Any, kind: type) -> object:
 
 def _state_of(value: Any) -> Mapping[str, object]:
     """The attributes, and what pickle would need besides them. Pickle refuses locks, sockets, files and generators."""
-    kind, fields = type(value), fields_of(value)
+    kind: Any = type(value)
+    fields = fields_of(value)
     _, arguments, state, items, pairs = (*value.__reduce_ex__(4), None, None, None)[:5]
     hidden = [each for each in arguments if each is not kind]
     is_plain = kind.__reduce__ is object.__reduce__ and kind.__reduce_ex__ is object.__reduce_ex__

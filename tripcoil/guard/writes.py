@@ -6,10 +6,11 @@ from functools import partial
 from msgspec import structs
 
 from tripcoil.detectors.decisions import Claim, claims
-from tripcoil.detectors.decisions.outcomes import is_declared, says_not_committed, shows_not_committed
+from tripcoil.detectors.decisions.outcomes import is_declared, outcome_of, says_not_committed
 from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.gate import Call
 from tripcoil.detectors.repeats import RepeatKind, repeat_of
+from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.seen import is_unique
 from tripcoil.guard import flow, results
 from tripcoil.guard.agent_context import AgentContext
@@ -54,8 +55,8 @@ class PendingWrite:
         rules, session = self._caller.rules, self._caller.memory.core
         now, nonce = self._caller.engine.now(), os.urandom(8).hex()
         if claim := claims.claim_for(call, self.arguments, rules, now, nonce, self._identity, self._shown):
-            claim.turn, claim.prompt, claim.sends_key = session.ledger.turn, session.ledger.prompt, self._tool.takes_key
-            claim.session_began = claims.session_began(session.opened, session.received, now, rules)
+            claims.place_in_session(claim, session.ledger, session.opened, session.received, rules)
+            claim.sends_key = self._tool.takes_key
             claim.call_id = call_id if is_unique(call_id) else ""
             claim.service = session.service
             if self._version:
@@ -71,15 +72,13 @@ class PendingWrite:
         latest = next(each for each in reversed(effects.values()) if each.tool == first.tool)
         between = None if latest is first else latest._claim
         repeat = repeat_of(structs.replace(first._claim, at=first.at), between, claim, claim.window)
-        return first if repeat is RepeatKind.RETRY and "risk.duplicate" not in claim.shadow else None
+        return first if repeat is RepeatKind.RETRY and Rule.DUPLICATE not in claim.shadow else None
 
     def outcome_of(self, error: BaseException | str | None, is_own: bool) -> Outcome:
         """`is_own` if a decorated function raised it, rather than a framework that may speak for another process."""
         declared = self._caller.rules.tool(self._tool.name).not_committed
-        if error is None:
-            return "committed"
-        if isinstance(error, str):
-            return "failed" if shows_not_committed(error, self.arguments, declared) else "unknown"
+        if error is None or isinstance(error, str):
+            return outcome_of(error, self.arguments, declared)
         if isinstance(error, ToolTimeout) or results.is_cut_short(error):
             return "unknown"
         message = results.told_of(error) or ""

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 from msgspec import structs
 
+from tripcoil.guard.admission import admit_tool_call
 from tripcoil.detectors.bounded import put
 from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content.signature import plain
@@ -129,7 +130,7 @@ class Adapter:
 def admit(call: ToolCall) -> flow.Flow[RefusalResult | None]:
     """None if the tool may run. A stop also gives a result, so the transcript is valid. The next model call raises."""
     try:
-        yield from call.admit()
+        yield from admit_tool_call(call)
     except Paused:
         raise
     except Tripped as refusal:
@@ -190,8 +191,8 @@ class _AgentsModelCall(ModelCall):
             asking_a_model.set(self._memory)
         return self
 
-    def _take_hold(self) -> None:
-        super()._take_hold()
+    def _reserve(self) -> None:
+        super()._reserve()
         self._lane.stop = None  # a tool's stop has been lifted since, or this call will raise it
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:

@@ -152,8 +152,7 @@ def _follow_halts(
         if covering:
             run.cut += own
         elif own.duplicates and step.tool:
-            call = Call(run.session, agent=step.agent_name, tool=step.name, signatures=(step.tool.call,))
-            run.cut.duplicates += any(covers(each, call) for each in blocks.values())
+            run.cut.duplicates += any(covers(each, Call.of(step)) for each in blocks.values())
         if any(_still_holds(each, released, now) for each in covering) or any(map(_is_foreseen, halts)):
             run.spared += own
         if halts and run.halt is None:

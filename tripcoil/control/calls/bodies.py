@@ -85,6 +85,8 @@ class Report(About, kw_only=True):
     error: Any = None
     usage: dict[str, Any] | None = None
     text: str | None = None  # what the model said
+    asked_tools: Annotated[list[Label], Meta(max_length=1000)] | None = None  # by the model; [] if it only talked
+    agent_done: bool = False  # this sub-agent has ended, and the turn goes on
     prompt: str | None = None  # a person spoke, and a turn begins
     done: bool = False  # the turn is over
     seconds: Measure = 0.0
@@ -106,6 +108,6 @@ class Answer(Struct):
     degrade: Degrade | None = None
     writes: dict[str, bool] = {}  # by name or glob, whether to refuse the tool while the server cannot be reached
 
-    def order(self, command: Command) -> "Answer":
+    def with_command(self, command: Command) -> "Answer":
         self.action, self.reason, self.message, self.command = command.action, command.reason, command.message, command
         return self

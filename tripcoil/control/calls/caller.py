@@ -1,74 +1,147 @@
-"""One request of an agent with no Guard: which commands concern it, and what follows when it obeys."""
+"""One request of an agent with no Guard: a check before a call, or a report after it."""
 
-import asyncio
 import secrets
 import time
-from typing import Any
 
 from msgspec import structs
 
 from tripcoil.collector.errors import Malformed
 from tripcoil.control.access import ApiToken
-from tripcoil.control.calls.bodies import About, Answer, Check
-from tripcoil.control.calls.steps import ReportStepMaker
+from tripcoil.control.calls.bodies import About, Answer, Check, Report
+from tripcoil.control.calls.steps import ReportStepMaker, error_of
+from tripcoil.control.in_flight import CallsInFlight
+from tripcoil.control.sdk_routes import may_probe, settle, settle_probe
 from tripcoil.control.service import ControlService
 from tripcoil.control.session_lookup import resolve_session
+from tripcoil.detectors.admit import Admission, admit, reserve
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.decisions import Claim
-from tripcoil.detectors.decisions.claims import claim_for, session_began
+from tripcoil.detectors.decisions.claims import claim_for, place_in_session
+from tripcoil.detectors.decisions.outcomes import outcome_of
 from tripcoil.detectors.gate import Call, signatures
 from tripcoil.detectors.issuer import command_id
-from tripcoil.detectors.policy.merge import is_glob
-from tripcoil.detectors.repeats import CLAIMED_RISK
-from tripcoil.detectors.session import foresee
+from tripcoil.detectors.rule_names import RuleKind
 from tripcoil.detectors.session_key import SessionKey
+from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Ack, Issued
 from tripcoil.streams.stage import SESSIONS, Order, Outbox
-
-JUDGED_WITHIN = 0.5  # seconds; a hook waits for 1
 
 
 class Caller:
     def __init__(self, about: About, control: ControlService, token: ApiToken) -> None:
         self._about, self._control = about, control
-        self.now = time.time()
+        self._now = time.time()
         named = SessionKey(about.session, about.tenant or "", about.user or "", about.workflow or "")
         at = resolve_session(control.view, control.policy.book, named, token).require(token)
         control.note_check(at.name)
         summary, key = self._summary, self._key = at.summary, at.key
         self._ledger = summary.ledger if summary else Ledger()
         self._ledger.clock = 0.0  # span time is the agent's clock, not ours; the session's timer watches time limits
-        self.rules = control.policy.book.rules_for(key.workflow)
-        self.call = Call(at.name, key.workflow, key.tenant, key.user, about.agent or "", about.tool)
+        self._rules = control.policy.book.rules_for(key.workflow)
+        self._call = Call(at.name, key.workflow, key.tenant, key.user, about.agent or "", about.tool)
         if about.tool:
-            self.call.signatures = signatures(about.tool, about.arguments)
-            self.call.risk = self.rules.risk_of(about.tool, int(about.risk[1]) if about.risk else None)
-        self.steps = ReportStepMaker(about, self.call, key.service, token, self.rules.policy, self.now)
+            self._call.signatures = signatures(about.tool, about.arguments)
+            self._call.risk = self._rules.risk_of(about.tool, int(about.risk[1]) if about.risk else None)
+        self._steps = ReportStepMaker(about, self._call, key.service, token, self._rules.policy, self._now)
 
-    def commands(self, estimate: dict[str, Any] | None) -> list[Command]:
-        """Those in force for the call, and those that it would draw by passing a limit. The highest rung first."""
-        foreseen = [
-            each for each in foresee(self._ledger, self.steps.expected(estimate), self.rules) if not each.shadow
-        ]
-        commands = self._control.view.active_commands.covering(self.call, self.now)
-        commands = [each for each in commands if not each.approval] + [  # the claim says whether it still waits
-            each
-            for each in foreseen
-            if each.action.halts or not self._about.obey  # advice is issued after the call
-        ]
-        return sorted(commands, key=lambda command: -command.action.rung)
-
-    def commands_for_model(self) -> list[Command]:
-        return self._control.view.active_commands.covering(structs.replace(self.call, tool=None), self.now)
-
-    def claim(self) -> Claim | None:
-        about = self._about
-        if about.tool and about.arguments is None and self.rules.tool(about.tool).approval == "required":
+    async def check(self, asked: Check) -> Answer:
+        if asked.tool and asked.arguments is None and self._rules.tool(asked.tool).approval == "required":
             raise Malformed("an approval is bound to the call's `arguments`: send them, or {} for none")
-        return self._claim(_tag(about.call_id) + secrets.token_hex(8))
+        step, ledger, rules = self._steps.expected(asked.estimate), self._ledger, self._rules
+        # Nothing is awaited until the call is reserved, or checks that come together would not see each other.
+        calls = self._calls_in_flight() if asked.obey else CallsInFlight()
+        calls.release(step)
+        covering = self._control.view.active_commands.covering(self._call, self._now)
+        covering = [command for command in covering if not _is_for_another(command, asked.transcript)]
+        admission = admit(step, covering, ledger, calls.reservations, rules, self._now)
+        if halt := admission.halt:
+            return await self._halt(halt, step, is_new=any(halt is each for each in admission.drawn))
+        calls.add(step, reserve(step, ledger, calls.reservations, rules))
+        answer = None
+        try:
+            return (answer := await self._allow(admission, step))
+        finally:
+            if answer is None or (answer.command and answer.command.action.halts):
+                calls.release(step)
 
-    def open_claim(self) -> str | None:
+    async def report(self, told: Report) -> Answer:
+        """The answer is for the agent's next model call."""
+        if not (steps := self._steps.reported(told)):
+            raise Malformed("a report needs a tool, usage, text, asked_tools, prompt, done, agent_done or outcome")
+        if told.call_id:
+            self._calls_in_flight().note_report(self._steps.expected(None), any(step.refused for step in steps))
+        for step in steps:
+            if step.tool:
+                await self._settle(step, told)
+        out = Outbox()
+        out.send_steps(steps)
+        await self._control.host.publish(out)
+        if told.prompt is not None or any(each.kind is RuleKind.BUDGET for each in self._rules.gauges_for(steps[-1])):
+            await self._control.until_judged([self._key], self._now)
+        if told.done or told.outcome:
+            return await self._advise([])
+        commands = self._control.view.active_commands.covering(structs.replace(self._call, tool=None), self._now)
+        if told.prompt is not None:  # on Kafka, the last turn's commands may not be lifted yet
+            commands = [command for command in commands if command.outlasts_turn]
+        return await (self._halt(commands[0]) if commands and commands[0].action.halts else self._advise(commands))
+
+    def _calls_in_flight(self) -> CallsInFlight:
+        return self._control.in_flight.of(self._key, self._summary, self._now)
+
+    async def _allow(self, admission: Admission, step: Step) -> Answer:
+        """Unless the probe or the write's claim is refused."""
+        if (pause := admission.probe) and not await may_probe(self._control, pause):
+            return await self._halt(pause, step)
+        claim = self._claim(_tag(self._about.call_id) + secrets.token_hex(8))
+        ruling = claim and await self._control.decide(claim)
+        if ruling and ruling.action:
+            return await self._halt(ruling.commands[0], step)
+        # Advice that is only foreseen is issued after the call, and an agent that obeys hears it then.
+        advice = [each for each in admission.advice if not (self._about.obey and each in admission.drawn)]
+        answer = await self._advise(advice, for_model=step.kind is Kind.MODEL)
+        answer.probe = pause.id if pause else None
+        if claim and ruling:
+            answer.claim, answer.idempotency_key = claim.id, ruling.key
+        return answer
+
+    async def _halt(self, halt: Command, step: Step | None = None, is_new: bool = False) -> Answer:
+        """`step` is the call that it refuses. A new stop is put in force by the session's stage, as a Guard's is."""
+        if self._about.obey:
+            out, session, is_tool = Outbox(), self._call.session, step is not None and step.kind is Kind.TOOL
+            if halt.action in (Action.PAUSE, Action.STOP):
+                out.forwards.append((SESSIONS, session, Order(halt, step if is_new else None)))
+            elif is_new and not is_tool:
+                out.history.append(Issued(halt))  # no step will draw it
+            out.history.append(Ack(session, halt.id, self._now))
+            out.send_steps([self._steps.refusal(halt.message)] if is_tool else [])
+            await self._control.host.publish(out)
+        return Answer(writes=self._rules.refused_in_outage).with_command(halt)
+
+    async def _advise(self, advice: list[Command], for_model: bool = True) -> Answer:
+        """A caller that obeys hears each piece of advice once, and only where it can pass it on to its model."""
+        answer, session = Answer(writes=self._rules.refused_in_outage), self._call.session
+        if any(command.action is Action.DEGRADE for command in advice):
+            answer.degrade = self._rules.workflow.degrade
+        if not (advice and self._about.obey):
+            return answer.with_command(advice[0]) if advice else answer
+        heard = self._control.view.history.acks(session) if for_model else {}
+        if for_model and (news := [command for command in advice if command.id not in heard]):
+            out = Outbox()
+            out.history += [Ack(session, command.id, self._now) for command in news]
+            await self._control.host.publish(out)
+            answer.with_command(news[0]).message = "\n".join(dict.fromkeys(command.message for command in news))
+        return answer
+
+    async def _settle(self, step: Step, told: Report) -> None:
+        if claim := told.claim or (None if step.refused else self._open_claim()):
+            step.claimed, declared = True, self._rules.tool(step.name).not_committed
+            outcome = "failed" if step.refused else outcome_of(error_of(told), told.arguments, declared)
+            await settle(self._control, claim, told.write_outcome or outcome)
+        if told.probe:
+            await settle_probe(self._control, told.probe, step)
+
+    def _open_claim(self) -> str | None:
         """For a report that names no claim: the one that this call's check was granted."""
         wanted = self._claim(secrets.token_hex(8))
         write = self._control.view.claims.machine.write_for(wanted) if wanted else None
@@ -77,63 +150,21 @@ class Caller:
         own = write.claim.id.partition(".")[2].startswith((_tag(self._about.call_id), _tag(None)))
         return write.claim.id if own else None
 
-    async def until_judged(self) -> None:
-        """On Kafka the view lags, and the next check would go by the last turn's stop, or by totals one call short."""
-        deadline = time.monotonic() + JUDGED_WITHIN
-        while time.monotonic() < deadline:
-            summary = resolve_session(self._control.view, self._control.policy.book, self._key).summary
-            if summary and summary.updated >= self.now:
-                return
-            await asyncio.sleep(0.005)
-
-    async def answer(self, commands: list[Command], for_model: bool) -> Answer:
-        """A caller that obeys hears each piece of advice once, and only where it can pass it on to its model."""
-        answer = Answer(writes=self._writes())
-        if any(command.action is Action.DEGRADE for command in commands):
-            answer.degrade = self.rules.workflow.degrade
-        if not (commands and self._about.obey):
-            return answer.order(commands[0]) if commands else answer
-        if commands[0].action.halts:
-            await self._record(commands[:1], refusal=not for_model)
-            return answer.order(commands[0])
-        heard = self._control.view.history.acks(self.call.session) if for_model else {}
-        if for_model and (news := [command for command in commands if command.id not in heard]):
-            await self._record(news, refusal=False)
-            answer.order(news[0]).message = "\n".join(dict.fromkeys(command.message for command in news))
-        return answer
-
     def _claim(self, nonce: str) -> Claim | None:
-        call = structs.replace(self.call, session=self._about.session)
-        claim = claim_for(call, self._about.arguments, self.rules, self.now, nonce)
+        call = structs.replace(self._call, session=self._about.session)
+        claim = claim_for(call, self._about.arguments, self._rules, self._now, nonce)
         if claim:
-            opened, last_step = (self._summary.opened, self._summary.updated) if self._summary else (0.0, 0.0)
-            claim.session_began = session_began(opened, last_step, self.now, self.rules)
-            claim.turn, claim.prompt = self._ledger.turn, self._ledger.prompt
+            active = (self._summary.opened, self._summary.updated) if self._summary else (0.0, 0.0)
+            place_in_session(claim, self._ledger, *active, self._rules)
             claim.service, claim.named_workflow = self._key.service, self._about.workflow or ""
             claim.sends_key = isinstance(self._about, Check) and self._about.sends_key
         return claim
 
-    async def _record(self, obeyed: list[Command], refusal: bool) -> None:
-        out, session, first = Outbox(), self.call.session, obeyed[0]
-        out.history += [Ack(session, command.id, self.now) for command in obeyed]
-        if first.action in (Action.PAUSE, Action.STOP):
-            out.forwards.append((SESSIONS, session, Order(first)))
-        if refusal:
-            out.send_steps([self.steps.refusal(first.message)])
-        elif first.action.halts and self._control.view.active_commands.get(first.id) is None:
-            out.history.insert(0, Issued(first))  # it was foreseen, and no step will draw it
-        await self._control.host.publish(out)
 
-    def _writes(self) -> dict[str, bool]:
-        if self.rules.mode_of("risk.unreachable") != "enforce":
-            return {}
-        writes = {
-            name: tool.approval == "required" or int((tool.risk or "R0")[1]) >= CLAIMED_RISK
-            for name, tool in self.rules.workflow.tools.items()
-            # The hook goes by the longest glob, so one that sets neither must not hide another that does.
-            if tool.risk or tool.approval == "required" or not is_glob(name)
-        }
-        return writes if any(writes.values()) else {}
+def _is_for_another(command: Command, transcript: list[str] | None) -> bool:
+    """A command for one agent was drawn by a call that is in that agent's transcript."""
+    drawn_by_a_tool = command.agent and command.tool and command.call_id
+    return bool(transcript is not None and drawn_by_a_tool and command.call_id not in transcript)
 
 
 def _tag(call_id: str | None) -> str:

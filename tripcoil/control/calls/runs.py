@@ -5,8 +5,8 @@ from collections import defaultdict
 from msgspec import Struct
 
 from tripcoil.control.access import ApiToken
-from tripcoil.detectors.command import Action, Command, Scope
-from tripcoil.detectors.gate import Call
+from tripcoil.detectors.command import Action, Command
+from tripcoil.detectors.gate import Call, covers, instance_of
 from tripcoil.detectors.rule_names import TIME_LIMITS
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Summary
@@ -69,16 +69,10 @@ def _calls_after(stop: Command, steps: list[Step], acked: bool) -> list[float]:
     starts: list[float] = []
     for step in steps:
         began = min(step.start, step.received - (step.end - step.start))  # whichever clock is behind
-        if began <= issued or step.supplement or not _is_stopped(stop, step, drawn):
+        if began <= issued or step.supplement or not covers(stop, Call.of(step), instance_of(stop, drawn)):
             continue
         if acked and (step.kind is Kind.USER or step.prompt or (step.kind is Kind.END and not step.parent_id)):
             starts.clear()  # it obeyed, and was given work again
         if step.kind <= Kind.TOOL and not (step.refused and step.kind is Kind.MODEL):
             starts.append(began)
     return starts
-
-
-def _is_stopped(stop: Command, step: Step, drawn: Step | None) -> bool:
-    if stop.is_loop and stop.scope is Scope.TURN and (stop.agent or stop.tool):
-        return drawn is not None and step.agent == drawn.agent  # siblings of one name are not
-    return stop.agent in (None, step.agent_name)

@@ -47,12 +47,13 @@ class ReportStepMaker:
         by_model = used is not None and bool(
             not tool or used.usage or (used.model.name and used.usage.cost_usd is None)
         )
-        if by_model or told.text is not None:
+        if by_model or told.text is not None or told.asked_tools is not None:
             spent = used if used and by_model else Used(Model(""), Usage())
             steps.append(self._step(Kind.MODEL, spent.model.name))
             self._charge(steps[-1], spent, None if tool else error_of(told))
             steps[-1].said = None if told.text is None else text_content(told.text, excerpts=excerpts)
-            steps[-1].asked = (tool,) if tool else () if told.done else None
+            implied = (tool,) if tool else () if told.done or told.agent_done else None
+            steps[-1].asked = implied if told.asked_tools is None else tuple(told.asked_tools)
         if tool:
             steps.append(self._tool(None if by_model else used, told.result, error_of(told)))
         for step in steps:
@@ -61,9 +62,13 @@ class ReportStepMaker:
             earlier.end = earlier.start
         if steps:
             steps[-1].queued = told.queued_seconds
-        if told.done or told.outcome:
+        if told.agent_done and not told.done:
             steps.append(self._step(Kind.END))
-            steps[-1].outcome = told.outcome or ""
+            steps[-1].parent_id = self._call.session  # or it would end the turn
+        elif told.done or told.outcome:
+            steps.append(self._step(Kind.END))
+        if told.outcome:
+            steps[-1].outcome = told.outcome
         return steps
 
     def _tool(self, used: Used | None, result: object, error: str | None) -> Step:

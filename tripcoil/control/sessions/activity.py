@@ -52,13 +52,7 @@ class Halt:
             self.ignored_by = set(by_agent)
 
     def covers(self, step: Step) -> bool:
-        if self.stored.agent not in (None, step.agent):
-            return False
-        session, agent = self._session, step.agent_name or "(unnamed)"  # which is not any named agent
-        call = Call(session.id, session.workflow, session.tenant, session.user, agent, risk=step.risk)
-        if step.tool:
-            call.tool, call.signatures = step.name, (step.tool.call,)
-        return covers(self.command, call)
+        return covers(self.command, Call.of(step), self.stored.agent)
 
     def activity(self, halts: list["Halt"], more: bool) -> PostHaltActivity:
         obeyed = not self.ignored_by and (self._acked is not None or self._refused)

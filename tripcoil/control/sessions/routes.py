@@ -16,6 +16,7 @@ from tripcoil.control.web import NotFound, Routes, body, choice, listed, number,
 from tripcoil.detectors.command import Action
 from tripcoil.detectors.decisions.records import Name
 from tripcoil.detectors.policy.gauges import workflow_gauges
+from tripcoil.detectors.rule_names import RuleKind
 from tripcoil.streams.history import Label, Summary
 from tripcoil.streams.stage import Outbox
 from tripcoil.streams.store.history_reader import StoredCommand
@@ -136,7 +137,7 @@ def _budgets(control: ControlService, summary: Summary, now: float) -> list[dict
         if (
             gauge.per != "step"
             and gauge.measure not in ("depth", "fan_out", "no_progress")
-            and (gauge.rule.startswith("budget.") or used > limit / 2)
+            and (gauge.kind is RuleKind.BUDGET or used > limit / 2)
         ):
             found.append({"name": gauge.name, "per": gauge.per, "used": used, "limit": limit + extra, "raised": extra})
     return found

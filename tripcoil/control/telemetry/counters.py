@@ -11,6 +11,7 @@ from tripcoil.control.telemetry.trip_log import trips
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.guard_matching import GUARD
 from tripcoil.detectors.outcomes import OUTCOMES
+from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.step import Kind
 from tripcoil.streams import events
 from tripcoil.streams.history import Ack, Issued
@@ -120,8 +121,8 @@ class Counters:
             self._verdict_delay.observe(max(now - received, 0.0))
         for issued in trips(out):
             self._count_trip(issued, now)
-        for rule in {command.rule for command in out.commands if command.is_override}:
-            self._overrides.labels(rule.removeprefix("override.")).inc()
+        for kind in {command.override_kind for command in out.commands if command.is_override}:
+            self._overrides.labels(kind).inc()
         self._acks.inc(sum(type(entry) is Ack for entry in out.history))
         if len(self._pending) > MAX_PENDING:
             self.flush()
@@ -199,7 +200,7 @@ class Counters:
             self._guard_trips.labels(*self._trip_labels(command)).inc()
         if issued.step:
             self._command_delay.observe(max(now - issued.step.received, 0.0))
-        if command.rule == "risk.duplicate" and not command.shadow and (issued.step is None or issued.step.refused):
+        if command.rule == Rule.DUPLICATE and not command.shadow and (issued.step is None or issued.step.refused):
             workflow = self._labels.workflow(command.workflow)
             self._duplicates.labels(workflow, self._labels.tool(command.tool, workflow)).inc()
 

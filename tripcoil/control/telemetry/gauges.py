@@ -15,6 +15,7 @@ from tripcoil.control.telemetry.counters import OTHER, MetricLabels
 from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.rule_names import Rule
 from tripcoil.streams.encoders import LazyEncoder
 from tripcoil.streams.history import ServiceStatus
 from tripcoil.streams.host import Host
@@ -74,7 +75,7 @@ class FleetGauges(Collector):
                 waiting[session] = workflow, "outage", since
         for pause in sorted(pauses, key=lambda pause: pause.step_time, reverse=True):
             if pause.session and pause.scope is not Scope.SERVICE:
-                cause = {"risk.approval": "approval", "service.backoff": "rate_limit"}.get(pause.rule, "loop")
+                cause = "approval" if pause.approval else "rate_limit" if pause.rule == Rule.BACKOFF else "loop"
                 waiting[pause.session] = pause.workflow or "", cause, pause.step_time.timestamp()
         return waiting
 

@@ -208,7 +208,7 @@ def describe(incident: Incident, console_url: str | None) -> dict[str, Any]:
     lines = [f"{_HEADLINES[incident.kind]}{where}: {command.reason}", f"Action: {command.action} ({command.rule})"]
     if session:
         lines.append(f"Session {session}" + (f": {tokens:,} tokens, ${cost_usd:,.4f} so far" if tokens else ""))
-    if last_error := command.evidence.get("last_error"):
+    if last_error := command.last_error:
         lines.append(f"Last error: {last_error}")
     # Escaped, with markup off, so that text from a trace can mention nobody and disguise no link.
     text = [html.escape(" ".join(line.split())[:600], quote=False) for line in lines]

@@ -4,7 +4,7 @@ import os
 from collections import OrderedDict
 from typing import Any
 
-from tripcoil.detectors.command import Command
+from tripcoil.detectors.command import LOCAL, Command
 from tripcoil.detectors.decisions import Claim, Decision, Probe, Ruling, Settle
 from tripcoil.detectors.decisions.overrides import commands_for, parse_override
 from tripcoil.detectors.decisions.records import Outcome
@@ -18,7 +18,7 @@ from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.session_key import SessionKey, clean_name
 from tripcoil.detectors.step import Step
 from tripcoil.guard.alone.store import SpillingClaimStore
-from tripcoil.guard.backend import LOCAL, State, is_local
+from tripcoil.guard.backend import State
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.flow import Flow
 from tripcoil.guard.memory import LocalSession
@@ -89,7 +89,7 @@ class LocalBackend:
             self._fleet.setdefault(key, DailySpend())
         if state := self._fleet.get(key):
             routing.obey(state, order)
-        drawn = [each for each in gate.in_force(0.0) if each.scope is order.scope and is_local(each)]
+        drawn = [each for each in gate.in_force(0.0) if each.scope is order.scope and each.is_local]
         ended = [each for each in drawn if getattr(each, kind) == name and order.releases in (None, each.id)]
         self._publish([release(each, self._engine.now(), order.reason) for each in ended], None)
 
