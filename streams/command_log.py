@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Iterable
 from itertools import takewhile
 
+from tripcoil.detectors.active_commands import ActiveCommands
 from tripcoil.detectors.command import Command
-from tripcoil.detectors.gate import Gate
 
 RECENT = 20_000
 MOST_KNOWN = 100_000
@@ -17,7 +17,7 @@ class CommandLog:
     def __init__(self) -> None:
         self.log = "0"  # names the log that is being numbered, so that a cursor into another one is known as stale
         self.last = -1
-        self.gate = Gate()
+        self.active_commands = ActiveCommands()
         self._recent: deque[tuple[int, Command]] = deque()
         self._dropped = -1
         self._news = asyncio.Event()
@@ -26,11 +26,11 @@ class CommandLog:
         """Numbers rise, perhaps with gaps."""
         before = self.last
         for self.last, command in numbered:
-            self.gate.add(command)
+            self.active_commands.add(command)
             self._recent.append((self.last, command))
             if len(self._recent) > RECENT:
                 self._dropped = self._recent.popleft()[0]
-                self.gate.shed(MOST_KNOWN)
+                self.active_commands.shed(MOST_KNOWN)
         if self.last != before:
             self.notify()
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from tripcoil.detectors.active_commands import Call, covers
 from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command
-from tripcoil.detectors.gate import Call, covers
 from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.rule_names import SESSION_LIMITS
 from tripcoil.detectors.session import Session

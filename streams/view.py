@@ -29,7 +29,7 @@ class View:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database = database
         self.command_log = CommandLog()
-        self.active_commands = self.command_log.gate
+        self.active_commands = self.command_log.active_commands
         self.history_writer = HistoryWriter(database)
         self.history = HistoryReader(database)
         self.claims = SqliteClaimStore(database)

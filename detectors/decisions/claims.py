@@ -5,12 +5,12 @@ import re
 
 from msgspec import json, structs
 
+from tripcoil.detectors.active_commands import Call
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.content import call_signature, tool_content
 from tripcoil.detectors.content.masking import mask_secrets
 from tripcoil.detectors.content.signature import canonical
 from tripcoil.detectors.decisions.records import Claim, Identity
-from tripcoil.detectors.gate import Call
 from tripcoil.detectors.policy import Rules
 from tripcoil.detectors.repeats import CLAIMED_RISK, TOP_RISK
 from tripcoil.detectors.rule_names import Rule

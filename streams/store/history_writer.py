@@ -6,8 +6,8 @@ from itertools import groupby
 import msgspec
 from msgspec import structs
 
+from tripcoil.detectors.active_commands import instance_of
 from tripcoil.detectors.command import OF_THE_FLEET, Action, Command
-from tripcoil.detectors.gate import instance_of
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.step import Step
 from tripcoil.streams.history import Ack, DeadLetter, Entry, Issued, Label, Moved, ServiceStatus, SessionUpdate

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from msgspec import structs
 
 from tests.core.bench import START, rulebook
+from tripcoil.detectors.active_commands import Call
 from tripcoil.detectors.decisions import Override, Probe, Settle
 from tripcoil.detectors.decisions.claims import claim_for
 from tripcoil.detectors.decisions.state_machine import ClaimStateMachine
-from tripcoil.detectors.gate import Call
 from tripcoil.detectors.session_key import SessionKey
 from tripcoil.streams.store.claims import SqliteClaimStore
 from tripcoil.streams.store.database import open_database
@@ -192,9 +192,7 @@ def test_a_write_in_format_1_holds_against_any_object_that_it_may_have_been():
     assert [ask("refund"), ask("post"), ask("post")] == [None, "block", "block"]
 
 
-@pytest.mark.parametrize(
-    ("session", "tenant"), [(" s ", ""), ("s\n", "acme"), ("s", "acme "), ("\xa0s", " acme")]
-)
+@pytest.mark.parametrize(("session", "tenant"), [(" s ", ""), ("s\n", "acme"), ("s", "acme "), ("\xa0s", " acme")])
 def test_claims_in_format_1_hold_under_an_id_or_a_tenant_with_whitespace(session, tenant):
     clerk, store = Clerk(), SqliteClaimStore(open_database(None))
     for tool in ("post", "refund"):

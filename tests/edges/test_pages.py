@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from tests.support.parts import ROOT, program
-from tripcoil.control.calls.bodies import Answer, Check, Report
+from tripcoil.control.check_api.bodies import Check, CheckResponse, Report
 from tripcoil.detectors.command import Command, Scope
 from tripcoil.detectors.content.signature import call_signature, canonical
 from tripcoil.hook import AGENTS
@@ -33,7 +33,7 @@ def test_the_javascript_on_the_page_gives_the_vectors():
 
 
 def test_every_field_and_scope_is_described():
-    names = [*Check.__struct_fields__, *Report.__struct_fields__, *Answer.__struct_fields__, *Scope]
+    names = [*Check.__struct_fields__, *Report.__struct_fields__, *CheckResponse.__struct_fields__, *Scope]
     assert [name for name in names if f"`{name}`" not in PROTOCOL] == []
     example = re.search(r'```json\n(\{"v".*?)```', PROTOCOL, re.DOTALL)[1]
     assert msgspec.to_builtins(msgspec.json.decode(example, type=Command)) == json.loads(example)

@@ -112,7 +112,9 @@ def test_a_broker_that_restarts(tmp_path):
             server.kafka.broker.start()
             eventually(lambda: not isinstance(attempt(server.override, "kill", session="s"), Exception), timeout=90)
             with guard.session("s"):
-                eventually(lambda: guard.state == "connected" and guard._engine.gate.of_session("s", 0), timeout=90)
+                eventually(
+                    lambda: guard.state == "connected" and guard._engine.active_commands.of_session("s", 0), timeout=90
+                )
                 assert refusal(tools.fetch, 1).command.rule == "override.kill"
 
 

@@ -175,7 +175,7 @@ def test_an_outage_pauses_every_guard_until_one_probe_succeeds(server, connect, 
             most.append(len(at_once))
             return "fine"
 
-        eventually(lambda: any(each.service for each in guard._engine.gate.in_force(0)) or most)
+        eventually(lambda: any(each.service for each in guard._engine.active_commands.in_force(0)) or most)
         with guard.session(f"{session_id}-waits-{number}", wait=30):
             return rates()
 

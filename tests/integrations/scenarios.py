@@ -280,7 +280,7 @@ def a_kill_arrives_mid_run(stage):
     def kill():
         if stage.ran.total() == 3:
             operator("/v1/overrides", {"kind": "kill", "session": stage.session, "reason": "test", "ttl_seconds": 60})
-            eventually(lambda: guard._engine.gate.of_session(stage.session, 0))
+            eventually(lambda: guard._engine.active_commands.of_session(stage.session, 0))
 
     stage.during_fetch = kill
     with guard, stage.playing(guard, invoices(40)) as (app, model):

@@ -22,8 +22,8 @@ class Listeners:
 
     def __init__(self, token, limits):
         self.token, self.batches, self.grants, self.errors = token, [], [], []
-        self.gate = asyncio.Event()
-        self.gate.set()
+        self.active_commands = asyncio.Event()
+        self.active_commands.set()
         self.receiver = Receiver(self.accept, self.authorize, limits)
         self.servers = AsyncExitStack()
 
@@ -33,7 +33,7 @@ class Listeners:
         return f"grant for {token}"
 
     async def accept(self, batch, grant):
-        await self.gate.wait()
+        await self.active_commands.wait()
         if self.errors:
             raise self.errors.pop()
         self.batches.append(batch)

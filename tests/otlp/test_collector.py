@@ -115,14 +115,14 @@ async def test_tripcoil_judges_every_span_from_the_collectors_topic(collector, r
 
 async def test_a_stalled_tripcoil_does_not_hold_up_the_backend_and_then_gets_all_in_order(collector, receiver):
     backend, ours = await receiver(), await receiver()
-    ours.gate.clear()
+    ours.active_commands.clear()
     settings = {"BACKEND_ENDPOINT": backend.url, "TRIPCOIL_ENDPOINT": ours.url, "BACKEND_SAMPLING_PERCENT": "100"}
     async with collector(SHIPPED / "otlp.yaml", **settings) as export:
         for number in range(1, 6):
             await export(traces(span(number)))
             await backend.until(lambda count=number: len(backend.spans) == count)
         await export(logs({"event_name": "tool_result"}), "logs")
-        ours.gate.set()
+        ours.active_commands.set()
     assert [found.name for found in ours.spans] == [f"span {number}" for number in range(1, 6)]
     assert [record.event_name for batch in ours.batches for record in batch.logs] == ["tool_result"]
 

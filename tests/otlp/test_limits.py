@@ -54,13 +54,13 @@ async def test_a_bomb_is_refused_and_frees_its_memory(receiver):
 @pytest.mark.parametrize("limit", [{"requests_in_flight": 2}, {"bytes_in_flight": 2 * len(GOOD)}])
 async def test_work_in_flight_is_bounded(receiver, limit):
     server = await receiver(**limit)
-    server.gate.clear()
+    server.active_commands.clear()
     call, post = server.call(GOOD), asyncio.create_task(server.post(GOOD))
     await server.until(lambda: server.receiver.in_flight.bytes == 2 * len(GOOD))
     reply = await server.post(GOOD)
     assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
     assert await server.call(GOOD).code() == grpc.StatusCode.UNAVAILABLE
-    server.gate.set()
+    server.active_commands.set()
     assert (await call, (await post).status, (await server.post(GOOD)).status) == (b"", 200, 200)
     assert (server.receiver.in_flight.requests, server.receiver.in_flight.bytes) == (0, 0)
 

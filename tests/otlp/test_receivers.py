@@ -167,24 +167,24 @@ async def test_a_fault_of_ours_is_logged_and_not_shown_to_the_sender(receiver, c
 
 async def test_work_goes_on_when_the_sender_leaves(receiver):
     server = await receiver()
-    server.gate.clear()
+    server.active_commands.clear()
     call, post = server.call(GOOD), asyncio.create_task(server.post(GOOD))
     await server.until(lambda: server.receiver.in_flight.bytes == 2 * len(GOOD))
     call.cancel()
     post.cancel()
     await server.call(b"")
-    server.gate.set()
+    server.active_commands.set()
     await server.until(lambda: len(server.spans) == 2)
 
 
 async def test_shutdown_answers_what_is_under_way_and_turns_away_the_rest(receiver):
     server = await receiver()
-    server.gate.clear()
+    server.active_commands.clear()
     call, post = server.call(GOOD), asyncio.create_task(server.post(GOOD))
     await server.until(lambda: server.receiver.in_flight.bytes == 2 * len(GOOD))
     closing = asyncio.create_task(server.servers.aclose())
     assert (await server.post(GOOD)).status == 503
-    server.gate.set()
+    server.active_commands.set()
     assert (await call, (await post).status, len(server.spans)) == (b"", 200, 2)
     await closing
 

@@ -27,12 +27,12 @@ def test_a_flood_of_commands_is_bounded_and_spares_what_operators_and_the_fleet_
     flooded = command_log.CommandLog()
     cursor = flooded.cursor
     flooded.add(enumerate(commands))
-    in_force = {each.id for each in flooded.gate.in_force(0)}
+    in_force = {each.id for each in flooded.active_commands.in_force(0)}
     assert {"kill", "cap", "999"} <= in_force
     assert len(in_force) < 60
     assert flooded.position(cursor) is None  # so its holder is sent all that is in force
-    flooded.gate.expire(2000)
-    assert list(flooded.gate.in_force(0)) == []
+    flooded.active_commands.expire(2000)
+    assert list(flooded.active_commands.in_force(0)) == []
 
 
 @pytest.mark.parametrize(

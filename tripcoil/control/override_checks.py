@@ -8,12 +8,12 @@ from tripcoil.control.service import ControlService
 from tripcoil.control.session_lookup import session_of_claim
 from tripcoil.control.sessions.triage import Triage
 from tripcoil.control.web import Conflict, NotFound
+from tripcoil.detectors.active_commands import Call
 from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command, Scope
 from tripcoil.detectors.decisions import Claim
 from tripcoil.detectors.decisions.overrides import KINDS, Override, Subject, lifted_by
 from tripcoil.detectors.decisions.rows import Approval, Write
-from tripcoil.detectors.gate import Call
 from tripcoil.detectors.policy.gauges import Gauge, agent_gauges, tool_gauges, workflow_gauges
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.session_key import SessionKey

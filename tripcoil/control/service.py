@@ -9,12 +9,12 @@ from msgspec import Struct, field, structs
 from tripcoil.control.access import Access, ApiToken
 from tripcoil.control.in_flight import SessionsInFlight
 from tripcoil.control.session_lookup import claimant_of, resolve_session
+from tripcoil.detectors.active_commands import addressed_to
 from tripcoil.detectors.command import OF_THE_FLEET, Action, Command, Scope
 from tripcoil.detectors.decisions import Claim, Decision, Override, Ruling
 from tripcoil.detectors.decisions.outdated import OUTDATED, is_outdated
 from tripcoil.detectors.decisions.overrides import commands_for
 from tripcoil.detectors.fleet.routing import fleet_key
-from tripcoil.detectors.gate import addressed_to
 from tripcoil.detectors.issuer import release
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.session_key import SessionKey, clean_name

@@ -73,7 +73,7 @@ async def _next_page(
             continue
         now = time.time()
         reset = position is None or position > feed.last
-        news = feed.gate.in_force(now) if position is None or reset else feed.since(position)
+        news = feed.active_commands.in_force(now) if position is None or reset else feed.since(position)
         found, cursor = _for_subscriber(news, request, control, token), feed.cursor
         if found or reset or waited >= wait or digest != control.policy.digest:
             return Page(found, cursor, reset, moment(now).isoformat().replace("+00:00", "Z"), control.policy.digest)

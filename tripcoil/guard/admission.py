@@ -4,12 +4,12 @@ from functools import partial
 
 from msgspec import structs
 
+from tripcoil.detectors.active_commands import signatures
 from tripcoil.detectors.admit import resolve_tool
 from tripcoil.detectors.command import MARKER, Action, Command, Scope
 from tripcoil.detectors.content import call_signature, tool_content
 from tripcoil.detectors.decisions import Claim
 from tripcoil.detectors.fleet.services import probe_lease
-from tripcoil.detectors.gate import signatures
 from tripcoil.detectors.issuer import Issuer, moment
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.step import Step
@@ -101,7 +101,11 @@ class _ToolAttempt(Attempt):
         if admission.halt:
             return admission.halt
         call.probe, there = admission.probe, self._engine.now() + self._engine.skew
-        if self._staged and self._engine.gate.get(self._staged.id) and there < self._staged.expires_at.timestamp():
+        if (
+            self._staged
+            and self._engine.active_commands.get(self._staged.id)
+            and there < self._staged.expires_at.timestamp()
+        ):
             return self._staged  # nobody has answered yet
         call.reservation = self._memory.running.add(call.terms.estimate, call.terms.rules.accounts)
         return None

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 
 from msgspec import structs
 
+from tripcoil.detectors.active_commands import Call
 from tripcoil.detectors.admit import Admission, admit
 from tripcoil.detectors.command import Action, Command
-from tripcoil.detectors.gate import Call
 from tripcoil.detectors.issuer import moment
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.session import apply_command

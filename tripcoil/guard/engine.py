@@ -9,11 +9,11 @@ from weakref import WeakSet
 
 from msgspec import structs
 
+from tripcoil.detectors.active_commands import UNNAMED, ActiveCommands, Call, covers, instance_of
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.budgets.reservations import Reservations
 from tripcoil.detectors.command import OF_ONE_SESSION, OF_THE_FLEET, Action, Command, Scope
 from tripcoil.detectors.decisions.outdated import OUTDATED, is_outdated
-from tripcoil.detectors.gate import UNNAMED, Call, Gate, covers, instance_of
 from tripcoil.detectors.issuer import moment, release
 from tripcoil.detectors.policy import Policy, Rulebook
 from tripcoil.detectors.rule_names import SESSION_LIMITS, Rule, RuleKind
@@ -40,7 +40,7 @@ class Engine:
     def __init__(self, policy: Policy, backend: Callable[["Engine"], Backend], local_loops: bool = True) -> None:
         self.lock = threading.RLock()
         self.book = Rulebook(policy)
-        self.gate = Gate()
+        self.active_commands = ActiveCommands()
         self.skew = 0.0  # how far the server's clock is ahead
         self.memories = SessionCache()
         self.retained = Retained()
@@ -61,7 +61,7 @@ class Engine:
         memory = self.memories.recall(key, now)
         if caller:
             memory.identify(caller)
-        if is_new and not self.gate.is_empty:
+        if is_new and not self.active_commands.is_empty:
             for command in self._addressed_to(memory, now):
                 if command.rule == Rule.RAISE_BUDGET:
                     self._obey(memory, command)
@@ -79,10 +79,10 @@ class Engine:
 
     def is_quiet(self, memory: LocalSession) -> bool:
         """Whether no command could cover any call of the session, and its totals are up to date."""
-        core, gate = memory.core, self.gate
+        core, active = memory.core, self.active_commands
         if memory.needs_totals or not memory.own.is_empty:
             return False
-        return gate.is_empty or not gate.aims_at(memory.names, core.workflow, core.tenant, core.user)
+        return active.is_empty or not active.aims_at(memory.names, core.workflow, core.tenant, core.user)
 
     def covering(
         self, memory: LocalSession, lane: AgentTurnState, call: Call, spell: Callable[[], None], now: float
@@ -93,7 +93,7 @@ class Engine:
         theirs = self._addressed_to(memory, now)
         if any(command.scope is Scope.CALL for command in theirs + memory.own.of_session(memory.core.id, now)):
             spell()
-        found = self.gate.covering(structs.replace(call, session=""), now + self.skew)
+        found = self.active_commands.covering(structs.replace(call, session=""), now + self.skew)
         found += [each for each in theirs if covers(each, call) and still_applies(each, memory, lane, now, self.skew)]
         return found + memory.own.covering(structs.replace(call, agent=lane.name or UNNAMED, instance=lane.key), now)
 
@@ -139,13 +139,13 @@ class Engine:
     def receive(self, commands: Iterable[Command], afresh: bool = False) -> None:
         """From the server. With `afresh` they are all that is in force."""
         with self.lock:
-            before, now = self.gate, self.now()
-            self.gate = Gate() if afresh else before
-            self.gate.expire(now + self.skew)
+            before, now = self.active_commands, self.now()
+            self.active_commands = ActiveCommands() if afresh else before
+            self.active_commands.expire(now + self.skew)
             kept = [each for each in before.in_force(now) if each.is_local] if afresh else []
             for command in [*kept, *commands]:
-                lifted = self.gate.get(command.releases or "")
-                if self.gate.add(command) and not (afresh and before.get(command.id)):
+                lifted = self.active_commands.get(command.releases or "")
+                if self.active_commands.add(command) and not (afresh and before.get(command.id)):
                     self._take(command, lifted, now)
 
     def change_policy(self, policy: Policy) -> None:
@@ -154,7 +154,7 @@ class Engine:
             self.book.replace(policy)
             for memory in self.memories.in_use.values():
                 self._lift_own(memory, lambda command: is_outdated(command, self.book), OUTDATED)
-            for command in list(self.gate.in_force(now := self.now())):
+            for command in list(self.active_commands.in_force(now := self.now())):
                 if command.is_local and is_outdated(command, self.book):
                     self.backend.reset(release(command, now, OUTDATED, Rule.LIFT))
 
@@ -167,7 +167,7 @@ class Engine:
                     ours.last_model_call = ours.last_model_call if any(ours.last_model_call) else ledger.last_model_call
 
     def _addressed_to(self, memory: LocalSession, now: float) -> list[Command]:
-        named = (command for name in memory.names for command in self.gate.of_session(name, now + self.skew))
+        named = (command for name in memory.names for command in self.active_commands.of_session(name, now + self.skew))
         return [command for command in named if memory.is_meant_by(command)]
 
     def _take(self, command: Command, lifted: Command | None, now: float) -> None:

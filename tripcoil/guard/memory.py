@@ -7,10 +7,10 @@ from weakref import WeakValueDictionary
 import msgspec
 from msgspec import Struct
 
+from tripcoil.detectors.active_commands import ActiveCommands, is_for_another
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.budgets.reservations import Reservations
 from tripcoil.detectors.command import Command
-from tripcoil.detectors.gate import Gate, is_for_another
 from tripcoil.detectors.guard_matching import GUARD
 from tripcoil.detectors.seen import Deduplicator
 from tripcoil.detectors.session import Session
@@ -85,7 +85,7 @@ class LocalSession:
         self.entered = 0  # `with` blocks that are open on it
         self.aliases: dict[str, None] = {}  # other ids under which the server may know this turn, such as its traces
         self.recent: deque[RecentCall] = deque(maxlen=RECENT_CALLS)
-        self.own = Gate()  # what its own core drew
+        self.own = ActiveCommands()  # what its own core drew
         self.origins: dict[
             str, tuple[AgentTurnState | None, float]
         ] = {}  # by a server's command: who drew it here, and when

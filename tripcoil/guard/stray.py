@@ -3,8 +3,8 @@
 import os
 import threading
 
+from tripcoil.detectors.active_commands import Call
 from tripcoil.detectors.command import Action, Command
-from tripcoil.detectors.gate import Call
 from tripcoil.guard import context, tracing
 from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.engine import Engine, log
@@ -45,7 +45,7 @@ def stray_caller(engine: Engine, tool: str, warned: set[str]) -> AgentContext:
 def _stops(engine: Engine, possible: list[LocalSession]) -> list[Command | None]:
     """For each session that the call could be part of. A worker thread could be working for any that is open."""
     with engine.lock:
-        if not possible and not engine.gate.is_empty and _is_worker_thread():
+        if not possible and not engine.active_commands.is_empty and _is_worker_thread():
             possible = [memory for memory in engine.memories.in_use.values() if memory.entered]
         return [_stop_of(engine, memory) for memory in possible]
 

@@ -5,10 +5,10 @@ from functools import partial
 
 from msgspec import structs
 
+from tripcoil.detectors.active_commands import Call
 from tripcoil.detectors.decisions import Claim, claims
 from tripcoil.detectors.decisions.outcomes import is_declared, outcome_of, says_not_committed
 from tripcoil.detectors.decisions.records import Outcome
-from tripcoil.detectors.gate import Call
 from tripcoil.detectors.repeats import RepeatKind, repeat_of
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.seen import is_unique

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from msgspec import Struct, field, structs
 
+from tripcoil.detectors.active_commands import Call, covers, covers_agent
 from tripcoil.detectors.budgets.effects import ObservedWrite
 from tripcoil.detectors.budgets.ledger import Totals
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.content import Intent, Tone
 from tripcoil.detectors.fleet.daily import DAY
-from tripcoil.detectors.gate import Call, covers, covers_agent
 from tripcoil.detectors.policy import Policy, Rules
 from tripcoil.detectors.repeats import CLAIMED_RISK, repeat_of
 from tripcoil.detectors.rule_names import Rule

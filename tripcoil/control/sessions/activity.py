@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from tripcoil.detectors.active_commands import Call, covers
 from tripcoil.detectors.command import Action
-from tripcoil.detectors.gate import Call, covers
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.store.history_reader import SessionRow, StoredCommand
 

@@ -11,10 +11,10 @@ from msgspec import Struct
 from tripcoil.control.session_lookup import session_of_claim
 from tripcoil.control.sessions.activity import Halt, PostHaltActivity
 from tripcoil.control.sessions.timeline import MAX_STEPS, latest_steps
+from tripcoil.detectors.active_commands import Call
 from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.decisions import Claim
-from tripcoil.detectors.gate import Call
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Summary

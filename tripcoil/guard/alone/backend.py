@@ -4,6 +4,7 @@ import os
 from collections import OrderedDict
 from typing import Any
 
+from tripcoil.detectors.active_commands import addressed_to
 from tripcoil.detectors.command import LOCAL, Command
 from tripcoil.detectors.decisions import Claim, Decision, Probe, Ruling, Settle
 from tripcoil.detectors.decisions.overrides import commands_for, parse_override
@@ -12,7 +13,6 @@ from tripcoil.detectors.decisions.state_machine import ClaimStateMachine
 from tripcoil.detectors.fleet import routing
 from tripcoil.detectors.fleet.daily import DailySpend
 from tripcoil.detectors.fleet.services import ServiceCall
-from tripcoil.detectors.gate import addressed_to
 from tripcoil.detectors.issuer import release
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.session_key import SessionKey, clean_name
@@ -76,20 +76,20 @@ class LocalBackend:
                 override.claimant = SessionKey.of(engine.memories.keys_named(owner.id)[0][0], owner)
             if (ruling := self._decide(override)).action:
                 raise ValueError(ruling.reason)
-            commands = commands_for(override, list(engine.gate.in_force(override.at)), engine.book)
+            commands = commands_for(override, list(engine.active_commands.in_force(override.at)), engine.book)
             self._publish(
                 [addressed_to(each, owner) if owner and not each.releases else each for each in commands], None
             )
 
     def reset(self, order: Command) -> None:
-        kind, gate = order.scope.value, self._engine.gate
+        kind, active = order.scope.value, self._engine.active_commands
         name = getattr(order, kind)
         key = routing.fleet_key(kind, name)
         if kind != "service" and not order.releases:  # a waiver also holds for what this process has yet to spend
             self._fleet.setdefault(key, DailySpend())
         if state := self._fleet.get(key):
             routing.obey(state, order)
-        drawn = [each for each in gate.in_force(0.0) if each.scope is order.scope and each.is_local]
+        drawn = [each for each in active.in_force(0.0) if each.scope is order.scope and each.is_local]
         ended = [each for each in drawn if getattr(each, kind) == name and order.releases in (None, each.id)]
         self._publish([release(each, self._engine.now(), order.reason) for each in ended], None)
 
@@ -124,7 +124,7 @@ class LocalBackend:
 
     def _publish(self, commands: list[Command], step: Step | None) -> None:
         for command in commands:
-            if self._engine.gate.get(command.id) is None:
+            if self._engine.active_commands.get(command.id) is None:
                 self._engine.announce(command, step)
         if commands:
             self._engine.receive(commands)

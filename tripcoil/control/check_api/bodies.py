@@ -51,7 +51,7 @@ def read_used(given: dict[str, Any] | None, field: str) -> Used | None:
     return Used(model, read_usage(given, model.name), own.response_id or "", own.cost_usd)
 
 
-class About(Struct, kw_only=True):
+class CallContext(Struct, kw_only=True):
     session: Any  # text or a number
     tool: Name | None = None
     arguments: Any = None
@@ -74,13 +74,13 @@ class About(Struct, kw_only=True):
             raise ValueError("`session` must not be empty")
 
 
-class Check(About, kw_only=True):
+class Check(CallContext, kw_only=True):
     estimate: dict[str, Any] | None = None
     sends_key: bool = False  # the tool gives the idempotency key to its provider, so it may be retried with it
     transcript: list[str] | None = None  # the ids of the tool calls in it, where the agent's name is not known
 
 
-class Report(About, kw_only=True):
+class Report(CallContext, kw_only=True):
     result: Any = None
     error: Any = None
     usage: dict[str, Any] | None = None
@@ -97,7 +97,7 @@ class Report(About, kw_only=True):
     outcome: Label | None = None  # the task's
 
 
-class Answer(Struct):
+class CheckResponse(Struct):
     action: str = "allow"
     reason: str = ""
     message: str = ""
@@ -108,6 +108,6 @@ class Answer(Struct):
     degrade: Degrade | None = None
     writes: dict[str, bool] = {}  # by name or glob, whether to refuse the tool while the server cannot be reached
 
-    def with_command(self, command: Command) -> "Answer":
+    def with_command(self, command: Command) -> "CheckResponse":
         self.action, self.reason, self.message, self.command = command.action, command.reason, command.message, command
         return self

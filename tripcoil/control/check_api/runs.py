@@ -5,8 +5,8 @@ from collections import defaultdict
 from msgspec import Struct
 
 from tripcoil.control.access import ApiToken
+from tripcoil.detectors.active_commands import Call, covers, instance_of
 from tripcoil.detectors.command import Action, Command
-from tripcoil.detectors.gate import Call, covers, instance_of
 from tripcoil.detectors.rule_names import TIME_LIMITS
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Summary
@@ -16,25 +16,25 @@ MAX_SESSIONS = 200  # the most recently active
 WINDING_UP = 2  # calls that an obedient agent may still make: one that is refused, and a last word
 
 
-class Breach(Struct):
+class Violation(Struct):
     command: Command
     seconds: float
 
 
-class Conduct(Struct):
+class ComplianceStatus(Struct):
     active: float | None = None  # when a step of the run was last received
     working: bool = False  # its latest session has a turn open, and is not waiting for a person or a service
-    ignored: Breach | None = None  # the stop after which it has gone on making calls for longest
-    unanswered: Breach | None = None  # a kill or a time limit, and the silence since
+    ignored: Violation | None = None  # the stop after which it has gone on making calls for longest
+    unanswered: Violation | None = None  # a kill or a time limit, and the silence since
 
 
-def conduct_of(run: str, view: View, token: ApiToken, now: float) -> Conduct:
+def compliance_of(run: str, view: View, token: ApiToken, now: float) -> ComplianceStatus:
     summaries = view.history.summaries_of_run(run, MAX_SESSIONS)
     summaries = [each for each in summaries if token.allows(each.workflow, each.tenant)]
     if not summaries:
-        return Conduct()
+        return ComplianceStatus()
     latest = summaries[0]
-    conduct = Conduct(latest.updated, latest.working and latest.blocked_since is None)
+    status = ComplianceStatus(latest.updated, latest.working and latest.blocked_since is None)
     stops: dict[str, Command] = {}
     starts: dict[tuple[str, str | None], list[float]] = defaultdict(list)
     for summary in summaries:
@@ -45,11 +45,11 @@ def conduct_of(run: str, view: View, token: ApiToken, now: float) -> Conduct:
                 # A process that opens a session for each task ignores a wider stop across them all.
                 steps = list(view.history.steps(summary.session))
                 starts[stop.id, summary.session if acked else None] += _calls_after(stop, steps, acked)
-            if summary is latest and conduct.working and not acked and _needs_an_answer(stop):
-                conduct.unanswered = Breach(stop, now - max(latest.updated, stop.step_time.timestamp()))
-    breaches = [Breach(stops[id], max(at) - min(at)) for (id, _), at in starts.items() if len(at) > WINDING_UP]
-    conduct.ignored = max(breaches, key=lambda breach: breach.seconds, default=None)
-    return conduct
+            if summary is latest and status.working and not acked and _needs_an_answer(stop):
+                status.unanswered = Violation(stop, now - max(latest.updated, stop.step_time.timestamp()))
+    violations = [Violation(stops[id], max(at) - min(at)) for (id, _), at in starts.items() if len(at) > WINDING_UP]
+    status.ignored = max(violations, key=lambda violation: violation.seconds, default=None)
+    return status
 
 
 def _stops(summary: Summary, view: View, now: float) -> list[Command]:

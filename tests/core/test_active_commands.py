@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tripcoil.detectors.active_commands import ActiveCommands, Call, signatures
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.content import call_signature
-from tripcoil.detectors.gate import Call, Gate, signatures
 from tripcoil.detectors.issuer import moment, release
 
 FETCH = Call("s", "billing", "acme", "u1", "lead", "fetch", signatures("fetch", {"id": "INV-7"}), risk=1)
@@ -42,18 +42,18 @@ def command(scope, id="c", action="block", rule="repeat", **fields):
     ],
 )
 def test_what_a_command_covers(made, covers_fetch, covers_model):
-    gate = Gate()
-    gate.add(made)
-    assert [bool(gate.covering(call, 1)) for call in (FETCH, MODEL)] == [covers_fetch, covers_model]
-    assert gate.covering(FETCH, 100) == []
-    assert gate.aims_at(["a trace", "s"], "billing", "acme", "u1") or not (covers_fetch or covers_model)
+    active = ActiveCommands()
+    active.add(made)
+    assert [bool(active.covering(call, 1)) for call in (FETCH, MODEL)] == [covers_fetch, covers_model]
+    assert active.covering(FETCH, 100) == []
+    assert active.aims_at(["a trace", "s"], "billing", "acme", "u1") or not (covers_fetch or covers_model)
 
 
 def test_commands_for_others_do_not_aim_at_a_call():
-    gate = Gate()
+    active = ActiveCommands()
     for scope in ("session", "workflow", "tenant", "user"):
-        gate.add(command(scope, scope, **{scope: "other"}))
-    assert not gate.aims_at(["s"], "billing", "acme", "u1")
+        active.add(command(scope, scope, **{scope: "other"}))
+    assert not active.aims_at(["s"], "billing", "acme", "u1")
 
 
 COMMANDS = [command("session", name, session="s") for name in "abc"]
@@ -61,10 +61,10 @@ COMMANDS = [command("session", name, session="s") for name in "abc"]
 
 @given(st.lists(st.sampled_from([*COMMANDS, *(release(each, 1, "") for each in COMMANDS)])))
 def test_order_and_repeats_do_not_matter_and_expiry_frees_everything(commands):
-    gate = Gate()
+    active = ActiveCommands()
     for each in commands:
-        gate.add(each)
+        active.add(each)
     expected = {each.id for each in commands if not each.releases} - {each.releases for each in commands}
-    assert {each.id for each in gate.covering(FETCH, 2)} == expected
-    gate.expire(100)
-    assert vars(gate) == vars(Gate())
+    assert {each.id for each in active.covering(FETCH, 2)} == expected
+    active.expire(100)
+    assert vars(active) == vars(ActiveCommands())

@@ -7,10 +7,10 @@ import msgspec
 
 from tripcoil.charges import charge
 from tripcoil.control.access import ApiToken
-from tripcoil.control.calls.bodies import About, Report, Used, read_used
+from tripcoil.control.check_api.bodies import CallContext, Report, Used, read_used
+from tripcoil.detectors.active_commands import Call
 from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content import text_content, tool_content
-from tripcoil.detectors.gate import Call
 from tripcoil.detectors.issuer import command_id
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.prices import Model
@@ -21,10 +21,14 @@ from tripcoil.detectors.waits import says_to_wait
 
 
 class ReportStepMaker:
-    def __init__(self, about: About, call: Call, service: str, token: ApiToken, policy: Policy, now: float) -> None:
+    def __init__(
+        self, context: CallContext, call: Call, service: str, token: ApiToken, policy: Policy, now: float
+    ) -> None:
         self._service, self._scope = service, token.scope if token.confined else None
-        self._about, self._call, self._policy, self._now = about, call, policy, now
-        self._id = about.call_id or secrets.token_hex(8)  # with a call id, a report that is sent again is the same step
+        self._context, self._call, self._policy, self._now = context, call, policy, now
+        self._id = context.call_id or secrets.token_hex(
+            8
+        )  # with a call id, a report that is sent again is the same step
 
     def expected(self, estimate: dict[str, Any] | None) -> Step:
         """The call that is about to run."""
@@ -75,14 +79,14 @@ class ReportStepMaker:
         step = self._step(Kind.TOOL, self._call.tool or "")
         if used:
             step.call_id, step.cost_usd = used.response_id or step.call_id, used.cost_usd or used.usage.cost_usd
-        step.tool = tool_content(step.name, self._about.arguments, result, error, excerpts=self._policy.excerpts)
+        step.tool = tool_content(step.name, self._context.arguments, result, error, excerpts=self._policy.excerpts)
         step.refused = any(isinstance(text, str) and text.startswith(MARKER) for text in (result, error))
         step.failed = error is not None and not step.refused
         step.paused = step.refused and says_to_wait(f"{result} {error}")
         return step
 
     def _step(self, kind: Kind, name: str = "") -> Step:
-        about, call, now = self._about, self._call, self._now
+        context, call, now = self._context, self._call, self._now
         span_id = command_id(call.session, kind, self._id)[:16]
         step = Step(
             kind,
@@ -91,17 +95,17 @@ class ReportStepMaker:
             now,
             now,
             now,
-            about.session,
+            context.session,
             name=name,
             service=self._service,
             token_scope=self._scope,
             source=REPORT,
             risk=call.risk,
         )
-        step.workflow, step.tenant, step.user, step.run = call.workflow, call.tenant, call.user, about.run or ""
-        step.agent, step.agent_name = call.agent if about.agent_id is None else about.agent_id, call.agent
+        step.workflow, step.tenant, step.user, step.run = call.workflow, call.tenant, call.user, context.run or ""
+        step.agent, step.agent_name = call.agent if context.agent_id is None else context.agent_id, call.agent
         if kind is Kind.TOOL or (kind is Kind.MODEL and not call.tool):
-            step.call_id = about.call_id or ""
+            step.call_id = context.call_id or ""
         return step
 
     def _charge(self, step: Step, used: Used, error: str | None = None) -> None:

@@ -7,19 +7,19 @@ from msgspec import structs
 
 from tripcoil.collector.errors import Malformed
 from tripcoil.control.access import ApiToken
-from tripcoil.control.calls.bodies import About, Answer, Check, Report
-from tripcoil.control.calls.steps import ReportStepMaker, error_of
+from tripcoil.control.check_api.bodies import CallContext, Check, CheckResponse, Report
+from tripcoil.control.check_api.steps import ReportStepMaker, error_of
 from tripcoil.control.in_flight import CallsInFlight
 from tripcoil.control.sdk_routes import may_probe, settle, settle_probe
 from tripcoil.control.service import ControlService
 from tripcoil.control.session_lookup import resolve_session
+from tripcoil.detectors.active_commands import Call, signatures
 from tripcoil.detectors.admit import Admission, admit, reserve
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.decisions import Claim
 from tripcoil.detectors.decisions.claims import claim_for, place_in_session
 from tripcoil.detectors.decisions.outcomes import outcome_of
-from tripcoil.detectors.gate import Call, signatures
 from tripcoil.detectors.issuer import command_id
 from tripcoil.detectors.rule_names import RuleKind
 from tripcoil.detectors.session_key import SessionKey
@@ -28,24 +28,24 @@ from tripcoil.streams.history import Ack, Issued
 from tripcoil.streams.stage import SESSIONS, Order, Outbox
 
 
-class Caller:
-    def __init__(self, about: About, control: ControlService, token: ApiToken) -> None:
-        self._about, self._control = about, control
+class CheckHandler:
+    def __init__(self, context: CallContext, control: ControlService, token: ApiToken) -> None:
+        self._context, self._control = context, control
         self._now = time.time()
-        named = SessionKey(about.session, about.tenant or "", about.user or "", about.workflow or "")
+        named = SessionKey(context.session, context.tenant or "", context.user or "", context.workflow or "")
         at = resolve_session(control.view, control.policy.book, named, token).require(token)
         control.note_check(at.name)
         summary, key = self._summary, self._key = at.summary, at.key
         self._ledger = summary.ledger if summary else Ledger()
         self._ledger.clock = 0.0  # span time is the agent's clock, not ours; the session's timer watches time limits
         self._rules = control.policy.book.rules_for(key.workflow)
-        self._call = Call(at.name, key.workflow, key.tenant, key.user, about.agent or "", about.tool)
-        if about.tool:
-            self._call.signatures = signatures(about.tool, about.arguments)
-            self._call.risk = self._rules.risk_of(about.tool, int(about.risk[1]) if about.risk else None)
-        self._steps = ReportStepMaker(about, self._call, key.service, token, self._rules.policy, self._now)
+        self._call = Call(at.name, key.workflow, key.tenant, key.user, context.agent or "", context.tool)
+        if context.tool:
+            self._call.signatures = signatures(context.tool, context.arguments)
+            self._call.risk = self._rules.risk_of(context.tool, int(context.risk[1]) if context.risk else None)
+        self._steps = ReportStepMaker(context, self._call, key.service, token, self._rules.policy, self._now)
 
-    async def check(self, asked: Check) -> Answer:
+    async def check(self, asked: Check) -> CheckResponse:
         if asked.tool and asked.arguments is None and self._rules.tool(asked.tool).approval == "required":
             raise Malformed("an approval is bound to the call's `arguments`: send them, or {} for none")
         step, ledger, rules = self._steps.expected(asked.estimate), self._ledger, self._rules
@@ -65,7 +65,7 @@ class Caller:
             if answer is None or (answer.command and answer.command.action.halts):
                 calls.release(step)
 
-    async def report(self, told: Report) -> Answer:
+    async def report(self, told: Report) -> CheckResponse:
         """The answer is for the agent's next model call."""
         if not (steps := self._steps.reported(told)):
             raise Malformed("a report needs a tool, usage, text, asked_tools, prompt, done, agent_done or outcome")
@@ -89,25 +89,25 @@ class Caller:
     def _calls_in_flight(self) -> CallsInFlight:
         return self._control.in_flight.of(self._key, self._summary, self._now)
 
-    async def _allow(self, admission: Admission, step: Step) -> Answer:
+    async def _allow(self, admission: Admission, step: Step) -> CheckResponse:
         """Unless the probe or the write's claim is refused."""
         if (pause := admission.probe) and not await may_probe(self._control, pause):
             return await self._halt(pause, step)
-        claim = self._claim(_tag(self._about.call_id) + secrets.token_hex(8))
+        claim = self._claim(_tag(self._context.call_id) + secrets.token_hex(8))
         ruling = claim and await self._control.decide(claim)
         if ruling and ruling.action:
             return await self._halt(ruling.commands[0], step)
         # Advice that is only foreseen is issued after the call, and an agent that obeys hears it then.
-        advice = [each for each in admission.advice if not (self._about.obey and each in admission.drawn)]
+        advice = [each for each in admission.advice if not (self._context.obey and each in admission.drawn)]
         answer = await self._advise(advice, for_model=step.kind is Kind.MODEL)
         answer.probe = pause.id if pause else None
         if claim and ruling:
             answer.claim, answer.idempotency_key = claim.id, ruling.key
         return answer
 
-    async def _halt(self, halt: Command, step: Step | None = None, is_new: bool = False) -> Answer:
+    async def _halt(self, halt: Command, step: Step | None = None, is_new: bool = False) -> CheckResponse:
         """`step` is the call that it refuses. A new stop is put in force by the session's stage, as a Guard's is."""
-        if self._about.obey:
+        if self._context.obey:
             out, session, is_tool = Outbox(), self._call.session, step is not None and step.kind is Kind.TOOL
             if halt.action in (Action.PAUSE, Action.STOP):
                 out.forwards.append((SESSIONS, session, Order(halt, step if is_new else None)))
@@ -116,14 +116,14 @@ class Caller:
             out.history.append(Ack(session, halt.id, self._now))
             out.send_steps([self._steps.refusal(halt.message)] if is_tool else [])
             await self._control.host.publish(out)
-        return Answer(writes=self._rules.refused_in_outage).with_command(halt)
+        return CheckResponse(writes=self._rules.refused_in_outage).with_command(halt)
 
-    async def _advise(self, advice: list[Command], for_model: bool = True) -> Answer:
+    async def _advise(self, advice: list[Command], for_model: bool = True) -> CheckResponse:
         """A caller that obeys hears each piece of advice once, and only where it can pass it on to its model."""
-        answer, session = Answer(writes=self._rules.refused_in_outage), self._call.session
+        answer, session = CheckResponse(writes=self._rules.refused_in_outage), self._call.session
         if any(command.action is Action.DEGRADE for command in advice):
             answer.degrade = self._rules.workflow.degrade
-        if not (advice and self._about.obey):
+        if not (advice and self._context.obey):
             return answer.with_command(advice[0]) if advice else answer
         heard = self._control.view.history.acks(session) if for_model else {}
         if for_model and (news := [command for command in advice if command.id not in heard]):
@@ -147,17 +147,17 @@ class Caller:
         write = self._control.view.claims.machine.write_for(wanted) if wanted else None
         if write is None or write.state != "claimed":
             return None
-        own = write.claim.id.partition(".")[2].startswith((_tag(self._about.call_id), _tag(None)))
+        own = write.claim.id.partition(".")[2].startswith((_tag(self._context.call_id), _tag(None)))
         return write.claim.id if own else None
 
     def _claim(self, nonce: str) -> Claim | None:
-        call = structs.replace(self._call, session=self._about.session)
-        claim = claim_for(call, self._about.arguments, self._rules, self._now, nonce)
+        call = structs.replace(self._call, session=self._context.session)
+        claim = claim_for(call, self._context.arguments, self._rules, self._now, nonce)
         if claim:
             active = (self._summary.opened, self._summary.updated) if self._summary else (0.0, 0.0)
             place_in_session(claim, self._ledger, *active, self._rules)
-            claim.service, claim.named_workflow = self._key.service, self._about.workflow or ""
-            claim.sends_key = isinstance(self._about, Check) and self._about.sends_key
+            claim.service, claim.named_workflow = self._key.service, self._context.workflow or ""
+            claim.sends_key = isinstance(self._context, Check) and self._context.sends_key
         return claim
 
 
