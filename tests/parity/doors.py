@@ -31,6 +31,14 @@ class ToolError(Exception):
     pass
 
 
+_BODY = contextvars.ContextVar("body")
+
+
+def _tool(**arguments):
+    """One function for every call, since a Guard takes two closures for two tools."""
+    return _BODY.get()(**arguments)
+
+
 class GuardDoor:
     """A Guard with no server, on a clock that the story moves."""
 
@@ -102,7 +110,8 @@ class GuardDoor:
         try:
             if event.kind == "tool":
                 with contextlib.suppress(ToolError):
-                    self._guard.tool(run, name=event.name)(**event.arguments)
+                    _BODY.set(run)
+                    self._guard.tool(_tool, name=event.name)(**event.arguments)
             else:
                 usage = dict(zip(("input_tokens", "output_tokens"), event.tokens, strict=True))
                 with self._agent(event)[0].model_call(MODEL, **usage) as call:
@@ -161,6 +170,7 @@ class CheckDoor:
 
     def play(self, script):
         refused, answered = {}, {}
+        timed = script.workflow != "loops"  # calls that claim more time than they took would seem to run in parallel
         connection = http.client.HTTPConnection(self._server.control.removeprefix("http://"), timeout=30)
 
         def post(path, event, **fields):
@@ -187,7 +197,7 @@ class CheckDoor:
                                 refused[event.number] = answer["command"]["rule"]
                                 answered.setdefault(answer["command"]["id"], event.number)
                             else:
-                                post("/v1/report", event, **self._report(event, answer))
+                                post("/v1/report", event, **self._report(event, answer, timed))
         return outcome_of(self._server.session(script.name), refused, answered)
 
     def _question(self, event):
@@ -196,8 +206,8 @@ class CheckDoor:
         usage = {"model": MODEL, "input_tokens": event.tokens[0], "output_tokens": event.tokens[1]}
         return {"call_id": call_id(event), "estimate": usage}
 
-    def _report(self, event, answer):
-        report = self._question(event) | {"seconds": event.end - event.start, "queued_seconds": event.queued}
+    def _report(self, event, answer, timed):
+        report = self._question(event) | {"seconds": timed * (event.end - event.start), "queued_seconds": event.queued}
         if event.kind == "model":
             return report | {"usage": report.pop("estimate"), "text": event.result, "asked_tools": event.asked}
         said = {"error": event.result or True} if event.failed else {"result": event.result}

@@ -78,7 +78,8 @@ DIFFERENCES = [
         """wall_clock_passed no_progress_passed person_asks_again quick_schedule_with_a_look_each_time
         backoff_before_the_model_call backoff_in_the_agents_own_code patient_poll_for_a_file
         patient_poll_with_silent_waits poll_with_the_pause_before_the_model_call long_poll_that_times_out_for_hours
-        rereading_after_each_compaction_with_a_new_summary harness_prompt_with_a_fresh_id harness_prompts_on_a_timer""",
+        rereading_after_each_compaction_with_a_new_summary harness_prompt_with_a_fresh_id harness_prompts_on_a_timer
+        person_asks_to_hear_it_again""",
         "A report is timed by the server's clock, which a test cannot move, and these verdicts depend on time.",
     ),
 ]

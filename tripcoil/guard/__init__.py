@@ -4,9 +4,9 @@ One tool call, in the order to read it:
 
     api.py         `Guard.tool` wraps a function, and `Guard.session` (session.py) says whose calls follow
     decorator.py   names the arguments, finds the caller's `AgentContext` (context.py) and makes a `ToolCall`
-    tool_call.py   `admit` lets it go ahead if no command aims at its session and no limit is near (terms.py)
-    admission.py   decides any other: commands, limits, waiting and refusal (attempt.py), and a write's claim
-    running.py     runs the tool, while its estimate is held against the budgets (holds.py)
+    admission.py   lets it go ahead at once if no command aims at its session and no limit is near; else claims a write
+    attempt.py     asks the core's `admit` (detectors/admit.py), waits out a short pause, and raises a refusal
+    running.py     runs the tool, while its estimate is reserved against the budgets
     tool_call.py   `finish` digests the result or the error (results.py) into a Step
     engine.py      has the core judge the Step, and keeps the commands that it draws in the session's memory.py
 
