@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from contextlib import suppress
+from uuid import UUID
 from weakref import finalize
 
 from tripcoil.detectors.decisions.claims import exact_signature
@@ -51,12 +52,13 @@ _kept: deque[object] = deque()
 
 
 def closure_of(function: object) -> str:
-    """What a function has captured may be an account, or only a request's id. So it is no part of a write's key,
-    but the result of one closure does not answer for another."""
+    """An id that a function has captured may be an account's, or only a request's. So it is no part of a write's key,
+    but a result does not answer for a closure with other ids."""
     captured = []
     for cell in getattr(function, "__closure__", None) or ():
         with suppress(ValueError):  # a variable that is assigned later
-            captured.append(_read(cell.cell_contents)[0])
+            if type(cell.cell_contents) in (str, int, UUID):
+                captured.append(str(cell.cell_contents))
     return exact_signature("", captured) if captured else ""
 
 
