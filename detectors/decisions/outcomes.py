@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from typing import Any
 
 import msgspec
 
@@ -55,3 +56,13 @@ def outcome_of(error: str | None, arguments: object, declared: Iterable[str]) ->
     return (
         "failed" if says_not_committed(error, arguments) or is_declared(declared, error, codes_in(error)) else "unknown"
     )
+
+
+def mcp_error(result: Any) -> str | None:
+    """An MCP client returns a tool's error, and does not raise it."""
+    fields = result if isinstance(result, dict) else getattr(result, "__dict__", {})
+    if fields.get("isError", fields.get("is_error")) is not True:
+        return None
+    content = content if isinstance(content := fields.get("content"), list | tuple) else [{"text": content or ""}]
+    parts = (part if isinstance(part, dict) else getattr(part, "__dict__", {}) for part in content)
+    return "\n".join(str(part.get("text", "")) for part in parts)

@@ -102,3 +102,20 @@ def staged_in(server, agent):
     return [
         each for each in server.as_operator("/v1/approvals")["approvals"] if each["claim"]["session"] == agent.session
     ]
+
+
+@pytest.mark.parametrize(
+    ("report", "state"),
+    [
+        ({"result": {"isError": True, "content": [{"type": "text", "text": "no such table"}]}}, "unknown"),
+        ({"result": {"isError": True, "content": [{"text": "Frozen. [tripcoil: not committed]"}]}}, "failed"),
+        ({"result": {"isError": True, "content": 7}}, "unknown"),
+        ({"result": "[tripcoil] is what the post said"}, "committed"),
+        ({"error": "[tripcoil] A call inside this one was refused."}, "unknown"),
+    ],
+)
+def test_a_report_settles_its_claim_as_a_guard_would(server, report, state):
+    agent = Agent(server, "writer")
+    call = {"session": agent.session, "tool": "post", "arguments": {}}
+    server.as_agent("/v1/report", call | report | {"claim": agent.check("post", {})["claim"]})
+    assert [write["state"] for write in server.as_operator(f"/v1/writes?session={agent.session}")["writes"]] == [state]

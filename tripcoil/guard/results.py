@@ -1,7 +1,6 @@
 """Reads what a tool returned or raised."""
 
 from contextlib import suppress
-from typing import Any
 
 from tripcoil.guard.errors import Tripped
 
@@ -47,15 +46,6 @@ def codes_of(error: BaseException) -> set[str]:
     with suppress(Exception):
         codes |= {str(code) for code in (_status_of(error), getattr(error, "code", None)) if code is not None}
     return codes
-
-
-def error_in(result: Any) -> str | None:
-    """An MCP client returns a tool's error, and does not raise it."""
-    fields = result if isinstance(result, dict) else getattr(result, "__dict__", {})
-    if fields.get("isError", fields.get("is_error")) is not True:
-        return None
-    parts = (part if isinstance(part, dict) else getattr(part, "__dict__", {}) for part in fields.get("content") or ())
-    return "\n".join(str(part.get("text", "")) for part in parts)
 
 
 def _status_of(error: BaseException) -> int | None:

@@ -9,6 +9,7 @@ from tripcoil.detectors.budgets.ledger import WRITE_RISK
 from tripcoil.detectors.budgets.reservations import Reservation
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.content import tool_content
+from tripcoil.detectors.decisions.outcomes import mcp_error
 from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.issuer import release
 from tripcoil.detectors.step import Kind, Step
@@ -99,7 +100,7 @@ class ToolCall:
         engine, memory, step = self.caller.engine, self.caller.memory, self.step()
         error = self.raised or error
         if self.write and error is None:
-            error = results.error_in(result)
+            error = mcp_error(result)
         if self.outer and isinstance(error, BaseException):
             self.outer.inner_error = error
         told = None if error is None else results.told_of(error)

@@ -136,7 +136,7 @@ class CheckHandler:
     async def _settle(self, step: Step, told: Report) -> None:
         if claim := told.claim or (None if step.refused else self._open_claim()):
             step.claimed, declared = True, self._rules.tool(step.name).not_committed
-            outcome = "failed" if step.refused else outcome_of(error_of(told), told.arguments, declared)
+            outcome = outcome_of(error_of(told), told.arguments, declared)
             await settle(self._control, claim, told.write_outcome or outcome)
         if told.probe:
             await settle_probe(self._control, told.probe, step)

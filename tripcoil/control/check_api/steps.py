@@ -11,6 +11,7 @@ from tripcoil.control.check_api.bodies import CallContext, Report, Used, read_us
 from tripcoil.detectors.active_commands import Call
 from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content import text_content, tool_content
+from tripcoil.detectors.decisions.outcomes import mcp_error
 from tripcoil.detectors.issuer import command_id
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.prices import Model
@@ -116,7 +117,7 @@ class ReportStepMaker:
 def error_of(told: Report) -> str | None:
     """None for a success."""
     if told.error in (None, False, ""):
-        return None
+        return mcp_error(told.result)
     if told.error is True:
         return ""
     return told.error if isinstance(told.error, str) else msgspec.json.encode(told.error).decode()

@@ -7,8 +7,9 @@ from weakref import WeakKeyDictionary
 
 from agents import Agent, FunctionTool
 
+from tripcoil.detectors.decisions.outcomes import mcp_error
 from tripcoil.detectors.repeats import TOP_RISK
-from tripcoil.guard import flow, results
+from tripcoil.guard import flow
 from tripcoil.guard.errors import Paused, Stopped, Tripped
 from tripcoil.guard.memory import MAX_SESSIONS, put
 from tripcoil.guard.running import arun, running_call
@@ -115,7 +116,7 @@ def _watch_mcp_errors(invoker: Any) -> None:
     async def watched(*arguments: Any, **options: Any) -> Any:
         result = await call_tool(*arguments, **options)
         if call := running_call.get():
-            _mcp_errors[call] = results.error_in(result)
+            _mcp_errors[call] = mcp_error(result)
         return result
 
     if getattr(call_tool, "__code__", None) is not watched.__code__:
