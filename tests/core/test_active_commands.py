@@ -2,10 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tripcoil.detectors.active_commands import ActiveCommands, Call, signatures
+from tripcoil.detectors.active_commands import ActiveCommands, Call, instance_of, signatures
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.content import call_signature
 from tripcoil.detectors.issuer import moment, release
+from tripcoil.detectors.step import Kind, Step
 
 FETCH = Call("s", "billing", "acme", "u1", "lead", "fetch", signatures("fetch", {"id": "INV-7"}), risk=1)
 MODEL = Call("s", "billing", "acme", "u1", "lead")
@@ -68,3 +69,12 @@ def test_order_and_repeats_do_not_matter_and_expiry_frees_everything(commands):
     assert {each.id for each in active.covering(FETCH, 2)} == expected
     active.expire(100)
     assert vars(active) == vars(ActiveCommands())
+
+
+def test_a_loops_halt_is_for_the_instance_that_drew_it_and_a_limits_for_all_of_that_name():
+    one, other = (Step(Kind.TOOL, "", "", 0, 0, 0, "s", agent=each, agent_name="helper", name="f") for each in "ab")
+    for rule, covers_the_sibling in (("repeat", False), ("budget.steps", True)):
+        active, stop = ActiveCommands(), command("turn", action="stop", rule=rule, session="s", agent="helper")
+        active.add(stop, instance_of(stop, one))
+        assert active.covering(Call.of(one), 0) == [stop]
+        assert bool(active.covering(Call.of(other), 0)) is covers_the_sibling
