@@ -19,8 +19,8 @@ from tripcoil.collector.records import Batch
 from tripcoil.collector.scheduler import finish
 from tripcoil.collector.translate import reading
 from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.command_builder import moment
 from tripcoil.detectors.content import call_signature
-from tripcoil.detectors.issuer import moment
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.step import Kind
 

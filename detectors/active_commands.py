@@ -2,9 +2,9 @@
 
     issued -> published -> active -> covers a call -> acknowledged -> released or expired
 
-1. Issued. A rule makes it with `Issuer.issue`: after a call in `session.judge`, before one in `admit.admit`, and for
-   a tenant, user or service in `fleet.routing.apply`. An operator's comes from `decisions.overrides.commands_for`, and
-   a refused write's from `decisions.rulings`. `IssuedCommands.admit` drops what the session has already been told.
+1. Issued. A rule makes it with `CommandBuilder.issue`: after a call in `session.judge`, before one in `admit.admit`,
+   and for a tenant, user or service in `fleet.routing.apply`. An operator's comes from `overrides.commands_for`, and a
+   refused write's from `decisions.rulings`. `IssuedCommands.admit` drops what the session has already been told.
 2. Published. `Outbox.issue` puts it in the history and on the command log, which control processes and Guards follow.
    One that a Guard or `/v1/check` drew goes first to the session's stage (`stages._adopt`), so that it is one command.
 3. Active. Each follower passes it to `ActiveCommands.add`. A Guard holds its own at once (`Engine.adopt`).

@@ -8,9 +8,9 @@ from tripcoil.detectors.budgets.ledger import Ledger, Totals
 from tripcoil.detectors.budgets.limits import check_limits, forbid_tool
 from tripcoil.detectors.budgets.reservations import Reservation, Reservations
 from tripcoil.detectors.command import Action, Command
+from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.decisions.claims import needs_claim
 from tripcoil.detectors.fleet.services import probe_lease
-from tripcoil.detectors.issuer import Issuer
 from tripcoil.detectors.kinds import MODEL, TOOL
 from tripcoil.detectors.policy import CallRules, Rules
 from tripcoil.detectors.policy.gauges import Gauge
@@ -40,17 +40,17 @@ def admit(
     call: Step, covering: list[Command], ledger: Ledger, in_flight: Reservations, rules: Rules, now: float
 ) -> Admission:
     """The call's tokens and cost are its estimate. `now` is by the clock of the active commands in `covering`."""
-    issuer, own = Issuer(call, rules, []), rules.for_call(call)
+    builder, own = CommandBuilder(call, rules, []), rules.for_call(call)
     if not own.allowed:
-        forbid_tool(issuer)
-    check_limits(in_flight.added_to(ledger), _expected(call, ledger, own), own.gauges, issuer, ahead=True)
-    if not (covering or issuer.commands):
+        forbid_tool(builder)
+    check_limits(in_flight.added_to(ledger), _expected(call, ledger, own), own.gauges, builder, ahead=True)
+    if not (covering or builder.commands):
         return Admission([], [])
-    commands = [command for command in covering + issuer.commands if _applies(command, call)]
+    commands = [command for command in covering + builder.commands if _applies(command, call)]
     commands.sort(key=lambda command: -command.action.rung)
     halts = [command for command in commands if command.action.halts]
     halt = next((command for command in halts if not probe_lease(command, now)), None)
-    return Admission(commands, issuer.commands, halt, halts[0] if halts and not halt else None)
+    return Admission(commands, builder.commands, halt, halts[0] if halts and not halt else None)
 
 
 def reserve(call: Step, ledger: Ledger, in_flight: Reservations, rules: Rules) -> Reservation:

@@ -11,7 +11,7 @@ from tripcoil.detectors.session import Session, judge
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step
 from tripcoil.streams.pipeline import Pipeline
-from tripcoil.streams.stage import Order, Outbox
+from tripcoil.streams.stage import ControlRecord, Outbox
 from tripcoil.streams.stages import FleetStage, LinkerStage, SessionStage, SessionStageState
 from tripcoil.streams.store.database import open_database
 from tripcoil.streams.store.history_reader import HistoryReader
@@ -101,7 +101,7 @@ class _Recounting(_Replaying):
         return False  # history has them as they were judged
 
     def apply(
-        self, key: str, state: SessionStageState | None, record: Step | Order, out: Outbox
+        self, key: str, state: SessionStageState | None, record: Step | ControlRecord, out: Outbox
     ) -> SessionStageState | None:
         if isinstance(record, Step):
             state = state or SessionStageState(Session(key, record.received))

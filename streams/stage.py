@@ -38,11 +38,11 @@ class Outbox:
         self.forwards += [(FLEET, key, record) for key, record in records]
 
 
-class Order(Struct, array_like=True, tag="order"):
+class ControlRecord(Struct, array_like=True, tag="order"):
     """A command from outside a stage that changes the stage's own state, such as an operator's reset."""
 
     command: Command
-    step: Step | None = None  # with a command that a Guard drew itself, the call that drew it
+    step: Step | None = None  # with a command that a Guard or a check drew, the call that drew it
 
 
 # Called once with each outbox that this process has delivered. It must be quick, and must not raise.

@@ -18,6 +18,7 @@ from tripcoil.detectors.guard_matching import GUARD
 from tripcoil.detectors.kinds import MODEL, MOVED
 from tripcoil.detectors.loops.watch import Encoder, Observation
 from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.session import Session
 from tripcoil.detectors.session.accounting import account_ahead, cost_of
 from tripcoil.detectors.session.judge import Judgement, judge_admitted
@@ -29,7 +30,7 @@ from tripcoil.detectors.step import Step
 from tripcoil.streams.events import Incident
 from tripcoil.streams.history import DeadLetter, Moved, ServiceStatus, SessionUpdate, Spend, Summary
 from tripcoil.streams.lifecycle import LifecycleTracker
-from tripcoil.streams.stage import FLEET, LINKER, SESSIONS, Order, Outbox, Stage
+from tripcoil.streams.stage import FLEET, LINKER, SESSIONS, ControlRecord, Outbox, Stage
 
 MAX_SPEND_ROWS = 32
 LINK_SLACK = 0.01  # of the time for which an idle key is kept
@@ -81,7 +82,7 @@ class SessionStageState(Struct, array_like=True, gc=False):
 class SessionStage(Stage[SessionStageState]):
     name = SESSIONS
     state_type: Any = SessionStageState
-    record_type: Any = Step | Order
+    record_type: Any = Step | ControlRecord
 
     def __init__(self, book: Rulebook, encoder: Encoder | None) -> None:
         self._book = book
@@ -90,14 +91,14 @@ class SessionStage(Stage[SessionStageState]):
         self._split_hosts: SplitHosts = set()
 
     def apply(
-        self, key: str, state: SessionStageState | None, record: Step | Order, out: Outbox
+        self, key: str, state: SessionStageState | None, record: Step | ControlRecord, out: Outbox
     ) -> SessionStageState | None:
         if state and state.gap_ended:
             self._release(key, state, out, inf)
         if not isinstance(record, Step):
             if record.step:
                 return _adopt(key, state, record.command, record.step, out)
-            return _obey(key, state, record.command, out)
+            return _apply_command(key, state, record.command, out)
         stored, state = state, state or SessionStageState(Session(key, record.received))
         session = state.session
         if elsewhere := core.reroute(session, state.traces, record):
@@ -216,15 +217,17 @@ class SessionStage(Stage[SessionStageState]):
 class FleetStage(Stage[FleetState]):
     name = FLEET
     state_type: Any = FleetState
-    record_type: Any = FleetRecord | Order
+    record_type: Any = FleetRecord | ControlRecord
 
     def __init__(self, book: Rulebook) -> None:
         self._book = book
 
-    def apply(self, key: str, state: FleetState | None, record: FleetRecord | Order, out: Outbox) -> FleetState | None:
-        if isinstance(record, Order):
+    def apply(
+        self, key: str, state: FleetState | None, record: FleetRecord | ControlRecord, out: Outbox
+    ) -> FleetState | None:
+        if isinstance(record, ControlRecord):
             if state:
-                routing.obey(state, record.command)
+                routing.apply_override(state, record.command)
             return state
         was_down = isinstance(state, ServiceHealth) and state.incident is not None
         state, commands = routing.apply(state, record, self._book)
@@ -236,7 +239,7 @@ class FleetStage(Stage[FleetState]):
 
     def finish(self, key: str, state: FleetState | None, out: Outbox) -> None:
         if isinstance(state, ServiceHealth):
-            probe_at = state.pause.evidence["probe_at"] if state.pause else None
+            probe_at = state.pause.probe_at if state.pause else None
             name = key.partition(":")[2]
             out.history.append(ServiceStatus(name, state.breaker.phase, probe_at, state.incident, state.received))
 
@@ -250,34 +253,34 @@ class FleetStage(Stage[FleetState]):
             state.sessions.clear()
 
 
-def _obey(key: str, state: SessionStageState | None, order: Command, out: Outbox) -> SessionStageState:
-    now = order.step_time.timestamp()
+def _apply_command(key: str, state: SessionStageState | None, command: Command, out: Outbox) -> SessionStageState:
+    now = command.step_time.timestamp()
     state = state or SessionStageState(Session(key, opened=now, received=now))
-    for _, step in state.buffer.waiting if order.rule == "override.reset" else ():
+    for _, step in state.buffer.waiting if command.rule == Rule.RESET else ():
         step.received = max(step.received, now)  # as work from before the reset, it must not trip the session again
-    core.apply_command(state.session, order)
-    if order.is_override and order.action is Action.RELEASE:  # whatever stops it next is news
-        state.session.standing.last_stop, state.lifecycle.noted = ("", 0.0), {}
-    state.lifecycle.after_order(state.session, order, out.notes.append)
-    _post_dead_letters(state.session, [order], out)
+    core.apply_command(state.session, command)
+    if command.is_override and command.action is Action.RELEASE:  # whatever stops it next is news
+        state.lifecycle.noted = {}
+    state.lifecycle.after_order(state.session, command, out.notes.append)
+    _post_dead_letters(state.session, [command], out)
     return state
 
 
 def _adopt(
     key: str, state: SessionStageState | None, command: Command, step: Step, out: Outbox
 ) -> SessionStageState | None:
-    """Puts a Guard's own command in force, unless the session has drawn it too."""
+    """Puts in force a command that a Guard or a check drew, unless the session has drawn it too."""
     if state is None and step.link:  # the steps have followed their trace to another session
         return None
     if state and (elsewhere := core.reroute(state.session, state.traces, step)):
-        out.forwards.append((SESSIONS, elsewhere.session, Order(command, elsewhere)))
+        out.forwards.append((SESSIONS, elsewhere.session, ControlRecord(command, elsewhere)))
         return state
     state = state or SessionStageState(Session(key, step.received, step.received))
     session = state.session
     if session.seen.admit_command(command.id):
         session.identify(step)
         names = {name: getattr(session, name) or None for name in ("workflow", "tenant", "user")}
-        commands = session.standing.admit([structs.replace(command, session=key, **names)], step.received, True)
+        commands = session.issued.admit([structs.replace(command, session=key, **names)], step.received, True)
         out.issue(_owned(session, commands), step)
         state.lifecycle.after_commands(session, commands, out.notes.append)
         _post_dead_letters(session, commands, out)
@@ -305,8 +308,14 @@ def _add_spend(rows: dict[str, Spend], step: Step, cost_usd: float) -> None:
 
 
 def _post_dead_letters(session: Session, commands: list[Command], out: Outbox) -> None:
+    """A letter may be posted twice. Sub-agents that loop together have one, for the first of their stops."""
     for command in commands:
-        if session.standing.is_new_stop(command):
+        if command.action is not Action.STOP or command.shadow:
+            continue
+        loops = (
+            each.id for each in session.issued.enforced(session.received) if each.is_loop and each.action is Action.STOP
+        )
+        if not command.is_loop or next(loops, command.id) == command.id:
             if command.scope not in (Scope.TURN, Scope.SESSION):
                 command = structs.replace(command, session=session.id)
             counts, actions = structs.replace(session.counts), list(session.effects.recent)
@@ -314,7 +323,7 @@ def _post_dead_letters(session: Session, commands: list[Command], out: Outbox) -
 
 
 def _summary(session: Session) -> Summary:
-    actions = [notice.action for notice in session.standing.obeyed(session.received)]
+    actions = [each.action for each in session.issued.enforced(session.received)]
     return Summary(
         session.id,
         session.opened,

@@ -3,8 +3,8 @@
 from xxhash import xxh3_64_intdigest
 
 from tripcoil.detectors.command import Action, Scope
+from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.content import ErrorClass
-from tripcoil.detectors.issuer import Issuer
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.waits import RATE_IS_LIMITED
 
@@ -14,9 +14,9 @@ LONGEST_RETRY_AFTER = 3600.0
 JITTER = 0.25
 
 
-def back_off(streaks: dict[str, int], service: str, issuer: Issuer) -> None:
+def back_off(streaks: dict[str, int], service: str, builder: CommandBuilder) -> None:
     """`streaks` counts each service's rate limits in a row."""
-    step = issuer.step
+    step = builder.step
     if step.tool is None or step.tool.error_class is not ErrorClass.RATE_LIMIT:
         streaks.pop(service, None)
         return
@@ -25,7 +25,7 @@ def back_off(streaks: dict[str, int], service: str, issuer: Issuer) -> None:
     # Drawn from the step, so that sessions differ and judging it again gives the same wait.
     chance = xxh3_64_intdigest(f"{step.session}{step.span_id}{step.call_id}".encode()) / 2**64
     wait = max(own, min(step.tool.retry_after or 0.0, LONGEST_RETRY_AFTER)) * (1 + JITTER * chance)
-    issuer.issue(
+    builder.issue(
         Action.PAUSE,
         Scope.TOOL,
         Rule.BACKOFF,

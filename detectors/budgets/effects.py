@@ -5,7 +5,7 @@ from msgspec import Struct
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.budgets.limits import SESSION_TTL
 from tripcoil.detectors.command import Action, Scope
-from tripcoil.detectors.issuer import Issuer
+from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.policy import CallRules
 from tripcoil.detectors.repeats import CLAIMED_RISK, TOP_RISK, repeat_of
 from tripcoil.detectors.rule_names import Rule
@@ -31,8 +31,8 @@ class Effects(Struct, gc=False):
     approved: int = 0  # approvals that no step has used yet
 
 
-def note_effect(effects: Effects, ledger: Ledger, call: CallRules, issuer: Issuer) -> None:
-    step, risk = issuer.step, call.risk
+def note_effect(effects: Effects, ledger: Ledger, call: CallRules, builder: CommandBuilder) -> None:
+    step, risk = builder.step, call.risk
     if step.tool is None or (risk < CLAIMED_RISK and call.tool.approval == "none"):
         return
     state = "refused" if step.refused else "unknown" if step.failed else "committed"
@@ -40,17 +40,17 @@ def note_effect(effects: Effects, ledger: Ledger, call: CallRules, issuer: Issue
     effect.turn, effect.prompt = ledger.turn, ledger.prompt
     if state == "committed":
         effects.r4_actions += risk == TOP_RISK
-        allowed = issuer.rules.workflow.max_r4_actions + ledger.extra("r4_actions", step.received)
+        allowed = builder.rules.workflow.max_r4_actions + ledger.extra("r4_actions", step.received)
         is_over_limit, needs_approval = risk == TOP_RISK and effects.r4_actions > allowed, call.tool.approval != "none"
         is_approved = bool(effects.approved) and (needs_approval or is_over_limit)
         effects.approved -= is_approved
         if not step.claimed:
             if _is_duplicate(effect, effects.recent, window := call.tool.duplicate_window):
-                _block(issuer, Scope.CALL, Rule.DUPLICATE, "ran twice with the same arguments", window)
+                _block(builder, Scope.CALL, Rule.DUPLICATE, "ran twice with the same arguments", window)
             if is_over_limit and not is_approved:
-                _block(issuer, Scope.TOOL, Rule.R4_LIMIT, f"was R4 action {effects.r4_actions} of {allowed:g}")
+                _block(builder, Scope.TOOL, Rule.R4_LIMIT, f"was R4 action {effects.r4_actions} of {allowed:g}")
             if needs_approval and not is_approved:
-                _block(issuer, Scope.CALL, Rule.UNAPPROVED, "ran without the approval that it needs")
+                _block(builder, Scope.CALL, Rule.UNAPPROVED, "ran without the approval that it needs")
     effects.recent.append(effect)
     if len(effects.recent) > MAX_EFFECTS:
         # What may have happened matters more to whoever cleans up than what was only attempted.
@@ -65,14 +65,14 @@ def _is_duplicate(effect: ObservedWrite, recent: list[ObservedWrite], window: fl
     return not repeat_of(earlier, None if by_tool[-1] is earlier else by_tool[-1], effect, window).may_run
 
 
-def _block(issuer: Issuer, scope: Scope, rule: str, what: str, ttl: float = SESSION_TTL) -> None:
-    issuer.issue(
+def _block(builder: CommandBuilder, scope: Scope, rule: str, what: str, ttl: float = SESSION_TTL) -> None:
+    builder.issue(
         Action.BLOCK,
         scope,
         rule,
         ttl=ttl,
         one_agent=False,
-        reason=f"{issuer.step.name} {what}",
+        reason=f"{builder.step.name} {what}",
         message="That action has already been carried out, and may not be taken again. Report what was done.",
         evidence={"per": "session"},
     )

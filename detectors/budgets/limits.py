@@ -4,7 +4,7 @@ from typing import Any
 
 from tripcoil.detectors.budgets.ledger import Ledger, Totals
 from tripcoil.detectors.command import Action, Scope
-from tripcoil.detectors.issuer import Issuer
+from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.policy.gauges import SINCE_PROGRESS, Gauge
 from tripcoil.detectors.rule_names import Rule, RuleKind
@@ -27,37 +27,39 @@ _WORDING = {
 }
 
 
-def check_limits(ledger: Ledger, amounts: Totals, gauges: list[Gauge], issuer: Issuer, ahead: bool = False) -> None:
+def check_limits(
+    ledger: Ledger, amounts: Totals, gauges: list[Gauge], builder: CommandBuilder, ahead: bool = False
+) -> None:
     """`amounts` are not yet in the ledger. `ahead` is for a call that has not run, and might fit another time."""
     for gauge in gauges:
         if (amount := getattr(amounts, gauge.measure)) and (total := ledger.used(gauge) + amount) > gauge.lowest:
-            extra = ledger.extra(gauge.name, issuer.step.received)
+            extra = ledger.extra(gauge.name, builder.step.received)
             if gauge.hard is not None and total > gauge.hard + extra + ROUNDING:
                 # A model call has no signature, so a limit on one step has nothing narrower than the turn to halt.
-                blocks = gauge.blocks and (gauge.per != "step" or issuer.step.kind is TOOL)
-                _issue(issuer, gauge, Action.BLOCK if blocks else Action.STOP, total, gauge.hard + extra, ahead)
+                blocks = gauge.blocks and (gauge.per != "step" or builder.step.kind is TOOL)
+                _issue(builder, gauge, Action.BLOCK if blocks else Action.STOP, total, gauge.hard + extra, ahead)
             elif gauge.soft is not None and total > gauge.soft + extra + ROUNDING:
-                _issue(issuer, gauge, Action.DEGRADE, total, gauge.soft + extra, ahead)
+                _issue(builder, gauge, Action.DEGRADE, total, gauge.soft + extra, ahead)
 
 
-def forbid_tool(issuer: Issuer) -> None:
-    issuer.issue(
+def forbid_tool(builder: CommandBuilder) -> None:
+    builder.issue(
         Action.BLOCK,
         Scope.TOOL,
         Rule.ALLOWED_TOOLS,
         ttl=TURN_TTL,
         one_agent=False,
         call=None,
-        reason=f"{issuer.step.name} is not among this workflow's allowed tools",
+        reason=f"{builder.step.name} is not among this workflow's allowed tools",
         message="That tool is not allowed in this workflow. Go on without it.",
     )
 
 
-def check_timeout(issuer: Issuer, timeout: float) -> None:
+def check_timeout(builder: CommandBuilder, timeout: float) -> None:
     """By now the call has ended, so only a Guard can cut it short."""
-    step = issuer.step
+    step = builder.step
     if (took := step.end - step.start) > timeout:
-        issuer.issue(
+        builder.issue(
             Action.NUDGE,
             Scope.TOOL,
             Rule.TIMEOUT,
@@ -69,16 +71,16 @@ def check_timeout(issuer: Issuer, timeout: float) -> None:
         )
 
 
-def check_late_steps(ledger: Ledger, gauges: list[Gauge], issuer: Issuer) -> None:
+def check_late_steps(ledger: Ledger, gauges: list[Gauge], builder: CommandBuilder) -> None:
     """Late in the step budget, a few calls that bring nothing new end the turn."""
-    shaping = issuer.rules.workflow.shaping
+    shaping = builder.rules.workflow.shaping
     if shaping.late_after is None or ledger.idle_calls < shaping.late_patience:
         return
     for gauge in gauges:
         if gauge.name == "steps" and gauge.hard is not None:
-            used, limit = ledger.used(gauge), gauge.hard + ledger.extra("steps", issuer.step.received)
+            used, limit = ledger.used(gauge), gauge.hard + ledger.extra("steps", builder.step.received)
             if used > limit * shaping.late_after:
-                issuer.issue(
+                builder.issue(
                     Action.STOP,
                     Scope.TURN,
                     Rule.LATE_STEPS,
@@ -90,15 +92,15 @@ def check_late_steps(ledger: Ledger, gauges: list[Gauge], issuer: Issuer) -> Non
                 )
 
 
-def _issue(issuer: Issuer, gauge: Gauge, action: Action, total: float, limit: float, ahead: bool) -> None:
+def _issue(builder: CommandBuilder, gauge: Gauge, action: Action, total: float, limit: float, ahead: bool) -> None:
     what, number = _WORDING[gauge.measure]
     owner = gauge.tool or gauge.agent
     what = f"{what} of {owner}" if owner else what
     lasting = gauge.per == "session" and not ahead
-    scope, targets = _reach(issuer, gauge, action, lasting)
+    scope, targets = _reach(builder, gauge, action, lasting)
     evidence: dict[str, Any] = {"used": total, "limit": limit, "per": gauge.per}
     if action is Action.DEGRADE:
-        degrade = issuer.rules.workflow.degrade
+        degrade = builder.rules.workflow.degrade
         evidence |= {"model": degrade.model, "drop_tools": degrade.drop_tools}
     advice = {
         Action.DEGRADE: "is running low. Finish with as few further steps as you can.",
@@ -107,7 +109,7 @@ def _issue(issuer: Issuer, gauge: Gauge, action: Action, total: float, limit: fl
     }
     kind = "soft limit" if action is Action.DEGRADE else "backstop" if gauge.kind is RuleKind.CAP else "limit"
     period = "without progress" if gauge.account == SINCE_PROGRESS else f"per {gauge.per}"
-    issuer.issue(
+    builder.issue(
         action,
         scope,
         gauge.rule,
@@ -121,7 +123,7 @@ def _issue(issuer: Issuer, gauge: Gauge, action: Action, total: float, limit: fl
     )
 
 
-def _reach(issuer: Issuer, gauge: Gauge, action: Action, lasting: bool) -> tuple[Scope, dict[str, Any]]:
+def _reach(builder: CommandBuilder, gauge: Gauge, action: Action, lasting: bool) -> tuple[Scope, dict[str, Any]]:
     """A block covers no more than what the limit counts."""
     if action is Action.BLOCK:
         if gauge.per == "step":

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from tripcoil.detectors.command import MARKER, OF_THE_FLEET, Action, Command, Scope
-from tripcoil.detectors.issuer import moment, release
+from tripcoil.detectors.command_builder import moment, release
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.schema import Amount, Budgets, Risk
 from tripcoil.detectors.rule_names import Rule, RuleKind

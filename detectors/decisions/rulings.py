@@ -1,11 +1,11 @@
 """How a claim is refused: the command, with its reason for people and its message for the model."""
 
 from tripcoil.detectors.command import MARKER, Action, Command, Scope
+from tripcoil.detectors.command_builder import command_id, moment
 from tripcoil.detectors.content import quote_call
 from tripcoil.detectors.decisions.claims import MAX_SHOWN
 from tripcoil.detectors.decisions.records import Claim, Ruling
 from tripcoil.detectors.decisions.rows import Approval
-from tripcoil.detectors.issuer import command_id, moment
 from tripcoil.detectors.repeats import RepeatKind
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.waits import AWAITS_APPROVAL

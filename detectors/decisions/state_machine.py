@@ -10,12 +10,12 @@ from typing import TypeVar
 from msgspec import structs
 
 from tripcoil.detectors.command import Action, Command
+from tripcoil.detectors.command_builder import command_id, release
 from tripcoil.detectors.decisions import rulings
 from tripcoil.detectors.decisions.claims import key_apart, key_of_owner
 from tripcoil.detectors.decisions.overrides import Override
 from tripcoil.detectors.decisions.records import Claim, Decision, Outcome, Probe, Ruling, Settle
 from tripcoil.detectors.decisions.rows import Approval, ClaimStore, Row, Tally, Write
-from tripcoil.detectors.issuer import command_id, release
 from tripcoil.detectors.repeats import TOP_RISK, RepeatKind, repeat_of
 from tripcoil.detectors.rule_names import Rule, RuleKind
 from tripcoil.detectors.session_key import SessionKey, conflict, suffix

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from tripcoil.detectors.budgets.limits import ROUNDING
 from tripcoil.detectors.command import Action, Command, Scope
-from tripcoil.detectors.issuer import Issuer, command_id
+from tripcoil.detectors.command_builder import CommandBuilder, command_id
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.schema import Limit
 from tripcoil.detectors.step import Step
@@ -74,31 +74,31 @@ def _check_caps(spend: DailySpend, usage: DailyUsage, book: Rulebook) -> list[Co
     if caps is None:
         return []
     # A cap covers every workflow, so the mode is not that of the one workflow that happened to pass it.
-    issuer = Issuer(usage.step, book.fleet_rules, [])
+    builder = CommandBuilder(usage.step, book.fleet_rules, [])
     if caps.daily_tokens:
-        _check_cap(spend, usage.payer, "daily_tokens", caps.daily_tokens, spend.tokens, issuer)
+        _check_cap(spend, usage.payer, "daily_tokens", caps.daily_tokens, spend.tokens, builder)
     if caps.daily_cost_usd:
-        _check_cap(spend, usage.payer, "daily_cost_usd", caps.daily_cost_usd, spend.cost_usd, issuer)
-    return issuer.commands
+        _check_cap(spend, usage.payer, "daily_cost_usd", caps.daily_cost_usd, spend.cost_usd, builder)
+    return builder.commands
 
 
-def _check_cap(spend: DailySpend, payer: Payer, key: str, limit: Limit, used: float, issuer: Issuer) -> None:
+def _check_cap(spend: DailySpend, payer: Payer, key: str, limit: Limit, used: float, builder: CommandBuilder) -> None:
     if limit.hard is not None and used > limit.hard + ROUNDING:
         action, bound, advice = Action.STOP, limit.hard, "used up. Stop now"
     elif limit.soft is not None and used > limit.soft + ROUNDING:
         action, bound, advice = Action.DEGRADE, limit.soft, "running low. Finish soon"
     else:
         return
-    name, rule = getattr(issuer.step, payer), f"{payer}.{key}"
-    identity = command_id(rule, name, spend.day, action, bound, spend.waived_until, issuer.rules.mode_of(rule))
+    name, rule = getattr(builder.step, payer), f"{payer}.{key}"
+    identity = command_id(rule, name, spend.day, action, bound, spend.waived_until, builder.rules.mode_of(rule))
     if identity in spend.issued:
         return
     spend.issued.append(identity)
-    command = issuer.issue(
+    command = builder.issue(
         action,
         Scope(payer),
         rule,
-        ttl=(spend.day + 1) * DAY - issuer.step.received,
+        ttl=(spend.day + 1) * DAY - builder.step.received,
         one_agent=False,
         reason=f"{payer} {name} reached {used:,.6g} today, past its {key} of {bound:,.6g}",
         message=f"Today's budget for this {payer} is {advice}, and say what is left undone.",

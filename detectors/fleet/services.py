@@ -6,8 +6,8 @@ from xxhash import xxh3_64_intdigest
 from tripcoil.detectors.bounded import put
 from tripcoil.detectors.breaker import Breaker, BreakerEvent, Phase
 from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.command_builder import CommandBuilder, release
 from tripcoil.detectors.content import ErrorClass, quote_result
-from tripcoil.detectors.issuer import Issuer, release
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.schema import Service
 from tripcoil.detectors.rule_names import Rule
@@ -111,7 +111,7 @@ def _failures_if_down(health: ServiceHealth, service: Service, now: float) -> in
 def _pause(health: ServiceHealth, call: ServiceCall, service: Service, book: Rulebook) -> Command:
     incident, cooldown = health.incident, health.breaker.until - health.breaker.since
     assert incident is not None
-    health.pause = Issuer(call.step, book.fleet_rules, []).issue(
+    health.pause = CommandBuilder(call.step, book.fleet_rules, []).issue(
         Action.PAUSE,
         Scope.SERVICE,
         Rule.BREAKER,

@@ -4,7 +4,7 @@ from typing import Any
 
 from tripcoil.detectors.breaker import Breaker, BreakerEvent
 from tripcoil.detectors.command import Action, Scope
-from tripcoil.detectors.issuer import Issuer
+from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.loops.detector import Finding, Scene
 from tripcoil.detectors.loops.state import LONGEST_NAME, Agent, Held
 
@@ -15,25 +15,25 @@ _FORGIVEN_AFTER = 4  # steps of progress
 _MAX_HELD = 6
 
 
-def climb(scene: Scene, rule: str, finding: Finding, issuer: Issuer) -> None:
+def climb(scene: Scene, rule: str, finding: Finding, builder: CommandBuilder) -> None:
     agent, settings = scene.agent, scene.settings
     if finding.pressure >= HALT:
         _strike(agent)
         blockable = scene.mark is not None or scene.delegation is not None
         if blockable and agent.strikes <= settings.strikes and finding.pressure < _BEYOND_DOUBT:
-            _say(scene, Action.BLOCK, rule, finding, issuer)
+            _say(scene, Action.BLOCK, rule, finding, builder)
         else:
-            _say(scene, Action.PAUSE if finding.waiting else Action.STOP, rule, finding, issuer)
-        if issuer.rules.mode_of(rule) != "soft":
+            _say(scene, Action.PAUSE if finding.waiting else Action.STOP, rule, finding, builder)
+        if builder.rules.mode_of(rule) != "soft":
             return
     elif finding.pressure < settings.nudge_at:
         return
     warned = any(each.action is Action.NUDGE for each in agent.held) and agent.warned != agent.batch
-    _say(scene, Action.DEGRADE if warned and not finding.waiting else Action.NUDGE, rule, finding, issuer)
+    _say(scene, Action.DEGRADE if warned and not finding.waiting else Action.NUDGE, rule, finding, builder)
     agent.warned = agent.batch
 
 
-def climb_on_refusal(scene: Scene, issuer: Issuer) -> None:
+def climb_on_refusal(scene: Scene, builder: CommandBuilder) -> None:
     """Asking again for what was refused is the loop going on."""
     agent, step = scene.agent, scene.step
     call = scene.content.call or step.name[:LONGEST_NAME]
@@ -49,22 +49,22 @@ def climb_on_refusal(scene: Scene, issuer: Issuer) -> None:
             "You kept asking for a call that is refused. Say what you have found and what blocks you.",
             {"strikes": agent.strikes},
         )
-        _say(scene, Action.STOP, blocks[-1].rule if blocks else "repeat", finding, issuer)
+        _say(scene, Action.STOP, blocks[-1].rule if blocks else "repeat", finding, builder)
 
 
-def descend(agent: Agent, issuer: Issuer) -> None:
+def descend(agent: Agent, builder: CommandBuilder) -> None:
     agent.calm += 1
     agent.refused = ""
     if agent.calm >= _FORGIVEN_AFTER:
         agent.strikes = 0
-    release(agent, issuer, "the agent is making progress again")
+    release(agent, builder, "the agent is making progress again")
 
 
-def release(agent: Agent, issuer: Issuer, reason: str) -> None:
+def release(agent: Agent, builder: CommandBuilder, reason: str) -> None:
     for held in agent.held:
-        if (left := held.breaker.until - issuer.step.end) > 0:
+        if (left := held.breaker.until - builder.step.end) > 0:
             targets: dict[str, Any] = {"agent": held.agent, "tool": held.tool, "call": held.call}
-            issuer.issue(Action.RELEASE, held.scope, held.rule, ttl=left, reason=reason, releases=held.id, **targets)
+            builder.issue(Action.RELEASE, held.scope, held.rule, ttl=left, reason=reason, releases=held.id, **targets)
     agent.held.clear()
 
 
@@ -74,7 +74,7 @@ def _strike(agent: Agent) -> None:
     agent.struck, agent.calm = agent.batch, 0
 
 
-def _say(scene: Scene, action: Action, rule: str, finding: Finding, issuer: Issuer) -> None:
+def _say(scene: Scene, action: Action, rule: str, finding: Finding, builder: CommandBuilder) -> None:
     """Issues a command, unless it is in force. One that lapsed and is needed again lasts twice as long."""
     agent, step = scene.agent, scene.step
     tool = step.name if scene.mark or step.refused else scene.delegation
@@ -93,7 +93,7 @@ def _say(scene: Scene, action: Action, rule: str, finding: Finding, issuer: Issu
         return
     for event in (BreakerEvent.COOLED, BreakerEvent.FAILURE) if held else (BreakerEvent.TRIP,):
         breaker.on(event, step.end, LIFETIMES[action])
-    command = issuer.issue(
+    command = builder.issue(
         action,
         scope,
         rule,

@@ -8,8 +8,8 @@ from msgspec import Struct
 from xxhash import xxh32_digest
 
 from tripcoil.detectors.command import Scope
+from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.content import TextContent, hands_off
-from tripcoil.detectors.issuer import Issuer
 from tripcoil.detectors.kinds import EFFECT, END, FAILURE, HANDOFF, MODEL, TOOL, USER
 from tripcoil.detectors.loops import ladder
 from tripcoil.detectors.loops.agents import agent_of, follow_call, follow_request
@@ -44,27 +44,27 @@ class Observation(Struct, gc=False):
 
 
 def observe(
-    state: LoopState, step: Step, issuer: Issuer, encoder: Encoder | None, explain: bool = False
+    state: LoopState, step: Step, builder: CommandBuilder, encoder: Encoder | None, explain: bool = False
 ) -> Observation:
     """Takes each MODEL, TOOL, USER and END step of a session once, and issues the loop commands that it draws."""
     if step.kind is END:
         return _end(state, step)
     seen = Observation(begins_turn(state, step))
     if seen.new_turn:
-        _release_all(state, issuer, early_agent(state, step))
+        _release_all(state, builder, early_agent(state, step))
         begin_turn(state, step)
     if step.turn > state.began:
         state.began = step.turn
     if step.kind is not USER:
         opening = state.unspoken and not seen.new_turn and is_overtaken_opening(state, step)
-        agent, settings = agent_of(state, step), issuer.rules.loops
+        agent, settings = agent_of(state, step), builder.rules.loops
         if opening and step.prompt and not agent.brief:
             note_prompt(state, step.prompt, agent)
         scene = Scene(step, None, agent, state, settings, encoder if settings.embeddings else None)
         withhold_echoes(scene)
-        findings = _judge_call(scene, issuer, seen) if step.kind is TOOL else _judge_model_call(scene, issuer, seen)
+        findings = _judge_call(scene, builder, seen) if step.kind is TOOL else _judge_model_call(scene, builder, seen)
         if findings or agent.held or agent.strikes or agent.refused:
-            _respond(scene, findings, issuer, seen)
+            _respond(scene, findings, builder, seen)
         if explain:
             seen.notes = _notes(scene, findings)
         seen.depth, seen.fan_out = agent.depth, state.fan_out
@@ -97,29 +97,29 @@ def _end(state: LoopState, step: Step) -> Observation:
     return Observation(progress=False, depth=agent.depth if agent else 0, fan_out=state.fan_out or 1)
 
 
-def _release_all(state: LoopState, issuer: Issuer, spared: Agent | None) -> None:
+def _release_all(state: LoopState, builder: CommandBuilder, spared: Agent | None) -> None:
     for agent in state.agents.values():
         agent.held = [held for held in agent.held if held.scope is not Scope.TURN]  # those end with their turn
         if agent is not spared:
-            ladder.release(agent, issuer, "a new turn began")
+            ladder.release(agent, builder, "a new turn began")
 
 
-def _judge_call(scene: Scene, issuer: Issuer, seen: Observation) -> dict[str, Finding]:
+def _judge_call(scene: Scene, builder: CommandBuilder, seen: Observation) -> dict[str, Finding]:
     step, state, agent = scene.step, scene.state, scene.agent
     request = pair_call(state, agent, step)
     seen.overtaken = request is not None and request.end < agent.spoke
     scene.delegation = follow_call(state, agent, step, request)
-    exempt = not issuer.rules.tool(step.name).loops
+    exempt = not builder.rules.tool(step.name).loops
     watched = scene.settings.enabled and not exempt
     if step.refused:
         seen.progress, agent.paused = False, 0
         if watched:
-            ladder.climb_on_refusal(scene, issuer)
+            ladder.climb_on_refusal(scene, builder)
         return {}
     content = step.tool or scene.content
     mark = weigh(scene, content, exempt, requested=request is not None and request.id == number_of(step.call_id) != 0)
     agent.paused = 0
-    scene.risk = issuer.rules.risk_of(step.name, step.risk)
+    scene.risk = builder.rules.risk_of(step.name, step.risk)
     seen.progress = mark.why.is_progress
     seen.advanced = seen.progress and _call_advances(scene, mark)
     seen.retries = mark.attempts - 1 if mark.why in _RETRIES else 0
@@ -153,7 +153,7 @@ def _is_new_to_the_turn(state: LoopState, *parts: int | bytes) -> bool:
     return True
 
 
-def _judge_model_call(scene: Scene, issuer: Issuer, seen: Observation) -> dict[str, Finding]:
+def _judge_model_call(scene: Scene, builder: CommandBuilder, seen: Observation) -> dict[str, Finding]:
     step, state, agent = scene.step, scene.state, scene.agent
     scene.delegation = follow_request(state, agent, step)
     seen.progress, seen.overtaken = False, step.end < agent.spoke
@@ -163,7 +163,7 @@ def _judge_model_call(scene: Scene, issuer: Issuer, seen: Observation) -> dict[s
     if step.asked:
         if len(step.asked) > 1 and regroup(agent, step):
             agent.strikes = 0
-            ladder.release(agent, issuer, "the calls were asked for together")
+            ladder.release(agent, builder, "the calls were asked for together")
         if not hands_off(step.asked[-1]):
             _forget_remarks(state, agent)
         elif step.said and makes_a_point(scene, step.said):
@@ -215,15 +215,15 @@ def _inspect(scene: Scene, built_in: Iterable[Detector]) -> dict[str, Finding]:
     return findings
 
 
-def _respond(scene: Scene, findings: dict[str, Finding], issuer: Issuer, seen: Observation) -> None:
+def _respond(scene: Scene, findings: dict[str, Finding], builder: CommandBuilder, seen: Observation) -> None:
     """Of findings that all halt, the first names the command."""
     pressing = [rule for rule, found in findings.items() if found.pressure >= scene.settings.nudge_at]
     if pressing:
         worst = max(pressing, key=lambda rule: min(findings[rule].pressure, ladder.HALT))
         seen.progress = False
-        ladder.climb(scene, worst, findings[worst], issuer)
+        ladder.climb(scene, worst, findings[worst], builder)
     elif seen.progress and (scene.agent.held or scene.agent.strikes or scene.agent.refused):
-        ladder.descend(scene.agent, issuer)
+        ladder.descend(scene.agent, builder)
 
 
 def _notes(scene: Scene, findings: dict[str, Finding]) -> dict[str, Any]:

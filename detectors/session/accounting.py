@@ -1,14 +1,14 @@
-"""Holds a call against its session's limits, before it runs or after, and enters it in the ledger."""
+"""Holds a call against its session's limits once it has run, and enters it in the ledger."""
 
 from msgspec import msgpack, structs
 
 from tripcoil.detectors.budgets.backoff import back_off
 from tripcoil.detectors.budgets.effects import note_effect
-from tripcoil.detectors.budgets.ledger import Ledger, Totals
+from tripcoil.detectors.budgets.ledger import Totals
 from tripcoil.detectors.budgets.limits import check_late_steps, check_limits, check_timeout, forbid_tool
 from tripcoil.detectors.command import Command
-from tripcoil.detectors.issuer import Issuer
-from tripcoil.detectors.kinds import MODEL, TOOL
+from tripcoil.detectors.command_builder import CommandBuilder
+from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.loops.watch import LoopState, Observation
 from tripcoil.detectors.policy import CallRules, Rulebook, Rules
 from tripcoil.detectors.policy.gauges import SINCE_PROGRESS
@@ -19,35 +19,18 @@ from tripcoil.detectors.step import Step
 _SHALLOW = 2  # the greatest depth at which progress excuses the agents that were started
 
 
-def foresee(ledger: Ledger, call: Step, rules: Rules) -> list[Command]:
-    """What the limits say of a call that has not run. It counts nothing.
-
-    The call's tokens and cost are its estimate; a model call without one is expected to cost what the last did.
-    """
-    issuer, own = Issuer(call, rules, []), rules.for_call(call)
-    amounts = ledger.amounts(call, own)
-    amounts.no_progress = amounts.no_progress if ledger.clock else 0.0
-    if call.kind is MODEL:
-        amounts.tokens = amounts.tokens or ledger.last_model_call[0]
-        amounts.cost_usd = amounts.cost_usd or ledger.last_model_call[1]
-    if not own.allowed:
-        forbid_tool(issuer)
-    check_limits(ledger, amounts, own.gauges, issuer, ahead=True)
-    return issuer.commands
-
-
-def account(session: Session, observation: Observation, issuer: Issuer) -> float:
+def account(session: Session, observation: Observation, builder: CommandBuilder) -> float:
     """Returns what the step cost."""
     ledger = session.ledger
-    step = session.clocks.without_lead(issuer.step, ledger.clock)
-    call = issuer.rules.for_call(step)
+    step = session.clocks.without_lead(builder.step, ledger.clock)
+    call = builder.rules.for_call(step)
     amounts = ledger.amounts(step, call)
     amounts.depth, amounts.fan_out = observation.depth, observation.fan_out
     if observation.progress:
         amounts.no_progress = 0.0
     if observation.advanced and (stalled := ledger.accounts.get(SINCE_PROGRESS)):
         _restart_backstops(stalled, step, observation)
-    check_limits(ledger, amounts, call.gauges, issuer, ahead=step.refused)
+    check_limits(ledger, amounts, call.gauges, builder, ahead=step.refused)
     if not step.supplement:
         ledger.advance(step, amounts, observation.progress)
     if step.refused:
@@ -57,7 +40,7 @@ def account(session: Session, observation: Observation, issuer: Issuer) -> float
         session.counts.add(step, amounts.cost_usd)
     ledger.post(amounts, call.accounts)
     if step.kind is TOOL and not step.supplement:
-        _check_tool(session, call, issuer)
+        _check_tool(session, call, builder)
     return amounts.cost_usd
 
 
@@ -70,7 +53,7 @@ def account_ahead(session: Session, steps: list[Step], book: Rulebook) -> tuple[
     for step in steps:
         ahead.ledger.clock = step.end  # out of order, they say nothing of time
         if step.kind <= TOOL:
-            account(ahead, Observation(), Issuer(step, book.rules_for(session.workflow), commands))
+            account(ahead, Observation(), CommandBuilder(step, book.rules_for(session.workflow), commands))
     ahead.ledger = structs.replace(session.ledger, accounts=ahead.ledger.accounts)
     return ahead, any(command.action.halts and not command.shadow for command in commands)
 
@@ -89,23 +72,23 @@ def _restart_backstops(stalled: Totals, step: Step, observation: Observation) ->
         stalled.fan_out = -observation.fan_out
 
 
-def account_overtaken(session: Session, issuer: Issuer) -> float:
+def account_overtaken(session: Session, builder: CommandBuilder) -> float:
     """Old news says nothing of the turn that is running, but what it spent is spent."""
-    step, ledger = issuer.step, session.ledger
+    step, ledger = builder.step, session.ledger
     if step.kind <= TOOL and not step.refused and step.start + session.clocks.error >= session.reset_at:
-        call = issuer.rules.for_call(step)
+        call = builder.rules.for_call(step)
         amounts = ledger.amounts(step, call)
         amounts.wall_clock = amounts.no_progress = 0.0
-        check_limits(ledger, amounts, [gauge for gauge in call.gauges if gauge.per == "session"], issuer)
+        check_limits(ledger, amounts, [gauge for gauge in call.gauges if gauge.per == "session"], builder)
         ledger.post(amounts, [name for name in call.accounts if name.startswith("session")])
         if step.kind is TOOL and not step.supplement:
-            note_effect(session.effects, ledger, call, issuer)
-    return count_only(session, issuer)
+            note_effect(session.effects, ledger, call, builder)
+    return count_only(session, builder)
 
 
-def count_only(session: Session, issuer: Issuer) -> float:
+def count_only(session: Session, builder: CommandBuilder) -> float:
     """For work that no limit is to answer to."""
-    step, cost_usd = issuer.step, cost_of(session, issuer.step, issuer.rules)
+    step, cost_usd = builder.step, cost_of(session, builder.step, builder.rules)
     if step.kind <= TOOL and not step.refused:
         session.counts.add(step, cost_usd)
     return cost_usd
@@ -115,18 +98,18 @@ def cost_of(session: Session, step: Step, rules: Rules) -> float:
     return 0.0 if step.kind > TOOL or step.refused else session.ledger.amounts(step, rules.for_call(step)).cost_usd
 
 
-def _check_tool(session: Session, call: CallRules, issuer: Issuer) -> None:
+def _check_tool(session: Session, call: CallRules, builder: CommandBuilder) -> None:
     ledger = session.ledger
     if not call.allowed:
-        forbid_tool(issuer)
+        forbid_tool(builder)
     if ledger.idle_calls:
-        check_late_steps(ledger, call.gauges, issuer)
-    note_effect(session.effects, ledger, call, issuer)
-    if issuer.step.refused:
+        check_late_steps(ledger, call.gauges, builder)
+    note_effect(session.effects, ledger, call, builder)
+    if builder.step.refused:
         return
     if not ledger.paused:
         session.blocked_since = None
     if call.tool.timeout is not None:
-        check_timeout(issuer, call.tool.timeout)
+        check_timeout(builder, call.tool.timeout)
     if call.service:
-        back_off(session.rate_limits, call.service, issuer)
+        back_off(session.rate_limits, call.service, builder)

@@ -16,7 +16,7 @@ def after_gap(session: Session, ended: float) -> None:
 def after_backlog(session: Session) -> None:
     """For the first step that is on time, after commands were withheld. The agent never heard those."""
     session.withheld = False
-    unheard = {notice.id for notice in session.standing.notices if notice.shadow}
+    unheard = {each.id for each in session.issued.active if each.shadow}
     for agent in session.loops.agents.values():
         agent.held = [held for held in agent.held if held.id not in unheard]
     _forget_evidence(session, session.received)
@@ -24,7 +24,7 @@ def after_backlog(session: Session) -> None:
 
 def _forget_evidence(session: Session, now: float) -> None:
     """The turn goes on with its budgets, unless the next trace is another."""
-    halts = {notice.id for notice in session.standing.obeyed(now) if notice.action.halts}
+    halts = {each.id for each in session.issued.enforced(now) if each.action.halts}
     session.loops, session.working = _without_evidence(session.loops, halts), False
     session.ledger.paused = True  # the turn may have ended meanwhile, so that time is not charged
     session.ledger.idle_seconds, session.ledger.idle_calls = 0.0, 0

@@ -5,18 +5,18 @@ from datetime import timedelta
 from msgspec import Struct
 
 from tripcoil.detectors.command import Action, Command
-from tripcoil.detectors.issuer import Issuer
+from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.kinds import END, MODEL, TOOL, USER
 from tripcoil.detectors.loops import ladder
 from tripcoil.detectors.loops.watch import Encoder, Observation, observe
 from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.rule_names import TIME_LIMITS
 from tripcoil.detectors.session.accounting import account, account_overtaken, count_only
 from tripcoil.detectors.session.gaps import after_backlog
 from tripcoil.detectors.session.state import Session
 from tripcoil.detectors.step import Step
 
 LATE_SPANS = 600.0  # how long after a reset earlier work may still arrive
-_TIME_LIMITS = (".wall_clock", ".no_progress")
 
 
 class Judgement(Struct, gc=False):
@@ -40,10 +40,10 @@ def judge_admitted(
     clocks = session.clocks
     step = clocks.align(admitted)
     session.take_in(step, book)
-    issuer = Issuer(step, book.rules_for(session.workflow), [])
+    builder = CommandBuilder(step, book.rules_for(session.workflow), [])
     if clocks.behind and clocks.is_overtaken(step):
-        cost_usd = account_overtaken(session, issuer)
-        return Judgement(step, Observation(progress=False), cost_usd, _send(session, issuer))
+        cost_usd = account_overtaken(session, builder)
+        return Judgement(step, Observation(progress=False), cost_usd, _send(session, builder))
     if session.withheld and not clocks.behind:
         after_backlog(session)
     before_reset = session.reset_at and _began_before_reset(session, step)
@@ -51,22 +51,22 @@ def judge_admitted(
     if before_reset or not can_loop(step):
         observation = Observation(progress=False)
     else:
-        observation = observe(session.loops, step, issuer, encoder, explain)
+        observation = observe(session.loops, step, builder, encoder, explain)
     if observation.new_turn or step.prompt or step.kind is USER:
         session.ledger.follow_turn(step, observation.new_turn)
     if observation.new_turn:
         session.ledger.start_turn(step.end)
-        session.standing.end_turn(issuer)
+        session.issued.end_turn(builder)
         clocks.leads.clear()
     if step.paused:
-        _wait(session, issuer)
+        _wait(session, builder)
 
     if step.supplement or (step.kind <= TOOL and not before_reset):
-        cost_usd = account(session, observation, issuer)
+        cost_usd = account(session, observation, builder)
     else:
-        cost_usd = count_only(session, issuer)
+        cost_usd = count_only(session, builder)
     _follow_turn(session, step, observation)
-    commands = _send(session, issuer) if issuer.commands else issuer.commands
+    commands = _send(session, builder) if builder.commands else builder.commands
     return Judgement(step, observation, cost_usd, commands)
 
 
@@ -80,28 +80,28 @@ def _began_before_reset(session: Session, step: Step) -> bool:
     return step.start + session.clocks.error < session.reset_at <= step.received < session.reset_at + LATE_SPANS
 
 
-def _send(session: Session, issuer: Issuer) -> list[Command]:
+def _send(session: Session, builder: CommandBuilder) -> list[Command]:
     """The commands that say something new. What old news drew for its turn is only recorded."""
     clocks = session.clocks
-    for command in issuer.commands:
+    for command in builder.commands:
         command.step_time -= timedelta(seconds=clocks.shift)  # a Guard compares it with its own clock
         if clocks.behind and not (command.shadow or command.outlasts_turn or command.action is Action.RELEASE):
             command.shadow = True
-            session.withheld |= command.is_loop or command.rule.endswith(_TIME_LIMITS)
-            command.evidence = {**command.evidence, "late_by": issuer.step.received - issuer.step.end - clocks.lag}
-    return session.standing.admit(issuer.commands, issuer.step.received)
+            session.withheld |= command.is_loop or command.limit_name in TIME_LIMITS
+            command.evidence = {**command.evidence, "late_by": builder.step.received - builder.step.end - clocks.lag}
+    return session.issued.admit(builder.commands, builder.step.received)
 
 
-def _wait(session: Session, issuer: Issuer) -> None:
+def _wait(session: Session, builder: CommandBuilder) -> None:
     """A call refused for an outage or an approval is blocked, not looping."""
-    step = issuer.step
+    step = builder.step
     session.ledger.paused = True
     session.blocked_since = session.blocked_since or step.received
     # The outage's first failures look like a loop, and their block would keep the probe from running.
     for agent in session.loops.agents.values():
         halts = [held for held in agent.held if held.action.halts]
         if halts and all(held.action is Action.BLOCK and held.tool == step.name for held in halts):
-            ladder.release(agent, issuer, "the call now waits for a service or a person")
+            ladder.release(agent, builder, "the call now waits for a service or a person")
 
 
 def _follow_turn(session: Session, step: Step, observation: Observation) -> None:

@@ -3,7 +3,7 @@
 from tripcoil.detectors.budgets.ledger import Totals
 from tripcoil.detectors.budgets.limits import check_limits
 from tripcoil.detectors.command import Command
-from tripcoil.detectors.issuer import Issuer
+from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.kinds import MODEL
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.gauges import Gauge
@@ -36,12 +36,12 @@ def judge_silence(session: Session, book: Rulebook, now: float) -> list[Command]
     end -= session.clocks.shift
     last = Step(MODEL, trace_id, span_id, end, end + silent, now, session.id)
     session.identify(last)
-    issuer = Issuer(last, book.rules_for(session.workflow), [])
-    for gauge in issuer.rules.timed:
+    builder = CommandBuilder(last, book.rules_for(session.workflow), [])
+    for gauge in builder.rules.timed:
         surely = max(silent - _grace(gauge), 0.0)
         amounts = Totals(wall_clock=surely, no_progress=session.ledger.idle_seconds + surely)
-        check_limits(session.ledger, amounts, [gauge], issuer)
-    return session.standing.admit(issuer.commands, now)
+        check_limits(session.ledger, amounts, [gauge], builder)
+    return session.issued.admit(builder.commands, now)
 
 
 def _grace(gauge: Gauge) -> float:

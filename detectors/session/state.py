@@ -9,7 +9,7 @@ from tripcoil.detectors.loops.watch import LoopState
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.seen import Deduplicator
 from tripcoil.detectors.session.clocks import Clocks
-from tripcoil.detectors.session.standing import Standing
+from tripcoil.detectors.session.issued import IssuedCommands
 from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Step
 
@@ -67,7 +67,7 @@ class Session(Struct, gc=False):
     ledger: Ledger = field(default_factory=Ledger)
     effects: Effects = field(default_factory=Effects)
     rate_limits: dict[str, int] = {}
-    standing: Standing = field(default_factory=Standing)
+    issued: IssuedCommands = field(default_factory=IssuedCommands, name="standing")
     service: str = ""  # that its workflow ran in
     workflows: dict[str, bool] = {}  # others that have used its id, and whether they are part of it
 

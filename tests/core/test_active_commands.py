@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from tripcoil.detectors.active_commands import ActiveCommands, Call, instance_of, signatures
 from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.command_builder import moment, release
 from tripcoil.detectors.content import call_signature
-from tripcoil.detectors.issuer import moment, release
 from tripcoil.detectors.step import Kind, Step
 
 FETCH = Call("s", "billing", "acme", "u1", "lead", "fetch", signatures("fetch", {"id": "INV-7"}), risk=1)

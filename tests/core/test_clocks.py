@@ -7,9 +7,9 @@ from msgspec import structs
 
 from tests.core.bench import START, Bench, rulebook, said
 from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.command_builder import moment
 from tripcoil.detectors.content import text_content
 from tripcoil.detectors.fleet import routing
-from tripcoil.detectors.issuer import moment
 from tripcoil.detectors.session import after_gap, apply_command, deadline, judge
 from tripcoil.detectors.step import Kind
 

@@ -2,8 +2,8 @@
 
 from tests.core.bench import Bench, said
 from tests.core.test_gate import command
+from tripcoil.detectors.command_builder import moment, release
 from tripcoil.detectors.decisions.claims import idempotency_key
-from tripcoil.detectors.issuer import moment, release
 from tripcoil.detectors.session import apply_command, deadline
 from tripcoil.detectors.step import Kind
 

@@ -8,8 +8,8 @@ from opentelemetry.sdk.trace import TracerProvider
 import tripcoil
 from tests.guard.support import Tools, ask_model, attempt, refusal
 from tripcoil.detectors.command import MARKER, Action, Command, Scope
+from tripcoil.detectors.command_builder import moment, release
 from tripcoil.detectors.content import call_signature
-from tripcoil.detectors.issuer import moment, release
 from tripcoil.guard import flow
 from tripcoil.guard.admission import admit_tool_call
 from tripcoil.guard.tool_call import ToolCall

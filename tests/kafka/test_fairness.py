@@ -11,7 +11,7 @@ from tripcoil.streams.kafka.backpressure import QUIET_STEPS, STALE_AFTER, UNREAD
 from tripcoil.streams.kafka.fair_queue import BUSY, FairQueue
 from tripcoil.streams.kafka.formats import OutgoingRecord
 from tripcoil.streams.kafka.overload import BacklogMonitor, BacklogReport
-from tripcoil.streams.stage import SESSIONS, Order, Outbox
+from tripcoil.streams.stage import SESSIONS, ControlRecord, Outbox
 
 BOUND, STARTED = 1000, 100.0
 CONNECTION = KafkaConnection(servers=(), max_backlog=BOUND)
@@ -141,7 +141,7 @@ def test_a_session_that_might_not_know_a_repeat_waits_with_a_refused_request():
 
 
 def test_what_nobody_reads_is_bounded_but_an_operator_still_gets_through():
-    backpressure, out, order = Backpressure(CONNECTION, 1), Outbox(), (SESSIONS, "s", Order(None))
+    backpressure, out, order = Backpressure(CONNECTION, 1), Outbox(), (SESSIONS, "s", ControlRecord(None))
     backpressure.note_written([OutgoingRecord(SESSIONS, bytes(UNREAD_BYTES_A_STEP))] * (BOUND + 1), range(BOUND + 1))
     for read, refused in [(0, True), (BOUND // 10, False)]:
         out.forwards = [order, (SESSIONS, "s", step("s", "acme"))]

@@ -3,8 +3,8 @@
 import random
 from datetime import UTC, datetime
 
+from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.content import text_content, tool_content
-from tripcoil.detectors.issuer import Issuer
 from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.detectors.loops.watch import LoopState, observe
 from tripcoil.detectors.policy import Policy, Rulebook
@@ -87,6 +87,8 @@ class Played:
         rules = Rulebook(policy or Policy(loops=LoopSettings(**settings))).rules_for("")
         self.state = LoopState()
         self.commands = []
-        self.seen = [observe(self.state, step, Issuer(step, rules, self.commands), encoder, explain) for step in steps]
+        self.seen = [
+            observe(self.state, step, CommandBuilder(step, rules, self.commands), encoder, explain) for step in steps
+        ]
         self.halts = [command for command in self.commands if command.action.halts]
         self.actions = [command.action.value for command in self.commands]

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tests.loops.kinds import STUCK
 from tests.loops.story import Played, Story
-from tripcoil.detectors.issuer import Issuer
+from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.loops.cases import CASES
 from tripcoil.detectors.loops.fitting import Sample, calls_of, fit_weights
 from tripcoil.detectors.loops.settings import TUNABLE, LoopSettings
@@ -49,7 +49,7 @@ def played_with_restarts(steps):
     stored, commands, rules = msgspec.msgpack.encode(LoopState()), [], Rulebook().rules_for("")
     for step in steps:
         state = msgspec.msgpack.decode(stored, type=LoopState)
-        observe(state, step, Issuer(step, rules, commands), None)
+        observe(state, step, CommandBuilder(step, rules, commands), None)
         stored = msgspec.msgpack.encode(state)
     return commands
 
@@ -83,7 +83,7 @@ def test_state_is_bounded(agents, kilobytes):
             story.call(f"{'tool' * 15}{number}", {"q": "语" * 200}, "broken", failed=True, agent=agent)
     state, rules, largest = LoopState(), Rulebook().rules_for(""), 0
     for step in story.steps:
-        observe(state, step, Issuer(step, rules, []), None)
+        observe(state, step, CommandBuilder(step, rules, []), None)
         largest = max(largest, len(msgspec.msgpack.encode(state)))
     assert largest < kilobytes * 1024
 

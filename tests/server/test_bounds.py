@@ -13,7 +13,7 @@ from tripcoil.cli import server
 from tripcoil.collector.otlp.body import Limits
 from tripcoil.collector.otlp.connections import serve_app
 from tripcoil.control import limiter
-from tripcoil.detectors.issuer import moment
+from tripcoil.detectors.command_builder import moment
 from tripcoil.streams import command_log
 
 

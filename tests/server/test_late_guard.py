@@ -12,7 +12,7 @@ from tests.core.test_gate import command
 from tests.guard.support import Tools, refusal
 from tests.kafka.cluster import Cluster
 from tests.support import kafka
-from tripcoil.detectors.issuer import moment
+from tripcoil.detectors.command_builder import moment
 from tripcoil.streams.kafka.topics import ensure_topics
 
 EXPIRED = 50_000

@@ -17,7 +17,7 @@ from tripcoil.detectors.policy.file import parse_policy
 from tripcoil.streams import events
 from tripcoil.streams.lifecycle import QUIET
 from tripcoil.streams.pipeline import Pipeline
-from tripcoil.streams.stage import SESSIONS, Order, Outbox
+from tripcoil.streams.stage import SESSIONS, ControlRecord, Outbox
 from tripcoil.streams.stages import stages
 from tripcoil.streams.store.database import open_database
 
@@ -44,7 +44,7 @@ class Stages:
 
     def obeyed(self, command):
         out = Outbox()
-        out.forwards.append((SESSIONS, command.session, Order(command)))
+        out.forwards.append((SESSIONS, command.session, ControlRecord(command)))
         self._deliver(out)
 
     def wake(self, now):

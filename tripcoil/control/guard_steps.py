@@ -16,12 +16,12 @@ from tripcoil.control.service import ControlService
 from tripcoil.control.web import body, needs
 from tripcoil.detectors.budgets.limits import SESSION_TTL
 from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command
+from tripcoil.detectors.command_builder import guard_command_id, moment
 from tripcoil.detectors.guard_matching import GUARD
-from tripcoil.detectors.issuer import guard_command_id, moment
 from tripcoil.detectors.rule_names import RuleKind
 from tripcoil.detectors.session_key import MAX_NAME, SessionKey
 from tripcoil.detectors.step import Kind, Step
-from tripcoil.streams.stage import SESSIONS, Order, Outbox
+from tripcoil.streams.stage import SESSIONS, ControlRecord, Outbox
 
 MAX_RECORDS = 1000
 MAX_RECORD = 64 * 1024  # bytes
@@ -67,7 +67,7 @@ async def take_steps(request: web.Request, control: ControlService, token: ApiTo
         if not token.admit([step], Batch()):
             refusal = Forbidden("the token does not cover a step's workflow or tenant")
         elif command:
-            out.forwards.append((SESSIONS, step.session, Order(_as_drawn(command, step, error), step)))
+            out.forwards.append((SESSIONS, step.session, ControlRecord(_as_drawn(command, step, error), step)))
         else:
             out.send_steps([step])
             if not step.link and any(

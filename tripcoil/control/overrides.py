@@ -15,8 +15,8 @@ from tripcoil.control.service import ControlService
 from tripcoil.control.session_lookup import session_name
 from tripcoil.control.web import Conflict, Routes, body, listed, reply
 from tripcoil.detectors.command import Action, Command
+from tripcoil.detectors.command_builder import command_id
 from tripcoil.detectors.decisions.overrides import KINDS, Override, lifted_by, parse_override
-from tripcoil.detectors.issuer import command_id
 from tripcoil.streams.view import View
 
 MAX_OVERRIDE_BYTES = 64 * 1024

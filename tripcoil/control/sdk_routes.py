@@ -15,17 +15,17 @@ from tripcoil.control.session_lookup import resolve_session
 from tripcoil.control.web import Conflict, body, needs
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action, Command
+from tripcoil.detectors.command_builder import moment
 from tripcoil.detectors.content import ErrorClass, ToolContent
 from tripcoil.detectors.decisions import Claim, Probe, Ruling, Settle
 from tripcoil.detectors.decisions.claims import MAX_SHOWN, key_prefix, session_began, under_policy
 from tripcoil.detectors.decisions.records import Name, Outcome
 from tripcoil.detectors.fleet.routing import fleet_key
 from tripcoil.detectors.fleet.services import ServiceCall, probe_lease
-from tripcoil.detectors.issuer import moment
 from tripcoil.detectors.session_key import MAX_SESSION_NAME, SessionKey, clean_name
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Ack
-from tripcoil.streams.stage import FLEET, SESSIONS, Order, Outbox
+from tripcoil.streams.stage import FLEET, SESSIONS, ControlRecord, Outbox
 
 MAX_LISTED = 1000
 MAX_RECORD = 16 * 1024
@@ -157,7 +157,7 @@ def _note_ack(obeyed: Obeyed, control: ControlService, token: ApiToken, now: flo
     if command and command.action in (Action.PAUSE, Action.STOP) and (at.summary or not token.confined):
         if command.service:  # the outage began earlier than this session's wait
             command = structs.replace(command, step_time=moment(now))
-        out.forwards.append((SESSIONS, at.name, Order(command)))
+        out.forwards.append((SESSIONS, at.name, ControlRecord(command)))
 
 
 async def settle(control: ControlService, claim: str, outcome: Outcome) -> Ruling:

@@ -11,16 +11,16 @@ from tripcoil.control.in_flight import SessionsInFlight
 from tripcoil.control.session_lookup import claimant_of, resolve_session
 from tripcoil.detectors.active_commands import addressed_to
 from tripcoil.detectors.command import OF_THE_FLEET, Action, Command, Scope
+from tripcoil.detectors.command_builder import release
 from tripcoil.detectors.decisions import Claim, Decision, Override, Ruling
 from tripcoil.detectors.decisions.outdated import OUTDATED, is_outdated
 from tripcoil.detectors.decisions.overrides import commands_for
 from tripcoil.detectors.fleet.routing import fleet_key
-from tripcoil.detectors.issuer import release
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.session_key import SessionKey, clean_name
 from tripcoil.streams.host import Host
 from tripcoil.streams.policy_source import LivePolicy
-from tripcoil.streams.stage import FLEET, SESSIONS, Order, Outbox
+from tripcoil.streams.stage import FLEET, SESSIONS, ControlRecord, Outbox
 from tripcoil.streams.view import View
 
 MAX_CHECKED = 10_000
@@ -88,7 +88,9 @@ class ControlService(Struct):
         if commands:
             out = Outbox()
             out.issue(commands)
-            out.forwards += [order for command in commands if self._has_run(command) and (order := _order(command))]
+            out.forwards += [
+                order for command in commands if self._has_run(command) and (order := _control_record(command))
+            ]
             await self.host.publish(out)
 
     def _has_run(self, command: Command) -> bool:
@@ -119,12 +121,12 @@ class ControlService(Struct):
         return command
 
 
-def _order(command: Command) -> tuple[str, str, Order] | None:
+def _control_record(command: Command) -> tuple[str, str, ControlRecord] | None:
     """The stage whose own state the command changes."""
     if command.scope in OF_THE_FLEET:
         kind = command.scope.value
         resets = command.action is Action.RELEASE and command.rule in (Rule.RESET, Rule.LIFT)
-        return (FLEET, fleet_key(kind, getattr(command, kind)), Order(command)) if resets else None
+        return (FLEET, fleet_key(kind, getattr(command, kind)), ControlRecord(command)) if resets else None
     if command.session and (command.action is not Action.BLOCK):
-        return SESSIONS, command.session, Order(command)
+        return SESSIONS, command.session, ControlRecord(command)
     return None

@@ -13,7 +13,7 @@ from tripcoil.control.access import ApiToken
 from tripcoil.control.service import ControlService
 from tripcoil.control.web import LIMITER, Routes, bearer, number
 from tripcoil.detectors.command import OF_THE_FLEET, Command, Scope
-from tripcoil.detectors.issuer import moment
+from tripcoil.detectors.command_builder import moment
 from tripcoil.detectors.policy import matches_any
 from tripcoil.detectors.policy.file import policy_to_json
 from tripcoil.detectors.session.routing import scope_name

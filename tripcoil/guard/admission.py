@@ -7,10 +7,10 @@ from msgspec import structs
 from tripcoil.detectors.active_commands import signatures
 from tripcoil.detectors.admit import resolve_tool
 from tripcoil.detectors.command import MARKER, Action, Command, Scope
+from tripcoil.detectors.command_builder import CommandBuilder, moment
 from tripcoil.detectors.content import call_signature, tool_content
 from tripcoil.detectors.decisions import Claim
 from tripcoil.detectors.fleet.services import probe_lease
-from tripcoil.detectors.issuer import Issuer, moment
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.step import Step
 from tripcoil.guard import tracing
@@ -146,7 +146,7 @@ class _ToolAttempt(Attempt):
 
     def _block(self, rule: str, what: str, advice: str) -> Command:
         step = self._refused_step()
-        command = Issuer(step, self._caller.rules, self._local).issue(
+        command = CommandBuilder(step, self._caller.rules, self._local).issue(
             Action.BLOCK, Scope.CALL, rule, ttl=0, reason=f"{step.name} {what}", message=advice
         )
         self._engine.announce(command, step, self._lane)

@@ -7,7 +7,7 @@ from msgspec import structs
 from tripcoil.detectors.active_commands import Call
 from tripcoil.detectors.admit import Admission, admit
 from tripcoil.detectors.command import Action, Command
-from tripcoil.detectors.issuer import moment
+from tripcoil.detectors.command_builder import moment
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.session import apply_command
 from tripcoil.detectors.step import Kind, Step
@@ -68,7 +68,7 @@ class Attempt(ABC):
         covering = engine.covering(memory, self._lane, self._asked, self._compute_signatures, now)
         admission = admit(step, covering, memory.core.ledger, memory.running, self._caller.rules, now + engine.skew)
         if admission.lasting:
-            engine.adopt(memory, self._lane, memory.core.standing.admit(admission.lasting, now), step)
+            engine.adopt(memory, self._lane, memory.core.issued.admit(admission.lasting, now), step)
         self._local = admission.drawn
         return admission
 

@@ -13,8 +13,8 @@ from tripcoil.detectors.active_commands import UNNAMED, ActiveCommands, Call, co
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.budgets.reservations import Reservations
 from tripcoil.detectors.command import OF_ONE_SESSION, OF_THE_FLEET, Action, Command, Scope
+from tripcoil.detectors.command_builder import moment, release
 from tripcoil.detectors.decisions.outdated import OUTDATED, is_outdated
-from tripcoil.detectors.issuer import moment, release
 from tripcoil.detectors.policy import Policy, Rulebook
 from tripcoil.detectors.rule_names import SESSION_LIMITS, Rule, RuleKind
 from tripcoil.detectors.session import apply_command, judge
@@ -64,7 +64,7 @@ class Engine:
         if is_new and not self.active_commands.is_empty:
             for command in self._addressed_to(memory, now):
                 if command.rule == Rule.RAISE_BUDGET:
-                    self._obey(memory, command)
+                    self._apply_override(memory, command)
         return memory
 
     def begin_turn(self, memory: LocalSession, step: Step) -> None:
@@ -182,7 +182,7 @@ class Engine:
             if command.action is Action.RELEASE:
                 if command.is_override and (memory := self.recall(key)).is_meant_by(command):
                     self._lift_twin(memory, command, lifted)
-                    self._obey(memory, command)
+                    self._apply_override(memory, command)
             elif (in_use := self.memories.in_use.get(key)) and in_use.is_meant_by(command):
                 origin(command, in_use, now, self.skew)
                 obeyed = (own for own in in_use.own.in_force(0.0) if own.id in in_use.obeyed)
@@ -196,7 +196,7 @@ class Engine:
         elif lifted:
             self._lift_own(memory, lambda own: dedup_key(own) == dedup_key(lifted), order.reason)
 
-    def _obey(self, memory: LocalSession, order: Command) -> None:
+    def _apply_override(self, memory: LocalSession, order: Command) -> None:
         now = self.now()
         at, until = min(order.step_time.timestamp() - self.skew, now), order.expires_at.timestamp() - self.skew
         was_reset_at = memory.core.reset_at

@@ -8,10 +8,10 @@ from tripcoil.detectors.admit import resolve_tool
 from tripcoil.detectors.budgets.ledger import WRITE_RISK
 from tripcoil.detectors.budgets.reservations import Reservation
 from tripcoil.detectors.command import Command
+from tripcoil.detectors.command_builder import release
 from tripcoil.detectors.content import tool_content
 from tripcoil.detectors.decisions.outcomes import mcp_error
 from tripcoil.detectors.decisions.records import Outcome
-from tripcoil.detectors.issuer import release
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import flow, results
 from tripcoil.guard.agent_context import AgentContext

@@ -17,15 +17,15 @@ from tripcoil.detectors.active_commands import Call, signatures
 from tripcoil.detectors.admit import Admission, admit, reserve
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action, Command
+from tripcoil.detectors.command_builder import command_id
 from tripcoil.detectors.decisions import Claim
 from tripcoil.detectors.decisions.claims import claim_for, place_in_session
 from tripcoil.detectors.decisions.outcomes import outcome_of
-from tripcoil.detectors.issuer import command_id
 from tripcoil.detectors.rule_names import RuleKind
 from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Ack, Issued
-from tripcoil.streams.stage import SESSIONS, Order, Outbox
+from tripcoil.streams.stage import SESSIONS, ControlRecord, Outbox
 
 
 class CheckHandler:
@@ -110,7 +110,7 @@ class CheckHandler:
         if self._context.obey:
             out, session, is_tool = Outbox(), self._call.session, step is not None and step.kind is Kind.TOOL
             if halt.action in (Action.PAUSE, Action.STOP):
-                out.forwards.append((SESSIONS, session, Order(halt, step if is_new else None)))
+                out.forwards.append((SESSIONS, session, ControlRecord(halt, step if is_new else None)))
             elif is_new and not is_tool:
                 out.history.append(Issued(halt))  # no step will draw it
             out.history.append(Ack(session, halt.id, self._now))

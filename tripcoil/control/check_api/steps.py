@@ -10,9 +10,9 @@ from tripcoil.control.access import ApiToken
 from tripcoil.control.check_api.bodies import CallContext, Report, Used, read_used
 from tripcoil.detectors.active_commands import Call
 from tripcoil.detectors.command import MARKER
+from tripcoil.detectors.command_builder import command_id
 from tripcoil.detectors.content import text_content, tool_content
 from tripcoil.detectors.decisions.outcomes import mcp_error
-from tripcoil.detectors.issuer import command_id
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.prices import Model
 from tripcoil.detectors.seen import REPORT

@@ -20,7 +20,7 @@ from prometheus_client import Counter
 
 from tripcoil.control.access import write_secret
 from tripcoil.control.console import console_link
-from tripcoil.detectors.issuer import command_id, moment
+from tripcoil.detectors.command_builder import command_id, moment
 from tripcoil.streams.events import Incident
 from tripcoil.streams.stage import Outbox
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from tripcoil.detectors.active_commands import addressed_to
 from tripcoil.detectors.command import LOCAL, Command
+from tripcoil.detectors.command_builder import release
 from tripcoil.detectors.decisions import Claim, Decision, Probe, Ruling, Settle
 from tripcoil.detectors.decisions.overrides import commands_for, parse_override
 from tripcoil.detectors.decisions.records import Outcome
@@ -13,7 +14,6 @@ from tripcoil.detectors.decisions.state_machine import ClaimStateMachine
 from tripcoil.detectors.fleet import routing
 from tripcoil.detectors.fleet.daily import DailySpend
 from tripcoil.detectors.fleet.services import ServiceCall
-from tripcoil.detectors.issuer import release
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.session_key import SessionKey, clean_name
 from tripcoil.detectors.step import Step
@@ -88,7 +88,7 @@ class LocalBackend:
         if kind != "service" and not order.releases:  # a waiver also holds for what this process has yet to spend
             self._fleet.setdefault(key, DailySpend())
         if state := self._fleet.get(key):
-            routing.obey(state, order)
+            routing.apply_override(state, order)
         drawn = [each for each in active.in_force(0.0) if each.scope is order.scope and each.is_local]
         ended = [each for each in drawn if getattr(each, kind) == name and order.releases in (None, each.id)]
         self._publish([release(each, self._engine.now(), order.reason) for each in ended], None)

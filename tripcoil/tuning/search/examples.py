@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, structs
 
-from tripcoil.detectors.issuer import Issuer
+from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.loops.fitting import calls_of
 from tripcoil.detectors.loops.ladder import HALT
 from tripcoil.detectors.loops.settings import LoopSettings
@@ -45,7 +45,9 @@ def rules_under(rules: Rules, settings: LoopSettings) -> Rules:
 def observations(steps: Sequence[Step], rules: Rules, encoder: Encoder | None) -> Iterator[Observation]:
     state = LoopState()
     for step in steps:
-        yield observe(state, step, Issuer(step, rules, []), encoder, explain=True) if can_loop(step) else _SKIPPED
+        yield (
+            observe(state, step, CommandBuilder(step, rules, []), encoder, explain=True) if can_loop(step) else _SKIPPED
+        )
 
 
 def pressure_of(seen: Observation, rules: Rules) -> float:

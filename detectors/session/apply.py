@@ -10,7 +10,7 @@ from tripcoil.detectors.session.state import Session
 def apply_command(session: Session, command: Command) -> None:
     at, ledger = command.step_time.timestamp(), session.ledger
     if command.releases:
-        session.standing.notices = [notice for notice in session.standing.notices if notice.id != command.releases]
+        session.issued.active = [each for each in session.issued.active if each.id != command.releases]
         if command.releases == session.paused_by:
             session.blocked_since = None
     if command.rule == Rule.RESET and not command.releases:
@@ -18,7 +18,7 @@ def apply_command(session: Session, command: Command) -> None:
             session.reset_at = at
             session.loops = LoopState()
             session.ledger = Ledger(raised=ledger.raised)
-            session.standing.notices.clear()
+            session.issued.active.clear()
             session.blocked_since = None
     elif command.rule == Rule.LIFT and command.raises:
         for name in command.raises:

@@ -41,7 +41,7 @@ def release(command: Command, now: float, reason: str, rule: str | None = None) 
     )
 
 
-class Issuer(Struct, gc=False):
+class CommandBuilder(Struct, gc=False):
     step: Step
     rules: Rules
     commands: list[Command]
