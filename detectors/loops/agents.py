@@ -63,6 +63,8 @@ def key_of(state: LoopState, step: Step) -> str:
 def follow_request(state: LoopState, agent: Agent, step: Step) -> str | None:
     """Notes what a model call asked for. Returns the first of those tools that starts a sub-agent."""
     agent.answered, agent.awaiting, delegation = step.asked == (), [], None
+    if not state.spoke:  # what tool calls alone suggested was a guess
+        state.delegating = []
     for tool in add_requests(state, agent, step)[:_MAX_AWAITED]:
         agent.awaiting.append(name := tool[:LONGEST_NAME])
         if name in state.delegating or _named_for_agents(name):

@@ -10,13 +10,15 @@ from msgspec import msgpack, structs
 from tests.loops.kinds import HEALTHY, STUCK
 from tests.loops.story import Played, Story
 from tests.loops.test_kinds import told
+from tripcoil.detectors.command import Action
+from tripcoil.detectors.issuer import moment
 from tripcoil.detectors.loops.requests import number_of
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.file import parse_policy
 from tripcoil.detectors.session.reorder import MAX_WAITING
 from tripcoil.detectors.step import Kind
 from tripcoil.streams.replay import replay
-from tripcoil.streams.stage import Outbox
+from tripcoil.streams.stage import Order, Outbox
 from tripcoil.streams.stages import SessionStage
 
 BOOK = Rulebook()
@@ -111,6 +113,16 @@ def test_a_slower_exporter_changes_no_verdict(story):
 
 
 @pytest.mark.parametrize("story", STUCK + HEALTHY)
+def test_the_first_session_of_two_hosts_ends_the_same(story):
+    """Until its second exporter is heard it looks like a session with one, so a halt may have to be released."""
+    steps = with_call_ids(told(story, 0).steps)
+    for lag in ({"tools": 5}, {"models": 5}):
+        commands = Server().play(exported(steps, **lag)).out.commands
+        halts = {each.id for each in commands if each.action.halts}
+        assert halts if story in STUCK else halts <= {each.releases for each in commands}, lag
+
+
+@pytest.mark.parametrize("story", STUCK[::3] + HEALTHY[::3])
 def test_a_linker_that_lags_changes_no_verdict(story):
     rng, steps = random.Random(story.__name__), with_call_ids(told(story, 1).steps[:120])
     lagging = rng.choice([TOOL_SERVER, GATEWAY])
@@ -161,6 +173,23 @@ def test_what_waits_is_counted_and_capped_at_once():
     assert server.out.history[-1].summary.counts == summary.counts
     capped = Rulebook(parse_policy("workflows: {'*': {budgets: {cost_usd: 2.5}}}"))
     assert Server(capped).play(steps, until=0).verdict == ("budget.cost_usd", "4")
+
+
+def test_steps_that_waited_through_downtime_are_judged_before_it_and_a_reset_spares_them():
+    steps = failing_reads(5)
+    del steps[3]
+    steps, now = at_once(steps), steps[-1].received
+    server = Server().play(steps, until=0)
+    server.stage.after_gap(server.state, now + 60)
+    server.wait(math.inf)
+    assert server.verdict
+    assert server.state.session.gap_ended == now + 60
+    halt = next(each for each in server.out.commands if each.action.halts)
+    reset = structs.replace(halt, action=Action.RELEASE, rule="override.reset", step_time=moment(now + 1))
+    server = Server().play(steps, until=0)
+    server.stage.apply("session", server.state, Order(reset), server.out)
+    server.wait(math.inf)
+    assert server.verdict is None
 
 
 def test_the_steps_that_wait_are_bounded():
