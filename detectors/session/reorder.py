@@ -58,35 +58,35 @@ class ReorderBuffer(Struct, array_like=True, gc=False):
         """The next step to judge, if one is ready or is due by `now`."""
         if not self.waiting:
             return None
-        firsts: dict[int, int] = {}  # of each origin of tool calls, and under 0 of all the others
-        for at, (_, step) in enumerate(self.waiting):
-            firsts.setdefault(origin if (origin := _origin(step)) in self.tools else 0, at)
-        model = self.waiting[firsts.pop(0)][1] if 0 in firsts else None
-        ready: list[tuple[float, Step, Request | None]] = []
-        model_may_go = model is not None and not self._lacks_a_call(session, model)
-        for origin, at in firsts.items():
-            step = self.waiting[at][1]
-            request = self._request_for(session, step)
-            skew = min(self.tools[origin], step.start - request.end if request else inf)
-            if request is None and step.kind is TOOL and not step.nested:
-                asked = (each for _, each in self.waiting if each.kind is MODEL and each.asked)
-                model_may_go = model_may_go and any(self._asks_for(each, step) for each in asked)
-            elif model or not _may_follow_a_model_call(session, step, request, skew):
-                ready.append((step.end - skew, step, request))
-        _, step, request = min(ready, key=lambda each: each[0], default=(0.0, None, None))
-        if model and (step is None or model.end < min(each[0] for each in ready)):
-            step, request = model if model_may_go else None, None
-        if step is None:
+        if (step := self._next_ready(session, split)) is None:
             until, step = self.waiting[0]
             if until > now and len(self.waiting) <= MAX_WAITING and not self.unpaired:
                 return None
             self.unpaired = all(skew == inf for skew in self.tools.values())
             if self.unpaired and until <= now < inf:
                 split -= {step.host, step.service}
-        elif request:
-            self._pair(step, request, split)
         del self.waiting[next(at for at, (_, each) in enumerate(self.waiting) if each is step)]
         return step
+
+    def _next_ready(self, session: Session, split: SplitHosts) -> Step | None:
+        """Of the first step of each origin, the earliest by the model's clock, unless it must wait."""
+        firsts: dict[int, Step] = {}  # under 0, of all the origins that are not only of tool calls
+        for _, step in self.waiting:
+            firsts.setdefault(origin if (origin := _origin(step)) in self.tools else 0, step)
+        model = firsts.pop(0, None)
+        earliest, found = (model.end, model) if model else (inf, None)
+        is_ready, paired = model is not None and not self._lacks_a_call(session, model), None
+        for origin, step in firsts.items():
+            request = self._request_for(session, step)
+            skew = min(self.tools[origin], step.start - request.end if request else inf)
+            if request is None and step.kind is TOOL and not step.nested:
+                if found is model:  # model calls go ahead of it only to reach its request
+                    is_ready = is_ready and any(self._asks_for(each, step) for _, each in self.waiting if each.asked)
+            elif step.end - skew <= earliest and (model or not _may_follow_a_model_call(session, step, request, skew)):
+                earliest, found, paired, is_ready = step.end - skew, step, request, True
+        if found and paired:
+            self._pair(found, paired, split)
+        return found if is_ready else None
 
     def _pair(self, step: Step, request: Request, split: SplitHosts) -> None:
         origin = _origin(step)

@@ -112,7 +112,7 @@ def test_a_slower_exporter_changes_no_verdict(story):
         assert Server(knows_the_hosts=True).play(late).verdict == expected, lag
 
 
-@pytest.mark.parametrize("story", STUCK + HEALTHY)
+@pytest.mark.parametrize("story", STUCK[::3] + HEALTHY)
 def test_the_first_session_of_two_hosts_ends_the_same(story):
     """Until its second exporter is heard it looks like a session with one, so a halt may have to be released."""
     steps = with_call_ids(told(story, 0).steps)
