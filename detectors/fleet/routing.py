@@ -65,15 +65,15 @@ def apply(state: FleetState | None, record: FleetRecord, book: Rulebook) -> tupl
     return health, add_call(health, record, book)
 
 
-def obey(state: FleetState, order: Command) -> None:
-    """An operator reset the service, or waived the payer's daily caps until the order ends."""
+def apply_override(state: FleetState, override: Command) -> None:
+    """An operator reset the service, or waived the payer's daily caps until the override ends."""
     if isinstance(state, DailySpend):
-        if not order.releases:
-            waive(state, order.expires_at.timestamp())
-        elif order.releases in state.issued:  # lifting one stop waives nothing: further spend triggers another
-            waive(state, order.step_time.timestamp())
+        if not override.releases:
+            waive(state, override.expires_at.timestamp())
+        elif override.releases in state.issued:  # lifting one stop waives nothing: further spend triggers another
+            waive(state, override.step_time.timestamp())
     else:
-        reset(state, order.step_time.timestamp())
+        reset(state, override.step_time.timestamp())
 
 
 def _ran_just_now(session: Session, step: Step) -> bool:

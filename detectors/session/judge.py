@@ -31,7 +31,7 @@ def judge(
 ) -> Judgement | None:
     """None for a step that was already counted."""
     admitted = session.seen.admit(step)
-    return admitted and judge_admitted(session, admitted, book, encoder, explain)
+    return None if admitted is None else judge_admitted(session, admitted, book, encoder, explain)
 
 
 def judge_admitted(

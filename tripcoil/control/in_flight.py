@@ -76,7 +76,7 @@ class SessionsInFlight:
 
     def of(self, key: SessionKey, summary: Summary | None, now: float) -> CallsInFlight:
         sessions, name = self._sessions, (key.id, key.tenant, key.user, key.workflow)
-        calls = sessions[name] = sessions.pop(name, None) or CallsInFlight()
+        calls = sessions[name] = sessions.pop(name) if name in sessions else CallsInFlight()
         calls.catch_up(summary, now)
         while len(sessions) > MAX_SESSIONS or next(iter(sessions.values())).checked_at < now - RESERVED_FOR:
             sessions.popitem(last=False)

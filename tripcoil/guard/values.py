@@ -157,9 +157,10 @@ def _as_text(value: Any, kind: type) -> object:
         data = bytes(value)
         return repr(data) if len(data) <= LISTED_UP_TO else f"<{len(data):,} bytes, SHA-256 {sha256(data).hexdigest()}>"
     if isinstance(value, type | FunctionType | BuiltinFunctionType):
-        if getattr(sys.modules.get(value.__module__), value.__name__, None) is not value:
+        module, name = value.__module__, value.__name__
+        if getattr(sys.modules.get(module), name, None) is not value:
             raise TypeError("a closure or a bound method holds more than its name")
-        return f"{value.__module__}.{value.__name__}"
+        return f"{module}.{name}"
     return None
 
 
@@ -167,7 +168,8 @@ def _state_of(value: Any) -> Mapping[str, object]:
     """The attributes, and what pickle would need besides them. Pickle refuses locks, sockets, files and generators."""
     kind: Any = type(value)
     fields = fields_of(value)
-    _, arguments, state, items, pairs = (*value.__reduce_ex__(4), None, None, None)[:5]
+    reduced: tuple[Any, ...] = (*value.__reduce_ex__(4), None, None, None)
+    _, arguments, state, items, pairs = reduced[:5]
     hidden = [each for each in arguments if each is not kind]
     is_plain = kind.__reduce__ is object.__reduce__ and kind.__reduce_ex__ is object.__reduce_ex__
     # A class may leave attributes out of its state, so the state is read only where it may hold more.
