@@ -1,7 +1,7 @@
 """Waiting for a person or a service is not looping, and takes no time from the budget."""
 
 from tests.core.bench import Bench, said
-from tests.core.test_gate import command
+from tests.core.test_active_commands import command
 from tripcoil.detectors.command_builder import moment, release
 from tripcoil.detectors.decisions.claims import idempotency_key
 from tripcoil.detectors.session import apply_command, deadline

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 from aiohttp import web
 
-from tests.core.test_gate import command
+from tests.core.test_active_commands import command
 from tests.formats.write_samples import serving_at
 from tripcoil.cli import server
 from tripcoil.collector.otlp.body import Limits

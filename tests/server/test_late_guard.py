@@ -8,7 +8,7 @@ import pytest
 from aiokafka import AIOKafkaProducer
 
 import tripcoil
-from tests.core.test_gate import command
+from tests.core.test_active_commands import command
 from tests.guard.support import Tools, refusal
 from tests.kafka.cluster import Cluster
 from tests.support import kafka
