@@ -137,4 +137,4 @@ def _may_follow_a_model_call(session: Session, step: Step, request: Request | No
     agent = session.loops.agents.get(step.agent)
     if request:
         return request.end < session.loops.spoke < step.end - skew or bool(agent and agent.delegated > 0)
-    return step.kind is END and agent is not None and not (agent.answered or agent.ended)
+    return step.kind is END and (not (agent.answered or agent.ended) if agent else bool(step.parent_id))

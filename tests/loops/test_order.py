@@ -11,14 +11,14 @@ from tests.loops.kinds import HEALTHY, STUCK
 from tests.loops.story import Played, Story
 from tests.loops.test_kinds import told
 from tripcoil.detectors.command import Action
-from tripcoil.detectors.issuer import moment
+from tripcoil.detectors.command_builder import moment
 from tripcoil.detectors.loops.requests import number_of
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.file import parse_policy
 from tripcoil.detectors.session.reorder import MAX_WAITING
 from tripcoil.detectors.step import Kind
 from tripcoil.streams.replay import replay
-from tripcoil.streams.stage import Order, Outbox
+from tripcoil.streams.stage import ControlRecord, Outbox
 from tripcoil.streams.stages import SessionStage
 
 BOOK = Rulebook()
@@ -187,7 +187,7 @@ def test_steps_that_waited_through_downtime_are_judged_before_it_and_a_reset_spa
     halt = next(each for each in server.out.commands if each.action.halts)
     reset = structs.replace(halt, action=Action.RELEASE, rule="override.reset", step_time=moment(now + 1))
     server = Server().play(steps, until=0)
-    server.stage.apply("session", server.state, Order(reset), server.out)
+    server.stage.apply("session", server.state, ControlRecord(reset), server.out)
     server.wait(math.inf)
     assert server.verdict is None
 
