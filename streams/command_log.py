@@ -15,12 +15,12 @@ MOST_KNOWN = 100_000
 
 class CommandLog:
     def __init__(self) -> None:
-        self.log = "0"  # names the log that is being numbered, so that a cursor into another one is known as stale
+        self.log = "0"  # the log's id; a cursor with another id is stale
         self.last = -1
         self.active_commands = ActiveCommands()
         self._recent: deque[tuple[int, Command]] = deque()
         self._dropped = -1
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
 
     def add(self, numbered: Iterable[tuple[int, Command]]) -> None:
         """Numbers rise, perhaps with gaps."""
@@ -35,20 +35,20 @@ class CommandLog:
             self.notify()
 
     def notify(self) -> None:
-        self._news.set()
-        self._news = asyncio.Event()
+        self._changed.set()
+        self._changed = asyncio.Event()
 
     async def wait(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await self._news.wait()
+                await self._changed.wait()
 
     @property
     def cursor(self) -> str:
         return f"{self.log}-{self.last + 1}"
 
     def position(self, cursor: str) -> int | None:
-        """The last number that the cursor's holder has seen; None if what came next is no longer known."""
+        """The last number that the subscriber has seen, or None if the commands after it are no longer kept."""
         log, _, count = cursor.rpartition("-")
         if log != self.log or not count.isdecimal() or len(count) > 19 or int(count) - 1 < self._dropped:
             return None

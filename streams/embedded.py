@@ -1,7 +1,7 @@
-"""The host with no broker. The states, commands and history that some steps give are one SQLite transaction.
+"""The host with no broker. The states, commands and history from a batch of steps are one SQLite transaction.
 
 Steps are judged in memory, and a request is answered once all of its own are stored. A large one may take several
-transactions; if it fails part-way and is sent again, its sessions know the steps that they have had.
+transactions; if it fails part-way and is sent again, the steps that were stored are seen as duplicates.
 """
 
 import asyncio
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 class EmbeddedHost:
-    """A large request pauses now and then. Work that comes in a pause first stores what that request has judged."""
+    """A large request yields now and then. Whatever runs meanwhile first stores what that request has judged."""
 
     def __init__(self, stages: list[Stage[Any]], view: View, observers: Sequence[Observer] = ()) -> None:
         self.pipeline = Pipeline(stages, view.database)
@@ -45,8 +45,8 @@ class EmbeddedHost:
         self._alive = 0  # the last second in which a write is known to have worked
         self._writable = True
         self._order = KeyedLock()
-        self._unstored: Outbox | None = None  # what a paused request has given rise to
-        self._failures = 0  # each has undone all that was not stored
+        self._unstored: Outbox | None = None  # the output so far of a request that has yielded
+        self._failures = 0  # failed transactions; each discards all that was not stored
 
     async def start(self) -> None:
         """With a damaged database it starts all the same, so that it can say so."""
@@ -83,7 +83,7 @@ class EmbeddedHost:
 
     def load(self) -> Load:
         run = self._database.execute
-        keys = dict.fromkeys(self.pipeline.keyed, 0) | dict(run("SELECT stage, count(*) FROM states GROUP BY stage"))
+        keys = dict.fromkeys(self.pipeline.caches, 0) | dict(run("SELECT stage, count(*) FROM states GROUP BY stage"))
         (size,) = run("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()
         return Load(0, self.pipeline.set_aside, keys, size)
 
@@ -99,7 +99,7 @@ class EmbeddedHost:
         return ruling
 
     async def publish_policy(self, encoded: bytes) -> None:
-        """Every Guard of this host asks the control API."""
+        """Nothing to do: this host's Guards get the policy from the control API."""
 
     def _delivering(self, out: Outbox) -> Job[None]:
         records, failures = out.forwards, self._failures
@@ -138,7 +138,7 @@ class EmbeddedHost:
                 observer(out)
 
     def _store_paused(self) -> None:
-        """A fault in another request's work is that request's to answer for."""
+        """An error in another request's work must not fail this one."""
         try:
             self._store()
         except Unavailable:
@@ -179,8 +179,8 @@ class EmbeddedHost:
 
     def _note_gap(self, ended: int) -> None:
         set_mark(self._database, "gap", ended)
-        for keyed in self.pipeline.keyed.values():
-            keyed.gap_ended = ended
+        for cache in self.pipeline.caches.values():
+            cache.gap_ended = ended
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -202,7 +202,7 @@ class EmbeddedHost:
 
 
 def _keys_of(out: Outbox) -> set[str]:
-    """With each step's trace and session, by which one that is still to be linked meets the rest of its session."""
+    """The keys to lock. A step that is not linked yet shares only a trace or session id with its session's others."""
     steps = [record for _, _, record in out.forwards if type(record) is Step]
     traces = {step.trace_id for step in steps if step.trace_id}
     return traces.union([step.session for step in steps], [key for _, key, _ in out.forwards])

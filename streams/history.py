@@ -1,4 +1,4 @@
-"""What is kept for people: each entry can be stored twice to the same effect."""
+"""The entries of history. Each is idempotent: storing it twice changes nothing."""
 
 from typing import Literal
 
@@ -25,7 +25,7 @@ class Summary(Struct, array_like=True, gc=False):
     trace_id: str  # the latest
     working: bool
     blocked_since: float | None
-    standing: Action | None  # the highest rung in force when it was updated
+    standing: Action | None  # the most severe action in force when it was updated
     counts: Counts
     ledger: Ledger
     run: str
@@ -62,7 +62,7 @@ class SessionUpdate(Struct, tag="session"):
 
 
 class Moved(Struct, tag="moved"):
-    """What was judged under a trace turned out to be part of a session."""
+    """Steps that were judged under their trace's id turned out to belong to the session `to`."""
 
     key: str
     to: str

@@ -1,4 +1,4 @@
-"""All the stages in one thread over SQLite: the heart of the embedded host and of replay."""
+"""Runs all the stages in one thread, with their states in SQLite. The embedded host and replay use it."""
 
 import logging
 import sqlite3
@@ -25,19 +25,19 @@ class Pipeline:
     """The caller commits."""
 
     def __init__(self, stages: list[Stage[Any]], database: sqlite3.Connection) -> None:
-        self.keyed = {stage.name: StateCache(stage, partial(self._load, stage.name)) for stage in stages}
+        self.caches = {stage.name: StateCache(stage, partial(self._load, stage.name)) for stage in stages}
         self.set_aside = 0
         self._database = database
         self._history = HistoryWriter(database)
 
     def run(self, out: Outbox) -> None:
-        """Works off the outbox's forwards, leaving its commands and history."""
-        # Depth first, so that a step that goes by the linker keeps its place among those that do not.
+        """Applies the outbox's forwarded records. Their commands and history are added to the outbox."""
+        # Depth first, so that steps stay in order whether or not they go through the linker.
         pending, out.forwards = out.forwards[::-1], []
         while pending:
             stage, key, record = pending.pop()
             try:
-                self.keyed[stage].apply(key, record, out)
+                self.caches[stage].apply(key, record, out)
             except Exception as error:  # one record must not take the rest of a request down with it
                 if isinstance(error, sqlite3.Error) or is_damage(error):
                     raise
@@ -60,7 +60,7 @@ class Pipeline:
         due = self._database.execute(query, (now, WOKEN_AT_ONCE)).fetchall()
         for stage, key in due:
             try:
-                self.keyed[stage].wake(key, now, out)
+                self.caches[stage].wake(key, now, out)
             except Exception as error:  # it would come first again at every tick, and after every restart
                 if isinstance(error, sqlite3.Error) or is_damage(error):
                     raise
@@ -71,12 +71,12 @@ class Pipeline:
 
     def store(self, out: Outbox) -> None:
         """Writes every state that has changed, and the outbox's history."""
-        for name, keyed in self.keyed.items():
-            keyed.finish(out)
+        for name, cache in self.caches.items():
+            cache.finish(out)
             if out.forwards:  # for a later stage
                 self.run(out)
-            keyed.settle()
-            for key, state, due in keyed.changes():
+            cache.settle()
+            for key, state, due in cache.changes():
                 if state is None:
                     self._database.execute(_DELETE, (name, key))
                 else:
@@ -84,8 +84,8 @@ class Pipeline:
         self._history.add(out.history)
 
     def forget(self) -> None:
-        for keyed in self.keyed.values():
-            keyed.forget()
+        for cache in self.caches.values():
+            cache.forget()
 
     def _load(self, stage: str, key: str) -> bytes | None:
         row = self._database.execute("SELECT state FROM states WHERE stage = ? AND key = ?", (stage, key)).fetchone()

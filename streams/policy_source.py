@@ -20,7 +20,7 @@ def load_policy(path: Path | None) -> Policy:
 
 
 def in_mode(policy: Policy, mode: Mode) -> Policy:
-    """Also a ceiling: with `shadow`, no workflow or rule of the file enforces."""
+    """Sets the policy's mode, and caps every other at it: with `shadow`, no workflow or rule enforces."""
 
     def capped(own: Mode) -> Mode:
         return min(own, mode, key=get_args(Mode).index)
@@ -47,7 +47,7 @@ class LivePolicy:
         self._adopt(parse_policy(self._tried, str(path)) if path else Policy())
 
     def reload(self) -> bool:
-        """Whether the policy changed. A file must read the same twice running, so a half-written one is not taken."""
+        """Whether the policy changed. A file must be equal in two reads in a row, so a half-written one is ignored."""
         if self._path is None:
             return False
         try:

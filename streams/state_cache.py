@@ -27,7 +27,7 @@ class StateCache(Generic[State]):
     def __init__(self, stage: Stage[State], load: Callable[[str], bytes | None]) -> None:
         self.stage = stage
         self.gap_ended = 0.0
-        self.most_decoded = DECODED_STATES  # a host with many of these shares the number out
+        self.most_decoded = DECODED_STATES  # a host with many caches gives each a share
         self._load = load
         self._decode = msgspec.msgpack.Decoder(stage.state_type).decode
         self._states: dict[str, State | None] = {}  # the least recently changed first

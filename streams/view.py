@@ -35,7 +35,7 @@ class View:
         self.claims = SqliteClaimStore(database)
         self.integrity = Integrity(database)
         self._path = file_of(database)
-        self._said: set[str] = set()
+        self._warned: set[str] = set()
         self._checkpointed = 0  # rows changed
 
     async def prune(self, now: float, retention: Retention) -> None:
@@ -47,7 +47,7 @@ class View:
         await self._checkpoint()
 
     async def _checkpoint(self) -> None:
-        """Or a commit would, and every request would wait for the disk with it."""
+        """In another thread. Otherwise a commit would do it, and every request would wait for the disk."""
         changed = self.database.total_changes
         if changed - self._checkpointed >= ROWS_A_CHECKPOINT and self._path:
             self._checkpointed = changed
@@ -62,7 +62,7 @@ class View:
             return has_more or self._make_room(now, retention)
 
     def _make_room(self, now: float, retention: Retention) -> bool:
-        """Whether the database was over its size, and had history to give up."""
+        """Whether the database was over its size, and some history could be deleted."""
         used, most = (self._pragma("page_count") - self._free_pages()) * self._pragma("page_size"), retention.max_size
         if self._path and used > LEAST_SIZE:
             most = min(most, MOST_OF_THE_DISK * (used + shutil.disk_usage(self._path).free))
@@ -71,8 +71,8 @@ class View:
         rows = min(int(used - most) // BYTES_A_ROW + 1, PRUNED_AT_ONCE)
         pruned = self.history_writer.prune_oldest(rows, live_since=now - retention.idle_sessions)
         outcome = "the oldest history goes early" if pruned else "only live sessions, writes and the audit log are left"
-        if outcome not in self._said:
-            self._said.add(outcome)
+        if outcome not in self._warned:
+            self._warned.add(outcome)
             log.warning(
                 "the database is at its limit of %.0f MB (retention.max_size, or the disk): %s", most / 1e6, outcome
             )

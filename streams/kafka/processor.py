@@ -105,7 +105,7 @@ class Processor:
         self._tasks = {tp: kept.get(tp) or PartitionTask(self._stages[tp.topic], tp.partition, bound) for tp in inputs}
         partitions = len({tp.partition for tp in inputs})
         for task in self.tasks:
-            task.keyed.most_decoded = DECODED_STATES // partitions
+            task.cache.most_decoded = DECODED_STATES // partitions
 
     async def revoked(self) -> None:
         """A task that its changelog fully covers is kept, since most partitions come straight back."""

@@ -53,7 +53,7 @@ class PartitionTask:
         self.applied: Counter[str] = Counter()  # items by key, since the last snapshot
         self.clock = LogClock()
         self.stored = States()
-        self.keyed = StateCache(stage, self.stored.get)
+        self.cache = StateCache(stage, self.stored.get)
         self.queue = FairQueue()
         self.backlog = BacklogMonitor(max_backlog, 0.0, 0)
         self._max_backlog = max_backlog
@@ -87,7 +87,7 @@ class PartitionTask:
         for record, batch in self._unpack(records, now, rejects):
             if error := self._apply(batch.items, out):
                 rejects.append(set_aside(record, error))
-        self.keyed.finish(out)
+        self.cache.finish(out)
         return rejects
 
     def enqueue(self, records: Sequence[ConsumerRecord], now: float) -> list[OutgoingRecord]:
@@ -103,23 +103,23 @@ class PartitionTask:
             self.unsaved, self._reached[key] = True, offset + 1
             if error := self._apply(((key, item) for item in self._decode_items(items)), out):
                 rejects.append(set_aside_value(place_of(self._topic, self.partition, offset), items, error))
-        self.keyed.finish(out)
+        self.cache.finish(out)
         self.backlog.judged(self.queue)
         return rejects
 
     def wake(self, now: float, out: Outbox) -> None:
         """Only once the input has been read to its end. A key whose steps wait in the queue is not silent."""
         self._settle()
-        self.keyed.gap_ended = self.clock.gap[1]
+        self.cache.gap_ended = self.clock.gap[1]
         for key in list(islice((key for key in self.stored.due(now) if key not in self.queue), WOKEN_AT_ONCE)):
             self.unsaved, self._reached[key] = True, self.read
             try:
-                self.keyed.wake(key, now, out)
+                self.cache.wake(key, now, out)
             except sqlite3.Error:
                 raise
             except Exception:
                 log.exception("a timer of the %s stage failed", self.stage.name)
-        self.keyed.finish(out)
+        self.cache.finish(out)
 
     def applied_until(self, now: float) -> float | None:
         """The input has been read up to `now`. Gives the time up to which it is applied, if that has moved."""
@@ -149,7 +149,7 @@ class PartitionTask:
     def restore(self, records: Sequence[ConsumerRecord]) -> list[OutgoingRecord]:
         """Takes what is newer than its own, so a task that was kept through a rebalance need not start again."""
         self._settle()
-        self.keyed.forget()
+        self.cache.forget()
         if self.queue.steps:  # another processor may have judged some of them
             self._furthest, self.read, self.queue = max(self._furthest, self.read), self.offset, FairQueue()
         rejects = []
@@ -184,13 +184,13 @@ class PartitionTask:
 
     def _apply(self, items: Iterable[tuple[str, Any]], out: Outbox) -> Exception | None:
         failure = None
-        keyed, applied, (began, ended) = self.keyed, self.applied, self.clock.gap
+        cache, applied, (began, ended) = self.cache, self.applied, self.clock.gap
         for key, item in items:
             applied[key] += 1
             if ended:  # a step from before an outage may leave a backlog after it
-                keyed.gap_ended = ended if getattr(item, "received", ended) > began else 0.0
+                cache.gap_ended = ended if getattr(item, "received", ended) > began else 0.0
             try:
-                keyed.apply(key, item, out)
+                cache.apply(key, item, out)
             except sqlite3.Error:  # the disk's fault, not the item's
                 raise
             except Exception as error:  # one item must not take the rest of its batch down with it
@@ -215,7 +215,7 @@ class PartitionTask:
 
     def _settle(self) -> None:
         offset = self.offset
-        for key, state, due in self.keyed.changes():
+        for key, state, due in self.cache.changes():
             stored = StoredState(key, max(offset, self._reached.get(key, 0)), due if state else None, state)
             if self.stored.put(stored, offset):
                 self._unwritten[key] = stored

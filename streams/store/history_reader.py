@@ -48,7 +48,7 @@ class SessionRow(NamedTuple):
 
 
 class MostSevereCommand(NamedTuple):
-    """The heaviest command in force on a session, and of equals the first."""
+    """The most severe active command of a session; of several, the earliest."""
 
     id: str
     at: float
@@ -76,7 +76,7 @@ class HistoryReader:
         return (_decode_summary(summary) for (summary,) in self._run("SELECT summary FROM sessions ORDER BY rowid"))
 
     def set_apart(self, since: float, limit: int) -> list[Summary]:
-        """Recent sessions whose id another user or workflow had first."""
+        """Recent sessions that were renamed because another user or workflow used their id first."""
         query = "SELECT summary FROM sessions WHERE updated > ? AND id GLOB '*~*:*' ORDER BY updated DESC LIMIT ?"
         return [_decode_summary(summary) for (summary,) in self._run(query, (since, limit))]
 
@@ -160,10 +160,8 @@ class HistoryReader:
             f"SELECT {_COLUMNS} FROM sessions s WHERE updated > :updated AND working AND ({_MATCHES}) UNION ALL "
             f"SELECT {_COLUMNS} FROM sessions s WHERE blocked_since > :blocked AND ({_MATCHES})"
         )
-        return map(
-            SessionRow._make,
-            self._run(query, {**_searching(text), "updated": updated_since, "blocked": blocked_since}),
-        )
+        values = {**_searching(text), "updated": updated_since, "blocked": blocked_since}
+        return map(SessionRow._make, self._run(query, values))
 
     def active_by_workflow(self, since: float) -> list[tuple[str, int]]:
         return self._run("SELECT workflow, count(*) FROM sessions WHERE updated > ? GROUP BY 1", (since,)).fetchall()
@@ -237,9 +235,8 @@ class HistoryReader:
         found: dict[int, Step] = {}
         base = 0
         for opened, count in self._lifetimes(session):
-            for first, packed in self._run(
-                f"{STEPS_BETWEEN} ORDER BY first", (session, opened, start - base, end - base)
-            ):
+            rows = self._run(f"{STEPS_BETWEEN} ORDER BY first", (session, opened, start - base, end - base))
+            for first, packed in rows:
                 for number, step in enumerate(split_steps(packed), base + first):
                     if start <= number < end:
                         found[number] = _decode_step(step)
@@ -247,7 +244,7 @@ class HistoryReader:
         return found
 
     def first_step_since(self, session: str, received: float) -> int | None:
-        """The number of a step that was stored with, and not after, the first one received since then."""
+        """The number of the first step in the first stored batch that was received since then."""
         query = "SELECT opened, first FROM steps WHERE session = ? AND +at >= ? ORDER BY opened, first LIMIT 1"
         row = self._run(query, (session, received)).fetchone()
         return row and int(row[1] + sum(count for opened, count in self._lifetimes(session) if opened < row[0]))

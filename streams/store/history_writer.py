@@ -96,7 +96,7 @@ class HistoryWriter:
             self._run("UPDATE commands SET ends = min(ends, ?) WHERE id = ?", (at, command_id))
 
     def _update(self, update: SessionUpdate) -> None:
-        """An update that comes late, or that a processor made again after a crash, takes nothing backwards."""
+        """An update that comes late, or that a processor repeats after a crash, does not overwrite a newer one."""
         summary, count = update.summary, len(split_steps(update.steps))
         if count:
             self._add_steps(update, count)
@@ -121,7 +121,7 @@ class HistoryWriter:
                 self._run(_SAVE_SPEND, (*key, summary.tenant, summary.user, summary.workflow, *totals))
 
     def _add_steps(self, update: SessionUpdate, count: int) -> None:
-        """Rows never overlap, so a reader can find any stretch of a session by its numbers."""
+        """Rows never overlap, so a reader can find any range of a session's steps by their numbers."""
         key, first, at = (update.key, update.summary.opened), update.first, update.summary.updated
         insert = "INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?, ?)"
         has_later_steps = "SELECT 1 FROM sessions WHERE id = ? AND (opened, steps) > (?, ?)"
@@ -130,9 +130,9 @@ class HistoryWriter:
             return
         rows = self._run(STEPS_BETWEEN, (*key, first, first + count))
         held = {number for start, packed in rows for number in range(start, start + len(split_steps(packed)))}
-        for is_held, stretch in groupby(enumerate(split_steps(update.steps), first), lambda step: step[0] in held):
+        for is_held, group in groupby(enumerate(split_steps(update.steps), first), lambda step: step[0] in held):
             if not is_held:
-                numbers, steps = zip(*stretch, strict=True)
+                numbers, steps = zip(*group, strict=True)
                 self._run(insert, (*key, numbers[0], at, _encode(steps)))
 
     def _forget(self, session: str) -> None:

@@ -17,21 +17,11 @@ from tripcoil.streams.store.database import RECOVERY, file_of, files_of
 SCAN_EVERY = 2.0  # seconds, at least
 REST_PER_SCAN_SECOND = 200  # so a large file is scanned seldom
 ROWS_A_READ = 64
-_DECODE_ONLY_ROWS = ("tripcoil.streams.", "tripcoil.control.sessions.")  # and never a request
-# A value over about 4 KB ends in a page whose damage SQLite cannot see. Small values are only read where they are live.
-_ENCODED = [
-    *((table, column, "1") for table, column in [("states", "state"), ("shelf", "row"), ("feed", "command")]),
-    *(
-        (table, column, f"length({column}) > 3000")
-        for table, column in [
-            ("steps", "steps"),
-            ("sessions", "summary"),
-            ("commands", "command"),
-            ("dead_letters", "letter"),
-            ("audit", "override"),
-        ]
-    ),
-]
+_ROW_READERS = ("tripcoil.streams.", "tripcoil.control.sessions.")  # modules that decode rows, and never requests
+# By table, the column that is decoded in a scan. SQLite cannot see damage in the last page of a value over about 4 KB,
+# so live tables are scanned in full, and history only for such large values.
+_LIVE = {"states": "state", "shelf": "row", "feed": "command"}
+_PAST = {"steps": "steps", "sessions": "summary", "commands": "command", "dead_letters": "letter", "audit": "override"}
 log = logging.getLogger(__name__)
 
 
@@ -113,12 +103,12 @@ def is_damage(error: Exception) -> bool:
     is_garbage = isinstance(error, msgspec.DecodeError) and " - at `$" not in str(error)
     if is_garbage or (isinstance(error, TypeError) and "bytes-like" in str(error)):
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-        return str(frame.f_globals["__name__"]).startswith(_DECODE_ONLY_ROWS)
+        return str(frame.f_globals["__name__"]).startswith(_ROW_READERS)
     return isinstance(error, DamagedRow)
 
 
 def is_well_formed(value: object) -> bool:
-    """As JSON or MessagePack."""
+    """Whether it is valid JSON or MessagePack."""
     if not isinstance(value, bytes):
         return False
     try:
@@ -129,12 +119,13 @@ def is_well_formed(value: object) -> bool:
 
 
 def _first_fault(reader: sqlite3.Connection, stopping: threading.Event) -> tuple[str | None, float]:
-    """With the CPU time that it took."""
+    """The first damage found, if any, and the CPU time that the scan took."""
     began = time.thread_time()
     (verdict,) = reader.execute("PRAGMA quick_check(1)").fetchone()
     if verdict != "ok":
         return str(verdict).splitlines()[-1], 0
-    for table, column, wanted in _ENCODED:
+    for table, column in (_LIVE | _PAST).items():
+        wanted = "1" if table in _LIVE else f"length({column}) > 3000"
         # In short reads, since the log cannot be emptied during one.
         query = f"SELECT rowid, {column} FROM {table} WHERE rowid > ? AND rowid <= ? AND {wanted} LIMIT {ROWS_A_READ}"
         after, (last,) = 0, reader.execute(f"SELECT max(rowid) FROM {table}").fetchone()

@@ -58,7 +58,7 @@ class ApiToken(Struct, omit_defaults=True):
         return in_scope(self.scope, workflow, tenant)
 
     def sole_tenant(self) -> str:
-        """A token for exactly one tenant speaks for it, also in spans that name none."""
+        """The token's tenant, if it has exactly one. Spans that name no tenant belong to it."""
         return self.tenants[0] if len(self.tenants) == 1 and not set("*?[") & set(self.tenants[0]) else ""
 
     def admit(self, steps: list[Step], batch: Batch) -> list[Step]:
@@ -66,7 +66,7 @@ class ApiToken(Struct, omit_defaults=True):
         if not self.confined:
             return steps
         scope, tenant, refused = self.scope, self.sole_tenant(), set()
-        own = digest(repr(scope))[:12]  # starts its link keys, so that a known trace id leads into no other's run
+        own = digest(repr(scope))[:12]  # prefixes link keys, so that a guessed trace id reaches no other token's run
         for step in steps:
             step.token_scope, step.link = scope, step.link and f"{own}:{step.link}"
             step.tenant = step.tenant or tenant
@@ -168,7 +168,7 @@ def operator_token(data_dir: Path) -> str:
 
 
 def write_secret(path: Path, content: bytes) -> None:
-    """Whole or not at all, and readable by its owner alone."""
+    """Writes the file atomically, readable only by its owner."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     draft = path.with_suffix(f".{os.getpid()}")
     draft.touch(mode=0o600)

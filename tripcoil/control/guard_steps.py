@@ -1,4 +1,4 @@
-"""`POST /v1/steps`: a Guard's steps, and the commands that it drew from them. None of it is taken on trust."""
+"""`POST /v1/steps`: a Guard's steps, and the commands that it issued for them. All of it is validated."""
 
 import time
 from datetime import UTC
@@ -13,7 +13,7 @@ from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.records import Batch
 from tripcoil.control.access import ApiToken, Forbidden
 from tripcoil.control.service import ControlService
-from tripcoil.control.web import body, needs
+from tripcoil.control.web import Routes, body
 from tripcoil.detectors.budgets.limits import SESSION_TTL
 from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command
 from tripcoil.detectors.command_builder import guard_command_id, moment
@@ -31,17 +31,18 @@ SAME_CLOCK = 2.0  # a smaller difference may be the request's time on the way
 JUDGED_WITHIN = 1.5
 
 _decode = msgspec.json.Decoder(tuple[Step, Command | None]).decode
+routes = Routes()
 
 
-class Upload(Struct):
+class StepUpload(Struct):
     now: Annotated[float, Meta(ge=0, le=LATEST)]  # by the Guard's clock
     records: Annotated[list[Raw], Meta(max_length=MAX_RECORDS)]  # `[step, null]`, or `[step, a command that it drew]`
     traced: bool = False  # its process may export spans, whose times cannot be corrected
     run: Annotated[str, Meta(max_length=MAX_NAME)] = ""
 
 
-class _Evidence(Struct):
-    """The part that the server computes with."""
+class _CheckedEvidence(Struct):
+    """The fields of a command's evidence that the server computes with."""
 
     used: float = 0.0
     limit: float = 0.0
@@ -50,10 +51,10 @@ class _Evidence(Struct):
     budgets: None = None
 
 
-@needs("agent")
+@routes.post("/v1/steps", "agent")
 async def take_steps(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
-    """A record that is refused does not cost the others."""
-    upload, out, now = await body(request, Upload), Outbox(), time.time()
+    """If one record is refused, the others are still taken."""
+    upload, out, now = await body(request, StepUpload), Outbox(), time.time()
     error = now - upload.now if abs(now - upload.now) > SAME_CLOCK else 0.0
     book, capped = control.policy.book, set()
     refusal: Exception | None = None
@@ -63,11 +64,11 @@ async def take_steps(request: web.Request, control: ControlService, token: ApiTo
         except (ValueError, OverflowError, RecursionError) as problem:
             refusal = Malformed(f"a record cannot be read: {problem}")
             continue
-        _stamp(step, upload, now, 0.0 if upload.traced else error, book.policy.excerpts)
+        _set_server_fields(step, upload, now, 0.0 if upload.traced else error, book.policy.excerpts)
         if not token.admit([step], Batch()):
             refusal = Forbidden("the token does not cover a step's workflow or tenant")
         elif command:
-            out.forwards.append((SESSIONS, step.session, ControlRecord(_as_drawn(command, step, error), step)))
+            out.forwards.append((SESSIONS, step.session, ControlRecord(_normalized(command, step, error), step)))
         else:
             out.send_steps([step])
             if not step.link and any(
@@ -104,12 +105,12 @@ def _read(record: Raw) -> tuple[Step, Command | None]:
         if sum(map(msgspec.json.encode(command.evidence).count, (b"[", b"{"))) > MAX_NESTED:
             raise ValueError(f"a command's evidence may have {MAX_NESTED} lists and maps")
         if not is_release:
-            msgspec.convert(command.evidence, _Evidence)
+            msgspec.convert(command.evidence, _CheckedEvidence)
     return step, command
 
 
-def _stamp(step: Step, upload: Upload, now: float, shift: float, excerpts: bool) -> None:
-    """Sets what only the server may say of a step."""
+def _set_server_fields(step: Step, upload: StepUpload, now: float, shift: float, excerpts: bool) -> None:
+    """Overwrites the fields that only the server may set, and corrects the step's clock."""
     step.source, step.received, step.run, step.trace_id, step.outlived = GUARD, now, upload.run, "", 0.0
     step.relinked, step.supplement, step.carried, step.token_scope = False, False, (0, 0), None
     # A session that is named after its trace goes wherever the trace's spans go.
@@ -122,8 +123,8 @@ def _stamp(step: Step, upload: Upload, now: float, shift: float, excerpts: bool)
         step.said = step.said and structs.replace(step.said, excerpt="")
 
 
-def _as_drawn(command: Command, step: Step, clock_error: float) -> Command:
-    """Claims decide on writes, so a Guard's refusal of one is only put on record."""
+def _normalized(command: Command, step: Step, clock_error: float) -> Command:
+    """A Guard's refusal of a write is recorded but never put in force, since claims decide on writes."""
     ends = command.expires_at.replace(tzinfo=command.expires_at.tzinfo or UTC).timestamp() + clock_error
     longest = 0.0 if command.kind is RuleKind.RISK else SESSION_TTL
     return structs.replace(

@@ -18,7 +18,7 @@ class RequestLimiter:
         self._in_flight = InFlight()
         self._scheduler = FairScheduler(LIMITS.queue_seconds)
 
-    async def turn(self, request: web.Request, size: int = 0) -> None:
+    async def wait_for_turn(self, request: web.Request, size: int = 0) -> None:
         """Each route has its own queues, so that reports cannot crowd out claims."""
         await self._scheduler.turn((request.headers.get("Authorization"), request.match_info.route), size)
 
@@ -31,7 +31,7 @@ class RequestLimiter:
         body = Body(LIMITS, in_flight)
         try:
             await body.read(_pieces(request))
-            await self.turn(request, body.size)
+            await self.wait_for_turn(request, body.size)
             return body.release()
         finally:
             body.close()

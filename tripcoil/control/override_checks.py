@@ -1,4 +1,4 @@
-"""Holds an override against the live records: whether it would do anything, and what it acts on."""
+"""Checks an override against the live records: whether it would do anything, and what it acts on."""
 
 import asyncio
 from collections.abc import Sequence
@@ -86,7 +86,7 @@ class OverrideCheck:
         return field == "tenant" and self._view.history.spelling("tenant", self._asked.tenant or "") is not None
 
     def _check_names(self) -> str | None:
-        """A name that has not been seen may yet come, so only one that is plainly a slip is refused."""
+        """An unknown name may still appear later, so only an obvious typing mistake is refused."""
         for field in ("workflow", "tenant", "user"):
             name = getattr(self._asked, field)
             if name is None or (known := self._view.history.spelling(field, name)) == name:
@@ -100,7 +100,7 @@ class OverrideCheck:
         return None
 
     def _check_reset(self) -> None:
-        """Of something other than a session, with no command to lift."""
+        """For a reset that names no session and lifts no command."""
         asked = self._asked
         field, name = asked.target, asked.named[asked.target]
         if field == "service":

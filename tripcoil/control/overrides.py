@@ -78,7 +78,7 @@ async def audit(request: web.Request, control: ControlService, token: ApiToken) 
 
 
 def overrides_in_force(control: ControlService) -> list[Command]:
-    """Their commands. A reset is over once it is made, unless it waives a daily cap."""
+    """The commands of the overrides that still hold. A reset ends at once, unless it waives a daily cap."""
     return [
         command
         for command in control.view.active_commands.in_force(time.time())
@@ -102,8 +102,9 @@ def _identify(view: View, asked: Override) -> tuple[str, Override | None]:
 
 
 def _is_retry(view: View, asked: Override, earlier: Override) -> bool:
-    """It is none if the earlier one has ended, or if there is a new halt to lift. A second answer is refused anyway."""
+    """It is no retry if the earlier override has ended, or if there is a new halt to lift."""
     action = KINDS[asked.kind].action
+    # An answer (approve, reject, resolve) has no action, and the claim state machine refuses a second one.
     if action is None or asked.at > earlier.at + min(RETRY_WINDOW, earlier.ttl_seconds):
         return False
     if view.active_commands.get(earlier.id) is None:

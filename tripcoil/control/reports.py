@@ -1,4 +1,4 @@
-"""What operators take away: spend, and their verdicts as labels for tuning."""
+"""Reports and exports: spend, and operators' verdicts as labels for tuning."""
 
 import csv
 import io
@@ -15,7 +15,7 @@ from tripcoil.control.web import PRIVATE, Routes, choice, page
 from tripcoil.streams.store.history_reader import SPEND_COLUMNS
 
 _EPOCH = date(1970, 1, 1)
-_EVERY_DAY = (date.max - _EPOCH).days  # the store cuts its list at the costliest, which would leave holes among days
+_EVERY_DAY = (date.max - _EPOCH).days  # a limit keeps the costliest rows, which would leave out some days
 
 routes = Routes()
 

@@ -1,4 +1,4 @@
-"""A Guard's routes: its steps, claims, probes, totals across processes, and saying that it obeyed."""
+"""A Guard's routes: claims, probes, totals across processes, and acknowledgements of commands."""
 
 import secrets
 import time
@@ -9,10 +9,9 @@ from aiohttp import web
 from msgspec import Meta, Struct, structs
 
 from tripcoil.control.access import ApiToken, Forbidden
-from tripcoil.control.guard_steps import take_steps
 from tripcoil.control.service import ControlService
 from tripcoil.control.session_lookup import resolve_session
-from tripcoil.control.web import Conflict, body, needs
+from tripcoil.control.web import Conflict, Routes, body
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.command_builder import moment
@@ -31,8 +30,7 @@ MAX_LISTED = 1000
 MAX_RECORD = 16 * 1024
 SessionName = Annotated[str, Meta(min_length=1, max_length=MAX_SESSION_NAME)]
 
-routes = web.RouteTableDef()
-routes.post("/v1/steps")(take_steps)
+routes = Routes()
 
 
 class Settlement(Struct):
@@ -49,7 +47,7 @@ class ProbeResult(Struct):
     error_class: ErrorClass = ErrorClass.NONE
 
 
-class Obeyed(Struct):
+class Acknowledgement(Struct):
     session: SessionName
     command: Name
     tenant: str = ""
@@ -58,18 +56,17 @@ class Obeyed(Struct):
     service: str = ""
 
 
-class Acks(Struct):
-    acks: Annotated[list[Obeyed], Meta(max_length=MAX_LISTED)]
+class AcksRequest(Struct):
+    acks: Annotated[list[Acknowledgement], Meta(max_length=MAX_LISTED)]
 
 
-class Sessions(Struct):
+class LedgersRequest(Struct):
     sessions: Annotated[list[SessionName], Meta(max_length=MAX_LISTED)]
     tenants: dict[str, str] = {}  # by session
     keys: dict[str, SessionKey] = {}  # or the whole key, for which the entry in `sessions` is then only a label
 
 
-@routes.post("/v1/claims")
-@needs("agent")
+@routes.post("/v1/claims", "agent")
 async def claim(request: web.Request, control: ControlService, token: ApiToken) -> Ruling:
     asked = await body(request.clone(client_max_size=MAX_RECORD + 2 * MAX_SHOWN), Claim)
     key = SessionKey.of(asked.session, asked)
@@ -91,8 +88,7 @@ async def claim(request: web.Request, control: ControlService, token: ApiToken) 
     return await control.decide(ruled)
 
 
-@routes.post("/v1/settlements")
-@needs("agent")
+@routes.post("/v1/settlements", "agent")
 async def settlement(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     told = await body(request, Settlement)
     ruling = await settle(control, told.claim, told.outcome)
@@ -101,15 +97,13 @@ async def settlement(request: web.Request, control: ControlService, token: ApiTo
     return {}
 
 
-@routes.post("/v1/probes")
-@needs("agent")
+@routes.post("/v1/probes", "agent")
 async def probe(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, bool]:
     pause = control.view.active_commands.get((await body(request, ProbeRequest)).command)
     return {"granted": pause is not None and await may_probe(control, pause)}
 
 
-@routes.post("/v1/probes/results")
-@needs("agent")
+@routes.post("/v1/probes/results", "agent")
 async def probe_result(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     told, now = await body(request, ProbeResult), time.time()
     content = ToolContent(error_class=told.error_class)
@@ -118,11 +112,10 @@ async def probe_result(request: web.Request, control: ControlService, token: Api
     return {}
 
 
-@routes.post("/v1/acks")
-@needs("agent")
+@routes.post("/v1/acks", "agent")
 async def acks(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
-    """One that is refused does not cost the others."""
-    told, out, now = await body(request, Acks), Outbox(), time.time()
+    """If one acknowledgement is refused, the others are still stored."""
+    told, out, now = await body(request, AcksRequest), Outbox(), time.time()
     refusal = None
     for obeyed in told.acks:
         try:
@@ -135,10 +128,9 @@ async def acks(request: web.Request, control: ControlService, token: ApiToken) -
     return {}
 
 
-@routes.post("/v1/ledgers")
-@needs("agent")
+@routes.post("/v1/ledgers", "agent")
 async def ledgers(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Ledger]:
-    asked, found = await body(request, Sessions), {}
+    asked, found = await body(request, LedgersRequest), {}
     for name in asked.sessions:
         key = asked.keys.get(name) or SessionKey(clean_name(name), asked.tenants.get(name, ""))
         summary = resolve_session(control.view, control.policy.book, key, token).summary
@@ -147,7 +139,7 @@ async def ledgers(request: web.Request, control: ControlService, token: ApiToken
     return found
 
 
-def _note_ack(obeyed: Obeyed, control: ControlService, token: ApiToken, now: float, out: Outbox) -> None:
+def _note_ack(obeyed: Acknowledgement, control: ControlService, token: ApiToken, now: float, out: Outbox) -> None:
     key = SessionKey(clean_name(obeyed.session), obeyed.tenant, obeyed.user, obeyed.workflow, obeyed.service)
     at = resolve_session(control.view, control.policy.book, key, token)
     if at.summary:

@@ -54,7 +54,7 @@ class ControlService(Struct):
 
     async def decide(self, decision: Decision) -> Ruling:
         if isinstance(decision, Claim):
-            decision = self._fit_for_the_log(decision)
+            decision = self._prepare_claim(decision)
         elif isinstance(decision, Override) and decision.session:
             decision = structs.replace(decision, claimant=claimant_of(self.view, decision.session))
         ruling = await self.host.decide(decision)
@@ -66,7 +66,7 @@ class ControlService(Struct):
         return ruling
 
     async def lift_outdated(self) -> None:
-        """So that raising a limit, or going to shadow, frees the sessions that are halted now."""
+        """Lifts the halts that a new policy would not have issued, as after a limit is raised or set to shadow."""
         now, book = time.time(), self.policy.book
         outdated = [command for command in self.view.active_commands.in_force(now) if is_outdated(command, book)]
         await self._issue([release(command, now, OUTDATED, Rule.LIFT) for command in outdated])
@@ -77,7 +77,7 @@ class ControlService(Struct):
         pauses = [command for command in self.view.active_commands.in_force(now) if machine.is_answered(command)]
         await self._issue([release(pause, now, "a person has answered", Rule.LIFT) for pause in pauses])
 
-    def _fit_for_the_log(self, claim: Claim) -> Claim:
+    def _prepare_claim(self, claim: Claim) -> Claim:
         claims = self.view.claims
         claim = claims.as_in_format_1(claim, bool(self.policy.book.rules_for(claim.workflow).tool(claim.tool).target))
         if claim.approval_ttl is None and not claims.machine.is_over_r4_limit(claim):
@@ -99,7 +99,7 @@ class ControlService(Struct):
         return not is_kill or self.view.history.summary(command.session or "") is not None
 
     def _named(self, command: Command) -> Command:
-        """Claims go by the application's id, and commands by the session's name."""
+        """Replaces the application's id, which claims use, with the session's stored name, which commands use."""
         if not command.session:
             return command
         id, tenant = clean_name(command.session), clean_name(command.tenant)
@@ -107,7 +107,7 @@ class ControlService(Struct):
         return structs.replace(command, session=resolve_session(self.view, self.policy.book, key).name)
 
     def _addressed(self, command: Command) -> Command:
-        if not command.session or command.releases:  # a release must reach everyone whom its command did
+        if not command.session or command.releases:  # a release must reach everyone that its command reached
             return command
         # With a tenant beside it, a plain id may mean that tenant's session of the id.
         named = resolve_session(self.view, self.policy.book, SessionKey(command.session, command.tenant or ""))
@@ -122,7 +122,7 @@ class ControlService(Struct):
 
 
 def _control_record(command: Command) -> tuple[str, str, ControlRecord] | None:
-    """The stage whose own state the command changes."""
+    """The stage, key and record by which the command changes a stage's state, if it does."""
     if command.scope in OF_THE_FLEET:
         kind = command.scope.value
         resets = command.action is Action.RELEASE and command.rule in (Rule.RESET, Rule.LIFT)

@@ -21,12 +21,12 @@ from tripcoil.detectors.session_key import without_tenant
 
 LONGEST_WAIT = 60.0
 HEARTBEAT = 15.0
-CATCH_UP = 2.0  # how long a cursor from a control process that is further on may stay ahead of this one
+CATCH_UP = 2.0  # seconds to wait for this process to reach a cursor that another control process gave out
 
 routes = Routes()
 
 
-class Page(Struct):
+class CommandPage(Struct):
     commands: list[Command]
     cursor: str
     reset: bool
@@ -35,10 +35,10 @@ class Page(Struct):
 
 
 @routes.get("/v1/commands", "agent")
-async def commands(request: web.Request, control: ControlService, token: ApiToken) -> Page | web.StreamResponse:
+async def commands(request: web.Request, control: ControlService, token: ApiToken) -> CommandPage | web.StreamResponse:
     cursor, policy = request.headers.get("Last-Event-ID") or request.query.get("after", ""), request.query.get("policy")
     if control.view.command_log.position(cursor) is None:  # a full answer can be large, and many may ask at once
-        await request.app[LIMITER].turn(request)
+        await request.app[LIMITER].wait_for_turn(request)
     if "text/event-stream" not in request.headers.get("Accept", ""):
         return await _next_page(request, control, token, cursor, policy, number(request, "wait", 0, LONGEST_WAIT))
     stream = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})
@@ -56,28 +56,30 @@ async def commands(request: web.Request, control: ControlService, token: ApiToke
 @routes.get("/v1/policy", "agent")
 async def policy_in_force(request: web.Request, control: ControlService, token: ApiToken) -> web.Response:
     encoded = control.policy.encoded
-    if token.confined:  # other tenants' names and caps are not its business, and a Guard does not use them
+    if token.confined:  # it must not see other tenants' names and caps, and a Guard does not use them
         encoded = policy_to_json(structs.replace(control.policy.book.policy, tenants={}, users={}))
     return web.Response(body=encoded, content_type="application/json", headers={"ETag": f'"{control.policy.digest}"'})
 
 
 async def _next_page(
     request: web.Request, control: ControlService, token: ApiToken, cursor: str, policy: str | None, wait: float
-) -> Page:
-    feed, began = control.view.command_log, time.monotonic()
+) -> CommandPage:
+    log, began = control.view.command_log, time.monotonic()
     digest = policy or control.policy.digest
     while True:
-        position, waited = feed.position(cursor), time.monotonic() - began
-        if position is not None and position > feed.last and waited < CATCH_UP:
-            await feed.wait(CATCH_UP - waited)
+        position, waited = log.position(cursor), time.monotonic() - began
+        if position is not None and position > log.last and waited < CATCH_UP:
+            await log.wait(CATCH_UP - waited)
             continue
         now = time.time()
-        reset = position is None or position > feed.last
-        news = feed.active_commands.in_force(now) if position is None or reset else feed.since(position)
-        found, cursor = _for_subscriber(news, request, control, token), feed.cursor
+        reset = position is None or position > log.last
+        unseen = log.active_commands.in_force(now) if position is None or reset else log.since(position)
+        found, cursor = _for_subscriber(unseen, request, control, token), log.cursor
         if found or reset or waited >= wait or digest != control.policy.digest:
-            return Page(found, cursor, reset, moment(now).isoformat().replace("+00:00", "Z"), control.policy.digest)
-        await feed.wait(wait - waited)
+            return CommandPage(
+                found, cursor, reset, moment(now).isoformat().replace("+00:00", "Z"), control.policy.digest
+            )
+        await log.wait(wait - waited)
 
 
 def _for_subscriber(
@@ -113,7 +115,7 @@ def _overlap(glob: str, wanted: list[str]) -> bool:
 def _as_seen_by(confined: ApiToken, command: Command, control: ControlService) -> Command:
     if command.scope in OF_THE_FLEET:
         return _without_origin(command)
-    # A token of one tenant hears of no other, so its agents need not name their tenant to tell whose session is meant.
+    # A token for one tenant gets no other tenant's commands, so the session's name can go without the tenant.
     session = command.session and without_tenant(
         command.session, scope_name(confined.scope), control.view.history.summary
     )

@@ -55,23 +55,13 @@ class Routes(list[web.RouteDef]):
         return functools.partial(self._add, "POST", path, role)
 
     def _add(self, method: str, path: str, role: Role, route: Route) -> Route:
-        self.append(web.route(method, path, needs(role)(route)))
-        return route
-
-
-def needs(role: Role) -> Callable[[Route], Handler]:
-    """Checks the token, and sends whatever the route returns as JSON unless it is a response already."""
-
-    def decorate(route: Route) -> Handler:
-        @functools.wraps(route)
         async def handle(request: web.Request) -> web.StreamResponse:
             control = request.app[CONTROL]
             answer = await route(request, control, control.access.check(bearer(request), role))
             return answer if isinstance(answer, web.StreamResponse) else reply(answer)
 
-        return handle
-
-    return decorate
+        self.append(web.route(method, path, handle))
+        return route
 
 
 def bearer(request: web.Request) -> str | None:

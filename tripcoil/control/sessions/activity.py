@@ -11,7 +11,7 @@ from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.store.history_reader import SessionRow, StoredCommand
 
 LONGEST_EXPORT = 60.0  # seconds; a span that seems to have taken longer to arrive comes from a clock that is behind
-CALLS_IN_FLIGHT = 2  # that an obedient agent may still report after a halt: the one under way, and its last words
+CALLS_IN_FLIGHT = 2  # an obedient agent may still report the call under way, and its last message
 TOOLS_IN_FLIGHT = 8  # over all agents, or a loop that starts a new agent for each call would seem to obey
 
 
@@ -25,7 +25,7 @@ class PostHaltActivity(Struct):
 
 
 class Halt:
-    """A halt in force, held against a session's latest steps. `acked` is when an agent said that it obeyed."""
+    """An active halt, compared with a session's latest steps. `acked` is when an agent said that it obeyed."""
 
     def __init__(self, stored: StoredCommand, session: SessionRow, acked: float | None) -> None:
         self.stored, self.command, self._session, self._acked = stored, stored.command, session, acked
@@ -38,10 +38,12 @@ class Halt:
         self._refused = False
 
     def follow(self, steps: Iterable[Step], halts: list["Halt"]) -> None:
-        """An agent answers only to the most severe of the halts: it may pass over a block, and obey the stop."""
-        graver = [halt for halt in halts if halt.command.action.rung > self.command.action.rung]
+        """A step counts only against the most severe halt that covers it: an agent may ignore a block yet stop."""
+        stricter = [halt for halt in halts if halt.command.action.rung > self.command.action.rung]
         self._after = [step for step in steps if step.kind <= Kind.TOOL and self._precedes(step)]
-        covered = [step for step in self._after if self.covers(step) and not any(each.covers(step) for each in graver)]
+        covered = [
+            step for step in self._after if self.covers(step) and not any(each.covers(step) for each in stricter)
+        ]
         self._ran = [step for step in covered if not step.refused]
         self._refused = len(self._ran) < len(covered)
         calls = [step for step in self._ran if not step.supplement]

@@ -59,7 +59,7 @@ async def timeline(request: web.Request, control: ControlService, token: ApiToke
     around = history.command(request.query.get("around", ""))
     if around and around.command.session == summary.session:
         marked = drew.get(around.command.id) or await _step_of(control, around, total)
-    start, end = _stretch(request, total, marked)
+    start, end = _step_range(request, total, marked)
     whole = Timeline(latest)
     shown = whole if start >= counted_from else Timeline(await read(max(end - MAX_STEPS, 0), end))
     now = time.time()
@@ -73,7 +73,7 @@ async def timeline(request: web.Request, control: ControlService, token: ApiToke
         "steps": shown.rows(start, end),
         "repetitions": whole.repetitions(),
         "commands": [
-            _told(each, now) | {"obeyed_at": acks.get(each.command.id), "step": drew.get(each.command.id)}
+            _command_row(each, now) | {"obeyed_at": acks.get(each.command.id), "step": drew.get(each.command.id)}
             for each in commands
         ],
         "budgets": _budgets(control, summary, now),
@@ -85,7 +85,7 @@ async def timeline(request: web.Request, control: ControlService, token: ApiToke
 async def trips(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     least, now = Action(choice(request, "least", ["block", "nudge", "degrade", "pause", "stop"])), time.time()
     stored = control.view.history.trips
-    return listed(request, "trips", lambda *page: [_told(each, now) for each in stored(least, *page)])
+    return listed(request, "trips", lambda *page: [_command_row(each, now) for each in stored(least, *page)])
 
 
 @routes.post("/v1/labels", "approver")
@@ -114,7 +114,7 @@ async def _step_of(control: ControlService, stored: StoredCommand, total: int) -
     return steps_that_drew([command], steps).get(command.id) or max(before, default=first or 1)
 
 
-def _stretch(request: web.Request, total: int, marked: int) -> tuple[int, int]:
+def _step_range(request: web.Request, total: int, marked: int) -> tuple[int, int]:
     """The steps that are asked for: those `from` a step, those up to `until`, those around one, or the latest."""
     limit, end = int(number(request, "limit", 200, MAX_ROWS)), int(number(request, "until", total, total))
     if marked:
@@ -125,7 +125,7 @@ def _stretch(request: web.Request, total: int, marked: int) -> tuple[int, int]:
     return max(end - limit, 0), end
 
 
-def _told(stored: StoredCommand, now: float) -> dict[str, Any]:
+def _command_row(stored: StoredCommand, now: float) -> dict[str, Any]:
     return {"command": stored.command, "at": stored.at, "ends": stored.ends, "in_force": stored.ends > now}
 
 

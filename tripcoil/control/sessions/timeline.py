@@ -1,7 +1,6 @@
 """A session's steps as people read them: each with its own cost, and the earlier step that it repeats."""
 
 from collections.abc import Hashable
-from typing import Literal
 
 from msgspec import Struct
 
@@ -21,7 +20,7 @@ LEAST_REPEATS = 3
 
 class StepRow(Struct, omit_defaults=True, gc=False):
     number: int  # from 1
-    kind: Literal["model", "tool", "user", "end"]
+    kind: str  # model, tool, user or end
     name: str
     start: float
     seconds: float
@@ -53,7 +52,7 @@ class Repetition(Struct):
 
 
 async def read_steps(history: HistoryReader, policy: Rulebook, session: str, start: int, end: int) -> dict[int, Step]:
-    """Each with what it added to the session's totals: a paid tool's price, and nothing if it was refused."""
+    """Sets each step's cost to what it added to the session: a paid tool's price, and nothing if it was refused."""
     steps: dict[int, Step] = {}
     ledger = Ledger()
     for first in range(start, end, STEPS_AT_ONCE):
@@ -76,7 +75,7 @@ async def latest_steps(
 
 
 class Timeline:
-    """A repeat is a fact about fingerprints, not a verdict: a healthy poll repeats too."""
+    """Marks the steps that repeat an earlier one. That is no verdict: a healthy poll repeats too."""
 
     def __init__(self, steps: dict[int, Step]) -> None:
         self._steps = steps
@@ -152,24 +151,16 @@ def _fingerprints(step: Step) -> list[tuple[bool, Hashable]]:
     if tool.bulk is Bulk.UNKNOWN:
         return []
     keys: list[tuple[bool, Hashable]] = [(True, (tool.call, tool.outcome))] if tool.call else []
-    # Different writes are all answered "ok", and that repeats nothing.
+    # Different writes may all be answered "ok", so a tiny successful result does not count as a repeat.
     if tool.bulk >= Bulk.SHORT or tool.tone in (Tone.FAILURE, Tone.EMPTY):
         keys.append((False, (step.name, tool.fact)))
     return keys
 
 
-_KINDS: dict[Kind, Literal["model", "tool", "user", "end"]] = {
-    Kind.MODEL: "model",
-    Kind.TOOL: "tool",
-    Kind.USER: "user",
-    Kind.END: "end",
-}
-
-
 def _row(number: int, step: Step) -> StepRow:
     row = StepRow(
         number,
-        _KINDS[step.kind],
+        step.kind.name.lower(),
         step.name,
         step.start,
         round(step.end - step.start, 3),

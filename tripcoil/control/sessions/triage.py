@@ -50,7 +50,7 @@ class State(StrEnum):
 
 _RANK = {state: rank for rank, state in enumerate(State)}
 _STOP = ENFORCED + Action.STOP.rung
-_HELD = {_STOP: State.STOPPED, ENFORCED + Action.PAUSE.rung: State.WAITING}  # by a command's weight
+_STATE_BY_WEIGHT = {_STOP: State.STOPPED, ENFORCED + Action.PAUSE.rung: State.WAITING}  # by a command's weight
 _SHOWN = ("workflow", "tenant", "user", "outcome", "trace_id", "opened", "updated", "blocked_since", "counts")
 
 
@@ -147,12 +147,12 @@ class Triage:
         return {name: session for name, session in found.items() if session.state is not State.IDLE}
 
     def _rank(self, row: SessionRow, command: MostSevereCommand | None) -> RankedSession:
-        """By its commands alone."""
+        """The state by its commands alone, without reading its steps."""
         if self._is_spending(row) and (command is None or command.weight < _STOP):
             command = next((MostSevereCommand(each.command.id, each.at, _STOP) for each in self._stops(row)), command)
         weight = command.weight if command else 0
-        if weight in _HELD:
-            state = _HELD[weight]
+        if weight in _STATE_BY_WEIGHT:
+            state = _STATE_BY_WEIGHT[weight]
         elif self._outage and (row.blocked_since or 0) > self._now - LONGEST_WAIT:
             state = State.WAITING
         elif not (self._is_spending(row) if weight else self._is_working(row)):
@@ -167,11 +167,11 @@ class Triage:
         return row.working and row.updated > self._now - SILENCE_ENDS_WORK
 
     def _is_spending(self, row: SessionRow) -> bool:
-        """An agent that loops on messages ends its work with each of them."""
+        """An agent that loops on messages seems finished after each one, so a very recent step counts too."""
         return self._is_working(row) or row.updated > self._now - STILL_SPENDING
 
     def _stops(self, row: SessionRow) -> Iterator[StoredCommand]:
-        """Its own, and those that hold for its workflow, its tenant, its user, or every agent."""
+        """The session's own stops, and those of its workflow, its tenant, its user, or every agent."""
         for command in self._view.active_commands.covering(Call(row.id, row.workflow, row.tenant, row.user), self._now):
             if command.action is Action.STOP and (stored := self._command(command.id)):
                 yield stored
@@ -222,7 +222,7 @@ class Triage:
         if any(last.agent in halt.ignored_by for halt in session.halts):
             return State.BURNING if is_spending else State.IGNORED
         if halt := next((halt for halt in session.halts if halt.covers(last)), None):
-            return _HELD.get(ENFORCED + halt.command.action.rung, State.BLOCKED)
+            return _STATE_BY_WEIGHT.get(ENFORCED + halt.command.action.rung, State.BLOCKED)
         return State.RUNNING if is_spending and last.asked != () else State.IDLE
 
     def _kill(self, row: SessionRow) -> Command | None:
