@@ -70,7 +70,7 @@ class Moved(Struct, tag="moved"):
 
 class Issued(Struct, tag="issued"):
     command: Command
-    step: Step | None = None  # the one that drew it
+    step: Step | None = None  # the one that triggered it
     retries: int = 0
 
     @property

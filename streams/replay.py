@@ -1,4 +1,4 @@
-"""Judges past steps as a server would have. Silence draws nothing, and nobody obeys."""
+"""Judges past steps as a server would have. No timer issues a command, and no agent obeys one."""
 
 from collections.abc import Iterable, Iterator
 from math import inf
@@ -23,7 +23,7 @@ _THE_END = -1.0  # a time at which no other timer is due
 class Replay:
     """The outcome is in a temporary database, so memory does not grow with the input.
 
-    `counted` is for steps read back from history, which are already linked and told from their twins.
+    `counted` is for steps read back from history, which are already linked and de-duplicated.
     """
 
     def __init__(self, book: Rulebook, encoder: Encoder | None, counted: bool = False) -> None:
@@ -76,7 +76,7 @@ def replay(requests: Iterable[list[Step]], book: Rulebook, encoder: Encoder | No
 
 
 class _AlreadyCounted(Deduplicator):
-    """A second look for twins would drop the tokens that only a twin reported."""
+    """De-duplicating again would drop the tokens that only the duplicate report had."""
 
     def admit(self, step: Step) -> Step:
         return step

@@ -18,13 +18,13 @@ LINKER, SESSIONS, FLEET = "linker", "sessions", "fleet"
 class Outbox:
     """The output of a stage. A host delivers it first, then stores the state, and then commits the input."""
 
-    __slots__ = ("commands", "forwards", "history", "notes")
+    __slots__ = ("commands", "events", "forwards", "history")
 
     def __init__(self) -> None:
         self.forwards: list[tuple[str, str, Any]] = []  # stage, key, record; in order
         self.commands: list[Command] = []
         self.history: list[Entry] = []
-        self.notes: list[Any] = []  # for this process's observers only: never stored or sent
+        self.events: list[Any] = []  # for this process's observers only: never stored or sent
 
     def issue(self, commands: list[Command], step: Step | None = None, retries: int = 0) -> None:
         """Sends commands to agents, and records them in history, which outlasts them."""
@@ -42,7 +42,7 @@ class ControlRecord(Struct, array_like=True, tag="order"):
     """A command from outside a stage that changes the stage's own state, such as an operator's reset."""
 
     command: Command
-    step: Step | None = None  # with a command that a Guard or a check drew, the call that drew it
+    step: Step | None = None  # for a command that a Guard or a check issued, the call that triggered it
 
 
 # Called once with each outbox that this process has delivered. It must be quick, and must not raise.

@@ -27,9 +27,8 @@ from tripcoil.detectors.session.routing import Traces
 from tripcoil.detectors.session.state import workflow_of
 from tripcoil.detectors.session_key import is_random
 from tripcoil.detectors.step import Step
-from tripcoil.streams.events import Incident
+from tripcoil.streams.events import Incident, LifecycleTracker
 from tripcoil.streams.history import DeadLetter, Moved, ServiceStatus, SessionUpdate, Spend, Summary
-from tripcoil.streams.lifecycle import LifecycleTracker
 from tripcoil.streams.stage import FLEET, LINKER, SESSIONS, ControlRecord, Outbox, Stage
 
 MAX_SPEND_ROWS = 32
@@ -97,7 +96,7 @@ class SessionStage(Stage[SessionStageState]):
             self._release(key, state, out, inf)
         if not isinstance(record, Step):
             if record.step:
-                return _adopt(key, state, record.command, record.step, out)
+                return _accept_command(key, state, record.command, record.step, out)
             return _apply_command(key, state, record.command, out)
         stored, state = state, state or SessionStageState(Session(key, record.received))
         session = state.session
@@ -134,7 +133,7 @@ class SessionStage(Stage[SessionStageState]):
         session = state.session
         judgement = judge_admitted(session, step, self._book, self._encoder)
         self._unrecorded[key].append(judgement.step)
-        state.lifecycle.after_step(session, judgement, out.notes.append)
+        state.lifecycle.after_step(session, judgement, out.events.append)
         if judgement.commands:
             out.issue(_owned(session, judgement.commands), judgement.step, judgement.observation.retries)
             _post_dead_letters(session, judgement.commands, out)
@@ -177,13 +176,10 @@ class SessionStage(Stage[SessionStageState]):
             return state
         session, expiry = state.session, self._expiry(state)
         if now >= min(state.lifecycle.ends_at(session) or expiry, expiry):
-            state.lifecycle.end(session, out.notes.append)
+            state.lifecycle.end(session, out.events.append)
         if now >= expiry and key not in self._unrecorded:
             return None
-        commands = core.judge_silence(session, self._book, now)
-        out.issue(_owned(session, commands))
-        state.lifecycle.after_commands(session, commands, out.notes.append)
-        _post_dead_letters(session, commands, out)
+        _issue(state, core.judge_silence(session, self._book, now), out)
         return state
 
     def after_gap(self, state: SessionStageState, ended: float) -> None:
@@ -205,7 +201,7 @@ class SessionStage(Stage[SessionStageState]):
     def _move(self, key: str, state: SessionStageState | None, moved: Step, out: Outbox) -> None:
         if state:
             self._release(key, state, unsent := Outbox(), inf)
-            out.notes += unsent.notes  # observers take no note of a step that comes again
+            out.events += unsent.events  # observers take no note of a step that comes again
             out.send_to_fleet(routing.retraction(state.session, moved))
         self._unrecorded.pop(key, None)
         out.history.append(Moved(key, moved.name))
@@ -234,7 +230,7 @@ class FleetStage(Stage[FleetState]):
         out.issue(commands, record.step)
         for command in commands:
             if command.action.halts and not (command.shadow or was_down):
-                out.notes.append(Incident("outage" if command.service else "daily_cap", command))
+                out.events.append(Incident("outage" if command.service else "daily_cap", command))
         return state
 
     def finish(self, key: str, state: FleetState | None, out: Outbox) -> None:
@@ -259,17 +255,17 @@ def _apply_command(key: str, state: SessionStageState | None, command: Command, 
     for _, step in state.buffer.waiting if command.rule == Rule.RESET else ():
         step.received = max(step.received, now)  # as work from before the reset, it must not trip the session again
     core.apply_command(state.session, command)
-    if command.is_override and command.action is Action.RELEASE:  # whatever stops it next is news
-        state.lifecycle.noted = {}
-    state.lifecycle.after_order(state.session, command, out.notes.append)
+    if command.is_override and command.action is Action.RELEASE:  # whatever stops it next is a new incident
+        state.lifecycle.last_emitted = {}
+    state.lifecycle.after_control_record(state.session, command, out.events.append)
     _post_dead_letters(state.session, [command], out)
     return state
 
 
-def _adopt(
+def _accept_command(
     key: str, state: SessionStageState | None, command: Command, step: Step, out: Outbox
 ) -> SessionStageState | None:
-    """Puts in force a command that a Guard or a check drew, unless the session has drawn it too."""
+    """Puts in force a command that a Guard or a check issued, unless the session has issued it too."""
     if state is None and step.link:  # the steps have followed their trace to another session
         return None
     if state and (elsewhere := core.reroute(state.session, state.traces, step)):
@@ -281,10 +277,14 @@ def _adopt(
         session.identify(step)
         names = {name: getattr(session, name) or None for name in ("workflow", "tenant", "user")}
         commands = session.issued.admit([structs.replace(command, session=key, **names)], step.received, True)
-        out.issue(_owned(session, commands), step)
-        state.lifecycle.after_commands(session, commands, out.notes.append)
-        _post_dead_letters(session, commands, out)
+        _issue(state, commands, out, step)
     return state
+
+
+def _issue(state: SessionStageState, commands: list[Command], out: Outbox, step: Step | None = None) -> None:
+    out.issue(_owned(state.session, commands), step)
+    state.lifecycle.after_commands(state.session, commands, out.events.append)
+    _post_dead_letters(state.session, commands, out)
 
 
 def _owned(session: Session, commands: list[Command]) -> list[Command]:

@@ -192,7 +192,7 @@ class HistoryReader:
         return self._commands("session = ? ORDER BY rowid DESC LIMIT ?", session, limit)
 
     def halts(self, session: str, now: float) -> list[StoredCommand]:
-        """Those in force that the session drew or was named in."""
+        """The halts in force that the session triggered or is named in."""
         where = "session = ? AND +ends > ? AND weight >= ? ORDER BY weight DESC, at LIMIT 100"
         return self._commands(where, session, now, ENFORCED)
 

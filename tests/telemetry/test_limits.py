@@ -15,7 +15,7 @@ from tripcoil.control.telemetry.counters import MAX_LENGTH, Counters, MetricLabe
 from tripcoil.control.telemetry.webhook import SECRET, URL, WebhookSpool, WebhookTarget, webhook_from
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.step import Kind, Step
-from tripcoil.streams.events import Incident, Judged
+from tripcoil.streams.events import Incident, StepJudged
 from tripcoil.streams.stage import Outbox
 
 KEY = "a key that is long enough"
@@ -25,7 +25,7 @@ def tripped(times=1):
     now, out = datetime.now(UTC), Outbox()
     fields = {"action": Action.STOP, "scope": Scope.TURN, "rule": "repeat", "step_time": now, "expires_at": now}
     out.issue([Command(id=str(n), reason="stuck", **fields) for n in range(times)])
-    out.notes += [Incident("loop", command) for command in out.commands]
+    out.events += [Incident("loop", command) for command in out.commands]
     return out
 
 
@@ -49,7 +49,7 @@ def test_endless_names_make_few_series_and_lose_no_count():
     counters = Counters(registry, MetricLabels(lambda workflow: workflow == "declared"))
     for n, workflow in enumerate([*(f"{n}{'x' * 200}" for n in range(3000)), "declared"]):
         step = Step(Kind.TOOL, "", "", 0, 0, 0, workflow=workflow, name=f"tool {n}")
-        out.notes.append(Judged(step, 0.0, 1.0))
+        out.events.append(StepJudged(step, 0.0, 1.0))
     counters(out)
     counters.flush()
     calls = [s for family in registry.collect() for s in family.samples if s.name == "tripcoil_tool_calls_total"]

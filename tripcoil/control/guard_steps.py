@@ -36,7 +36,7 @@ routes = Routes()
 
 class StepUpload(Struct):
     now: Annotated[float, Meta(ge=0, le=LATEST)]  # by the Guard's clock
-    records: Annotated[list[Raw], Meta(max_length=MAX_RECORDS)]  # `[step, null]`, or `[step, a command that it drew]`
+    records: Annotated[list[Raw], Meta(max_length=MAX_RECORDS)]  # `[step, null]`, or `[step, a command it triggered]`
     traced: bool = False  # its process may export spans, whose times cannot be corrected
     run: Annotated[str, Meta(max_length=MAX_NAME)] = ""
 

@@ -50,7 +50,7 @@ def test(
     workflow: Annotated[str | None, typer.Option(help="For cases that name none.")] = None,
     enforce: Enforce = False,
 ) -> None:
-    """Play short runs under a policy, and check the commands that they draw. Exits with 1 if a case fails."""
+    """Play short runs under a policy, and check the commands that they trigger. Exits with 1 if a case fails."""
     from tripcoil.cli.suites import run_suites, shipped_suites, suite_in  # slow, and `check` needs none of it
 
     show_log()

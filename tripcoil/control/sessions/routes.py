@@ -10,7 +10,7 @@ from msgspec import Struct
 from tripcoil.control.access import ApiToken
 from tripcoil.control.service import ControlService
 from tripcoil.control.session_lookup import session_name
-from tripcoil.control.sessions.timeline import MAX_STEPS, Timeline, read_steps, steps_that_drew
+from tripcoil.control.sessions.timeline import MAX_STEPS, Timeline, read_steps, triggering_steps
 from tripcoil.control.sessions.triage import State, Triage
 from tripcoil.control.web import NotFound, Routes, body, choice, listed, number, page
 from tripcoil.detectors.command import Action
@@ -54,11 +54,11 @@ async def timeline(request: web.Request, control: ControlService, token: ApiToke
     counted_from = max(total - MAX_STEPS, 0)
     latest = await read(counted_from, total)
     commands, acks = history.latest_commands(summary.session, MAX_COMMANDS), history.acks(summary.session)
-    drew = steps_that_drew([each.command for each in commands], latest)
+    triggers = triggering_steps([each.command for each in commands], latest)
     marked = int(number(request, "step", 0, total))
     around = history.command(request.query.get("around", ""))
     if around and around.command.session == summary.session:
-        marked = drew.get(around.command.id) or await _step_of(control, around, total)
+        marked = triggers.get(around.command.id) or await _step_of(control, around, total)
     start, end = _step_range(request, total, marked)
     whole = Timeline(latest)
     shown = whole if start >= counted_from else Timeline(await read(max(end - MAX_STEPS, 0), end))
@@ -73,7 +73,7 @@ async def timeline(request: web.Request, control: ControlService, token: ApiToke
         "steps": shown.rows(start, end),
         "repetitions": whole.repetitions(),
         "commands": [
-            _command_row(each, now) | {"obeyed_at": acks.get(each.command.id), "step": drew.get(each.command.id)}
+            _command_row(each, now) | {"obeyed_at": acks.get(each.command.id), "step": triggers.get(each.command.id)}
             for each in commands
         ],
         "budgets": _budgets(control, summary, now),
@@ -104,14 +104,14 @@ def _summary(control: ControlService, session: str) -> Summary:
 
 
 async def _step_of(control: ControlService, stored: StoredCommand, total: int) -> int:
-    """The number of the step that drew the command. If none did, as with an override, of the last one before it."""
+    """The number of the step that triggered the command. If none did, as with an override, the last one before it."""
     command, history = stored.command, control.view.history
     first = history.first_step_since(command.session or "", stored.at - CLOCK_SLACK)
     if first is None:
         return total
     steps = await read_steps(history, control.policy.book, command.session or "", first, min(first + MAX_STEPS, total))
     before = (index + 1 for index, step in steps.items() if step.received <= stored.at)
-    return steps_that_drew([command], steps).get(command.id) or max(before, default=first or 1)
+    return triggering_steps([command], steps).get(command.id) or max(before, default=first or 1)
 
 
 def _step_range(request: web.Request, total: int, marked: int) -> tuple[int, int]:

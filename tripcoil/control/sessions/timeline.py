@@ -116,7 +116,7 @@ class Timeline:
         return row
 
 
-def steps_that_drew(commands: list[Command], steps: dict[int, Step]) -> dict[str, int]:
+def triggering_steps(commands: list[Command], steps: dict[int, Step]) -> dict[str, int]:
     """By command, the step's number from 1. Several steps can come from one span, so more than its id is compared."""
     wanted = {command.span_id for command in commands if command.span_id and not command.releases}
     by_span: dict[str | None, list[tuple[int, Step]]] = {}

@@ -78,7 +78,7 @@ class Triage:
     def __init__(self, view: View, policy: Rulebook, now: float) -> None:
         self._view, self._history, self._policy, self._now = view, view.history, policy, now
         self._command = cache(view.history.command)
-        # A service's pause names only the session that drew it. Every other wait has a pause of its own.
+        # A service's pause names only the session that triggered it. Every other wait has a pause of its own.
         self._outage = any(service.phase is not Phase.CLOSED for service in view.history.services(now))
 
     async def listing(self, text: str, show: str, by_cost: bool, limit: int, offset: int) -> dict[str, Any]:

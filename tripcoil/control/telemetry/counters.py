@@ -80,8 +80,8 @@ class Counters:
             return Histogram(f"tripcoil_{name}", meaning, by, registry=registry, buckets=buckets)
 
         trip = "workflow", "rule", "action", "mode"
-        self._trips = counter("trips", "Commands drawn by a rule; mode is enforce or shadow.", *trip)
-        self._guard_trips = counter("guard_trips", "Those trips that a Guard's own steps drew.", *trip)
+        self._trips = counter("trips", "Commands issued by a rule; mode is enforce or shadow.", *trip)
+        self._guard_trips = counter("guard_trips", "Those trips that a Guard's own steps caused.", *trip)
         self._incidents = counter("incidents", "Halted turns, outages and daily caps.", "workflow", "kind", "rule")
         self._overrides = counter("overrides", "Operators' overrides that issued or lifted a command.", "kind")
         self._acks = counter("commands_acknowledged", "Times that an agent said it obeyed a command.")
@@ -110,8 +110,8 @@ class Counters:
 
     def __call__(self, out: Outbox) -> None:
         received = None
-        for event in out.notes:
-            if type(event) is events.Judged:
+        for event in out.events:
+            if type(event) is events.StepJudged:
                 self._add_step(event)
                 received = received or event.step.received
             else:
@@ -150,7 +150,7 @@ class Counters:
             self._overcounted[counter] = amount
         counter.inc(max(amount, 0))
 
-    def _add_step(self, judged: events.Judged) -> None:
+    def _add_step(self, judged: events.StepJudged) -> None:
         step = judged.step
         if step.kind > Kind.TOOL:
             return
@@ -181,14 +181,14 @@ class Counters:
                 self._escalations.labels(workflow_of(workflow)).inc(fallback == "escalate")
             case events.SessionBlocked(workflow):
                 self._blocked.labels(workflow_of(workflow)).inc()
-            case events.Disobeyed(workflow, command):
+            case events.CommandDisobeyed(workflow, command):
                 self._disobeyed.labels(workflow_of(workflow), rule_of(command.rule), command.action).inc()
-            case events.Task(workflow, outcome):
+            case events.TaskOutcome(workflow, outcome):
                 outcome = outcome.strip().lower()
                 outcome = OUTCOMES.get(outcome, outcome)
                 known = outcome in ("success", "failure")
                 self._tasks.labels(workflow_of(workflow), outcome if known else self._labels.outcome(outcome)).inc()
-            case events.Ended(workflow, calls, tokens, cost_usd):
+            case events.SessionEnded(workflow, calls, tokens, cost_usd):
                 self._session_steps.labels(workflow_of(workflow)).observe(calls)
                 self._session_tokens.labels(workflow_of(workflow)).observe(tokens)
                 self._session_cost.labels(workflow_of(workflow)).observe(cost_usd)

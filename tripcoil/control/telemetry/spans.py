@@ -1,4 +1,4 @@
-"""Exports the server's decisions and breaker transitions as spans in the trace of the agent that drew them."""
+"""Exports the server's decisions and breaker transitions as spans in the trace of the agent that caused them."""
 
 import time
 from urllib.parse import urlsplit
@@ -62,7 +62,7 @@ class DecisionSpans:
 
 
 def transition(issued: Issued, decisions: list[Issued]) -> tuple[Phase, Phase] | None:
-    """A failed probe draws two commands from one step: it lifts the old pause and starts a longer one."""
+    """A failed probe issues two commands from one step: it lifts the old pause and starts a longer one."""
     command = issued.command
     if command.scope is not Scope.SERVICE:
         return None

@@ -136,7 +136,7 @@ class Webhook:
             self._start(self._deliver(incident_id, body))
 
     def __call__(self, out: Outbox) -> None:
-        for event in out.notes:
+        for event in out.events:
             if type(event) is not Incident:
                 continue
             if len(self._waiting) < MAX_WAITING:

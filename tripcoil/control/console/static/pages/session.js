@@ -98,11 +98,11 @@ function stepPager({ from, until, total_steps: total }) {
   );
 }
 
-/** By step, in order, the commands that it drew. */
-function drawnBy(steps, commands) {
+/** By step, in order, the commands that it triggered. */
+function commandsByStep(steps, commands) {
   const byNumber = Map.groupBy(commands.toReversed(), (told) => told.step);
-  const drew = steps.filter((step) => byNumber.has(step.number));
-  return new Map(drew.map((step) => [step, byNumber.get(step.number).map((told) => told.command)]));
+  const triggers = steps.filter((step) => byNumber.has(step.number));
+  return new Map(triggers.map((step) => [step, byNumber.get(step.number).map((told) => told.command)]));
 }
 
 const AGENT_COLUMNS = [
@@ -139,12 +139,12 @@ export default {
   opened: () => reveal(document.querySelector(".step.marked")),
   show(data) {
     const { steps, commands, writes, agents, repetitions, counted_from } = data;
-    const drawn = drawnBy(steps, commands);
+    const commandsOf = commandsByStep(steps, commands);
     const none = (text) => h("p.item.dim", text);
     const writeRows = writes.toReversed().map(({ claim, ...now }) => writeItem({ ...claim, ...now }));
     const cutNote =
       counted_from > 1 && none(`Repeats and agents' totals are counted from step ${whole(counted_from)}.`);
-    const main = panel("Steps", null, steps.length ? stepList(data, drawn) : none("No steps are stored."));
+    const main = panel("Steps", null, steps.length ? stepList(data, commandsOf) : none("No steps are stored."));
     const side = [
       panel("Commands", null, commands.length ? commandList(commands) : none("None.")),
       writes.length && panel("Writes", null, writeRows),
@@ -157,7 +157,7 @@ export default {
       h(
         "div.stack",
         agents.length > 1 && table(AGENT_COLUMNS, agents, ({ name, state }) => `${state} ${name}`),
-        panel("Timeline", stepPager(data), loopMap(steps, drawn, reveal), repetitions.map(repetition), cutNote),
+        panel("Timeline", stepPager(data), loopMap(steps, commandsOf, reveal), repetitions.map(repetition), cutNote),
       ),
       h("div.stack.columns", main, h("div.stack", side)),
     ];

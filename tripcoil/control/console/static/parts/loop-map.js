@@ -21,8 +21,8 @@ const groups = (items, keyOf) => [...Map.groupBy(items, keyOf).values()];
 
 const markOf = (step) => (step.refused ? "refused" : step.repeats ? "repeat" : step.error ? "failed" : "fresh");
 
-/** `drawn` maps a step to the commands that it drew. */
-export function loopMap(steps, drawn, reveal) {
+/** `commandsOf` maps a step to the commands that it triggered. */
+export function loopMap(steps, commandsOf, reveal) {
   const next = nextSteps(steps);
   const calls = steps.filter((step) => isCall(step, next.get(step)));
   if (!calls.length) return null;
@@ -48,7 +48,13 @@ export function loopMap(steps, drawn, reveal) {
   });
   const stripe = (_, index) =>
     index % 2 === 0 && svg("rect.lane", { y: TOP + index * LANE, height: LANE, width: "100%" });
-  const layers = [lanes.map(stripe), total && spendArea(spent, floor), flags(calls, drawn, x, height), lines, dots];
+  const layers = [
+    lanes.map(stripe),
+    total && spendArea(spent, floor),
+    flags(calls, commandsOf, x, height),
+    lines,
+    dots,
+  ];
   const repeats = calls.filter((step) => step.repeats).length;
   const summary = `${whole(repeats)} of ${plural(calls.length, "call")} in these steps gave an answer seen before`;
   const spendLabel = total && h("div.spent.spread", "Spend in these steps", h("b", dollars(total)));
@@ -105,8 +111,8 @@ function spendArea(spent, top) {
 }
 
 /** A flag for each change of action. Names alternate between two rows, and one that would still collide is left out. */
-function flags(calls, drawn, x, height) {
-  const issued = [...drawn].map(([step, commands]) => ({ step, command: commands.at(-1) }));
+function flags(calls, commandsOf, x, height) {
+  const issued = [...commandsOf].map(([step, commands]) => ({ step, command: commands.at(-1) }));
   const changes = issued.filter(({ command }, index) => command.action !== issued[index - 1]?.command.action);
   const taken = [Infinity, Infinity];
   return changes.reverse().map(({ step, command }) => {

@@ -16,7 +16,7 @@ export function traceLink(text, kind, ids) {
   return h(`a.${kind}`, { href, target: "_blank", rel: "noreferrer" }, text);
 }
 
-/** To the step of that number, or the one that drew the command `around`. */
+/** To the step of that number, or the one that triggered the command `around`. */
 export function stepLink(spec, text, step, around) {
   const href = linkWith({ step, around, until: "" });
   const again = () => {
@@ -38,20 +38,20 @@ export function readingAt() {
   return isRead ? list.dataset : {};
 }
 
-export function stepList({ session, steps, from, marked }, drawn) {
+export function stepList({ session, steps, from, marked }, commandsOf) {
   const next = nextSteps(steps);
   const isStale = (step) => step.repeats || step.refused || (step.kind === "model" && isAsking(step));
   const isAsking = (step) => !step.error && next.get(step)?.kind === "tool" && isStale(next.get(step));
   const markedStep = marked && (steps.find((step) => step.number >= marked) ?? steps.at(-1));
   const runs = [];
   for (const step of steps) {
-    const folds = isStale(step) && !drawn.has(step) && step.prompt == null && step !== markedStep;
+    const folds = isStale(step) && !commandsOf.has(step) && step.prompt == null && step !== markedStep;
     if (folds && runs.at(-1)?.folds) runs.at(-1).steps.push(step);
     else runs.push({ folds, steps: [step] });
   }
   const nameOf = agentNames(steps);
   const draw = ({ steps }) => {
-    const rows = steps.map((step) => row(session, step, nameOf(step), drawn.get(step), step === markedStep));
+    const rows = steps.map((step) => row(session, step, nameOf(step), commandsOf.get(step), step === markedStep));
     return rows.length > 4 ? fold("repeats", steps, repeatsText(steps, next), rows) : rows;
   };
   const isLong = runs.length > UNFOLDED + 4 && !marked;

@@ -15,7 +15,7 @@ from tripcoil.control.telemetry.trip_log import own_commands, trips
 from tripcoil.detectors.policy import Rulebook
 from tripcoil.detectors.policy.file import parse_policy
 from tripcoil.streams import events
-from tripcoil.streams.lifecycle import QUIET
+from tripcoil.streams.events import QUIET
 from tripcoil.streams.pipeline import Pipeline
 from tripcoil.streams.stage import SESSIONS, ControlRecord, Outbox
 from tripcoil.streams.stages import stages
@@ -53,7 +53,7 @@ class Stages:
         self._deliver(out)
 
     def noted(self, kind):
-        return [note for out in self.outboxes for note in out.notes if isinstance(note, kind)]
+        return [note for out in self.outboxes for note in out.events if isinstance(note, kind)]
 
     def _deliver(self, out):
         self.pipeline.run(out)
@@ -101,7 +101,7 @@ def test_a_session_id_that_comes_last_repeats_nothing():
     run.model("I gave up.")
     assert {command.session for command in server.export(run)} == {run.session}
     assert [each.command for out in server.outboxes for each in trips(out)] == early
-    assert (len(server.noted(events.Incident)), len(server.noted(events.Judged))) == (1, len(spans) + 1)
+    assert (len(server.noted(events.Incident)), len(server.noted(events.StepJudged))) == (1, len(spans) + 1)
 
 
 def test_an_outage_is_one_incident_through_failed_probes():
@@ -130,13 +130,13 @@ def test_a_quiet_session_ends_once_and_what_follows_counts_afresh():
         for _ in range(calls):
             run.tool("search")
         server.export(run)
-        before = len(server.noted(events.Ended))
+        before = len(server.noted(events.SessionEnded))
         server.wake(run.clock + QUIET - 1)
-        assert len(server.noted(events.Ended)) == before
+        assert len(server.noted(events.SessionEnded)) == before
         run.clock += QUIET + 1
         server.wake(run.clock)
     server.wake(run.clock + 10 * 86400)
-    assert [(each.calls, each.tokens) for each in server.noted(events.Ended)] == [(4, 220), (2, 110)]
+    assert [(each.calls, each.tokens) for each in server.noted(events.SessionEnded)] == [(4, 220), (2, 110)]
 
 
 def test_an_outcome_on_every_span_is_one_task():
@@ -144,7 +144,10 @@ def test_an_outcome_on_every_span_is_one_task():
     run.tool("search")
     run.model("Done.")
     server.export(run)
-    assert (len(server.noted(events.Task)), [each.calls for each in server.noted(events.Ended)]) == (1, [3])
+    assert (len(server.noted(events.TaskOutcome)), [each.calls for each in server.noted(events.SessionEnded)]) == (
+        1,
+        [3],
+    )
 
 
 @pytest.mark.parametrize(
@@ -163,4 +166,4 @@ def test_only_a_forbidden_call_that_ran_is_disobedience(wait, arguments, error, 
     run.clock += wait
     run.tool("fetch", arguments, error=error)
     server.export(run)
-    assert len(server.noted(events.Disobeyed)) == disobeyed
+    assert len(server.noted(events.CommandDisobeyed)) == disobeyed
