@@ -11,13 +11,13 @@ from weakref import WeakKeyDictionary
 import msgspec
 from msgspec import structs
 
-from tripcoil.guard.admission import admit_tool_call
 from tripcoil.detectors.bounded import put
 from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content.signature import plain
 from tripcoil.detectors.session.state import workflow_of
 from tripcoil.detectors.session_key import clean_name
 from tripcoil.guard import flow, tracing
+from tripcoil.guard.admission import admit_tool_call
 from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.api import Guard
 from tripcoil.guard.context import asking_a_model, current_caller, possible_sessions
