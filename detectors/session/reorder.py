@@ -19,6 +19,7 @@ from tripcoil.detectors.step import Step
 LONGEST_WAIT = EXPORT_DELAY + 1.0
 MAX_WAITING = 256  # steps
 _MAX_HOSTS = 1024
+_SKEW_ERROR = 0.25  # seconds: a measured skew includes the time that it took to start a tool
 
 # The services, or else hosts, whose latest session had its model calls and its tool calls come by different ways. A
 # session's own first batch cannot show this: it looks just like that of one which exports only the one kind.
@@ -75,6 +76,8 @@ class ReorderBuffer(Struct, array_like=True, gc=False):
             firsts.setdefault(origin if (origin := _origin(step)) in self.tools else 0, step)
         model = firsts.pop(0, None)
         earliest, found = (model.end, model) if model else (inf, None)
+        if model and model.kind is MODEL:  # what ends just after it, as its agent does, must not seem to end before
+            earliest -= min(_SKEW_ERROR, (model.end - model.start) / 2)
         is_ready, paired = model is not None and not self._lacks_a_call(session, model), None
         for origin, step in firsts.items():
             request = self._request_for(session, step)

@@ -131,6 +131,21 @@ def test_a_linker_that_lags_changes_no_verdict(story):
     assert Server(knows_the_hosts=True).play(late).verdict == Server().play(steps).verdict
 
 
+@pytest.mark.parametrize(
+    "story", [each for each in STUCK + HEALTHY if "agent" in each.__name__ or "node" in each.__name__]
+)
+def test_agents_may_end_on_the_host_of_their_tools(story):
+    steps = with_call_ids(told(story, 0).steps)
+    late = [
+        structs.replace(step, host=GATEWAY, received=step.received // 5 * 5 + 5)
+        if step.kind is Kind.MODEL
+        else structs.replace(step, host=TOOL_SERVER)
+        for step in steps
+    ]
+    late.sort(key=lambda step: step.received)
+    assert Server(knows_the_hosts=True).play(late).verdict == Server().play(steps).verdict
+
+
 def failing_reads(rounds):
     story = Story()
     story.call("list", {}, story.text())
