@@ -4,7 +4,7 @@ kind: Kustomization
 namespace: tripcoil
 resources: [collector.yaml, processor.yaml, control.yaml]
 images:
-  - {name: tripcoil, newName: tripcoil, newTag: 0.2.0}
+  - {name: tripcoil, newName: tripcoil, newTag: 0.3.0}
 labels:
   - pairs: {app.kubernetes.io/name: tripcoil}
     includeSelectors: true
