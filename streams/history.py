@@ -25,7 +25,7 @@ class Summary(Struct, array_like=True, gc=False):
     trace_id: str  # the latest
     working: bool
     blocked_since: float | None
-    standing: Action | None  # the most severe action in force when it was updated
+    most_severe_action: Action | None  # of those in force when it was updated
     counts: Counts
     ledger: Ledger
     run: str

@@ -59,7 +59,7 @@ class Replay:
             raise RuntimeError(f"{self._pipeline.set_aside} steps could not be judged; this is a fault in tripcoil")
 
     def retrace(self, session_id: str, explain: bool = False) -> Iterator[tuple[Judgement, Session]]:
-        """Goes through one session's archived steps again, for what history does not keep of each."""
+        """Goes through one session's stored steps again, to get the details that history does not keep."""
         session = None
         for step in self.history.steps(session_id):
             session = session or Session(session_id, step.received, seen=_ALREADY_COUNTED)

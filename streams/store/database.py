@@ -27,7 +27,7 @@ _SCHEMA = f"""
 BEGIN;
 CREATE TABLE marks (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 
--- The embedded host's own. On Kafka these are topics.
+-- The embedded host's stage states, and its command log (`feed`). On Kafka these are topics.
 CREATE TABLE states (stage TEXT, key TEXT, due REAL, state BLOB, PRIMARY KEY (stage, key));
 CREATE INDEX states_by_due ON states (due);
 CREATE TABLE feed (sequence INTEGER PRIMARY KEY AUTOINCREMENT, expires REAL, command BLOB);
@@ -66,7 +66,7 @@ CREATE TABLE past_spend (
     PRIMARY KEY (day, tenant, user, workflow, model)
 ) WITHOUT ROWID;
 
--- Decisions.
+-- The claim store (`shelf`), and the audit log.
 CREATE TABLE shelf (key TEXT PRIMARY KEY, kind TEXT, session TEXT, state TEXT, keep_until REAL, row BLOB);
 CREATE INDEX shelf_by_session ON shelf (session);
 CREATE INDEX shelf_by_state ON shelf (kind, state);

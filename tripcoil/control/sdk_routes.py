@@ -90,8 +90,8 @@ async def claim(request: web.Request, control: ControlService, token: ApiToken) 
 
 @routes.post("/v1/settlements", "agent")
 async def settlement(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
-    told = await body(request, Settlement)
-    ruling = await settle(control, told.claim, told.outcome)
+    sent = await body(request, Settlement)
+    ruling = await settle(control, sent.claim, sent.outcome)
     if ruling.action:
         raise Conflict(ruling.reason)
     return {}
@@ -105,19 +105,19 @@ async def probe(request: web.Request, control: ControlService, token: ApiToken) 
 
 @routes.post("/v1/probes/results", "agent")
 async def probe_result(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
-    told, now = await body(request, ProbeResult), time.time()
-    content = ToolContent(error_class=told.error_class)
-    step = Step(Kind.TOOL, "", secrets.token_hex(8), now, now, now, failed=bool(told.error_class), tool=content)
-    await settle_probe(control, told.command, step)
+    sent, now = await body(request, ProbeResult), time.time()
+    content = ToolContent(error_class=sent.error_class)
+    step = Step(Kind.TOOL, "", secrets.token_hex(8), now, now, now, failed=bool(sent.error_class), tool=content)
+    await settle_probe(control, sent.command, step)
     return {}
 
 
 @routes.post("/v1/acks", "agent")
 async def acks(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     """If one acknowledgement is refused, the others are still stored."""
-    told, out, now = await body(request, AcksRequest), Outbox(), time.time()
+    sent, out, now = await body(request, AcksRequest), Outbox(), time.time()
     refusal = None
-    for obeyed in told.acks:
+    for obeyed in sent.acks:
         try:
             _note_ack(obeyed, control, token, now, out)
         except Forbidden as error:
