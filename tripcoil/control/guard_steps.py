@@ -28,7 +28,7 @@ MAX_RECORD = 64 * 1024  # bytes
 MAX_NESTED = 200  # lists and maps in a command's evidence
 LATEST = 1e10  # Unix seconds
 SAME_CLOCK = 2.0  # a smaller difference may be the request's time on the way
-JUDGED_WITHIN = 1.5
+JUDGED_WITHIN = 1.5  # seconds; a Guard sends in the background, so it can wait longer than a hook
 
 _decode = msgspec.json.Decoder(tuple[Step, Command | None]).decode
 routes = Routes()
@@ -76,7 +76,7 @@ async def take_steps(request: web.Request, control: ControlService, token: ApiTo
             ):
                 capped.add((step.session, step.tenant, step.user, step.workflow, step.service))
     await control.host.publish(out)
-    await control.until_judged((SessionKey(*names) for names in capped), now, token)
+    await control.until_judged((SessionKey(*names) for names in capped), now, token, JUDGED_WITHIN)
     if refusal:
         raise refusal
     return {}

@@ -37,9 +37,11 @@ class ControlService(Struct):
     checked: dict[str, None] = {}  # the latest sessions to ask before a call: a check that is allowed leaves no record
     in_flight: SessionsInFlight = field(default_factory=SessionsInFlight)
 
-    async def until_judged(self, sessions: Iterable[SessionKey], since: float, token: ApiToken | None = None) -> None:
+    async def until_judged(
+        self, sessions: Iterable[SessionKey], since: float, token: ApiToken | None = None, within: float = JUDGED_WITHIN
+    ) -> None:
         """On Kafka the view lags, and the next check would go by the last turn's stop, or by totals one call short."""
-        deadline = time.monotonic() + JUDGED_WITHIN
+        deadline = time.monotonic() + within
         for key in sessions:
             while time.monotonic() < deadline:
                 summary = resolve_session(self.view, self.policy.book, key, token).summary
