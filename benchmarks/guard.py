@@ -17,7 +17,7 @@ from tests.support.parts import eventually, program
 from tripcoil.collector.dialects.values import text
 from tripcoil.collector.records import Batch
 from tripcoil.collector.scheduler import finish
-from tripcoil.collector.translate import reading
+from tripcoil.collector.translate import read_calls
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.command_builder import moment
 from tripcoil.detectors.content import call_signature
@@ -88,7 +88,7 @@ def stop_others(guard):
 
 
 def tool_calls(spans):
-    calls = [call for trace in finish(reading(Batch(spans), Policy(), None)).values() for call in trace]
+    calls = [call for trace in finish(read_calls(Batch(spans), Policy(), None)).values() for call in trace]
     return [
         (
             call.name,
