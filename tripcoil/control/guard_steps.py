@@ -28,6 +28,7 @@ MAX_RECORD = 64 * 1024  # bytes
 MAX_NESTED = 200  # lists and maps in a command's evidence
 LATEST = 1e10  # Unix seconds
 SAME_CLOCK = 2.0  # a smaller difference may be the request's time on the way
+JUDGED_WITHIN = 1.5  # seconds; a Guard sends in the background, so it can wait longer than a hook
 
 _decode = msgspec.json.Decoder(tuple[Step, Command | None]).decode
 routes = Routes()
