@@ -9,7 +9,7 @@ from msgspec import structs
 from benchmarks.measure import Row, cpu_seconds
 from tests.support.servers import Server
 from tripcoil.detectors.content import tool_content
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.embedded import EmbeddedHost
 from tripcoil.streams.history import SessionUpdate, Spend
@@ -51,7 +51,7 @@ def turn(session, number, stuck):
 async def fill(folder, shrink):
     """Live sessions go through the stages, and the stuck ones ignore their stops. The past is copies of one."""
     view = View(open_database(folder))
-    host = EmbeddedHost(stages(Rulebook(), None), view)
+    host = EmbeddedHost(stages(CompiledPolicy(), None), view)
 
     async def judge(sessions, turns, stuck):
         for number in range(turns):

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tripcoil.collector.survey import ServiceStats, Survey
 from tripcoil.detectors.content import Intent, tool_content
-from tripcoil.detectors.policy import Policy, Rulebook
+from tripcoil.detectors.policy import CompiledPolicy, Policy
 from tripcoil.detectors.session_key import SessionKey, set_apart_by
 
 _NAMES_SHOWN = 8
@@ -35,7 +35,7 @@ class Diagnosis(Struct):
 
 def diagnose(survey: Survey, policy: Policy, sessions: Iterable[SessionKey] = ()) -> list[Diagnosis]:
     """`sessions` are a server's latest, which show the shared ids that the survey's sample of spans misses."""
-    book = Rulebook(policy)
+    compiled = CompiledPolicy(policy)
     found = {
         service: Diagnosis(
             service,
@@ -43,7 +43,7 @@ def diagnose(survey: Survey, policy: Policy, sessions: Iterable[SessionKey] = ()
             stats.records,
             stats.model_calls,
             stats.tool_calls,
-            list(_findings(service, stats, book)),
+            list(_findings(service, stats, compiled)),
         )
         for service, stats in survey.services.items()
     }
@@ -73,7 +73,7 @@ def _shared_ids(sessions: list[str]) -> Iterator[TraceProblem]:
         )
 
 
-def _findings(service: str, stats: ServiceStats, book: Rulebook) -> Iterator[TraceProblem]:
+def _findings(service: str, stats: ServiceStats, compiled: CompiledPolicy) -> Iterator[TraceProblem]:
     if not stats.dialects:
         scopes = _listed([scope or "(unnamed)" for scope, _ in stats.scopes.most_common()])
         yield TraceProblem(
@@ -86,7 +86,7 @@ def _findings(service: str, stats: ServiceStats, book: Rulebook) -> Iterator[Tra
     yield from _content(stats)
     yield from _delivery(stats)
     yield from _spend(stats)
-    yield from _writes(stats, book)
+    yield from _writes(stats, compiled)
     if service.startswith("unknown_service"):
         yield TraceProblem(
             "no_service_name", "The service has no name.", "policy by workflow", "set OTEL_SERVICE_NAME to its workflow"
@@ -177,10 +177,10 @@ def _spend(stats: ServiceStats) -> Iterator[TraceProblem]:
         )
 
 
-def _writes(stats: ServiceStats, book: Rulebook) -> Iterator[TraceProblem]:
+def _writes(stats: ServiceStats, compiled: CompiledPolicy) -> Iterator[TraceProblem]:
     writes: dict[str, list[str]] = {}
     for workflow, tool in stats.without_risk:
-        undeclared = book.rules_for(workflow).risk_of(tool, None) is None
+        undeclared = compiled.rules_for(workflow).risk_of(tool, None) is None
         if undeclared and tool_content(tool, {}, None, None).intent is Intent.EFFECT:
             writes.setdefault(workflow, []).append(tool)
     for workflow, tools in writes.items():

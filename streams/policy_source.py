@@ -8,7 +8,7 @@ from typing import get_args
 
 from msgspec import structs
 
-from tripcoil.detectors.policy import Policy, Rulebook
+from tripcoil.detectors.policy import CompiledPolicy, Policy
 from tripcoil.detectors.policy.file import MAX_BYTES, PolicyError, parse_policy, policy_to_json
 from tripcoil.detectors.policy.schema import Mode
 
@@ -39,7 +39,7 @@ def in_mode(policy: Policy, mode: Mode) -> Policy:
 
 class LivePolicy:
     def __init__(self, path: Path | None, mode: Mode | None) -> None:
-        self.book = Rulebook()
+        self.compiled = CompiledPolicy()
         self.problem: str | None = None  # why the file on disk is not the policy in force
         self.reloads: Counter[str] = Counter()
         self._path, self._mode = path, mode
@@ -60,17 +60,17 @@ class LivePolicy:
         except PolicyError as error:
             if self.problem != str(error):
                 self.reloads["failed"] += 1
-                log.error("keeping policy %s: %s", self.book.policy.version, error)
+                log.error("keeping policy %s: %s", self.compiled.policy.version, error)
             self.problem = str(error)
             return False
         self.problem = None
         self.reloads["ok"] += 1
-        log.info("policy %s is in force", self.book.policy.version)
+        log.info("policy %s is in force", self.compiled.policy.version)
         return True
 
     def _adopt(self, policy: Policy) -> None:
-        self.book.replace(in_mode(policy, self._mode) if self._mode else policy)
-        self.encoded = policy_to_json(self.book.policy)
+        self.compiled.replace(in_mode(policy, self._mode) if self._mode else policy)
+        self.encoded = policy_to_json(self.compiled.policy)
         self.digest = hashlib.sha256(self.encoded).hexdigest()[:16]
 
 

@@ -5,7 +5,7 @@ from math import inf
 
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.loops.watch import Encoder
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.seen import Deduplicator
 from tripcoil.detectors.session import Session, judge
 from tripcoil.detectors.session.judge import Judgement
@@ -26,12 +26,12 @@ class Replay:
     `counted` is for steps read back from history, which are already linked and de-duplicated.
     """
 
-    def __init__(self, book: Rulebook, encoder: Encoder | None, counted: bool = False) -> None:
+    def __init__(self, compiled: CompiledPolicy, encoder: Encoder | None, counted: bool = False) -> None:
         database = open_database(None)
-        self.book, self.encoder, self.history = book, encoder, HistoryReader(database)
+        self.compiled, self.encoder, self.history = compiled, encoder, HistoryReader(database)
         self.daily_stops: dict[tuple[Scope, str | None], list[Command]] = {}  # each covers many sessions
-        sessions = (_Recounting if counted else _Replaying)(book, encoder)
-        self._pipeline = Pipeline([LinkerStage(book), sessions, FleetStage(book)], database)
+        sessions = (_Recounting if counted else _Replaying)(compiled, encoder)
+        self._pipeline = Pipeline([LinkerStage(compiled), sessions, FleetStage(compiled)], database)
         self._out, self._unwritten = Outbox(), 0
 
     def add(self, steps: list[Step]) -> None:
@@ -63,12 +63,12 @@ class Replay:
         session = None
         for step in self.history.steps(session_id):
             session = session or Session(session_id, step.received, seen=_ALREADY_COUNTED)
-            if judgement := judge(session, step, self.book, self.encoder, explain):
+            if judgement := judge(session, step, self.compiled, self.encoder, explain):
                 yield judgement, session
 
 
-def replay(requests: Iterable[list[Step]], book: Rulebook, encoder: Encoder | None) -> HistoryReader:
-    replayed = Replay(book, encoder)
+def replay(requests: Iterable[list[Step]], compiled: CompiledPolicy, encoder: Encoder | None) -> HistoryReader:
+    replayed = Replay(compiled, encoder)
     for steps in requests:
         replayed.add(steps)
     replayed.flush()

@@ -17,7 +17,7 @@ from tripcoil.detectors.fleet.services import ServiceHealth
 from tripcoil.detectors.guard_matching import GUARD
 from tripcoil.detectors.kinds import MODEL, MOVED
 from tripcoil.detectors.loops.watch import Encoder, Observation
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.session import Session
 from tripcoil.detectors.session.accounting import account_ahead, cost_of
@@ -36,9 +36,9 @@ LINK_SLACK = 0.01  # of the time for which an idle key is kept
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def stages(book: Rulebook, encoder: Encoder | None) -> list[Stage[Any]]:
+def stages(compiled: CompiledPolicy, encoder: Encoder | None) -> list[Stage[Any]]:
     """In the order in which records flow."""
-    return [LinkerStage(book), SessionStage(book, encoder), FleetStage(book)]
+    return [LinkerStage(compiled), SessionStage(compiled, encoder), FleetStage(compiled)]
 
 
 class LinkerStageState(Struct, array_like=True, gc=False):
@@ -51,13 +51,13 @@ class LinkerStage(Stage[LinkerStageState]):
     state_type: Any = LinkerStageState
     record_type: Any = Step
 
-    def __init__(self, book: Rulebook) -> None:
-        self._book = book
+    def __init__(self, compiled: CompiledPolicy) -> None:
+        self._compiled = compiled
 
     def apply(self, key: str, state: LinkerStageState | None, record: Step, out: Outbox) -> LinkerStageState:
         state = state or LinkerStageState(LinkState())
         if record.received > state.active_until:
-            state.active_until = record.received + LINK_SLACK * self._book.policy.retention.idle_sessions
+            state.active_until = record.received + LINK_SLACK * self._compiled.policy.retention.idle_sessions
         steps = link(state.links, record)
         for step in steps if record.token_scope else ():
             step.token_scope = record.token_scope
@@ -65,7 +65,7 @@ class LinkerStage(Stage[LinkerStageState]):
         return state
 
     def due(self, state: LinkerStageState) -> float:
-        return state.active_until + self._book.policy.retention.idle_sessions
+        return state.active_until + self._compiled.policy.retention.idle_sessions
 
 
 class SessionStageState(Struct, array_like=True, gc=False):
@@ -83,8 +83,8 @@ class SessionStage(Stage[SessionStageState]):
     state_type: Any = SessionStageState
     record_type: Any = Step | ControlRecord
 
-    def __init__(self, book: Rulebook, encoder: Encoder | None) -> None:
-        self._book = book
+    def __init__(self, compiled: CompiledPolicy, encoder: Encoder | None) -> None:
+        self._compiled = compiled
         self._encoder = encoder
         self._unrecorded: defaultdict[str, list[Step]] = defaultdict(list)
         self._split_hosts: SplitHosts = set()
@@ -110,8 +110,8 @@ class SessionStage(Stage[SessionStageState]):
         if (step := session.seen.admit(record)) is None:
             self._learn_from_repeat(session, record, out)
         elif self._holds(state, step):
-            session.take_in(step, self._book)
-            cost_usd = cost_of(session, step, self._book.rules_for(session.workflow))
+            session.take_in(step, self._compiled)
+            cost_usd = cost_of(session, step, self._compiled.rules_for(session.workflow))
             self._charge(state, Judgement(step, Observation(), cost_usd, []), out)
             self._release(key, state, out)
         else:
@@ -131,7 +131,7 @@ class SessionStage(Stage[SessionStageState]):
 
     def _judge(self, key: str, state: SessionStageState, step: Step, out: Outbox) -> Judgement:
         session = state.session
-        judgement = judge_admitted(session, step, self._book, self._encoder)
+        judgement = judge_admitted(session, step, self._compiled, self._encoder)
         self._unrecorded[key].append(judgement.step)
         state.lifecycle.after_step(session, judgement, out.events.append)
         if judgement.commands:
@@ -143,7 +143,7 @@ class SessionStage(Stage[SessionStageState]):
         step = judgement.step
         if not step.refused and (step.kind is MODEL or judgement.cost_usd):
             _add_spend(state.spend, step, judgement.cost_usd)
-        if records := routing.records_for(state.session, judgement, self._book):
+        if records := routing.records_for(state.session, judgement, self._compiled):
             out.send_to_fleet(records)
 
     def finish(self, key: str, state: SessionStageState | None, out: Outbox) -> None:
@@ -152,7 +152,7 @@ class SessionStage(Stage[SessionStageState]):
             return
         session = totals = state.session
         if waiting := [step for _, step in state.buffer.waiting]:
-            totals, halts = account_ahead(session, waiting, self._book)
+            totals, halts = account_ahead(session, waiting, self._compiled)
             if halts:  # only loops can wait
                 self._release(key, state, out, inf)
                 totals = session
@@ -168,7 +168,7 @@ class SessionStage(Stage[SessionStageState]):
             return state.buffer.waiting[0][0]
         expiry = self._expiry(state)
         end = state.lifecycle.ends_at(state.session)
-        return min(core.deadline(state.session, self._book) or expiry, end or expiry, expiry)
+        return min(core.deadline(state.session, self._compiled) or expiry, end or expiry, expiry)
 
     def wake(self, key: str, state: SessionStageState, now: float, out: Outbox) -> SessionStageState | None:
         self._release(key, state, out, now)
@@ -179,7 +179,7 @@ class SessionStage(Stage[SessionStageState]):
             state.lifecycle.end(session, out.events.append)
         if now >= expiry and key not in self._unrecorded:
             return None
-        _issue(state, core.judge_silence(session, self._book, now), out)
+        _issue(state, core.judge_silence(session, self._compiled, now), out)
         return state
 
     def after_gap(self, state: SessionStageState, ended: float) -> None:
@@ -190,7 +190,7 @@ class SessionStage(Stage[SessionStageState]):
 
     def _learn_from_repeat(self, session: Session, step: Step, out: Outbox) -> None:
         """Only one of a call's two reports may name its user, or its trace."""
-        session.workflow = workflow_of(session.workflow, step.workflow, self._book)
+        session.workflow = workflow_of(session.workflow, step.workflow, self._compiled)
         session.identify(step)
         out.send_to_fleet(routing.untold_usage(session, step))
         if step.source == GUARD:  # the Guard waits to see that its steps are counted
@@ -207,7 +207,7 @@ class SessionStage(Stage[SessionStageState]):
         out.history.append(Moved(key, moved.name))
 
     def _expiry(self, state: SessionStageState) -> float:
-        return max(state.session.received, state.shared_at) + self._book.policy.retention.idle_sessions
+        return max(state.session.received, state.shared_at) + self._compiled.policy.retention.idle_sessions
 
 
 class FleetStage(Stage[FleetState]):
@@ -215,8 +215,8 @@ class FleetStage(Stage[FleetState]):
     state_type: Any = FleetState
     record_type: Any = FleetRecord | ControlRecord
 
-    def __init__(self, book: Rulebook) -> None:
-        self._book = book
+    def __init__(self, compiled: CompiledPolicy) -> None:
+        self._compiled = compiled
 
     def apply(
         self, key: str, state: FleetState | None, record: FleetRecord | ControlRecord, out: Outbox
@@ -226,7 +226,7 @@ class FleetStage(Stage[FleetState]):
                 routing.apply_override(state, record.command)
             return state
         was_down = isinstance(state, ServiceHealth) and state.incident is not None
-        state, commands = routing.apply(state, record, self._book)
+        state, commands = routing.apply(state, record, self._compiled)
         out.issue(commands, record.step)
         for command in commands:
             if command.action.halts and not (command.shadow or was_down):

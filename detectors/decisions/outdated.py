@@ -1,38 +1,38 @@
 """Which commands in force a changed policy would not have given."""
 
 from tripcoil.detectors.command import OF_THE_FLEET, Action, Command, Scope
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.step import Kind, Step
 
 OUTDATED = "the policy in force no longer calls for it"
 
 
-def is_outdated(command: Command, book: Rulebook) -> bool:
+def is_outdated(command: Command, compiled: CompiledPolicy) -> bool:
     """An operator's word holds under any policy, and a staged action is answered by a person."""
     if command.is_override or command.approval or command.action is Action.RELEASE:
         return False
     shared = command.scope in OF_THE_FLEET
-    mode = (book.fleet_rules if shared else book.rules_for(command.workflow or "")).mode_of(command.rule)
+    mode = (compiled.fleet_rules if shared else compiled.rules_for(command.workflow or "")).mode_of(command.rule)
     if mode == "shadow" or (mode == "soft" and command.action.halts):
         return True
     if command.service:
-        return command.service not in book.policy.services
+        return command.service not in compiled.policy.services
     if command.rule == Rule.ALLOWED_TOOLS:
-        return book.rules_for(command.workflow or "").for_call(_call_of(command)).allowed
+        return compiled.rules_for(command.workflow or "").for_call(_call_of(command)).allowed
     if command.used is None or not (shared or command.per):
         return False
-    return all(bound is None or command.used <= bound for bound in _bounds(command, book))
+    return all(bound is None or command.used <= bound for bound in _bounds(command, compiled))
 
 
-def _bounds(command: Command, book: Rulebook) -> list[float | None]:
+def _bounds(command: Command, compiled: CompiledPolicy) -> list[float | None]:
     """What the policy now sets for the limit that the command says was passed."""
     if command.scope in (Scope.TENANT, Scope.USER):
-        caps = book.caps_for(command.scope.value, getattr(command, command.scope))
+        caps = compiled.caps_for(command.scope.value, getattr(command, command.scope))
         limits = [getattr(caps, command.limit_name, None)]
     else:
         call, name = _call_of(command), command.limit_name
-        limits = [gauge for gauge in book.rules_for(command.workflow or "").gauges_for(call) if gauge.name == name]
+        limits = [gauge for gauge in compiled.rules_for(command.workflow or "").gauges_for(call) if gauge.name == name]
     return [limit.hard if command.action.halts else limit.soft for limit in limits if limit]
 
 

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from tripcoil.detectors.command import MARKER, OF_THE_FLEET, Action, Command, Scope
 from tripcoil.detectors.command_builder import moment, release
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.policy.schema import Amount, Budgets, Risk
 from tripcoil.detectors.rule_names import Rule, RuleKind
 from tripcoil.detectors.session_key import MAX_SESSION_NAME, SessionKey
@@ -222,7 +222,7 @@ def lifted_by(override: Override, in_force: Iterable[Command]) -> list[Command]:
     return [command for command in in_force if KINDS[override.kind].lifts(override, command)]
 
 
-def commands_for(override: Override, in_force: Iterable[Command], book: Rulebook) -> list[Command]:
+def commands_for(override: Override, in_force: Iterable[Command], compiled: CompiledPolicy) -> list[Command]:
     """A release of each command that it lifts, and then its own. They hold in every mode, shadow too."""
     kind, rule, reason = (
         KINDS[override.kind],
@@ -241,7 +241,7 @@ def commands_for(override: Override, in_force: Iterable[Command], book: Rulebook
         action=action,
         scope=override.scope,
         rule=rule,
-        policy=book.policy.version,
+        policy=compiled.policy.version,
         session=override.session,
         workflow=override.workflow,
         tenant=override.tenant,

@@ -7,7 +7,7 @@ from msgspec import Struct
 from tripcoil.detectors.budgets.limits import ROUNDING
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.command_builder import CommandBuilder, command_id
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.policy.schema import Limit
 from tripcoil.detectors.step import Step
 
@@ -39,7 +39,7 @@ class DailySpend(Struct, tag="daily"):
     heard: int = MAX_SESSIONS  # records since then
 
 
-def add_usage(spend: DailySpend, usage: DailyUsage, book: Rulebook) -> list[Command]:
+def add_usage(spend: DailySpend, usage: DailyUsage, compiled: CompiledPolicy) -> list[Command]:
     if usage.day < spend.day:
         return []
     if usage.day > spend.day:
@@ -48,10 +48,10 @@ def add_usage(spend: DailySpend, usage: DailyUsage, book: Rulebook) -> list[Comm
     # Lower totals are out of date, unless they replace an estimate. Zero means that the session has moved.
     may_fall = not any(usage.totals) or usage.step.estimated_calls < 0 or usage.step.estimated_tokens < 0
     totals = spend.sessions[usage.session] = usage.totals if may_fall else max(usage.totals, (tokens, cost_usd))
-    _forget_oldest(spend, usage.step.received, max(book.policy.retention.idle_sessions, REMEMBERED_FOR))
+    _forget_oldest(spend, usage.step.received, max(compiled.policy.retention.idle_sessions, REMEMBERED_FOR))
     spend.tokens += totals[0] - tokens
     spend.cost_usd += totals[1] - cost_usd
-    return _check_caps(spend, usage, book) if usage.step.received >= spend.waived_until else []
+    return _check_caps(spend, usage, compiled) if usage.step.received >= spend.waived_until else []
 
 
 def waive(spend: DailySpend, until: float) -> None:
@@ -68,13 +68,13 @@ def _forget_oldest(spend: DailySpend, now: float, lifetime: float) -> None:
         del spend.sessions[next(iter(spend.sessions))]
 
 
-def _check_caps(spend: DailySpend, usage: DailyUsage, book: Rulebook) -> list[Command]:
+def _check_caps(spend: DailySpend, usage: DailyUsage, compiled: CompiledPolicy) -> list[Command]:
     name: str = getattr(usage.step, usage.payer)
-    caps = book.caps_for(usage.payer, name)
+    caps = compiled.caps_for(usage.payer, name)
     if caps is None:
         return []
     # A cap covers every workflow, so the mode is not that of the one workflow that happened to pass it.
-    builder = CommandBuilder(usage.step, book.fleet_rules, [])
+    builder = CommandBuilder(usage.step, compiled.fleet_rules, [])
     if caps.daily_tokens:
         _check_cap(spend, usage.payer, "daily_tokens", caps.daily_tokens, spend.tokens, builder)
     if caps.daily_cost_usd:

@@ -6,7 +6,7 @@ from tripcoil.detectors.command import Command
 from tripcoil.detectors.fleet.daily import DAY, DailySpend, DailyUsage, Payer, add_usage, waive
 from tripcoil.detectors.fleet.services import ServiceCall, ServiceHealth, add_call, reset
 from tripcoil.detectors.kinds import TOOL
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.session import Session
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step
@@ -20,13 +20,13 @@ def fleet_key(kind: str, name: str) -> str:
     return f"{kind}:{name}"
 
 
-def records_for(session: Session, judgement: Judgement, book: Rulebook) -> list[tuple[str, FleetRecord]]:
+def records_for(session: Session, judgement: Judgement, compiled: CompiledPolicy) -> list[tuple[str, FleetRecord]]:
     """The records that must be sent for this step at once, since they could trigger a command."""
-    step, policy = judgement.step, book.policy
+    step, policy = judgement.step, compiled.policy
     records: list[tuple[str, FleetRecord]] = []
     if step.refused:
         return records
-    if policy.services and _ran_just_now(session, step) and (service := book.fleet_rules.service_of(step.name)):
+    if policy.services and _ran_just_now(session, step) and (service := compiled.fleet_rules.service_of(step.name)):
         records.append((fleet_key("service", service), ServiceCall(service, session.clocks.by_receipt(step))))
     if step.received >= (session.day + 1) * DAY:
         session.day, session.today, session.told = int(step.received // DAY), (0.0, 0.0), {}
@@ -57,12 +57,12 @@ def retraction(session: Session, step: Step) -> list[tuple[str, FleetRecord]]:
     return untold + untold_usage(session, step)
 
 
-def apply(state: FleetState | None, record: FleetRecord, book: Rulebook) -> tuple[FleetState, list[Command]]:
+def apply(state: FleetState | None, record: FleetRecord, compiled: CompiledPolicy) -> tuple[FleetState, list[Command]]:
     if isinstance(record, DailyUsage):
         spend = state if isinstance(state, DailySpend) else DailySpend()
-        return spend, add_usage(spend, record, book)
+        return spend, add_usage(spend, record, compiled)
     health = state if isinstance(state, ServiceHealth) else ServiceHealth()
-    return health, add_call(health, record, book)
+    return health, add_call(health, record, compiled)
 
 
 def apply_override(state: FleetState, override: Command) -> None:

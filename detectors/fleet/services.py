@@ -8,7 +8,7 @@ from tripcoil.detectors.breaker import Breaker, BreakerEvent, Phase
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.command_builder import CommandBuilder, release
 from tripcoil.detectors.content import ErrorClass, quote_result
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.policy.schema import Service
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.session.clocks import LATE
@@ -46,8 +46,8 @@ class ServiceHealth(Struct, tag="service"):
     latest: float = 0.0  # the end of the newest call
 
 
-def add_call(health: ServiceHealth, call: ServiceCall, book: Rulebook) -> list[Command]:
-    step, breaker, service = call.step, health.breaker, book.policy.services.get(call.service)
+def add_call(health: ServiceHealth, call: ServiceCall, compiled: CompiledPolicy) -> list[Command]:
+    step, breaker, service = call.step, health.breaker, compiled.policy.services.get(call.service)
     identity = xxh3_64_intdigest(f"{step.session} {step.span_id} {step.call_id}".encode())
     if service is None or step.tool is None or not _is_new(health, call, identity, step.tool.error_class):
         return []
@@ -66,14 +66,14 @@ def add_call(health: ServiceHealth, call: ServiceCall, book: Rulebook) -> list[C
         health.incident.error_class = step.tool.error_class
         health.incident.last_error = quote_result(step.tool.result_excerpt)
     if (pause := health.pause) is None:
-        return [_pause(health, call, service, book)]
+        return [_pause(health, call, service, compiled)]
     if not call.probe and step.start < breaker.until:
         return []
     breaker.on(BreakerEvent.COOLED, step.start)
     breaker.on(BreakerEvent.FAILURE if failed else BreakerEvent.SUCCESS, step.end, service.cooldown)
     if failed:
         lifted = release(pause, step.received, "the probe failed, and a longer pause follows")
-        return [_pause(health, call, service, book), lifted]
+        return [_pause(health, call, service, compiled), lifted]
     health.incident = health.pause = None
     return [release(pause, step.received, f"{call.service} answers again")]
 
@@ -108,10 +108,10 @@ def _failures_if_down(health: ServiceHealth, service: Service, now: float) -> in
     return failures if failures >= max(service.failures, service.failure_share * len(recent)) else 0
 
 
-def _pause(health: ServiceHealth, call: ServiceCall, service: Service, book: Rulebook) -> Command:
+def _pause(health: ServiceHealth, call: ServiceCall, service: Service, compiled: CompiledPolicy) -> Command:
     incident, cooldown = health.incident, health.breaker.until - health.breaker.since
     assert incident is not None
-    health.pause = CommandBuilder(call.step, book.fleet_rules, []).issue(
+    health.pause = CommandBuilder(call.step, compiled.fleet_rules, []).issue(
         Action.PAUSE,
         Scope.SERVICE,
         Rule.BREAKER,

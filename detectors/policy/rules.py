@@ -138,8 +138,8 @@ class Rules:
         return next((name for name, service in self.policy.services.items() if matches_any(service.tools, tool)), None)
 
 
-class Rulebook:
-    """The policy in force. Holders keep the book, so that a reload reaches them all."""
+class CompiledPolicy:
+    """The policy in force, with cached look-ups. A reload changes it in place, so every user of it sees the change."""
 
     def __init__(self, policy: Policy | None = None) -> None:
         self.replace(policy or Policy())

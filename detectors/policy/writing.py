@@ -13,7 +13,7 @@ from msgspec import structs
 
 from tripcoil.detectors.policy.merge import defaults_of, is_glob, keys_set, with_explicit
 from tripcoil.detectors.policy.names import RULES
-from tripcoil.detectors.policy.rules import Rulebook
+from tripcoil.detectors.policy.rules import CompiledPolicy
 from tripcoil.detectors.policy.schema import Policy
 from tripcoil.detectors.units import Duration, Section, Size, format_duration, format_size
 
@@ -24,8 +24,8 @@ _PLAIN = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)
 
 def policy_for(policy: Policy, workflow: str) -> Policy:
     """The policy with one workflow, whose section holds all that it inherits."""
-    book = Rulebook(policy)
-    rules = book.rules_for(workflow)
+    compiled = CompiledPolicy(policy)
+    rules = compiled.rules_for(workflow)
     mode = rules.workflow.mode or policy.mode
     named = [rule for modes in (policy.rules, rules.workflow.rules) for rule in modes if not is_glob(rule)]
     merged = structs.replace(
@@ -38,8 +38,8 @@ def policy_for(policy: Policy, workflow: str) -> Policy:
     return structs.replace(
         policy,
         workflows={workflow if workflow in policy.workflows else glob.escape(workflow): merged},
-        tenants={name: book.caps_for("tenant", name) for name in policy.tenants},
-        users={name: book.caps_for("user", name) for name in policy.users},
+        tenants={name: compiled.caps_for("tenant", name) for name in policy.tenants},
+        users={name: compiled.caps_for("user", name) for name in policy.users},
     )
 
 

@@ -10,7 +10,7 @@ from tripcoil.detectors.command import Command
 from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.loops.watch import LoopState, Observation
-from tripcoil.detectors.policy import CallRules, Rulebook, Rules
+from tripcoil.detectors.policy import CallRules, CompiledPolicy, Rules
 from tripcoil.detectors.policy.gauges import SINCE_PROGRESS
 from tripcoil.detectors.seen import Deduplicator
 from tripcoil.detectors.session.state import Session
@@ -44,7 +44,7 @@ def account(session: Session, observation: Observation, builder: CommandBuilder)
     return amounts.cost_usd
 
 
-def account_ahead(session: Session, steps: list[Step], book: Rulebook) -> tuple[Session, bool]:
+def account_ahead(session: Session, steps: list[Step], compiled: CompiledPolicy) -> tuple[Session, bool]:
     """A copy of the session's totals with steps that are yet to be judged, and whether those would halt it."""
     ahead = msgpack.decode(
         msgpack.encode(structs.replace(session, loops=LoopState(), seen=Deduplicator())), type=Session
@@ -53,7 +53,7 @@ def account_ahead(session: Session, steps: list[Step], book: Rulebook) -> tuple[
     for step in steps:
         ahead.ledger.clock = step.end  # out of order, they say nothing of time
         if step.kind <= TOOL:
-            account(ahead, Observation(), CommandBuilder(step, book.rules_for(session.workflow), commands))
+            account(ahead, Observation(), CommandBuilder(step, compiled.rules_for(session.workflow), commands))
     ahead.ledger = structs.replace(session.ledger, accounts=ahead.ledger.accounts)
     return ahead, any(command.action.halts and not command.shadow for command in commands)
 

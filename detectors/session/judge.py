@@ -9,7 +9,7 @@ from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.kinds import END, MODEL, TOOL, USER
 from tripcoil.detectors.loops import ladder
 from tripcoil.detectors.loops.watch import Encoder, Observation, observe
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.rule_names import TIME_LIMITS
 from tripcoil.detectors.session.accounting import account, account_overtaken, count_only
 from tripcoil.detectors.session.gaps import after_backlog
@@ -27,20 +27,20 @@ class Judgement(Struct, gc=False):
 
 
 def judge(
-    session: Session, step: Step, book: Rulebook, encoder: Encoder | None = None, explain: bool = False
+    session: Session, step: Step, compiled: CompiledPolicy, encoder: Encoder | None = None, explain: bool = False
 ) -> Judgement | None:
     """None for a step that was already counted."""
     admitted = session.seen.admit(step)
-    return None if admitted is None else judge_admitted(session, admitted, book, encoder, explain)
+    return None if admitted is None else judge_admitted(session, admitted, compiled, encoder, explain)
 
 
 def judge_admitted(
-    session: Session, admitted: Step, book: Rulebook, encoder: Encoder | None = None, explain: bool = False
+    session: Session, admitted: Step, compiled: CompiledPolicy, encoder: Encoder | None = None, explain: bool = False
 ) -> Judgement:
     clocks = session.clocks
     step = clocks.align(admitted)
-    session.take_in(step, book)
-    builder = CommandBuilder(step, book.rules_for(session.workflow), [])
+    session.take_in(step, compiled)
+    builder = CommandBuilder(step, compiled.rules_for(session.workflow), [])
     if clocks.behind and clocks.is_overtaken(step):
         cost_usd = account_overtaken(session, builder)
         return Judgement(step, Observation(progress=False), cost_usd, _send(session, builder))

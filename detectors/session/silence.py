@@ -5,20 +5,20 @@ from tripcoil.detectors.budgets.limits import check_limits
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.kinds import MODEL
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.policy.gauges import Gauge
 from tripcoil.detectors.session.clocks import EXPORT_DELAY
 from tripcoil.detectors.session.state import Session
 from tripcoil.detectors.step import Step
 
 
-def deadline(session: Session, book: Rulebook) -> float | None:
+def deadline(session: Session, compiled: CompiledPolicy) -> float | None:
     """When, by the clock of receipt, silence would next pass a limit."""
     ledger = session.ledger
     if not session.working or ledger.paused or session.clocks.behind:
         return None
     times = []
-    for gauge in book.rules_for(session.workflow).timed:
+    for gauge in compiled.rules_for(session.workflow).timed:
         used = ledger.idle_seconds if gauge.measure == "no_progress" else ledger.used(gauge)
         for limit in (gauge.soft, gauge.hard):
             if limit is not None and (left := limit + ledger.extra(gauge.name, session.received) - used) >= 0:
@@ -26,8 +26,8 @@ def deadline(session: Session, book: Rulebook) -> float | None:
     return min((time for time in times if time > session.timed_until), default=None)
 
 
-def judge_silence(session: Session, book: Rulebook, now: float) -> list[Command]:
-    due = deadline(session, book)
+def judge_silence(session: Session, compiled: CompiledPolicy, now: float) -> list[Command]:
+    due = deadline(session, compiled)
     if due is None or now < due:
         return []
     session.timed_until = now
@@ -36,7 +36,7 @@ def judge_silence(session: Session, book: Rulebook, now: float) -> list[Command]
     end -= session.clocks.shift
     last = Step(MODEL, trace_id, span_id, end, end + silent, now, session.id)
     session.identify(last)
-    builder = CommandBuilder(last, book.rules_for(session.workflow), [])
+    builder = CommandBuilder(last, compiled.rules_for(session.workflow), [])
     for gauge in builder.rules.timed:
         surely = max(silent - _grace(gauge), 0.0)
         amounts = Totals(wall_clock=surely, no_progress=session.ledger.idle_seconds + surely)

@@ -6,7 +6,7 @@ from tripcoil.detectors.budgets.effects import Effects
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.kinds import MODEL
 from tripcoil.detectors.loops.watch import LoopState
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.seen import Deduplicator
 from tripcoil.detectors.session.clocks import Clocks
 from tripcoil.detectors.session.issued import IssuedCommands
@@ -75,9 +75,9 @@ class Session(Struct, gc=False):
     def key(self) -> SessionKey:
         return SessionKey.of(self.id, self)
 
-    def take_in(self, step: Step, book: Rulebook) -> None:
+    def take_in(self, step: Step, compiled: CompiledPolicy) -> None:
         if step.workflow != self.workflow:
-            self.workflow = workflow_of(self.workflow, step.workflow, book)
+            self.workflow = workflow_of(self.workflow, step.workflow, compiled)
         self.identify(step)
         self.steps += 1
         if step.received > self.received:
@@ -97,8 +97,8 @@ class Session(Struct, gc=False):
             self.run = step.run
 
 
-def workflow_of(known: str, named: str, book: Rulebook) -> str:
+def workflow_of(known: str, named: str, compiled: CompiledPolicy) -> str:
     """The first name holds, unless only the later has a section in the policy: the first may be just a service's."""
-    if known and named and known != named and book.rules_for(known) is book.rules_for(""):
-        return named if book.rules_for(named) is not book.rules_for("") else known
+    if known and named and known != named and compiled.rules_for(known) is compiled.rules_for(""):
+        return named if compiled.rules_for(named) is not compiled.rules_for("") else known
     return known or named

@@ -12,7 +12,7 @@ from benchmarks.traffic import Traffic, as_json, as_protobuf
 from tests.support.parts import ROOT, program
 from tripcoil.collector.otlp.decode import decode
 from tripcoil.collector.translate import translate
-from tripcoil.detectors.policy import Policy, Rulebook
+from tripcoil.detectors.policy import CompiledPolicy, Policy
 from tripcoil.streams.replay import replay
 
 
@@ -22,7 +22,7 @@ def test_every_span_counts_once_though_runs_come_again(runs, encoding, encode):
     healthy, stuck = (run for run, _ in zip(runs(), range(2), strict=False))
     traffic = Traffic.of("twice", [healthy, stuck], 2 * (len(healthy) + len(stuck)))
     requests = (translate(decode(encode(batch), "traces", encoding), Policy(), None) for batch in traffic.batches(50))
-    archive = replay(requests, Rulebook(), None)
+    archive = replay(requests, CompiledPolicy(), None)
     reports = [archive.report(summary) for summary in archive.summaries()]
     found = sorted((each["model_calls"] + each["tool_calls"], bool(each["commands"])) for each in reports)
     assert found == sorted([(len(healthy), False), (len(stuck), True)] * 2)

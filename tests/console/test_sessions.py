@@ -8,7 +8,7 @@ from tests.console.fleet import check, read, repeat, stopped_loop, token_for
 from tests.support.servers import OPERATOR_TOKEN, request
 from tests.support.traffic import Run, unique
 from tripcoil.control.sessions.triage import SILENCE_ENDS_WORK, Triage
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.streams.store.database import open_database
 from tripcoil.streams.view import View
 
@@ -34,7 +34,7 @@ def later(server, seconds, session):
     view = View(open_database(server.data_dir, read_only=True))
     commands = view.history.commands(session)
     view.command_log.add(enumerate(commands))
-    triage = Triage(view, Rulebook(), time.time() + seconds)
+    triage = Triage(view, CompiledPolicy(), time.time() + seconds)
     return triage.one(view.history.summary(session), list(view.history.steps(session)))["state"]
 
 

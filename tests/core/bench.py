@@ -6,7 +6,7 @@ from tests.support.traffic import words
 from tripcoil.detectors.admit import admit
 from tripcoil.detectors.budgets.reservations import Reservations
 from tripcoil.detectors.content import tool_content
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.policy.file import parse_policy
 from tripcoil.detectors.session import Session, judge
 from tripcoil.detectors.step import Kind, Step
@@ -15,15 +15,15 @@ START = 1_800_000_000.0
 _ids = count(1)
 
 
-def rulebook(policy):
-    return Rulebook(parse_policy(policy))
+def compile_policy(policy):
+    return CompiledPolicy(parse_policy(policy))
 
 
 class Bench:
     """One session. `workflow` is the YAML of its workflow's section."""
 
     def __init__(self, workflow="{}", rest="", session="s"):
-        self.book = rulebook(f"workflows: {{w: {workflow}}}\n{rest}")
+        self.compiled = compile_policy(f"workflows: {{w: {workflow}}}\n{rest}")
         self.session = Session(session, START)
         self.now = START
 
@@ -37,10 +37,10 @@ class Bench:
         return self.step(Kind.TOOL, name, tool=content, failed=error is not None, **fields)
 
     def judge(self, step):
-        return judge(self.session, step, self.book).commands
+        return judge(self.session, step, self.compiled).commands
 
     def foresee(self, step):
-        return admit(step, [], self.session.ledger, Reservations(), self.book.rules_for("w"), step.received).drawn
+        return admit(step, [], self.session.ledger, Reservations(), self.compiled.rules_for("w"), step.received).drawn
 
     def tool(self, *arguments, **fields):
         return self.judge(self.tool_step(*arguments, **fields))

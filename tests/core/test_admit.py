@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tripcoil.control.in_flight import COUNTED_WITHIN, MAX_CALLS, RESERVED_FOR, SessionsInFlight
 from tripcoil.detectors.budgets.ledger import Ledger, Totals
-from tripcoil.detectors.policy import Policy, Rulebook
+from tripcoil.detectors.policy import CompiledPolicy, Policy
 from tripcoil.detectors.policy.schema import Tool, Workflow
 from tripcoil.detectors.session.state import Counts
 from tripcoil.detectors.session_key import SessionKey
@@ -59,7 +59,9 @@ def refused_by_a_client(writes, name):
 
 
 def rules_of(broad, narrow=None):
-    return Rulebook(Policy(workflows={"*": Workflow(tools=broad), "w": Workflow(tools=narrow or {})})).rules_for("w")
+    return CompiledPolicy(Policy(workflows={"*": Workflow(tools=broad), "w": Workflow(tools=narrow or {})})).rules_for(
+        "w"
+    )
 
 
 tools = st.builds(Tool, risk=st.sampled_from([None, "R0", "R3"]), approval=st.sampled_from(["none", "required"]))

@@ -5,7 +5,7 @@ from collections import deque
 import pytest
 
 from tests.loops.story import Story
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.policy.file import parse_policy
 from tripcoil.detectors.session import Session, judge
 from tripcoil.detectors.step import Kind
@@ -14,9 +14,9 @@ NO_LOOPS = "loops: {enabled: false}"
 
 
 def first_halt(story, policy="{}"):
-    book, session = Rulebook(parse_policy(policy)), Session("session", story.steps[0].received)
+    compiled, session = CompiledPolicy(parse_policy(policy)), Session("session", story.steps[0].received)
     for step in story.steps:
-        for command in judge(session, step, book).commands:
+        for command in judge(session, step, compiled).commands:
             if command.action.halts:
                 return command.rule, session.counts.tool_calls, session.loops.fan_out
     return None

@@ -110,11 +110,11 @@ def test_refused_calls_are_not_spend():
 def test_a_time_limit_fires_in_silence_once_exports_have_had_time_to_come():
     bench = Bench("{budgets: {wall_clock: 60s}}")
     bench.model(asked=("read",))
-    due = deadline(bench.session, bench.book)
+    due = deadline(bench.session, bench.compiled)
     assert due == pytest.approx(bench.now + 59 + 6, abs=0.01)
-    assert judge_silence(bench.session, bench.book, due - 1) == []
-    assert said(judge_silence(bench.session, bench.book, due)) == ["stop turn budget.wall_clock"]
-    assert deadline(bench.session, bench.book) is None
+    assert judge_silence(bench.session, bench.compiled, due - 1) == []
+    assert said(judge_silence(bench.session, bench.compiled, due)) == ["stop turn budget.wall_clock"]
+    assert deadline(bench.session, bench.compiled) is None
 
 
 @pytest.mark.parametrize(
@@ -129,9 +129,9 @@ def test_a_time_limit_fires_in_silence_once_exports_have_had_time_to_come():
 def test_what_cancels_the_timer(ending):
     bench = Bench("{budgets: {no_progress: 60s}}")
     bench.model(asked=("read",))
-    assert deadline(bench.session, bench.book)
+    assert deadline(bench.session, bench.compiled)
     ending(bench)
-    assert deadline(bench.session, bench.book) is None
+    assert deadline(bench.session, bench.compiled) is None
 
 
 def test_the_wall_clock_leaves_out_a_wait_for_approval():
@@ -148,7 +148,7 @@ def test_an_override_lifts_the_stop_and_gives_room(fields):
     bench = Bench("{budgets: {tokens: 100}}")
     (stop,) = bench.model(110)
     override = Override(id="o", at=bench.now, author="ana", reason="why", ttl_seconds=60, session="s", **fields)
-    commands = commands_for(override, [stop], bench.book)
+    commands = commands_for(override, [stop], bench.compiled)
     assert commands[0].releases == stop.id
     for command in commands:
         apply_command(bench.session, command)
@@ -162,7 +162,7 @@ def test_a_reset_ignores_steps_that_started_before_it():
     bench.tool()
     late = [bench.tool_step("fetch", {"id": 1}, error="boom") for _ in range(6)]
     override = Override(id="o", at=bench.now, author="ana", kind="reset", reason="fixed", ttl_seconds=60, session="s")
-    apply_command(bench.session, commands_for(override, [], bench.book)[0])
+    apply_command(bench.session, commands_for(override, [], bench.compiled)[0])
     for step in late:
         step.received = bench.now + 5
         assert bench.judge(step) == []
@@ -209,5 +209,5 @@ def test_neither_storing_the_state_nor_sending_a_step_again_changes_the_commands
     for index, step in enumerate(steps):
         commands += bench.judge(step)
         bench.session = msgspec.msgpack.decode(msgspec.msgpack.encode(bench.session), type=Session)
-        assert judge(bench.session, random.choice(steps[: index + 1]), bench.book) is None
+        assert judge(bench.session, random.choice(steps[: index + 1]), bench.compiled) is None
     assert commands == undisturbed

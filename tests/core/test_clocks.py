@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import structs
 
-from tests.core.bench import START, Bench, rulebook, said
+from tests.core.bench import START, Bench, compile_policy, said
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.command_builder import moment
 from tripcoil.detectors.content import text_content
@@ -125,7 +125,7 @@ def test_a_backlog_is_only_recorded_and_a_loop_that_goes_on_is_then_halted():
     recorded = stuck_backlog(bench)
     assert {"repeat", "budget.no_progress"} <= {each.rule for each in recorded}
     assert all(each.shadow and each.evidence["late_by"] > 590 for each in recorded)
-    assert deadline(bench.session, bench.book) is None
+    assert deadline(bench.session, bench.compiled) is None
     assert halts(tool(bench)) == []
     assert {each.rule for _ in range(4) for each in halts(tool(bench, **STUCK))} == {"repeat"}
 
@@ -139,7 +139,7 @@ def test_a_lull_in_an_uploaded_run_stays_a_lull():
 
 class Fleet:
     def __init__(self):
-        self.book, self.health, self.now, self.sessions = rulebook(BANK), None, START, {}
+        self.compiled, self.health, self.now, self.sessions = compile_policy(BANK), None, START, {}
 
     def call(self, session, off=0.0, error=None):
         bench = self.sessions.setdefault(session, Bench(rest=BANK, session=session))
@@ -147,8 +147,8 @@ class Fleet:
         step = bench.tool_step("pay", error=error)
         step.start, step.end, self.now = step.start + off, step.end + off, bench.now
         commands = []
-        for _, record in routing.records_for(bench.session, judge(bench.session, step, self.book), self.book):
-            self.health, drawn = routing.apply(self.health, record, self.book)
+        for _, record in routing.records_for(bench.session, judge(bench.session, step, self.compiled), self.compiled):
+            self.health, drawn = routing.apply(self.health, record, self.compiled)
             commands += drawn
         return said(commands)
 

@@ -12,6 +12,6 @@ def test_a_payer_knows_repeats_until_their_session_expires_and_then_forgets_it(i
         step = bench.step(Kind.MODEL, tenant="t")
         sent.append(DailyUsage("tenant", session, int(step.received // DAY), (10.0, 0.0), (0.0, 0.0), step))
         for usage in (sent[-1], sent[max(session - remembered, 0)]):
-            add_usage(spend, usage, bench.book)
+            add_usage(spend, usage, bench.compiled)
     assert spend.tokens == 10 * len(sent)
     assert len(spend.sessions) < 4 * remembered

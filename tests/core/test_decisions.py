@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import structs
 
-from tests.core.bench import START, rulebook
+from tests.core.bench import START, compile_policy
 from tripcoil.detectors.active_commands import Call
 from tripcoil.detectors.decisions import Override, Probe, Settle
 from tripcoil.detectors.decisions.claims import claim_for
@@ -21,7 +21,7 @@ TOOLS = """{read: {risk: R1}, post: {risk: R3, duplicate_window: 15m}, refund: {
 
 class Clerk:
     def __init__(self, mode="enforce"):
-        self.rules = rulebook(f"mode: {mode}\nworkflows: {{w: {{tools: {TOOLS}}}}}").rules_for("w")
+        self.rules = compile_policy(f"mode: {mode}\nworkflows: {{w: {{tools: {TOOLS}}}}}").rules_for("w")
         self.machine, self.now, self.ids = ClaimStateMachine({}), START, map(str, count())
 
     def make(self, tool, arguments, session="s"):

@@ -19,7 +19,7 @@ class Payments(Bench):
 
     def call(self, error=None, wait=0):
         self.now += wait
-        return add_call(self.health, ServiceCall("payments", self.tool_step("charge", error=error)), self.book)
+        return add_call(self.health, ServiceCall("payments", self.tool_step("charge", error=error)), self.compiled)
 
 
 @given(st.lists(st.sampled_from(BreakerEvent), max_size=60))
@@ -70,8 +70,8 @@ def test_what_opens_nothing():
 
 
 def spend(bench, cost):
-    judgement = judge(bench.session, bench.step(Kind.MODEL, "m", cost_usd=cost, tenant="acme"), bench.book)
-    return [record for _, record in routing.records_for(bench.session, judgement, bench.book)]
+    judgement = judge(bench.session, bench.step(Kind.MODEL, "m", cost_usd=cost, tenant="acme"), bench.compiled)
+    return [record for _, record in routing.records_for(bench.session, judgement, bench.compiled)]
 
 
 CAP = "tenants: {'*': {daily_cost_usd: {soft: 2, hard: 3}}}"
@@ -81,7 +81,7 @@ def test_a_daily_cap_sums_sessions_and_ends_at_midnight():
     state, drawn = None, []
     for name in "abcde":
         bench = Bench(rest=CAP, session=name)
-        state, commands = routing.apply(state, *spend(bench, 1.0), bench.book)
+        state, commands = routing.apply(state, *spend(bench, 1.0), bench.compiled)
         drawn.append(commands)
     assert list(map(said, drawn)) == [
         [],
@@ -92,7 +92,7 @@ def test_a_daily_cap_sums_sessions_and_ends_at_midnight():
     ]
     assert drawn[3][0].expires_at.isoformat() == "2027-01-16T00:00:00+00:00"
     bench.now += daily.DAY
-    state, commands = routing.apply(state, *spend(bench, 1.0), bench.book)
+    state, commands = routing.apply(state, *spend(bench, 1.0), bench.compiled)
     assert (commands, state.cost_usd) == ([], 1.0)
 
 
@@ -102,7 +102,7 @@ def test_usage_that_is_sent_again_adds_nothing(calls):
     for which, cost, redone in calls:
         sent += spend(benches[which], float(cost))
         for usage in [sent[-1], *sent[len(sent) - redone :]] if redone <= len(sent) else sent[-1:]:
-            daily.add_usage(state, usage, benches[0].book)
+            daily.add_usage(state, usage, benches[0].compiled)
     assert state.cost_usd == sum(cost for _, cost, _ in calls)
 
 
@@ -110,5 +110,5 @@ def test_a_session_that_the_payer_forgot_is_not_counted_twice(monkeypatch):
     monkeypatch.setattr(daily, "MAX_SESSIONS", 2)
     benches, state = [Bench(rest=CAP, session=name) for name in "abcd"], daily.DailySpend()
     for bench in benches * 3:
-        daily.add_usage(state, *spend(bench, 1.0), bench.book)
+        daily.add_usage(state, *spend(bench, 1.0), bench.compiled)
     assert (state.cost_usd, len(state.sessions)) == (12, 2)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support.parts import ROOT
 from tests.support.servers import tripcoil
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.policy.file import PolicyError, json_schema, parse_policy, policy_from_json, policy_to_json
 from tripcoil.streams.policy_source import in_mode
 
@@ -113,11 +113,11 @@ def test_the_most_specific_mode_wins_and_the_command_line_caps_it():
         "mode: shadow\nrules: {'budget.*': enforce}\nworkflows: {'a*': {mode: soft}, ab: {rules: {repeat: enforce}}}"
     )
     cases = [("z", "repeat"), ("z", "budget.steps"), ("ac", "budget.steps"), ("ab", "repeat"), ("ab", "cycle")]
-    for book, expected in [
-        (Rulebook(policy), ["shadow", "enforce", "soft", "enforce", "soft"]),
-        (Rulebook(in_mode(policy, "shadow")), ["shadow"] * 5),
+    for compiled, expected in [
+        (CompiledPolicy(policy), ["shadow", "enforce", "soft", "enforce", "soft"]),
+        (CompiledPolicy(in_mode(policy, "shadow")), ["shadow"] * 5),
     ]:
-        assert [book.rules_for(workflow).mode_of(rule) for workflow, rule in cases] == expected
+        assert [compiled.rules_for(workflow).mode_of(rule) for workflow, rule in cases] == expected
 
 
 def test_policy_check(tmp_path):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.support.cli import cli
 from tests.support.servers import serving
 from tripcoil import Guard, Paused
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.policy.file import parse_policy, policy_from_json, policy_to_json
 from tripcoil.detectors.policy.schema import Limit
 from tripcoil.detectors.policy.writing import yaml_lines
@@ -28,17 +28,17 @@ workflows:
 """
 
 
-def book_of(text):
+def compiled_of(text):
     """As a Guard gets it from its server, after `tune` has written it again."""
     policy = parse_policy(text)
     assert parse_policy("\n".join(yaml_lines(policy, {}))) == policy
     assert b"explicit" not in policy_to_json(policy)
     assert policy_from_json(policy_to_json(policy)) == policy
-    return Rulebook(policy)
+    return CompiledPolicy(policy)
 
 
 def support(section):
-    return book_of(f"{BROAD}  support: {section}").rules_for("support")
+    return compiled_of(f"{BROAD}  support: {section}").rules_for("support")
 
 
 def test_a_refund_still_waits_for_approval_after_a_workflow_gets_its_own_section(tmp_path):
@@ -109,26 +109,26 @@ def test_limits_merge_by_bound(key, written, limit):
 
 
 def test_a_narrow_workflows_glob_can_tighten_a_tool_that_a_broad_one_names():
-    book = book_of(
+    compiled = compiled_of(
         "workflows: {'*': {tools: {send: {risk: R2, approval: none, max_calls: 9}}},"
         " bank: {tools: {'*': {risk: R3, approval: required, max_calls: 2}}}}"
     )
-    send = book.rules_for("bank").tool("send")
+    send = compiled.rules_for("bank").tool("send")
     assert (send.risk, send.approval, send.max_calls.hard) == ("R3", "required", 2)
 
 
 def test_tools_agents_tenants_and_users_merge_too():
-    book = book_of(
+    compiled = compiled_of(
         "workflows: {a: {tools: {'pay_*': {risk: R4}, '*_by_card': {timeout: 1s}, pay_by_card: {loops: false}},"
         " agents: {'*': {budgets: {steps: 4}}, b: {budgets: {tokens: 9}}}}}\n"
         "tenants: {'*': {daily_cost_usd: 5}, acme: {daily_tokens: 7}}\n"
         "users: {'*': {daily_cost_usd: 5}, 'vip-*': {daily_cost_usd: unlimited}}"
     )
-    tool, budgets = book.rules_for("a").tool("pay_by_card"), book.rules_for("a").workflow.agents["b"].budgets
+    tool, budgets = compiled.rules_for("a").tool("pay_by_card"), compiled.rules_for("a").workflow.agents["b"].budgets
     assert (tool.risk, tool.timeout, tool.loops) == ("R4", 1, False)
     assert (budgets.steps.hard, budgets.tokens.hard) == (4, 9)
-    assert book.caps_for("tenant", "acme").daily_cost_usd.hard == 5
-    assert book.caps_for("user", "vip-1").daily_cost_usd is None
+    assert compiled.caps_for("tenant", "acme").daily_cost_usd.hard == 5
+    assert compiled.caps_for("user", "vip-1").daily_cost_usd is None
 
 
 @pytest.mark.slow
@@ -154,7 +154,7 @@ BY_TOOL = st.dictionaries(st.sampled_from(["*", "p*", "pay"]), TOOLS)
 @given(st.dictionaries(st.sampled_from(["*", "s*", "shop"]), BY_TOOL))
 def test_a_setting_is_loosened_only_by_a_section_that_is_narrower_in_both_names(written):
     policy = parse_policy(json.dumps({"workflows": {name: {"tools": tools} for name, tools in written.items()}}))
-    tool = Rulebook(policy_from_json(policy_to_json(policy))).rules_for("shop").tool("pay")
+    tool = CompiledPolicy(policy_from_json(policy_to_json(policy))).rules_for("shop").tool("pay")
     got = {"risk": tool.risk, "approval": tool.approval, "max_calls": tool.max_calls and tool.max_calls.hard}
     for key, strictest, default in [("risk", max, None), ("approval", max, "none"), ("max_calls", min, None)]:
         said = {(len(w), len(t)): s[key] for w, tools in written.items() for t, s in tools.items() if key in s}

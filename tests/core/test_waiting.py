@@ -17,7 +17,7 @@ def test_a_span_from_before_a_pause_does_not_end_it_and_a_release_does():
     pause.step_time = moment(bench.now + 0.1)
     apply_command(bench.session, pause)
     bench.judge(earlier)
-    assert deadline(bench.session, bench.book) is None
+    assert deadline(bench.session, bench.compiled) is None
     assert bench.session.blocked_since
     apply_command(bench.session, release(pause, bench.now + 5, "no", "override.reject"))
     assert bench.session.blocked_since is None

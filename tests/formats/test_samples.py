@@ -26,7 +26,7 @@ from tripcoil.collector.errors import Unauthorized
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.decisions import Decision, Override
 from tripcoil.detectors.decisions.rows import Row
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.step import Step
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.history import DeadLetter, Entry, ServiceStatus, Summary
@@ -41,7 +41,7 @@ from tripcoil.streams.store.database import open_database
 from tripcoil.streams.store.history_reader import decode_command
 from tripcoil.streams.view import View
 
-STAGES = {stage.name: stage for stage in stages(Rulebook(), None)}
+STAGES = {stage.name: stage for stage in stages(CompiledPolicy(), None)}
 BLOBS = {
     **{f"state FROM states WHERE stage = '{name}'": stage.state_type for name, stage in STAGES.items()},
     "command FROM feed": Command,

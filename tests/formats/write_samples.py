@@ -18,7 +18,7 @@ from tests.support.servers import request
 from tripcoil.cli.server import Server, Settings
 from tripcoil.control.access import TOKENS_FILE, ApiToken, TokenFile, digest
 from tripcoil.detectors.decisions import Claim, Override, Probe, Settle
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.streams.kafka import snapshots
 from tripcoil.streams.kafka.formats import OutgoingRecord
 from tripcoil.streams.kafka.produce_batch import ProduceBatch
@@ -98,7 +98,7 @@ def topics():
     out = Outbox()
     out.send_steps(workload.steps(turns_of(STOPPED, range(6)), NOW))
     log = [*(OutgoingRecord(DECISIONS, msgspec.json.encode(each), b"0123") for each in decisions), *sent(out)]
-    for stage in stages(Rulebook(), None):
+    for stage in stages(CompiledPolicy(), None):
         shard, out = PartitionTask(stage, 0), Outbox()
         shard.apply(records(message for message in log if message.topic == stage.name), NOW, out)
         states, checkpoint = shard.snapshot()

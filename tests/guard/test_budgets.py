@@ -129,7 +129,7 @@ def test_lowering_the_mode_lifts_the_guards_own_commands(rehearse):
     guard, _ = rehearse("{budgets: {steps: 0}}")
     with guard.session("s"):
         assert refusal(Tools(guard).fetch, 1)
-        guard._engine.change_policy(structs.replace(guard._engine.book.policy, mode="shadow"))
+        guard._engine.change_policy(structs.replace(guard._engine.compiled.policy, mode="shadow"))
         assert Tools(guard).fetch(1)
 
 

@@ -7,7 +7,7 @@ import tripcoil
 from tripcoil.detectors.admit import admit, resolve_tool
 from tripcoil.detectors.budgets.ledger import Ledger, Totals
 from tripcoil.detectors.budgets.reservations import Reservations
-from tripcoil.detectors.policy import Policy, Rulebook, Rules
+from tripcoil.detectors.policy import CompiledPolicy, Policy, Rules
 from tripcoil.detectors.policy.schema import AgentLimits, Budgets, Limit, Shaping, TimeLimit, Tool, Workflow
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import flow
@@ -78,7 +78,7 @@ def test_a_call_that_was_made_before_the_servers_policy_came_is_checked_under_it
     engine.backend.starting = True
     call = ToolCall(AgentContext.take(engine, "s", "", "", "", 0.0), ToolSpec("refund", None), {"order": 1})
     # Meanwhile another thread's call has waited for the policy.
-    engine.book = Rulebook(Policy(workflows={"*": Workflow(tools={"refund": Tool(risk="R4")})}))
+    engine.compiled = CompiledPolicy(Policy(workflows={"*": Workflow(tools={"refund": Tool(risk="R4")})}))
     engine.backend.starting = False
     flow.run(admit_tool_call(call))
     assert call.is_claimed

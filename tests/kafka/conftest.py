@@ -4,7 +4,7 @@ import contextlib
 import pytest
 
 from tests.support import kafka
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.streams.kafka.host import KafkaHost
 from tripcoil.streams.stages import stages
 from tripcoil.streams.store.database import open_database
@@ -27,7 +27,7 @@ async def until(check, timeout=60):
 async def hosted(topics, roles="collector processor control", policy=None, folder=None, otlp=None):
     """A host in this process, and its view."""
     view = View(open_database(folder)) if "control" in roles else None
-    judging = stages(Rulebook(policy), None) if "processor" in roles else ()
+    judging = stages(CompiledPolicy(policy), None) if "processor" in roles else ()
     host = KafkaHost(topics.connection, stages=judging, view=view, collects="collector" in roles)
     if otlp:
         host.consume_otlp(*otlp)

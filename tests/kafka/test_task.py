@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.kafka import workload
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.streams.host import OUTAGE
 from tripcoil.streams.kafka import fair_queue
 from tripcoil.streams.kafka.faust_worker import Fetched
@@ -166,7 +166,7 @@ def test_an_outage_clears_evidence_only_for_steps_that_came_after_it(received, d
     def steps(turn, at):
         return [(step.session, step) for step in workload.steps(workload.request([3], turn), at)]
 
-    task, out = PartitionTask(SessionStage(Rulebook(), None), 0), Outbox()
+    task, out = PartitionTask(SessionStage(CompiledPolicy(), None), 0), Outbox()
     log = [batch(*steps(0, 100), *steps(1, 101), time=101), batch(time=500), batch(*steps(2, received), time=500)]
     task.apply(records(log), NOW, out)
     assert any(command.action.halts for command in out.commands) == draws_a_block

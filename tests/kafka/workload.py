@@ -11,7 +11,7 @@ import msgspec
 from tests.otlp import requests
 from tripcoil.collector.otlp.decode import decode
 from tripcoil.collector.translate import translate
-from tripcoil.detectors.policy import Policy, Rulebook
+from tripcoil.detectors.policy import CompiledPolicy, Policy
 from tripcoil.streams.replay import replay
 from tripcoil.streams.stage import Outbox
 
@@ -85,7 +85,7 @@ def verdicts(archive):
 
 
 def undisturbed(bodies):
-    return verdicts(replay((steps(body, time.time()) for body in bodies), Rulebook(), None))
+    return verdicts(replay((steps(body, time.time()) for body in bodies), CompiledPolicy(), None))
 
 
 def _span(session, position, attributes, **fields):

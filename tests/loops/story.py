@@ -7,7 +7,7 @@ from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.content import text_content, tool_content
 from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.detectors.loops.watch import LoopState, observe
-from tripcoil.detectors.policy import Policy, Rulebook
+from tripcoil.detectors.policy import CompiledPolicy, Policy
 from tripcoil.detectors.step import Kind, Step
 
 
@@ -84,7 +84,7 @@ class Story:
 
 class Played:
     def __init__(self, steps, encoder=None, policy=None, explain=False, **settings):
-        rules = Rulebook(policy or Policy(loops=LoopSettings(**settings))).rules_for("")
+        rules = CompiledPolicy(policy or Policy(loops=LoopSettings(**settings))).rules_for("")
         self.state = LoopState()
         self.commands = []
         self.seen = [

@@ -13,7 +13,7 @@ from tests.loops.test_kinds import told
 from tripcoil.detectors.command import Action
 from tripcoil.detectors.command_builder import moment
 from tripcoil.detectors.loops.requests import number_of
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.policy.file import parse_policy
 from tripcoil.detectors.session.reorder import MAX_WAITING
 from tripcoil.detectors.step import Kind
@@ -21,7 +21,7 @@ from tripcoil.streams.replay import replay
 from tripcoil.streams.stage import ControlRecord, Outbox
 from tripcoil.streams.stages import SessionStage
 
-BOOK = Rulebook()
+COMPILED = CompiledPolicy()
 GATEWAY, TOOL_SERVER = 1, 2
 
 
@@ -61,7 +61,7 @@ def exported(steps, tools=0.0, models=0.0, phase=0.0, skew=0.0):
 class Server:
     """The sessions stage with its timers, and with its state stored after each batch."""
 
-    def __init__(self, book=BOOK, knows_the_hosts=False):
+    def __init__(self, book=COMPILED, knows_the_hosts=False):
         self.stage = SessionStage(book, None)
         if knows_the_hosts:
             story = Story()
@@ -173,7 +173,7 @@ def test_a_lost_span_delays_the_verdict_by_seconds_and_replay_agrees(lost):
     steps = at_once(steps)
     assert Server().play(steps, until=steps[0].received + 6).verdict is None
     assert (verdict := Server().play(steps, until=steps[0].received + 7).verdict)
-    halts = [each for each in replay([steps], BOOK, None).commands("session") if each.action.halts]
+    halts = [each for each in replay([steps], COMPILED, None).commands("session") if each.action.halts]
     assert (halts[0].rule, halts[0].span_id) == verdict
 
 
@@ -186,7 +186,7 @@ def test_what_waits_is_counted_and_capped_at_once():
     assert summary.counts.cost_usd == summary.ledger.accounts["session"].cost_usd == spend[0].cost_usd == 3
     server.wait(math.inf)
     assert server.out.history[-1].summary.counts == summary.counts
-    capped = Rulebook(parse_policy("workflows: {'*': {budgets: {cost_usd: 2.5}}}"))
+    capped = CompiledPolicy(parse_policy("workflows: {'*': {budgets: {cost_usd: 2.5}}}"))
     assert Server(capped).play(steps, until=0).verdict == ("budget.cost_usd", "4")
 
 

@@ -10,7 +10,7 @@ from tripcoil.detectors.loops.cases import CASES
 from tripcoil.detectors.loops.fitting import Sample, calls_of, fit_weights
 from tripcoil.detectors.loops.settings import TUNABLE, LoopSettings
 from tripcoil.detectors.loops.watch import LoopState, observe
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.step import Kind
 
 AGENTS = st.sampled_from(["main", "", "helper#1", "helper#2", "other"])
@@ -46,7 +46,7 @@ def written(moves):
 
 
 def played_with_restarts(steps):
-    stored, commands, rules = msgspec.msgpack.encode(LoopState()), [], Rulebook().rules_for("")
+    stored, commands, rules = msgspec.msgpack.encode(LoopState()), [], CompiledPolicy().rules_for("")
     for step in steps:
         state = msgspec.msgpack.decode(stored, type=LoopState)
         observe(state, step, CommandBuilder(step, rules, commands), None)
@@ -81,7 +81,7 @@ def test_state_is_bounded(agents, kilobytes):
         story.call("task", {"brief": story.text(8)}, story.text(20), agent=agent)
         for _ in range(3 * (agents > 1)):
             story.call(f"{'tool' * 15}{number}", {"q": "语" * 200}, "broken", failed=True, agent=agent)
-    state, rules, largest = LoopState(), Rulebook().rules_for(""), 0
+    state, rules, largest = LoopState(), CompiledPolicy().rules_for(""), 0
     for step in story.steps:
         observe(state, step, CommandBuilder(step, rules, []), None)
         largest = max(largest, len(msgspec.msgpack.encode(state)))

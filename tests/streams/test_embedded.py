@@ -7,7 +7,7 @@ import sqlite3
 import pytest
 from msgspec import structs
 
-from tests.core.bench import START, Bench, rulebook, said
+from tests.core.bench import START, Bench, compile_policy, said
 from tripcoil.collector import scheduler
 from tripcoil.collector.errors import Unavailable
 from tripcoil.detectors.policy.schema import Retention
@@ -23,8 +23,8 @@ STUCK = {"arguments": {"id": 7}, "error": "no such invoice"}
 
 class Host:
     def __init__(self, folder=None):
-        self.book, self.view, self.observed = rulebook("{}"), View(open_database(folder)), []
-        self.host = EmbeddedHost(stages(self.book, None), self.view, [self.observed.append])
+        self.compiled, self.view, self.observed = compile_policy("{}"), View(open_database(folder)), []
+        self.host = EmbeddedHost(stages(self.compiled, None), self.view, [self.observed.append])
 
     async def send(self, steps):
         out = Outbox()
@@ -103,7 +103,7 @@ async def test_a_cap_that_is_added_later_counts_what_was_spent_before_it(host):
         return host.send([bench.step(Kind.MODEL, "m", cost_usd=1.0, tenant="acme") for _ in range(times)])
 
     await spend("morning", 3)
-    host.book.replace(rulebook("tenants: {acme: {daily_cost_usd: 4}}").policy)
+    host.compiled.replace(compile_policy("tenants: {acme: {daily_cost_usd: 4}}").policy)
     await spend("noon", 3)
     assert [(each.rule, each.evidence["used"]) for each in host.commands()] == [("tenant.daily_cost_usd", 5)]
 
@@ -117,7 +117,7 @@ async def test_pruning_moves_the_log_into_the_file(tmp_path):
 
 
 async def test_a_session_does_not_expire_while_another_tenant_uses_its_id(host):
-    bench, idle = Bench(), host.book.policy.retention.idle_sessions
+    bench, idle = Bench(), host.compiled.policy.retention.idle_sessions
     await host.send([bench.step(Kind.MODEL, "m", tenant="acme")])
     for _ in range(8):
         bench.now += idle / 4

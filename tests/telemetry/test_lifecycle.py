@@ -12,7 +12,7 @@ from tripcoil.collector.otlp.decode import decode
 from tripcoil.collector.translate import translate
 from tripcoil.control.telemetry.spans import transition
 from tripcoil.control.telemetry.trip_log import own_commands, trips
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.policy.file import parse_policy
 from tripcoil.streams import events
 from tripcoil.streams.events import QUIET
@@ -31,15 +31,15 @@ class Stages:
     """Its states are decoded afresh for each delivery, as after a restart."""
 
     def __init__(self):
-        self.book = Rulebook()
-        self.book.replace(parse_policy(POLICY, "policy"))
-        self.pipeline = Pipeline(stages(self.book, None), open_database(None))
+        self.compiled = CompiledPolicy()
+        self.compiled.replace(parse_policy(POLICY, "policy"))
+        self.pipeline = Pipeline(stages(self.compiled, None), open_database(None))
         self.outboxes = []
 
     def export(self, run, request=None):
         out = Outbox()
         batch = decode(json.dumps(request or run.take()).encode(), "traces", "json")
-        out.send_steps(translate(batch, self.book.policy, run.clock))
+        out.send_steps(translate(batch, self.compiled.policy, run.clock))
         return self._deliver(out)
 
     def obeyed(self, command):

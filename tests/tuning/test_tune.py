@@ -11,7 +11,7 @@ from tests.support.cli import cli
 from tests.support.parts import ROOT, recorded
 from tests.tuning.history import NO_EMBEDDINGS, counted
 from tripcoil.detectors.loops.settings import LoopSettings
-from tripcoil.detectors.policy import Policy, Rulebook
+from tripcoil.detectors.policy import CompiledPolicy, Policy
 from tripcoil.detectors.policy.file import parse_policy
 from tripcoil.detectors.policy.schema import Limit, Tool, Workflow
 from tripcoil.detectors.policy.writing import yaml_lines
@@ -63,7 +63,7 @@ def test_healthy_work_that_the_base_halts_is_spared_in_its_own_workflow(history)
         history.rereading(f"bad-{number}", calls=20, label="stuck")
     policy, said = tune(history, "--workflow", "agent", policy=NO_EMBEDDINGS + "workflows: {'*': {fallback: stage}}")
     assert "fewer healthy runs" in said
-    assert (policy.loops, Rulebook(policy).rules_for("agent").fallback.action) == (BASE.loops, "stage")
+    assert (policy.loops, CompiledPolicy(policy).rules_for("agent").fallback.action) == (BASE.loops, "stage")
     assert halts(history, "false_alarms", "misses") == [0, 0]
 
 
@@ -192,7 +192,7 @@ def test_the_search_finds_a_halt_only_where_replay_does(nested):
     story.user("Find the invoice.")
     for _ in range(6):
         story.tool("fetch", {"id": 7}, "no such invoice", failed=True, nested=nested)
-    replay = Replay(Rulebook(BASE), None)
+    replay = Replay(CompiledPolicy(BASE), None)
     replay.add(story.steps)
     replay.flush()
     (example,) = examples_of(replay, list(replay.history.summaries()), {}, BASE.loops, lambda _: None)

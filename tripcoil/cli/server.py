@@ -89,7 +89,7 @@ class Server:
         )
         self.receiver = Receiver(self._accept, self._authorize) if settings.has("collector") else None
         self.view: View | None = None
-        self.telemetry = Telemetry(settings.telemetry, self.policy.book)
+        self.telemetry = Telemetry(settings.telemetry, self.policy.compiled)
         self.observers: list[Observer] = [self.telemetry]
         self._translator = Translator()
         self._survey = Survey()
@@ -103,12 +103,12 @@ class Server:
             if settings.has("control"):
                 self.view = await _open_view(stack, settings)
             await stack.enter_async_context(self.telemetry.sending())
-            loops = self.policy.book.policy.loops
+            loops = self.policy.compiled.policy.loops
             encoder = load_encoder(loops, background=True) if settings.has("processor") else None
             self.host = self._make_host(encoder)
             registry, labels = self.telemetry.registry, self.telemetry.labels
             if self.view:
-                registry.register(FleetGauges(self.view, self.policy.book, labels))
+                registry.register(FleetGauges(self.view, self.policy.compiled, labels))
             registry.register(HealthGauges(settings.role, self.host, self.policy, self.receiver, encoder, labels))
             if self.receiver or self.view:
                 listed_rates("gpt-4o", "", "", 0)  # loads the prices, or the first model call would wait for them
@@ -135,7 +135,7 @@ class Server:
 
     def _make_host(self, encoder: LazyEncoder | None) -> Host:
         settings = self.settings
-        own = stages(self.policy.book, encoder) if settings.has("processor") else []
+        own = stages(self.policy.compiled, encoder) if settings.has("processor") else []
         if settings.kafka is None:
             assert self.view is not None
             return EmbeddedHost(own, self.view, self.observers)
@@ -176,7 +176,7 @@ class Server:
         if self.receiver is None:
             raise NotFound("this process receives no traces: ask the control port of one with the collector role")
         recent = self.view.history.set_apart(time.time() - FRESH, MAX_NAMES) if self.view else []
-        return reply(diagnose(self._survey, self.policy.book.policy, (summary.key for summary in recent)))
+        return reply(diagnose(self._survey, self.policy.compiled.policy, (summary.key for summary in recent)))
 
     def _authorize(self, token: str | None) -> ApiToken:
         try:
@@ -185,7 +185,7 @@ class Server:
             raise Unauthorized(str(error)) from None
 
     async def _accept(self, batch: Batch, token: ApiToken | None = None) -> None:
-        policy, now = self.policy.book.policy, time.time()
+        policy, now = self.policy.compiled.policy, time.time()
         steps = await self._translator.translate(batch, policy, now)
         if steps := token.admit(steps, batch) if token else steps:
             out = Outbox()
@@ -224,7 +224,7 @@ class Server:
             try:
                 self.view.integrity.check()
                 with self.view.integrity.guarding():
-                    await self.view.prune(time.time(), self.policy.book.policy.retention)
+                    await self.view.prune(time.time(), self.policy.compiled.policy.retention)
                     if checked != (digest := self.policy.digest):
                         await self._control.lift_outdated()
                         checked = digest

@@ -56,7 +56,7 @@ async def take_steps(request: web.Request, control: ControlService, token: ApiTo
     """If one record is refused, the others are still taken."""
     upload, out, now = await body(request, StepUpload), Outbox(), time.time()
     error = now - upload.now if abs(now - upload.now) > SAME_CLOCK else 0.0
-    book, capped = control.policy.book, set()
+    compiled, capped = control.policy.compiled, set()
     refusal: Exception | None = None
     for record in upload.records:
         try:
@@ -64,7 +64,7 @@ async def take_steps(request: web.Request, control: ControlService, token: ApiTo
         except (ValueError, OverflowError, RecursionError) as problem:
             refusal = Malformed(f"a record cannot be read: {problem}")
             continue
-        _set_server_fields(step, upload, now, 0.0 if upload.traced else error, book.policy.excerpts)
+        _set_server_fields(step, upload, now, 0.0 if upload.traced else error, compiled.policy.excerpts)
         if not token.admit([step], Batch()):
             refusal = Forbidden("the token does not cover a step's workflow or tenant")
         elif command:
@@ -72,7 +72,7 @@ async def take_steps(request: web.Request, control: ControlService, token: ApiTo
         else:
             out.send_steps([step])
             if not step.link and any(
-                gauge.per == "session" for gauge in book.rules_for(step.workflow).gauges_for(step)
+                gauge.per == "session" for gauge in compiled.rules_for(step.workflow).gauges_for(step)
             ):
                 capped.add((step.session, step.tenant, step.user, step.workflow, step.service))
     await control.host.publish(out)

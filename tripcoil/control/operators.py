@@ -25,7 +25,7 @@ routes = Routes()
 
 @routes.get("/v1/approvals", "viewer")
 async def approvals(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
-    offered, name_of = offered_approvals(control), partial(session_of_claim, control.view, control.policy.book)
+    offered, name_of = offered_approvals(control), partial(session_of_claim, control.view, control.policy.compiled)
     rows = [structs.asdict(each) | {"type": "approval", "session": name_of(each.claim).name} for each in offered]
     return {"approvals": rows}
 
@@ -46,14 +46,14 @@ async def dead_letters(request: web.Request, control: ControlService, token: Api
 
 @routes.get("/v1/services", "viewer")
 async def services(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
-    declared = {name: service.tools for name, service in control.policy.book.policy.services.items()}
+    declared = {name: service.tools for name, service in control.policy.compiled.policy.services.items()}
     return {"services": control.view.history.services(time.time()), "declared": declared}
 
 
 def offered_approvals(control: ControlService) -> list[Approval]:
     """Leaves out the actions of stopped agents, which could not run even if approved."""
     now = time.time()
-    triage = Triage(control.view, control.policy.book, now)
+    triage = Triage(control.view, control.policy.compiled, now)
     return [each for each in control.view.claims.staged(now) if triage.stop_of(each.claim) is None]
 
 

@@ -35,7 +35,7 @@ class NoEffect(Exception):
 
 class OverrideCheck:
     def __init__(self, control: ControlService, override: Override) -> None:
-        self._control, self._view, self._policy, self._asked = control, control.view, control.policy.book, override
+        self._control, self._view, self._policy, self._asked = control, control.view, control.policy.compiled, override
 
     async def wait_for_session(self) -> None:
         for _ in range(round(FIRST_STEP_DELAY / POLL)):
@@ -146,7 +146,7 @@ class OverrideCheck:
 def subject_of(control: ControlService, override: Override, lifted: Sequence[Command] = ()) -> Subject | None:
     view = control.view
     if claim := _claim_of(view, override):
-        session = session_of_claim(view, control.policy.book, claim).name
+        session = session_of_claim(view, control.policy.compiled, claim).name
         return Subject(session, claim.tool, claim.details or claim.arguments)
     if override.command and not lifted and (stored := view.history.command(override.command)):
         lifted = [stored.command]

@@ -70,17 +70,21 @@ class LedgersRequest(Struct):
 async def claim(request: web.Request, control: ControlService, token: ApiToken) -> Ruling:
     asked = await body(request.clone(client_max_size=MAX_RECORD + 2 * MAX_SHOWN), Claim)
     key = SessionKey.of(asked.session, asked)
-    at = resolve_session(control.view, control.policy.book, key, token).require(token)
+    at = resolve_session(control.view, control.policy.compiled, key, token).require(token)
     if token.confined and not asked.key.startswith(key_prefix(asked.session)):
         raise Forbidden("the key is not one of this session's")
-    book, workflow = control.policy.book, at.key.workflow
-    if book.rules_for(workflow) is book.fleet_rules and asked.workflow and token.allows(asked.workflow, at.key.tenant):
+    compiled, workflow = control.policy.compiled, at.key.workflow
+    if (
+        compiled.rules_for(workflow) is compiled.fleet_rules
+        and asked.workflow
+        and token.allows(asked.workflow, at.key.tenant)
+    ):
         workflow = asked.workflow  # its spans carry only a service's name, of which the policy says nothing
     asked.service, asked.named_workflow = at.key.service, asked.workflow
     asked = structs.replace(asked, at=time.time(), workflow=workflow, tenant=at.key.tenant, holder="")
     if len(msgspec.json.encode(structs.replace(asked, details=""))) > MAX_RECORD:
         raise web.HTTPRequestEntityTooLarge(MAX_RECORD, 0, text=f"a claim may have {MAX_RECORD:,} bytes")
-    ruled = under_policy(asked, rules := book.rules_for(workflow))
+    ruled = under_policy(asked, rules := compiled.rules_for(workflow))
     opened, last_step = (at.summary.opened, at.summary.updated) if at.summary else (0.0, 0.0)
     ruled.session_began = session_began(opened, last_step, asked.at, rules)
     # The Guard may know the session by another workflow than its spans do, and that one's approval still holds.
@@ -133,7 +137,7 @@ async def ledgers(request: web.Request, control: ControlService, token: ApiToken
     asked, found = await body(request, LedgersRequest), {}
     for name in asked.sessions:
         key = asked.keys.get(name) or SessionKey(clean_name(name), asked.tenants.get(name, ""))
-        summary = resolve_session(control.view, control.policy.book, key, token).summary
+        summary = resolve_session(control.view, control.policy.compiled, key, token).summary
         if summary and token.allows(summary.workflow, summary.tenant):
             found[name] = summary.ledger
     return found
@@ -141,7 +145,7 @@ async def ledgers(request: web.Request, control: ControlService, token: ApiToken
 
 def _note_ack(obeyed: Acknowledgement, control: ControlService, token: ApiToken, now: float, out: Outbox) -> None:
     key = SessionKey(clean_name(obeyed.session), obeyed.tenant, obeyed.user, obeyed.workflow, obeyed.service)
-    at = resolve_session(control.view, control.policy.book, key, token)
+    at = resolve_session(control.view, control.policy.compiled, key, token)
     if at.summary:
         at.require(token)
     out.history.append(Ack(at.name, obeyed.command, now))

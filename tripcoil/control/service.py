@@ -44,7 +44,7 @@ class ControlService(Struct):
         deadline = time.monotonic() + within
         for key in sessions:
             while time.monotonic() < deadline:
-                summary = resolve_session(self.view, self.policy.book, key, token).summary
+                summary = resolve_session(self.view, self.policy.compiled, key, token).summary
                 if summary and summary.updated >= since:
                     break
                 await asyncio.sleep(0.005)
@@ -63,14 +63,14 @@ class ControlService(Struct):
         ruling.commands = [self._named(command) for command in ruling.commands]
         if isinstance(decision, Override) and ruling.action is None:
             in_force = list(self.view.active_commands.in_force(time.time()))
-            ruling.commands += map(self._addressed, commands_for(decision, in_force, self.policy.book))
+            ruling.commands += map(self._addressed, commands_for(decision, in_force, self.policy.compiled))
         await self._issue(ruling.commands)
         return ruling
 
     async def lift_outdated(self) -> None:
         """Lifts the halts that a new policy would not have issued, as after a limit is raised or set to shadow."""
-        now, book = time.time(), self.policy.book
-        outdated = [command for command in self.view.active_commands.in_force(now) if is_outdated(command, book)]
+        now, compiled = time.time(), self.policy.compiled
+        outdated = [command for command in self.view.active_commands.in_force(now) if is_outdated(command, compiled)]
         await self._issue([release(command, now, OUTDATED, Rule.LIFT) for command in outdated])
 
     async def lift_answered(self) -> None:
@@ -81,7 +81,9 @@ class ControlService(Struct):
 
     def _prepare_claim(self, claim: Claim) -> Claim:
         claims = self.view.claims
-        claim = claims.as_in_format_1(claim, bool(self.policy.book.rules_for(claim.workflow).tool(claim.tool).target))
+        claim = claims.as_in_format_1(
+            claim, bool(self.policy.compiled.rules_for(claim.workflow).tool(claim.tool).target)
+        )
         if claim.approval_ttl is None and not claims.machine.is_over_r4_limit(claim):
             claim.details = ""  # nobody will be asked to read them
         return claim
@@ -106,20 +108,20 @@ class ControlService(Struct):
             return command
         id, tenant = clean_name(command.session), clean_name(command.tenant)
         key = SessionKey(id, tenant, command.user or "", command.workflow or "")
-        return structs.replace(command, session=resolve_session(self.view, self.policy.book, key).name)
+        return structs.replace(command, session=resolve_session(self.view, self.policy.compiled, key).name)
 
     def _addressed(self, command: Command) -> Command:
         if not command.session or command.releases:  # a release must reach everyone that its command reached
             return command
         # With a tenant beside it, a plain id may mean that tenant's session of the id.
-        named = resolve_session(self.view, self.policy.book, SessionKey(command.session, command.tenant or ""))
+        named = resolve_session(self.view, self.policy.compiled, SessionKey(command.session, command.tenant or ""))
         if (summary := named.summary) is None:
             return command
         command = addressed_to(command, summary.key)
         if command.scope is Scope.SESSION:
             command.trace_id = summary.trace_id or None
         if command.action is Action.STOP:
-            command.fallback = self.policy.book.rules_for(summary.workflow).fallback.action
+            command.fallback = self.policy.compiled.rules_for(summary.workflow).fallback.action
         return command
 
 

@@ -4,7 +4,7 @@ from msgspec import Struct, structs
 
 from tripcoil.control.access import ApiToken, Forbidden
 from tripcoil.detectors.decisions import Claim
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.session.routing import scope_name
 from tripcoil.detectors.session.state import workflow_of
 from tripcoil.detectors.session_key import SessionKey, clean_name, conflict, plain_id, suffix
@@ -23,7 +23,9 @@ class ResolvedSession(Struct):
         return self
 
 
-def resolve_session(view: View, policy: Rulebook, key: SessionKey, token: ApiToken | None = None) -> ResolvedSession:
+def resolve_session(
+    view: View, policy: CompiledPolicy, key: SessionKey, token: ApiToken | None = None
+) -> ResolvedSession:
     if token and not key.tenant:
         key = structs.replace(key, tenant=token.sole_tenant())
     name = key.id
@@ -57,5 +59,5 @@ def claimant_of(view: View, name: str) -> SessionKey:
     return SessionKey.of(plain_id(name, summary.tenant, view.history.summary), summary) if summary else SessionKey(name)
 
 
-def session_of_claim(view: View, policy: Rulebook, claim: Claim) -> ResolvedSession:
+def session_of_claim(view: View, policy: CompiledPolicy, claim: Claim) -> ResolvedSession:
     return resolve_session(view, policy, SessionKey.of(claim.session, claim))

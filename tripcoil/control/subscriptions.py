@@ -57,7 +57,7 @@ async def commands(request: web.Request, control: ControlService, token: ApiToke
 async def policy_in_force(request: web.Request, control: ControlService, token: ApiToken) -> web.Response:
     encoded = control.policy.encoded
     if token.confined:  # it must not see other tenants' names and caps, and a Guard does not use them
-        encoded = policy_to_json(structs.replace(control.policy.book.policy, tenants={}, users={}))
+        encoded = policy_to_json(structs.replace(control.policy.compiled.policy, tenants={}, users={}))
     return web.Response(body=encoded, content_type="application/json", headers={"ETag": f'"{control.policy.digest}"'})
 
 

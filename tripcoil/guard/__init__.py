@@ -11,5 +11,5 @@ One tool call, in the order to read it:
     engine.py      has the core judge the Step, and keeps the commands that it draws in the session's memory.py
 
 A model call (model_call.py) is an `Attempt` too. What one session cannot decide, such as a claim, goes to the
-engine's backend.py: a server (server/), or with none the Guard's own book (alone/).
+engine's backend.py: a server (server/), or with none the Guard's own claim store (alone/).
 """

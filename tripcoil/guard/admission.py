@@ -175,5 +175,7 @@ class _ToolAttempt(Attempt):
 
     def _refused_step(self) -> Step:
         call = self._call
-        content = tool_content(call.tool.name, call.arguments, None, None, excerpts=self._engine.book.policy.excerpts)
+        content = tool_content(
+            call.tool.name, call.arguments, None, None, excerpts=self._engine.compiled.policy.excerpts
+        )
         return structs.replace(self._step, tool=content, refused=True)

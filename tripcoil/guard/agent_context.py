@@ -44,7 +44,7 @@ class AgentContext(Struct, eq=False):
     def take(
         cls, engine: Engine, session: str, workflow: str, tenant: str, user: str, wait: float | None
     ) -> "AgentContext":
-        defaults = tracing.default_labels(engine.book.policy.attributes)
+        defaults = tracing.default_labels(engine.compiled.policy.attributes)
         tenant, user = tenant or defaults[1], user or defaults[2]
         key, trace = SessionKey(session, tenant, user, workflow, tracing.service_name()), tracing.current_trace()
         with engine.lock:
@@ -60,7 +60,7 @@ class AgentContext(Struct, eq=False):
 
     @property
     def rules(self) -> Rules:
-        return self.engine.book.rules_for(self.memory.core.workflow)
+        return self.engine.compiled.rules_for(self.memory.core.workflow)
 
     def begin_turn(self, agent: str, prompt: str | None) -> None:
         said = text_content(prompt, excerpts=False) if prompt else None

@@ -1,4 +1,4 @@
-"""What a session cannot decide by itself goes to the server, or with none to the Guard's own book."""
+"""What a session cannot decide by itself goes to the server, or with none to the Guard's own claim store."""
 
 from typing import Literal, Protocol
 

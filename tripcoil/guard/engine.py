@@ -15,7 +15,7 @@ from tripcoil.detectors.budgets.reservations import Reservations
 from tripcoil.detectors.command import OF_ONE_SESSION, OF_THE_FLEET, Action, Command, Scope
 from tripcoil.detectors.command_builder import moment, release
 from tripcoil.detectors.decisions.outdated import OUTDATED, is_outdated
-from tripcoil.detectors.policy import Policy, Rulebook
+from tripcoil.detectors.policy import CompiledPolicy, Policy
 from tripcoil.detectors.rule_names import SESSION_LIMITS, Rule, RuleKind
 from tripcoil.detectors.session import apply_command, judge
 from tripcoil.detectors.session_key import SessionKey
@@ -39,7 +39,7 @@ class Engine:
 
     def __init__(self, policy: Policy, backend: Callable[["Engine"], Backend], local_loops: bool = True) -> None:
         self.lock = threading.RLock()
-        self.book = Rulebook(policy)
+        self.compiled = CompiledPolicy(policy)
         self.active_commands = ActiveCommands()
         self.skew = 0.0  # how far the server's clock is ahead
         self.memories = SessionCache()
@@ -69,7 +69,7 @@ class Engine:
 
     def begin_turn(self, memory: LocalSession, step: Step) -> None:
         memory.root, memory.began, memory.aliases = AgentTurnState("", step.agent_name), step.start, {}
-        if step.start > memory.core.received + self.book.policy.retention.idle_sessions:
+        if step.start > memory.core.received + self.compiled.policy.retention.idle_sessions:
             memory.core.opened = step.start  # the earlier session of this id has ended
         self.record(memory, memory.root, step)
         memory.core.ledger.clock = step.start
@@ -99,7 +99,7 @@ class Engine:
 
     def record(self, memory: LocalSession, lane: AgentTurnState, step: Step) -> None:
         step.turn = memory.began
-        judgement = judge(memory.core, step, self.book)
+        judgement = judge(memory.core, step, self.compiled)
         assert judgement is not None
         self.memories.keep(memory)
         if step.kind <= Kind.TOOL:
@@ -151,11 +151,11 @@ class Engine:
     def change_policy(self, policy: Policy) -> None:
         """The server lifts those of its commands that the new policy would not have given, and this lifts our own."""
         with self.lock:
-            self.book.replace(policy)
+            self.compiled.replace(policy)
             for memory in self.memories.in_use.values():
-                self._lift_own(memory, lambda command: is_outdated(command, self.book), OUTDATED)
+                self._lift_own(memory, lambda command: is_outdated(command, self.compiled), OUTDATED)
             for command in list(self.active_commands.in_force(now := self.now())):
-                if command.is_local and is_outdated(command, self.book):
+                if command.is_local and is_outdated(command, self.compiled):
                     self.backend.reset(release(command, now, OUTDATED, Rule.LIFT))
 
     def catch_up(self, ledgers: dict[Key, Ledger], asked_at: float) -> None:

@@ -38,7 +38,7 @@ def stray_caller(engine: Engine, tool: str, warned: set[str]) -> AgentContext:
     if not possible and (trace := tracing.current_trace()):
         return AgentContext.take(engine, trace, "", "", "", 0.0)
     memory = LocalSession((os.urandom(16).hex(),), engine.now())
-    memory.core.workflow = tracing.default_labels(engine.book.policy.attributes)[0] or tracing.service_name()
+    memory.core.workflow = tracing.default_labels(engine.compiled.policy.attributes)[0] or tracing.service_name()
     return AgentContext(engine, memory, 0.0, stray=why)
 
 

@@ -105,7 +105,7 @@ class ToolCall:
             self.outer.inner_error = error
         told = None if error is None else results.told_of(error)
         seen = "" if result is None and error is None else results.readable(result)  # None is a result too
-        content = tool_content(step.name, self.arguments, seen, told, excerpts=engine.book.policy.excerpts)
+        content = tool_content(step.name, self.arguments, seen, told, excerpts=engine.compiled.policy.excerpts)
         step.start, step.tool, step.failed = self.start, content, told is not None
         with engine.lock:
             memory.running.release(self.reservation)

@@ -76,10 +76,10 @@ class Adapter:
         """A run begins a turn, unless it is inside a tool call or a `guard.session` that already has one."""
         self._wait_for_policy()
         engine, named = self._guard._engine, self.session_named(session, metadata)
-        workflow, tenant, user = tracing.labels(engine.book.policy.attributes, metadata)
+        workflow, tenant, user = tracing.labels(engine.compiled.policy.attributes, metadata)
         if outer := self.enclosing_caller():
             caller, core = structs.replace(outer, wait=outer.wait or self._wait), outer.memory.core
-            core.workflow = workflow_of(core.workflow, workflow, engine.book)
+            core.workflow = workflow_of(core.workflow, workflow, engine.compiled)
             core.tenant, core.user = core.tenant or tenant, core.user or user
             is_first = core.loops.unanswered and not outer.memory.running
         else:
@@ -93,7 +93,7 @@ class Adapter:
 
     def session_named(self, by_framework: object, metadata: Metadata = None) -> str:
         """The session id that the run's spans will have."""
-        own = tracing.first_name(self._guard._engine.book.policy.attributes.session, metadata)
+        own = tracing.first_name(self._guard._engine.compiled.policy.attributes.session, metadata)
         return own or tracing.first_name(["session.id"]) or clean_name(by_framework)
 
     def _wait_for_policy(self) -> None:

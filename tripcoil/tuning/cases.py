@@ -11,7 +11,7 @@ from msgspec import Meta, Struct, structs
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.content import text_content, tool_content
 from tripcoil.detectors.loops.watch import Encoder
-from tripcoil.detectors.policy import Policy, Rulebook
+from tripcoil.detectors.policy import CompiledPolicy, Policy
 from tripcoil.detectors.policy.file import MAX_BYTES, parse_as
 from tripcoil.detectors.policy.schema import Amount, FallbackAction, Risk
 from tripcoil.detectors.step import Kind, Step
@@ -200,7 +200,7 @@ class CaseResult(Struct):
 
 def check(case: PolicyCase, policy: Policy, workflow: str, encoder: Encoder | None) -> CaseResult:
     playback = _Playback(case, workflow)
-    commands = replay([playback.steps], Rulebook(policy), encoder).commands(SESSION)
+    commands = replay([playback.steps], CompiledPolicy(policy), encoder).commands(SESSION)
     drawn = [(int(each.span_id or 0), each) for each in commands if each.action is not Action.RELEASE]
     return CaseResult(list(_faults(playback, drawn)), [(playback.places[at], each) for at, each in drawn])
 

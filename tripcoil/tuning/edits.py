@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from tripcoil.detectors.loops.settings import LoopSettings
-from tripcoil.detectors.policy import Policy, Rulebook
+from tripcoil.detectors.policy import CompiledPolicy, Policy
 from tripcoil.detectors.policy.gauges import workflow_gauges
 from tripcoil.detectors.policy.merge import defaults_of, keys_set, with_explicit
 from tripcoil.detectors.policy.schema import Budgets, Limit, TimeLimit, Workflow
@@ -57,7 +57,7 @@ def propose_budgets(replay: Replay, examples: Iterable[Example], advance: Advanc
     """Limits just above what runs with no sign of a loop used, where the policy sets no such limit."""
     spreads: defaultdict[str, list[Histogram]] = defaultdict(lambda: [Histogram() for _ in _GAUGES])
     for example in examples:
-        nudge_at = replay.book.rules_for(example.workflow).loops.nudge_at
+        nudge_at = replay.compiled.rules_for(example.workflow).loops.nudge_at
         if example.peak < nudge_at and example.known.truth is not Truth.STUCK:
             most = [0.0] * len(_GAUGES)
             for _, session in replay.retrace(example.session):
@@ -70,7 +70,7 @@ def propose_budgets(replay: Replay, examples: Iterable[Example], advance: Advanc
         BudgetProposal(workflow, gauge.name, gauge.per, spread)
         for workflow, its in spreads.items()
         for gauge, spread in zip(_GAUGES, its, strict=True)
-        if spread.counts.total() >= LEAST_RUNS and not _limits(replay.book.rules_for(workflow).workflow, gauge.name)
+        if spread.counts.total() >= LEAST_RUNS and not _limits(replay.compiled.rules_for(workflow).workflow, gauge.name)
     ]
 
 
@@ -90,7 +90,7 @@ def _rounded_up(value: float) -> float:
 def with_loops(policy: Policy, workflow: str | None, settings: LoopSettings) -> Policy:
     if workflow is None:
         return structs.replace(policy, loops=settings)
-    entry, before = _entry(policy, workflow), Rulebook(policy).rules_for(workflow).loops
+    entry, before = _entry(policy, workflow), CompiledPolicy(policy).rules_for(workflow).loops
     own = keys_set(entry.loops) if entry.loops else {}
     own |= {
         key: getattr(settings, key)

@@ -191,7 +191,7 @@ def _usage(counts: Counts, accounts: dict[str, Totals], duplicates: int) -> RunT
 
 def _duplicates(replay: Replay, summary: Summary) -> set[int]:
     """The numbers of the steps that repeat a write which had succeeded."""
-    rules, found = replay.book.rules_for(summary.workflow), set[int]()
+    rules, found = replay.compiled.rules_for(summary.workflow), set[int]()
     writes = {
         at: call for at, step in enumerate(replay.history.steps(summary.session)) if (call := _write(step, rules))
     }

@@ -10,7 +10,7 @@ from functools import partial
 import msgspec
 
 from tripcoil.collector.files import total_bytes
-from tripcoil.detectors.policy import Policy, Rulebook
+from tripcoil.detectors.policy import CompiledPolicy, Policy
 from tripcoil.detectors.prices import Model, charge, has_own_price, price
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.detectors.usage import Usage
@@ -46,7 +46,9 @@ def replay_under(
     source: "FileSource | HistorySource", policies: Sequence[Policy], progress: Progress = silently
 ) -> list[Replay]:
     """The source is read once, since it may be a pipe."""
-    replays = [Replay(Rulebook(each), load_encoder(each.loops, background=False), source.counted) for each in policies]
+    replays = [
+        Replay(CompiledPolicy(each), load_encoder(each.loops, background=False), source.counted) for each in policies
+    ]
     for readings in source.read(policies, progress):
         for replay, steps in zip(replays, readings, strict=True):
             replay.add(steps)

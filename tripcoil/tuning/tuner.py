@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tripcoil.detectors.loops.settings import LoopSettings
-from tripcoil.detectors.policy import Policy, Rulebook
+from tripcoil.detectors.policy import CompiledPolicy, Policy
 from tripcoil.detectors.policy.writing import KeyPath, yaml_lines
 from tripcoil.streams.history import Summary
 from tripcoil.streams.replay import Replay
@@ -120,7 +120,7 @@ def _worth_labelling(examples: list[Example]) -> list[Example]:
 
 
 def _loops(policy: Policy, workflow: str | None) -> LoopSettings:
-    return policy.loops if workflow is None else Rulebook(policy).rules_for(workflow).loops
+    return policy.loops if workflow is None else CompiledPolicy(policy).rules_for(workflow).loops
 
 
 def _summaries(replay: Replay, workflow: str | None) -> list[Summary]:
@@ -128,7 +128,7 @@ def _summaries(replay: Replay, workflow: str | None) -> list[Summary]:
     if not runs:
         raise TuningError("there are no agent runs in this history")
     if workflow is None:
-        wanted = [each for each in runs if replay.book.rules_for(each.workflow).workflow.loops is None]
+        wanted = [each for each in runs if replay.compiled.rules_for(each.workflow).workflow.loops is None]
         problem = "every workflow here has its own `loops`, so name one with --workflow"
     else:
         wanted = [each for each in runs if each.workflow == workflow]

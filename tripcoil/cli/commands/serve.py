@@ -128,7 +128,7 @@ def _address(option: str, written: str) -> Address:
 
 
 def _banner(server: Server) -> str:
-    settings, policy, otlp = server.settings, server.policy.book.policy, server.otlp
+    settings, policy, otlp = server.settings, server.policy.compiled.policy, server.otlp
     host = f"Kafka at {settings.kafka}, role {settings.role}" if settings.kafka else "embedded"
     token = server.operator_token if sys.stdout.isatty() else None  # never into a container's log
     variable, token_file = "TRIPCOIL_OPERATOR_TOKEN", settings.data_dir / OPERATOR_TOKEN_FILE

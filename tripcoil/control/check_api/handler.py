@@ -33,12 +33,12 @@ class CheckHandler:
         self._context, self._control = context, control
         self._now = time.time()
         named = SessionKey(context.session, context.tenant or "", context.user or "", context.workflow or "")
-        at = resolve_session(control.view, control.policy.book, named, token).require(token)
+        at = resolve_session(control.view, control.policy.compiled, named, token).require(token)
         control.note_check(at.name)
         summary, key = self._summary, self._key = at.summary, at.key
         self._ledger = summary.ledger if summary else Ledger()
         self._ledger.clock = 0.0  # span time is the agent's clock, not ours; the session's timer watches time limits
-        self._rules = control.policy.book.rules_for(key.workflow)
+        self._rules = control.policy.compiled.rules_for(key.workflow)
         self._call = Call(at.name, key.workflow, key.tenant, key.user, context.agent or "", context.tool)
         if context.tool:
             self._call.signatures = signatures(context.tool, context.arguments)

@@ -69,7 +69,7 @@ routes = Routes([web.get("/", file), web.get("/console/{name:.+}", file)])
 
 @routes.get("/v1/status", "viewer")
 async def status(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
-    now, view, policy = time.time(), control.view, control.policy.book.policy
+    now, view, policy = time.time(), control.view, control.policy.compiled.policy
     in_force = overrides_in_force(control)
     return {
         "now": now,

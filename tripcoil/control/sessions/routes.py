@@ -37,7 +37,7 @@ class Verdict(Struct, forbid_unknown_fields=True):
 async def sessions(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     show, order = choice(request, "show", ["all", "tripped", *State]), choice(request, "sort", ["worst", "cost"])
     text = request.query.get("search", "").strip()
-    triage = Triage(control.view, control.policy.book, time.time())
+    triage = Triage(control.view, control.policy.compiled, time.time())
     return await triage.listing(text, show, order == "cost", *page(request))
 
 
@@ -49,7 +49,7 @@ async def session(request: web.Request, control: ControlService, token: ApiToken
 @routes.get("/v1/timeline", "viewer")
 async def timeline(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     summary, history = _summary(control, request.query.get("session", "")), control.view.history
-    read = partial(read_steps, history, control.policy.book, summary.session)
+    read = partial(read_steps, history, control.policy.compiled, summary.session)
     total = history.step_count(summary.session)
     counted_from = max(total - MAX_STEPS, 0)
     latest = await read(counted_from, total)
@@ -64,7 +64,7 @@ async def timeline(request: web.Request, control: ControlService, token: ApiToke
     shown = whole if start >= counted_from else Timeline(await read(max(end - MAX_STEPS, 0), end))
     now = time.time()
     return {
-        **Triage(control.view, control.policy.book, now).one(summary, latest.values()),
+        **Triage(control.view, control.policy.compiled, now).one(summary, latest.values()),
         "total_steps": total,
         "counted_from": counted_from + 1,
         "from": start + 1,
@@ -109,7 +109,9 @@ async def _step_of(control: ControlService, stored: StoredCommand, total: int) -
     first = history.first_step_since(command.session or "", stored.at - CLOCK_SLACK)
     if first is None:
         return total
-    steps = await read_steps(history, control.policy.book, command.session or "", first, min(first + MAX_STEPS, total))
+    steps = await read_steps(
+        history, control.policy.compiled, command.session or "", first, min(first + MAX_STEPS, total)
+    )
     before = (index + 1 for index, step in steps.items() if step.received <= stored.at)
     return triggering_steps([command], steps).get(command.id) or max(before, default=first or 1)
 
@@ -132,7 +134,7 @@ def _command_row(stored: StoredCommand, now: float) -> dict[str, Any]:
 def _budgets(control: ControlService, summary: Summary, now: float) -> list[dict[str, Any]]:
     """The workflow's running limits. A backstop is shown only once it is near."""
     ledger, found = summary.ledger, []
-    for gauge in workflow_gauges(control.policy.book.rules_for(summary.workflow).workflow.budgets):
+    for gauge in workflow_gauges(control.policy.compiled.rules_for(summary.workflow).workflow.budgets):
         used, limit, extra = ledger.used(gauge), gauge.hard or gauge.soft or 0.0, ledger.extra(gauge.name, now)
         if (
             gauge.per != "step"

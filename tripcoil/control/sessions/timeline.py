@@ -8,7 +8,7 @@ from tripcoil.collector.scheduler import yield_cpu
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.content import Bulk, Tone
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.store.history_reader import HistoryReader
 
@@ -51,7 +51,9 @@ class Repetition(Struct):
     cost_usd: float
 
 
-async def read_steps(history: HistoryReader, policy: Rulebook, session: str, start: int, end: int) -> dict[int, Step]:
+async def read_steps(
+    history: HistoryReader, policy: CompiledPolicy, session: str, start: int, end: int
+) -> dict[int, Step]:
     """Sets each step's cost to what it added to the session: a paid tool's price, and nothing if it was refused."""
     steps: dict[int, Step] = {}
     ledger = Ledger()
@@ -68,7 +70,7 @@ async def read_steps(history: HistoryReader, policy: Rulebook, session: str, sta
 
 
 async def latest_steps(
-    history: HistoryReader, policy: Rulebook, session: str, most: int, since: float
+    history: HistoryReader, policy: CompiledPolicy, session: str, most: int, since: float
 ) -> dict[int, Step]:
     end, first = history.step_count(session), history.first_step_since(session, since)
     return {} if first is None else await read_steps(history, policy, session, max(first, end - most), end)

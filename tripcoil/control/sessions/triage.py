@@ -15,7 +15,7 @@ from tripcoil.detectors.active_commands import Call
 from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.decisions import Claim
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Summary
 from tripcoil.streams.store.history_reader import ENFORCED, MostSevereCommand, SessionRow, StoredCommand
@@ -75,7 +75,7 @@ class AgentRow(Struct):
 
 
 class Triage:
-    def __init__(self, view: View, policy: Rulebook, now: float) -> None:
+    def __init__(self, view: View, policy: CompiledPolicy, now: float) -> None:
         self._view, self._history, self._policy, self._now = view, view.history, policy, now
         self._command = cache(view.history.command)
         # A service's pause names only the session that triggered it. Every other wait has a pause of its own.

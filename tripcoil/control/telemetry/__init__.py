@@ -19,7 +19,7 @@ from prometheus_client.registry import Collector
 from tripcoil.control.telemetry.counters import Counters, MetricLabels
 from tripcoil.control.telemetry.trip_log import TripLog
 from tripcoil.control.telemetry.webhook import Webhook, WebhookSpool, WebhookTarget
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.streams.stage import Observer, Outbox
 
 log = logging.getLogger(__name__)
@@ -37,11 +37,11 @@ class TelemetrySettings:
 class Telemetry:
     """An observer of the host."""
 
-    def __init__(self, settings: TelemetrySettings, book: Rulebook) -> None:
+    def __init__(self, settings: TelemetrySettings, compiled: CompiledPolicy) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._settings = settings
         self.registry = CollectorRegistry()
-        self.labels = MetricLabels(lambda workflow: workflow in book.policy.workflows)
+        self.labels = MetricLabels(lambda workflow: workflow in compiled.policy.workflows)
         self._counters = Counters(self.registry, self.labels)
         self._deliveries = Counter(
             "tripcoil_deliveries_total", "Webhook posts and log lines.", ["to", "result"], registry=self.registry

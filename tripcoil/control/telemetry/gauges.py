@@ -14,7 +14,7 @@ from tripcoil.collector.otlp.receiver import Receiver
 from tripcoil.control.telemetry.counters import OTHER, MetricLabels
 from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.command import Action, Command, Scope
-from tripcoil.detectors.policy import Rulebook
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.streams.encoders import LazyEncoder
 from tripcoil.streams.history import ServiceStatus
@@ -32,7 +32,7 @@ class FleetGauges(Collector):
     """Every control process reports the same, so take the maximum over them."""
 
     view: View
-    book: Rulebook
+    compiled: CompiledPolicy
     labels: MetricLabels
 
     def collect(self) -> Iterator[Metric]:
@@ -60,7 +60,7 @@ class FleetGauges(Collector):
         phases = {status.key: status.phase for status in services}
         states = {
             (name, phase): phases.get(name, Phase.CLOSED) is phase
-            for name in self.book.policy.services
+            for name in self.compiled.policy.services
             for phase in Phase
         }
         yield gauge("breaker_state", "1 for the state that a service's breaker is in.", states, "service", "state")
@@ -108,7 +108,7 @@ class HealthGauges(Collector):
 
 
 def _policy(live: LivePolicy) -> Iterator[Metric]:
-    policy = live.book.policy
+    policy = live.compiled.policy
     named = {(policy.version, policy.mode, live.digest): 1}
     yield gauge("policy_info", "The policy in force.", named, "version", "mode", "digest")
     yield gauge("policy_file_ok", "0 while the file on disk is refused.", live.problem is None)

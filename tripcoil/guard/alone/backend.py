@@ -59,9 +59,9 @@ class LocalBackend:
         self._apply(routing.fleet_key("service", service), ServiceCall(service, step, pause.id))
 
     def judged(self, memory: LocalSession, judgement: Judgement) -> None:
-        policy = self._engine.book.policy
+        policy = self._engine.compiled.policy
         if policy.services or policy.tenants or policy.users:
-            for key, record in routing.records_for(memory.core, judgement, self._engine.book):
+            for key, record in routing.records_for(memory.core, judgement, self._engine.compiled):
                 self._apply(key, record)
 
     def override(self, kind: str, reason: str, fields: dict[str, Any]) -> None:
@@ -76,7 +76,7 @@ class LocalBackend:
                 override.claimant = SessionKey.of(engine.memories.keys_named(owner.id)[0][0], owner)
             if (ruling := self._decide(override)).action:
                 raise ValueError(ruling.reason)
-            commands = commands_for(override, list(engine.active_commands.in_force(override.at)), engine.book)
+            commands = commands_for(override, list(engine.active_commands.in_force(override.at)), engine.compiled)
             self._publish(
                 [addressed_to(each, owner) if owner and not each.releases else each for each in commands], None
             )
@@ -115,7 +115,7 @@ class LocalBackend:
         return ruling
 
     def _apply(self, key: str, record: routing.FleetRecord) -> None:
-        self._fleet[key], commands = routing.apply(self._fleet.pop(key, None), record, self._engine.book)
+        self._fleet[key], commands = routing.apply(self._fleet.pop(key, None), record, self._engine.compiled)
         if len(self._fleet) > MAX_PAYERS:
             self._fleet.popitem(last=False)
         for command in commands:

@@ -76,7 +76,7 @@ class RemoteBackend:
 
     def fetch_totals(self, memory: LocalSession) -> Flow[None]:
         """A process that makes one call and exits would otherwise never learn that the cap is used up."""
-        reporter, rules = self._reporter, self._engine.book.rules_for(memory.core.workflow)
+        reporter, rules = self._reporter, self._engine.compiled.rules_for(memory.core.workflow)
         if reporter and _has_session_limits(rules) and self.state == "connected":
             yield functools.partial(self._try, lambda: reporter.fetch_totals({memory.key: memory.core.key}))
         memory.needs_totals = False
@@ -123,7 +123,7 @@ class RemoteBackend:
             self._reporter.send("/v1/probes/results", {"command": pause.id, "error_class": error_class})
 
     def judged(self, memory: LocalSession, judgement: Judgement) -> None:
-        step, book = judgement.step, self._engine.book
+        step, compiled = judgement.step, self._engine.compiled
         self._local.judged(
             memory, structs.replace(judgement, step=_for_own_breaker(step)) if step.failed else judgement
         )
@@ -133,7 +133,7 @@ class RemoteBackend:
             self._start()
         memory.is_shared = True
         self._reporter.send_step(step)
-        is_capped = _has_session_limits(book.rules_for(step.workflow))
+        is_capped = _has_session_limits(compiled.rules_for(step.workflow))
         if step.kind is Kind.USER:
             memory.needs_totals = is_capped or self.starting
         elif is_capped and step.kind is not Kind.END:

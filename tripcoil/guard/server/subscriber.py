@@ -65,7 +65,7 @@ class CommandSubscriber(ABC):
             policy = policy_from_json(encoded)
         except ValueError as error:
             log.error(
-                "keeping policy %s, since the server's cannot be read: %s", self._engine.book.policy.version, error
+                "keeping policy %s, since the server's cannot be read: %s", self._engine.compiled.policy.version, error
             )
             return
         self._engine.change_policy(policy)

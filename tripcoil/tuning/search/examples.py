@@ -119,7 +119,7 @@ def examples_of(
 ) -> list[Example]:
     examples, by_rules = [], {}
     for summary in summaries:
-        own = replay.book.rules_for(summary.workflow)
+        own = replay.compiled.rules_for(summary.workflow)
         if own not in by_rules:
             by_rules[own] = rules_under(own, settings)
         if steps := judged_steps(replay, summary.session):

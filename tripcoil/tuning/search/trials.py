@@ -147,7 +147,7 @@ class Trials:
         for column, example in enumerate(self._examples):
             steps = judged_steps(replay, example.session)
             rerun = SessionRerun(steps, example.turn_starts, patiences, replay.encoder)
-            for row, result in enumerate(results(column, rerun, replay.book.rules_for(example.workflow))):
+            for row, result in enumerate(results(column, rerun, replay.compiled.rules_for(example.workflow))):
                 peak[row, 0, column], cut[row, :, column] = result.peak, result.cut
             advance(1)
         limits = np.array(patiences)[:, None]
