@@ -13,7 +13,7 @@ from tripcoil.detectors.decisions.claims import needs_claim
 from tripcoil.detectors.fleet.services import probe_lease
 from tripcoil.detectors.kinds import MODEL, TOOL
 from tripcoil.detectors.policy import CallRules, Rules
-from tripcoil.detectors.policy.gauges import Gauge
+from tripcoil.detectors.policy.budget_limits import BudgetLimit
 from tripcoil.detectors.rule_names import TIME_LIMITS, Rule
 from tripcoil.detectors.step import Step
 
@@ -43,7 +43,7 @@ def admit(
     builder, own = CommandBuilder(call, rules, []), rules.for_call(call)
     if not own.allowed:
         forbid_tool(builder)
-    check_limits(in_flight.added_to(ledger), _expected(call, ledger, own), own.gauges, builder, ahead=True)
+    check_limits(in_flight.added_to(ledger), _expected(call, ledger, own), own.limits, builder, ahead=True)
     if not (covering or builder.commands):
         return Admission([], [])
     commands = [command for command in covering + builder.commands if _applies(command, call)]
@@ -85,16 +85,16 @@ class ResolvedToolPolicy(Struct, frozen=True):
     needs_claim: bool
     timeout: float | None  # that is enforced
     estimate: Totals  # what a call adds to the ledger, besides time
-    counted: list[tuple[Gauge, float]]  # the limits that a call counts toward, and by how much
-    timed: list[Gauge]
+    counted: list[tuple[BudgetLimit, float]]  # the limits that a call counts toward, and by how much
+    timed: list[BudgetLimit]
 
     def surely_fits(self, ledger: Ledger, now: float) -> bool:
         """If so, `admit` would draw no command for the call."""
-        for gauge, amount in self.counted:
-            if ledger.used(gauge) + amount > gauge.lowest:
+        for limit, amount in self.counted:
+            if ledger.used(limit) + amount > limit.lowest:
                 return False
-        for gauge in self.timed:
-            if ledger.used(gauge) + ledger.idle_seconds + max(now - ledger.clock, 0.0) > gauge.lowest:
+        for limit in self.timed:
+            if ledger.used(limit) + ledger.idle_seconds + max(now - ledger.clock, 0.0) > limit.lowest:
                 return False
         return self.rules.allowed
 
@@ -111,6 +111,6 @@ def resolve_tool(rules: Rules, agent: str, tool: str, declared_risk: int | None)
         needs_claim=needs_claim(tool, risk, rules),
         timeout=own.tool.timeout if own.tool.timeout and rules.mode_of(Rule.TIMEOUT) == "enforce" else None,
         estimate=estimate,
-        counted=[(gauge, amount) for gauge in own.gauges if (amount := getattr(estimate, gauge.measure))],
-        timed=[gauge for gauge in own.gauges if gauge.measure in TIME_LIMITS],
+        counted=[(limit, amount) for limit in own.limits if (amount := getattr(estimate, limit.measure))],
+        timed=[limit for limit in own.limits if limit.measure in TIME_LIMITS],
     )

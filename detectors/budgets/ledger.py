@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 
 from tripcoil.detectors.kinds import MODEL, TOOL, USER
 from tripcoil.detectors.policy import CallRules
-from tripcoil.detectors.policy.gauges import Gauge
+from tripcoil.detectors.policy.budget_limits import BudgetLimit
 from tripcoil.detectors.step import Step
 
 MAX_ACCOUNTS = 128
@@ -67,9 +67,9 @@ class Ledger(Struct, gc=False):
         self.idle_calls = 0
         self.paused = self.paused and at < self.paused_at
 
-    def used(self, gauge: Gauge) -> float:
-        totals = self.accounts.get(gauge.account)
-        return getattr(totals, gauge.measure) if totals else 0.0
+    def used(self, limit: BudgetLimit) -> float:
+        totals = self.accounts.get(limit.account)
+        return getattr(totals, limit.measure) if totals else 0.0
 
     def extra(self, name: str, now: float) -> float:
         """What operators have added to a limit."""

@@ -6,7 +6,7 @@ from tripcoil.detectors.budgets.ledger import Ledger, Totals
 from tripcoil.detectors.command import Action, Scope
 from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.kinds import TOOL
-from tripcoil.detectors.policy.gauges import SINCE_PROGRESS, Gauge
+from tripcoil.detectors.policy.budget_limits import SINCE_PROGRESS, BudgetLimit
 from tripcoil.detectors.rule_names import Rule, RuleKind
 
 TURN_TTL = 3600.0
@@ -28,18 +28,18 @@ _WORDING = {
 
 
 def check_limits(
-    ledger: Ledger, amounts: Totals, gauges: list[Gauge], builder: CommandBuilder, ahead: bool = False
+    ledger: Ledger, amounts: Totals, limits: list[BudgetLimit], builder: CommandBuilder, ahead: bool = False
 ) -> None:
     """`amounts` are not yet in the ledger. `ahead` is for a call that has not run, and might fit another time."""
-    for gauge in gauges:
-        if (amount := getattr(amounts, gauge.measure)) and (total := ledger.used(gauge) + amount) > gauge.lowest:
-            extra = ledger.extra(gauge.name, builder.step.received)
-            if gauge.hard is not None and total > gauge.hard + extra + ROUNDING:
+    for limit in limits:
+        if (amount := getattr(amounts, limit.measure)) and (total := ledger.used(limit) + amount) > limit.lowest:
+            extra = ledger.extra(limit.name, builder.step.received)
+            if limit.hard is not None and total > limit.hard + extra + ROUNDING:
                 # A model call has no signature, so a limit on one step has nothing narrower than the turn to halt.
-                blocks = gauge.blocks and (gauge.per != "step" or builder.step.kind is TOOL)
-                _issue(builder, gauge, Action.BLOCK if blocks else Action.STOP, total, gauge.hard + extra, ahead)
-            elif gauge.soft is not None and total > gauge.soft + extra + ROUNDING:
-                _issue(builder, gauge, Action.DEGRADE, total, gauge.soft + extra, ahead)
+                blocks = limit.blocks and (limit.per != "step" or builder.step.kind is TOOL)
+                _issue(builder, limit, Action.BLOCK if blocks else Action.STOP, total, limit.hard + extra, ahead)
+            elif limit.soft is not None and total > limit.soft + extra + ROUNDING:
+                _issue(builder, limit, Action.DEGRADE, total, limit.soft + extra, ahead)
 
 
 def forbid_tool(builder: CommandBuilder) -> None:
@@ -71,34 +71,36 @@ def check_timeout(builder: CommandBuilder, timeout: float) -> None:
         )
 
 
-def check_late_steps(ledger: Ledger, gauges: list[Gauge], builder: CommandBuilder) -> None:
+def check_late_steps(ledger: Ledger, limits: list[BudgetLimit], builder: CommandBuilder) -> None:
     """Late in the step budget, a few calls that bring nothing new end the turn."""
     shaping = builder.rules.workflow.shaping
     if shaping.late_after is None or ledger.idle_calls < shaping.late_patience:
         return
-    for gauge in gauges:
-        if gauge.name == "steps" and gauge.hard is not None:
-            used, limit = ledger.used(gauge), gauge.hard + ledger.extra("steps", builder.step.received)
-            if used > limit * shaping.late_after:
+    for limit in limits:
+        if limit.name == "steps" and limit.hard is not None:
+            used, bound = ledger.used(limit), limit.hard + ledger.extra("steps", builder.step.received)
+            if used > bound * shaping.late_after:
                 builder.issue(
                     Action.STOP,
                     Scope.TURN,
                     Rule.LATE_STEPS,
                     ttl=TURN_TTL,
-                    one_agent=gauge.agent is not None,
-                    reason=f"{ledger.idle_calls} calls brought nothing new, with {used:g} of {limit:g} steps used",
+                    one_agent=limit.agent is not None,
+                    reason=f"{ledger.idle_calls} calls brought nothing new, with {used:g} of {bound:g} steps used",
                     message="The step budget is nearly used and the last calls brought nothing new. Answer now.",
-                    evidence={"used": used, "limit": limit, "idle_calls": ledger.idle_calls},
+                    evidence={"used": used, "limit": bound, "idle_calls": ledger.idle_calls},
                 )
 
 
-def _issue(builder: CommandBuilder, gauge: Gauge, action: Action, total: float, limit: float, ahead: bool) -> None:
-    what, number = _WORDING[gauge.measure]
-    owner = gauge.tool or gauge.agent
+def _issue(
+    builder: CommandBuilder, limit: BudgetLimit, action: Action, total: float, bound: float, ahead: bool
+) -> None:
+    what, number = _WORDING[limit.measure]
+    owner = limit.tool or limit.agent
     what = f"{what} of {owner}" if owner else what
-    lasting = gauge.per == "session" and not ahead
-    scope, targets = _reach(builder, gauge, action, lasting)
-    evidence: dict[str, Any] = {"used": total, "limit": limit, "per": gauge.per}
+    lasting = limit.per == "session" and not ahead
+    scope, targets = _reach(builder, limit, action, lasting)
+    evidence: dict[str, Any] = {"used": total, "limit": bound, "per": limit.per}
     if action is Action.DEGRADE:
         degrade = builder.rules.workflow.degrade
         evidence |= {"model": degrade.model, "drop_tools": degrade.drop_tools}
@@ -107,29 +109,29 @@ def _issue(builder: CommandBuilder, gauge: Gauge, action: Action, total: float, 
         Action.BLOCK: "does not allow that call. Go on without it.",
         Action.STOP: "is used up. Answer with what you have, and say what is left undone.",
     }
-    kind = "soft limit" if action is Action.DEGRADE else "backstop" if gauge.kind is RuleKind.CAP else "limit"
-    period = "without progress" if gauge.account == SINCE_PROGRESS else f"per {gauge.per}"
+    kind = "soft limit" if action is Action.DEGRADE else "backstop" if limit.kind is RuleKind.CAP else "limit"
+    period = "without progress" if limit.account == SINCE_PROGRESS else f"per {limit.per}"
     builder.issue(
         action,
         scope,
-        gauge.rule,
+        limit.rule,
         ttl=SESSION_TTL if lasting else TURN_TTL,
-        one_agent=gauge.agent is not None or gauge.measure == "depth",
+        one_agent=limit.agent is not None or limit.measure == "depth",
         reason=f"{what} {'would reach' if ahead else 'reached'} {number.format(total)}, "
-        f"past the {kind} of {number.format(limit)} {period}",
+        f"past the {kind} of {number.format(bound)} {period}",
         message=f"The budget for {what} {advice[action]}",
         evidence=evidence,
         **targets,
     )
 
 
-def _reach(builder: CommandBuilder, gauge: Gauge, action: Action, lasting: bool) -> tuple[Scope, dict[str, Any]]:
+def _reach(builder: CommandBuilder, limit: BudgetLimit, action: Action, lasting: bool) -> tuple[Scope, dict[str, Any]]:
     """A block covers no more than what the limit counts."""
     if action is Action.BLOCK:
-        if gauge.per == "step":
+        if limit.per == "step":
             return Scope.CALL, {}
-        if gauge.tool is not None or gauge.measure == "writes":
+        if limit.tool is not None or limit.measure == "writes":
             return Scope.TOOL, {"call": None}
-        if gauge.measure == "steps":
+        if limit.measure == "steps":
             return Scope.TOOL, {"tool": None, "call": None}
     return Scope.SESSION if lasting else Scope.TURN, {}

@@ -32,7 +32,7 @@ def _bounds(command: Command, compiled: CompiledPolicy) -> list[float | None]:
         limits = [getattr(caps, command.limit_name, None)]
     else:
         call, name = _call_of(command), command.limit_name
-        limits = [gauge for gauge in compiled.rules_for(command.workflow or "").gauges_for(call) if gauge.name == name]
+        limits = [limit for limit in compiled.rules_for(command.workflow or "").limits_for(call) if limit.name == name]
     return [limit.hard if command.action.halts else limit.soft for limit in limits if limit]
 
 

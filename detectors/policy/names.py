@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
 from tripcoil.detectors.loops.registry import BUILT_IN
-from tripcoil.detectors.policy.gauges import BACKSTOPS
+from tripcoil.detectors.policy.budget_limits import BACKSTOPS
 from tripcoil.detectors.policy.schema import Budgets, DailyCaps
 from tripcoil.detectors.rule_names import Rule, RuleKind, split_rule
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec import Struct, field, structs
 
 from tripcoil.detectors.kinds import TOOL
-from tripcoil.detectors.policy.gauges import Gauge, accounts_of, agent_gauges, tool_gauges, workflow_gauges
+from tripcoil.detectors.policy.budget_limits import BudgetLimit, accounts_of, limits_of, tool_limits, workflow_limits
 from tripcoil.detectors.policy.merge import Sections, is_glob, may_overlap, merge
 from tripcoil.detectors.policy.schema import DailyCaps, Mode, Policy, Tool, Workflow
 from tripcoil.detectors.repeats import CLAIMED_RISK
@@ -35,7 +35,7 @@ def matches_any(patterns: Iterable[str], name: str) -> bool:
 class CallRules(Struct, frozen=True):
     """The policy as it applies to one agent's model calls, or to its calls of one tool."""
 
-    gauges: list[Gauge]  # every limit: the workflow's, the agent's and the tool's
+    limits: list[BudgetLimit]  # every limit: the workflow's, the agent's and the tool's
     accounts: tuple[str, ...]  # those of the ledger that a call is posted to
     tool: Tool = field(default_factory=Tool)
     risk: int = 0
@@ -63,8 +63,8 @@ class Rules:
         self.tool = lru_cache(_NAMES_CACHED)(self._tool)
         self._for_model = lru_cache(_NAMES_CACHED)(self._model_rules)
         self._for_tool = lru_cache(_NAMES_CACHED)(self._tool_rules)
-        self._own_gauges = workflow_gauges(workflow.budgets, self._replaces_backstop)
-        self.timed = [gauge for gauge in self._own_gauges if gauge.runs_in_silence]
+        self._own_limits = workflow_limits(workflow.budgets, self._replaces_backstop)
+        self.timed = [limit for limit in self._own_limits if limit.grows_while_idle]
         self.service_of = lru_cache(_NAMES_CACHED)(self._service_of)
 
     def mode_of(self, rule: str) -> Mode:
@@ -83,8 +83,8 @@ class Rules:
             return self._for_tool(call.agent_name, call.name, call.risk)
         return self._for_model(call.agent_name)
 
-    def gauges_for(self, call: Step) -> list[Gauge]:
-        return self.for_call(call).gauges
+    def limits_for(self, call: Step) -> list[BudgetLimit]:
+        return self.for_call(call).limits
 
     @cached_property
     def refused_in_outage(self) -> dict[str, bool]:
@@ -112,15 +112,15 @@ class Rules:
 
     def _model_rules(self, agent: str) -> CallRules:
         own = self._agents.merged(agent)
-        gauges = self._own_gauges + (agent_gauges(agent, own.budgets) if own else [])
-        return CallRules(gauges, accounts_of(gauges))
+        limits = self._own_limits + (limits_of(own.budgets, agent) if own else [])
+        return CallRules(limits, accounts_of(limits))
 
     def _tool_rules(self, agent: str, name: str, declared_risk: int | None) -> CallRules:
         workflow, tool, risk = self.workflow, self.tool(name), self.risk_of(name, declared_risk) or 0
-        gauges = self._for_model(agent).gauges + tool_gauges(name, tool)
+        limits = self._for_model(agent).limits + tool_limits(name, tool)
         return CallRules(
-            gauges,
-            accounts_of(gauges),
+            limits,
+            accounts_of(limits),
             tool,
             risk,
             workflow.shaping.write_weight,

@@ -11,7 +11,7 @@ from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.loops.watch import LoopState, Observation
 from tripcoil.detectors.policy import CallRules, CompiledPolicy, Rules
-from tripcoil.detectors.policy.gauges import SINCE_PROGRESS
+from tripcoil.detectors.policy.budget_limits import SINCE_PROGRESS
 from tripcoil.detectors.seen import Deduplicator
 from tripcoil.detectors.session.state import Session
 from tripcoil.detectors.step import Step
@@ -30,7 +30,7 @@ def account(session: Session, observation: Observation, builder: CommandBuilder)
         amounts.no_progress = 0.0
     if observation.advanced and (stalled := ledger.accounts.get(SINCE_PROGRESS)):
         _restart_backstops(stalled, step, observation)
-    check_limits(ledger, amounts, call.gauges, builder, ahead=step.refused)
+    check_limits(ledger, amounts, call.limits, builder, ahead=step.refused)
     if not step.supplement:
         ledger.advance(step, amounts, observation.progress)
     if step.refused:
@@ -79,7 +79,7 @@ def account_overtaken(session: Session, builder: CommandBuilder) -> float:
         call = builder.rules.for_call(step)
         amounts = ledger.amounts(step, call)
         amounts.wall_clock = amounts.no_progress = 0.0
-        check_limits(ledger, amounts, [gauge for gauge in call.gauges if gauge.per == "session"], builder)
+        check_limits(ledger, amounts, [limit for limit in call.limits if limit.per == "session"], builder)
         ledger.post(amounts, [name for name in call.accounts if name.startswith("session")])
         if step.kind is TOOL and not step.supplement:
             note_effect(session.effects, ledger, call, builder)
@@ -103,7 +103,7 @@ def _check_tool(session: Session, call: CallRules, builder: CommandBuilder) -> N
     if not call.allowed:
         forbid_tool(builder)
     if ledger.idle_calls:
-        check_late_steps(ledger, call.gauges, builder)
+        check_late_steps(ledger, call.limits, builder)
     note_effect(session.effects, ledger, call, builder)
     if builder.step.refused:
         return

@@ -6,7 +6,7 @@ from tripcoil.detectors.command import Command
 from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.kinds import MODEL
 from tripcoil.detectors.policy import CompiledPolicy
-from tripcoil.detectors.policy.gauges import Gauge
+from tripcoil.detectors.policy.budget_limits import BudgetLimit
 from tripcoil.detectors.session.clocks import EXPORT_DELAY
 from tripcoil.detectors.session.state import Session
 from tripcoil.detectors.step import Step
@@ -18,11 +18,11 @@ def deadline(session: Session, compiled: CompiledPolicy) -> float | None:
     if not session.working or ledger.paused or session.clocks.behind:
         return None
     times = []
-    for gauge in compiled.rules_for(session.workflow).timed:
-        used = ledger.idle_seconds if gauge.measure == "no_progress" else ledger.used(gauge)
-        for limit in (gauge.soft, gauge.hard):
-            if limit is not None and (left := limit + ledger.extra(gauge.name, session.received) - used) >= 0:
-                times.append(session.received + left + _grace(gauge) + 0.001)
+    for limit in compiled.rules_for(session.workflow).timed:
+        used = ledger.idle_seconds if limit.measure == "no_progress" else ledger.used(limit)
+        for bound in (limit.soft, limit.hard):
+            if bound is not None and (left := bound + ledger.extra(limit.name, session.received) - used) >= 0:
+                times.append(session.received + left + _grace(limit) + 0.001)
     return min((time for time in times if time > session.timed_until), default=None)
 
 
@@ -37,13 +37,13 @@ def judge_silence(session: Session, compiled: CompiledPolicy, now: float) -> lis
     last = Step(MODEL, trace_id, span_id, end, end + silent, now, session.id)
     session.identify(last)
     builder = CommandBuilder(last, compiled.rules_for(session.workflow), [])
-    for gauge in builder.rules.timed:
-        surely = max(silent - _grace(gauge), 0.0)
+    for limit in builder.rules.timed:
+        surely = max(silent - _grace(limit), 0.0)
         amounts = Totals(wall_clock=surely, no_progress=session.ledger.idle_seconds + surely)
-        check_limits(session.ledger, amounts, [gauge], builder)
+        check_limits(session.ledger, amounts, [limit], builder)
     return session.issued.admit(builder.commands, now)
 
 
-def _grace(gauge: Gauge) -> float:
+def _grace(limit: BudgetLimit) -> float:
     """A final answer may be on its way."""
-    return min(gauge.hard or gauge.soft or 0.0, EXPORT_DELAY)
+    return min(limit.hard or limit.soft or 0.0, EXPORT_DELAY)

@@ -72,7 +72,7 @@ async def take_steps(request: web.Request, control: ControlService, token: ApiTo
         else:
             out.send_steps([step])
             if not step.link and any(
-                gauge.per == "session" for gauge in compiled.rules_for(step.workflow).gauges_for(step)
+                limit.per == "session" for limit in compiled.rules_for(step.workflow).limits_for(step)
             ):
                 capped.add((step.session, step.tenant, step.user, step.workflow, step.service))
     await control.host.publish(out)

@@ -14,7 +14,7 @@ from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command, Scope
 from tripcoil.detectors.decisions import Claim
 from tripcoil.detectors.decisions.overrides import KINDS, Override, Subject, lifted_by
 from tripcoil.detectors.decisions.rows import Approval, Write
-from tripcoil.detectors.policy.gauges import Gauge, agent_gauges, tool_gauges, workflow_gauges
+from tripcoil.detectors.policy.budget_limits import BudgetLimit, limits_of, tool_limits, workflow_limits
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.session_key import SessionKey
 from tripcoil.streams.history import Summary
@@ -116,10 +116,10 @@ class OverrideCheck:
 
     def _check_release(self, summary: Summary, lifted: list[Command]) -> str | None:
         asked = self._asked
-        gauges = self._gauges(summary.workflow)
-        limits = {"r4_actions", *(gauge.name for gauge in gauges)}
-        if not lifted and (missing := asked.budgets.keys() - limits):
-            raise NoEffect(f"the session has no limit {min(missing)}; its limits are {', '.join(sorted(limits))}")
+        limits = self._limits(summary.workflow)
+        names = {"r4_actions", *(limit.name for limit in limits)}
+        if not lifted and (missing := asked.budgets.keys() - names):
+            raise NoEffect(f"the session has no limit {min(missing)}; its limits are {', '.join(sorted(names))}")
         call = Call(summary.session, summary.workflow, summary.tenant, summary.user)
         for stop in self._view.active_commands.covering(call, asked.at):
             if stop.action is Action.STOP and stop not in lifted:
@@ -127,19 +127,19 @@ class OverrideCheck:
                 if lifted or stop.agent:
                     return problem
                 raise NoEffect(problem)
-        for gauge in gauges:
-            if gauge.name in asked.budgets and gauge.hard is not None and gauge.account.startswith("session"):
-                limit = gauge.hard + summary.ledger.extra(gauge.name, asked.at) + asked.budgets[gauge.name]
-                if (used := summary.ledger.used(gauge)) > limit:
-                    return f"the session has used {used:,.6g} of the new limit of {limit:,.6g}: it will halt again"
+        for limit in limits:
+            if limit.name in asked.budgets and limit.hard is not None and limit.account.startswith("session"):
+                bound = limit.hard + summary.ledger.extra(limit.name, asked.at) + asked.budgets[limit.name]
+                if (used := summary.ledger.used(limit)) > bound:
+                    return f"the session has used {used:,.6g} of the new limit of {bound:,.6g}: it will halt again"
         return None
 
-    def _gauges(self, workflow_name: str) -> list[Gauge]:
+    def _limits(self, workflow_name: str) -> list[BudgetLimit]:
         workflow = self._policy.rules_for(workflow_name).workflow
         return [
-            *workflow_gauges(workflow.budgets),
-            *(gauge for name, agent in workflow.agents.items() for gauge in agent_gauges(name, agent.budgets)),
-            *(gauge for name, tool in workflow.tools.items() for gauge in tool_gauges(name, tool)),
+            *workflow_limits(workflow.budgets),
+            *(limit for name, agent in workflow.agents.items() for limit in limits_of(agent.budgets, name)),
+            *(limit for name, tool in workflow.tools.items() for limit in tool_limits(name, tool)),
         ]
 
 

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.detectors.policy import CompiledPolicy, Policy
-from tripcoil.detectors.policy.gauges import workflow_gauges
+from tripcoil.detectors.policy.budget_limits import workflow_limits
 from tripcoil.detectors.policy.merge import defaults_of, keys_set, with_explicit
 from tripcoil.detectors.policy.schema import Budgets, Limit, TimeLimit, Workflow
 from tripcoil.detectors.policy.writing import KeyPath
@@ -25,7 +25,7 @@ LEAST_RUNS = 30
 HEADROOM = 1.25
 _ROOM_TO_RECOVER = {"steps": 6, "wall_clock": 15}  # for a timeout or a backoff, which the history may not hold
 _PROPOSED = Budgets(steps=Limit(), wall_clock=TimeLimit(), tokens=Limit(), cost_usd=Limit())
-_GAUGES = [gauge for gauge in workflow_gauges(_PROPOSED) if gauge.hard is None]
+_LIMITS = [limit for limit in workflow_limits(_PROPOSED) if limit.hard is None]
 
 
 class BudgetProposal(NamedTuple):
@@ -55,22 +55,22 @@ class BudgetProposal(NamedTuple):
 
 def propose_budgets(replay: Replay, examples: Iterable[Example], advance: Advance) -> list[BudgetProposal]:
     """Limits just above what runs with no sign of a loop used, where the policy sets no such limit."""
-    spreads: defaultdict[str, list[Histogram]] = defaultdict(lambda: [Histogram() for _ in _GAUGES])
+    spreads: defaultdict[str, list[Histogram]] = defaultdict(lambda: [Histogram() for _ in _LIMITS])
     for example in examples:
         nudge_at = replay.compiled.rules_for(example.workflow).loops.nudge_at
         if example.peak < nudge_at and example.known.truth is not Truth.STUCK:
-            most = [0.0] * len(_GAUGES)
+            most = [0.0] * len(_LIMITS)
             for _, session in replay.retrace(example.session):
-                most = [max(used, session.ledger.used(gauge)) for used, gauge in zip(most, _GAUGES, strict=True)]
+                most = [max(used, session.ledger.used(limit)) for used, limit in zip(most, _LIMITS, strict=True)]
             for spread, used in zip(spreads[example.workflow], most, strict=True):
                 if used:  # zero means unknown, as for a model with no price
                     spread.add(used)
         advance(1)
     return [
-        BudgetProposal(workflow, gauge.name, gauge.per, spread)
+        BudgetProposal(workflow, limit.name, limit.per, spread)
         for workflow, its in spreads.items()
-        for gauge, spread in zip(_GAUGES, its, strict=True)
-        if spread.counts.total() >= LEAST_RUNS and not _limits(replay.compiled.rules_for(workflow).workflow, gauge.name)
+        for limit, spread in zip(_LIMITS, its, strict=True)
+        if spread.counts.total() >= LEAST_RUNS and not _limits(replay.compiled.rules_for(workflow).workflow, limit.name)
     ]
 
 

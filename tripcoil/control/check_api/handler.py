@@ -77,7 +77,7 @@ class CheckHandler:
         out = Outbox()
         out.send_steps(steps)
         await self._control.host.publish(out)
-        if told.prompt is not None or any(each.kind is RuleKind.BUDGET for each in self._rules.gauges_for(steps[-1])):
+        if told.prompt is not None or any(each.kind is RuleKind.BUDGET for each in self._rules.limits_for(steps[-1])):
             await self._control.until_judged([self._key], self._now)
         if told.done or told.outcome:
             return await self._advise([])

@@ -15,7 +15,7 @@ from tripcoil.control.sessions.triage import State, Triage
 from tripcoil.control.web import NotFound, Routes, body, choice, listed, number, page
 from tripcoil.detectors.command import Action
 from tripcoil.detectors.decisions.records import Name
-from tripcoil.detectors.policy.gauges import workflow_gauges
+from tripcoil.detectors.policy.budget_limits import workflow_limits
 from tripcoil.detectors.rule_names import RuleKind
 from tripcoil.streams.history import Label, Summary
 from tripcoil.streams.stage import Outbox
@@ -134,12 +134,12 @@ def _command_row(stored: StoredCommand, now: float) -> dict[str, Any]:
 def _budgets(control: ControlService, summary: Summary, now: float) -> list[dict[str, Any]]:
     """The workflow's running limits. A backstop is shown only once it is near."""
     ledger, found = summary.ledger, []
-    for gauge in workflow_gauges(control.policy.compiled.rules_for(summary.workflow).workflow.budgets):
-        used, limit, extra = ledger.used(gauge), gauge.hard or gauge.soft or 0.0, ledger.extra(gauge.name, now)
+    for limit in workflow_limits(control.policy.compiled.rules_for(summary.workflow).workflow.budgets):
+        used, bound, extra = ledger.used(limit), limit.hard or limit.soft or 0.0, ledger.extra(limit.name, now)
         if (
-            gauge.per != "step"
-            and gauge.measure not in ("depth", "fan_out", "no_progress")
-            and (gauge.kind is RuleKind.BUDGET or used > limit / 2)
+            limit.per != "step"
+            and limit.measure not in ("depth", "fan_out", "no_progress")
+            and (limit.kind is RuleKind.BUDGET or used > bound / 2)
         ):
-            found.append({"name": gauge.name, "per": gauge.per, "used": used, "limit": limit + extra, "raised": extra})
+            found.append({"name": limit.name, "per": limit.per, "used": used, "limit": bound + extra, "raised": extra})
     return found

@@ -211,7 +211,7 @@ def _has_session_limits(rules: Rules) -> bool:
         *(Step(Kind.MODEL, "", "", 0, 0, 0, agent_name=agent) for agent in ("", *workflow.agents)),
         *(Step(Kind.TOOL, "", "", 0, 0, 0, name=tool) for tool in workflow.tools),
     ]
-    return any(gauge.per == "session" for call in calls for gauge in rules.gauges_for(call))
+    return any(limit.per == "session" for call in calls for limit in rules.limits_for(call))
 
 
 def _for_own_breaker(step: Step) -> Step:

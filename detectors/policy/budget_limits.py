@@ -14,7 +14,7 @@ SINCE_PROGRESS = "since_progress"  # the name of that account
 _PER_SESSION = {"tokens", "cost_usd"}
 
 
-class Gauge(Struct):
+class BudgetLimit(Struct):
     name: str  # the policy's key, by which an override raises it
     measure: str  # a field of the ledger's Totals
     per: Per
@@ -28,47 +28,47 @@ class Gauge(Struct):
     lowest: float = inf  # of `soft` and `hard`
 
     def __post_init__(self) -> None:
-        self.lowest = min((limit for limit in (self.soft, self.hard) if limit is not None), default=inf)
+        self.lowest = min((bound for bound in (self.soft, self.hard) if bound is not None), default=inf)
 
     @property
     def rule(self) -> str:
         return self.kind.rule(self.name)
 
     @property
-    def runs_in_silence(self) -> bool:
+    def grows_while_idle(self) -> bool:
         return self.measure in TIME_LIMITS and self.per != "step"
 
 
-def workflow_gauges(budgets: Budgets, replaces_backstop: Callable[[str], bool] = lambda name: True) -> list[Gauge]:
-    gauges = _gauges(budgets, None)
-    capped = {gauge.name for gauge in gauges if gauge.hard is not None and gauge.per != "step"}
-    return gauges + [
-        Gauge(name, name, "turn", "turn" if name == "cost_usd" else SINCE_PROGRESS, RuleKind.CAP, None, hard, False)
+def workflow_limits(
+    budgets: Budgets, replaces_backstop: Callable[[str], bool] = lambda name: True
+) -> list[BudgetLimit]:
+    limits = limits_of(budgets, None)
+    capped = {limit.name for limit in limits if limit.hard is not None and limit.per != "step"}
+    return limits + [
+        BudgetLimit(
+            name, name, "turn", "turn" if name == "cost_usd" else SINCE_PROGRESS, RuleKind.CAP, None, hard, False
+        )
         for name, hard in BACKSTOPS.items()
         if not (name in capped and replaces_backstop(name))
     ]
 
 
-def agent_gauges(agent: str, budgets: Budgets) -> list[Gauge]:
-    return _gauges(budgets, agent)
-
-
-def tool_gauges(name: str, tool: Tool) -> list[Gauge]:
+def tool_limits(name: str, tool: Tool) -> list[BudgetLimit]:
     limits = [("max_calls", "tool_calls", tool.max_calls), ("budget_usd", "cost_usd", tool.budget_usd)]
-    return [_gauge(key, measure, limit, tool=name) for key, measure, limit in limits if limit]
+    return [_flatten(key, measure, limit, tool=name) for key, measure, limit in limits if limit]
 
 
-def accounts_of(gauges: list[Gauge]) -> tuple[str, ...]:
+def accounts_of(limits: list[BudgetLimit]) -> tuple[str, ...]:
     """The turn's and the session's totals are kept even where no limit reads them."""
-    return tuple(dict.fromkeys(["turn", "session", *(gauge.account for gauge in gauges if gauge.per != "step")]))
+    return tuple(dict.fromkeys(["turn", "session", *(limit.account for limit in limits if limit.per != "step")]))
 
 
-def _gauges(budgets: Budgets, agent: str | None) -> list[Gauge]:
-    return [_gauge(name, name, limit, agent=agent) for name, limit in structs.asdict(budgets).items() if limit]
+def limits_of(budgets: Budgets, agent: str | None) -> list[BudgetLimit]:
+    return [_flatten(name, name, limit, agent=agent) for name, limit in structs.asdict(budgets).items() if limit]
 
 
-def _gauge(name: str, measure: str, limit: Limit, agent: str | None = None, tool: str | None = None) -> Gauge:
+def _flatten(name: str, measure: str, limit: Limit, agent: str | None = None, tool: str | None = None) -> BudgetLimit:
     per = limit.per or ("session" if measure in _PER_SESSION else "turn")
     owner = f"/tool:{tool}" if tool is not None else f"/agent:{agent}" if agent is not None else ""
     blocks = limit.action == "block" if limit.action else tool is not None or measure == "writes"
-    return Gauge(name, measure, per, per + owner, RuleKind.BUDGET, limit.soft, limit.hard, blocks, agent, tool)
+    return BudgetLimit(name, measure, per, per + owner, RuleKind.BUDGET, limit.soft, limit.hard, blocks, agent, tool)
