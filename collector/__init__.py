@@ -5,5 +5,5 @@
    `link_keys` routes them. A server does this in time slices, through `scheduler`.
 3. `linker` finds the session of steps that name none. Only it and `agent_instances` keep state between requests.
 
-Beside that path, `survey` counts the traffic and `doctor` says what it lacks.
+Beside that path, `traffic_stats` counts the traffic and `doctor` says what it lacks.
 """

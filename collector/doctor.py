@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from msgspec import Struct
 
-from tripcoil.collector.survey import ServiceStats, Survey
+from tripcoil.collector.traffic_stats import ServiceStats, TrafficStats
 from tripcoil.detectors.content import Intent, tool_content
 from tripcoil.detectors.policy import CompiledPolicy, Policy
 from tripcoil.detectors.session_key import SessionKey, set_apart_by
@@ -33,8 +33,8 @@ class Diagnosis(Struct):
     findings: list[TraceProblem]
 
 
-def diagnose(survey: Survey, policy: Policy, sessions: Iterable[SessionKey] = ()) -> list[Diagnosis]:
-    """`sessions` are a server's latest, which show the shared ids that the survey's sample of spans misses."""
+def diagnose(traffic: TrafficStats, policy: Policy, sessions: Iterable[SessionKey] = ()) -> list[Diagnosis]:
+    """`sessions` are a server's latest, which show the shared ids that the sample of spans misses."""
     compiled = CompiledPolicy(policy)
     found = {
         service: Diagnosis(
@@ -45,10 +45,10 @@ def diagnose(survey: Survey, policy: Policy, sessions: Iterable[SessionKey] = ()
             stats.tool_calls,
             list(_findings(service, stats, compiled)),
         )
-        for service, stats in survey.services.items()
+        for service, stats in traffic.services.items()
     }
     set_apart: dict[str, set[str]] = {}
-    for key in (*sessions, *(key for stats in survey.services.values() for key in stats.set_apart.values())):
+    for key in (*sessions, *(key for stats in traffic.services.values() for key in stats.set_apart.values())):
         set_apart.setdefault(key.service or key.workflow or "unknown_service", set()).add(key.id)
     for service, names in set_apart.items():
         for finding in _shared_ids(sorted(names)):

@@ -14,10 +14,10 @@ from tripcoil.collector.records import Attributes
 from tripcoil.collector.transcripts import begins_like_a_failure, is_mcp_error, is_refusal, prompt_of, tools_run
 from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content import TextContent, excerpt, hands_off, text_content, tool_content
+from tripcoil.detectors.deduplication import REBUILT, is_unique
 from tripcoil.detectors.loops.requests import number_of
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.prices import Model
-from tripcoil.detectors.seen import REBUILT, is_unique
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.detectors.usage import amount
 from tripcoil.detectors.waits import says_to_wait

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from math import inf
 
 from tripcoil.detectors.command import Action, Command, Scope
+from tripcoil.detectors.deduplication import Deduplicator
 from tripcoil.detectors.loops.watch import Encoder
 from tripcoil.detectors.policy import CompiledPolicy
-from tripcoil.detectors.seen import Deduplicator
 from tripcoil.detectors.session import Session, judge
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step

@@ -161,7 +161,7 @@ class SessionStage(Stage[SessionStageState]):
         out.history.append(SessionUpdate(_summary(totals), first, msgspec.Raw(_encode(steps)), spend))
         state.spend = {name: row for name, row in state.spend.items() if row.day >= session.day - 1}
         if (steps or waiting) and (session.tenant or session.user):
-            out.send_to_fleet(routing.untold_usage(session, (waiting or steps)[-1]))
+            out.send_to_fleet(routing.unreported_usage(session, (waiting or steps)[-1]))
 
     def due(self, state: SessionStageState) -> float:
         if state.buffer.waiting:
@@ -192,7 +192,7 @@ class SessionStage(Stage[SessionStageState]):
         """Only one of a call's two reports may name its user, or its trace."""
         session.workflow = workflow_of(session.workflow, step.workflow, self._compiled)
         session.identify(step)
-        out.send_to_fleet(routing.untold_usage(session, step))
+        out.send_to_fleet(routing.unreported_usage(session, step))
         if step.source == GUARD:  # the Guard waits to see that its steps are counted
             session.received = max(session.received, step.received)
         elif not session.latest[0]:

@@ -8,7 +8,7 @@ from tripcoil.collector.dialects.base import END, MODEL, TOOL, USER, Dialect, Ke
 from tripcoil.collector.dialects.messages import Message
 from tripcoil.collector.dialects.values import count, decoded, first, first_name, name, text
 from tripcoil.collector.records import LogRecord, Span
-from tripcoil.detectors.seen import HOOKED, STANDBY
+from tripcoil.detectors.deduplication import HOOKED, STANDBY
 from tripcoil.detectors.step import Kind
 from tripcoil.detectors.usage import amount
 

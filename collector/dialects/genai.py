@@ -7,7 +7,7 @@ from tripcoil.collector.dialects.messages import Message, Transcript, answer, me
 from tripcoil.collector.dialects.values import Lookup, decoded, dig, first, first_name, name
 from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.records import Event, LogRecord, Span
-from tripcoil.detectors.seen import STANDBY
+from tripcoil.detectors.deduplication import STANDBY
 from tripcoil.detectors.step import Kind
 
 _DETAILS = "gen_ai.client.inference.operation.details"  # one event with all the messages, in the latest conventions

@@ -32,10 +32,10 @@ def records_for(session: Session, judgement: Judgement, compiled: CompiledPolicy
         session.day, session.today, session.told = int(step.received // DAY), (0.0, 0.0), {}
     if (tokens := step.input_tokens + step.output_tokens + step.estimated_tokens) or judgement.cost_usd:
         session.today = session.today[0] + tokens, session.today[1] + judgement.cost_usd
-    return records + untold_usage(session, step) if policy.tenants or policy.users else records
+    return records + unreported_usage(session, step) if policy.tenants or policy.users else records
 
 
-def untold_usage(session: Session, step: Step) -> list[tuple[str, FleetRecord]]:
+def unreported_usage(session: Session, step: Step) -> list[tuple[str, FleetRecord]]:
     """Payers are told even while the policy has no caps, so that one added at noon counts the morning."""
     records: list[tuple[str, FleetRecord]] = []
     for payer in _PAYERS:
@@ -52,9 +52,9 @@ def untold_usage(session: Session, step: Step) -> list[tuple[str, FleetRecord]]:
 def retraction(session: Session, step: Step) -> list[tuple[str, FleetRecord]]:
     """For a session whose steps have moved to another, which will report them again."""
     session.identify(step)
-    untold = untold_usage(session, step)  # where this is redone after a crash, the payer may have it already
+    unreported = unreported_usage(session, step)  # where this is redone after a crash, the payer may have it already
     session.today = 0.0, 0.0
-    return untold + untold_usage(session, step)
+    return unreported + unreported_usage(session, step)
 
 
 def apply(state: FleetState | None, record: FleetRecord, compiled: CompiledPolicy) -> tuple[FleetState, list[Command]]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tripcoil.detectors.content import ToolContent
 from tripcoil.detectors.content.words import sketch
+from tripcoil.detectors.deduplication import REBUILT, REPORT
 from tripcoil.detectors.kinds import (
     BLANK,
     DONE,
@@ -31,7 +32,6 @@ from tripcoil.detectors.loops.revisits import same_call_case
 from tripcoil.detectors.loops.sketches import A_NEW_POINT, missing, overlap, size
 from tripcoil.detectors.loops.state import DETAILED, MEMORY, TRAIL, Agent, Mark, remember
 from tripcoil.detectors.loops.subjects import old_answer_case
-from tripcoil.detectors.seen import REBUILT, REPORT
 from tripcoil.detectors.step import Step
 
 _MOST_COPIES = 10  # of one failing call in a batch, that are one attempt

@@ -8,9 +8,9 @@ from itertools import chain, repeat
 from zlib import crc32
 
 from tripcoil.detectors.content.forms import form_of
+from tripcoil.detectors.deduplication import REBUILT
 from tripcoil.detectors.kinds import TOOL, WRITES
 from tripcoil.detectors.loops.state import MAX_REQUESTS, Agent, LoopState, Request, remember
-from tripcoil.detectors.seen import REBUILT
 from tripcoil.detectors.step import Step
 
 EARLIER_TURN = -2  # in place of a request's batch

@@ -8,11 +8,11 @@ from tripcoil.detectors.budgets.ledger import Totals
 from tripcoil.detectors.budgets.limits import check_late_steps, check_limits, check_timeout, forbid_tool
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.command_builder import CommandBuilder
+from tripcoil.detectors.deduplication import Deduplicator
 from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.loops.watch import LoopState, Observation
 from tripcoil.detectors.policy import CallRules, CompiledPolicy, Rules
 from tripcoil.detectors.policy.budget_limits import SINCE_PROGRESS
-from tripcoil.detectors.seen import Deduplicator
 from tripcoil.detectors.session.state import Session
 from tripcoil.detectors.step import Step
 

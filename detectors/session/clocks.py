@@ -6,7 +6,7 @@ An error that stays the same does no harm, so only a sudden change of lag is act
 
 from msgspec import Struct, structs
 
-from tripcoil.detectors.seen import REBUILT
+from tripcoil.detectors.deduplication import REBUILT
 from tripcoil.detectors.step import Step
 
 EXPORT_DELAY = 6.0  # a span may sit this long in an exporter's batch

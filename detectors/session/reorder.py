@@ -8,10 +8,10 @@ from math import inf
 
 from msgspec import Struct
 
+from tripcoil.detectors.deduplication import REBUILT
 from tripcoil.detectors.kinds import END, MODEL, TOOL
 from tripcoil.detectors.loops.requests import number_of
 from tripcoil.detectors.loops.state import Request
-from tripcoil.detectors.seen import REBUILT
 from tripcoil.detectors.session.clocks import EXPORT_DELAY, MAX_CLOCKS
 from tripcoil.detectors.session.state import Session
 from tripcoil.detectors.step import Step

@@ -4,10 +4,10 @@ from msgspec import Struct, field
 
 from tripcoil.detectors.budgets.effects import Effects
 from tripcoil.detectors.budgets.ledger import Ledger
+from tripcoil.detectors.deduplication import Deduplicator
 from tripcoil.detectors.kinds import MODEL
 from tripcoil.detectors.loops.watch import LoopState
 from tripcoil.detectors.policy import CompiledPolicy
-from tripcoil.detectors.seen import Deduplicator
 from tripcoil.detectors.session.clocks import Clocks
 from tripcoil.detectors.session.issued import IssuedCommands
 from tripcoil.detectors.session_key import SessionKey

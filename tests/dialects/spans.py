@@ -9,8 +9,8 @@ import msgspec
 from tripcoil.collector.linker import LinkState, link
 from tripcoil.collector.records import Batch, LogRecord, Span
 from tripcoil.collector.translate import translate
+from tripcoil.detectors.deduplication import Deduplicator
 from tripcoil.detectors.policy import Policy
-from tripcoil.detectors.seen import Deduplicator
 from tripcoil.detectors.step import Kind
 
 NOW = 1_800_000_000

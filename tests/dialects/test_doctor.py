@@ -6,15 +6,15 @@ from tests.dialects.spans import NOW, answered, as_batch, chat, span, tool
 from tests.otlp import requests
 from tests.support.servers import tripcoil
 from tripcoil.collector.doctor import diagnose
-from tripcoil.collector.survey import FRESH, MAX_SERVICES, Survey
+from tripcoil.collector.traffic_stats import FRESH, MAX_SERVICES, TrafficStats
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.schema import Tool, Workflow
 
 
 def findings(*records, policy=None, received=None):
-    survey = Survey()
-    survey.add(as_batch(records), policy or Policy(), received)
-    (service,) = diagnose(survey, policy or Policy())
+    traffic = TrafficStats()
+    traffic.add(as_batch(records), policy or Policy(), received)
+    (service,) = diagnose(traffic, policy or Policy())
     return {finding.code: finding for finding in service.findings}
 
 
@@ -64,30 +64,30 @@ def test_a_good_set_up_has_no_findings():
 
 
 def test_a_tool_call_in_both_a_span_and_a_transcript_counts_once():
-    survey = Survey(sample=False)
+    traffic = TrafficStats(sample=False)
     for record in tool(1), chat(2, inputs=answered("call_1")):
-        survey.add(as_batch([record]), Policy(), None)
-    assert diagnose(survey, Policy())[0].tool_calls == 1
+        traffic.add(as_batch([record]), Policy(), None)
+    assert diagnose(traffic, Policy())[0].tool_calls == 1
 
 
 def test_traffic_without_an_agent_draws_a_warning_until_one_comes():
-    survey = Survey()
-    assert survey.warning() is None
-    survey.add(as_batch([span("GET /", 1)]), Policy(), NOW)
-    assert "none of 1 spans" in survey.warning()
-    survey.add(as_batch([chat(1)]), Policy(), NOW)
-    assert survey.warning() is None
+    traffic = TrafficStats()
+    assert traffic.warning() is None
+    traffic.add(as_batch([span("GET /", 1)]), Policy(), NOW)
+    assert "none of 1 spans" in traffic.warning()
+    traffic.add(as_batch([chat(1)]), Policy(), NOW)
+    assert traffic.warning() is None
 
 
-def test_a_live_survey_samples_is_bounded_and_forgets_what_was_fixed():
-    survey = Survey()
+def test_a_server_samples_is_bounded_and_forgets_what_was_fixed():
+    traffic = TrafficStats()
     for number in range(1000):
-        survey.add(as_batch([tool(0, dropped_attributes=1)]), Policy(), NOW)
-        survey.add(as_batch([tool(0, resource={"service.name": f"other {number}"})]), Policy(), NOW)
-    assert survey.services["billing"].cut_spans == 1
-    assert len(survey.services) <= MAX_SERVICES + 1
-    survey.add(as_batch([tool(FRESH + 1)]), Policy(), NOW + FRESH + 1)
-    assert survey.services["billing"].cut_spans == 0
+        traffic.add(as_batch([tool(0, dropped_attributes=1)]), Policy(), NOW)
+        traffic.add(as_batch([tool(0, resource={"service.name": f"other {number}"})]), Policy(), NOW)
+    assert traffic.services["billing"].cut_spans == 1
+    assert len(traffic.services) <= MAX_SERVICES + 1
+    traffic.add(as_batch([tool(FRESH + 1)]), Policy(), NOW + FRESH + 1)
+    assert traffic.services["billing"].cut_spans == 0
 
 
 def test_the_command_on_files(tmp_path):

@@ -7,8 +7,8 @@ import pytest
 from msgspec import structs
 
 from tripcoil.detectors.content import tool_content
+from tripcoil.detectors.deduplication import REBUILT, Deduplicator
 from tripcoil.detectors.guard_matching import GUARD, MAX_UNMATCHED
-from tripcoil.detectors.seen import REBUILT, Deduplicator
 from tripcoil.detectors.step import Kind, Step
 
 

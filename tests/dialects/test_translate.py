@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.dialects.spans import NOW, answered, asking, chat, event, span, steps_of, tool, user
 from tripcoil.collector.dialects import DIALECTS
 from tripcoil.collector.records import Batch, Event
-from tripcoil.collector.survey import Survey
+from tripcoil.collector.traffic_stats import TrafficStats
 from tripcoil.collector.translate import translate
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.schema import Attributes
@@ -232,7 +232,7 @@ def test_any_value_in_any_attribute_gives_storable_steps(dialect, values):
         batch.logs.append(event(kind, shift, attributes, scope=scope))
         batch.logs.append(event("gen_ai.tool.message", shift, attributes, scope="", body=values[0], trace="t", id="a"))
     batch.spans[-1].parent_id = ""
-    Survey().add(copy.copy(batch), Policy(), None)
+    TrafficStats().add(copy.copy(batch), Policy(), None)
     steps = translate(batch, Policy(), None)
     assert not batch.rejected, batch.complaint
     assert steps == sorted(steps, key=lambda step: step.end)

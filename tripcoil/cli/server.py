@@ -21,7 +21,7 @@ from tripcoil.collector.otlp.listen import Address, Listening, Tls, listen
 from tripcoil.collector.otlp.receiver import Receiver, Translator
 from tripcoil.collector.records import Batch
 from tripcoil.collector.scheduler import run_in_slices
-from tripcoil.collector.survey import FRESH, MAX_NAMES, Survey
+from tripcoil.collector.traffic_stats import FRESH, MAX_NAMES, TrafficStats
 from tripcoil.control.access import OPERATOR_TOKEN_FILE, TOKENS_FILE, Access, ApiToken, Forbidden, operator_token
 from tripcoil.control.app import build_app
 from tripcoil.control.console import ConsoleSettings
@@ -43,7 +43,7 @@ from tripcoil.streams.view import View
 
 Role = Literal["all", "collector", "processor", "control"]
 MAINTENANCE_EVERY = 0.5
-SURVEY_EVERY = 5.0
+CHECK_TRAFFIC_EVERY = 5.0
 ANSWERS_EVERY = 3.0
 FIRST_SCAN_SECONDS = 1.0
 log = logging.getLogger(__name__)
@@ -92,7 +92,7 @@ class Server:
         self.telemetry = Telemetry(settings.telemetry, self.policy.compiled)
         self.observers: list[Observer] = [self.telemetry]
         self._translator = Translator()
-        self._survey = Survey()
+        self._traffic = TrafficStats()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -176,7 +176,7 @@ class Server:
         if self.receiver is None:
             raise NotFound("this process receives no traces: ask the control port of one with the collector role")
         recent = self.view.history.set_apart(time.time() - FRESH, MAX_NAMES) if self.view else []
-        return reply(diagnose(self._survey, self.policy.compiled.policy, (summary.key for summary in recent)))
+        return reply(diagnose(self._traffic, self.policy.compiled.policy, (summary.key for summary in recent)))
 
     def _authorize(self, token: str | None) -> ApiToken:
         try:
@@ -191,7 +191,7 @@ class Server:
             out = Outbox()
             out.send_steps(steps)
             await self.host.publish(out)
-        await run_in_slices(self._survey.adding(batch, policy, now))
+        await run_in_slices(self._traffic.adding(batch, policy, now))
 
     async def _announce_policy(self) -> None:
         if self.view:
@@ -201,9 +201,9 @@ class Server:
     async def _warn_of_no_agent(self) -> None:
         """Once, and only if it lasts: an agent's first export may hold nothing but its start-up."""
         before = None
-        while not ((warning := self._survey.warning()) and before):
+        while not ((warning := self._traffic.warning()) and before):
             before = warning
-            await asyncio.sleep(SURVEY_EVERY)
+            await asyncio.sleep(CHECK_TRAFFIC_EVERY)
         log.warning("%s", warning)
 
     async def _keep_lifting_answered(self, control: ControlService) -> None:

@@ -11,8 +11,8 @@ from tripcoil.detectors.active_commands import ActiveCommands, is_for_another
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.budgets.reservations import Reservations
 from tripcoil.detectors.command import Command
+from tripcoil.detectors.deduplication import Deduplicator
 from tripcoil.detectors.guard_matching import GUARD
-from tripcoil.detectors.seen import Deduplicator
 from tripcoil.detectors.session import Session
 from tripcoil.detectors.session_key import SessionKey, resolve
 from tripcoil.detectors.step import Kind, Step

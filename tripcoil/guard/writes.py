@@ -9,9 +9,9 @@ from tripcoil.detectors.active_commands import Call
 from tripcoil.detectors.decisions import Claim, claims
 from tripcoil.detectors.decisions.outcomes import is_declared, outcome_of, says_not_committed
 from tripcoil.detectors.decisions.records import Outcome
+from tripcoil.detectors.deduplication import is_unique
 from tripcoil.detectors.repeats import RepeatKind, repeat_of
 from tripcoil.detectors.rule_names import Rule
-from tripcoil.detectors.seen import is_unique
 from tripcoil.guard import flow, results
 from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.errors import NotCommitted

@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from tripcoil.collector.files import read_batches
-from tripcoil.collector.survey import Survey
+from tripcoil.collector.traffic_stats import TrafficStats
 from tripcoil.collector.translate import translate
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.step import Step
@@ -40,17 +40,17 @@ def _decoded(packed: bytes) -> RequestSteps:
 
 
 def read_files(paths: Sequence[str], policies: Sequence[Policy]) -> Iterator[RequestSteps]:
-    survey, unreadable, complaint = Survey(), 0, ""
+    traffic, unreadable, complaint = TrafficStats(), 0, ""
     pieces: list[int] = []
     for batch in read_batches(paths, pieces.append):
-        survey.add(batch, policies[0], None)
+        traffic.add(batch, policies[0], None)
         # The file's reader reports records that it could not decode. These are the ones with unreadable content.
         copies = [structs.replace(batch, rejected=0, complaint="") for _ in policies]
         yield RequestSteps([translate(*each, None) for each in zip(copies, policies, strict=True)], sum(pieces))
         pieces.clear()
         unreadable, complaint = unreadable + copies[0].rejected, complaint or copies[0].complaint
     left_out = unreadable and f"{unreadable:,} record(s) left out; the first because {complaint}"
-    yield RequestSteps([[] for _ in policies], sum(pieces), [each for each in (survey.warning(), left_out) if each])
+    yield RequestSteps([[] for _ in policies], sum(pieces), [each for each in (traffic.warning(), left_out) if each])
 
 
 def prefetch(make: Callable[[], Iterator[T]]) -> Iterator[T]:

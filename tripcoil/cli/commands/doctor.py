@@ -12,7 +12,7 @@ from tripcoil.cli.terminal import fail, failing_on, one_line, show_log
 from tripcoil.collector.doctor import Diagnosis, diagnose
 from tripcoil.collector.errors import Malformed
 from tripcoil.collector.files import read_batches
-from tripcoil.collector.survey import Survey
+from tripcoil.collector.traffic_stats import TrafficStats
 from tripcoil.detectors.policy.file import PolicyError
 from tripcoil.streams.policy_source import load_policy
 
@@ -30,10 +30,10 @@ def command(
     show_log()
     with failing_on(PolicyError, Malformed, msgspec.DecodeError):
         if files:
-            survey, chosen = Survey(sample=False), load_policy(policy)
+            traffic, chosen = TrafficStats(sample=False), load_policy(policy)
             for batch in read_batches(files):
-                survey.add(batch, chosen, None)
-            services = diagnose(survey, chosen)
+                traffic.add(batch, chosen, None)
+            services = diagnose(traffic, chosen)
         elif policy:
             fail("--policy needs files: a server is examined under its own policy")
         else:

@@ -13,9 +13,9 @@ from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.command_builder import command_id
 from tripcoil.detectors.content import text_content, tool_content
 from tripcoil.detectors.decisions.outcomes import mcp_error
+from tripcoil.detectors.deduplication import REPORT
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.prices import Model
-from tripcoil.detectors.seen import REPORT
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.detectors.usage import Usage
 from tripcoil.detectors.waits import says_to_wait

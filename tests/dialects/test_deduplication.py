@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.dialects.spans import answered, chat, sessions, stored, tool, totals, user
-from tripcoil.detectors.seen import WINDOW, Deduplicator
+from tripcoil.detectors.deduplication import WINDOW, Deduplicator
 from tripcoil.detectors.step import Kind, Step
 
 

@@ -52,7 +52,7 @@ class ServiceStats:
     set_apart: dict[str, SessionKey] = field(default_factory=dict)  # by name: sessions whose id another had first
 
 
-class Survey:
+class TrafficStats:
     def __init__(self, *, sample: bool = True) -> None:
         self.services: dict[str, ServiceStats] = {}
         self._sample = sample
