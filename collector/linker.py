@@ -144,11 +144,11 @@ def _remember(state: LinkState, step: Step) -> None:
 
 def _totals(totals: Step | None, step: Step) -> Step:
     if totals is None:
-        totals = Step(MODEL, step.trace_id, step.span_id, step.start, step.end, step.received, supplement=True)
+        totals = Step(MODEL, step.trace_id, step.span_id, step.start, step.end, step.received, usage_only=True)
         totals.workflow, totals.tenant, totals.user, totals.cost_usd = step.workflow, step.tenant, step.user, 0.0
-    counts = not (step.supplement or step.refused)
-    models, tools = totals.carried
-    totals.carried = models + (counts and step.kind is MODEL), tools + (counts and step.kind is TOOL)
+    counts = not (step.usage_only or step.refused)
+    models, tools = totals.call_counts
+    totals.call_counts = models + (counts and step.kind is MODEL), tools + (counts and step.kind is TOOL)
     totals.input_tokens += step.input_tokens
     totals.cached_tokens += step.cached_tokens
     totals.output_tokens += step.output_tokens

@@ -69,7 +69,7 @@ class StepMaker:
             run=labels.run,
             service=labels.service,
             host=labels.host,
-            outlived=span.end - end if span.end > end else 0.0,
+            trailing_seconds=span.end - end if span.end > end else 0.0,
         )
 
     def _step(self, call: SpanCall) -> Step:
@@ -122,7 +122,7 @@ class StepMaker:
 
     def _add_usage(self, step: Step, call: SpanCall) -> None:
         usage, get = call.usage, call.span.attributes.get
-        step.supplement, step.nested = call.supplement or call.embedding, call.embedding
+        step.usage_only, step.nested = call.usage_only or call.embedding, call.embedding
         if not usage and (is_refusal(call.error) or (call.output is not None and call.output.text.startswith(MARKER))):
             step.refused, step.failed, step.cost_usd = True, False, 0.0
             return

@@ -122,7 +122,7 @@ class TrafficStats:
             stats.set_apart[elsewhere.session] = SessionKey.of(elsewhere.session, step)
 
     def _add_call(self, stats: ServiceStats, call: SpanCall, steps: list[Step], arrived: float) -> None:
-        span, work = call.span, [step for step in steps if step.kind in WORK and not step.supplement]
+        span, work = call.span, [step for step in steps if step.kind in WORK and not step.usage_only]
         stats.with_session += bool(call.session)
         stats.with_messages += bool(call.output and (call.output.text or call.output.requests))
         self._found_agent = self._found_agent or bool(work) or call.embedding

@@ -86,7 +86,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
     def _match_with_guard(self, step: Step) -> Step | None:
         if self.guard.agents:
             step = self.guard.with_shared_agent_key(step)
-        if step.kind > USER or step.supplement:
+        if step.kind > USER or step.usage_only:
             return step
         rebuilt = step.source == REBUILT  # a transcript has every call in order, but not as the Guard spells it
         untimed = step.source != GUARD and (
@@ -112,7 +112,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
 
     def _admit_exported(self, step: Step) -> Step | None:
         if step.kind is MODEL:
-            return self._admit_model_call(step) if step.carried == (0, 0) else step
+            return self._admit_model_call(step) if step.call_counts == (0, 0) else step
         if step.kind is TOOL or step.kind is USER:
             return step if self._is_new_to_hooks_and_spans(step) else None
         return step
@@ -194,7 +194,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
         first = not step.call_id or self._is_first_report(step, source, _NO_TOOL)
         if known := self._earlier_report(report, by_id=not first):
             return _merge_reports(known, report, step)
-        if not first or (step.supplement and not (step.relinked or step.nested)):
+        if not first or (step.usage_only and not (step.relinked or step.nested)):
             return None
         self.models.append(report)
         if len(self.models) > _MAX_MODELS:
@@ -222,7 +222,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
 
 def _identity(step: Step) -> bytes:
     position = step.end if step.source == REBUILT else ""  # these share their model call's span
-    return _hash(f"{step.trace_id}{step.span_id}{step.kind:d}{step.supplement:d}{position}", _SPAN)
+    return _hash(f"{step.trace_id}{step.span_id}{step.kind:d}{step.usage_only:d}{position}", _SPAN)
 
 
 @lru_cache(_NAMES_CACHED)
@@ -261,7 +261,7 @@ def _difference(had: Charge, total: Charge, step: Step) -> Step | None:
     if total == had:
         return None
     more = {name: now - before for name, now, before in zip(Charge._fields, total[:-1], had[:-1], strict=False)}
-    return structs.replace(step, supplement=True, said=None, prompt=None, name=had.model or step.name, **more)
+    return structs.replace(step, usage_only=True, said=None, prompt=None, name=had.model or step.name, **more)
 
 
 def _hash(value: str, size: int) -> bytes:

@@ -53,16 +53,16 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
     template: str = ""  # the prompt template's version
     outcome: str = ""  # the task's, as the application reports it
     relinked: bool = False  # already judged once under its trace
-    supplement: bool = False  # only adds to the ledger: a second report's tokens, or a relinked session's older totals
-    carried: tuple[int, int] = (0, 0)  # the model and tool calls that a supplement stands for
+    usage_only: bool = False  # only adds to the ledger: a second report's tokens, or a relinked session's older totals
+    call_counts: tuple[int, int] = (0, 0)  # the model and tool calls that a usage-only step stands for
     link_flags: int = 0  # for the linker; see collector/link_flags.py
     run: str = ""  # names the process, if `tripcoil run` started it
     token_scope: TokenScope | None = None  # what its sender's token is confined to
     paused: bool = False  # it was refused for an outage, a rate limit or an approval
     turn: float = 0.0  # when its turn began, if the application says so; a later value starts a new turn
     nested: bool = False  # code asked for it, not a model, so it is no part of a loop: a tool in a tool, an embedding
-    outlived: float = 0.0  # seconds that its span stayed open after `end`, around the tools that it asked for
-    estimated_calls: int = 0  # 1 if its cost is an estimate; -1 in a supplement that replaces one
+    trailing_seconds: float = 0.0  # seconds that its span stayed open after `end`, around the tools that it asked for
+    estimated_calls: int = 0  # 1 if its cost is an estimate; -1 in a usage-only step that replaces one
     estimated_tokens: int = 0  # what budgets count in place of usage that was not reported
     host: int = 0  # a hash of the process whose clock timed it
     asked_ids: tuple[int, ...] = ()  # hashes of the call ids in `asked`; 0 for an id that may come again
@@ -76,4 +76,4 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
 
     @property
     def unpriced_calls(self) -> int:
-        return self.estimated_calls or int(self.cost_usd is None and self.kind is Kind.MODEL and not self.supplement)
+        return self.estimated_calls or int(self.cost_usd is None and self.kind is Kind.MODEL and not self.usage_only)

@@ -300,7 +300,7 @@ def _add_spend(rows: dict[str, Spend], step: Step, cost_usd: float) -> None:
     if (row := rows.get(f"{day} {model}")) is None:
         model = model if len(rows) < MAX_SPEND_ROWS else "(other)"
         row = rows.setdefault(f"{day} {model}", Spend(day, model))
-    row.calls += step.carried[0] if step.supplement else 1
+    row.calls += step.call_counts[0] if step.usage_only else 1
     row.unpriced_calls += step.unpriced_calls
     row.input_tokens += step.input_tokens
     row.output_tokens += step.output_tokens

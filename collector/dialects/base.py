@@ -71,7 +71,7 @@ class SpanCall(Struct, gc=False):
     usage: Usage = field(default_factory=Usage)
     inputs: Transcript | None = None
     output: Message | None = None
-    supplement: bool = False
+    usage_only: bool = False
     embedding: bool = False  # a model call that costs money but is no part of a conversation
 
 

@@ -114,7 +114,7 @@ class OpenInferenceLangChain(LangChainAware, OpenInference):
         if spans.children(span) or len(text(get("input.value"))) < _LONG_STATE or not span.parent_id:
             return []
         call = self.call(LINK, span, spans)
-        call.kind, call.supplement, call.source = MODEL, True, f"{call.source}/node"
+        call.kind, call.usage_only, call.source = MODEL, True, f"{call.source}/node"
         self._recover(call, span)
         return [call] if call.usage else []
 

@@ -79,7 +79,7 @@ class Ledger(Struct, gc=False):
     def amounts(self, step: Step, call: CallRules) -> Totals:
         """What the step adds, or would add if it ran."""
         seconds = step.end - (self.clock or step.start)
-        if seconds < 0.0 or self.paused or step.supplement:
+        if seconds < 0.0 or self.paused or step.usage_only:
             seconds = 0.0
         amounts = Totals(
             tokens=float(step.input_tokens + step.output_tokens + step.estimated_tokens),
@@ -88,8 +88,8 @@ class Ledger(Struct, gc=False):
             queueing=step.queued,
             no_progress=self.idle_seconds + seconds,
         )
-        if step.supplement:
-            amounts.model_calls, amounts.tool_calls = step.carried
+        if step.usage_only:
+            amounts.model_calls, amounts.tool_calls = step.call_counts
             amounts.steps = amounts.tool_calls
         elif step.kind is MODEL:
             amounts.model_calls = 1.0

@@ -77,4 +77,4 @@ def apply_override(state: FleetState, override: Command) -> None:
 
 
 def _ran_just_now(session: Session, step: Step) -> bool:
-    return step.kind is TOOL and not (step.relinked or step.supplement or session.clocks.behind)
+    return step.kind is TOOL and not (step.relinked or step.usage_only or session.clocks.behind)

@@ -31,7 +31,7 @@ def account(session: Session, observation: Observation, builder: CommandBuilder)
     if observation.advanced and (stalled := ledger.accounts.get(SINCE_PROGRESS)):
         _restart_backstops(stalled, step, observation)
     check_limits(ledger, amounts, call.limits, builder, ahead=step.refused)
-    if not step.supplement:
+    if not step.usage_only:
         ledger.advance(step, amounts, observation.progress)
     if step.refused:
         session.counts.refused_calls += 1
@@ -39,7 +39,7 @@ def account(session: Session, observation: Observation, builder: CommandBuilder)
     else:
         session.counts.add(step, amounts.cost_usd)
     ledger.post(amounts, call.accounts)
-    if step.kind is TOOL and not step.supplement:
+    if step.kind is TOOL and not step.usage_only:
         _check_tool(session, call, builder)
     return amounts.cost_usd
 
@@ -81,7 +81,7 @@ def account_overtaken(session: Session, builder: CommandBuilder) -> float:
         amounts.wall_clock = amounts.no_progress = 0.0
         check_limits(ledger, amounts, [limit for limit in call.limits if limit.per == "session"], builder)
         ledger.post(amounts, [name for name in call.accounts if name.startswith("session")])
-        if step.kind is TOOL and not step.supplement:
+        if step.kind is TOOL and not step.usage_only:
             note_effect(session.effects, ledger, call, builder)
     return count_only(session, builder)
 

@@ -30,7 +30,7 @@ class Clocks(Struct, array_like=True, gc=False):
     leads: dict[int, float] = {}  # by host: how far ahead of the turn's clock its first step began
 
     def align(self, step: Step) -> Step:
-        lag = step.received - step.end - step.outlived
+        lag = step.received - step.end - step.trailing_seconds
         if not self.latest:
             self.lag, self.least_lag, self.least_since = lag, lag, step.received
         shift = 0.0 if -WRONG < lag - self.lag <= LATE else self._shift_for(step, lag)

@@ -61,7 +61,7 @@ def judge_admitted(
     if step.paused:
         _wait(session, builder)
 
-    if step.supplement or (step.kind <= TOOL and not before_reset):
+    if step.usage_only or (step.kind <= TOOL and not before_reset):
         cost_usd = account(session, observation, builder)
     else:
         cost_usd = count_only(session, builder)
@@ -72,7 +72,7 @@ def judge_admitted(
 
 def can_loop(step: Step) -> bool:
     """Loop detectors skip records of usage alone, calls that wait for someone, and calls made by a tool's own code."""
-    return not (step.supplement or step.paused or step.nested)
+    return not (step.usage_only or step.paused or step.nested)
 
 
 def _began_before_reset(session: Session, step: Step) -> bool:
@@ -105,7 +105,7 @@ def _wait(session: Session, builder: CommandBuilder) -> None:
 
 
 def _follow_turn(session: Session, step: Step, observation: Observation) -> None:
-    if step.supplement:
+    if step.usage_only:
         return
     if step.kind is END:
         session.working = session.working and bool(step.parent_id)

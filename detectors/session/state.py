@@ -26,9 +26,9 @@ class Counts(Struct, gc=False):
     refused_calls: int = 0
 
     def add(self, step: Step, cost_usd: float) -> None:
-        if step.supplement:
-            self.model_calls += step.carried[0]
-            self.tool_calls += step.carried[1]
+        if step.usage_only:
+            self.model_calls += step.call_counts[0]
+            self.tool_calls += step.call_counts[1]
         elif step.kind is MODEL:
             self.model_calls += 1
         else:

@@ -92,7 +92,7 @@ def test_embeddings_spend_and_are_no_loop(attributes):
 def test_an_embedding_inside_a_tool_leaves_the_tool_call_alone():
     embedding = {key: value for key, value in EMBEDDINGS[0].items() if value is not None}
     (steps,) = sessions([span("embed", 0.99, embedding, parent="t1", took=0.01), tool(1, id="t1")]).values()
-    assert [(step.name, step.supplement) for step in steps] == [("text-embedding-3-small", True), ("fetch", False)]
+    assert [(step.name, step.usage_only) for step in steps] == [("text-embedding-3-small", True), ("fetch", False)]
 
 
 @pytest.mark.parametrize("order", list(permutations(range(3))))

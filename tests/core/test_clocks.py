@@ -218,9 +218,9 @@ def test_a_span_that_stays_open_around_slow_tools_is_not_old_news():
     bench, drawn = Bench("{budgets: {model_calls: 5}}"), []
     tool(bench)
     for extra in range(5):
-        asking = bench.step(Kind.MODEL, "m", asked=("read",), outlived=200.0 + 7 * extra)
-        slow = bench.tool_step(seconds=asking.outlived)
-        drawn += send(bench, asking, late=asking.outlived) + send(bench, slow)
+        asking = bench.step(Kind.MODEL, "m", asked=("read",), trailing_seconds=200.0 + 7 * extra)
+        slow = bench.tool_step(seconds=asking.trailing_seconds)
+        drawn += send(bench, asking, late=asking.trailing_seconds) + send(bench, slow)
     assert [(each.rule, each.shadow) for each in drawn] == [("budget.model_calls", False)]
 
 

@@ -108,15 +108,15 @@ def stored(state):
 
 
 def work(steps):
-    return [step for step in steps if step.kind <= Kind.TOOL and not step.supplement]
+    return [step for step in steps if step.kind <= Kind.TOOL and not step.usage_only]
 
 
 def totals(steps):
     """Model calls, tool calls and input tokens."""
     kinds = [step.kind for step in work(steps)]
     return (
-        kinds.count(Kind.MODEL) + sum(step.carried[0] for step in steps),
-        kinds.count(Kind.TOOL) + sum(step.carried[1] for step in steps),
+        kinds.count(Kind.MODEL) + sum(step.call_counts[0] for step in steps),
+        kinds.count(Kind.TOOL) + sum(step.call_counts[1] for step in steps),
         sum(step.input_tokens for step in steps),
     )
 

@@ -63,7 +63,7 @@ def test_each_call_counts_once_whoever_saw_it_and_whichever_came_first(seed):
         queue, size = chance.choice(queues), chance.choice([1, 3, 50])
         arrived, queue[:] = arrived + queue[:size], queue[size:]
     steps = counted(*arrived)
-    calls = [each for each in steps if not each.supplement]
+    calls = [each for each in steps if not each.usage_only]
     for kind in Kind.MODEL, Kind.TOOL:
         assert sum(each.kind is kind for each in calls) == sum(each.kind is kind for each in truth)
     assert sorted(each.tool.call for each in calls if each.tool) == sorted(

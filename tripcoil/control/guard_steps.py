@@ -111,8 +111,8 @@ def _read(record: Raw) -> tuple[Step, Command | None]:
 
 def _set_server_fields(step: Step, upload: StepUpload, now: float, shift: float, excerpts: bool) -> None:
     """Overwrites the fields that only the server may set, and corrects the step's clock."""
-    step.source, step.received, step.run, step.trace_id, step.outlived = GUARD, now, upload.run, "", 0.0
-    step.relinked, step.supplement, step.carried, step.token_scope = False, False, (0, 0), None
+    step.source, step.received, step.run, step.trace_id, step.trailing_seconds = GUARD, now, upload.run, "", 0.0
+    step.relinked, step.usage_only, step.call_counts, step.token_scope = False, False, (0, 0), None
     # A session that is named after its trace goes wherever the trace's spans go.
     step.link, step.link_flags = (step.session, LinkFlags.PROVISIONAL) if step.link else ("", 0)
     step.end = min(max(step.end + shift, 0.0), LATEST)

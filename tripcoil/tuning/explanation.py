@@ -71,7 +71,7 @@ def explain(replay: Replay, summary: Summary) -> list[ExplainedStep]:
         step, own = judgement.step, judgement.commands
         shared = [each for each in of_services if each.span_id == step.span_id and each not in own]
         commands = own + daily.get(at, []) + (shared if step.kind is Kind.TOOL else [])
-        if commands or not (step.supplement or step.kind is Kind.END):
+        if commands or not (step.usage_only or step.kind is Kind.END):
             explained.append(_explained(judgement, session.counts.model_calls + session.counts.tool_calls, commands))
     return explained
 

@@ -116,7 +116,7 @@ def _repriced(step: Step, policy: Policy) -> Step:
     if step.kind is not Kind.MODEL or step.refused:
         return step
     usage = Usage(step.input_tokens, step.output_tokens, step.cached_tokens)
-    if step.supplement and not step.nested:
+    if step.usage_only and not step.nested:
         # One that replaces a call with no usage must still take off what that was charged.
         if step.name and not step.estimated_tokens and has_own_price(policy, step.name):
             step.cost_usd, step.estimated_calls = price(policy, step.name, usage, step.end), 0

@@ -69,7 +69,7 @@ def _calls_after(stop: Command, steps: list[Step], acked: bool) -> list[float]:
     starts: list[float] = []
     for step in steps:
         began = min(step.start, step.received - (step.end - step.start))  # whichever clock is behind
-        if began <= issued or step.supplement or not covers(stop, Call.of(step), instance_of(stop, drawn)):
+        if began <= issued or step.usage_only or not covers(stop, Call.of(step), instance_of(stop, drawn)):
             continue
         if acked and (step.kind is Kind.USER or step.prompt or (step.kind is Kind.END and not step.parent_id)):
             starts.clear()  # it obeyed, and was given work again

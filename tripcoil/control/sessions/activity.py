@@ -46,7 +46,7 @@ class Halt:
         ]
         self._ran = [step for step in covered if not step.refused]
         self._refused = len(self._ran) < len(covered)
-        calls = [step for step in self._ran if not step.supplement]
+        calls = [step for step in self._ran if not step.usage_only]
         too_many = sum(step.kind is Kind.TOOL for step in calls) > TOOLS_IN_FLIGHT
         by_agent = Counter(step.agent for step in calls)
         self.ignored_by = {agent for agent, made in by_agent.items() if made > CALLS_IN_FLIGHT}
@@ -74,4 +74,4 @@ class Halt:
 
 
 def _totals(steps: list[Step]) -> tuple[int, float]:
-    return sum(not step.supplement for step in steps), sum(step.cost_usd or 0.0 for step in steps)
+    return sum(not step.usage_only for step in steps), sum(step.cost_usd or 0.0 for step in steps)

@@ -146,7 +146,7 @@ def _fingerprints(step: Step) -> list[tuple[bool, Hashable]]:
     A step whose content was not recorded repeats nothing.
     """
     tool = step.tool
-    if step.refused or step.supplement:
+    if step.refused or step.usage_only:
         return []
     if tool is None:
         return [(False, step.said.gist)] if step.said and step.said.gist and not step.asked else []

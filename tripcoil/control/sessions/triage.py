@@ -211,7 +211,7 @@ class Triage:
             key = last.agent_name, self._agent_state(session, last, ended.get(agent, 0.0) >= last.end)
             row = rows.setdefault(key, AgentRow(*key))
             row.instances += 1
-            row.calls += sum(not (step.refused or step.supplement) for step in made)
+            row.calls += sum(not (step.refused or step.usage_only) for step in made)
             row.cost_usd += sum(step.cost_usd or 0.0 for step in made)
             row.unpriced_calls += sum(step.unpriced_calls for step in made if not step.refused)
             row.updated = max(row.updated, last.received)

@@ -156,7 +156,7 @@ class Counters:
             return
         status = "refused" if step.refused else "failed" if step.failed else "ok"
         sums = self._pending[step.workflow, step.kind, step.name, status]
-        sums.calls += not step.supplement
+        sums.calls += not step.usage_only
         if (step.kind is Kind.MODEL or judged.cost_usd) and not step.refused:
             sums.unpriced_calls += step.unpriced_calls
             sums.uncached_tokens += step.input_tokens - step.cached_tokens

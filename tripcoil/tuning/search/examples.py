@@ -111,7 +111,7 @@ class Example(Struct, gc=False):
 
 
 def judged_steps(replay: Replay, session: str) -> list[Step]:
-    return [step for step in replay.history.steps(session) if not step.supplement]
+    return [step for step in replay.history.steps(session) if not step.usage_only]
 
 
 def examples_of(
