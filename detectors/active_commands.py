@@ -6,7 +6,7 @@
    and for a tenant, user or service in `fleet.routing.apply`. An operator's comes from `overrides.commands_for`, and a
    refused write's from `decisions.rulings`. `IssuedCommands.admit` drops what the session has already been told.
 2. Published. `Outbox.issue` puts it in the history and on the command log, which control processes and Guards follow.
-   One that a Guard or `/v1/check` drew goes first to the session's stage (`stages._adopt`), so that it is one command.
+   One that a Guard or `/v1/check` triggered goes first to the session's stage (`stages._adopt`), so it is one command.
 3. Active. Each follower passes it to `ActiveCommands.add`. A Guard holds its own at once (`Engine.adopt`).
    A command in shadow is only recorded, and is never active.
 4. Covers a call. Before each call, `ActiveCommands.covering` finds the commands that `covers` says are for it.
@@ -189,12 +189,12 @@ def covers_agent(addressed: str | None, agent: str) -> bool:
     return not addressed or not agent or addressed == agent
 
 
-def instance_of(command: Command, drawn_by: Step | None) -> str | None:
+def instance_of(command: Command, triggered_by: Step | None) -> str | None:
     """The one agent instance that a command is for. Loops go by instance, and every other rule by the agent's name."""
-    if drawn_by is None or not command.is_loop:
+    if triggered_by is None or not command.is_loop:
         return None
-    for_everyone = command.agent is None and command.scope is Scope.TURN and drawn_by.agent_name
-    return None if for_everyone else drawn_by.agent
+    for_everyone = command.agent is None and command.scope is Scope.TURN and triggered_by.agent_name
+    return None if for_everyone else triggered_by.agent
 
 
 def covers(command: Command, call: Call, instance: str | None = None) -> bool:

@@ -22,7 +22,7 @@ class Admission(Struct, gc=False):
     """With no `halt` the call may run, once its caller has been granted the `probe` and, for a write, a claim."""
 
     commands: list[Command]  # all that apply to the call, the highest rung first
-    drawn: list[Command]  # new ones, for limits that the call would pass; some may be in shadow
+    triggered: list[Command]  # new ones, for limits that the call would pass; some may be in shadow
     halt: Command | None = None
     probe: Command | None = None  # the pause of a service that one caller may try again
 
@@ -33,7 +33,7 @@ class Admission(Struct, gc=False):
     @property
     def lasting(self) -> list[Command]:
         """The new commands to issue. A block holds for this call alone, since a smaller one might fit."""
-        return [command for command in self.drawn if command.shadow or command.action is not Action.BLOCK]
+        return [command for command in self.triggered if command.shadow or command.action is not Action.BLOCK]
 
 
 def admit(
@@ -89,7 +89,7 @@ class ResolvedToolPolicy(Struct, frozen=True):
     timed: list[BudgetLimit]
 
     def surely_fits(self, ledger: Ledger, now: float) -> bool:
-        """If so, `admit` would draw no command for the call."""
+        """If so, `admit` would trigger no command for the call."""
         for limit, amount in self.counted:
             if ledger.used(limit) + amount > limit.lowest:
                 return False

@@ -50,7 +50,7 @@ class Scope(StrEnum):
 
 
 OF_ONE_SESSION = (Scope.CALL, Scope.TOOL, Scope.TURN, Scope.SESSION)
-OF_THE_FLEET = (Scope.SERVICE, Scope.TENANT, Scope.USER)  # one session drew these, but they hold for many
+OF_THE_FLEET = (Scope.SERVICE, Scope.TENANT, Scope.USER)  # one session triggered these, but they hold for many
 
 
 class _Evidence(Generic[T]):
@@ -80,7 +80,7 @@ class Command(Struct, kw_only=True):
     tool: str | None = None  # with scope `tool`, None means every tool
     risk: int | None = None  # with scope `tool`: only tools of this class or above
     call: str | None = None
-    call_id: str | None = None  # of the step that drew it, which tells siblings of one name apart
+    call_id: str | None = None  # of the step that triggered it, which tells siblings of one name apart
     trace_id: str | None = None
     span_id: str | None = None
     step_time: datetime
@@ -102,7 +102,7 @@ class Command(Struct, kw_only=True):
     service_tools = _Evidence[list[str]]("tools", [])  # globs
     subject = _Evidence[str | None]("subject", None)  # the call's signature without arguments that are only comments
     session_tenant = _Evidence[str | None](SESSION_TENANT, None)  # where `tenant` is a glob
-    is_local = _Evidence(LOCAL, False)  # a Guard drew it for a service or a payer, from its own calls alone
+    is_local = _Evidence(LOCAL, False)  # a Guard triggered it for a service or a payer, from its own calls alone
     is_retry = _Evidence("retry", False)  # the refused write only retries an earlier one
     write_state = _Evidence[str | None]("state", None)  # of that earlier write
     write_risk = _Evidence[int | None]("risk", None)

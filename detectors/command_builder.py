@@ -1,4 +1,4 @@
-"""Makes the commands that one step draws, under the policy's mode."""
+"""Makes the commands that one step triggers, under the policy's mode."""
 
 from datetime import UTC, datetime
 from typing import Any

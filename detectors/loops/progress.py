@@ -144,7 +144,7 @@ def _handed_back(scene: Scene, mark: Mark) -> bool:
 
 
 def _finishes_again(agent: Agent, content: ToolContent, mark: Mark) -> bool:
-    """A declaration that draws fresh objections, or that names another item, is no repeat."""
+    """A declaration that triggers fresh objections, or that names another item, is no repeat."""
     accepted = mark.tone is DONE or content.bulk is UNRECORDED or agent.has_seen(content.gist)
     same_work = not content.wordy or overlap(mark.terms, agent.summary) >= _SAME_WORK
     again = (

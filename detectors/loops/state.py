@@ -124,7 +124,7 @@ class Agent(Struct, array_like=True):
     struck: int = -1  # the batch of the latest
     calm: int = 0  # steps of progress since then
     refused: str = ""  # its latest refused call
-    warned: int = -1  # the batch that drew its latest nudge
+    warned: int = -1  # the batch that triggered its latest nudge
 
     batches: int = 0  # so far
     requests: list[Request] = []

@@ -46,7 +46,7 @@ class Observation(Struct, gc=False):
 def observe(
     state: LoopState, step: Step, builder: CommandBuilder, encoder: Encoder | None, explain: bool = False
 ) -> Observation:
-    """Takes each MODEL, TOOL, USER and END step of a session once, and issues the loop commands that it draws."""
+    """Takes each MODEL, TOOL, USER and END step of a session once, and issues the loop commands that it triggers."""
     if step.kind is END:
         return _end(state, step)
     seen = Observation(begins_turn(state, step))

@@ -18,8 +18,8 @@ class IssuedCommand(Struct, array_like=True, gc=False):
     shadow: bool
     lasting: bool  # outlasts the turn
     is_loop: bool
-    by_guard: bool = False  # a Guard or a check drew it before the server did
-    twin: str = ""  # the id under which the other of the two drew it
+    by_guard: bool = False  # a Guard or a check triggered it before the server did
+    twin: str = ""  # the id under which the other of the two triggered it
 
 
 class IssuedCommands(Struct, gc=False):

@@ -1,4 +1,4 @@
-"""Takes a session's steps in order, and says which commands each one draws."""
+"""Takes a session's steps in order, and says which commands each one triggers."""
 
 from datetime import timedelta
 
@@ -81,7 +81,7 @@ def _began_before_reset(session: Session, step: Step) -> bool:
 
 
 def _send(session: Session, builder: CommandBuilder) -> list[Command]:
-    """The commands that say something new. What old news drew for its turn is only recorded."""
+    """The commands that say something new. What old news triggered for its turn is only recorded."""
     clocks = session.clocks
     for command in builder.commands:
         command.step_time -= timedelta(seconds=clocks.shift)  # a Guard compares it with its own clock

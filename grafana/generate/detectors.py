@@ -29,7 +29,7 @@ def dashboard() -> Dashboard:
         "Is a rule ready to enforce?": [
             ranking(
                 "Rules",
-                "A shadowed agent is never stopped, so it draws more halts than it would under enforcement. "
+                "A shadowed agent is never stopped, so it triggers more halts than it would under enforcement. "
                 "Read a few of its sessions in the console before you enforce a rule.",
                 {
                     "Would have halted": (trips(SHADOW, HALTS, by=rule), "short"),
@@ -62,7 +62,7 @@ def dashboard() -> Dashboard:
             ),
             ranking(
                 "Caught first by a Guard",
-                "Trips that a Guard's own steps drew. They are among the trips in the other panels too.",
+                "Trips that a Guard's own steps triggered. They are among the trips in the other panels too.",
                 {"Trips": (top(events("guard_trips_total", WORKFLOW, by="workflow, rule, action")), "short")},
                 width=8,
             ),

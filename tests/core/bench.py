@@ -40,7 +40,9 @@ class Bench:
         return judge(self.session, step, self.compiled).commands
 
     def foresee(self, step):
-        return admit(step, [], self.session.ledger, Reservations(), self.compiled.rules_for("w"), step.received).drawn
+        return admit(
+            step, [], self.session.ledger, Reservations(), self.compiled.rules_for("w"), step.received
+        ).triggered
 
     def tool(self, *arguments, **fields):
         return self.judge(self.tool_step(*arguments, **fields))

@@ -51,7 +51,7 @@ ledgers = st.builds(
 def test_terms_are_surely_met_only_where_no_limit_would_speak(rules, ledger, risk):
     terms = resolve_tool(rules, "lead", "fetch", risk)
     call = Step(Kind.TOOL, "", "1", NOW, NOW, NOW, agent_name="lead", name="fetch", risk=risk)
-    met, commands = terms.surely_fits(ledger, NOW), admit(call, [], ledger, Reservations(), rules, NOW).drawn
+    met, commands = terms.surely_fits(ledger, NOW), admit(call, [], ledger, Reservations(), rules, NOW).triggered
     assert not (met and commands)
     assert met or commands or terms.timed  # only time is overestimated
 

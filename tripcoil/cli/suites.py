@@ -69,4 +69,4 @@ def _print_result(case: PolicyCase, result: CaseResult) -> None:
         for fault in result.faults[:_COMMANDS_SHOWN]:
             say(paint(fault), indent=8)
         for place, command in result.commands[:_COMMANDS_SHOWN]:
-            say(paint(f"{place} drew", "dim"), described(command), indent=10)
+            say(paint(f"{place} triggered", "dim"), described(command), indent=10)

@@ -33,7 +33,7 @@ class Attempt(ABC):
         tool = step.name if step.kind is Kind.TOOL else None
         # The Guard tells agents apart by itself, so the name is left out.
         self._asked = Call(step.session, step.workflow, step.tenant, step.user, "", tool)
-        self._local: list[Command] = []  # drawn here for this attempt alone
+        self._local: list[Command] = []  # triggered here for this attempt alone
         self._refused = False
 
     @abstractmethod
@@ -69,7 +69,7 @@ class Attempt(ABC):
         admission = admit(step, covering, memory.core.ledger, memory.running, self._caller.rules, now + engine.skew)
         if admission.lasting:
             engine.adopt(memory, self._lane, memory.core.issued.admit(admission.lasting, now), step)
-        self._local = admission.drawn
+        self._local = admission.triggered
         return admission
 
     def _may_wait(self, halt: Command, waited: float) -> bool:

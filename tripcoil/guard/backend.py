@@ -22,7 +22,7 @@ class ServerLink(Protocol):
 
     def turn_left(self) -> None: ...
 
-    def drew(self, command: Command, step: Step) -> None:
+    def triggered(self, command: Command, step: Step) -> None:
         """Of a command of the Guard's own core, or its release. Called with the engine's lock held."""
 
     def obeyed(self, session: SessionKey, command: Command) -> None: ...

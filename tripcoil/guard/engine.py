@@ -120,7 +120,7 @@ class Engine:
         put(memory.obeyed, command.id, None, _MAX_OBEYED)
         session = command.session if command.session in memory.aliases else memory.core.id
         self.server.obeyed(SessionKey.of(session, memory.core), command)
-        if own:  # the server may have drawn it first, from a span, under another id
+        if own:  # the server may have triggered it first, from a span, under another id
             for twin in self._addressed_to(memory, self.now()):
                 if dedup_key(twin) == dedup_key(command):
                     self.acknowledge(memory, twin, own=False)
@@ -134,7 +134,7 @@ class Engine:
         log.log(level, "%s%s in session %r: %r", command.action, shadow, command.session, command.reason)
         tracing.emit(command, step, retries, estimate=lane.estimate if lane else None)
         if self.server and step and command.scope in OF_ONE_SESSION and not command.shadow:
-            self.server.drew(command, step)
+            self.server.triggered(command, step)
 
     def receive(self, commands: Iterable[Command], afresh: bool = False) -> None:
         """From the server. With `afresh` they are all that is in force."""
@@ -190,7 +190,7 @@ class Engine:
                     self.acknowledge(in_use, command, own=False)
 
     def _lift_twin(self, memory: LocalSession, order: Command, lifted: Command | None) -> None:
-        """An operator lifts the one command that is listed, whichever side drew it."""
+        """An operator lifts the one command that is listed, whichever side triggered it."""
         if order.releases in memory.own:
             self._lift_own(memory, lambda own: own.id == order.releases, order.reason)
         elif lifted:
@@ -204,7 +204,7 @@ class Engine:
         if memory.core.reset_at != was_reset_at:
             self._lift_own(memory, lambda command: True, order.reason)
             memory.obeyed, memory.root.told, memory.root.had_last_turn = {}, set(), False
-        elif order.raises:  # the next check draws again any that the raise does not lift
+        elif order.raises:  # the next check triggers again any that the raise does not lift
             self._lift_own(memory, lambda command: command.kind in SESSION_LIMITS, order.reason)
             memory.root.had_last_turn = False
 
@@ -215,7 +215,7 @@ class Engine:
                 apply_command(memory.core, lifted := release(command, self.now(), reason))
                 memory.own.drop(command.id)
                 if self.server:
-                    self.server.drew(lifted, memory.step(Kind.END, command.id, self.now()))
+                    self.server.triggered(lifted, memory.step(Kind.END, command.id, self.now()))
                 if command.action is Action.STOP:
                     memory.root.had_last_turn = False
 

@@ -85,10 +85,10 @@ class LocalSession:
         self.entered = 0  # `with` blocks that are open on it
         self.aliases: dict[str, None] = {}  # other ids under which the server may know this turn, such as its traces
         self.recent: deque[RecentCall] = deque(maxlen=RECENT_CALLS)
-        self.own = ActiveCommands()  # what its own core drew
+        self.own = ActiveCommands()  # what its own core triggered
         self.origins: dict[
             str, tuple[AgentTurnState | None, float]
-        ] = {}  # by a server's command: who drew it here, and when
+        ] = {}  # by a server's command: who triggered it here, and when
         self.obeyed: dict[str, None] = {}  # the ids of commands
         self.running = Reservations()
         self.writing: set[str] = set()  # idempotency keys

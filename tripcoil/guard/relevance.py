@@ -12,7 +12,7 @@ _MAX_ORIGINS = 128
 
 
 def dedup_key(command: Command) -> tuple[str, str, str | None]:
-    """The same for two commands that say one thing, whichever core drew them."""
+    """The same for two commands that say one thing, whichever core triggered them."""
     if command.is_loop:
         return "loop", command.action, None
     return command.rule, command.action, command.tool if command.scope in (Scope.CALL, Scope.TOOL) else None
@@ -26,12 +26,12 @@ def still_applies(command: Command, memory: LocalSession, lane: AgentTurnState, 
     if command.rule == Rule.BACKOFF:  # for a step seen here, the Guard's own backoff began when the step ended
         since = command.step_time.timestamp() - _SAME_STEP
         return not any(made.tool == command.tool and made.end >= since for made in memory.recent)
-    owner, drawn = origin(command, memory, now, skew)
+    owner, triggered = origin(command, memory, now, skew)
     if command.kind is RuleKind.RISK:
         return owner is None  # a write seen here had a claim
-    if drawn < memory.began and not command.outlasts_turn:
+    if triggered < memory.began and not command.outlasts_turn:
         return False
-    if command.is_loop and drawn < (owner or lane).progressed:
+    if command.is_loop and triggered < (owner or lane).progressed:
         return False
     if command.agent is None:
         return True
@@ -41,15 +41,15 @@ def still_applies(command: Command, memory: LocalSession, lane: AgentTurnState, 
 
 
 def origin(command: Command, memory: LocalSession, now: float, skew: float) -> tuple[AgentTurnState | None, float]:
-    """The agent whose step drew the command, if it is here, and when that was by this process's clock."""
+    """The agent whose step triggered the command, if it is here, and when that was by this process's clock."""
     found = memory.origins.get(command.id)
     if found is None:
         # The server corrects the times of a process that has no spans. No step is later than the news of it.
-        drawn = min(command.step_time.timestamp() - (0.0 if tracing.is_loaded() else skew), now)
+        triggered = min(command.step_time.timestamp() - (0.0 if tracing.is_loaded() else skew), now)
         if made := _by_id(command, memory):
             found = made.lane, made.end
         else:
-            found = _by_signature(command, memory, drawn), drawn
+            found = _by_signature(command, memory, triggered), triggered
         put(memory.origins, command.id, found, _MAX_ORIGINS)
     return found
 
@@ -57,13 +57,13 @@ def origin(command: Command, memory: LocalSession, now: float, skew: float) -> t
 def _by_id(command: Command, memory: LocalSession) -> RecentCall | None:
     """Some providers use an id again in every response."""
     same = [made for made in memory.recent if made.step_id == command.span_id or made.call_id == command.call_id]
-    drawn = command.step_time.timestamp()
-    return min(same, key=lambda made: abs(made.end - drawn), default=None)
+    triggered = command.step_time.timestamp()
+    return min(same, key=lambda made: abs(made.end - triggered), default=None)
 
 
-def _by_signature(command: Command, memory: LocalSession, drawn: float) -> AgentTurnState | None:
+def _by_signature(command: Command, memory: LocalSession, triggered: float) -> AgentTurnState | None:
     """Of the agents that made that call, the one that made it most often."""
     lanes = Counter(
-        made.lane for made in memory.recent if made.signature == command.call and made.end <= drawn + _SAME_STEP
+        made.lane for made in memory.recent if made.signature == command.call and made.end <= triggered + _SAME_STEP
     )
     return max(lanes, key=lambda lane: (lane.name == command.agent, lanes[lane]), default=None)

@@ -1,4 +1,4 @@
-"""Tests of a policy: short runs written in YAML, played through replay, with the commands that they must draw."""
+"""Tests of a policy: short runs written in YAML, played through replay, with the commands that they must trigger."""
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -195,14 +195,14 @@ def _numbered(value: Any, number: int) -> Any:
 
 class CaseResult(Struct):
     faults: list[str]
-    commands: list[tuple[str, Command]]  # each with the step that drew it
+    commands: list[tuple[str, Command]]  # each with the step that triggered it
 
 
 def check(case: PolicyCase, policy: Policy, workflow: str, encoder: Encoder | None) -> CaseResult:
     playback = _Playback(case, workflow)
     commands = replay([playback.steps], CompiledPolicy(policy), encoder).commands(SESSION)
-    drawn = [(int(each.span_id or 0), each) for each in commands if each.action is not Action.RELEASE]
-    return CaseResult(list(_faults(playback, drawn)), [(playback.places[at], each) for at, each in drawn])
+    triggered = [(int(each.span_id or 0), each) for each in commands if each.action is not Action.RELEASE]
+    return CaseResult(list(_faults(playback, triggered)), [(playback.places[at], each) for at, each in triggered])
 
 
 def with_any_tool_allowed(policy: Policy) -> Policy:
@@ -211,9 +211,9 @@ def with_any_tool_allowed(policy: Policy) -> Policy:
     return structs.replace(policy, workflows=workflows)
 
 
-def _faults(playback: _Playback, drawn: list[tuple[int, Command]]) -> Iterator[str]:
+def _faults(playback: _Playback, triggered: list[tuple[int, Command]]) -> Iterator[str]:
     by_step: dict[int, list[Command]] = {}
-    for at, command in drawn:
+    for at, command in triggered:
         by_step.setdefault(at, []).append(command)
     for expecting, steps in playback.expectations:
         commands = [each for at in steps for each in by_step.get(at, ())]

@@ -112,7 +112,7 @@ def with_budget(policy: Policy, proposal: BudgetProposal) -> Policy:
 
 
 def with_next_version(policy: Policy) -> Policy:
-    """Commands carry the version, so that people can tell which policy drew them."""
+    """Commands carry the version, so that people can tell which policy triggered them."""
     stem, _, count = policy.version.partition("-tuned-")
     return structs.replace(policy, version=f"{stem}-tuned-{int(count) + 1 if count.isdecimal() else 1}")
 

@@ -170,7 +170,7 @@ class Review:
 
     def __init__(self, replays: Sequence[Replay], labels: Labels, room: int) -> None:
         self.scorecards = [Scorecards() for _ in replays]
-        self.notable: TopN[ReplayedRun] = TopN(room)  # those that drew a command
+        self.notable: TopN[ReplayedRun] = TopN(room)  # those that triggered a command
         self.false_alarms: TopN[ReplayedRun] = TopN(room)
         self.misses: TopN[ReplayedRun] = TopN(room)
         self.changes: TopN[tuple[ReplayedRun, ReplayedRun]] = TopN(room)

@@ -106,7 +106,7 @@ def _print_review(review: Review, names: Sequence[str]) -> None:
     if len(names) > 1:
         _print_changes(review, names)
     else:
-        _print_runs("Runs that drew a command", review.notable)
+        _print_runs("Runs that triggered a command", review.notable)
     _print_runs("Healthy runs that were halted", review.false_alarms)
     _print_runs("Stuck runs that were missed", review.misses)
     workflows = review.by_workflow()

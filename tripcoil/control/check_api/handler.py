@@ -56,7 +56,7 @@ class CheckHandler:
         covering = [command for command in covering if not _is_for_another(command, asked.transcript)]
         admission = admit(step, covering, ledger, calls.reservations, rules, self._now)
         if halt := admission.halt:
-            return await self._halt(halt, step, is_new=any(halt is each for each in admission.drawn))
+            return await self._halt(halt, step, is_new=any(halt is each for each in admission.triggered))
         calls.add(step, reserve(step, ledger, calls.reservations, rules))
         answer = None
         try:
@@ -98,7 +98,7 @@ class CheckHandler:
         if ruling and ruling.action:
             return await self._halt(ruling.commands[0], step)
         # Advice that is only foreseen is issued after the call, and an agent that obeys hears it then.
-        advice = [each for each in admission.advice if not (self._context.obey and each in admission.drawn)]
+        advice = [each for each in admission.advice if not (self._context.obey and each in admission.triggered)]
         answer = await self._advise(advice, for_model=step.kind is Kind.MODEL)
         answer.probe = pause.id if pause else None
         if claim and ruling:
@@ -112,7 +112,7 @@ class CheckHandler:
             if halt.action in (Action.PAUSE, Action.STOP):
                 out.forwards.append((SESSIONS, session, ControlRecord(halt, step if is_new else None)))
             elif is_new and not is_tool:
-                out.history.append(Issued(halt))  # no step will draw it
+                out.history.append(Issued(halt))  # no step will trigger it
             out.history.append(Ack(session, halt.id, self._now))
             out.send_steps([self._steps.refusal(halt.message)] if is_tool else [])
             await self._control.host.publish(out)
@@ -162,9 +162,9 @@ class CheckHandler:
 
 
 def _is_for_another(command: Command, transcript: list[str] | None) -> bool:
-    """A command for one agent was drawn by a call that is in that agent's transcript."""
-    drawn_by_a_tool = command.agent and command.tool and command.call_id
-    return bool(transcript is not None and drawn_by_a_tool and command.call_id not in transcript)
+    """A command for one agent was triggered by a call that is in that agent's transcript."""
+    triggered_by_a_tool = command.agent and command.tool and command.call_id
+    return bool(transcript is not None and triggered_by_a_tool and command.call_id not in transcript)
 
 
 def _tag(call_id: str | None) -> str:

@@ -64,12 +64,14 @@ def _needs_an_answer(stop: Command) -> bool:
 
 def _calls_after(stop: Command, steps: list[Step], acked: bool) -> list[float]:
     """When the stopped agent began each call that it could have known better than to make."""
-    drawn = next((step for step in steps if (step.span_id, step.call_id or None) == (stop.span_id, stop.call_id)), None)
-    issued = max(stop.step_time.timestamp(), drawn.received if drawn else 0.0)
+    triggered = next(
+        (step for step in steps if (step.span_id, step.call_id or None) == (stop.span_id, stop.call_id)), None
+    )
+    issued = max(stop.step_time.timestamp(), triggered.received if triggered else 0.0)
     starts: list[float] = []
     for step in steps:
         began = min(step.start, step.received - (step.end - step.start))  # whichever clock is behind
-        if began <= issued or step.usage_only or not covers(stop, Call.of(step), instance_of(stop, drawn)):
+        if began <= issued or step.usage_only or not covers(stop, Call.of(step), instance_of(stop, triggered)):
             continue
         if acked and (step.kind is Kind.USER or step.prompt or (step.kind is Kind.END and not step.parent_id)):
             starts.clear()  # it obeyed, and was given work again

@@ -89,8 +89,8 @@ class LocalBackend:
             self._fleet.setdefault(key, DailySpend())
         if state := self._fleet.get(key):
             routing.apply_override(state, order)
-        drawn = [each for each in active.in_force(0.0) if each.scope is order.scope and each.is_local]
-        ended = [each for each in drawn if getattr(each, kind) == name and order.releases in (None, each.id)]
+        triggered = [each for each in active.in_force(0.0) if each.scope is order.scope and each.is_local]
+        ended = [each for each in triggered if getattr(each, kind) == name and order.releases in (None, each.id)]
         self._publish([release(each, self._engine.now(), order.reason) for each in ended], None)
 
     def after_fork(self) -> None:

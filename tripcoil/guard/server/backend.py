@@ -145,7 +145,7 @@ class RemoteBackend:
         if self._reporter and processes and processes.current_process().daemon and self.state == "connected":
             self._reporter.flush(_FLUSH_WITHIN)
 
-    def drew(self, command: Command, step: Step) -> None:
+    def triggered(self, command: Command, step: Step) -> None:
         if self._reporter:
             self._reporter.send_step(step, command)
 
