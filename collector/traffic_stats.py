@@ -14,7 +14,7 @@ from tripcoil.collector.steps import StepMaker
 from tripcoil.collector.translate import read_calls
 from tripcoil.detectors.bounded import put
 from tripcoil.detectors.policy import Policy
-from tripcoil.detectors.session import Session, reroute
+from tripcoil.detectors.session import SessionState, reroute
 from tripcoil.detectors.session.routing import Traces
 from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Step
@@ -56,7 +56,7 @@ class TrafficStats:
     def __init__(self, *, sample: bool = True) -> None:
         self.services: dict[str, ServiceStats] = {}
         self._sample = sample
-        self._owners: dict[str, tuple[Session, Traces]] = {}
+        self._owners: dict[str, tuple[SessionState, Traces]] = {}
         self._records = 0
         self._found_agent = False
         self._paused_until = 0.0
@@ -114,7 +114,7 @@ class TrafficStats:
         return stats
 
     def _note_owner(self, stats: ServiceStats, step: Step) -> None:
-        owner = self._owners.get(step.session) or (Session(step.session, 0.0), Traces())
+        owner = self._owners.get(step.session) or (SessionState(step.session, 0.0), Traces())
         put(self._owners, step.session, owner, MAX_SESSIONS)
         if (elsewhere := reroute(*owner, step)) is None:
             owner[0].identify(step)

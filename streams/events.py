@@ -12,7 +12,7 @@ from tripcoil.detectors.active_commands import Call, covers
 from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command, Scope
 from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.rule_names import SESSION_LIMITS
-from tripcoil.detectors.session import Session
+from tripcoil.detectors.session import SessionState
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step
 
@@ -85,7 +85,7 @@ class LifecycleTracker(Struct, array_like=True, gc=False):
     ended_at: tuple[int, int, float] = (0, 0, 0.0)  # calls, tokens and dollars when the session last ended
     halts: list[tuple[float, Command]] = []  # not yet seen disobeyed, each with when it was issued
 
-    def after_step(self, session: Session, judgement: Judgement, emit: Emit) -> None:
+    def after_step(self, session: SessionState, judgement: Judgement, emit: Emit) -> None:
         step = judgement.step
         if judgement.observation.new_turn or not self.progressed:
             self.turn_began = self.progressed = step.start
@@ -110,13 +110,15 @@ class LifecycleTracker(Struct, array_like=True, gc=False):
         if self.blocked or session.blocked_since:
             self._follow_blocking(session, emit)
 
-    def after_commands(self, session: Session, commands: list[Command], emit: Emit, step: Step | None = None) -> None:
+    def after_commands(
+        self, session: SessionState, commands: list[Command], emit: Emit, step: Step | None = None
+    ) -> None:
         for command in commands:
             if not command.shadow:
                 self._follow_halts(command, session.received)
                 self._emit_halt(session, command, (lambda _: None) if is_echo(command, step) else emit)
 
-    def after_control_record(self, session: Session, command: Command, emit: Emit) -> None:
+    def after_control_record(self, session: SessionState, command: Command, emit: Emit) -> None:
         """For an operator's command, or one that an agent says it obeyed."""
         at = command.step_time.timestamp()
         if command.is_override:
@@ -125,11 +127,11 @@ class LifecycleTracker(Struct, array_like=True, gc=False):
             self._emit_halt(session, command, emit)
         self._follow_blocking(session, emit)
 
-    def ends_at(self, session: Session) -> float | None:
+    def ends_at(self, session: SessionState) -> float | None:
         calls = session.counts.model_calls + session.counts.tool_calls
         return session.received + QUIET if calls > self.ended_at[0] else None
 
-    def end(self, session: Session, emit: Emit) -> None:
+    def end(self, session: SessionState, emit: Emit) -> None:
         """A session that goes on after its end is counted again, from there."""
         if self.ends_at(session) is not None:
             counts, before = session.counts, self.ended_at
@@ -137,7 +139,7 @@ class LifecycleTracker(Struct, array_like=True, gc=False):
             self.ended_at = calls, tokens, counts.cost_usd
             emit(SessionEnded(session.workflow, calls - before[0], tokens - before[1], counts.cost_usd - before[2]))
 
-    def _emit_halt(self, session: Session, command: Command, emit: Emit) -> None:
+    def _emit_halt(self, session: SessionState, command: Command, emit: Emit) -> None:
         at, workflow = command.step_time.timestamp(), session.workflow or command.workflow or ""
         by_limit = command.kind in SESSION_LIMITS
         if command.action.halts and (command.is_loop or by_limit) and self._first_of_turn("incident", at):
@@ -153,7 +155,7 @@ class LifecycleTracker(Struct, array_like=True, gc=False):
             self.last_emitted[kind] = at
         return first
 
-    def _follow_blocking(self, session: Session, emit: Emit) -> None:
+    def _follow_blocking(self, session: SessionState, emit: Emit) -> None:
         if session.blocked_since and not self.blocked:
             emit(SessionBlocked(session.workflow))
         self.blocked = session.blocked_since is not None

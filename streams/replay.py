@@ -7,7 +7,7 @@ from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.deduplication import Deduplicator
 from tripcoil.detectors.loops.watch import Encoder
 from tripcoil.detectors.policy import CompiledPolicy
-from tripcoil.detectors.session import Session, judge
+from tripcoil.detectors.session import SessionState, judge
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step
 from tripcoil.streams.pipeline import Pipeline
@@ -58,11 +58,11 @@ class Replay:
         if self._pipeline.set_aside:
             raise RuntimeError(f"{self._pipeline.set_aside} steps could not be judged; this is a fault in tripcoil")
 
-    def retrace(self, session_id: str, explain: bool = False) -> Iterator[tuple[Judgement, Session]]:
+    def retrace(self, session_id: str, explain: bool = False) -> Iterator[tuple[Judgement, SessionState]]:
         """Goes through one session's stored steps again, to get the details that history does not keep."""
         session = None
         for step in self.history.steps(session_id):
-            session = session or Session(session_id, step.received, seen=_ALREADY_COUNTED)
+            session = session or SessionState(session_id, step.received, seen=_ALREADY_COUNTED)
             if judgement := judge(session, step, self.compiled, self.encoder, explain):
                 yield judgement, session
 
@@ -104,6 +104,6 @@ class _Recounting(_Replaying):
         self, key: str, state: SessionStageState | None, record: Step | ControlRecord, out: Outbox
     ) -> SessionStageState | None:
         if isinstance(record, Step):
-            state = state or SessionStageState(Session(key, record.received))
+            state = state or SessionStageState(SessionState(key, record.received))
             state.session.seen = _ALREADY_COUNTED
         return super().apply(key, state, record, out)

@@ -19,7 +19,7 @@ from tripcoil.detectors.kinds import MODEL, MOVED
 from tripcoil.detectors.loops.watch import Encoder, Observation
 from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.rule_names import Rule
-from tripcoil.detectors.session import Session
+from tripcoil.detectors.session import SessionState
 from tripcoil.detectors.session.accounting import account_ahead, cost_of
 from tripcoil.detectors.session.judge import Judgement, judge_admitted
 from tripcoil.detectors.session.reorder import ReorderBuffer, SplitHosts
@@ -69,7 +69,7 @@ class LinkerStage(Stage[LinkerStageState]):
 
 
 class SessionStageState(Struct, array_like=True, gc=False):
-    session: Session
+    session: SessionState
     spend: dict[str, Spend] = {}
     lifecycle: LifecycleTracker = field(default_factory=LifecycleTracker)
     shared_at: float = 0.0  # when another owner last used its id; were it to expire, that one would start afresh here
@@ -98,7 +98,7 @@ class SessionStage(Stage[SessionStageState]):
             if record.step:
                 return _accept_command(key, state, record.command, record.step, out)
             return _apply_command(key, state, record.command, out)
-        stored, state = state, state or SessionStageState(Session(key, record.received))
+        stored, state = state, state or SessionStageState(SessionState(key, record.received))
         session = state.session
         if elsewhere := core.reroute(session, state.traces, record):
             state.shared_at = record.received
@@ -188,7 +188,7 @@ class SessionStage(Stage[SessionStageState]):
         else:
             core.after_gap(state.session, ended)
 
-    def _learn_from_repeat(self, session: Session, step: Step, out: Outbox) -> None:
+    def _learn_from_repeat(self, session: SessionState, step: Step, out: Outbox) -> None:
         """Only one of a call's two reports may name its user, or its trace."""
         session.workflow = workflow_of(session.workflow, step.workflow, self._compiled)
         session.identify(step)
@@ -251,7 +251,7 @@ class FleetStage(Stage[FleetState]):
 
 def _apply_command(key: str, state: SessionStageState | None, command: Command, out: Outbox) -> SessionStageState:
     now = command.step_time.timestamp()
-    state = state or SessionStageState(Session(key, opened=now, received=now))
+    state = state or SessionStageState(SessionState(key, opened=now, received=now))
     for _, step in state.buffer.waiting if command.rule == Rule.RESET else ():
         step.received = max(step.received, now)  # as work from before the reset, it must not trip the session again
     core.apply_command(state.session, command)
@@ -271,7 +271,7 @@ def _accept_command(
     if state and (elsewhere := core.reroute(state.session, state.traces, step)):
         out.forwards.append((SESSIONS, elsewhere.session, ControlRecord(command, elsewhere)))
         return state
-    state = state or SessionStageState(Session(key, step.received, step.received))
+    state = state or SessionStageState(SessionState(key, step.received, step.received))
     session = state.session
     if session.seen.admit_command(command.id):
         session.identify(step)
@@ -287,7 +287,7 @@ def _issue(state: SessionStageState, commands: list[Command], out: Outbox, step:
     _post_dead_letters(state.session, commands, out)
 
 
-def _owned(session: Session, commands: list[Command]) -> list[Command]:
+def _owned(session: SessionState, commands: list[Command]) -> list[Command]:
     """A Guard in another service may use the same id, and must be able to tell that these are not its own."""
     for command in () if is_random(session.id.partition("~")[0]) else commands:
         if command.scope in OF_ONE_SESSION:
@@ -307,7 +307,7 @@ def _add_spend(rows: dict[str, Spend], step: Step, cost_usd: float) -> None:
     row.cost_usd += cost_usd
 
 
-def _post_dead_letters(session: Session, commands: list[Command], out: Outbox) -> None:
+def _post_dead_letters(session: SessionState, commands: list[Command], out: Outbox) -> None:
     """A letter may be posted twice. Sub-agents that loop together have one, for the first of their stops."""
     for command in commands:
         if command.action is not Action.STOP or command.shadow:
@@ -322,7 +322,7 @@ def _post_dead_letters(session: Session, commands: list[Command], out: Outbox) -
             out.history.append(DeadLetter(command, session.received, counts, actions))
 
 
-def _summary(session: Session) -> Summary:
+def _summary(session: SessionState) -> Summary:
     actions = [each.action for each in session.issued.enforced(session.received)]
     return Summary(
         session.id,

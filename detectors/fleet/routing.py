@@ -7,7 +7,7 @@ from tripcoil.detectors.fleet.daily import DAY, DailySpend, DailyUsage, Payer, a
 from tripcoil.detectors.fleet.services import ServiceCall, ServiceHealth, add_call, reset
 from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.policy import CompiledPolicy
-from tripcoil.detectors.session import Session
+from tripcoil.detectors.session import SessionState
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step
 
@@ -20,7 +20,7 @@ def fleet_key(kind: str, name: str) -> str:
     return f"{kind}:{name}"
 
 
-def records_for(session: Session, judgement: Judgement, compiled: CompiledPolicy) -> list[tuple[str, FleetRecord]]:
+def records_for(session: SessionState, judgement: Judgement, compiled: CompiledPolicy) -> list[tuple[str, FleetRecord]]:
     """The records that must be sent for this step at once, since they could trigger a command."""
     step, policy = judgement.step, compiled.policy
     records: list[tuple[str, FleetRecord]] = []
@@ -35,7 +35,7 @@ def records_for(session: Session, judgement: Judgement, compiled: CompiledPolicy
     return records + unreported_usage(session, step) if policy.tenants or policy.users else records
 
 
-def unreported_usage(session: Session, step: Step) -> list[tuple[str, FleetRecord]]:
+def unreported_usage(session: SessionState, step: Step) -> list[tuple[str, FleetRecord]]:
     """Payers are told even while the policy has no caps, so that one added at noon counts the morning."""
     records: list[tuple[str, FleetRecord]] = []
     for payer in _PAYERS:
@@ -49,7 +49,7 @@ def unreported_usage(session: Session, step: Step) -> list[tuple[str, FleetRecor
     return records
 
 
-def retraction(session: Session, step: Step) -> list[tuple[str, FleetRecord]]:
+def retraction(session: SessionState, step: Step) -> list[tuple[str, FleetRecord]]:
     """For a session whose steps have moved to another, which will report them again."""
     session.identify(step)
     unreported = unreported_usage(session, step)  # where this is redone after a crash, the payer may have it already
@@ -76,5 +76,5 @@ def apply_override(state: FleetState, override: Command) -> None:
         reset(state, override.step_time.timestamp())
 
 
-def _ran_just_now(session: Session, step: Step) -> bool:
+def _ran_just_now(session: SessionState, step: Step) -> bool:
     return step.kind is TOOL and not (step.relinked or step.usage_only or session.clocks.behind)

@@ -5,6 +5,6 @@ from tripcoil.detectors.session.gaps import after_gap
 from tripcoil.detectors.session.judge import judge
 from tripcoil.detectors.session.routing import reroute
 from tripcoil.detectors.session.silence import deadline, judge_silence
-from tripcoil.detectors.session.state import Session
+from tripcoil.detectors.session.state import SessionState
 
-__all__ = ["Session", "after_gap", "apply_command", "deadline", "judge", "judge_silence", "reroute"]
+__all__ = ["SessionState", "after_gap", "apply_command", "deadline", "judge", "judge_silence", "reroute"]

@@ -13,13 +13,13 @@ from tripcoil.detectors.kinds import TOOL
 from tripcoil.detectors.loops.watch import LoopState, Observation
 from tripcoil.detectors.policy import CallRules, CompiledPolicy, Rules
 from tripcoil.detectors.policy.budget_limits import SINCE_PROGRESS
-from tripcoil.detectors.session.state import Session
+from tripcoil.detectors.session.state import SessionState
 from tripcoil.detectors.step import Step
 
 _SHALLOW = 2  # the greatest depth at which progress excuses the agents that were started
 
 
-def account(session: Session, observation: Observation, builder: CommandBuilder) -> float:
+def account(session: SessionState, observation: Observation, builder: CommandBuilder) -> float:
     """Returns what the step cost."""
     ledger = session.ledger
     step = session.clocks.without_lead(builder.step, ledger.clock)
@@ -44,10 +44,10 @@ def account(session: Session, observation: Observation, builder: CommandBuilder)
     return amounts.cost_usd
 
 
-def account_ahead(session: Session, steps: list[Step], compiled: CompiledPolicy) -> tuple[Session, bool]:
+def account_ahead(session: SessionState, steps: list[Step], compiled: CompiledPolicy) -> tuple[SessionState, bool]:
     """A copy of the session's totals with steps that are yet to be judged, and whether those would halt it."""
     ahead = msgpack.decode(
-        msgpack.encode(structs.replace(session, loops=LoopState(), seen=Deduplicator())), type=Session
+        msgpack.encode(structs.replace(session, loops=LoopState(), seen=Deduplicator())), type=SessionState
     )
     commands: list[Command] = []
     for step in steps:
@@ -72,7 +72,7 @@ def _restart_backstops(stalled: Totals, step: Step, observation: Observation) ->
         stalled.fan_out = -observation.fan_out
 
 
-def account_overtaken(session: Session, builder: CommandBuilder) -> float:
+def account_overtaken(session: SessionState, builder: CommandBuilder) -> float:
     """Old news says nothing of the turn that is running, but what it spent is spent."""
     step, ledger = builder.step, session.ledger
     if step.kind <= TOOL and not step.refused and step.start + session.clocks.error >= session.reset_at:
@@ -86,7 +86,7 @@ def account_overtaken(session: Session, builder: CommandBuilder) -> float:
     return count_only(session, builder)
 
 
-def count_only(session: Session, builder: CommandBuilder) -> float:
+def count_only(session: SessionState, builder: CommandBuilder) -> float:
     """For work that no limit is to answer to."""
     step, cost_usd = builder.step, cost_of(session, builder.step, builder.rules)
     if step.kind <= TOOL and not step.refused:
@@ -94,11 +94,11 @@ def count_only(session: Session, builder: CommandBuilder) -> float:
     return cost_usd
 
 
-def cost_of(session: Session, step: Step, rules: Rules) -> float:
+def cost_of(session: SessionState, step: Step, rules: Rules) -> float:
     return 0.0 if step.kind > TOOL or step.refused else session.ledger.amounts(step, rules.for_call(step)).cost_usd
 
 
-def _check_tool(session: Session, call: CallRules, builder: CommandBuilder) -> None:
+def _check_tool(session: SessionState, call: CallRules, builder: CommandBuilder) -> None:
     ledger = session.ledger
     if not call.allowed:
         forbid_tool(builder)

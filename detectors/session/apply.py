@@ -4,10 +4,10 @@ from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.loops.watch import LoopState
 from tripcoil.detectors.rule_names import Rule
-from tripcoil.detectors.session.state import Session
+from tripcoil.detectors.session.state import SessionState
 
 
-def apply_command(session: Session, command: Command) -> None:
+def apply_command(session: SessionState, command: Command) -> None:
     at, ledger = command.step_time.timestamp(), session.ledger
     if command.releases:
         session.issued.active = [each for each in session.issued.active if each.id != command.releases]

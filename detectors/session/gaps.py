@@ -3,17 +3,17 @@
 from msgspec import structs
 
 from tripcoil.detectors.loops.state import Agent, LoopState
-from tripcoil.detectors.session.state import Session
+from tripcoil.detectors.session.state import SessionState
 
 
-def after_gap(session: Session, ended: float) -> None:
+def after_gap(session: SessionState, ended: float) -> None:
     """For the server's own downtime. It may be told of one many times."""
     if session.received < ended and session.gap_ended < ended:
         session.gap_ended = ended
         _forget_evidence(session, ended)
 
 
-def after_backlog(session: Session) -> None:
+def after_backlog(session: SessionState) -> None:
     """For the first step that is on time, after commands were withheld. The agent never heard those."""
     session.withheld = False
     unheard = {each.id for each in session.issued.active if each.shadow}
@@ -22,7 +22,7 @@ def after_backlog(session: Session) -> None:
     _forget_evidence(session, session.received)
 
 
-def _forget_evidence(session: Session, now: float) -> None:
+def _forget_evidence(session: SessionState, now: float) -> None:
     """The turn goes on with its budgets, unless the next trace is another."""
     halts = {each.id for each in session.issued.enforced(now) if each.action.halts}
     session.loops, session.working = _without_evidence(session.loops, halts), False

@@ -13,7 +13,7 @@ from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.rule_names import TIME_LIMITS
 from tripcoil.detectors.session.accounting import account, account_overtaken, count_only
 from tripcoil.detectors.session.gaps import after_backlog
-from tripcoil.detectors.session.state import Session
+from tripcoil.detectors.session.state import SessionState
 from tripcoil.detectors.step import Step
 
 LATE_SPANS = 600.0  # how long after a reset earlier work may still arrive
@@ -27,7 +27,7 @@ class Judgement(Struct, gc=False):
 
 
 def judge(
-    session: Session, step: Step, compiled: CompiledPolicy, encoder: Encoder | None = None, explain: bool = False
+    session: SessionState, step: Step, compiled: CompiledPolicy, encoder: Encoder | None = None, explain: bool = False
 ) -> Judgement | None:
     """None for a step that was already counted."""
     admitted = session.seen.admit(step)
@@ -35,7 +35,11 @@ def judge(
 
 
 def judge_admitted(
-    session: Session, admitted: Step, compiled: CompiledPolicy, encoder: Encoder | None = None, explain: bool = False
+    session: SessionState,
+    admitted: Step,
+    compiled: CompiledPolicy,
+    encoder: Encoder | None = None,
+    explain: bool = False,
 ) -> Judgement:
     clocks = session.clocks
     step = clocks.align(admitted)
@@ -75,12 +79,12 @@ def can_loop(step: Step) -> bool:
     return not (step.usage_only or step.paused or step.nested)
 
 
-def _began_before_reset(session: Session, step: Step) -> bool:
+def _began_before_reset(session: SessionState, step: Step) -> bool:
     """Such work is counted, but must not trip the session again."""
     return step.start + session.clocks.error < session.reset_at <= step.received < session.reset_at + LATE_SPANS
 
 
-def _send(session: Session, builder: CommandBuilder) -> list[Command]:
+def _send(session: SessionState, builder: CommandBuilder) -> list[Command]:
     """The commands that say something new. What old news triggered for its turn is only recorded."""
     clocks = session.clocks
     for command in builder.commands:
@@ -92,7 +96,7 @@ def _send(session: Session, builder: CommandBuilder) -> list[Command]:
     return session.issued.admit(builder.commands, builder.step.received)
 
 
-def _wait(session: Session, builder: CommandBuilder) -> None:
+def _wait(session: SessionState, builder: CommandBuilder) -> None:
     """A call refused for an outage or an approval is blocked, not looping."""
     step = builder.step
     session.ledger.paused = True
@@ -104,7 +108,7 @@ def _wait(session: Session, builder: CommandBuilder) -> None:
             ladder.release(agent, builder, "the call now waits for a service or a person")
 
 
-def _follow_turn(session: Session, step: Step, observation: Observation) -> None:
+def _follow_turn(session: SessionState, step: Step, observation: Observation) -> None:
     if step.usage_only:
         return
     if step.kind is END:
@@ -121,6 +125,6 @@ def _follow_turn(session: Session, step: Step, observation: Observation) -> None
             session.latest = step.trace_id, step.span_id, step.end
 
 
-def _is_paired(session: Session) -> bool:
+def _is_paired(session: SessionState) -> bool:
     """Whether the model's requests for tools are seen. A message with none then ends the work, by any clock."""
     return bool(session.loops.agents[session.loops.current].quickest)

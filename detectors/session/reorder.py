@@ -13,7 +13,7 @@ from tripcoil.detectors.kinds import END, MODEL, TOOL
 from tripcoil.detectors.loops.requests import number_of
 from tripcoil.detectors.loops.state import Request
 from tripcoil.detectors.session.clocks import EXPORT_DELAY, MAX_CLOCKS
-from tripcoil.detectors.session.state import Session
+from tripcoil.detectors.session.state import SessionState
 from tripcoil.detectors.step import Step
 
 LONGEST_WAIT = EXPORT_DELAY + 1.0
@@ -34,7 +34,7 @@ class ReorderBuffer(Struct, array_like=True, gc=False):
     has_ids: bool = False  # one has matched by its id
     service: str = ""  # of the latest origin of model calls
 
-    def holds(self, session: Session, step: Step, split: SplitHosts) -> bool:
+    def holds(self, session: SessionState, step: Step, split: SplitHosts) -> bool:
         """Takes the step if it could be out of order. `pop` gives it back."""
         if not (step.host or (step.source == REBUILT and self.waiting)):  # a Guard's, or reported
             return False
@@ -55,7 +55,7 @@ class ReorderBuffer(Struct, array_like=True, gc=False):
         self.waiting.append((max(session.received, step.received) + LONGEST_WAIT, step))
         return True
 
-    def pop(self, session: Session, split: SplitHosts, now: float = 0.0) -> Step | None:
+    def pop(self, session: SessionState, split: SplitHosts, now: float = 0.0) -> Step | None:
         """The next step to judge, if one is ready or is due by `now`."""
         if not self.waiting:
             return None
@@ -69,7 +69,7 @@ class ReorderBuffer(Struct, array_like=True, gc=False):
         del self.waiting[next(at for at, (_, each) in enumerate(self.waiting) if each is step)]
         return step
 
-    def _next_ready(self, session: Session, split: SplitHosts) -> Step | None:
+    def _next_ready(self, session: SessionState, split: SplitHosts) -> Step | None:
         """Of the first step of each origin, the earliest by the model's clock, unless it must wait."""
         firsts: dict[int, Step] = {}  # under 0, of all the origins that are not only of tool calls
         for _, step in self.waiting:
@@ -99,7 +99,7 @@ class ReorderBuffer(Struct, array_like=True, gc=False):
             split.clear()
         split |= {self.models[-1] // 2, step.host} if self.service == step.service else {self.service, step.service}
 
-    def _lacks_a_call(self, session: Session, step: Step) -> bool:
+    def _lacks_a_call(self, session: SessionState, step: Step) -> bool:
         """Whether a tool call that was asked for earlier could have ended before this step, and has not arrived."""
         if step.source == REBUILT or step.kind is TOOL:
             return False
@@ -113,7 +113,7 @@ class ReorderBuffer(Struct, array_like=True, gc=False):
                     return True
         return False
 
-    def _request_for(self, session: Session, step: Step) -> Request | None:
+    def _request_for(self, session: SessionState, step: Step) -> Request | None:
         if step.kind is not TOOL:
             return None
         requests = (each for agent in session.loops.agents.values() for each in agent.requests)
@@ -135,7 +135,7 @@ def _origin(step: Step) -> int:
     return step.host * 2 + step.linked
 
 
-def _may_follow_a_model_call(session: Session, step: Step, request: Request | None, skew: float) -> bool:
+def _may_follow_a_model_call(session: SessionState, step: Step, request: Request | None, skew: float) -> bool:
     """Other agents may have spoken while the tool ran, or the agent that ends has not been heard to answer."""
     agent = session.loops.agents.get(step.agent)
     if request:

@@ -4,7 +4,7 @@ from msgspec import Struct, structs
 
 from tripcoil.detectors.bounded import put
 from tripcoil.detectors.policy import matches_any
-from tripcoil.detectors.session.state import Session
+from tripcoil.detectors.session.state import SessionState
 from tripcoil.detectors.session_key import LABELS, Label, conflict, suffix
 from tripcoil.detectors.step import Kind, Step, TokenScope
 
@@ -29,7 +29,7 @@ def scope_name(scope: TokenScope) -> str:
     return ",".join(scope[1] or scope[0])
 
 
-def reroute(session: Session, traces: Traces, step: Step) -> Step | None:
+def reroute(session: SessionState, traces: Traces, step: Step) -> Step | None:
     """The step under its own session's name, or None if that is this session."""
     scope, trace = step.token_scope, step.trace_id or step.guard_trace
     if scope and session.steps and not in_scope(scope, session.workflow, session.tenant):
@@ -49,7 +49,7 @@ def reroute(session: Session, traces: Traces, step: Step) -> Step | None:
     return None
 
 
-def _other_owner(session: Session, traces: Traces, step: Step, trace: str) -> tuple[Label, str] | None:
+def _other_owner(session: SessionState, traces: Traces, step: Step, trace: str) -> tuple[Label, str] | None:
     # A Guard sets the turn, and labels every span with the very names that it goes by itself.
     by_trace: tuple[Label, ...] = ("workflow",) if step.turn and (step.tenant or step.user) else LABELS
     if (other := traces.others.get(trace)) and other[0] in by_trace:

@@ -8,11 +8,11 @@ from tripcoil.detectors.kinds import MODEL
 from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.policy.budget_limits import BudgetLimit
 from tripcoil.detectors.session.clocks import EXPORT_DELAY
-from tripcoil.detectors.session.state import Session
+from tripcoil.detectors.session.state import SessionState
 from tripcoil.detectors.step import Step
 
 
-def deadline(session: Session, compiled: CompiledPolicy) -> float | None:
+def deadline(session: SessionState, compiled: CompiledPolicy) -> float | None:
     """When, by the clock of receipt, silence would next pass a limit."""
     ledger = session.ledger
     if not session.working or ledger.paused or session.clocks.behind:
@@ -26,7 +26,7 @@ def deadline(session: Session, compiled: CompiledPolicy) -> float | None:
     return min((time for time in times if time > session.timed_until), default=None)
 
 
-def judge_silence(session: Session, compiled: CompiledPolicy, now: float) -> list[Command]:
+def judge_silence(session: SessionState, compiled: CompiledPolicy, now: float) -> list[Command]:
     due = deadline(session, compiled)
     if due is None or now < due:
         return []

@@ -39,7 +39,7 @@ class Counts(Struct, gc=False):
         self.cost_usd += cost_usd
 
 
-class Session(Struct, gc=False):
+class SessionState(Struct, gc=False):
     id: str
     opened: float  # when its first step was received
     received: float = 0.0  # when its latest was

@@ -9,7 +9,7 @@ from tests.dialects.spans import chat, event, sessions, span, steps_of, tool
 from tests.support.servers import tripcoil
 from tests.support.traffic import Run
 from tripcoil.detectors.policy import CompiledPolicy, Policy
-from tripcoil.detectors.session import Session, judge
+from tripcoil.detectors.session import SessionState, judge
 from tripcoil.detectors.usage import Usage
 
 
@@ -20,7 +20,7 @@ def used(model, input=None, output=None, **more):
 
 def judged(*records):
     """One request each."""
-    session, policy = Session("s", 0), CompiledPolicy(Policy())
+    session, policy = SessionState("s", 0), CompiledPolicy(Policy())
     commands = [judge(session, step, policy) for record in records for step in steps_of(record)]
     return session, [command for each in commands if each for command in each.commands]
 

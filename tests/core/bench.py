@@ -8,7 +8,7 @@ from tripcoil.detectors.budgets.reservations import Reservations
 from tripcoil.detectors.content import tool_content
 from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.policy.file import parse_policy
-from tripcoil.detectors.session import Session, judge
+from tripcoil.detectors.session import SessionState, judge
 from tripcoil.detectors.step import Kind, Step
 
 START = 1_800_000_000.0
@@ -24,7 +24,7 @@ class Bench:
 
     def __init__(self, workflow="{}", rest="", session="s"):
         self.compiled = compile_policy(f"workflows: {{w: {workflow}}}\n{rest}")
-        self.session = Session(session, START)
+        self.session = SessionState(session, START)
         self.now = START
 
     def step(self, kind, name="", seconds=1.0, **fields):

@@ -7,14 +7,14 @@ import pytest
 from tests.loops.story import Story
 from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.policy.file import parse_policy
-from tripcoil.detectors.session import Session, judge
+from tripcoil.detectors.session import SessionState, judge
 from tripcoil.detectors.step import Kind
 
 NO_LOOPS = "loops: {enabled: false}"
 
 
 def first_halt(story, policy="{}"):
-    compiled, session = CompiledPolicy(parse_policy(policy)), Session("session", story.steps[0].received)
+    compiled, session = CompiledPolicy(parse_policy(policy)), SessionState("session", story.steps[0].received)
     for step in story.steps:
         for command in judge(session, step, compiled).commands:
             if command.action.halts:

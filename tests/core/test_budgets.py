@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tests.core.bench import Bench, said
 from tripcoil.detectors.decisions import Override
 from tripcoil.detectors.decisions.overrides import commands_for
-from tripcoil.detectors.session import Session, after_gap, apply_command, deadline, judge, judge_silence
+from tripcoil.detectors.session import SessionState, after_gap, apply_command, deadline, judge, judge_silence
 from tripcoil.detectors.step import Kind
 
 
@@ -205,9 +205,9 @@ def test_neither_storing_the_state_nor_sending_a_step_again_changes_the_commands
     bench = Bench("{budgets: {steps: {soft: 10, hard: 30}}}")
     steps = [bench.tool_step(name, {"n": n}, f"answer {n}", "boom" if fails else None) for name, n, fails in calls]
     undisturbed = [command for step in steps for command in bench.judge(step)]
-    bench.session, commands = Session("s", bench.session.opened), []
+    bench.session, commands = SessionState("s", bench.session.opened), []
     for index, step in enumerate(steps):
         commands += bench.judge(step)
-        bench.session = msgspec.msgpack.decode(msgspec.msgpack.encode(bench.session), type=Session)
+        bench.session = msgspec.msgpack.decode(msgspec.msgpack.encode(bench.session), type=SessionState)
         assert judge(bench.session, random.choice(steps[: index + 1]), bench.compiled) is None
     assert commands == undisturbed

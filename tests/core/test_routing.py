@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tripcoil.detectors.session import Session, reroute
+from tripcoil.detectors.session import SessionState, reroute
 from tripcoil.detectors.session.routing import MAX_TRACES, MAX_WORKFLOWS, Traces
 from tripcoil.detectors.step import Kind, Step
 
@@ -13,7 +13,7 @@ class Sessions(dict):
     def send(self, trace, service="shop", **labels):
         """The name of the session that takes the step."""
         step = Step(Kind.MODEL, trace, "span", 0, 0, 0, "17", workflow=service, service=service, **labels)
-        while other := reroute(*self.setdefault(step.session, (Session(step.session, 0), Traces())), step):
+        while other := reroute(*self.setdefault(step.session, (SessionState(step.session, 0), Traces())), step):
             step = other
         self[step.session][0].identify(step)
         return step.session

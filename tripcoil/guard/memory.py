@@ -13,7 +13,7 @@ from tripcoil.detectors.budgets.reservations import Reservations
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.deduplication import Deduplicator
 from tripcoil.detectors.guard_matching import GUARD
-from tripcoil.detectors.session import Session
+from tripcoil.detectors.session import SessionState
 from tripcoil.detectors.session_key import SessionKey, resolve
 from tripcoil.detectors.step import Kind, Step
 
@@ -74,7 +74,7 @@ class LocalSession:
 
     def __init__(self, key: Key, now: float) -> None:
         self.key = key
-        self.core = Session(key[0], now, seen=_EachOnce())
+        self.core = SessionState(key[0], now, seen=_EachOnce())
         self.trace = ""  # in which its latest turn was begun
         self._names: tuple[object, tuple[str, ...]] = None, ()
         self.root = AgentTurnState("", "")
