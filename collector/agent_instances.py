@@ -7,8 +7,7 @@ most recently finished a round. The wrapper's end confirms or corrects that gues
 from msgspec import Struct
 
 from tripcoil.collector.dialects.base import END, TOOL
-from tripcoil.collector.link_flags import LinkFlags
-from tripcoil.detectors.step import Step
+from tripcoil.detectors.step import LinkFlags, Step
 
 MAX_INSTANCES = 64
 _CLOCK_SLACK = 0.005  # JavaScript rounds start times to milliseconds

@@ -11,9 +11,8 @@ from xxhash import xxh3_64_hexdigest
 
 from tripcoil.collector.dialects.base import LINK, MODEL, SpanCall
 from tripcoil.collector.dialects.messages import Message
-from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.detectors.deduplication import is_unique
-from tripcoil.detectors.step import Step
+from tripcoil.detectors.step import LinkFlags, Step
 
 _MAX_HEAD = 64  # messages in which to look for the first tool call
 

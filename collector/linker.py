@@ -11,9 +11,8 @@ from msgspec import Struct, field, structs
 
 from tripcoil.collector.agent_instances import AgentInstance, instance_of
 from tripcoil.collector.dialects.base import END, LINK, MODEL, TOOL
-from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.detectors.deduplication import REBUILT, Deduplicator
-from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.step import Kind, LinkFlags, Step
 
 MAX_RECENT = 24  # steps that are sent again whole; older ones go as totals
 MAX_PEERS = 32

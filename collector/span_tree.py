@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from tripcoil.collector.dialects.base import END, MODEL, TICK, TOOL, WORK, WRAPPER, SpanCall, Spans
 from tripcoil.collector.dialects.values import first_name
-from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.records import Span
+from tripcoil.detectors.step import LinkFlags
 
 _MAX_DEPTH = 32  # also ends a cycle of parent ids
 

@@ -7,14 +7,13 @@ from operator import attrgetter
 from tripcoil.collector.dialects import CONVENTIONS, OWN_SCOPE, UNREADABLE, read_logs, read_spans
 from tripcoil.collector.dialects.base import END, LINK, TOOL, SpanCall, Spans
 from tripcoil.collector.dialects.values import first_name, name
-from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.link_keys import LinkKeyChooser
 from tripcoil.collector.records import Batch, Span
 from tripcoil.collector.scheduler import Job, finish
 from tripcoil.collector.span_tree import SpanTree
 from tripcoil.collector.steps import StepMaker
 from tripcoil.detectors.policy import Policy
-from tripcoil.detectors.step import Step
+from tripcoil.detectors.step import LinkFlags, Step
 
 GUARDS_SESSION = "tripcoil.session"  # outranks every other id, since the Guard sends its own steps under it
 _END = attrgetter("end")

@@ -7,6 +7,11 @@ from msgspec import Struct
 from tripcoil.detectors.content import TextContent, ToolContent
 
 TokenScope = tuple[tuple[str, ...], tuple[str, ...]]  # globs of workflows and of tenants; none means all
+# The words in which applications and labels give a task's outcome.
+OUTCOMES = {
+    **dict.fromkeys(["success", "succeeded", "successful", "ok", "resolved", "completed", "passed", "true"], "success"),
+    **dict.fromkeys(["failure", "failed", "fail", "error", "unresolved", "false"], "failure"),
+}
 
 
 class Kind(IntEnum):
@@ -16,6 +21,17 @@ class Kind(IntEnum):
     END = 4  # an agent's span ended, or with no parent the whole run
     LINK = 5  # only tells the linker something, and never reaches a session
     MOVED = 6  # this session's steps turned out to belong to the session in `name`
+
+
+class LinkFlags:
+    """What the collector tells the linker about a step. Plain integers, since IntFlag's operators are slow."""
+
+    IN_WRAPPER = 1  # `agent` is only the span around one round of the loop, whose parent is not yet known
+    ENDS_WRAPPER = 2  # the wrapper span `span_id` has ended, and its parent is `agent`
+    MAYBE_SUB_SESSION = 4  # `session` may be an id that the framework generated for a sub-agent
+    PROVISIONAL = 8  # `session` is another trace's id, used until the real id is known
+    NEW_CONVERSATION = 16  # the first call of a conversation; an earlier one may have had the same link key
+    FROM_PEER = 32  # sent by the link key in `name`, which needs no reply
 
 
 class Step(Struct, array_like=True, gc=False, tag="step"):
@@ -55,7 +71,7 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
     relinked: bool = False  # already judged once under its trace
     usage_only: bool = False  # only adds to the ledger: a second report's tokens, or a relinked session's older totals
     call_counts: tuple[int, int] = (0, 0)  # the model and tool calls that a usage-only step stands for
-    link_flags: int = 0  # for the linker; see collector/link_flags.py
+    link_flags: int = 0  # LinkFlags
     run: str = ""  # names the process, if `tripcoil run` started it
     token_scope: TokenScope | None = None  # what its sender's token is confined to
     paused: bool = False  # it was refused for an outage, a rate limit or an approval

@@ -5,10 +5,9 @@ from typing import Any
 from tripcoil.collector.dialects.base import END, LINK, MODEL, TOOL, WRAPPER, Dialect, SpanCall, Spans
 from tripcoil.collector.dialects.messages import Message, Transcript, answer, message, transcript
 from tripcoil.collector.dialects.values import Lookup, decoded, dig, first, first_name, name
-from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.records import Event, LogRecord, Span
 from tripcoil.detectors.deduplication import STANDBY
-from tripcoil.detectors.step import Kind
+from tripcoil.detectors.step import Kind, LinkFlags
 
 _DETAILS = "gen_ai.client.inference.operation.details"  # one event with all the messages, in the latest conventions
 _CHOICE = "gen_ai.choice"

@@ -8,9 +8,8 @@ from tripcoil.collector.dialects.base import END, MODEL, TOOL, WRAPPER, Dialect,
 from tripcoil.collector.dialects.flattened import Fields, Flattened
 from tripcoil.collector.dialects.messages import answer, transcript
 from tripcoil.collector.dialects.values import Lookup, call_arguments, decoded, dig, id_and_usage, name, nothing, text
-from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.records import Span
-from tripcoil.detectors.step import Kind
+from tripcoil.detectors.step import Kind, LinkFlags
 
 _FIELDS = Fields(
     "message.role",

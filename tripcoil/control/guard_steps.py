@@ -9,7 +9,6 @@ from aiohttp import web
 from msgspec import Meta, Raw, Struct, structs
 
 from tripcoil.collector.errors import Malformed
-from tripcoil.collector.link_flags import LinkFlags
 from tripcoil.collector.records import Batch
 from tripcoil.control.access import ApiToken, Forbidden
 from tripcoil.control.service import ControlService
@@ -20,7 +19,7 @@ from tripcoil.detectors.command_builder import guard_command_id, moment
 from tripcoil.detectors.guard_matching import GUARD
 from tripcoil.detectors.rule_names import RuleKind
 from tripcoil.detectors.session_key import MAX_NAME, SessionKey
-from tripcoil.detectors.step import Kind, Step
+from tripcoil.detectors.step import Kind, LinkFlags, Step
 from tripcoil.streams.stage import SESSIONS, ControlRecord, Outbox
 
 MAX_RECORDS = 1000

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from tripcoil.detectors.outcomes import OUTCOMES
+from tripcoil.detectors.step import OUTCOMES
 from tripcoil.tuning import TuningError
 
 MAX_BYTES = 256 << 20

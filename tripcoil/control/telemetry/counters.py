@@ -10,9 +10,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from tripcoil.control.telemetry.trip_log import trips
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.guard_matching import GUARD
-from tripcoil.detectors.outcomes import OUTCOMES
 from tripcoil.detectors.rule_names import Rule
-from tripcoil.detectors.step import Kind
+from tripcoil.detectors.step import OUTCOMES, Kind
 from tripcoil.streams import events
 from tripcoil.streams.history import Ack, Issued
 from tripcoil.streams.stage import Outbox
