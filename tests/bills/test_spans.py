@@ -105,7 +105,8 @@ def test_real_usage_replaces_an_estimate_in_any_order(order):
     assert (counts.cost_usd, totals.cost_usd) == pytest.approx((0.00021, 0.00021))
 
 
-def test_the_log_names_a_model_with_no_price_once(caplog):
+def test_the_log_names_a_model_with_no_price_once(caplog, monkeypatch):
+    monkeypatch.setattr("tripcoil.charges._named", set())  # other tests may have filled it
     with caplog.at_level(logging.WARNING, "tripcoil"):
         steps_of(*(chat(at, used("in-house\n7", 5, 5)) for at in range(3)), chat(4))
     assert [record.getMessage()[:46] for record in caplog.records] == [
