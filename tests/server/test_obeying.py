@@ -36,7 +36,7 @@ def test_a_model_call_that_a_budget_refuses_is_shown_to_operators(server):
     agent.report(usage={"input_tokens": 10})
     refused = agent.check(estimate={"input_tokens": 5000}, obey=True)
     assert refused["action"] == "stop"
-    eventually(lambda: refused["command"] in agent.commands())
+    eventually(lambda: refused["command"]["id"] in [each["id"] for each in agent.commands()])
 
 
 def test_a_check_straight_after_a_report_counts_it(server):
