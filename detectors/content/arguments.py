@@ -3,14 +3,13 @@
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from itertools import islice
 from zlib import crc32
 
-from tripcoil.detectors.content.excerpts import EXCERPT_LENGTH, only_keys, start_of
+from tripcoil.detectors.content.excerpts import ASSIGNED, EXCERPT_LENGTH, only_keys, start_of
 from tripcoil.detectors.content.forms import Form, form_of, intent_of, only_remarks_aside, without_cosmetics
 from tripcoil.detectors.content.quotes import OMITTED, quote_arguments
 from tripcoil.detectors.content.records import ToolContent
-from tripcoil.detectors.content.sensitive import is_sensitive
+from tripcoil.detectors.content.sensitive import is_sensitive, names_secret_plainly
 from tripcoil.detectors.content.signature import canonical, signature_of
 from tripcoil.detectors.content.words import DIGITS, join_numbered, numbers_in, ordinal_of, sketch, split, unescape
 
@@ -37,7 +36,7 @@ def digest_arguments(
     if not whole:
         return [*form.words], "", arguments is not None or _is_sensitive_tool(tool)
     unread = len(whole) > _READ_FOR_SECRETS
-    secret = excerpts and (_is_sensitive_tool(tool) or is_sensitive(_to_read(whole, fields)))
+    secret = excerpts and (_is_sensitive_tool(tool) or _is_sensitive_call(whole, fields))
     content.call, content.paging = signature_of(whole), form.paging
     if (kept := without_cosmetics(form, fields)) is not fields:
         whole = canonical(tool, kept)
@@ -48,8 +47,9 @@ def digest_arguments(
     if secret:
         content.arguments_excerpt = only_keys(form.keys)
     elif excerpts:
-        shown = start_of(", ".join(map(_shown, form.keys, values)))
+        shown = start_of(written := ", ".join(map(_shown, form.keys, values)))
         content.arguments_excerpt = quote_arguments(shown) or OMITTED if unread else shown
+        secret = "*" in shown and ASSIGNED.search(written) is not None  # its echo would have no name
     words, terms = _digest_text(content, _ends(" \n".join(values)), whole)
     content.terms = sketch(terms, MAX_TERMS)
     content.wordy = len(aimed) < len(values) and len(terms) >= _SENTENCE
@@ -69,11 +69,12 @@ def _is_sensitive_tool(tool: str) -> bool:
     return is_sensitive(tool[:200]) or _SIGNS_IN(tool) is not None
 
 
-def _to_read(whole: bytes, fields: Mapping[str, object]) -> str:
-    """All of a short call's arguments, and only the keys of a long one's."""
-    if len(whole) > _READ_FOR_SECRETS:
-        return str([*islice(fields, 32)])[:_READ_FOR_SECRETS]
-    return unescape(whole[whole.find(b'",') + 2 :]).decode(errors="replace")
+def _is_sensitive_call(whole: bytes, fields: Mapping[str, object]) -> bool:
+    """Of a long call, only the keys are read closely."""
+    if len(whole) <= _READ_FOR_SECRETS:
+        return is_sensitive(unescape(whole[whole.find(b'",') + 2 :]).decode(errors="replace"))
+    keys = str([*fields])
+    return len(keys) > _READ_FOR_SECRETS or is_sensitive(keys) or names_secret_plainly(whole)
 
 
 def _values(fields: Mapping[str, object], form: Form) -> tuple[list[str], list[str], str]:

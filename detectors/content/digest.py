@@ -6,11 +6,10 @@ from zlib import crc32
 import msgspec
 
 from tripcoil.detectors.content.arguments import digest_arguments
-from tripcoil.detectors.content.excerpts import EXCERPT_LENGTH, READ_FOR_SECRETS, excerpt, start_of
+from tripcoil.detectors.content.excerpts import EXCERPT_LENGTH, excerpt, is_private, start_of
 from tripcoil.detectors.content.quotes import quote_result
 from tripcoil.detectors.content.records import Bulk, TextContent, Tone, ToolContent
 from tripcoil.detectors.content.results import digest_result
-from tripcoil.detectors.content.sensitive import is_sensitive
 from tripcoil.detectors.content.signature import plain
 from tripcoil.detectors.content.words import join_numbered, numbers_in, ordinal_of, sketch, split, without_numbers
 
@@ -41,8 +40,8 @@ def tool_content(
     if text is not None:
         digest_result(content, text, echoes, longest, told)
         if excerpts and (content.tone in _SHOWN or content.bulk is Bulk.BRIEF):
-            start = text[:READ_FOR_SECRETS].decode(errors="ignore")
-            withheld = secret or is_sensitive(start)
+            start = text[: 2 * EXCERPT_LENGTH].decode(errors="ignore")
+            withheld = secret or is_private(text)
             content.result_excerpt = quote_result(start[:EXCERPT_LENGTH]) if withheld else start_of(start)
     return content
 

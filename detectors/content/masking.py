@@ -9,65 +9,70 @@ from typing import Any
 
 import msgspec
 
-from tripcoil.detectors.content.sensitive import Span, describes_secret, holds_secret, name_parts, secrets_in, word_set
+from tripcoil.detectors.content import sensitive
+from tripcoil.detectors.content.sensitive import VALUE, Span, ends_in, holds_secret, name_parts, secrets_in, word_set
 
 MASK = "***"
 
 _NAMING_KEYS = word_set(
     "name key field label header selector id param parameter variable var type kind element locator xpath"
 )
-_VALUE_KEYS = word_set("value values text val content data input keys string")
+_VALUE_KEYS = word_set("value values text val content data input keys string new old current entered")
 _ID_WORDS = word_set(
     "id ids uuid order orders invoice ref reference tracking transaction txn account iban sku ean gtin isbn imei "
     "serial ticket phone mobile tel amount total time timestamp ts at"
 )
 _CARD_WORDS = word_set("card cc pan ccn cardnumber creditcard visa mastercard amex")
 _A_NAME = re.compile(r"[\w-]+").fullmatch
+_SETS_A_SECRET = re.compile(r"(?i)(?:set|put|store|change|update|verify|check).?(?:password|secret|pin|otp)$").search
 _PROSE = 30  # words; a recovery phrase has fewer
 _CARD_NUMBER = re.compile(r"(?<![\w.+-])[2-6]\d{3}(?:\d{9,15}|([ -])\d{4,6}\1\d{4,5}(?:\1\d{1,4})?)(?![\w-]|\.\d)")
 _IBAN = re.compile(r"\b[A-Z]{2}\d\d(?: [A-Z\d]{4}){2,7}(?: [A-Z\d]{1,3}\b)?")
 _INSERT = re.compile(r"\(([\w\s,\"`]{1,2000})\)\s*values\s*((?:\((?:'[^']*'|[^()'])*+\)[\s,]*)++)", re.IGNORECASE)
 _SQL_VALUE = re.compile(r"'((?:[^']|'')*)'|([^\s,()']+)")
+# Calls and commands that take a secret by its position. Each one's last group is the secret, and never a sum.
+_BY_POSITION = (
+    r"(?i:log_?in|sign_?in|auth(?:enticate)?|credentials?|getconnection|(?<!reset_)(?<!reset|send_)password) ?=? ?"
+    r"""\((?:[^()\n]|\([^()\n]{0,80}\)){1,200}?, ?b?(["'])(?![\w.+-]+@\w+\.|\w+://|\d+\.\d\d\1)"""
+    r"""([^"'\n]{1,256})\1 ?(?:\)|, ?\w+=)""",
+    r"""(?i:passw|secret|\bpin\b|\botp\b)[^()\n]{0,40}\)\.(?:send_?[kK]eys|fill|type)\((?=["'])""" + VALUE,
+    r"(?:(?:htpasswd -\w*b\w* \S+|net user|change_password) \S+|vault login|-SecureString(?: -String)?"
+    r"|(?:mysqladmin|nmcli|redis-cli|secret set)[^\n|;&]{0,200}? (?:password|AUTH|-b|--body)) (?![-/*]|\w+=)" + VALUE,
+    r"(?:(?:vault kv put|secrets set) [^\n|;&=]{1,200}|secret [^\n|;&]{1,99}?-literal=[\w.-]+|_SK|_PAT)=" + VALUE,
+    r"%3A%2F%2F[\w.-]{0,80}%3A([^\s&]{1,256}?)%40",
+)
 
 
-def mask_secrets(value: Any, name: str = "") -> Any:
-    """Decoded JSON in the same shape with only its secrets masked, for a person who must see all the rest.
-
-    `name` is the key, flag or label under which the value stands.
-    """
-    return _masked(value, name, inside_secret=False)
+def mask_secrets(value: Any, tool: str = "") -> Any:
+    """Decoded JSON in the same shape with only its secrets masked, for a person who must see all the rest."""
+    return _masked_fields(value, False, tool) if isinstance(value, dict) else _masked(value, "", False)
 
 
 def _masked(value: Any, name: str, inside_secret: bool) -> Any:
-    secret = holds_secret(name, value) or (inside_secret and not describes_secret(name))
+    secret = holds_secret(name, value) or (inside_secret and not ends_in(name, sensitive.ABOUT_A_SECRET))
     if isinstance(value, dict):
         return _masked_fields(value, secret)
     if isinstance(value, list | tuple):
         return _masked_list([*value], name, secret)
     if value is None or isinstance(value, bool) or value == "":
         return value
-    text = str(value)
-    masked = _masked_text(text, name)
-    if secret:
-        return masked if masked == MASK + text[-4:] and not _CARD_WORDS.isdisjoint(name_parts(name)) else MASK
+    masked = _masked_text(text := str(value), name)
+    if secret and (masked != MASK + text[-4:] or _CARD_WORDS.isdisjoint(name_parts(name))):
+        return MASK
     return value if masked == text else masked
 
 
-def _masked_fields(fields: dict[Any, Any], secret: bool) -> dict[Any, Any]:
-    """It may be a name and value pair, or a selector with what to type into it."""
-    labels = {key: each for key, each in fields.items() if isinstance(each, str) and _is_one_of(key, _NAMING_KEYS)}
-    masked = {}
+def _masked_fields(fields: dict[Any, Any], secret: bool, tool: str = "") -> dict[Any, Any]:
+    """It may be a name and value pair, or a selector with what to type into it. A tool's name is such a label too."""
+    labels = {key: each for key, each in fields.items() if isinstance(each, str) and ends_in(key, _NAMING_KEYS)}
+    names, masked = [*labels.values(), "secret" if _SETS_A_SECRET(tool) else ""], {}
     for key, each in fields.items():
         is_prose = isinstance(each, str) and each.count(" ") >= _PROSE
-        if _is_one_of(key, _VALUE_KEYS) and not is_prose and any(holds_secret(name, each) for name in labels.values()):
+        if ends_in(key, _VALUE_KEYS) and not is_prose and any(holds_secret(name, each) for name in names):
             masked[key] = _masked(each, "", inside_secret=True)
         else:
             masked[key] = _masked(each, str(key), secret and (key not in labels or not holds_secret(each)))
     return masked
-
-
-def _is_one_of(key: object, words: frozenset[str]) -> bool:
-    return not words.isdisjoint(name_parts(str(key))[-1:])
 
 
 def _masked_list(items: list[Any], name: str, secret: bool) -> list[Any]:
@@ -92,7 +97,8 @@ def _masked_text(text: str, name: str) -> str:
             decoded = msgspec.json.decode(text)
             masked = mask_secrets(decoded)
             return text if masked == decoded else msgspec.json.encode(masked).decode()
-    return _without(text, [*secrets_in(text), *_cards_in(text, name), *_inserted_secrets(text)])
+    by_position = sensitive.secrets_shaped(text, _BY_POSITION)
+    return _without(text, [*secrets_in(text), *by_position, *_cards_in(text, name), *_inserted_secrets(text)])
 
 
 def _cards_in(text: str, name: str) -> Iterator[Span]:

@@ -16,12 +16,13 @@ OMITTED = "…"
 _FIELD = re.compile(
     r"""([A-Za-z_][\w.-]{0,39})=("[^"]*(?:"|$)|[\[{](?:"(?:\\.|[^"\\])*+"|[^\s"])*?|[^\s"\[{]\S*?|)(?:, |$)""", re.ASCII
 ).match
+_RANDOM = r"\d[A-Za-z]+\d|[a-z][A-Z]\w?[A-Z\d]"  # a path may be that of a link
 # The values that may be quoted, by the last word of their key.
 _QUOTABLE_UNDER = {
     "id uuid ref reference sku order invoice ticket issue job task run build pr item record batch version commit sha "
     "branch payment charge": r"(?=.*\d)(?:(?!.*\d{9})[\w#:.-]{1,40}|[\da-f-]{36})",
     "page offset limit index line count amount quantity port timeout seconds": r"-?\d{1,6}(?:\.\d{1,2})?",
-    "path file filename filepath dir directory folder cwd url uri endpoint": r"(?:https?://)?[\w./:-]{1,100}",
+    "path file filename filepath dir directory folder cwd": rf"(?!.*(?:{_RANDOM}|\d{{5}}|//))[\w./:-]{{1,100}}",
     "action op operation method mode direction button command cmd tool": r"[A-Za-z_-]{1,24}",
     "key keys": r"(?i:(?:(?:ctrl|control|alt|shift|meta|cmd)\+)*"
     r"(?:(?:arrow|page_?)?(?:up|down|left|right)|enter|return|tab|esc|escape|space|backspace|delete|home|end|f\d\d?))",
@@ -30,6 +31,7 @@ _QUOTABLE = {key: re.compile(shape, re.ASCII) for keys, shape in _QUOTABLE_UNDER
 _HARMLESS = re.compile(r"true|false|null|\d{1,3}|[A-Z]{1,5}-\d{1,6}|[A-Z]\d{1,3}", re.ASCII).fullmatch
 _FREE_TEXT = word_set("text value input content message body answer code keys age")
 _PROGRAM = re.compile(r'"([a-z][a-z\d-]{0,15}) ').match
+_HOST = re.compile(r'"?(https?://(?![\w.-]*\d[a-z]+\d)[a-z\d.-]{1,60}(?::\d+)?)(?:([/?#].)|/?$)').match
 # Each word with its digits and without. Shorter ones, such as the INV of INV-7, name nobody.
 _NAMES = re.compile(r"(?=([A-Za-z]{4,}\d*))([A-Za-z]+)").findall
 
@@ -90,5 +92,7 @@ def _quotable(key: str, value: str) -> str:
     kind = "".join(name_parts(key)[-1:])
     if kind in ("command", "cmd") and (program := _PROGRAM(value)):
         return f'"{program[1]} {OMITTED}"'
+    if kind in ("url", "uri", "endpoint") and (host := _HOST(value)):  # any other part of a link may be its secret
+        return f"{host[1]}/{OMITTED}" if host[2] else host[1]
     shape = None if "session" in key.lower() else _QUOTABLE.get(kind)  # whoever has a session's id may be signed in
     return value if (shape and shape.fullmatch(value)) or (kind not in _FREE_TEXT and _HARMLESS(value)) else OMITTED

@@ -1,7 +1,7 @@
 """Finds secrets in text, by the names that they go by and by their shapes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from string import ascii_letters, digits
 from unicodedata import normalize
@@ -35,16 +35,16 @@ _SECRETS = _spellings(
     "adgangskode salasana jelszó şifre kata_sandi mật_khẩu пароль пароля κωδικός סיסמה كلمة_المرور पासवर्ड รหัสผ่าน "
     "密码 密碼 口令 密钥 令牌 验证码 パスワード 暗証番号 비밀번호 인증번호"
 )
-_SECRET_WORDS = word_set("cvv cvc otp totp psk puk passw mdp senha haslo parola heslo sifre")
+_SECRET_WORDS = word_set("cvv cvc otp totp psk puk passw mdp wif senha haslo parola heslo sifre")
 # These are ordinary words too, so they count only as the name of a value.
 _MAYBE_SECRETS = word_set(
-    "key token pass pwd pw pin auth authorization cookie cookies creds jwt bearer sig signature mfa 2fa csc clave "
+    "key token pass pwd pw pin auth authorization cookie cookies cred creds jwt bearer sig signature mfa 2fa csc clave "
     "sessionid jsessionid phpsessid oauth hmac csrf"
 )
 # Commands, calls and files that take a secret by its position.
 _TAKE_A_SECRET = _spellings(
-    "login( sign_in( authenticate( basic_auth getconnection( vault_kv vault_login vault_write net_user openssl_enc "
-    'snmpwalk snmpget lftp pgpass sensitive":true "seed":" "tokens":[ "tokens":{"'
+    "login( auth=( sign_in( authenticate( basic_auth getconnection( vault_kv vault_login vault_write net_user openssl_enc "
+    '"pat": snmpwalk snmpget lftp pgpass sensitive":true "seed":" "tokens":[ "tokens":{"'
 )
 # These name personal data, as the name of a value or before a number.
 _PERSONAL = _spellings(
@@ -56,7 +56,7 @@ _PERSONAL = _spellings(
 )
 _PERSONAL_WORDS = word_set("tel mobile fax dob born ssn nino dni cpf bsn nir secu pesel curp iban mrn")
 
-_ABOUT_A_SECRET = word_set(  # `secret_name` and `token_count` hold none
+ABOUT_A_SECRET = word_set(  # `secret_name` and `token_count` hold none
     "id ids name names arn type kind count length limit policy path file url address amount currency symbol expiry at "
     "ttl version scope user username email recipient method required enabled"
 )
@@ -65,19 +65,16 @@ _FILLERS = word_set(  # `token_prod` and `key_b64` are still a token and a key
     "new old current prod production dev staging live b base hex raw plain"
 )
 _ORDINARY_KINDS = {  # the words before such a name that make it no secret
-    "key": word_set(
-        "sort primary foreign partition range hash row cache idempotency issue project object s file public routing "
-        "group lookup dedup hot short press send hold modifier arrow translation map parameter param tag attribute "
-        "field column metadata option setting item pub mon don tur hoc joc whis turn low"
-    ),
-    "token": word_set("page next nextpage continuation sync max sub stop eos pad per from to"),
-    "pass": word_set(
-        "day week season boarding bus gym first second render by com sur tres over under low high band multi encom"
-    ),
-    "pin": word_set("map gpio"),
-    "signature": word_set("email function method"),
+    "key": "sort primary foreign partition range hash row cache idempotency issue project object s file public routing "
+    "group lookup dedup hot short press send hold modifier arrow translation map parameter param tag attribute "
+    "field column metadata option setting item pub mon don tur hoc joc whis turn low",
+    "token": "page next nextpage continuation sync max sub stop eos pad per from to",
+    "pass": "day week season boarding bus gym first second render by com sur tres over under low high band multi encom",
+    "pin": "map gpio",
+    "signature": "email function method",
 }
 _NAME_PARTS = re.compile(r"2fa|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
+_BOUNDARY = re.compile(r"(?<![A-Za-z])|(?![A-Za-z])|(?<=[a-z])[A-Z]|[A-Z][a-z]").match  # as in `userPin`, `SSNValue`
 _NAME_CHARACTERS = ascii_letters + digits + "_-."
 _REST_OF_NAME = re.compile(r"[A-Za-z0-9_-]{0,48}(?:\.[A-Za-z]\w{0,24})?")
 _ONLY_A_TOPIC = re.compile(
@@ -87,19 +84,19 @@ _ONLY_A_TOPIC = re.compile(
 ).match
 _ENGLISH = re.compile(r"(?:\w+(?:ed|ing)|wrong|incorrect|invalid|correct|valid|weak|empty|[a-z]{1,5})$").match
 
-_VALUE = (
+VALUE = (
     r"""(?:(?P<quote>\\*["'])(?P<quoted>(?:\\.|[^\n\\]){1,4096}?)(?P=quote)"""
-    r"""|(?:(?i:bearer|basic|token) +)?(?!\$[({]|[{\[`=:])\\*["']?"""
+    r"""|(?:(?i:bearer|basic|token) +)?(?!\$[({]|[{\[`=:]|\((?:\\*["']|\w+[(,]))\\*["']?"""
     r"""(?P<bare>[^\s"'`&;]{1,4096}(?<![.,)}\\])))"""
 )
 _AFTER_A_NAME = (
-    r"""(?:(?P<assigned>\\*["']?\]?\s{0,8}(?:=>|:=|:: |[:=：])\s{0,8}"""
+    r"""(?:(?P<assigned>\\*["']?(?:\]|%5D)?\s{0,8}(?:=>|:=|:: |[:=：])\s{0,8}"""
     r"""|\\*["']?[\s,]{1,8}\\*["']?value\\*["']? ?[:=] ?)"""
     r"""|(?P<said>\s(?:is|was|to|ist|est|es|é)\s|\s?[是为は])|\s{1,8}|\((?=\\*["'])"""
     r"""|["'], ?(?=["'][^"'\n]{1,256}["']\)))"""
-) + _VALUE
+) + VALUE
 _ELEMENT = re.compile(r"(?: [^<>]{0,200})?>(?:<!\[CDATA\[)?([^<]{1,4096}?)(?:\]\]>)?</")
-_ALONE_BEFORE = re.compile(r"""(?:["'#$\[{=]|> |(?i:enter|your|new) )\Z""")
+_ALONE_BEFORE = re.compile(r"""(?:^|["'#$\[{=]|> |(?i:enter|your|new) )\Z""")
 _ALONE_AFTER = re.compile(r"""\\*["'\]}]| (?i:field|input|box|code|textbox)|$""")
 _AN_OUTCOME = re.compile(r"""(?:action|command|cmd|status|result|verdict|outcome|op|service|module)\W{1,6}\Z""")
 _LABELS_A_NUMBER = re.compile(r"[:=>]|(?:\D*\d){4}").match
@@ -108,11 +105,12 @@ _ODD_WORD = re.compile(r"(?![\d.,/-]*[/-]|[A-Z]+-\d+$)(?=.*\d).{3}").match
 _A_NUMBER = re.compile(r"\W?[\d.,]+$").match
 _ENDINGS = ("token", "key", "pass", "pwd", "pw")  # also of a name with no separator, such as `rootpw`
 _GLUED = re.compile(f"(.+?)({'|'.join(_ENDINGS)})").fullmatch
-_SETS = re.compile(r"\b(?:set|setx|setenv|ENV) \Z").search
+_SETS = re.compile(r"\b(?:set(?: -\w+)?|setx|setenv|ENV) \Z").search
 _ENV_FILE = re.compile(r"(?<!\w)\.env(?:rc)?\b(?!\.(?:example|sample|template))").search
 _LONGEST_NAME = 48  # characters at each side of a clue
-_NO_VALUES = frozenset({"true", "false", "null", "None", "True", "False"})
-_FLAGS = r"""[^\n|;&]{0,200}?[\s"'](?:%s)(?:\\*", ?\\*"|[ =]?)"""
+_NO_VALUES = word_set("true false null None True False")
+_PLAIN_NAMES = (b"passw", b"passphrase", b"secret", b"credential", b"api key", b"api_key")
+_FLAG = r"""[^\n|;&]{0,200}?[\s"'](?:%s)(?:\\*", ?\\*"|[ =]?)"""
 # Each is tried only on text with one of its clues, and its last group is the secret.
 _SHAPES = {
     "@": r"://[^\s/:@]{0,256}:(?!\d{2,5}/\S{0,256}[/?=][^\s@]{0,256}@|\d{2,5}/@)([^\s\"']{1,256})@(?=[\w\[])"
@@ -122,23 +120,14 @@ _SHAPES = {
     "://": r"(?:/(?:[\w-]{0,20}token|invite|verify|confirm|activate|reset|magic-link)/|[?&](?:code|appid)="
     r"|/bot\d+:|hooks\.slack\.com/services/\w+/\w+/|api/webhooks/\d+/)([\w-]{8,})",
     "curl|smbclient|http  a": r"""(?<![\w-])(?:-[uUa]|--user|--proxy-user)[\s=\\"',]{0,8}[\w.@-]{1,80}[:%]([^\s"']+)""",
-    "mysql|mariadb|sshpass|login|mongo|sqlcmd|zip|7z|rar x|redis cli|ldap|ipmitool|ssh keygen": "(?:"
-    + "|".join(
-        [
-            r"(?:mysql|mariadb|7z|rar)[^\n|;&]{0,200}?[\s\"']-p",
-            r"SSHPASS=",
-            r"(?:sshpass|login|mongo)" + _FLAGS % "-p",
-            r"(?:sqlcmd|zip|ipmitool)" + _FLAGS % "-P",
-            r"redis-cli" + _FLAGS % "-a",
-            r"ldap" + _FLAGS % "-w",
-            r"ssh-keygen" + _FLAGS % "-[NP]",
-        ]
-    )
-    + f"){_VALUE}",
+    "mysql|mariadb|7z|rar x": r"(?:mysql|mariadb|7z|rar)[^\n|;&]{0,200}?[\s\"']-p" + VALUE,
+    "sshpass|login|mongo": f"(?:SSHPASS=|(?:sshpass|login|mongo){_FLAG % '-p'}){VALUE}",
+    "sqlcmd|zip|ipmitool|ssh keygen": f"(?:sqlcmd|zip|ipmitool|ssh-keygen){_FLAG % '-[NP]'}{VALUE}",
+    "redis cli|ldap": f"(?:redis-cli{_FLAG % '-a'}|ldap{_FLAG % '-w'}){VALUE}",
     "sudo  s|chpasswd|stdin": r"""echo (?:-n )?["']?([^\n|]{1,256}?)["']? ?\|"""
     r"""[^\n|]{0,200}(?:sudo -S|chpasswd|d-stdin)""",
-    "  u | /u:": rf"[-/]u[ :]\S{{1,80}} [-/][pP][ :](?!\d+(?::|\s|$)){_VALUE}",
-    "identified ": rf"(?i:identified (?:with \w+ )?by )(?i:password )?{_VALUE}",
+    "  u | /u:": rf"[-/]u[ :]\S{{1,80}} [-/][pP][ :](?!\d+(?::|\s|$)){VALUE}",
+    "identified ": rf"(?i:identified (?:with \w+ )?by )(?i:password )?{VALUE}",
     "basic ": r"\bBasic ((?=\S{0,40}(?:[\d=]|[A-Z]{2}))[A-Za-z0-9+/]{8,}=*)",
     "  begin": r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----\s*+(.+?)(?:\s?-----END|\Z)",
     "sk |rk |ghp |gho |ghu |ghs |ghr |github pat|glpat|xox|hf |akia|asia|aiza|eyj|whsec": r"\b("
@@ -159,23 +148,23 @@ def name_parts(name: str) -> list[str]:
 def holds_secret(name: str, value: object = None) -> bool:
     """Whether a key, a flag or a tag of this name is for a secret. `value` settles the names that have two meanings."""
     parts = name_parts(name)
-    if not parts or parts[-1] in _ABOUT_A_SECRET:
+    if not parts or parts[-1] in ABOUT_A_SECRET:
         return False
     if _names_a_secret(name):
         return True
     while len(parts) > 1 and parts[-1] in _FILLERS:
         parts.pop()
     kind, last = glued.groups() if (glued := _GLUED(parts[-1])) else ["", *parts][-2:]
-    if last not in _MAYBE_SECRETS or kind in _ORDINARY_KINDS.get(last, ()):
+    if (last not in _MAYBE_SECRETS and last not in ("pat", "sk")) or kind in _ORDINARY_KINDS.get(last, "").split():
         return False
     text = value if isinstance(value, str) else ""
-    if parts in (["key"], ["signature"]):  # of a keyboard, a map or a bucket; of a letter or a function
+    if parts in (["key"], ["sk"], ["signature"]):  # of a keyboard, a map or a bucket; of a letter or a function
         return _A_KEY(text) is not None
     return not (parts == ["token"] and len(text) <= 5 and text.isalpha() and text.isupper())  # a currency
 
 
-def describes_secret(name: str) -> bool:
-    return not _ABOUT_A_SECRET.isdisjoint(name_parts(name)[-1:])
+def ends_in(name: object, words: frozenset[str]) -> bool:
+    return not words.isdisjoint(name_parts(str(name))[-1:])
 
 
 def secrets_in(text: str) -> Iterator[Span]:
@@ -187,38 +176,36 @@ def secrets_in(text: str) -> Iterator[Span]:
         elif end > found_up_to and (span := _value_of(text, *_name_around(text, start, end))):
             found_up_to = span[1] - _LONGEST_NAME
             yield span
-    yield from _shaped(text, shapes)
+    yield from secrets_shaped(text, shapes)
 
 
 def is_sensitive(text: str) -> bool:
     """Whether it names or holds a secret, or names personal data."""
-    if "%" in text:
-        text = unquote(text)
+    text = unquote(text) if "%" in text else text
     if "\\u" in text:  # JSON inside a string
         text = unescape(text.encode(errors="replace")).decode()
     if ".env" in text and _ENV_FILE(text):
         return True
-    if not text.isascii():
-        text = normalize("NFKC", text)
-    shapes = set()
+    text, shapes = normalize("NFKC", text), set()
     for clue, start, end in _clues_in(text):
         if clue in _ALWAYS:
             return True
         if clue in _SHAPE_OF:
             shapes.add(_SHAPE_OF[clue])
             continue
-        if clue not in _MAYBE_SECRETS and _LABELS_A_NUMBER(text, end, end + 32):
-            return True
-        start, end = _name_around(text, start, end)
+        first, last = _name_around(text, start, end)
+        name, alone = text[first:last], _stands_alone(text, first, last)
         if clue in _MAYBE_SECRETS:
-            name = text[start:end]
-            if name in ("PIN", "AUTH") or _value_of(text, start, end):
+            if name in ("PIN", "AUTH") or _value_of(text, first, last) or (alone and holds_secret(name)):
                 return True
-            if _stands_alone(text, start, end) and holds_secret(name):
-                return True
-        elif _stands_alone(text, start, end) or _LABELS_A_NUMBER(text, end, end + 32):
+        elif alone or any(_LABELS_A_NUMBER(text, at, at + 32) for at in (end, last)):
             return True
-    return bool(shapes) and any(_shaped(text, shapes))
+    return bool(shapes) and any(secrets_shaped(text, shapes))
+
+
+def names_secret_plainly(text: bytes) -> bool:
+    """A quick search, for text that is too long for `is_sensitive`."""
+    return any(map(text.lower().__contains__, _PLAIN_NAMES))
 
 
 def _clues_in(text: str) -> Iterator[tuple[str, int, int]]:
@@ -227,9 +214,9 @@ def _clues_in(text: str) -> Iterator[tuple[str, int, int]]:
     folded = text.replace("İ", "i").lower().replace("_", " ").replace("-", " ").replace(".", " ")
     for found in _clue_pattern(folded.isascii()).finditer(folded):
         end = found.end()
-        clue = _clue_ending(folded[max(0, end - 20) : end])
+        clue = next(clue for clue in _clues_ending(found[0]) if folded.endswith(clue, 0, end))
         start = end - len(clue)
-        if clue in _WHOLE_WORDS and not ((clue in _ENDINGS or _is_boundary(text, start)) and _is_boundary(text, end)):
+        if clue in _WHOLE_WORDS and not ((clue in _ENDINGS or _BOUNDARY(text, start)) and _BOUNDARY(text, end)):
             continue
         if not _ONLY_A_TOPIC(folded, start):
             yield clue, start, end
@@ -240,22 +227,9 @@ def _clue_pattern(ascii_only: bool) -> re.Pattern[str]:
     return re.compile(pattern_of(clue for clue in _CLUES if clue.isascii() or not ascii_only))
 
 
-def _clue_ending(text: str) -> str:
-    return next(clue for clue in _clues_by_ending()[text[-1]] if text.endswith(clue))
-
-
 @cache
-def _clues_by_ending() -> dict[str, list[str]]:
-    longest_first = sorted(_CLUES, key=len, reverse=True)
-    return {last: [clue for clue in longest_first if clue[-1] == last] for last in {clue[-1] for clue in _CLUES}}
-
-
-def _is_boundary(text: str, at: int) -> bool:
-    """Of a word, which in `userPin` and `SSNValue` is a change of case."""
-    pair = text[max(0, at - 1) : at + 1]
-    if len(pair) < 2 or not pair.isalpha() or not pair.isascii():
-        return True
-    return pair[1].isupper() and (pair[0].islower() or text[at + 1 : at + 2].islower())
+def _clues_ending(end: str) -> list[str]:
+    return sorted((clue for clue in _CLUES if clue.endswith(end)), key=len, reverse=True)
 
 
 @lru_cache(1024)
@@ -271,9 +245,8 @@ def _name_around(text: str, start: int, end: int) -> Span:
 
 def _stands_alone(text: str, start: int, end: int) -> bool:
     """As a key, a selector, a label, or the name in a name and value pair does."""
-    near = max(0, start - 16)
-    before = start == 0 or _ALONE_BEFORE.search(text, near, start)
-    return bool(before and _ALONE_AFTER.match(text, end) and not _AN_OUTCOME.search(text, near, start))
+    before = text[max(0, start - 16) : start]
+    return bool(_ALONE_AFTER.match(text, end) and _ALONE_BEFORE.search(before) and not _AN_OUTCOME.search(before))
 
 
 def _value_of(text: str, start: int, end: int) -> Span | None:
@@ -291,7 +264,11 @@ def _value_of(text: str, start: int, end: int) -> Span | None:
     before = text[max(0, start - 16) : start]
     if name.lower() == "pass" and before.endswith(" ") and not holds_secret(before + name, value):
         return None  # "day pass: 15"
-    if found["assigned"] or (name[0] == "-" and value[0] != "-") or (_SETS(before) and not name.isalpha()):
+    if (
+        found["assigned"]
+        or (name[0] == "-" and value[0] != "-")
+        or (_SETS(before) and (name.isupper() or not name.isalpha()))
+    ):
         return found.span(group)
     # In a sentence, the next word is the secret only if it is no ordinary word.
     plainly = _names_a_secret(name) or name.lower() == "pin" or name.lower().endswith(("token", "pw", "pwd"))
@@ -301,7 +278,7 @@ def _value_of(text: str, start: int, end: int) -> Span | None:
     return found.span(group) if odd or (name in ("requirepass", "Bearer") and len(value) > 6) else None
 
 
-def _shaped(text: str, shapes: set[str]) -> Iterator[Span]:
+def secrets_shaped(text: str, shapes: Iterable[str]) -> Iterator[Span]:
     for shape in shapes:
         for found in _compiled(shape).finditer(text):
             yield found.span("quoted" if found.groupdict().get("quoted") else found.lastindex or 0)

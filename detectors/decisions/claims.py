@@ -59,7 +59,7 @@ def claim_for(
     )
     claim = under_policy(claim, rules)
     if identity != "unreadable" and (claim.approval_ttl is not None or claim.risk == TOP_RISK):
-        claim.details = _for_approver(shown or arguments) if rules.policy.excerpts else _HIDDEN
+        claim.details = _for_approver(call.tool, shown or arguments) if rules.policy.excerpts else _HIDDEN
     return claim
 
 
@@ -119,9 +119,9 @@ def exact_signature(tool: str, arguments: object) -> str:
         return ""
 
 
-def _for_approver(arguments: object) -> str:
+def _for_approver(tool: str, arguments: object) -> str:
     """Every argument in full, with only secrets masked. Empty if that is too long."""
-    masked = mask_secrets(arguments)
+    masked = mask_secrets(arguments, tool)
     fields = masked if isinstance(masked, dict) else {"value": masked}
     shown = ", ".join(f"{_as_json(name)[1:-1]}={_as_json(value)}" for name, value in fields.items())
     return (shown or "(no arguments)") if len(shown.encode()) <= MAX_SHOWN else ""

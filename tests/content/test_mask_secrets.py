@@ -39,6 +39,14 @@ SECRETS = [
     {"command": "curl -u ann:§ https://x.example && echo done"},
     {"command": "PGPASSWORD=§ psql -c 'drop table orders'"},
     {"body": "Hello Ann, your password is §. Change it soon."},
+    {"code": "smtp.login('ann@example.com', '§'); smtp.send('bob@example.com', 'A-7')"},
+    {"code": 'requests.post(url, auth=(user(), "§"), json={"amount": 10})'},
+    {"code": 'driver.find_element(By.ID, "password").send_keys("§")'},
+    {"command": "htpasswd -b users ann § && net user ann § /add"},
+    {"command": "gh secret set DEPLOY --body § --repo a/b"},
+    {"command": "STRIPE_SK=§ REGION=eu-west node pay.js", "pat": "§"},
+    {"command": "setx TOKEN §"},
+    {"body": "user%5Bpass%5D=§&db=postgres%3A%2F%2Fann%3A§%40db"},
 ]
 
 
@@ -67,12 +75,19 @@ def test_the_secret_goes_and_the_rest_stays(arguments, secret):
         {"cc": ["secret@example.com", "bob@example.com"], "files": ["password.txt", "notes.txt"]},
         {"name": "Secret project", "text": "We agree to pay for all of it. " * 9},
         {"memo": "Day pass: 49.90, one token 250", "command": "rm /etc/passwd backup2"},
+        {"code": "auth(order, '49.90'); reset_password('ann', 'u-7'); login('host', 'ann@example.com')"},
+        {"command": "net user ann /delete; TARGET=production make", "to": "Pat", "sk": "ORDER#7"},
         {"command": "login --password $(rm -rf /)"},
     ],
     ids=lambda arguments: str(arguments)[:40],
 )
 def test_ids_amounts_recipients_and_prose_stay(arguments):
     assert mask_secrets(arguments) == arguments
+
+
+def test_a_tool_s_name_can_name_the_secret():
+    assert mask_secrets({"user": "ann", "new": "swordfish"}, "set_password") == {"user": "ann", "new": "***"}
+    assert mask_secrets({"to": "ann", "value": 250}, "transfer_token") == {"to": "ann", "value": 250}
 
 
 def test_a_card_keeps_its_last_four_digits():
@@ -106,7 +121,7 @@ def test_any_value_keeps_its_shape(value):
 
 @pytest.mark.timeout(20)
 @pytest.mark.parametrize(
-    "unit", ['pin="' + "\\" * 60, "token=.", "<pin>", "://a:80/", "(a) values ('", "echo sudo -S "]
+    "unit", ['pin="' + "\\" * 60, "token=.", "<pin>", "://a:80/", "(a) values ('", "echo sudo -S ", "login((), "]
 )
 def test_no_repeated_text_stalls_the_search(unit):
     assert mask_secrets(f"@ {unit * 300}\n pin=1234").endswith("pin=***")

@@ -99,6 +99,11 @@ def test_a_result_that_names_a_secret_keeps_only_its_stock_words():
     )
 
 
+def test_a_secret_named_late_hides_a_result_or_a_message():
+    text = f"swordfish {'and so on ' * 90} is the password"
+    assert b"swordfish" not in msgspec.msgpack.encode([tool_content("t", {"id": 7}, None, text), text_content(text)])
+
+
 @pytest.mark.parametrize(
     ("tool", "arguments"),
     [
@@ -114,6 +119,9 @@ def test_a_result_that_names_a_secret_keeps_only_its_stock_words():
         ("get", {"monkey": "a", "bypass": "b", "hotkey": "c", "sortkey": "d", "q": "whiskey", "key_points": "e"}),
         ("get", {"package": "react@18.2.0", "path": "img/logo@2x.png", "image": "app:v1@sha256:1a"}),
         ("get", {"order_id": "112-3456789-1234567", "q": "CVE-2024-123456", "url": "https://x.example/a?code=US"}),
+        ("shell", {"command": "DEBUG=1 NODE_ENV=production PYTHONPATH=src/app make", "cwd": "pkg/k8s/v1beta1/types"}),
+        ("get", {"order": "#EBD12345", "item": "B08MT4FDZQ", "customer": "cus_9s6XKzkN", "at": "9fceb02d"}),
+        ("get", {"url": "https://x.example/search?q=cats&page=2"}),
         ("shell", {"command": "pwd", "cwd": "src/auth/token.py"}),
         ("shell", {"command": "mkdir -p out; find . -print; ping 192.168.10.200"}),
         ("pay", {"order_id": "1234567890123", "id": "3f2b8c1e-9d4a-4e6b-8a57-0c1d2e3f4a5b", "sum": "59.380999999"}),
