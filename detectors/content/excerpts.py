@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from string import ascii_letters, digits
 
 from tripcoil.detectors.content.masking import MASK
@@ -93,6 +94,7 @@ def is_withheld(text: str) -> bool:
     return text in (OMITTED, MASK) or f"={OMITTED}" in text or text.count("=") == text.count(f"={MASK}") > 0
 
 
+@lru_cache(256)  # calls and results often repeat
 def _masked(text: str) -> str:
     if "@" in text or "%40" in text or "＠" in text:
         text = _EMAIL.sub(MASK, text)

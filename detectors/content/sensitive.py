@@ -43,8 +43,8 @@ _MAYBE_SECRETS = word_set(
 )
 # Commands, calls and files that take a secret by its position.
 _TAKE_A_SECRET = _spellings(
-    "login( auth=( sign_in( authenticate( basic_auth getconnection( vault_kv vault_login vault_write net_user openssl_enc "
-    '"pat": snmpwalk snmpget lftp pgpass sensitive":true "seed":" "tokens":[ "tokens":{"'
+    "login( auth=( sign_in( authenticate( basic_auth getconnection( vault_kv vault_login vault_write net_user "
+    'openssl_enc "pat": snmpwalk snmpget lftp pgpass sensitive":true "seed":" "tokens":[ "tokens":{"'
 )
 # These name personal data, as the name of a value or before a number.
 _PERSONAL = _spellings(
@@ -92,7 +92,7 @@ VALUE = (
 _AFTER_A_NAME = (
     r"""(?:(?P<assigned>\\*["']?(?:\]|%5D)?\s{0,8}(?:=>|:=|:: |[:=：])\s{0,8}"""
     r"""|\\*["']?[\s,]{1,8}\\*["']?value\\*["']? ?[:=] ?)"""
-    r"""|(?P<said>\s(?:is|was|to|ist|est|es|é)\s|\s?[是为は])|\s{1,8}|\((?=\\*["'])"""
+    r"""|(?P<said>\s(?:is|was|to|ist|est|es|é)\s|\s?[是为は])|\s{1,8}|\((?=\\*["'](?![^"']{0,80}["'], ?["']))"""
     r"""|["'], ?(?=["'][^"'\n]{1,256}["']\)))"""
 ) + VALUE
 _ELEMENT = re.compile(r"(?: [^<>]{0,200})?>(?:<!\[CDATA\[)?([^<]{1,4096}?)(?:\]\]>)?</")
