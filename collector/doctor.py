@@ -76,10 +76,14 @@ def _shared_ids(sessions: list[str]) -> Iterator[TraceProblem]:
 def _findings(service: str, stats: ServiceStats, compiled: CompiledPolicy) -> Iterator[TraceProblem]:
     if not stats.dialects:
         scopes = _listed([scope or "(unnamed)" for scope, _ in stats.scopes.most_common()])
+        found, blinds = "Nothing here is a model or tool call.", "everything"
+        if stats.embeddings:
+            found = "This service has only embeddings or other calls that spend, and no chat or tool call."
+            blinds = "nothing if that is all it does, since their cost is counted; else everything but that cost"
         yield TraceProblem(
             "no_agent_spans",
-            f"Nothing here is a model or tool call. The instrumentation scopes are {scopes}.",
-            "everything",
+            f"{found} The instrumentation scopes are {scopes}.",
+            blinds,
             "if this service runs an agent, instrument its framework or model client as in docs/frameworks.md",
         )
         return

@@ -37,6 +37,7 @@ class ServiceStats:
     dialects: Counter[Dialect] = field(default_factory=Counter)
     model_calls: int = 0
     tool_calls: int = 0
+    embeddings: int = 0  # and other calls that only spend
     tools_traced: bool = False
     with_session: int = 0
     with_messages: int = 0
@@ -126,6 +127,7 @@ class TrafficStats:
         stats.with_session += bool(call.session)
         stats.with_messages += bool(call.output and (call.output.text or call.output.requests))
         self._found_agent = self._found_agent or bool(work) or call.embedding
+        stats.embeddings += call.embedding
         if not work:
             return
         if call.session:

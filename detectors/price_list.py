@@ -30,6 +30,7 @@ _LAST_PERIOD = 4_102_444_800 // _PERIOD  # a span's clock can be past any date
 # The rate that stands in for one that a model does not list.
 _OTHERWISE = {"output_audio": "output", "output_image": "output"}
 
+_ALWAYS_FREE = re.compile(r"(:|openrouter/)free$|\b(omni|text)-moderation")  # OpenAI's; Mistral charges for its own
 _LOCAL_RUNTIME = re.compile(r"ollama|lm[-_ ]?studio|llama[-_.]?cpp|llamafile|gpt4all|vllm|^mlx")
 # Ollama, Docker Model Runner, LM Studio
 _LOCAL_SERVER = re.compile(r":1[12]434\b|model-runner\.docker|\b(localhost|127\.0\.0\.1|host\.docker\.internal):1234\b")
@@ -82,13 +83,24 @@ def _tiers(rate: Any) -> Tiers:
 
 def _is_free(model: str, provider: str, server: str) -> bool:
     """An address on this machine does not show it, since a proxy for paid models has one too."""
-    if model.endswith((":free", "openrouter/free")):
+    if _ALWAYS_FREE.search(model):
         return True
     if _NEVER_LOCAL.search(model) or "ollama.com" in server:
         return False
     runtime, *rest = re.split("[/:]", model, maxsplit=1)
     by_runtime = _LOCAL_RUNTIME.search(provider) or (rest and _LOCAL_RUNTIME.search(runtime))
-    return bool(by_runtime or _LOCAL_SERVER.search(server) or (_LOCAL_ID.search(model) and not _seller_at(server)))
+    if by_runtime or _LOCAL_SERVER.search(server):
+        return True
+    prefix = runtime if rest and _LOCAL_ID.search(rest[0]) else ""  # in `mistral:7b` it is the model
+    return bool(_LOCAL_ID.search(model)) and not (_seller_at(server) or _is_seller(provider) or _is_seller(prefix))
+
+
+def _is_seller(name: str) -> bool:
+    """Clients report "openai" for any compatible server, a local one too."""
+    from genai_prices.data import providers
+
+    sellers = (*(each.id for each in providers), *_PROVIDER_IDS, "bedrock", "vertex", "xai")
+    return re.split("[-_. ]", name)[0] in {re.split("[-_]", each)[0] for each in sellers} - {"openai"}
 
 
 def _seller_at(server: str) -> str:

@@ -145,3 +145,4 @@ def test_replay_shows_a_run_that_only_embeds(tmp_path):
     (tmp_path / "spans.json").write_text(json.dumps(run.take()))
     done = tripcoil("replay", tmp_path / "spans.json")
     assert "$0.20" in done.stdout and "none of" not in done.stderr
+    assert "has only embeddings" in tripcoil("doctor", tmp_path / "spans.json").stdout
