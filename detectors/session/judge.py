@@ -51,6 +51,7 @@ def judge_admitted(
     if session.withheld and not clocks.behind:
         after_backlog(session)
     before_reset = session.reset_at and _began_before_reset(session, step)
+    had_turn = bool(session.loops.agents)
 
     if before_reset or not can_loop(step):
         observation = Observation(progress=False)
@@ -60,7 +61,8 @@ def judge_admitted(
         session.ledger.follow_turn(step, observation.new_turn)
     if observation.new_turn:
         session.ledger.start_turn(step.end)
-        session.issued.end_turn(builder)
+        if had_turn or step.prompt or step.kind is USER:  # a check may stop the first turn before it has a step
+            session.issued.end_turn(builder)
         clocks.leads.clear()
     if step.paused:
         _wait(session, builder)

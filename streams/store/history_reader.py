@@ -154,13 +154,14 @@ class HistoryReader:
         rows = (self._run(query.format(collation), (name,)).fetchone() for collation in ("", "COLLATE NOCASE"))
         return next((row[0] for row in rows if row), None)
 
-    def active(self, text: str, updated_since: float, blocked_since: float) -> Iterator[SessionRow]:
-        """Sessions that are at work, or that wait for something."""
+    def active(self, text: str, updated_since: float, ended_since: float, blocked_since: float) -> Iterator[SessionRow]:
+        """Sessions that are at work, that have just ended it, or that wait for something."""
         query = (
-            f"SELECT {_COLUMNS} FROM sessions s WHERE updated > :updated AND working AND ({_MATCHES}) UNION ALL "
+            f"SELECT {_COLUMNS} FROM sessions s WHERE updated > :updated AND (working OR updated > :ended) "
+            f"AND ({_MATCHES}) UNION ALL "
             f"SELECT {_COLUMNS} FROM sessions s WHERE blocked_since > :blocked AND ({_MATCHES})"
         )
-        values = {**_searching(text), "updated": updated_since, "blocked": blocked_since}
+        values = {**_searching(text), "updated": updated_since, "ended": ended_since, "blocked": blocked_since}
         return map(SessionRow._make, self._run(query, values))
 
     def active_by_workflow(self, since: float) -> list[tuple[str, int]]:
@@ -174,11 +175,14 @@ class HistoryReader:
     def commanded(
         self, text: str, now: float, session: str | None = None
     ) -> Iterator[tuple[SessionRow, MostSevereCommand]]:
-        """Sessions with a command in force."""
+        """Sessions with a command in force: their own, or a wider stop that left them a dead letter."""
         index, where = ("commands_by_end", "") if session is None else ("commands_by_session", "AND session = :session")
         query = (
             f"SELECT {_COLUMNS}, c.id, c.at, c.weight FROM (SELECT id, session, at, weight, max(weight * 1e10 - at) "
-            f"FROM commands INDEXED BY {index} WHERE ends > :now AND weight {where} GROUP BY session) c "
+            "FROM (SELECT id, session, at, weight "
+            f"FROM commands INDEXED BY {index} WHERE ends > :now AND weight UNION ALL "
+            "SELECT id, d.session, c.at, weight FROM commands c INDEXED BY commands_by_end "
+            f"CROSS JOIN dead_letters d ON d.command = id WHERE ends > :now) WHERE true {where} GROUP BY session) c "
             f"CROSS JOIN sessions s ON s.id = c.session WHERE ({_MATCHES})"
         )
         rows = self._run(query, {**_searching(text), "now": now, "session": session})

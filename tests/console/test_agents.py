@@ -1,13 +1,15 @@
 """What each agent of a session did and cost, and how large a loop really is."""
 
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import pytest
 
 import tripcoil
 from tests.console.fleet import agents_of_one_session, check, cli, long_loop, read, repeat
 from tests.support.traffic import Run, unique
+from tripcoil.streams.store.database import open_database
+from tripcoil.streams.view import View
 
 ROUND_USD = (100 * 0.15 + 10 * 0.6) / 1e6
 
@@ -48,6 +50,38 @@ def test_one_agent_is_stopped_and_another_goes_on_and_then_ignores_a_kill(server
     row, states = agents(server, stuck)
     assert (row["state"], row["command"]["rule"], row["aftermath"]["calls"]) == ("burning", "override.kill", 6)
     assert states == {"stuck": "stopped", "other": "burning"}
+    assert check(server, stuck.session, agent="stuck", obey=True)["action"] == "stop"
+    work(server, other, 3)
+    assert read(server, "timeline", session=stuck.session)["commands"][0]["obeyed_at"] is None
+
+
+def test_calls_that_a_guard_sends_together_with_another_agents_stop_count_as_since(server):
+    guard, session = tripcoil.Guard(server.control), unique()
+    search = guard.tool(lambda page: unique(), name="search")
+    broken = guard.tool(lambda: 1 / 0, name="divide")
+    with guard.session(session, workflow="billing") as turn:
+        with pytest.raises(tripcoil.Stopped), turn.agent("stuck"):
+            for _ in range(20):
+                with suppress(ZeroDivisionError, tripcoil.Blocked):
+                    broken()
+        with turn.agent("other"):
+            search(1), search(2)
+    guard.close()
+    (row,) = read(server, "sessions", search=session)["sessions"]
+    assert (row["state"], row["aftermath"]["other_calls"]) == ("partly_stopped", 2)
+
+
+@pytest.mark.parametrize("refused", [True, False])
+def test_a_finished_session_under_a_wider_stop_has_one_state_in_the_list_and_on_its_page(server, refused):
+    session, user = unique(), unique()
+    server.as_agent("/v1/report", {"session": session, "user": user, "tool": "search", "done": True})
+    server.override("kill", user=user)
+    if refused:
+        assert check(server, session, None, user=user, obey=True)["action"] == "stop"
+    (row,) = read(server, "sessions", search=session)["sessions"]
+    assert row["state"] == read(server, "timeline", session=session)["state"] == "stopped"
+    view = View(open_database(server.data_dir, read_only=True))
+    assert bool(list(view.history.commanded(session, time.time()))) == refused  # what holds once it is silent
 
 
 def test_the_stop_that_is_ignored_is_shown_and_not_the_one_that_is_obeyed(server):

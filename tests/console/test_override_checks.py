@@ -232,3 +232,17 @@ def test_a_new_kind_is_one_row_of_the_table(monkeypatch):
     guard.override("hold", session="s")
     with guard.session("s"), pytest.raises(tripcoil.Paused):
         guard.tool(name="search")(lambda: "found")()
+
+
+def test_disabling_a_tool_that_nobody_calls_warns_and_suggests_the_name(server):
+    workflow = unique("desk")
+    spender(server, 10, workflow)
+    for typo in ("Search", "serch"):
+        assert "did you mean 'search'?" in made(server, "disable", tool=typo, workflow=workflow)["warning"]
+    for name in ("search", "sea*", "geocode"):
+        assert made(server, "disable", tool=name, workflow=workflow)["warning"] is None
+
+
+def test_lifting_a_budgets_stop_warns_that_the_limit_stays(server):
+    stop = check(server, spender(server, 2000))["command"]
+    assert "the limit on tokens still applies" in made(server, "lift", command=stop["id"])["warning"]

@@ -39,6 +39,16 @@ def test_a_foreseen_stop_is_one_active_command_with_one_dead_letter(server):
     agent.answered("allow", "fetch", {})
 
 
+def test_a_stop_before_the_first_step_holds_until_a_person_speaks(server):
+    agent = Agent(server, workflow="budgeted")
+    actions = [agent.check("fetch", {"n": n}, obey=True)["action"] for n in range(5)]
+    assert actions == ["allow"] * 3 + ["stop"] * 2
+    eventually(lambda: (server.session(agent.session) or {}).get("refused_calls") == 2)
+    assert [each["action"] for each in agent.commands()] == ["stop"]
+    server.as_agent("/v1/report", agent.about | {"prompt": words(8)})
+    agent.answered("allow", "fetch", {})
+
+
 @pytest.mark.parametrize("named", [True, False])
 def test_work_that_just_fits_is_not_halted(server, named):
     agent = Agent(server, workflow="budgeted")

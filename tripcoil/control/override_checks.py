@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
 from tripcoil.control.service import ControlService
@@ -15,7 +16,7 @@ from tripcoil.detectors.decisions import Claim
 from tripcoil.detectors.decisions.overrides import KINDS, Override, Subject, lifted_by
 from tripcoil.detectors.decisions.rows import Approval, Write
 from tripcoil.detectors.policy.budget_limits import BudgetLimit, limits_of, tool_limits, workflow_limits
-from tripcoil.detectors.rule_names import Rule
+from tripcoil.detectors.rule_names import Rule, RuleKind
 from tripcoil.detectors.session_key import SessionKey
 from tripcoil.streams.history import Summary
 from tripcoil.streams.view import View
@@ -23,6 +24,7 @@ from tripcoil.streams.view import View
 FIRST_STEP_DELAY = 2.0  # seconds; agents send their steps in the background
 POLL = 0.05
 MAX_LIFTED_LISTED = 10
+SESSIONS_SAMPLED = STEPS_SAMPLED = 50
 
 
 class NoEffect(Exception):
@@ -60,11 +62,12 @@ class OverrideCheck:
         halts = KINDS[asked.kind].halts
         if summary and halts:
             self._check_narrowing(summary)
-        elif summary:
+            return self._check_tool()
+        if summary:
             return self._check_release(summary, lifted)
-        elif halts:
-            return self._check_names()
-        elif asked.kind == "reset" and not (lifted or asked.session):
+        if halts:
+            return self._check_names() or self._check_tool()
+        if asked.kind == "reset" and not (lifted or asked.session):
             self._check_reset()
         return None
 
@@ -99,6 +102,20 @@ class OverrideCheck:
                 raise NoEffect(f"no {field} {name!r} has been seen, and a {field}'s name cannot be a glob", 404)
         return None
 
+    def _check_tool(self) -> str | None:
+        """Tools are not indexed, so this goes by the policy and by the latest steps of a few sessions."""
+        asked, history = self._asked, self._view.history
+        if not asked.tool:
+            return None
+        rows = history.sessions(asked.session or asked.workflow or "", SESSIONS_SAMPLED, by_cost=False)
+        steps = (step for row in list(rows) for step in history.steps_since(row.id, 0, STEPS_SAMPLED).values())
+        names = {step.name for step in steps if step.tool}
+        names.update(*(workflow.tools for workflow in self._policy.policy.workflows.values()))
+        if any(fnmatchcase(name, asked.tool) for name in names):
+            return None
+        close = "".join(f": did you mean {name!r}?" for name in get_close_matches(asked.tool.lower(), names, 1))
+        return f"no tool {asked.tool!r} has been called lately, and this holds only for that name{close}"
+
     def _check_reset(self) -> None:
         """For a reset that names no session and lifts no command."""
         asked = self._asked
@@ -127,6 +144,8 @@ class OverrideCheck:
                 if lifted or stop.agent:
                     return problem
                 raise NoEffect(problem)
+        if asked.command and lifted[0].kind in (RuleKind.BUDGET, RuleKind.CAP) and lifted[0].action.halts:
+            return f"the limit on {lifted[0].limit_name} still applies: raise it, or release the session"
         for limit in limits:
             if limit.name in asked.budgets and limit.hard is not None and limit.account.startswith("session"):
                 bound = limit.hard + summary.ledger.extra(limit.name, asked.at) + asked.budgets[limit.name]

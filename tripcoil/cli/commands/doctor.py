@@ -61,6 +61,7 @@ def _nothing_came(from_files: bool) -> str:
     if from_files:
         return "There are no spans or log records in these files."
     return (
-        "The server has received nothing since it started. Set OTEL_EXPORTER_OTLP_ENDPOINT to the address that"
-        " `tripcoil serve` printed, run the agent, and ask again."
+        "The server has received no traces since it started. Set OTEL_EXPORTER_OTLP_ENDPOINT to the address that"
+        " `tripcoil serve` printed, run the agent, and ask again.\n"
+        "A Guard or a hook needs no traces: `tripcoil sessions` shows what they have sent."
     )

@@ -30,7 +30,6 @@ class Halt:
     def __init__(self, stored: StoredCommand, session: SessionRow, acked: float | None) -> None:
         self.stored, self.command, self._session, self._acked = stored, stored.command, session, acked
         self.is_stop = stored.command.action is Action.STOP
-        self.since = max(stored.at, acked or 0.0)
         self._issued = stored.command.step_time.timestamp()
         self.ignored_by: set[str] = set()  # agent instances
         self._after: list[Step] = []
@@ -42,7 +41,9 @@ class Halt:
         stricter = [halt for halt in halts if halt.command.action.rung > self.command.action.rung]
         self._after = [step for step in steps if step.kind <= Kind.TOOL and self._precedes(step)]
         covered = [
-            step for step in self._after if self.covers(step) and not any(each.covers(step) for each in stricter)
+            step
+            for step in self._after
+            if self.covers(step) and self._was_heard_by(step) and not any(each.covers(step) for each in stricter)
         ]
         self._ran = [step for step in covered if not step.refused]
         self._refused = len(self._ran) < len(covered)
@@ -64,13 +65,22 @@ class Halt:
         return PostHaltActivity(obeyed, *_totals(self._ran), *_totals(others), more)
 
     def _precedes(self, step: Step) -> bool:
-        """Exporters batch, so work from before a halt may be reported after it."""
-        if step.received <= self.since:
+        """Exporters batch, so work from before a halt may be reported after it, and later work together with it."""
+        if step.received < self.stored.at:
             return False
-        if self.command.span_id and not self._acked:
+        if self.command.span_id:
             return step.end > self._issued + 1e-6  # both by the agent's clock; a command keeps microseconds
-        clocks_agree = step.received - step.end < LONGEST_EXPORT
-        return not clocks_agree or step.start >= (self.since if self._acked else self._issued)
+        return _began_since(step, self._issued)
+
+    def _was_heard_by(self, step: Step) -> bool:
+        """A call that began before its agent heard of the halt does not disobey it."""
+        heard = max(self.stored.at, self._acked or 0.0)
+        return step.received > heard and (not self._acked or _began_since(step, heard))
+
+
+def _began_since(step: Step, moment: float) -> bool:
+    clocks_agree = step.received - step.end < LONGEST_EXPORT
+    return not clocks_agree or step.start >= moment
 
 
 def _totals(steps: list[Step]) -> tuple[int, float]:

@@ -63,8 +63,11 @@ async def timeline(request: web.Request, control: ControlService, token: ApiToke
     whole = Timeline(latest)
     shown = whole if start >= counted_from else Timeline(await read(max(end - MAX_STEPS, 0), end))
     now = time.time()
+    described = Triage(control.view, control.policy.compiled, now).one(summary, latest.values())
+    if described["state"] in (State.BURNING, State.IGNORED):
+        acks.pop(described["command"].id, None)  # one agent may have obeyed it, but another has not
     return {
-        **Triage(control.view, control.policy.compiled, now).one(summary, latest.values()),
+        **described,
         "total_steps": total,
         "counted_from": counted_from + 1,
         "from": start + 1,

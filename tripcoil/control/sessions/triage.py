@@ -99,7 +99,7 @@ class Triage:
         for session in ranked[offset : offset + limit]:
             if summary := self._history.summary(session.row.id):
                 if halts := self._halts(session):
-                    most, since = max(steps_left, LEAST_STEPS_A_ROW), min(halt.since for halt in halts)
+                    most, since = max(steps_left, LEAST_STEPS_A_ROW), min(halt.stored.at for halt in halts)
                     steps = await latest_steps(self._history, self._policy, summary.session, most, since)
                     self._examine(session, halts, steps.values(), len(steps) == most)
                     steps_left -= len(steps)
@@ -114,7 +114,7 @@ class Triage:
         commanded = dict(self._history.commanded("", self._now, summary.session))
         session = self._rank(row, next(iter(commanded.values()), None))
         if halts := self._halts(session):
-            is_cut = len(steps) >= MAX_STEPS and next(iter(steps)).received > min(halt.since for halt in halts)
+            is_cut = len(steps) >= MAX_STEPS and next(iter(steps)).received > min(halt.stored.at for halt in halts)
             self._examine(session, halts, steps, is_cut)
         return {**self._describe(summary, session), "agents": self._agents(session, steps)}
 
@@ -136,13 +136,14 @@ class Triage:
     def _current(self, text: str) -> dict[str, RankedSession]:
         """The sessions that are not idle."""
         found = {row.id: self._rank(row, command) for row, command in self._history.commanded(text, self._now)}
-        for row in self._history.active(text, self._now - SILENCE_ENDS_WORK, self._now - LONGEST_WAIT):
+        since = (self._now - seconds for seconds in (SILENCE_ENDS_WORK, STILL_SPENDING, LONGEST_WAIT))
+        for row in self._history.active(text, *since):
             if row.id not in found:
                 found[row.id] = self._rank(row, None)
         went_on = (each for each in found.values() if each.command and each.row.updated > each.command.at)
         for session in sorted(filter(_is_halted, went_on), key=lambda each: -each.row.updated)[:MAX_EXAMINED]:
             if halts := self._halts(session):
-                steps = self._history.steps_since(session.row.id, min(halt.since for halt in halts), STEPS_TO_RANK)
+                steps = self._history.steps_since(session.row.id, min(halt.stored.at for halt in halts), STEPS_TO_RANK)
                 self._examine(session, halts, steps.values(), True)
         return {name: session for name, session in found.items() if session.state is not State.IDLE}
 
