@@ -42,9 +42,9 @@ def subscribed(url):
     """Gives a queue, with the time at which a Guard took in each command."""
     arrivals, receive = queue.SimpleQueue(), Engine.receive
 
-    def noted(engine, commands, afresh=False):
-        receive(engine, commands, afresh)
-        for command in () if afresh else commands:
+    def noted(engine, commands, replace_all=False):
+        receive(engine, commands, replace_all)
+        for command in () if replace_all else commands:
             arrivals.put((command, time.perf_counter()))
 
     with patch.object(Engine, "receive", noted), tripcoil.Guard(url) as guard:

@@ -11,7 +11,7 @@ from msgspec import structs
 
 import tripcoil
 from tests.guard.support import Tools, ask_model, attempt, refusal
-from tripcoil.guard import memory
+from tripcoil.guard import local_session
 
 
 def test_threads_cannot_pass_a_cap_together(rehearse):
@@ -63,12 +63,12 @@ def test_the_real_cost_replaces_the_estimate_and_a_failure_costs_nothing(rehears
 
 
 def test_a_sessions_cap_outlasts_turns_and_eviction(rehearse, monkeypatch):
-    monkeypatch.setattr(memory, "MAX_SESSIONS", 3)
+    monkeypatch.setattr(local_session, "MAX_SESSIONS", 3)
     guard, _ = rehearse("{budgets: {tokens: 1000}}")
     for name in ["s", *"abcdefgh"]:
         with guard.session(name) as session:
             ask_model(session, tokens=900)
-    assert "s" not in guard._engine.memories.in_use
+    assert "s" not in guard._engine.sessions.in_use
     with guard.session("s") as session:
         assert refusal(ask_model, session).command.rule == "budget.tokens"
         guard.override("reset", session="s")

@@ -46,7 +46,7 @@ class App:
                 yield await (work or self.awhere)()
 
     def _calls(self, name):
-        return len(self.guard.session(name)._caller.memory.recent)
+        return len(self.guard.session(name)._caller.local.recent)
 
 
 @pytest.fixture
@@ -111,8 +111,8 @@ async def test_a_streaming_response_may_run_an_event_loop_or_a_sub_agent(app):
             yield app.where()
 
     assert await respond(body()) == ["working", "a", "a", "a", "a"]
-    recent = app.guard.session("a")._caller.memory.recent
-    assert [call.lane.name for call in recent] == ["", "verifier", "verifier", ""]
+    recent = app.guard.session("a")._caller.local.recent
+    assert [call.agent.name for call in recent] == ["", "verifier", "verifier", ""]
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -10,7 +10,7 @@ from tests.guard.support import Tools, ask_model, attempt, refusal
 from tripcoil.detectors.command import MARKER, Action, Command, Scope
 from tripcoil.detectors.command_builder import moment, release
 from tripcoil.detectors.content import call_signature
-from tripcoil.guard import flow
+from tripcoil.guard import sansio
 from tripcoil.guard.admission import admit_tool_call
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.guard.tools import ToolSpec
@@ -37,8 +37,8 @@ def send(guard, action="stop", scope="turn", rule="repeat", session="s", ago=0.0
 
 def call_with_id(session, call_id):
     call = ToolCall(session._caller, ToolSpec("broken"), {"id": call_id}, call_id)
-    flow.run(admit_tool_call(call))
-    flow.run(call.finish(None, "not found"))
+    sansio.run(admit_tool_call(call))
+    sansio.run(call.finish(None, "not found"))
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ def test_a_broker_that_was_never_there():
 
 
 def test_a_server_that_never_answers(monkeypatch):
-    monkeypatch.setattr(client, "PATIENCE", 0.1)
+    monkeypatch.setattr(client, "TIMEOUT", 0.1)
     monkeypatch.setattr(subscriber.CommandSubscriber, "start_within", 0.05)
     port = free_port()
     with socket.create_server(("127.0.0.1", port)), tripcoil.Guard(f"http://127.0.0.1:{port}") as guard:

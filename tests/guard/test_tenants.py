@@ -6,7 +6,7 @@ import tripcoil
 from tests.guard.support import Tools, ask_model, attempt, refusal
 from tests.support.parts import eventually
 from tests.support.servers import serving
-from tripcoil.guard import memory
+from tripcoil.guard import local_session
 
 POLICY = """
 loops: {embeddings: null}
@@ -178,7 +178,7 @@ def test_the_servers_totals_and_stops_find_the_tenant_that_it_met_second(server,
 
 
 def test_they_stay_apart_when_only_their_totals_are_kept(rehearse, monkeypatch):
-    monkeypatch.setattr(memory, "MAX_SESSIONS", 1)
+    monkeypatch.setattr(local_session, "MAX_SESSIONS", 1)
     guard, _ = rehearse("{budgets: {tokens: 1000}}")
     refused = []
     for tenant in ["acme", "bolt", "bolt", "acme", "cole", None]:

@@ -9,8 +9,7 @@ import pytest
 
 import tripcoil
 from tests.guard.support import Tools, attempt, refusal
-from tripcoil.guard import memory
-from tripcoil.guard.alone import store
+from tripcoil.guard import claim_store, local_session
 
 
 def test_a_repeat_gets_the_first_result_until_the_window_ends(rehearse):
@@ -107,15 +106,15 @@ async def test_compensation_runs_latest_first_and_once(rehearse):
 
 
 def test_memory_is_bounded_and_no_committed_write_is_forgotten(rehearse, monkeypatch):
-    monkeypatch.setattr(memory, "MAX_SESSIONS", 10)
-    monkeypatch.setattr(memory, "MAX_LEDGERS", 10)
-    monkeypatch.setattr(store, "IN_MEMORY", 20)
+    monkeypatch.setattr(local_session, "MAX_SESSIONS", 10)
+    monkeypatch.setattr(local_session, "MAX_LEDGERS", 10)
+    monkeypatch.setattr(claim_store, "IN_MEMORY", 20)
     guard, _ = rehearse()
     tools = Tools(guard)
     for number in range(200):
         with guard.session(f"s{number}"):
             tools.refund("A-1", 5)
-    assert len(guard._engine.memories.in_use) == 10
+    assert len(guard._engine.sessions.in_use) == 10
     with guard.session("s0"):
         assert "already committed" in str(refusal(tools.refund, "A-1", 5))
         assert refusal(tools.refund, "A-2", 5).command.rule == "risk.r4_limit"

@@ -15,40 +15,42 @@ from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.step import Step
 from tripcoil.guard import tracing
 from tripcoil.guard.attempt import POLL, Attempt
-from tripcoil.guard.flow import DONE, Flow
 from tripcoil.guard.retained import size_of
+from tripcoil.guard.sansio import DONE, SansIO
 from tripcoil.guard.tool_call import FallbackResult, ToolCall
 from tripcoil.guard.tools import Effect
 from tripcoil.guard.writes import PendingWrite
 
 MAX_STAGED = 64
-_TWIN_FINISHES_WITHIN = 30.0  # the same write, running in another thread or task
+_DUPLICATE_FINISHES_WITHIN = 30.0  # the same write, running in another thread or task
 _NO_CLAIM = "That action cannot be authorised just now, and was not carried out. Say that it is left undone."
 
 
-def admit_tool_call(call: ToolCall) -> Flow[None]:
+def admit_tool_call(call: ToolCall) -> SansIO[None]:
     """Raises a refusal, or sets the call's `substitute`, or leaves it to be run and then finished."""
-    caller, terms = call.caller, call.terms
-    engine, memory = caller.engine, caller.memory
-    if not terms.needs_claim and (call.tool.compensate or call.tool.takes_key):
+    caller, resolved = call.caller, call.resolved
+    engine, local = caller.engine, caller.local
+    if not resolved.needs_claim and (call.tool.compensate or call.tool.takes_key):
         call.read_as_write()
-    if not (terms.needs_claim or call.is_early):
+    if not (resolved.needs_claim or call.is_early):
         if trace := tracing.current_trace():
-            caller.known_as(trace)
+            caller.note_trace(trace)
         with engine.lock:
-            if engine.is_quiet(memory) and terms.surely_fits(memory.running.added_to(memory.core.ledger), call.start):
-                call.reservation = memory.running.add(terms.estimate, terms.rules.accounts)
+            if engine.is_unrestricted(local) and resolved.surely_fits(
+                local.running.added_to(local.core.ledger), call.start
+            ):
+                call.reservation = local.running.add(resolved.estimate, resolved.rules.accounts)
                 return DONE
     return _ToolAttempt(call).decide()
 
 
 class _ToolAttempt(Attempt):
     def __init__(self, call: ToolCall) -> None:
-        super().__init__(call.caller, call.lane, call.step())
+        super().__init__(call.caller, call.agent, call.step())
         self._call = call
         self._staged: Command | None = None  # the pause while a person is asked
 
-    def decide(self) -> Flow[None]:
+    def decide(self) -> SansIO[None]:
         call = self._call
         try:
             halt = yield from self._admit()
@@ -60,37 +62,37 @@ class _ToolAttempt(Attempt):
             return
         if halt.action is Action.STOP:
             self._stage()
-        elif not call.terms.needs_claim:  # nothing stands in for a write
-            call.substitute = self._fallback()
-        if not call.substitute:
+        elif not call.resolved.needs_claim:  # nothing stands in for a write
+            call.fallback_result = self._fallback()
+        if not call.fallback_result:
             raise self._error(halt)
 
-    def _try(self) -> Flow[Command | None]:
+    def _try(self) -> SansIO[Command | None]:
         call, engine = self._call, self._engine
         rules = self._caller.rules  # which may have changed while the call waited, as may its arguments
-        call.terms = resolve_tool(rules, self._lane.name, call.tool.name, call.tool.risk)
-        self._asked.risk = self._step.risk = call.terms.risk
-        write = call.read_as_write() if call.terms.needs_claim else None
+        call.resolved = resolve_tool(rules, self._agent.name, call.tool.name, call.tool.risk)
+        self._asked.risk = self._step.risk = call.resolved.risk
+        write = call.read_as_write() if call.resolved.needs_claim else None
         claim = write and write.new_claim(self._asked, call.call_id)
-        patience = _TWIN_FINISHES_WITHIN
+        time_left = _DUPLICATE_FINISHES_WITHIN
         while True:
             with engine.lock:
-                if not (claim and claim.window and claim.key in self._memory.writing and patience > 0):
+                if not (claim and claim.window and claim.key in self._local.writing and time_left > 0):
                     first = write.first_attempt(claim) if write and claim else None
                     halt = self._reserve()
                     # A retry that is answered by the first result costs nothing, so only a stop is held against it.
                     if write and claim and (halt is None or (first and halt.action is not Action.STOP)):
                         write.claim = claim
-                        self._memory.writing.add(claim.key)
+                        self._local.writing.add(claim.key)
                     break
-            patience -= POLL / 10
+            time_left -= POLL / 10
             yield POLL / 10
         if call.probe and not halt and not (yield from self._may_probe(call.probe)):
             halt = call.probe
         elif write and write.claim:
             refusal = yield from self._claim(write, write.claim, first)
-            halt = None if call.substitute else refusal or halt
-        if halt or call.substitute:
+            halt = None if call.fallback_result else refusal or halt
+        if halt or call.fallback_result:
             call.withdraw()
         self._step.start = engine.now()
         return halt
@@ -107,15 +109,15 @@ class _ToolAttempt(Attempt):
             and there < self._staged.expires_at.timestamp()
         ):
             return self._staged  # nobody has answered yet
-        call.reservation = self._memory.running.add(call.terms.estimate, call.terms.rules.accounts)
+        call.reservation = self._local.running.add(call.resolved.estimate, call.resolved.rules.accounts)
         return None
 
-    def _may_probe(self, pause: Command) -> Flow[bool]:
+    def _may_probe(self, pause: Command) -> SansIO[bool]:
         return self._engine.backend.probe(pause, probe_lease(pause, float("inf")) or 0.0)
 
-    def _claim(self, write: PendingWrite, claim: Claim, first: Effect | None) -> Flow[Command | None]:
+    def _claim(self, write: PendingWrite, claim: Claim, first: Effect | None) -> SansIO[Command | None]:
         """Even a retry is claimed, since another process may have written in between."""
-        ruling = self._caller.stray or (yield from self._engine.backend.claim(claim))
+        ruling = self._caller.session_unknown or (yield from self._engine.backend.claim(claim))
         if isinstance(ruling, str):
             refusal = self._block(Rule.UNREACHABLE, f"was refused, since {ruling}", _NO_CLAIM)
             write.granted_key, is_retry = claim.key, True
@@ -129,34 +131,34 @@ class _ToolAttempt(Attempt):
             is_retry = refusal.is_retry or refusal.write_state == "claimed"
         if first and is_retry and first._answers is not None:
             done = f"This action was already carried out at {moment(first.at):%H:%M:%S} UTC, and was not repeated."
-            self._call.substitute = FallbackResult(first.result, f"{MARKER} {done} Its result was:")
+            self._call.fallback_result = FallbackResult(first.result, f"{MARKER} {done} Its result was:")
             self._note_refusal(refusal)
         return None if refusal.shadow else refusal
 
     def _stage(self) -> None:
         """Lists the call among those that the stop turned away."""
-        call, lane = self._call, self._lane
+        call, agent = self._call, self._agent
         signature = call_signature(call.tool.name, call.arguments) or str(id(call))
         with self._engine.lock:
-            if signature not in lane.staged_calls and len(lane.staged_calls) < MAX_STAGED:
-                lane.staged_calls.add(signature)
-                lane.staged.append((call.tool.name, call.given))
-                forget = partial(lane.staged.__setitem__, len(lane.staged) - 1, (call.tool.name, None))
+            if signature not in agent.staged_calls and len(agent.staged_calls) < MAX_STAGED:
+                agent.staged_calls.add(signature)
+                agent.staged.append((call.tool.name, call.given))
+                forget = partial(agent.staged.__setitem__, len(agent.staged) - 1, (call.tool.name, None))
                 self._engine.retained.add(size_of(call.given), forget, for_undoing=True)
 
     def _block(self, rule: str, what: str, advice: str) -> Command:
         step = self._refused_step()
-        command = CommandBuilder(step, self._caller.rules, self._local).issue(
+        command = CommandBuilder(step, self._caller.rules, self._triggered).issue(
             Action.BLOCK, Scope.CALL, rule, ttl=0, reason=f"{step.name} {what}", message=advice
         )
-        self._engine.announce(command, step, self._lane)
+        self._engine.announce(command, step, self._agent)
         return command
 
     def _fallback(self) -> FallbackResult | None:
         call = self._call
-        if (fallback := call.terms.rules.tool.fallback) is None:
+        if (fallback := call.resolved.rules.tool.fallback) is None:
             return None
-        at, result = self._memory.cache.get(call_signature(call.tool.name, call.arguments), (0.0, None))
+        at, result = self._local.cache.get(call_signature(call.tool.name, call.arguments), (0.0, None))
         if fallback.cached and (age := self._engine.now() - at) <= fallback.cached:
             return FallbackResult(
                 result, f"{MARKER} That call was not made. Its result from {age:.0f} seconds ago was:"

@@ -5,18 +5,19 @@ import os
 
 from msgspec import Struct, structs
 
+from tripcoil.detectors.bounded import put
 from tripcoil.detectors.content import text_content
 from tripcoil.detectors.policy import Rules
 from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
 from tripcoil.guard.engine import Engine
-from tripcoil.guard.memory import AgentTurnState, LocalSession, put
+from tripcoil.guard.local_session import AgentTurnState, LocalSession
 
 _MAX_ALIASES = 8
 
 
-class _Serials:
+class _StepIds:
     """Stand in for span ids. Commands take their ids from them, so they differ between processes."""
 
     def __init__(self) -> None:
@@ -28,70 +29,70 @@ class _Serials:
         self.next = map("{:016x}".format, itertools.count(int.from_bytes(os.urandom(8)) >> 1)).__next__
 
 
-_serials = _Serials()
+_step_ids = _StepIds()
 
 
 class AgentContext(Struct, eq=False):
     engine: Engine
-    memory: LocalSession
+    local: LocalSession
     wait: float | None  # how long a paused call may wait; None sits out only a short pause that ends by itself
-    own_lane: AgentTurnState | None = None  # a sub-agent's
-    stray: str = ""  # why its session is not known, if it is not; its writes are refused with these words
+    sub_agent: AgentTurnState | None = None  # a sub-agent's
+    session_unknown: str = ""  # why its session is not known, if it is not; its writes are refused with these words
     labels: dict[str, str] = {}  # for the spans that start inside `guard.session`
     depth: int = 0  # how many `Session.agent` blocks it is nested in
 
     @classmethod
-    def take(
+    def open(
         cls, engine: Engine, session: str, workflow: str, tenant: str, user: str, wait: float | None
     ) -> "AgentContext":
         defaults = tracing.default_labels(engine.compiled.policy.attributes)
         tenant, user = tenant or defaults[1], user or defaults[2]
         key, trace = SessionKey(session, tenant, user, workflow, tracing.service_name()), tracing.current_trace()
         with engine.lock:
-            name = engine.memories.key_for(key)
+            name = engine.sessions.key_for(key)
             key.workflow = workflow or defaults[0] or key.service
-            memory = engine.recall(name, key)
-            memory.trace, memory.is_trace = trace or "", session == trace
-        return cls(engine, memory, wait)
+            local = engine.load(name, key)
+            local.trace, local.is_trace = trace or "", session == trace
+        return cls(engine, local, wait)
 
     @property
-    def lane(self) -> AgentTurnState:
-        return self.own_lane or self.memory.root
+    def agent(self) -> AgentTurnState:
+        return self.sub_agent or self.local.root
 
     @property
     def rules(self) -> Rules:
-        return self.engine.compiled.rules_for(self.memory.core.workflow)
+        return self.engine.compiled.rules_for(self.local.core.workflow)
 
     def begin_turn(self, agent: str, prompt: str | None) -> None:
         said = text_content(prompt, excerpts=False) if prompt else None
         with self.engine.lock:
-            step = self.step(Kind.USER, "", self.lane)
+            step = self.step(Kind.USER, "", self.agent)
             step.agent, step.agent_name, step.prompt = "", agent, said
-            self.engine.begin_turn(self.memory, step)
+            self.engine.begin_turn(self.local, step)
 
     def for_agent(self, name: str, depth: int = 0) -> "AgentContext":
-        return structs.replace(self, own_lane=AgentTurnState(_serials.next(), name), depth=depth)
+        return structs.replace(self, sub_agent=AgentTurnState(_step_ids.next(), name), depth=depth)
 
     def end(self) -> None:
         """The agent has finished, so the next one to appear is not its child. The turn ends with its first agent."""
-        step = self.step(Kind.END, "", self.lane)
-        step.parent_id = step.session if self.own_lane or self.memory.entered else ""
+        step = self.step(Kind.END, "", self.agent)
+        step.parent_id = step.session if self.sub_agent or self.local.entered else ""
         with self.engine.lock:
-            self.engine.record(self.memory, self.lane, step)
+            self.engine.record(self.local, self.agent, step)
 
-    def known_as(self, alias: str | None) -> None:
+    def note_trace(self, alias: str | None) -> None:
         """Called with the current trace before each call."""
-        if alias and self.memory.is_shared and (span := tracing.current_span()):
+        if alias and self.local.is_shared and (span := tracing.current_span()):
             from tripcoil.guard.labels import label_around
 
-            label_around(span, self.memory)
-        if alias and alias not in self.memory.aliases and alias != self.memory.core.id:
+            label_around(span, self.local)
+        if alias and alias not in self.local.aliases and alias != self.local.core.id:
             with self.engine.lock:
-                put(self.memory.aliases, alias, None, _MAX_ALIASES)
+                put(self.local.aliases, alias, None, _MAX_ALIASES)
 
-    def step(self, kind: Kind, name: str, lane: AgentTurnState) -> Step:
-        step = self.memory.step(kind, _serials.next(), self.engine.now())
-        step.agent, step.agent_name, step.name = lane.key, lane.name, name
+    def step(self, kind: Kind, name: str, agent: AgentTurnState) -> Step:
+        step = self.local.step(kind, _step_ids.next(), self.engine.now())
+        step.agent, step.agent_name, step.name = agent.key, agent.name, name
         if self.depth > 1:  # an agent one level down may as well be a colleague
             step.depth = self.depth
         return step

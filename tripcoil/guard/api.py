@@ -2,20 +2,22 @@
 
 import functools
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 
+from tripcoil.detectors.command import Command
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.schema import Risk
 from tripcoil.detectors.session_key import clean_name
+from tripcoil.detectors.step import Step
 from tripcoil.guard.agent_context import AgentContext
-from tripcoil.guard.alone.backend import LocalBackend
-from tripcoil.guard.backend import Backend, State
+from tripcoil.guard.backend import LocalBackend, State
 from tripcoil.guard.decorator import guarded
 from tripcoil.guard.engine import Engine
+from tripcoil.guard.local_session import AgentTurnState
 from tripcoil.guard.session import Session
-from tripcoil.guard.testing import Rehearsal
 from tripcoil.guard.tools import Effect, ToolSpec, declared_risk
 
 if TYPE_CHECKING:
@@ -44,7 +46,7 @@ class Guard:
         With a server, `policy` holds only until the server's own arrives. `token` defaults to TRIPCOIL_AGENT_TOKEN.
         With `local_loops` off, only the server halts loops.
         """
-        backend: Callable[[Engine], Backend] = LocalBackend
+        backend: Callable[[Engine], LocalBackend] = LocalBackend
         if server is not None:
             from tripcoil.guard.server.backend import RemoteBackend
 
@@ -79,7 +81,7 @@ class Guard:
         if "session.id" not in labels:
             raise ValueError("a session needs an id")
         session, workflow, tenant, user = (labels.get(key, "") for key in given)
-        caller = AgentContext.take(self._engine, session, workflow, tenant, user, wait)
+        caller = AgentContext.open(self._engine, session, workflow, tenant, user, wait)
         caller.labels = labels
         return Session(caller, agent, prompt)
 
@@ -141,18 +143,17 @@ class Guard:
 
     def override(self, kind: str, *, reason: str = "by the application", **fields: Any) -> None:
         """With no server, acts as the operator. It takes what `POST /v1/overrides` takes."""
-        backend = self._engine.backend
-        if not isinstance(backend, LocalBackend):
+        if self._engine.server:
             raise RuntimeError("with a server only an operator can override: use the console or `POST /v1/overrides`")
-        backend.override(kind, reason, fields)
+        self._engine.backend.override(kind, reason, fields)
 
     @contextmanager
-    def testing(self, policy: str | os.PathLike[str] | None = None) -> Iterator[Rehearsal]:
+    def testing(self, policy: str | os.PathLike[str] | None = None) -> Iterator["GuardTestHarness"]:
         """Inside, the Guard has no server and no past, and waiting takes no time."""
-        real, rehearsal = self._engine, Rehearsal(self._policy if policy is None else _load(policy))
-        self._engine = rehearsal._engine
+        real, harness = self._engine, GuardTestHarness(self._policy if policy is None else _load(policy))
+        self._engine = harness._engine
         try:
-            yield rehearsal
+            yield harness
         finally:
             self._engine = real
 
@@ -177,3 +178,33 @@ def _load(path: str | os.PathLike[str] | None) -> Policy:
 
     with open(path, "rb") as file:
         return parse_policy(file.read(MAX_BYTES + 1), os.fspath(path))
+
+
+class _TestEngine(Engine):
+    def __init__(self, policy: Policy) -> None:
+        self.ahead = 0.0
+        self.commands: list[Command] = []
+        super().__init__(policy, LocalBackend)
+
+    def now(self) -> float:
+        return time.time() + self.ahead
+
+    def sleep_for(self, seconds: float) -> float:
+        self.ahead += seconds
+        return 0.0
+
+    def announce(
+        self, command: Command, step: Step | None, agent: AgentTurnState | None = None, retries: int = 0
+    ) -> None:
+        self.commands.append(command)
+        super().announce(command, step, agent, retries)
+
+
+class GuardTestHarness:
+    def __init__(self, policy: Policy) -> None:
+        self._engine = _TestEngine(policy)
+        self.commands = self._engine.commands  # every decision so far, in order
+
+    def advance(self, seconds: float) -> None:
+        """Moves the Guard's clock on."""
+        self._engine.ahead += seconds

@@ -14,30 +14,30 @@ from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
 from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.errors import Blocked, OverR4Limit, Paused, Stopped, Tripped
-from tripcoil.guard.flow import Flow
-from tripcoil.guard.memory import AgentTurnState
+from tripcoil.guard.local_session import AgentTurnState
+from tripcoil.guard.sansio import SansIO
 
 POLL = 0.1
 SHORT_PAUSE = 60.0
 
 
 class Attempt(ABC):
-    def __init__(self, caller: AgentContext, lane: AgentTurnState, step: Step) -> None:
-        self._caller, self._engine, self._memory, self._lane, self._step = (
+    def __init__(self, caller: AgentContext, agent: AgentTurnState, step: Step) -> None:
+        self._caller, self._engine, self._local, self._agent, self._step = (
             caller,
             caller.engine,
-            caller.memory,
-            lane,
+            caller.local,
+            agent,
             step,
         )
         tool = step.name if step.kind is Kind.TOOL else None
         # The Guard tells agents apart by itself, so the name is left out.
         self._asked = Call(step.session, step.workflow, step.tenant, step.user, "", tool)
-        self._local: list[Command] = []  # triggered here for this attempt alone
+        self._triggered: list[Command] = []  # triggered here for this attempt alone
         self._refused = False
 
     @abstractmethod
-    def _try(self) -> Flow[Command | None]:
+    def _try(self) -> SansIO[Command | None]:
         """The command that halts the call. With none, its estimate is held."""
 
     @abstractmethod
@@ -46,30 +46,30 @@ class Attempt(ABC):
     def _compute_signatures(self) -> None:  # noqa: B027 (only a tool call has signatures)
         pass
 
-    def _admit(self) -> Flow[Command | None]:
+    def _admit(self) -> SansIO[Command | None]:
         engine = self._engine
         if engine.backend.starting:
             yield from engine.backend.wait_for_start()
-        if engine.server and self._memory.needs_totals:
-            yield from engine.server.fetch_totals(self._memory)
-        self._caller.known_as(tracing.current_trace())
+        if engine.server and self._local.needs_totals:
+            yield from engine.server.fetch_totals(self._local)
+        self._caller.note_trace(tracing.current_trace())
         began = self._step.start
         while (halt := (yield from self._try())) and self._may_wait(halt, engine.now() - began):
             self._note_refusal(halt)
-            yield engine.nap(POLL)
+            yield engine.sleep_for(POLL)
         if halt:
             self._note_refusal(halt)
         return halt
 
     def _check(self) -> Admission:
         """Needs the lock."""
-        engine, memory, step = self._engine, self._memory, self._step
+        engine, local, step = self._engine, self._local, self._step
         step.start = step.end = step.received = now = engine.now()
-        covering = engine.covering(memory, self._lane, self._asked, self._compute_signatures, now)
-        admission = admit(step, covering, memory.core.ledger, memory.running, self._caller.rules, now + engine.skew)
+        covering = engine.covering(local, self._agent, self._asked, self._compute_signatures, now)
+        admission = admit(step, covering, local.core.ledger, local.running, self._caller.rules, now + engine.skew)
         if admission.lasting:
-            engine.adopt(memory, self._lane, memory.core.issued.admit(admission.lasting, now), step)
-        self._local = admission.triggered
+            engine.adopt(local, self._agent, local.core.issued.admit(admission.lasting, now), step)
+        self._triggered = admission.triggered
         return admission
 
     def _may_wait(self, halt: Command, waited: float) -> bool:
@@ -84,32 +84,32 @@ class Attempt(ABC):
         """For a pause that ends by itself."""
         if command.service is None:
             return None
-        now = self._engine.now() + (0.0 if self._is_own(command) else self._engine.skew)
+        now = self._engine.now() + (0.0 if self._issued_here(command) else self._engine.skew)
         return max((command.probe_at or command.expires_at.timestamp()) - now, 0.0)
 
-    def _is_own(self, command: Command) -> bool:
-        return bool(self._memory.own.get(command.id)) or any(command is each for each in self._local)
+    def _issued_here(self, command: Command) -> bool:
+        return bool(self._local.commands.get(command.id)) or any(command is each for each in self._triggered)
 
     def _note_refusal(self, halt: Command) -> None:
         """However long a call waits, it is one refused step."""
-        engine, memory = self._engine, self._memory
+        engine, local = self._engine, self._local
         step = None if self._refused else self._refused_step()
         with engine.lock:
-            engine.acknowledge(memory, halt, self._is_own(halt))
+            engine.acknowledge(local, halt, self._issued_here(halt))
             if step:
                 self._refused = step.refused = True
                 step.paused = halt.action is Action.PAUSE or halt.rule == Rule.UNREACHABLE
-                tracing.emit(halt, step, refused=True, estimate=self._lane.estimate)
-                engine.record(memory, self._lane, step)
+                tracing.emit(halt, step, refused=True, estimate=self._agent.estimate)
+                engine.record(local, self._agent, step)
             if halt.action is Action.PAUSE:
-                apply_command(memory.core, structs.replace(halt, step_time=moment(engine.now())))
+                apply_command(local.core, structs.replace(halt, step_time=moment(engine.now())))
 
     def _error(self, halt: Command) -> Tripped:
         if halt.action is Action.STOP:
             stop, fallback = Stopped(halt), self._caller.rules.fallback
             stop.fallback = halt.fallback or fallback.action
             stop.retry_after = float(fallback.after) if stop.fallback == "retry_later" else None
-            stop.staged = self._lane.staged
+            stop.staged = self._agent.staged
             return stop
         paused = OverR4Limit if halt.rule == Rule.R4_LIMIT else Paused
         error = paused(halt) if halt.action is Action.PAUSE else Blocked(halt)

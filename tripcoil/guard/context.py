@@ -6,6 +6,7 @@ the next step runs in another context, as under Starlette. Such a block is there
 and holds while that frame is on the stack. The stack is read only while such a block is open.
 """
 
+import os
 import sys
 import threading
 from contextvars import ContextVar
@@ -14,37 +15,50 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from tripcoil.detectors.active_commands import Call
+from tripcoil.detectors.command import Action, Command
+from tripcoil.guard import tracing
 from tripcoil.guard.agent_context import AgentContext
-from tripcoil.guard.engine import Engine
+from tripcoil.guard.engine import Engine, log
+from tripcoil.guard.errors import Stopped
 from tripcoil.guard.generators import is_working, owning_generator, running_generators
-from tripcoil.guard.memory import LocalSession
+from tripcoil.guard.local_session import LocalSession
 from tripcoil.guard.running import running_call
 from tripcoil.guard.tool_call import ToolCall
 
+OUTSIDE = "it was called outside any session; a thread or a generator must enter one itself, with `with session:`"
+AMBIGUOUS = (
+    "its session cannot be told: its thread may have been started by a generator that is in a session, "
+    "or by the code that consumes it; enter the session in the thread, with `with session:`"
+)
+_UNSTOPPED = "a session is stopped, and this call may be part of it; enter the session in the thread"
 
-class Block(Struct, eq=False):
+
+class SessionBlock(Struct, eq=False):
     """One entry into a session."""
 
     caller: AgentContext
     call: ToolCall | None  # that was running when it was entered
     entered_by: int  # the id of the task, or with none of the thread
-    inside: tuple["Block", ...] = ()  # the generators' blocks that held when it was entered
+    inside: tuple["SessionBlock", ...] = ()  # the generators' blocks that held when it was entered
     in_generator: bool = False
     generator: FrameType | None = None  # until the block is left
 
 
-Blocks = tuple[Block, ...]  # outermost first
+Blocks = tuple[SessionBlock, ...]  # outermost first
 
 _inherited: ContextVar[Blocks] = ContextVar("tripcoil session", default=())
 _by_generator: dict[FrameType, Blocks] = {}
-asking_a_model: ContextVar[LocalSession | None] = ContextVar("tripcoil model call", default=None)  # under an adapter
+running_model_call: ContextVar[LocalSession | None] = ContextVar(
+    "tripcoil model call", default=None
+)  # under an adapter
 
 
 def enter(caller: AgentContext, frame: FrameType) -> None:
     """`frame` is the one that called `__enter__`."""
     task = _current_task()
     inside = tuple(each for each in _resolve()[0] if each.in_generator)
-    block = Block(caller, running_call.get(), id(task) if task else threading.get_ident(), inside)
+    block = SessionBlock(caller, running_call.get(), id(task) if task else threading.get_ident(), inside)
     if generator := owning_generator(frame):
         block.in_generator, block.generator = True, generator
         _by_generator[generator] = (*_by_generator.get(generator, ()), block)
@@ -75,17 +89,17 @@ def current_caller(engine: Engine | None) -> AgentContext | None:
     if call is None or not (call.caller.engine is engine if engine else call.caller.labels):
         return block.caller if block else None
     # A tool may advance a generator whose block is older than the call.
-    if block and (block.call is call or (block.in_generator and block.caller.memory is not call.caller.memory)):
+    if block and (block.call is call or (block.in_generator and block.caller.local is not call.caller.local)):
         return block.caller
     return call.caller
 
 
 def possible_sessions(engine: Engine) -> list[LocalSession]:
     """Those that the running code might be in, if that cannot be told."""
-    return [block.caller.memory for block in _resolve()[1] if block.caller.engine is engine]
+    return [block.caller.local for block in _resolve()[1] if block.caller.engine is engine]
 
 
-def manages_sessions() -> bool:
+def _manages_sessions() -> bool:
     """Whether the running code is an event loop's, or consumes a generator that is in a session."""
     return bool(_current_task() or _inherited.get())
 
@@ -112,18 +126,18 @@ def _resolve() -> tuple[Blocks, Blocks]:
     if running:
         outer = tuple(each for each in running if each in covered)
         return (*outer, *plain, *(each for each in running if each not in covered)), ()
-    doubtful = _doubtful(inherited, covered) + tuple(each for each in around_loop if each not in covered)
-    if not doubtful:
+    uncertain = _uncertain(inherited, covered) + tuple(each for each in around_loop if each not in covered)
+    if not uncertain:
         return plain, ()
-    possible = (*plain[-1:], *doubtful)
-    if all(each.caller.memory is possible[0].caller.memory for each in possible):
-        working = (each for each in doubtful if (frame := each.generator) and is_working(frame))
+    possible = (*plain[-1:], *uncertain)
+    if all(each.caller.local is possible[0].caller.local for each in possible):
+        working = (each for each in uncertain if (frame := each.generator) and is_working(frame))
         if blocks := (*plain, *working):
             return blocks, ()
     return (), possible
 
 
-def _doubtful(inherited: Blocks, covered: Blocks) -> Blocks:
+def _uncertain(inherited: Blocks, covered: Blocks) -> Blocks:
     """The generators' blocks in a context that was copied to another thread, by the generator or by its consumer."""
     here, found = (threading.get_ident(), id(_current_task())), []
     is_innermost = True
@@ -139,7 +153,7 @@ def _doubtful(inherited: Blocks, covered: Blocks) -> Blocks:
     return tuple(reversed(found))
 
 
-def _innermost_of(caller: AgentContext, blocks: Blocks) -> Block | None:
+def _innermost_of(caller: AgentContext, blocks: Blocks) -> SessionBlock | None:
     return next((block for block in reversed(blocks) if block.caller is caller), None)
 
 
@@ -164,3 +178,45 @@ class _TaskFactory(Struct):
             return sys.modules["asyncio"].Task(coroutine, loop=loop, **options)
         finally:
             _inherited.reset(token)
+
+
+def caller_without_session(engine: Engine, tool: str, warned: set[str]) -> AgentContext:
+    """Outside a session the trace stands for one. Otherwise each call is on its own, and may only read.
+
+    If every session that the call could be part of is stopped, so is the call.
+    """
+    possible = possible_sessions(engine)
+    why = AMBIGUOUS if possible else OUTSIDE
+    stops = _stops(engine, possible)
+    for warning in (why, _UNSTOPPED) if any(stops) and not all(stops) else (why,):
+        if warning not in warned:
+            warned.add(warning)
+            log.warning("No session's limits or commands cover %s: %s", tool, warning)
+    if all(stops) and (stop := next(iter(stops), None)):
+        error = Stopped(stop)
+        error.add_note(f"{tool} was refused because every session that it could be part of is stopped, and {why}")
+        raise error
+    if not possible and (trace := tracing.current_trace()):
+        return AgentContext.open(engine, trace, "", "", "", 0.0)
+    local = LocalSession((os.urandom(16).hex(),), engine.now())
+    local.core.workflow = tracing.default_labels(engine.compiled.policy.attributes)[0] or tracing.service_name()
+    return AgentContext(engine, local, 0.0, session_unknown=why)
+
+
+def _stops(engine: Engine, possible: list[LocalSession]) -> list[Command | None]:
+    """For each session that the call could be part of. A worker thread could be working for any that is open."""
+    with engine.lock:
+        if not possible and not engine.active_commands.is_empty and _is_worker_thread():
+            possible = [local for local in engine.sessions.in_use.values() if local.entered]
+        return [_stop_of(engine, local) for local in possible]
+
+
+def _is_worker_thread() -> bool:
+    return threading.current_thread() is not threading.main_thread() and not _manages_sessions()
+
+
+def _stop_of(engine: Engine, local: LocalSession) -> Command | None:
+    core = local.core
+    call = Call(core.id, core.workflow, core.tenant, core.user)
+    commands = engine.covering(local, local.root, call, lambda: None, engine.now())
+    return next((command for command in commands if command.action is Action.STOP), None)

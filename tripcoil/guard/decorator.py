@@ -7,17 +7,14 @@ from contextlib import contextmanager
 from types import CoroutineType
 from typing import Any
 
-from tripcoil.guard import flow
+from tripcoil.guard import sansio
 from tripcoil.guard.admission import admit_tool_call
-from tripcoil.guard.context import current_caller
+from tripcoil.guard.context import caller_without_session, current_caller
 from tripcoil.guard.engine import Engine
-from tripcoil.guard.receivers import closure_of
-from tripcoil.guard.running import arun, idempotency_key, run, running_call
-from tripcoil.guard.stray import stray_caller
-from tripcoil.guard.timeouts import within
+from tripcoil.guard.running import arun, idempotency_key, run, running_call, within
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.guard.tools import ToolSpec
-from tripcoil.guard.values import is_run_context
+from tripcoil.guard.values import closure_of, is_run_context
 
 KEY_PARAMETER = "idempotency_key"
 _JSON = frozenset({str, int, float, bool, list, dict, type(None)})
@@ -44,8 +41,8 @@ def guarded(engine: Callable[[], Engine], declared: ToolSpec, function: Callable
             with _inside(outer):  # a framework may run it on the event loop, where its adapter cannot cut it short
                 return within(outer.timeout, declared.name, body) if outer.timeout else body()
         call = tool.call(args, kwargs, outer)
-        flow.run(admit_tool_call(call))
-        value = call.substitute.value if call.substitute else run(call, body)
+        sansio.run(admit_tool_call(call))
+        value = call.fallback_result.value if call.fallback_result else run(call, body)
         if type(value) is CoroutineType and inspect.iscoroutinefunction(inspect.unwrap(function)):
             gives_coroutines = True
         return value
@@ -56,8 +53,8 @@ def guarded(engine: Callable[[], Engine], declared: ToolSpec, function: Callable
             with _inside(outer):
                 return await body()
         call = tool.call(args, kwargs, outer)
-        await flow.arun(admit_tool_call(call))
-        return call.substitute.value if call.substitute else await arun(call, body)
+        await sansio.arun(admit_tool_call(call))
+        return call.fallback_result.value if call.fallback_result else await arun(call, body)
 
     is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
     wrapper: Any = functools.wraps(function)(awaited if is_async else sync)
@@ -96,7 +93,7 @@ class _Tool:
         if not _JSON.issuperset(map(type, given.values())):
             given = {name: each for name, each in given.items() if not is_run_context(each.__class__)}
         receiver = given.pop(self._receiver) if self._receiver and self._is_received(given) else self._bound
-        caller = current_caller(engine) or stray_caller(engine, self._declared.name, self._warned)
+        caller = current_caller(engine) or caller_without_session(engine, self._declared.name, self._warned)
         call = ToolCall(caller, self._declared, given)
         call.in_body, call.receiver, call.outer = True, receiver, outer
         call.nested = outer is not None and outer.caller is caller and not outer.asked_a_model

@@ -5,11 +5,13 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from msgspec import structs
 
 from tripcoil.detectors.active_commands import UNNAMED, ActiveCommands, Call, covers, instance_of
+from tripcoil.detectors.bounded import put
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.budgets.reservations import Reservations
 from tripcoil.detectors.command import OF_ONE_SESSION, OF_THE_FLEET, Action, Command, Scope
@@ -21,13 +23,24 @@ from tripcoil.detectors.session import apply_command, judge
 from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.guard import tracing
-from tripcoil.guard.backend import Backend, ServerLink
-from tripcoil.guard.memory import AgentTurnState, Key, LocalSession, RecentCall, SessionCache, put
-from tripcoil.guard.relevance import dedup_key, origin, still_applies
+from tripcoil.guard.local_session import (
+    AgentTurnState,
+    Key,
+    LocalSession,
+    RecentCall,
+    SessionCache,
+    dedup_key,
+    origin,
+    still_applies,
+)
 from tripcoil.guard.retained import Retained
 
-_MAX_OWN = 256
-_OWN_KNOWN_FOR = 60.0  # seconds past a command's end, since the server's copy of it goes by another clock
+if TYPE_CHECKING:
+    from tripcoil.guard.backend import LocalBackend
+    from tripcoil.guard.server.backend import RemoteBackend
+
+_MAX_COMMANDS = 256
+_KEEP_EXPIRED_FOR = 60.0  # seconds past a command's end, since the server's copy of it goes by another clock
 _MAX_OBEYED = 256
 _RESET_REACHES_SERVER = 10.0  # until then the server's totals may be those from before it
 
@@ -37,123 +50,125 @@ log = logging.getLogger("tripcoil")
 class Engine:
     """Methods that take a `LocalSession` need the lock held."""
 
-    def __init__(self, policy: Policy, backend: Callable[["Engine"], Backend], local_loops: bool = True) -> None:
+    def __init__(self, policy: Policy, backend: Callable[["Engine"], "LocalBackend"], local_loops: bool = True) -> None:
         self.lock = threading.RLock()
         self.compiled = CompiledPolicy(policy)
         self.active_commands = ActiveCommands()
         self.skew = 0.0  # how far the server's clock is ahead
-        self.memories = SessionCache()
+        self.sessions = SessionCache()
         self.retained = Retained()
         self._local_loops = local_loops
-        self.server: ServerLink | None = None  # a connected Guard's backend
+        self.server: RemoteBackend | None = None  # a connected Guard's backend
         self.backend = backend(self)
         _engines.add(self)
 
     def now(self) -> float:
         return time.time()
 
-    def nap(self, seconds: float) -> float:
+    def sleep_for(self, seconds: float) -> float:
         """How long to really sleep."""
         return seconds
 
-    def recall(self, key: Key, caller: SessionKey | None = None) -> LocalSession:
-        now, is_new = self.now(), key not in self.memories.in_use
-        memory = self.memories.recall(key, now)
+    def load(self, key: Key, caller: SessionKey | None = None) -> LocalSession:
+        now, is_new = self.now(), key not in self.sessions.in_use
+        local = self.sessions.load(key, now)
         if caller:
-            memory.identify(caller)
+            local.identify(caller)
         if is_new and not self.active_commands.is_empty:
-            for command in self._addressed_to(memory, now):
+            for command in self._addressed_to(local, now):
                 if command.rule == Rule.RAISE_BUDGET:
-                    self._apply_override(memory, command)
-        return memory
+                    self._apply_override(local, command)
+        return local
 
-    def begin_turn(self, memory: LocalSession, step: Step) -> None:
-        memory.root, memory.began, memory.aliases = AgentTurnState("", step.agent_name), step.start, {}
-        if step.start > memory.core.received + self.compiled.policy.retention.idle_sessions:
-            memory.core.opened = step.start  # the earlier session of this id has ended
-        self.record(memory, memory.root, step)
-        memory.core.ledger.clock = step.start
-        for command in list(memory.own.in_force(0.0)):
+    def begin_turn(self, local: LocalSession, step: Step) -> None:
+        local.root, local.began, local.aliases = AgentTurnState("", step.agent_name), step.start, {}
+        if step.start > local.core.received + self.compiled.policy.retention.idle_sessions:
+            local.core.opened = step.start  # the earlier session of this id has ended
+        self.record(local, local.root, step)
+        local.core.ledger.clock = step.start
+        for command in list(local.commands.in_force(0.0)):
             if not command.outlasts_turn:
-                memory.own.drop(command.id)
+                local.commands.drop(command.id)
 
-    def is_quiet(self, memory: LocalSession) -> bool:
+    def is_unrestricted(self, local: LocalSession) -> bool:
         """Whether no command could cover any call of the session, and its totals are up to date."""
-        core, active = memory.core, self.active_commands
-        if memory.needs_totals or not memory.own.is_empty:
+        core, active = local.core, self.active_commands
+        if local.needs_totals or not local.commands.is_empty:
             return False
-        return active.is_empty or not active.aims_at(memory.names, core.workflow, core.tenant, core.user)
+        return active.is_empty or not active.aims_at(local.names, core.workflow, core.tenant, core.user)
 
     def covering(
-        self, memory: LocalSession, lane: AgentTurnState, call: Call, spell: Callable[[], None], now: float
+        self, local: LocalSession, agent: AgentTurnState, call: Call, compute_signatures: Callable[[], None], now: float
     ) -> list[Command]:
-        """The commands in force that cover a call. `spell` fills in its signatures, which few commands need."""
-        if self.is_quiet(memory):
+        """The commands in force that cover a call. Its signatures are computed only if a command needs them."""
+        if self.is_unrestricted(local):
             return []
-        theirs = self._addressed_to(memory, now)
-        if any(command.scope is Scope.CALL for command in theirs + memory.own.of_session(memory.core.id, now)):
-            spell()
+        theirs = self._addressed_to(local, now)
+        if any(command.scope is Scope.CALL for command in theirs + local.commands.of_session(local.core.id, now)):
+            compute_signatures()
         found = self.active_commands.covering(structs.replace(call, session=""), now + self.skew)
-        found += [each for each in theirs if covers(each, call) and still_applies(each, memory, lane, now, self.skew)]
-        return found + memory.own.covering(structs.replace(call, agent=lane.name or UNNAMED, instance=lane.key), now)
+        found += [each for each in theirs if covers(each, call) and still_applies(each, local, agent, now, self.skew)]
+        return found + local.commands.covering(
+            structs.replace(call, agent=agent.name or UNNAMED, instance=agent.key), now
+        )
 
-    def record(self, memory: LocalSession, lane: AgentTurnState, step: Step) -> None:
-        step.turn = memory.began
-        judgement = judge(memory.core, step, self.compiled)
+    def record(self, local: LocalSession, agent: AgentTurnState, step: Step) -> None:
+        step.turn = local.began
+        judgement = judge(local.core, step, self.compiled)
         assert judgement is not None
-        self.memories.keep(memory)
+        self.sessions.keep(local)
         if step.kind <= Kind.TOOL:
-            memory.recent.append(
-                RecentCall(step.span_id, step.call_id, step.tool.call if step.tool else "", step.name, lane, step.end)
+            local.recent.append(
+                RecentCall(step.span_id, step.call_id, step.tool.call if step.tool else "", step.name, agent, step.end)
             )
             if judgement.observation.progress:
-                lane.progressed = step.start
-                if lane.told:
-                    lane.told = {rung for rung in lane.told if rung[0] != "loop"}
-        self.backend.judged(memory, judgement)
+                agent.progressed = step.start
+                if agent.advised:
+                    agent.advised = {key for key in agent.advised if key[0] != "loop"}
+        self.backend.judged(local, judgement)
         if judgement.commands:
-            self.adopt(memory, lane, judgement.commands, step, judgement.observation.retries)
+            self.adopt(local, agent, judgement.commands, step, judgement.observation.retries)
 
-    def acknowledge(self, memory: LocalSession, command: Command, own: bool) -> None:
-        if self.server is None or command.id in memory.obeyed:
+    def acknowledge(self, local: LocalSession, command: Command, issued_here: bool) -> None:
+        if self.server is None or command.id in local.obeyed:
             return
-        put(memory.obeyed, command.id, None, _MAX_OBEYED)
-        session = command.session if command.session in memory.aliases else memory.core.id
-        self.server.obeyed(SessionKey.of(session, memory.core), command)
-        if own:  # the server may have triggered it first, from a span, under another id
-            for twin in self._addressed_to(memory, self.now()):
-                if dedup_key(twin) == dedup_key(command):
-                    self.acknowledge(memory, twin, own=False)
+        put(local.obeyed, command.id, None, _MAX_OBEYED)
+        session = command.session if command.session in local.aliases else local.core.id
+        self.server.obeyed(SessionKey.of(session, local.core), command)
+        if issued_here:  # the server may have triggered it first, from a span, under another id
+            for server_copy in self._addressed_to(local, self.now()):
+                if dedup_key(server_copy) == dedup_key(command):
+                    self.acknowledge(local, server_copy, issued_here=False)
 
     def announce(
-        self, command: Command, step: Step | None, lane: AgentTurnState | None = None, retries: int = 0
+        self, command: Command, step: Step | None, agent: AgentTurnState | None = None, retries: int = 0
     ) -> None:
         """Of a decision that was made in this process."""
         level = logging.WARNING if command.action.halts and not command.shadow else logging.INFO
         shadow = " (shadow)" if command.shadow else ""
         log.log(level, "%s%s in session %r: %r", command.action, shadow, command.session, command.reason)
-        tracing.emit(command, step, retries, estimate=lane.estimate if lane else None)
+        tracing.emit(command, step, retries, estimate=agent.estimate if agent else None)
         if self.server and step and command.scope in OF_ONE_SESSION and not command.shadow:
             self.server.triggered(command, step)
 
-    def receive(self, commands: Iterable[Command], afresh: bool = False) -> None:
+    def receive(self, commands: Iterable[Command], replace_all: bool = False) -> None:
         """From the server. With `afresh` they are all that is in force."""
         with self.lock:
             before, now = self.active_commands, self.now()
-            self.active_commands = ActiveCommands() if afresh else before
+            self.active_commands = ActiveCommands() if replace_all else before
             self.active_commands.expire(now + self.skew)
-            kept = [each for each in before.in_force(now) if each.is_local] if afresh else []
+            kept = [each for each in before.in_force(now) if each.is_local] if replace_all else []
             for command in [*kept, *commands]:
                 lifted = self.active_commands.get(command.releases or "")
-                if self.active_commands.add(command) and not (afresh and before.get(command.id)):
-                    self._take(command, lifted, now)
+                if self.active_commands.add(command) and not (replace_all and before.get(command.id)):
+                    self._apply(command, lifted, now)
 
     def change_policy(self, policy: Policy) -> None:
         """The server lifts those of its commands that the new policy would not have given, and this lifts our own."""
         with self.lock:
             self.compiled.replace(policy)
-            for memory in self.memories.in_use.values():
-                self._lift_own(memory, lambda command: is_outdated(command, self.compiled), OUTDATED)
+            for local in self.sessions.in_use.values():
+                self._lift_local(local, lambda command: is_outdated(command, self.compiled), OUTDATED)
             for command in list(self.active_commands.in_force(now := self.now())):
                 if command.is_local and is_outdated(command, self.compiled):
                     self.backend.reset(release(command, now, OUTDATED, Rule.LIFT))
@@ -161,16 +176,16 @@ class Engine:
     def catch_up(self, ledgers: dict[Key, Ledger], asked_at: float) -> None:
         with self.lock:
             for key, ledger in ledgers.items():
-                memory = self.memories.in_use.get(key)
-                if memory and asked_at > memory.core.reset_at + _RESET_REACHES_SERVER:
-                    (ours := memory.core.ledger).catch_up(ledger)
+                local = self.sessions.in_use.get(key)
+                if local and asked_at > local.core.reset_at + _RESET_REACHES_SERVER:
+                    (ours := local.core.ledger).catch_up(ledger)
                     ours.last_model_call = ours.last_model_call if any(ours.last_model_call) else ledger.last_model_call
 
-    def _addressed_to(self, memory: LocalSession, now: float) -> list[Command]:
-        named = (command for name in memory.names for command in self.active_commands.of_session(name, now + self.skew))
-        return [command for command in named if memory.is_meant_by(command)]
+    def _addressed_to(self, local: LocalSession, now: float) -> list[Command]:
+        named = (command for name in local.names for command in self.active_commands.of_session(name, now + self.skew))
+        return [command for command in named if local.is_meant_by(command)]
 
-    def _take(self, command: Command, lifted: Command | None, now: float) -> None:
+    def _apply(self, command: Command, lifted: Command | None, now: float) -> None:
         """`lifted` is the command that this one releases, if that was in force."""
         is_reset = command.rule == Rule.RESET and command.scope in OF_THE_FLEET and not command.releases
         is_outage = command.scope is Scope.SERVICE and command.action.halts and not command.shadow
@@ -178,66 +193,67 @@ class Engine:
             self.backend.reset(command)
         if command.session is None or command.shadow:
             return
-        for key in self.memories.keys_named(command.session):
+        for key in self.sessions.keys_named(command.session):
             if command.action is Action.RELEASE:
-                if command.is_override and (memory := self.recall(key)).is_meant_by(command):
-                    self._lift_twin(memory, command, lifted)
-                    self._apply_override(memory, command)
-            elif (in_use := self.memories.in_use.get(key)) and in_use.is_meant_by(command):
+                if command.is_override and (local := self.load(key)).is_meant_by(command):
+                    self._lift_local_copy(local, command, lifted)
+                    self._apply_override(local, command)
+            elif (in_use := self.sessions.in_use.get(key)) and in_use.is_meant_by(command):
                 origin(command, in_use, now, self.skew)
-                obeyed = (own for own in in_use.own.in_force(0.0) if own.id in in_use.obeyed)
-                if any(dedup_key(own) == dedup_key(command) for own in obeyed):
-                    self.acknowledge(in_use, command, own=False)
+                obeyed = (each for each in in_use.commands.in_force(0.0) if each.id in in_use.obeyed)
+                if any(dedup_key(each) == dedup_key(command) for each in obeyed):
+                    self.acknowledge(in_use, command, issued_here=False)
 
-    def _lift_twin(self, memory: LocalSession, order: Command, lifted: Command | None) -> None:
+    def _lift_local_copy(self, local: LocalSession, override: Command, lifted: Command | None) -> None:
         """An operator lifts the one command that is listed, whichever side triggered it."""
-        if order.releases in memory.own:
-            self._lift_own(memory, lambda own: own.id == order.releases, order.reason)
+        if override.releases in local.commands:
+            self._lift_local(local, lambda each: each.id == override.releases, override.reason)
         elif lifted:
-            self._lift_own(memory, lambda own: dedup_key(own) == dedup_key(lifted), order.reason)
+            self._lift_local(local, lambda each: dedup_key(each) == dedup_key(lifted), override.reason)
 
-    def _apply_override(self, memory: LocalSession, order: Command) -> None:
+    def _apply_override(self, local: LocalSession, override: Command) -> None:
         now = self.now()
-        at, until = min(order.step_time.timestamp() - self.skew, now), order.expires_at.timestamp() - self.skew
-        was_reset_at = memory.core.reset_at
-        apply_command(memory.core, structs.replace(order, step_time=moment(at), expires_at=moment(until)))
-        if memory.core.reset_at != was_reset_at:
-            self._lift_own(memory, lambda command: True, order.reason)
-            memory.obeyed, memory.root.told, memory.root.had_last_turn = {}, set(), False
-        elif order.raises:  # the next check triggers again any that the raise does not lift
-            self._lift_own(memory, lambda command: command.kind in SESSION_LIMITS, order.reason)
-            memory.root.had_last_turn = False
+        at, until = min(override.step_time.timestamp() - self.skew, now), override.expires_at.timestamp() - self.skew
+        was_reset_at = local.core.reset_at
+        apply_command(local.core, structs.replace(override, step_time=moment(at), expires_at=moment(until)))
+        if local.core.reset_at != was_reset_at:
+            self._lift_local(local, lambda command: True, override.reason)
+            local.obeyed, local.root.advised, local.root.had_last_turn = {}, set(), False
+        elif override.raises:  # the next check triggers again any that the raise does not lift
+            self._lift_local(local, lambda command: command.kind in SESSION_LIMITS, override.reason)
+            local.root.had_last_turn = False
 
-    def _lift_own(self, memory: LocalSession, ends: Callable[[Command], bool], reason: str) -> None:
+    def _lift_local(self, local: LocalSession, ends: Callable[[Command], bool], reason: str) -> None:
         """The server is told too, since the command may have been on its way there when the operator spoke."""
-        for command in list(memory.own.in_force(0.0)):
+        for command in list(local.commands.in_force(0.0)):
             if ends(command):
-                apply_command(memory.core, lifted := release(command, self.now(), reason))
-                memory.own.drop(command.id)
+                apply_command(local.core, lifted := release(command, self.now(), reason))
+                local.commands.drop(command.id)
                 if self.server:
-                    self.server.triggered(lifted, memory.step(Kind.END, command.id, self.now()))
+                    self.server.triggered(lifted, local.step(Kind.END, command.id, self.now()))
                 if command.action is Action.STOP:
-                    memory.root.had_last_turn = False
+                    local.root.had_last_turn = False
 
     def adopt(
-        self, memory: LocalSession, lane: AgentTurnState, commands: list[Command], step: Step, retries: int = 0
+        self, local: LocalSession, agent: AgentTurnState, commands: list[Command], step: Step, retries: int = 0
     ) -> None:
         for command in commands:
             # Here claims keep writes in order, so the core's report of one that slipped by has nothing to add.
             if command.kind is RuleKind.RISK or (command.is_loop and not self._local_loops):
                 continue
             command.trace_id = tracing.current_trace()
-            memory.own.expire(step.received - _OWN_KNOWN_FOR)
-            memory.own.add(command, instance_of(command, step))
-            memory.own.shed(_MAX_OWN)
-            self.announce(command, step, lane, retries)
+            local.commands.expire(step.received - _KEEP_EXPIRED_FOR)
+            local.commands.add(command, instance_of(command, step))
+            local.commands.shed(_MAX_COMMANDS)
+            self.announce(command, step, agent, retries)
 
     def _after_fork(self) -> None:
         """Calls that ran in other threads did not come along."""
         self.lock = threading.RLock()
-        for memory in self.memories.in_use.values():
-            memory.running, memory.writing = Reservations(), set()
-        self.backend.after_fork()
+        for local in self.sessions.in_use.values():
+            local.running, local.writing = Reservations(), set()
+        if self.server:
+            self.server.after_fork()
 
 
 _engines: WeakSet[Engine] = WeakSet()

@@ -49,11 +49,15 @@ class OverR4Limit(Paused, Blocked):
     """The call may not run, and the agent can go on without it. It is also staged, so a person can approve it."""
 
 
-class _Anticipated(Exception):
+class ToolTimeout(TimeoutError):
+    """The policy's timeout ran out. A timeout that the tool itself raises is not one."""
+
+
+class _ReplaceableBase(Exception):
     """Only a base that is written in Python can be replaced."""
 
 
-class NotCommitted(_Anticipated):
+class NotCommitted(_ReplaceableBase):
     """Raised by a write that surely did not happen, so that it may be tried again."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:

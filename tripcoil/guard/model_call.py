@@ -16,11 +16,11 @@ from tripcoil.detectors.prices import Model
 from tripcoil.detectors.session_key import MAX_NAME
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.detectors.usage import Usage, read_usage
-from tripcoil.guard import flow
+from tripcoil.guard import sansio
 from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.attempt import Attempt
 from tripcoil.guard.errors import Stopped
-from tripcoil.guard.relevance import dedup_key
+from tripcoil.guard.local_session import dedup_key
 from tripcoil.guard.running import running_call
 
 _SPEND = ("tokens", "cost_usd", "model_calls")
@@ -46,8 +46,8 @@ class ModelCall(Attempt):
         provider: str = "",
         base_url: str = "",
     ) -> None:
-        lane = caller.lane
-        super().__init__(caller, lane, caller.step(Kind.MODEL, model, lane))
+        agent = caller.agent
+        super().__init__(caller, agent, caller.step(Kind.MODEL, model, agent))
         self.model = self._wanted = model
         self._estimate = _count(input_tokens), _count(output_tokens), _dollars(cost_usd)
         self._step.template = template
@@ -99,10 +99,10 @@ class ModelCall(Attempt):
         step.call_id, self._text, self._recorded = response_id or "", text, True
 
     def __enter__(self) -> Self:
-        return flow.run(self._enter())
+        return sansio.run(self._enter())
 
     async def __aenter__(self) -> Self:
-        return await flow.arun(self._enter())
+        return await sansio.arun(self._enter())
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         step = self._step
@@ -110,8 +110,8 @@ class ModelCall(Attempt):
         step.failed = error is not None and not self._recorded
         self._settle(_described(error) if error is not None and step.failed else None)
         with self._engine.lock:
-            self._memory.running.release(self._reservation)
-            self._engine.record(self._memory, self._lane, step)
+            self._local.running.release(self._reservation)
+            self._engine.record(self._local, self._agent, step)
         if self._stop and (error is None or isinstance(error, Exception)):
             raise self._stopped() from error
 
@@ -142,14 +142,14 @@ class ModelCall(Attempt):
         stopped.answer = self._text or None
         return stopped
 
-    def _enter(self) -> flow.Flow[Self]:
+    def _enter(self) -> sansio.SansIO[Self]:
         if outer := running_call.get():
             outer.asked_a_model = True
         if halt := (yield from self._admit()):
             raise self._error(halt)
         return self
 
-    def _try(self) -> flow.Flow[Command | None]:
+    def _try(self) -> sansio.SansIO[Command | None]:
         yield from ()
         self._expect()
         with self._engine.lock:
@@ -162,17 +162,17 @@ class ModelCall(Attempt):
                 if not self._has_last_turn(admission.commands):
                     return admission.halt
                 self._stop, self.last_turn = admission.halt, True
-                self._lane.had_last_turn = True
+                self._agent.had_last_turn = True
             if admission.commands:
                 self._follow(admission.commands)
             self._reserve()
         return None
 
     def _reserve(self) -> None:
-        self._reservation = reserve(self._step, self._memory.core.ledger, self._memory.running, self._caller.rules)
+        self._reservation = reserve(self._step, self._local.core.ledger, self._local.running, self._caller.rules)
 
     def _expect(self) -> None:
-        step, ledger = self._step, self._memory.core.ledger
+        step, ledger = self._step, self._local.core.ledger
         step.name = self.model
         step.input_tokens, step.output_tokens, step.cost_usd = self._estimate
         if not (step.input_tokens or step.output_tokens):
@@ -180,7 +180,7 @@ class ModelCall(Attempt):
             step.cost_usd = ledger.last_model_call[1] if step.cost_usd is None else step.cost_usd
         elif step.cost_usd is None:
             self._charge(Usage(step.input_tokens, step.output_tokens))
-        self._lane.estimate = structs.replace(step)
+        self._agent.estimate = structs.replace(step)
 
     def _model_under(self, commands: list[Command]) -> str:
         rules, actions = self._caller.rules, {command.action for command in commands}
@@ -193,7 +193,7 @@ class ModelCall(Attempt):
     def _has_last_turn(self, commands: list[Command]) -> bool:
         """Never against an operator's word, nor past a cap on spend."""
         fallback = commands[0].fallback or self._caller.rules.fallback.action
-        if self._lane.had_last_turn or fallback not in ("best_effort", "simplify"):
+        if self._agent.had_last_turn or fallback not in ("best_effort", "simplify"):
             return False
         halts = [command for command in commands if command.action.halts]
         if any(command.scope is not Scope.TURN or command.is_override for command in halts):
@@ -201,13 +201,13 @@ class ModelCall(Attempt):
         return commands[0].action is Action.STOP and not any(each.limit_name in _SPEND for each in halts)
 
     def _follow(self, commands: list[Command]) -> None:
-        lane, advice = self._lane, []
+        agent, advice = self._agent, []
         for command in commands[:1] if self.last_turn else commands:
-            self._engine.acknowledge(self._memory, command, self._is_own(command))
+            self._engine.acknowledge(self._local, command, self._issued_here(command))
             if command.action is Action.DEGRADE:
                 self._dropped = self._caller.rules.workflow.degrade.drop_tools
-            if (rung := dedup_key(command)) not in lane.told and command.message:
-                lane.told.add(rung)
+            if (key := dedup_key(command)) not in agent.advised and command.message:
+                agent.advised.add(key)
                 advice.append(command.message)
         if self.last_turn:
             advice = [f"{self._error(commands[0])} {_NO_TOOLS}"]

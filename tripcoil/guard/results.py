@@ -17,11 +17,11 @@ def readable(result: object) -> object:
         return None
 
 
-def told_of(error: BaseException | str) -> str | None:
+def describe(error: BaseException | str) -> str | None:
     """What it says of the tool, with the status and Retry-After that HTTP clients keep beside the message."""
     if not isinstance(error, BaseException):
         return error
-    if is_cut_short(error):
+    if was_interrupted(error):
         return None
     try:
         text = f"{type(error).__name__}: {error}"
@@ -34,7 +34,7 @@ def told_of(error: BaseException | str) -> str | None:
     return text
 
 
-def is_cut_short(error: BaseException | str | None) -> bool:
+def was_interrupted(error: BaseException | str | None) -> bool:
     """A call that was cancelled, or refused somewhere inside, says nothing of the tool."""
     return isinstance(error, Tripped) or (isinstance(error, BaseException) and not isinstance(error, Exception))
 

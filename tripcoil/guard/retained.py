@@ -41,7 +41,7 @@ def size_of(*values: object) -> int:
         seen.add(id(value))
         if len(seen) > _OBJECTS_WEIGHED:
             return size + size * len(pending) // len(seen)
-        size += _own_size(value)
+        size += _shallow_size(value)
         if type(value) is FunctionType:  # but not its globals
             pending += value.__closure__, value.__defaults__
         elif type(value).__module__ == "numpy":  # a view keeps its whole array
@@ -51,7 +51,7 @@ def size_of(*values: object) -> int:
     return size
 
 
-def _own_size(value: Any) -> int:
+def _shallow_size(value: Any) -> int:
     """It runs none of the application's code, as `sys.getsizeof` might."""
     kind = type(value)
     if kind is memoryview or (kind.__module__ == "numpy" and hasattr(kind, "nbytes")):

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tripcoil.detectors.admit import resolve_tool
+from tripcoil.detectors.bounded import put
 from tripcoil.detectors.budgets.ledger import WRITE_RISK
 from tripcoil.detectors.budgets.reservations import Reservation
 from tripcoil.detectors.command import Command
@@ -13,9 +14,8 @@ from tripcoil.detectors.content import tool_content
 from tripcoil.detectors.decisions.outcomes import mcp_error
 from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.step import Kind, Step
-from tripcoil.guard import flow, results
+from tripcoil.guard import results, sansio
 from tripcoil.guard.agent_context import AgentContext
-from tripcoil.guard.memory import put
 from tripcoil.guard.retained import size_of
 from tripcoil.guard.tools import ToolSpec
 from tripcoil.guard.values import read_arguments
@@ -35,14 +35,14 @@ class FallbackResult(NamedTuple):
 class ToolCall:
     def __init__(self, caller: AgentContext, tool: ToolSpec, given: object, call_id: str = "") -> None:
         self.caller, self.tool, self.call_id = caller, tool, call_id
-        self.lane = lane = caller.lane
+        self.agent = agent = caller.agent
         self.is_early = caller.engine.backend.starting  # so these terms may not be the server's
-        self.terms = resolve_tool(caller.rules, lane.name, tool.name, tool.risk)
+        self.resolved = resolve_tool(caller.rules, agent.name, tool.name, tool.risk)
         self.start = caller.engine.now()
         self.given = given
-        if not (self.terms.needs_claim or (type(given) is dict and _SCALARS.issuperset(map(type, given.values())))):
+        if not (self.resolved.needs_claim or (type(given) is dict and _SCALARS.issuperset(map(type, given.values())))):
             given = read_arguments(given, is_write=False).value
-        self.arguments = tool.without_defaults(given) if tool.defaults and not self.terms.needs_claim else given
+        self.arguments = tool.without_defaults(given) if tool.defaults and not self.resolved.needs_claim else given
 
         # What the decorator or an adapter knows of it.
         self.receiver: object = None  # of a method
@@ -58,7 +58,7 @@ class ToolCall:
         self.reservation: Reservation | None = None
         self.write: PendingWrite | None = None
         self.probe: Command | None = None  # the pause of a service that this call may try again
-        self.substitute: FallbackResult | None = None
+        self.fallback_result: FallbackResult | None = None
 
     @property
     def key(self) -> str:
@@ -71,12 +71,12 @@ class ToolCall:
 
     @property
     def timeout(self) -> float | None:
-        return self.terms.timeout
+        return self.resolved.timeout
 
     def step(self) -> Step:
         """What the core is told of it, timed now."""
-        step = self.caller.step(Kind.TOOL, self.tool.name, self.lane)
-        step.call_id, step.risk, step.nested = self.call_id, self.terms.risk, self.nested
+        step = self.caller.step(Kind.TOOL, self.tool.name, self.agent)
+        step.call_id, step.risk, step.nested = self.call_id, self.resolved.risk, self.nested
         step.claimed = self.is_claimed
         return step
 
@@ -90,50 +90,50 @@ class ToolCall:
         if self.write:
             self.write.abandon()
         with self.caller.engine.lock:
-            self.caller.memory.running.release(self.reservation)
+            self.caller.local.running.release(self.reservation)
 
-    def finish(self, result: object, error: BaseException | str | None, is_lazy: bool = False) -> flow.Flow[None]:
+    def finish(self, result: object, error: BaseException | str | None, is_lazy: bool = False) -> sansio.SansIO[None]:
         """Records the call. The write of a lazy result is left to `settle`."""
         if isinstance(error, self.deferrals):
             self.withdraw()
-            return flow.DONE
-        engine, memory, step = self.caller.engine, self.caller.memory, self.step()
+            return sansio.DONE
+        engine, local, step = self.caller.engine, self.caller.local, self.step()
         error = self.raised or error
         if self.write and error is None:
             error = mcp_error(result)
         if self.outer and isinstance(error, BaseException):
             self.outer.inner_error = error
-        told = None if error is None else results.told_of(error)
-        seen = "" if result is None and error is None else results.readable(result)  # None is a result too
-        content = tool_content(step.name, self.arguments, seen, told, excerpts=engine.compiled.policy.excerpts)
-        step.start, step.tool, step.failed = self.start, content, told is not None
+        message = None if error is None else results.describe(error)
+        readable = "" if result is None and error is None else results.readable(result)  # None is a result too
+        content = tool_content(step.name, self.arguments, readable, message, excerpts=engine.compiled.policy.excerpts)
+        step.start, step.tool, step.failed = self.start, content, message is not None
         with engine.lock:
-            memory.running.release(self.reservation)
-            engine.record(memory, self.lane, step)
-            if self.terms.rules.tool.fallback and error is None and content.call:
+            local.running.release(self.reservation)
+            engine.record(local, self.agent, step)
+            if self.resolved.rules.tool.fallback and error is None and content.call:
                 self._cache(content.call, step.end, result)
-            if self.probe and not results.is_cut_short(error):
+            if self.probe and not results.was_interrupted(error):
                 self._report_probe(self.probe, step)
         if self.write and is_lazy:
             self.write.stop_waiting_for()
-        return self.settle(error, result) if self.write and not is_lazy else flow.DONE
+        return self.settle(error, result) if self.write and not is_lazy else sansio.DONE
 
     def settle(
         self, error: BaseException | str | None, result: object = None, is_lazy: bool = False
-    ) -> flow.Flow[None]:
+    ) -> sansio.SansIO[None]:
         if not (self.write and (self.write.claim or self.tool.compensate)):
-            return flow.DONE
+            return sansio.DONE
         return self.write.settle(result, self.outcome_of(error), not (is_lazy or isinstance(result, Iterator)))
 
     def outcome_of(self, error: BaseException | str | None) -> Outcome:
         """That an inner write did not happen says nothing of what this tool did before it."""
         if self.write is None or (error is not None and error is self.inner_error):
             return "unknown"
-        return self.write.outcome_of(error, is_own=self.in_body or self.raised is not None)
+        return self.write.outcome_of(error, raised_here=self.in_body or self.raised is not None)
 
     def _cache(self, call: str, at: float, result: object) -> None:
-        fallback, cache = self.terms.rules.tool.fallback, self.caller.memory.cache
-        if fallback and fallback.cached and self.terms.rules.risk < WRITE_RISK:
+        fallback, cache = self.resolved.rules.tool.fallback, self.caller.local.cache
+        if fallback and fallback.cached and self.resolved.rules.risk < WRITE_RISK:
             cache.pop(call, None)
             put(cache, call, (at, result), MAX_CACHED)
             self.caller.engine.retained.add(size_of(result), partial(cache.pop, call, None))

@@ -3,8 +3,9 @@
 import math
 import os
 import sys
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -14,9 +15,11 @@ from pathlib import PurePath
 from types import BuiltinFunctionType, FunctionType, MappingProxyType
 from typing import Any, NamedTuple
 from uuid import UUID
+from weakref import finalize
 
 import msgspec
 
+from tripcoil.detectors.decisions.claims import exact_signature
 from tripcoil.detectors.decisions.records import Identity
 
 MAX_VALUES = 1_000_000  # in the arguments of a write
@@ -29,6 +32,10 @@ _FRAMEWORKS = (
 )
 _CONTEXTS = ("Context", "ContextWrapper", "Runtime", "CancellationToken")
 _BOOKKEEPING = ("__dict__", "__weakref__", "__orig_class__", "__pydantic_fields_set__")
+_MAX_VALUES = 10_000
+_MAX_DEPTH = 2
+_MAX_KEPT = 256
+_SHOWN_UP_TO = 500  # characters of one attribute
 
 
 class Arguments(NamedTuple):
@@ -38,7 +45,7 @@ class Arguments(NamedTuple):
 
 def read_arguments(given: object, is_write: bool) -> Arguments:
     """An argument of a write that cannot be read equals no other. In a read, one connection or lock equals itself."""
-    reader = Reader(MAX_VALUES if is_write else MAX_VALUES_OF_A_READ)
+    reader = ValueReader(MAX_VALUES if is_write else MAX_VALUES_OF_A_READ)
     unreadable = []
 
     def read(value: object) -> object:
@@ -53,7 +60,7 @@ def read_arguments(given: object, is_write: bool) -> Arguments:
     return Arguments(value, "unreadable" if unreadable else "objects" if reader.met_objects else "json")
 
 
-class Reader:
+class ValueReader:
     """It raises for what has state that Python cannot see, such as a file, and past `most` values."""
 
     def __init__(self, most: int) -> None:
@@ -179,3 +186,71 @@ def _state_of(value: Any) -> Mapping[str, object]:
     if kind.__module__ == "unittest.mock" or not (fields or hidden or kind.__eq__ is not object.__eq__):
         raise TypeError("only its identity tells it from another")
     return {**fields, "__value__": hidden} if hidden and not isinstance(value, msgspec.Struct) else fields
+
+
+class MethodOwner:
+    def __init__(self, value: object) -> None:
+        fields, is_whole = _read(value)
+        # It names the object in idempotency keys. If it followed each change, a counter would make a repeat look new.
+        self.name = exact_signature("", fields)
+        # Objects that differ only in a connection have one name, but the result of one does not answer for another.
+        self.instance = "" if is_whole else os.urandom(8).hex()
+        self._versions: dict[str, tuple[str, str]] = {}  # by tool: the state after its last write, and the version
+
+    @classmethod
+    def of(cls, value: object) -> "MethodOwner":
+        if (known := _known.get(id(value))) is None:
+            known = _known[id(value)] = cls(value)
+            try:
+                finalize(value, _known.pop, id(value), None)
+            except TypeError:  # it has slots, and is kept alive so that its id cannot come to mean another object
+                _kept.append(value)
+                if len(_kept) > _MAX_KEPT:
+                    del _known[id(_kept.popleft())]
+        return known
+
+    def version(self, value: object, tool: str) -> tuple[str, dict[str, object]]:
+        """What an approval binds, which only the tool's own changes leave the same; and what the approver sees."""
+        fields, _ = _read(value)
+        state, (after, version) = exact_signature("", fields), self._versions.get(tool, ("", ""))
+        shown = {name: each for name, each in fields.items() if len(repr(each)) <= _SHOWN_UP_TO}
+        return version if state == after else state, shown
+
+    def wrote(self, value: object, tool: str, version: str) -> None:
+        self._versions[tool] = exact_signature("", _read(value)[0]), version
+
+
+_known: dict[int, MethodOwner] = {}  # by id(), since a receiver need not be hashable
+_kept: deque[object] = deque()
+
+
+def closure_of(function: object) -> str:
+    """An id that a function has captured may be an account's, or only a request's. So it is no part of a write's key,
+    but a result does not answer for a closure with other ids."""
+    captured = []
+    for cell in getattr(function, "__closure__", None) or ():
+        with suppress(ValueError):  # a variable that is assigned later
+            if type(cell.cell_contents) in (str, int, UUID):
+                captured.append(str(cell.cell_contents))
+    return exact_signature("", captured) if captured else ""
+
+
+def _read(value: object, depth: int = 0) -> tuple[dict[str, object], bool]:
+    """The attributes that can be read, and whether those are all. A library's client or connection is left out."""
+    kind = value if isinstance(value, type) else type(value)
+    read: dict[str, object] = {"__class__": kind.__qualname__}
+    if kind is value:
+        return read, True
+    with suppress(Exception):
+        whole = ValueReader(_MAX_VALUES).read(value)
+        return whole if isinstance(whole, dict) else {**read, "__value__": whole}, True
+    with suppress(Exception):
+        if not (fields := fields_of(value)):
+            return read, not any(map(is_from_a_library, kind.__mro__[:-1]))
+        for name, each in fields.items():
+            try:
+                read[name] = ValueReader(_MAX_VALUES).read(each)
+            except Exception:
+                if depth < _MAX_DEPTH and not is_from_a_library(type(each)):
+                    read[name] = _read(each, depth + 1)[0]
+    return read, False

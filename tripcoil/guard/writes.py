@@ -6,21 +6,19 @@ from functools import partial
 from msgspec import structs
 
 from tripcoil.detectors.active_commands import Call
+from tripcoil.detectors.bounded import put
 from tripcoil.detectors.decisions import Claim, claims
 from tripcoil.detectors.decisions.outcomes import is_declared, outcome_of, says_not_committed
 from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.deduplication import is_unique
 from tripcoil.detectors.repeats import RepeatKind, repeat_of
 from tripcoil.detectors.rule_names import Rule
-from tripcoil.guard import flow, results
+from tripcoil.guard import results, sansio
 from tripcoil.guard.agent_context import AgentContext
-from tripcoil.guard.errors import NotCommitted
-from tripcoil.guard.memory import put
-from tripcoil.guard.receivers import MethodOwner
+from tripcoil.guard.errors import NotCommitted, ToolTimeout
 from tripcoil.guard.retained import size_of
-from tripcoil.guard.timeouts import ToolTimeout
 from tripcoil.guard.tools import Effect, ToolSpec
-from tripcoil.guard.values import read_arguments
+from tripcoil.guard.values import MethodOwner, read_arguments
 
 MAX_EFFECTS = 1000
 
@@ -47,12 +45,12 @@ class PendingWrite:
         """Its idempotency key."""
         if self.claim:
             return self.granted_key
-        session, target = self._caller.memory.core, self._caller.rules.tool(self._tool.name).target
+        session, target = self._caller.local.core, self._caller.rules.tool(self._tool.name).target
         key = claims.idempotency_key(session.id, self._tool.name, self.arguments, target)
         return claims.key_of_owner(key, session.tenant, session.user)
 
     def new_claim(self, call: Call, call_id: str) -> Claim | None:
-        rules, session = self._caller.rules, self._caller.memory.core
+        rules, session = self._caller.rules, self._caller.local.core
         now, nonce = self._caller.engine.now(), os.urandom(8).hex()
         if claim := claims.claim_for(call, self.arguments, rules, now, nonce, self._identity, self._shown):
             claims.place_in_session(claim, session.ledger, session.opened, session.received, rules)
@@ -65,7 +63,7 @@ class PendingWrite:
 
     def first_attempt(self, claim: Claim) -> Effect | None:
         """The write of this process that the claim only retries, if its result is still at hand. Needs the lock."""
-        effects = self._caller.memory.effects
+        effects = self._caller.local.effects
         first = effects.get(claim.key)
         if not (first and first._claim and first.state == "committed" and first._answers == self._instance):
             return None
@@ -74,19 +72,19 @@ class PendingWrite:
         repeat = repeat_of(structs.replace(first._claim, at=first.at), between, claim, claim.window)
         return first if repeat is RepeatKind.RETRY and Rule.DUPLICATE not in claim.shadow else None
 
-    def outcome_of(self, error: BaseException | str | None, is_own: bool) -> Outcome:
+    def outcome_of(self, error: BaseException | str | None, raised_here: bool) -> Outcome:
         """`is_own` if a decorated function raised it, rather than a framework that may speak for another process."""
         declared = self._caller.rules.tool(self._tool.name).not_committed
         if error is None or isinstance(error, str):
             return outcome_of(error, self.arguments, declared)
-        if isinstance(error, ToolTimeout) or results.is_cut_short(error):
+        if isinstance(error, ToolTimeout) or results.was_interrupted(error):
             return "unknown"
-        message = results.told_of(error) or ""
+        message = results.describe(error) or ""
         is_sure = isinstance(error, (NotCommitted, *self._tool.not_committed))
         is_sure = is_sure or is_declared(declared, message, results.codes_of(error))
-        return "failed" if is_sure or (not is_own and says_not_committed(message, self.arguments)) else "unknown"
+        return "failed" if is_sure or (not raised_here and says_not_committed(message, self.arguments)) else "unknown"
 
-    def settle(self, result: object, outcome: Outcome, can_answer: bool = True) -> flow.Flow[None]:
+    def settle(self, result: object, outcome: Outcome, can_answer: bool = True) -> sansio.SansIO[None]:
         """`can_answer` is false for a result that cannot be read twice."""
         engine, claim = self._caller.engine, self.claim
         if self._receiver is not None:
@@ -95,7 +93,7 @@ class PendingWrite:
         with engine.lock:
             if size:
                 self._keep_effect(result, outcome, can_answer, size)
-        return self._report(claim, outcome) if claim else flow.DONE
+        return self._report(claim, outcome) if claim else sansio.DONE
 
     def abandon(self) -> None:
         """It will not run, whether or not its claim was granted."""
@@ -107,16 +105,16 @@ class PendingWrite:
     def stop_waiting_for(self) -> None:
         """The same write in another thread or task may go on to ask for its own claim."""
         if self.claim:
-            self._caller.memory.writing.discard(self.claim.key)
+            self._caller.local.writing.discard(self.claim.key)
 
-    def _report(self, claim: Claim, outcome: Outcome) -> flow.Flow[None]:
+    def _report(self, claim: Claim, outcome: Outcome) -> sansio.SansIO[None]:
         try:
             yield from self._caller.engine.backend.settle(claim, outcome)
         finally:
             self.stop_waiting_for()
 
     def _keep_effect(self, result: object, outcome: Outcome, can_answer: bool, size: int) -> None:
-        engine, effects, key = self._caller.engine, self._caller.memory.effects, self.key
+        engine, effects, key = self._caller.engine, self._caller.local.effects, self.key
         effect = Effect(
             tool=self._tool.name,
             arguments=self._given,

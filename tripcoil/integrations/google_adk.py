@@ -8,13 +8,12 @@ from google.adk.models import LlmResponse
 from google.adk.plugins import BasePlugin
 from google.genai import types
 
-from tripcoil.guard import flow
+from tripcoil.guard import sansio
 from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.api import Guard
-from tripcoil.guard.errors import Paused, Stopped, Tripped
+from tripcoil.guard.errors import Paused, Stopped, ToolTimeout, Tripped
 from tripcoil.guard.model_call import ModelCall
-from tripcoil.guard.running import running_call
-from tripcoil.guard.timeouts import ToolTimeout, awithin
+from tripcoil.guard.running import awithin, running_call
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.integrations import shared
 
@@ -80,7 +79,7 @@ class GuardPlugin(BasePlugin):
             self._caller(tool_context), tool.name, tool_args, tool_context.function_call_id, hints
         )
         try:
-            if answer := await flow.arun(shared.admit(call)):
+            if answer := await sansio.arun(shared.admit(call)):
                 return {"error" if answer.failed else "result": answer.text}
         except Paused as pause:
             tool_context.request_confirmation(hint=pause.command.reason, payload=shared.interruption(pause))
@@ -99,11 +98,11 @@ class GuardPlugin(BasePlugin):
             call.withdraw()
             return
         failed = isinstance(result, dict) and (result.get("isError") or (len(result) == 1 and result.get("error")))
-        await flow.arun(call.finish(None, str(result)) if failed else call.finish(result, None))
+        await sansio.arun(call.finish(None, str(result)) if failed else call.finish(result, None))
 
     async def on_tool_error_callback(self, *, tool: Any, tool_args: Any, tool_context: Any, error: Exception) -> Any:
         if call := self._take_tool_call(tool_context):
-            await flow.arun(call.finish(None, error))
+            await sansio.arun(call.finish(None, error))
         return {"error": str(error)} if isinstance(error, ToolTimeout) else None
 
     async def after_run_callback(self, *, invocation_context: Any) -> None:
@@ -112,7 +111,7 @@ class GuardPlugin(BasePlugin):
         for model_call in self._models.pop(invocation, {}).values():
             _close(model_call, InterruptedError())
         for tool_call, _ in self._tools.pop(invocation, {}).values():
-            await flow.arun(tool_call.finish(None, GeneratorExit()))
+            await sansio.arun(tool_call.finish(None, GeneratorExit()))
 
     async def on_run_error_callback(self, *, invocation_context: Any, error: Exception) -> None:
         await self.after_run_callback(invocation_context=invocation_context)

@@ -158,8 +158,8 @@ def _ending_the_run(request: ModelRequest, caller: AgentContext) -> Iterator[Non
         _interrupt(pause)
     except Tripped as tripped:
         if isinstance(tripped, Stopped):  # another middleware may try again, and then make an answer of the error
-            tripped.answer = caller.lane.stop.answer if caller.lane.stop else tripped.answer
-            caller.lane.stop = tripped
+            tripped.answer = caller.agent.stop.answer if caller.agent.stop else tripped.answer
+            caller.agent.stop = tripped
         shared.set_transcript(tripped, request.messages, AIMessage)
         raise
 

@@ -151,7 +151,7 @@ def _label_span(caller: AgentContext) -> None:
         from tripcoil.guard.labels import label_turn
 
         if isinstance(span := get_current_span(), Span) and span.is_recording():
-            label_turn(span, caller.memory)
+            label_turn(span, caller.local)
 
 
 def _stop_after(ctx: Any, call: ModelCall, response: Any) -> Stopped:

@@ -16,17 +16,15 @@ from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content.signature import plain
 from tripcoil.detectors.session.state import workflow_of
 from tripcoil.detectors.session_key import clean_name
-from tripcoil.guard import flow, tracing
+from tripcoil.guard import sansio, tracing
 from tripcoil.guard.admission import admit_tool_call
 from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.api import Guard
-from tripcoil.guard.context import asking_a_model, current_caller, possible_sessions
-from tripcoil.guard.errors import Paused, Stopped, Tripped
-from tripcoil.guard.memory import MAX_SESSIONS
+from tripcoil.guard.context import AMBIGUOUS, current_caller, possible_sessions, running_model_call
+from tripcoil.guard.errors import Paused, Stopped, ToolTimeout, Tripped
+from tripcoil.guard.local_session import MAX_SESSIONS
 from tripcoil.guard.model_call import ModelCall
-from tripcoil.guard.running import Reader, arun, run
-from tripcoil.guard.stray import AMBIGUOUS
-from tripcoil.guard.timeouts import ToolTimeout
+from tripcoil.guard.running import ResultReader, arun, run
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.guard.tools import ToolSpec, declared_risk
 
@@ -78,33 +76,33 @@ class Adapter:
         engine, named = self._guard._engine, self.session_named(session, metadata)
         workflow, tenant, user = tracing.labels(engine.compiled.policy.attributes, metadata)
         if outer := self.enclosing_caller():
-            caller, core = structs.replace(outer, wait=outer.wait or self._wait), outer.memory.core
+            caller, core = structs.replace(outer, wait=outer.wait or self._wait), outer.local.core
             core.workflow = workflow_of(core.workflow, workflow, engine.compiled)
             core.tenant, core.user = core.tenant or tenant, core.user or user
-            is_first = core.loops.unanswered and not outer.memory.running
+            is_first = core.loops.unanswered and not outer.local.running
         else:
             session = named or tracing.current_trace() or os.urandom(16).hex()
-            caller = AgentContext.take(engine, session, workflow, tenant, user, self._wait)
-            caller.stray, is_first = AMBIGUOUS if possible_sessions(engine) else "", True
+            caller = AgentContext.open(engine, session, workflow, tenant, user, self._wait)
+            caller.session_unknown, is_first = AMBIGUOUS if possible_sessions(engine) else "", True
         if is_first:
             caller.begin_turn(agent or "", prompt)
-        caller.known_as(named)
+        caller.note_trace(named)
         return Run(caller)
 
     def session_named(self, by_framework: object, metadata: Metadata = None) -> str:
         """The session id that the run's spans will have."""
-        own = tracing.first_name(self._guard._engine.compiled.policy.attributes.session, metadata)
-        return own or tracing.first_name(["session.id"]) or clean_name(by_framework)
+        named = tracing.first_name(self._guard._engine.compiled.policy.attributes.session, metadata)
+        return named or tracing.first_name(["session.id"]) or clean_name(by_framework)
 
     def _wait_for_policy(self) -> None:
         """The server's policy says which keys name a session and its user. Only a process's first run waits."""
         if (backend := self._guard._engine.backend).starting:
-            flow.run(backend.wait_for_start())
+            sansio.run(backend.wait_for_start())
 
     def enclosing_caller(self) -> AgentContext | None:
         """The agent of the `guard.session` or the tool call that the running code is in."""
         caller = current_caller(self._guard._engine)
-        return None if caller is None or caller.stray else caller
+        return None if caller is None or caller.session_unknown else caller
 
     def run_of(self, key: Hashable, begin: Callable[[], Run]) -> Run:
         """The run with this key, begun if it is new. The oldest are dropped: not every framework says when one ends."""
@@ -127,7 +125,7 @@ class Adapter:
         return call
 
 
-def admit(call: ToolCall) -> flow.Flow[RefusalResult | None]:
+def admit(call: ToolCall) -> sansio.SansIO[RefusalResult | None]:
     """None if the tool may run. A stop also gives a result, so the transcript is valid. The next model call raises."""
     try:
         yield from admit_tool_call(call)
@@ -135,22 +133,23 @@ def admit(call: ToolCall) -> flow.Flow[RefusalResult | None]:
         raise
     except Tripped as refusal:
         if isinstance(refusal, Stopped):
-            call.caller.lane.stop = refusal.with_traceback(None)
+            call.caller.agent.stop = refusal.with_traceback(None)
         return RefusalResult(str(refusal))
-    return call.substitute and RefusalResult(f"{call.substitute.note} {_text(call.substitute.value)}", failed=False)
+    fallback = call.fallback_result
+    return fallback and RefusalResult(f"{fallback.note} {_text(fallback.value)}", failed=False)
 
 
-def call_tool(call: ToolCall, body: Callable[[], Any], read: Reader | None = None) -> Any:
+def call_tool(call: ToolCall, body: Callable[[], Any], read: ResultReader | None = None) -> Any:
     """What the body returns, or a `RefusalResult`. It raises `Paused`."""
     try:
-        return flow.run(admit(call)) or run(call, body, read)
+        return sansio.run(admit(call)) or run(call, body, read)
     except (Tripped, ToolTimeout) as error:
         return answer_for(error)
 
 
-async def acall_tool(call: ToolCall, body: Callable[[], Awaitable[Any]], read: Reader | None = None) -> Any:
+async def acall_tool(call: ToolCall, body: Callable[[], Awaitable[Any]], read: ResultReader | None = None) -> Any:
     try:
-        return await flow.arun(admit(call)) or await arun(call, body, read)
+        return await sansio.arun(admit(call)) or await arun(call, body, read)
     except (Tripped, ToolTimeout) as error:
         return answer_for(error)
 
@@ -173,7 +172,7 @@ def set_transcript(tripped: Tripped, messages: Iterable[Any], as_message: Callab
 
 def raise_if_stopped(caller: AgentContext, messages: Callable[[], Iterable[Any]]) -> None:
     """Call it when a run ends. If a tool's result is the final output, no model call follows to raise the stop."""
-    stop, caller.lane.stop = caller.lane.stop, None
+    stop, caller.agent.stop = caller.agent.stop, None
     if stop:
         stop.messages = stop.messages or list(messages())
         raise stop
@@ -182,21 +181,21 @@ def raise_if_stopped(caller: AgentContext, messages: Callable[[], Iterable[Any]]
 class _AgentsModelCall(ModelCall):
     """Does for a framework's agent what `guard.session` does around hand-written code."""
 
-    def _enter(self) -> flow.Flow[Self]:
+    def _enter(self) -> sansio.SansIO[Self]:
         yield from super()._enter()
         if provider := tracing.provider_in_use():  # the request's span will tell the server when its turn began
             from tripcoil.guard.labels import label_spans
 
             label_spans(provider)
-            asking_a_model.set(self._memory)
+            running_model_call.set(self._local)
         return self
 
     def _reserve(self) -> None:
         super()._reserve()
-        self._lane.stop = None  # a tool's stop has been lifted since, or this call will raise it
+        self._agent.stop = None  # a tool's stop has been lifted since, or this call will raise it
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        asking_a_model.set(None)
+        running_model_call.set(None)
         try:
             super().__exit__(kind, error, traceback)
         finally:

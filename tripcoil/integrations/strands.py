@@ -15,13 +15,12 @@ from strands.middleware import ExecuteToolStage, InvokeModelStage, ModelStopReas
 from strands.plugins import Plugin
 from strands.tools import PythonAgentTool
 
-from tripcoil.guard import flow
+from tripcoil.guard import sansio
 from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.api import Guard
-from tripcoil.guard.errors import Paused, Tripped
+from tripcoil.guard.errors import Paused, ToolTimeout, Tripped
 from tripcoil.guard.model_call import ModelCall
-from tripcoil.guard.running import running_call
-from tripcoil.guard.timeouts import ToolTimeout, timed_out
+from tripcoil.guard.running import running_call, timed_out
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.integrations import shared
 
@@ -99,7 +98,7 @@ class GuardPlugin(Plugin):
             self._run_of(context.agent).caller, use["name"], use["input"], use["toolUseId"], hints
         )
         try:
-            answer = await flow.arun(shared.admit(call))
+            answer = await sansio.arun(shared.admit(call))
         except Paused as pause:
             for attempt in itertools.count():  # it returns once for each earlier resume, none of which ended the pause
                 context.interrupt(f"tripcoil-{attempt}", reason=shared.interruption(pause))
@@ -121,7 +120,7 @@ async def _run_tool(call: ToolCall, context: Any, next_fn: Any) -> Any:
     except ToolTimeout as error:
         last = ToolResultEvent(_result(context, shared.RefusalResult(str(error))), error)
     except BaseException as error:
-        await flow.arun(call.finish(None, error))
+        await sansio.arun(call.finish(None, error))
         raise
     finally:
         running_call.set(outer)
@@ -130,7 +129,7 @@ async def _run_tool(call: ToolCall, context: Any, next_fn: Any) -> Any:
         return
     said = _text(last.tool_result) or last.tool_result["content"]
     failed = last.tool_result["status"] == "error"
-    await flow.arun(call.finish(None, last.exception or str(said)) if failed else call.finish(said, None))
+    await sansio.arun(call.finish(None, last.exception or str(said)) if failed else call.finish(said, None))
     yield last
 
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from msgspec import structs
 
+from tripcoil.detectors.bounded import put
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.decisions import Claim, Ruling
 from tripcoil.detectors.decisions.records import Outcome
@@ -18,27 +19,28 @@ from tripcoil.detectors.policy import Rules
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Kind, Step
-from tripcoil.guard.alone.backend import LocalBackend
-from tripcoil.guard.backend import State
+from tripcoil.guard.backend import LocalBackend, State
 from tripcoil.guard.engine import Engine
-from tripcoil.guard.flow import Flow
-from tripcoil.guard.memory import LocalSession, put
+from tripcoil.guard.local_session import LocalSession
+from tripcoil.guard.sansio import SansIO
 from tripcoil.guard.server.client import Client, Rejected, TimedOut, Unreachable
 from tripcoil.guard.server.reporter import BackgroundReporter
 from tripcoil.guard.server.subscriber import CommandSubscriber, HttpSubscriber
 
 T = TypeVar("T")
-_SILENCE = 2.0  # after a request has timed out, others fail at once for this long
+_FAIL_FAST_FOR = 2.0  # after a request has timed out, others fail at once for this long
 _ASK_FOR_PROBE_EVERY = 1.0
 _FLUSH_WITHIN = 2.0
 _MAX_PROBES = 256
 
 
-class _Ruled(Ruling, kw_only=True):
+class _StrictRuling(Ruling, kw_only=True):
     action: Action | None  # with no default, or any JSON object from anything at that address would grant a write
 
 
-class RemoteBackend:
+class RemoteBackend(LocalBackend):
+    """It also keeps daily caps and service breakers over this process's calls, so that they hold in an outage."""
+
     def __init__(
         self, engine: Engine, server: str, control: str | None, token: str | None, tls: ssl.SSLContext | None
     ) -> None:
@@ -46,16 +48,14 @@ class RemoteBackend:
         if control and not on_kafka:
             raise ValueError("control= goes with a kafka:// server; an HTTP server is its own control API")
         url = control if on_kafka else server
-        self._engine = engine
-        # This process's own share may pass a daily cap or trip a breaker, which then holds at once, and in an outage.
-        self._local = LocalBackend(engine)
+        super().__init__(engine)
         engine.backend = engine.server = self  # commands may come before this returns
         self._client = None if url is None else Client(url, token, tls)
         self._reporter = BackgroundReporter(engine, self._client) if self._client else None
         self._subscriber = (
             HttpSubscriber(engine, self._client) if self._client and not on_kafka else _on_kafka(engine, server)
         )
-        self._silent_until = self._deadline = 0.0
+        self._fail_fast_until = self._deadline = 0.0
         self._at_exit: Any = None
         self._next_probe: dict[str, float] = {}
         self.starting, self._started = True, threading.Lock()
@@ -67,27 +67,27 @@ class RemoteBackend:
         self._start()
         return self._subscriber.state
 
-    def wait_for_start(self) -> Flow[None]:
+    def wait_for_start(self) -> SansIO[None]:
         self._start()
         self._deadline = self._deadline or time.monotonic() + self._subscriber.start_within
         while self._subscriber.state == "connecting" and time.monotonic() < self._deadline:
             yield 0.002
         self.starting = False
 
-    def fetch_totals(self, memory: LocalSession) -> Flow[None]:
+    def fetch_totals(self, local: LocalSession) -> SansIO[None]:
         """A process that makes one call and exits would otherwise never learn that the cap is used up."""
-        reporter, rules = self._reporter, self._engine.compiled.rules_for(memory.core.workflow)
+        reporter, rules = self._reporter, self._engine.compiled.rules_for(local.core.workflow)
         if reporter and _has_session_limits(rules) and self.state == "connected":
-            yield functools.partial(self._try, lambda: reporter.fetch_totals({memory.key: memory.core.key}))
-        memory.needs_totals = False
+            yield functools.partial(self._try, lambda: reporter.fetch_totals({local.key: local.core.key}))
+        local.needs_totals = False
 
-    def claim(self, claim: Claim) -> Flow[Ruling | str]:
-        answer: Ruling | str = yield functools.partial(self._ask, "/v1/claims", claim, _Ruled)
+    def claim(self, claim: Claim) -> SansIO[Ruling | str]:
+        answer: Ruling | str = yield functools.partial(self._ask, "/v1/claims", claim, _StrictRuling)
         if isinstance(answer, Ruling):
             self._engine.receive(answer.commands)
         return answer
 
-    def settle(self, claim: Claim, outcome: Outcome) -> Flow[None]:
+    def settle(self, claim: Claim, outcome: Outcome) -> SansIO[None]:
         """At once, so that another process is told the truth; failing that, as soon as the server is back."""
         settlement, answer = {"claim": claim.id, "outcome": outcome}, None
         try:
@@ -100,10 +100,10 @@ class RemoteBackend:
         if self._reporter:
             self._reporter.send("/v1/settlements", {"claim": claim.id, "outcome": "failed"})
 
-    def probe(self, pause: Command, lease: float) -> Flow[bool]:
+    def probe(self, pause: Command, lease: float) -> SansIO[bool]:
         """With no server to ask, each process probes for itself, or a dead monitor would keep the service shut."""
         if pause.is_local:
-            return (yield from self._local.probe(pause, lease))
+            return (yield from super().probe(pause, lease))
         with self._engine.lock:
             now = time.monotonic()
             if now < self._next_probe.get(pause.id, 0.0):
@@ -118,26 +118,24 @@ class RemoteBackend:
     def probed(self, pause: Command, step: Step) -> None:
         error_class = (step.tool.error_class or "other") if step.failed and step.tool else ""
         if pause.is_local:
-            self._local.probed(pause, _for_own_breaker(step))
+            super().probed(pause, _for_local_breaker(step))
         elif self._reporter:
             self._reporter.send("/v1/probes/results", {"command": pause.id, "error_class": error_class})
 
-    def judged(self, memory: LocalSession, judgement: Judgement) -> None:
+    def judged(self, local: LocalSession, judgement: Judgement) -> None:
         step, compiled = judgement.step, self._engine.compiled
-        self._local.judged(
-            memory, structs.replace(judgement, step=_for_own_breaker(step)) if step.failed else judgement
-        )
-        if self._reporter is None or not (memory.began or memory.is_trace):  # a call outside any session has none
+        super().judged(local, structs.replace(judgement, step=_for_local_breaker(step)) if step.failed else judgement)
+        if self._reporter is None or not (local.began or local.is_trace):  # a call outside any session has none
             return
         if self.starting:
             self._start()
-        memory.is_shared = True
+        local.is_shared = True
         self._reporter.send_step(step)
         is_capped = _has_session_limits(compiled.rules_for(step.workflow))
         if step.kind is Kind.USER:
-            memory.needs_totals = is_capped or self.starting
+            local.needs_totals = is_capped or self.starting
         elif is_capped and step.kind is not Kind.END:
-            self._reporter.watch(memory)
+            self._reporter.watch(local)
 
     def turn_left(self) -> None:
         """A pool kills its workers as soon as it has their results, so they cannot leave their steps for later."""
@@ -153,9 +151,6 @@ class RemoteBackend:
         if self._reporter:
             names = {name: getattr(session, name) for name in ("tenant", "user", "workflow", "service")}
             self._reporter.acknowledge({"session": session.id, "command": command.id, **names})
-
-    def reset(self, order: Command) -> None:
-        self._local.reset(order)
 
     def after_fork(self) -> None:
         """Threads and connections stay with the parent. The child makes its own if it uses the Guard."""
@@ -174,7 +169,7 @@ class RemoteBackend:
         self._subscriber.close()
         if self._client and self._reporter:
             self._reporter.close(_FLUSH_WITHIN)
-            self._client.hang_up()
+            self._client.disconnect()
 
     def _start(self) -> None:
         if self._started.acquire(blocking=False):
@@ -192,7 +187,7 @@ class RemoteBackend:
         return self._try(lambda: client.ask(path, body, kind))
 
     def _try(self, request: Callable[[], T]) -> T | str:
-        if time.monotonic() < self._silent_until:
+        if time.monotonic() < self._fail_fast_until:
             return "the tripcoil server does not answer"
         try:
             return request()
@@ -200,7 +195,7 @@ class RemoteBackend:
             return f"the tripcoil server refused: {error}"
         except Unreachable as error:
             if isinstance(error, TimedOut):
-                self._silent_until = time.monotonic() + _SILENCE
+                self._fail_fast_until = time.monotonic() + _FAIL_FAST_FOR
             return f"the tripcoil server cannot be reached: {error}"
 
 
@@ -214,7 +209,7 @@ def _has_session_limits(rules: Rules) -> bool:
     return any(limit.per == "session" for call in calls for limit in rules.limits_for(call))
 
 
-def _for_own_breaker(step: Step) -> Step:
+def _for_local_breaker(step: Step) -> Step:
     """Its pause must not have the id of the server's, which replaces it."""
     return structs.replace(step, source="")
 

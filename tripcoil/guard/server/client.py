@@ -15,7 +15,7 @@ from urllib3.exceptions import HTTPError, NewConnectionError, ProtocolError, SSL
 from tripcoil.guard import tracing
 
 T = TypeVar("T")
-PATIENCE = 3.0
+TIMEOUT = 3.0
 _MAX_IDLE = 32
 _MAX_ANSWER = 256 << 20
 
@@ -86,7 +86,7 @@ class Client:
             raise kind(f"it answered {status} {answer[:200].decode(errors='replace')!r}")
         return answer
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         """Also on requests that are under way. A later request opens a new connection."""
         pool, connections = self._pool, self._connections
         self.reset()
@@ -97,7 +97,7 @@ class Client:
                     connection.sock.shutdown(socket.SHUT_RDWR)
 
     def _exchange(self, pool: Any, path: str, data: bytes | None, wait: float) -> tuple[int, bytes]:
-        method, timeout = "GET" if data is None else "POST", urllib3.Timeout(connect=PATIENCE, read=PATIENCE + wait)
+        method, timeout = "GET" if data is None else "POST", urllib3.Timeout(connect=TIMEOUT, read=TIMEOUT + wait)
         with tracing.suppressed():
             response = pool.urlopen(
                 method, self._prefix + path, data, self._headers, redirect=False, timeout=timeout, preload_content=False

@@ -14,14 +14,14 @@ from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Step
 from tripcoil.guard import tracing
 from tripcoil.guard.engine import Engine, log
-from tripcoil.guard.memory import Key, LocalSession
+from tripcoil.guard.local_session import Key, LocalSession
 from tripcoil.guard.server.client import Client, Rejected, Unreachable
 
 MAX_WAITING = 10_000  # of settlements, and of acknowledgements
 MAX_STEPS, MAX_STEP_BYTES = 50_000, 32 << 20
 _BATCH, _BATCH_BYTES = 500, 1 << 20
-_ROUND = 1.0
-_GATHER = 0.05
+_INTERVAL = 1.0
+_LINGER = 0.05
 _WARN_EVERY = 60.0
 _LONGEST_FLUSH = 30.0
 
@@ -70,10 +70,10 @@ class BackgroundReporter:
         if not self._wake.is_set():
             self._wake.set()
 
-    def watch(self, memory: LocalSession) -> None:
+    def watch(self, local: LocalSession) -> None:
         """Asks once for the server's totals of the session. Needs the engine's lock."""
         if len(self._spending) < MAX_WAITING:
-            self._spending[memory.key] = memory.core.key
+            self._spending[local.key] = local.core.key
 
     def fetch_totals(self, owners: dict[Key, SessionKey]) -> None:
         keys, asked_at = {str(number): key for number, key in enumerate(owners)}, self._engine.now()
@@ -100,15 +100,15 @@ class BackgroundReporter:
     def _run(self) -> None:
         last_round = False
         while not last_round:
-            self._wake.wait(_ROUND)
+            self._wake.wait(_INTERVAL)
             self._wake.clear()
             last_round = self._closed.is_set()
             try:
                 self._deliver()
                 self._refresh_totals()
-                self._closed.wait(_GATHER)
+                self._closed.wait(_LINGER)
             except Unreachable:
-                self._closed.wait(_ROUND)
+                self._closed.wait(_INTERVAL)
 
     def _deliver(self) -> None:
         """An acknowledgement goes after the command that it is for, which may be among the steps."""

@@ -45,17 +45,17 @@ class CommandSubscriber(ABC):
             try:
                 self._follow()
             except Exception as error:  # whatever it is, the agent goes on and this tries again
-                self._lost(error)
+                self._on_disconnected(error)
             self._closed.wait(self._retry * random.uniform(0.5, 1))
             self._retry = min(2 * self._retry, _LONGEST_RETRY)
 
-    def _heard(self) -> None:
+    def _on_connected(self) -> None:
         if self.state == "unreachable":
             log.warning("the tripcoil server answers again")
         if not self._closed.is_set():
             self.state, self._retry = "connected", _FIRST_RETRY
 
-    def _lost(self, cause: object) -> None:
+    def _on_disconnected(self, cause: object) -> None:
         if self.state in ("connecting", "connected"):
             self.state = "unreachable"
             log.warning("cannot follow the tripcoil server: %s. Local rules and its last commands hold.", cause)
@@ -94,20 +94,20 @@ class HttpSubscriber(CommandSubscriber):
     def __init__(self, engine: Engine, client: Client) -> None:
         super().__init__(engine)
         self._client = client
-        self._place = {"after": "", "policy": ""}
+        self._position = {"after": "", "policy": ""}
 
     def _follow(self) -> None:
         wait = 0
         while not self._closed.is_set():
             asked = self._engine.now()
-            query = urlencode({**self._place, "wait": wait})
+            query = urlencode({**self._position, "wait": wait})
             page = self._client.ask(f"/v1/commands?{query}", None, _Page, wait)
             self._set_skew(page.now.timestamp(), asked, self._engine.now())
-            if page.policy != self._place["policy"]:
+            if page.policy != self._position["policy"]:
                 self._adopt(self._client.fetch("/v1/policy"))
-            self._engine.receive(read_commands(page.commands), afresh=page.reset)
-            self._place, wait = {"after": page.cursor, "policy": page.policy}, LONG_POLL
-            self._heard()
+            self._engine.receive(read_commands(page.commands), replace_all=page.reset)
+            self._position, wait = {"after": page.cursor, "policy": page.policy}, LONG_POLL
+            self._on_connected()
 
     def _set_skew(self, theirs: float, asked: float, answered: float) -> None:
         """The server read its clock at some moment between the two, so the skew moves only as far as it must."""

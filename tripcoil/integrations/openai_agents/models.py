@@ -9,7 +9,7 @@ from typing import Any
 
 from agents import Model, ModelProvider
 
-from tripcoil.guard import flow
+from tripcoil.guard import sansio
 from tripcoil.guard.errors import Tripped
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.integrations import shared
@@ -77,7 +77,7 @@ class _GuardedModel:
         state.withdraw()
         handoff, state.handoff = state.handoff, None
         if handoff:
-            await flow.arun(handoff.finish({"assistant": state.agent}, None))
+            await sansio.arun(handoff.finish({"assistant": state.agent}, None))
         given = arguments["input"]
         messages = [{"role": "user", "content": given}] if isinstance(given, str) else list(given)
         try:

@@ -7,13 +7,13 @@ from weakref import WeakKeyDictionary
 
 from agents import Agent, FunctionTool
 
+from tripcoil.detectors.bounded import put
 from tripcoil.detectors.decisions.outcomes import mcp_error
 from tripcoil.detectors.repeats import TOP_RISK
-from tripcoil.guard import flow
-from tripcoil.guard.errors import Paused, Stopped, Tripped
-from tripcoil.guard.memory import MAX_SESSIONS, put
+from tripcoil.guard import sansio
+from tripcoil.guard.errors import Paused, Stopped, ToolTimeout, Tripped
+from tripcoil.guard.local_session import MAX_SESSIONS
 from tripcoil.guard.running import arun, running_call
-from tripcoil.guard.timeouts import ToolTimeout
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.integrations import shared
 from tripcoil.integrations.openai_agents.models import wrap_model
@@ -56,7 +56,11 @@ class _GuardedTool:
         tool.on_invoke_tool = self._invoke
         call = self._call(state, {}, "")
         rules = call.caller.rules
-        if rules.service_of(tool.name) or rules.tool(tool.name).approval == "required" or call.terms.risk == TOP_RISK:
+        if (
+            rules.service_of(tool.name)
+            or rules.tool(tool.name).approval == "required"
+            or call.resolved.risk == TOP_RISK
+        ):
             tool.needs_approval = self._needs_approval
 
     async def _needs_approval(self, context: Any, arguments: dict[str, Any], call_id: str) -> bool:
@@ -67,7 +71,7 @@ class _GuardedTool:
         if (state := current.get()) and call_id not in state.admitted:
             call = self._call(state, arguments, call_id)
             try:
-                state.admitted[call_id] = call, await flow.arun(shared.admit(call))
+                state.admitted[call_id] = call, await sansio.arun(shared.admit(call))
             except Paused as pause:
                 with call.caller.engine.lock:
                     put(pauses, call_id, pause.with_traceback(None), MAX_SESSIONS)
@@ -80,7 +84,7 @@ class _GuardedTool:
         admitted = state.admitted.pop(context.tool_call_id, None)
         call = admitted[0] if admitted else self._call(state, decoded(arguments), context.tool_call_id)
         try:
-            if answer := admitted[1] if admitted else await flow.arun(shared.admit(call)):
+            if answer := admitted[1] if admitted else await sansio.arun(shared.admit(call)):
                 return answer.text
             result = await arun(
                 call, lambda: self._run(state, context, arguments), lambda value: (value, _mcp_errors.get(call))

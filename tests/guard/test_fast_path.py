@@ -10,7 +10,7 @@ from tripcoil.detectors.budgets.reservations import Reservations
 from tripcoil.detectors.policy import CompiledPolicy, Policy, Rules
 from tripcoil.detectors.policy.schema import AgentLimits, Budgets, Limit, Shaping, TimeLimit, Tool, Workflow
 from tripcoil.detectors.step import Kind, Step
-from tripcoil.guard import flow
+from tripcoil.guard import sansio
 from tripcoil.guard.admission import admit_tool_call
 from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.tool_call import ToolCall
@@ -49,11 +49,11 @@ ledgers = st.builds(
 @settings(derandomize=True, deadline=None, max_examples=600)
 @given(rules_with_one_limit(), ledgers, st.sampled_from([None, 1, 2]))
 def test_terms_are_surely_met_only_where_no_limit_would_speak(rules, ledger, risk):
-    terms = resolve_tool(rules, "lead", "fetch", risk)
+    resolved = resolve_tool(rules, "lead", "fetch", risk)
     call = Step(Kind.TOOL, "", "1", NOW, NOW, NOW, agent_name="lead", name="fetch", risk=risk)
-    met, commands = terms.surely_fits(ledger, NOW), admit(call, [], ledger, Reservations(), rules, NOW).triggered
+    met, commands = resolved.surely_fits(ledger, NOW), admit(call, [], ledger, Reservations(), rules, NOW).triggered
     assert not (met and commands)
-    assert met or commands or terms.timed  # only time is overestimated
+    assert met or commands or resolved.timed  # only time is overestimated
 
 
 @settings(derandomize=True, deadline=None)
@@ -76,9 +76,9 @@ def test_the_calls_that_still_run_count_and_no_others(moves):
 def test_a_call_that_was_made_before_the_servers_policy_came_is_checked_under_it():
     engine = tripcoil.Guard()._engine
     engine.backend.starting = True
-    call = ToolCall(AgentContext.take(engine, "s", "", "", "", 0.0), ToolSpec("refund", None), {"order": 1})
+    call = ToolCall(AgentContext.open(engine, "s", "", "", "", 0.0), ToolSpec("refund", None), {"order": 1})
     # Meanwhile another thread's call has waited for the policy.
     engine.compiled = CompiledPolicy(Policy(workflows={"*": Workflow(tools={"refund": Tool(risk="R4")})}))
     engine.backend.starting = False
-    flow.run(admit_tool_call(call))
+    sansio.run(admit_tool_call(call))
     assert call.is_claimed

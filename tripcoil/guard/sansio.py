@@ -6,18 +6,18 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 # It yields seconds to sleep, or a blocking function whose result it wants back.
-Flow = Generator[float | Callable[[], Any], Any, T]
-DONE: Flow[None] = (0.0 for _ in range(0))  # for a function to return when nothing is left that could block
+SansIO = Generator[float | Callable[[], Any], Any, T]
+DONE: SansIO[None] = (0.0 for _ in range(0))  # for a function to return when nothing is left that could block
 DONE.close()
 
 
-def run(flow: Flow[T]) -> T:
-    if flow is DONE:
+def run(sansio: SansIO[T]) -> T:
+    if sansio is DONE:
         return None  # type: ignore[return-value]
     answer = None
     try:
         while True:
-            wanted = flow.send(answer)
+            wanted = sansio.send(answer)
             if callable(wanted):
                 answer = wanted()
             else:
@@ -26,21 +26,21 @@ def run(flow: Flow[T]) -> T:
         result: T = done.value
         return result
     finally:
-        flow.close()
+        sansio.close()
 
 
-async def arun(flow: Flow[T]) -> T:
-    if flow is DONE:
+async def arun(sansio: SansIO[T]) -> T:
+    if sansio is DONE:
         return None  # type: ignore[return-value]
     import asyncio  # already loaded by whoever awaits this; others need not pay for it
 
     answer = None
     try:
         while True:
-            wanted = flow.send(answer)
+            wanted = sansio.send(answer)
             answer = await (asyncio.to_thread(wanted) if callable(wanted) else asyncio.sleep(wanted))
     except StopIteration as done:
         result: T = done.value
         return result
     finally:
-        flow.close()
+        sansio.close()

@@ -1,6 +1,6 @@
 """What a Guard remembers of its sessions. All of it is bounded."""
 
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -8,14 +8,17 @@ import msgspec
 from msgspec import Struct
 
 from tripcoil.detectors.active_commands import ActiveCommands, is_for_another
+from tripcoil.detectors.bounded import put
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.budgets.reservations import Reservations
-from tripcoil.detectors.command import Command
+from tripcoil.detectors.command import OF_ONE_SESSION, Command, Scope
 from tripcoil.detectors.deduplication import Deduplicator
 from tripcoil.detectors.guard_matching import GUARD
+from tripcoil.detectors.rule_names import Rule, RuleKind
 from tripcoil.detectors.session import SessionState
 from tripcoil.detectors.session_key import SessionKey, resolve
 from tripcoil.detectors.step import Kind, Step
+from tripcoil.guard import tracing
 
 if TYPE_CHECKING:
     from tripcoil.guard.errors import Stopped
@@ -28,13 +31,8 @@ RECENT_CALLS = 256
 _unpack = msgspec.msgpack.Decoder(tuple[SessionKey, Ledger]).decode
 
 Key = tuple[str, ...]  # the parts of a session's name here; the server may have met its id's users in another order
-
-
-def put(bounded: dict[Any, Any], key: object, value: object, most: int) -> None:
-    """Adds to a small dict, forgetting its oldest."""
-    bounded[key] = value
-    if len(bounded) > most:
-        del bounded[next(iter(bounded))]
+_SAME_STEP = 1.0  # seconds by which a span's end and the Guard's own record of it may differ
+_MAX_ORIGINS = 128
 
 
 class AgentTurnState(Struct, eq=False):
@@ -43,7 +41,7 @@ class AgentTurnState(Struct, eq=False):
     key: str
     name: str
     progressed: float = 0.0  # when its latest step of progress began
-    told: set[tuple[str, str, str | None]] = set()  # the advice that its model has had
+    advised: set[tuple[str, str, str | None]] = set()  # the advice that its model has had
     had_last_turn: bool = False
     estimate: Step | None = None  # of its latest model call
     staged: list[tuple[str, Any]] = []
@@ -58,11 +56,11 @@ class RecentCall(Struct):
     call_id: str
     signature: str
     tool: str
-    lane: AgentTurnState
+    agent: AgentTurnState
     end: float
 
 
-class _EachOnce(Deduplicator):
+class _NoDeduplication(Deduplicator):
     """A Guard sees each call once, so it has nothing to tell apart."""
 
     def admit(self, step: Step) -> Step | None:
@@ -74,7 +72,7 @@ class LocalSession:
 
     def __init__(self, key: Key, now: float) -> None:
         self.key = key
-        self.core = SessionState(key[0], now, seen=_EachOnce())
+        self.core = SessionState(key[0], now, seen=_NoDeduplication())
         self.trace = ""  # in which its latest turn was begun
         self._names: tuple[object, tuple[str, ...]] = None, ()
         self.root = AgentTurnState("", "")
@@ -85,7 +83,7 @@ class LocalSession:
         self.entered = 0  # `with` blocks that are open on it
         self.aliases: dict[str, None] = {}  # other ids under which the server may know this turn, such as its traces
         self.recent: deque[RecentCall] = deque(maxlen=RECENT_CALLS)
-        self.own = ActiveCommands()  # what its own core triggered
+        self.commands = ActiveCommands()  # what its own core triggered
         self.origins: dict[
             str, tuple[AgentTurnState | None, float]
         ] = {}  # by a server's command: who triggered it here, and when
@@ -126,66 +124,124 @@ class SessionCache:
     def __init__(self) -> None:
         self.in_use: WeakValueDictionary[Key, LocalSession] = WeakValueDictionary()
         self._latest: OrderedDict[Key, LocalSession] = OrderedDict()
-        self._shrunk: OrderedDict[Key, bytes] = OrderedDict()
-        self._later: dict[str, set[Key]] = {}  # by id, the sessions of those who were not the first to use it
+        self._packed: OrderedDict[Key, bytes] = OrderedDict()
+        self._sharing_id: dict[str, set[Key]] = {}  # by id, the sessions of those who were not the first to use it
 
     def key_for(self, caller: SessionKey) -> Key:
         key = resolve(caller, self.owner_of)
         for length in range(1, len(key)):  # were an earlier owner forgotten, this one would start afresh in its place
-            if memory := self.in_use.get(key[:length]):
-                self.keep(memory)
-            elif key[:length] in self._shrunk:
-                self._shrunk.move_to_end(key[:length])
+            if local := self.in_use.get(key[:length]):
+                self.keep(local)
+            elif key[:length] in self._packed:
+                self._packed.move_to_end(key[:length])
         return key
 
     def owner_of(self, key: Key) -> SessionKey | None:
-        if memory := self.in_use.get(key):
-            return memory.core.key
-        return _unpack(self._shrunk[key])[0] if key in self._shrunk else None
+        if local := self.in_use.get(key):
+            return local.core.key
+        return _unpack(self._packed[key])[0] if key in self._packed else None
 
     def keys_named(self, name: str) -> list[Key]:
         """Of the sessions here that could have this name, the one that does have it first. An id may contain `~`."""
         ids = [name, *(name[:at] for at, letter in enumerate(name) if letter == "~")]
-        keys = (key for each in ids for key in ((each,), *self._later.get(each, ())))
+        keys = (key for each in ids for key in ((each,), *self._sharing_id.get(each, ())))
         found = [key for key in keys if (owner := self.owner_of(key)) and (key[0] == name or name in owner.names())]
         return sorted(found, key=lambda key: "".join(key) != name)
 
-    def recall(self, key: Key, now: float) -> LocalSession:
-        memory = self.in_use.get(key)
-        if memory is None:
-            memory = self.in_use[key] = LocalSession(key, now)
-            if packed := self._shrunk.pop(key, None):
-                owner, memory.core.ledger = _unpack(packed)
-                memory.identify(owner)
-        self.keep(memory)
-        return memory
+    def load(self, key: Key, now: float) -> LocalSession:
+        local = self.in_use.get(key)
+        if local is None:
+            local = self.in_use[key] = LocalSession(key, now)
+            if packed := self._packed.pop(key, None):
+                owner, local.core.ledger = _unpack(packed)
+                local.identify(owner)
+        self.keep(local)
+        return local
 
-    def keep(self, memory: LocalSession) -> None:
-        key, latest = memory.key, self._latest
+    def keep(self, local: LocalSession) -> None:
+        key, latest = local.key, self._latest
         if key in latest:
             latest.move_to_end(key)
             return
         if key not in self.in_use:  # made up for one call
             return
-        latest[key] = memory
+        latest[key] = local
         if len(key) > 1:
-            self._later.setdefault(key[0], set()).add(key)
-        self._shrunk.pop(key, None)
+            self._sharing_id.setdefault(key[0], set()).add(key)
+        self._packed.pop(key, None)
         if len(latest) > MAX_SESSIONS:
-            self._shrink(latest.popitem(last=False)[1])
+            self._pack(latest.popitem(last=False)[1])
 
-    def _shrink(self, memory: LocalSession) -> None:
-        core = memory.core
+    def _pack(self, local: LocalSession) -> None:
+        core = local.core
         accounts = {name: totals for name, totals in core.ledger.accounts.items() if name.startswith("session")}
-        if accounts or memory.key[0] in self._later:
+        if accounts or local.key[0] in self._sharing_id:
             ledger = Ledger(accounts, last_model_call=core.ledger.last_model_call)
-            self._shrunk[memory.key] = msgspec.msgpack.encode((core.key, ledger))
-            if len(self._shrunk) > MAX_LEDGERS:
-                self._forget(self._shrunk.popitem(last=False)[0])
+            self._packed[local.key] = msgspec.msgpack.encode((core.key, ledger))
+            if len(self._packed) > MAX_LEDGERS:
+                self._forget(self._packed.popitem(last=False)[0])
         else:
-            self._forget(memory.key)
+            self._forget(local.key)
 
     def _forget(self, key: Key) -> None:
-        (later := self._later.get(key[0], set())).discard(key)
+        (later := self._sharing_id.get(key[0], set())).discard(key)
         if not later:
-            self._later.pop(key[0], None)
+            self._sharing_id.pop(key[0], None)
+
+
+def dedup_key(command: Command) -> tuple[str, str, str | None]:
+    """The same for two commands that say one thing, whichever core triggered them."""
+    if command.is_loop:
+        return "loop", command.action, None
+    return command.rule, command.action, command.tool if command.scope in (Scope.CALL, Scope.TOOL) else None
+
+
+def still_applies(command: Command, local: LocalSession, agent: AgentTurnState, now: float, skew: float) -> bool:
+    if command.scope not in OF_ONE_SESSION or command.is_override:
+        return True
+    if command.id in local.commands:
+        return False  # the Guard goes by its own copy, which knows the agent and is never late
+    if command.rule == Rule.BACKOFF:  # for a step seen here, the Guard's own backoff began when the step ended
+        since = command.step_time.timestamp() - _SAME_STEP
+        return not any(call.tool == command.tool and call.end >= since for call in local.recent)
+    owner, triggered = origin(command, local, now, skew)
+    if command.kind is RuleKind.RISK:
+        return owner is None  # a write seen here had a claim
+    if triggered < local.began and not command.outlasts_turn:
+        return False
+    if command.is_loop and triggered < (owner or agent).progressed:
+        return False
+    if command.agent is None:
+        return True
+    if owner is not None:  # budgets go by an agent's name, and loops by its instance
+        return owner.key == agent.key if command.is_loop else owner.name == agent.name
+    return agent.name in ("", command.agent)
+
+
+def origin(command: Command, local: LocalSession, now: float, skew: float) -> tuple[AgentTurnState | None, float]:
+    """The agent whose step triggered the command, if it is here, and when that was by this process's clock."""
+    found = local.origins.get(command.id)
+    if found is None:
+        # The server corrects the times of a process that has no spans. No step is later than the news of it.
+        triggered = min(command.step_time.timestamp() - (0.0 if tracing.is_loaded() else skew), now)
+        if call := _by_id(command, local):
+            found = call.agent, call.end
+        else:
+            found = _by_signature(command, local, triggered), triggered
+        put(local.origins, command.id, found, _MAX_ORIGINS)
+    return found
+
+
+def _by_id(command: Command, local: LocalSession) -> RecentCall | None:
+    """Some providers use an id again in every response."""
+    same = [call for call in local.recent if call.step_id == command.span_id or call.call_id == command.call_id]
+    triggered = command.step_time.timestamp()
+    return min(same, key=lambda call: abs(call.end - triggered), default=None)
+
+
+def _by_signature(command: Command, local: LocalSession, triggered: float) -> AgentTurnState | None:
+    """Of the agents that made that call, the one that made it most often."""
+    agents = Counter(
+        call.agent for call in local.recent if call.signature == command.call and call.end <= triggered + _SAME_STEP
+    )
+    return max(agents, key=lambda agent: (agent.name == command.agent, agents[agent]), default=None)
