@@ -6,7 +6,7 @@ from functools import lru_cache
 from msgspec import Struct, field, structs
 from xxhash import xxh3_64_digest
 
-from tripcoil.detectors.guard_matching import GUARD, Charge, GuardMatcher, Unmatched, charge_of, short_hash
+from tripcoil.detectors.guard_matching import GUARD, REPORT, Charge, GuardMatcher, Unmatched, charge_of, short_hash
 from tripcoil.detectors.kinds import MODEL, TOOL, USER
 from tripcoil.detectors.step import Step
 
@@ -14,7 +14,6 @@ WINDOW = 2048  # steps
 STANDBY = "standby/"  # prefix of a source whose tool calls count only if no other source traces them
 REBUILT = STANDBY + "transcript"
 HOOKED = "hooked/"  # prefix of a source whose tool calls are dropped while a hook reports the session
-REPORT = "report"
 
 _BEFORE_A_GUARD = 32  # steps of a session that may arrive before its Guard's first
 _MAX_SOURCES = 16

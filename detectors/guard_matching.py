@@ -15,6 +15,7 @@ from tripcoil.detectors.kinds import END, MODEL, TOOL, USER
 from tripcoil.detectors.step import Kind, Step
 
 GUARD = "guard"  # the source of a Guard's steps
+REPORT = "report"  # and of those from `/v1/report`
 MAX_UNMATCHED = 2048  # on each side; as many spans as an exporter queues by default
 MAX_WAIT = 600.0  # seconds for which a report is kept to be matched
 NEAR = 1.0  # seconds between two reports that do not overlap, as when a span is written after its call
@@ -75,6 +76,7 @@ class Unmatched(Struct, array_like=True, gc=False):
     charge: Charge | None
     doubtful: bool = False  # it was paired with a report that differs, so a better match may still come
     dropped: bool = False  # it was the later of such a pair, so that better match must count
+    by_report: bool = False
 
 
 class GuardMatcher(Struct, omit_defaults=True, gc=False):
@@ -149,6 +151,7 @@ def _report(step: Step, untimed: bool) -> Unmatched:
         step.agent,
         short_hash(step.span_id) if is_model else 0,
         charge_of(step) if is_model else None,
+        by_report=step.source == REPORT,
     )
 
 
@@ -199,4 +202,6 @@ def _score(guard: Unmatched, other: Unmatched, kind: Kind) -> int:
             return 2
     if same_id:
         return 2
+    if other.by_report and kind is MODEL and not (guard.content and other.content):
+        return 0  # it may come from another process, and nothing but the time says that they are one call
     return int(agree and not ids_differ and guard.refused == other.refused)

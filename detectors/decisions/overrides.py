@@ -109,9 +109,13 @@ def _lifts_halts(override: Override, command: Command) -> bool:
     return command.scope is scope and getattr(command, scope) == getattr(override, scope)
 
 
+def raised_by(command: Command) -> str:
+    """The name of the limit whose raise lifts the command."""
+    return _RAISED_BY.get(command.rule, command.limit_name)
+
+
 def _lifts_limit(override: Override, command: Command) -> bool:
-    name = _RAISED_BY.get(command.rule, command.limit_name)
-    return name in override.budgets and _lifts_halts(override, command)
+    return raised_by(command) in override.budgets and _lifts_halts(override, command)
 
 
 class OverrideSpec(Struct, frozen=True):

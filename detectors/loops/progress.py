@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from tripcoil.detectors.content import ToolContent
 from tripcoil.detectors.content.words import sketch
-from tripcoil.detectors.deduplication import REBUILT, REPORT
+from tripcoil.detectors.deduplication import REBUILT
+from tripcoil.detectors.guard_matching import REPORT
 from tripcoil.detectors.kinds import (
     BLANK,
     DONE,

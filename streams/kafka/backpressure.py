@@ -12,7 +12,7 @@ import msgspec
 from aiokafka import OffsetAndMetadata, TopicPartition
 from aiokafka.errors import GroupAuthorizationFailedError, KafkaError
 
-from tripcoil.detectors.deduplication import REPORT
+from tripcoil.detectors.guard_matching import REPORT
 from tripcoil.detectors.step import Step
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.fair_queue import sender_of

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from tripcoil.detectors.content import tool_content
 from tripcoil.detectors.deduplication import REBUILT, Deduplicator
-from tripcoil.detectors.guard_matching import GUARD, MAX_UNMATCHED
+from tripcoil.detectors.guard_matching import GUARD, MAX_UNMATCHED, REPORT
 from tripcoil.detectors.step import Kind, Step
 
 
@@ -146,3 +146,10 @@ def test_what_waits_for_a_match_is_bounded():
     assert len(seen.guard.from_guard) == MAX_UNMATCHED
     seen.admit(structs.replace(step(Kind.MODEL, 9000, 9000, GUARD), received=9000))
     assert len(seen.guard.from_guard) == 1
+
+
+@pytest.mark.parametrize(("tokens", "calls"), [((0, 0), 2), ((10, 0), 2), ((0, 10), 2), ((10, 11), 2), ((10, 10), 1)])
+def test_a_report_just_after_a_guards_model_call_is_that_call_only_if_their_tokens_say_so(tokens, calls):
+    guarded = step(Kind.MODEL, 100.0, 101.0, GUARD, output_tokens=tokens[0], cost_usd=0.5)
+    reported = step(Kind.MODEL, 101.3, 101.3, REPORT, output_tokens=tokens[1], cost_usd=0.5)
+    assert sum(each.cost_usd for each in counted(guarded, reported)) == calls * 0.5

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 from aiokafka import OffsetAndMetadata, TopicPartition
 
-from tripcoil.detectors.deduplication import REPORT
+from tripcoil.detectors.guard_matching import REPORT
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.kafka.backpressure import QUIET_STEPS, STALE_AFTER, UNREAD_BYTES_A_STEP, Backpressure

@@ -13,7 +13,7 @@ from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.command_builder import command_id
 from tripcoil.detectors.content import text_content, tool_content
 from tripcoil.detectors.decisions.outcomes import mcp_error
-from tripcoil.detectors.deduplication import REPORT
+from tripcoil.detectors.guard_matching import REPORT
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.prices import Model
 from tripcoil.detectors.step import Kind, Step
