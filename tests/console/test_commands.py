@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.console.fleet import cli, stopped_loop
-from tests.support.servers import OPERATOR_TOKEN, tripcoil
+from tests.support.servers import OPERATOR_TOKEN, serving, tripcoil
 from tests.support.traffic import unique
 
 
@@ -58,3 +58,11 @@ def test_a_mistake_changes_nothing_and_is_named(server, words, cause):
 def test_the_console_link_keeps_the_token_in_the_fragment(server):
     done = tripcoil("console", "--url", server.control, env={"TRIPCOIL_OPERATOR_TOKEN": OPERATOR_TOKEN})
     assert done.stdout == f"{server.control}/#/?token={OPERATOR_TOKEN}\n"
+
+
+@pytest.mark.slow
+def test_the_doctor_does_not_say_that_nothing_came_when_only_traces_are_missing(tmp_path):
+    with serving(tmp_path) as server:
+        server.as_agent("/v1/report", {"session": "s", "tool": "search"})
+        said = cli(server, "doctor").stdout
+    assert "received no traces" in said and "`tripcoil sessions`" in said

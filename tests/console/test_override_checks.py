@@ -4,11 +4,13 @@ import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from urllib.request import urlopen
 
 import pytest
 
 import tripcoil
 from tests.console.fleet import agents_of_one_session, ask, check, cli, read, repeat, stopped_loop
+from tests.support.parts import eventually
 from tests.support.traffic import Run, unique
 from tripcoil.detectors.command import Action
 from tripcoil.detectors.decisions.overrides import KINDS, OverrideSpec
@@ -246,3 +248,35 @@ def test_disabling_a_tool_that_nobody_calls_warns_and_suggests_the_name(server):
 def test_lifting_a_budgets_stop_warns_that_the_limit_stays(server):
     stop = check(server, spender(server, 2000))["command"]
     assert "the limit on tokens still applies" in made(server, "lift", command=stop["id"])["warning"]
+
+
+def test_a_guards_stop_outlasts_the_raise_of_another_limit_and_the_lift_of_a_raise(server):
+    guard, name = tripcoil.Guard(server.control), spender(server, 10)
+    raised = made(server, "raise_budget", session=name, budgets={"tokens": 5})
+    with guard.session(name, workflow="capped") as session:
+
+        def stop():
+            with pytest.raises(tripcoil.Stopped) as stopped, session.model_call("gpt-4o", input_tokens=5000):
+                pass
+            return stopped.value.command.id
+
+        first = stop()
+        made(server, "raise_budget", session=name, budgets={"cost_usd": 5}, force=True)
+        made(server, "lift", command=raised["id"])
+        made(server, "disable", session=name, tool="search")  # once the Guard has this, it has heard the others
+        eventually(lambda: any(each.tool == "search" for each in guard._engine.active_commands.in_force(time.time())))
+        assert stop() == first
+    guard.close()
+
+
+def test_a_stopped_session_does_not_wait_in_the_metrics_either(server):
+    session, workflow = unique(), unique("shop")
+    check(server, session, "refund", {"order": 1}, workflow=workflow)
+
+    def waits():
+        with urlopen(f"{server.control}/metrics") as answer:
+            return f'blocked_sessions{{cause="approval",workflow="{workflow}"}} 1' in answer.read().decode()
+
+    assert waits()
+    made(server, "kill", session=session)
+    assert not waits()

@@ -17,8 +17,9 @@ from tripcoil.detectors.budgets.reservations import Reservations
 from tripcoil.detectors.command import OF_ONE_SESSION, OF_THE_FLEET, Action, Command, Scope
 from tripcoil.detectors.command_builder import moment, release
 from tripcoil.detectors.decisions.outdated import OUTDATED, is_outdated
+from tripcoil.detectors.decisions.overrides import raised_by
 from tripcoil.detectors.policy import CompiledPolicy, Policy
-from tripcoil.detectors.rule_names import SESSION_LIMITS, Rule, RuleKind
+from tripcoil.detectors.rule_names import Rule, RuleKind
 from tripcoil.detectors.session import apply_command, judge
 from tripcoil.detectors.session_key import SessionKey
 from tripcoil.detectors.step import Kind, Step
@@ -219,8 +220,8 @@ class Engine:
         if local.core.reset_at != was_reset_at:
             self._lift_local(local, lambda command: True, override.reason)
             local.obeyed, local.root.advised, local.root.had_last_turn = {}, set(), False
-        elif override.raises:  # the next check triggers again any that the raise does not lift
-            self._lift_local(local, lambda command: command.kind in SESSION_LIMITS, override.reason)
+        elif override.raises and not override.releases:
+            self._lift_local(local, lambda command: raised_by(command) in override.raises, override.reason)
             local.root.had_last_turn = False
 
     def _lift_local(self, local: LocalSession, ends: Callable[[Command], bool], reason: str) -> None:

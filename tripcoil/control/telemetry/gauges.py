@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 
 from tripcoil.collector.otlp.receiver import Receiver
 from tripcoil.control.telemetry.counters import OTHER, MetricLabels
+from tripcoil.detectors.active_commands import Call
 from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.policy import CompiledPolicy
@@ -50,7 +51,7 @@ class FleetGauges(Collector):
 
         waiting: Counter[tuple[str, str]] = Counter()
         longest: dict[tuple[str, str], float] = {}
-        for workflow, cause, since in self._waiting(commands, services).values():
+        for workflow, cause, since in self._waiting(commands, services, now).values():
             key = labels.workflow(workflow), cause
             waiting[key] += 1
             longest[key] = max(longest.get(key, 0.0), now - since)
@@ -65,7 +66,9 @@ class FleetGauges(Collector):
         }
         yield gauge("breaker_state", "1 for the state that a service's breaker is in.", states, "service", "state")
 
-    def _waiting(self, commands: list[Command], services: list[ServiceStatus]) -> dict[str, tuple[str, str, float]]:
+    def _waiting(
+        self, commands: list[Command], services: list[ServiceStatus], now: float
+    ) -> dict[str, tuple[str, str, float]]:
         """By session: workflow, cause and since when. One that was abandoned counts only while its cause lasts."""
         waiting = {}
         pauses = [command for command in commands if command.action is Action.PAUSE]
@@ -74,10 +77,17 @@ class FleetGauges(Collector):
             for session, workflow, since in self.view.history.blocked(min(outages)):
                 waiting[session] = workflow, "outage", since
         for pause in sorted(pauses, key=lambda pause: pause.step_time, reverse=True):
-            if pause.session and pause.scope is not Scope.SERVICE:
+            if pause.session and pause.scope is not Scope.SERVICE and not self._is_stopped(pause, now):
                 cause = "approval" if pause.approval else "rate_limit" if pause.rule == Rule.BACKOFF else "loop"
                 waiting[pause.session] = pause.workflow or "", cause, pause.step_time.timestamp()
         return waiting
+
+    def _is_stopped(self, pause: Command, now: float) -> bool:
+        """Then nobody is asked to approve its action."""
+        call = Call(pause.session or "", pause.workflow or "", pause.tenant or "", pause.user or "")
+        return any(
+            each.action is Action.STOP and not each.agent for each in self.view.active_commands.covering(call, now)
+        )
 
 
 @dataclass(eq=False)
