@@ -1,4 +1,4 @@
-"""Holds a step, or the estimate of one, against the limits of its workflow, agent and tool."""
+"""Checks a step, or the estimate of one, against the limits of its workflow, agent and tool."""
 
 from typing import Any
 
@@ -99,7 +99,7 @@ def _issue(
     owner = limit.tool or limit.agent
     what = f"{what} of {owner}" if owner else what
     lasting = limit.per == "session" and not ahead
-    scope, targets = _reach(builder, limit, action, lasting)
+    scope, targets = _scope_of(builder, limit, action, lasting)
     evidence: dict[str, Any] = {"used": total, "limit": bound, "per": limit.per}
     if action is Action.DEGRADE:
         degrade = builder.rules.workflow.degrade
@@ -125,7 +125,9 @@ def _issue(
     )
 
 
-def _reach(builder: CommandBuilder, limit: BudgetLimit, action: Action, lasting: bool) -> tuple[Scope, dict[str, Any]]:
+def _scope_of(
+    builder: CommandBuilder, limit: BudgetLimit, action: Action, lasting: bool
+) -> tuple[Scope, dict[str, Any]]:
     """A block covers no more than what the limit counts."""
     if action is Action.BLOCK:
         if limit.per == "step":

@@ -11,7 +11,7 @@ SETTLE_WITHIN = 300.0  # a write that is not settled by then has an unknown outc
 
 
 class Write(Struct, tag="write"):
-    """Named by its idempotency key."""
+    """A claimed write, stored under its idempotency key."""
 
     claim: Claim
     state: Literal["claimed"] | Outcome
@@ -26,7 +26,7 @@ class Write(Struct, tag="write"):
 
 
 class Approval(Struct, tag="approval"):
-    """Named by its id."""
+    """A staged action, stored under its id."""
 
     id: str
     claim: Claim

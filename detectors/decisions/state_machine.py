@@ -81,7 +81,7 @@ class ClaimStateMachine:
         first_key, earlier = self._first_key(claim), self.write_for(claim)
         claim = structs.replace(claim, key=earlier.claim.key if earlier else first_key)
         if earlier and earlier.claim.id == claim.id and earlier.state == "claimed":
-            return Ruling(key=claim.key)  # the asker did not hear the first answer
+            return Ruling(key=claim.key)  # a resent claim, whose first answer was lost
         if earlier and (since := _may_retry_with_key(earlier, claim)):  # it is approved and counted already
             self._grant(claim, earlier.previous, since)
             return Ruling(key=claim.key)
@@ -112,7 +112,7 @@ class ClaimStateMachine:
         turn = earlier.refused_in if between and between.claim.turn == earlier.refused_in else earlier.claim.turn
         first = structs.replace(earlier.claim, at=earlier.at, turn=turn)
         repeat = repeat_of(first, between.claim if between else None, claim, claim.window)
-        if repeat is RepeatKind.DUPLICATE:  # so that a job is known for the same however often it is started again
+        if repeat is RepeatKind.DUPLICATE:  # so that a restarted job is still recognised as a duplicate
             self._put(first.key, structs.replace(earlier, refused_in=claim.turn))
         return repeat
 
@@ -208,7 +208,7 @@ class ClaimStateMachine:
         return structs.replace(count, used=0) if last_action < claim.session_began else count
 
     def _count_r4(self, claim: Claim, change: int) -> None:
-        """Only a write that surely never happened gives its action back, and only to the count that it is in."""
+        """Only a write that certainly failed is taken off the R4 count, and only the count that includes it."""
         count = self._r4_count(claim)
         if claim.risk == TOP_RISK and change and claim.at >= count.counts_from:
             count.counts_from = count.counts_from if count.used else claim.at
@@ -234,7 +234,7 @@ class ClaimStateMachine:
         return self._account_of(claimant(claim))
 
     def _account_of(self, key: SessionKey) -> str:
-        """Those that use one session id share no rows. The first to claim has those of the plain id."""
+        """Callers that use the same session id share no rows. The first to claim has those of the plain id."""
         account = key.id
         if key.tenant and self._holder(f"id {account}") not in ("", key.tenant):
             account += f"~{key.tenant}"

@@ -1,4 +1,4 @@
-"""Holds a call against its session's limits once it has run, and enters it in the ledger."""
+"""Checks a call against its session's limits once it has run, and enters it in the ledger."""
 
 from msgspec import msgpack, structs
 
@@ -16,7 +16,7 @@ from tripcoil.detectors.policy.budget_limits import SINCE_PROGRESS
 from tripcoil.detectors.session.state import SessionState
 from tripcoil.detectors.step import Step
 
-_SHALLOW = 2  # the greatest depth at which progress excuses the agents that were started
+_SHALLOW = 2  # the greatest depth at which progress resets the count of agents
 
 
 def account(session: SessionState, observation: Observation, builder: CommandBuilder) -> float:
@@ -59,7 +59,7 @@ def account_ahead(session: SessionState, steps: list[Step], compiled: CompiledPo
 
 
 def _restart_backstops(stalled: Totals, step: Step, observation: Observation) -> None:
-    """Talk does not excuse tool calls. Work deep in a tree does not excuse its size, or a fork bomb would never end.
+    """Only a tool's progress resets the step count. Only shallow progress resets fan-out, or a fork bomb would run on.
 
     A step reports depth and fan-out as levels, so their account holds what to take off those.
     """
@@ -73,7 +73,7 @@ def _restart_backstops(stalled: Totals, step: Step, observation: Observation) ->
 
 
 def account_overtaken(session: SessionState, builder: CommandBuilder) -> float:
-    """Old news says nothing of the turn that is running, but what it spent is spent."""
+    """A late step does not affect the running turn, but it counts toward the session's limits."""
     step, ledger = builder.step, session.ledger
     if step.kind <= TOOL and not step.refused and step.start + session.clocks.error >= session.reset_at:
         call = builder.rules.for_call(step)
@@ -87,7 +87,7 @@ def account_overtaken(session: SessionState, builder: CommandBuilder) -> float:
 
 
 def count_only(session: SessionState, builder: CommandBuilder) -> float:
-    """For work that no limit is to answer to."""
+    """For work that counts toward no limit."""
     step, cost_usd = builder.step, cost_of(session, builder.step, builder.rules)
     if step.kind <= TOOL and not step.refused:
         session.counts.add(step, cost_usd)

@@ -1,4 +1,4 @@
-"""Puts a session's steps on one timeline, whatever the clocks of its processes say, and tells old news from new.
+"""Puts a session's steps on one timeline, whatever the clocks of its processes say, and detects late steps.
 
 A step's lag is its time of receipt less its end: the export delay, plus the error of the clock that timed it.
 An error that stays the same does no harm, so only a sudden change of lag is acted on.
@@ -25,7 +25,7 @@ class Clocks(Struct, array_like=True, gc=False):
     least_since: float = 0.0
     shifts: list[float] = []  # what to add to each other clock
     shift: float = 0.0  # what was added to the last step
-    behind: bool = False  # the last step was old news
+    behind: bool = False  # the last step arrived late
     doubt: tuple[float, float] = (0.0, 0.0)  # the receipt and lag of a step that was late, or from a slow clock
     leads: dict[int, float] = {}  # by host: how far ahead of the turn's clock its first step began
 
@@ -60,7 +60,7 @@ class Clocks(Struct, array_like=True, gc=False):
         return self.least_lag if abs(self.least_lag) > LATE else 0.0
 
     def is_overtaken(self, step: Step) -> bool:
-        """Whether the last step, which is given, is old news of a session that has since gone on."""
+        """Whether this step, the last one aligned, arrived late and the session has since moved on."""
         return self.behind and step.end < self.latest - LATE
 
     def by_receipt(self, step: Step) -> Step:
@@ -71,7 +71,7 @@ class Clocks(Struct, array_like=True, gc=False):
         return step
 
     def _shift_for(self, step: Step, lag: float) -> float | None:
-        """None for old news."""
+        """None for a late step."""
         excess = lag - self.lag
         if step.source == REBUILT and 0 < excess < WRONG:  # it had to wait for the next model call to end
             return 0.0
@@ -79,7 +79,7 @@ class Clocks(Struct, array_like=True, gc=False):
             if abs(excess - shift) <= LATE:
                 return shift
         if excess < 0:
-            # In a backlog, a leap ahead to a time that is still past is a lull.
+            # In a backlog, a jump to a time that is still in the past is only a quiet period.
             live = lag <= LATE or (self._is_steady(step) and self.lag < self.least_lag + EXPORT_DELAY)
             return self._new_clock(excess) if live and step.start - self.latest > WRONG else 0.0
         if lag > LATE and not self._keeps_its_lag(step.received, lag):

@@ -7,14 +7,14 @@ from tripcoil.detectors.session.state import SessionState
 
 
 def after_gap(session: SessionState, ended: float) -> None:
-    """For the server's own downtime. It may be told of one many times."""
+    """For the server's own downtime. It is safe to call again for the same outage."""
     if session.received < ended and session.gap_ended < ended:
         session.gap_ended = ended
         _forget_evidence(session, ended)
 
 
 def after_backlog(session: SessionState) -> None:
-    """For the first step that is on time, after commands were withheld. The agent never heard those."""
+    """For the first step that is on time, after commands were withheld. The agent never received those."""
     session.withheld = False
     unheard = {each.id for each in session.issued.active if each.shadow}
     for agent in session.loops.agents.values():
@@ -31,7 +31,7 @@ def _forget_evidence(session: SessionState, now: float) -> None:
 
 
 def _without_evidence(loops: LoopState, halts: set[str]) -> LoopState:
-    """A halted agent keeps its own, or its next repeat would pass for the progress that lifts the halt."""
+    """A halted agent keeps its evidence, or its next repeat would pass for the progress that lifts the halt."""
     halted = {key for key, agent in loops.agents.items() if any(held.id in halts for held in agent.held)}
     agents = {key: agent if key in halted else _blank(agent) for key, agent in loops.agents.items()}
     if halted:

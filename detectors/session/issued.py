@@ -1,4 +1,4 @@
-"""The commands of one session that are still in force, so that each is said once and lifted when its turn ends."""
+"""The commands of one session that are still in force, so that each is issued once and lifted when its turn ends."""
 
 from msgspec import Struct, field
 
@@ -27,7 +27,7 @@ class IssuedCommands(Struct, gc=False):
     last_stop: tuple[str, float] = ("", 0.0)  # unused; stored states have it
 
     def admit(self, commands: list[Command], now: float, by_guard: bool = False) -> list[Command]:
-        """Those that say something new. The ladder keeps its own count, so a loop command does unless it is a twin."""
+        """Those not already in force. The ladder keeps its own count, so a loop command is new unless it is a copy."""
         self.active = [each for each in self.active if each.expires > now]
         fresh = []
         for command in commands:

@@ -87,7 +87,7 @@ def _began_before_reset(session: SessionState, step: Step) -> bool:
 
 
 def _send(session: SessionState, builder: CommandBuilder) -> list[Command]:
-    """The commands that say something new. What old news triggered for its turn is only recorded."""
+    """The commands that are not already in force. What a late step triggered for its turn is only recorded."""
     clocks = session.clocks
     for command in builder.commands:
         command.step_time -= timedelta(seconds=clocks.shift)  # a Guard compares it with its own clock

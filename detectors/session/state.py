@@ -55,11 +55,11 @@ class SessionState(Struct, gc=False):
     paused_by: str = ""  # the latest pause from elsewhere
     reset_at: float = 0.0
     gap_ended: float = 0.0
-    withheld: bool = False  # old news triggered a command for a loop or for time, which was only recorded
+    withheld: bool = False  # a late step triggered a command for a loop or for time, which was only recorded
     timed_until: float = 0.0  # silence has been judged up to here
     day: int = 0
     today: tuple[float, float] = (0.0, 0.0)  # tokens and dollars
-    told: dict[str, tuple[float, float]] = {}  # what its tenant and its user last heard of `today`
+    told: dict[str, tuple[float, float]] = {}  # how much of `today` was last reported for its tenant and its user
     clocks: Clocks = field(default_factory=Clocks)
     counts: Counts = field(default_factory=Counts)
     seen: Deduplicator = field(default_factory=Deduplicator)

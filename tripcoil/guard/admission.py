@@ -27,7 +27,7 @@ _NO_CLAIM = "That action cannot be authorised just now, and was not carried out.
 
 
 def admit_tool_call(call: ToolCall) -> SansIO[None]:
-    """Raises a refusal, or sets the call's `substitute`, or leaves it to be run and then finished."""
+    """Raises a refusal, or sets the call's `fallback_result`, or leaves it to be run and then finished."""
     caller, resolved = call.caller, call.resolved
     engine, local = caller.engine, caller.local
     if not resolved.needs_claim and (call.tool.compensate or call.tool.takes_key):
@@ -62,7 +62,7 @@ class _ToolAttempt(Attempt):
             return
         if halt.action is Action.STOP:
             self._stage()
-        elif not call.resolved.needs_claim:  # nothing stands in for a write
+        elif not call.resolved.needs_claim:  # a write has no fallback result
             call.fallback_result = self._fallback()
         if not call.fallback_result:
             raise self._error(halt)
@@ -71,16 +71,16 @@ class _ToolAttempt(Attempt):
         call, engine = self._call, self._engine
         rules = self._caller.rules  # which may have changed while the call waited, as may its arguments
         call.resolved = resolve_tool(rules, self._agent.name, call.tool.name, call.tool.risk)
-        self._asked.risk = self._step.risk = call.resolved.risk
+        self._request.risk = self._step.risk = call.resolved.risk
         write = call.read_as_write() if call.resolved.needs_claim else None
-        claim = write and write.new_claim(self._asked, call.call_id)
+        claim = write and write.new_claim(self._request, call.call_id)
         time_left = _DUPLICATE_FINISHES_WITHIN
         while True:
             with engine.lock:
                 if not (claim and claim.window and claim.key in self._local.writing and time_left > 0):
                     first = write.first_attempt(claim) if write and claim else None
                     halt = self._reserve()
-                    # A retry that is answered by the first result costs nothing, so only a stop is held against it.
+                    # A retry that is answered by the first result costs nothing, so only a stop refuses it.
                     if write and claim and (halt is None or (first and halt.action is not Action.STOP)):
                         write.claim = claim
                         self._local.writing.add(claim.key)
@@ -98,15 +98,15 @@ class _ToolAttempt(Attempt):
         return halt
 
     def _reserve(self) -> Command | None:
-        """All that can be decided here. Needs the lock."""
+        """Decides all that needs no server, and reserves the estimate. Needs the lock."""
         call, admission = self._call, self._check()
         if admission.halt:
             return admission.halt
-        call.probe, there = admission.probe, self._engine.now() + self._engine.skew
+        call.probe, server_now = admission.probe, self._engine.now() + self._engine.skew
         if (
             self._staged
             and self._engine.active_commands.get(self._staged.id)
-            and there < self._staged.expires_at.timestamp()
+            and server_now < self._staged.expires_at.timestamp()
         ):
             return self._staged  # nobody has answered yet
         call.reservation = self._local.running.add(call.resolved.estimate, call.resolved.rules.accounts)
@@ -136,7 +136,7 @@ class _ToolAttempt(Attempt):
         return None if refusal.shadow else refusal
 
     def _stage(self) -> None:
-        """Lists the call among those that the stop turned away."""
+        """Adds the call to `Stopped.staged`."""
         call, agent = self._call, self._agent
         signature = call_signature(call.tool.name, call.arguments) or str(id(call))
         with self._engine.lock:
@@ -166,18 +166,16 @@ class _ToolAttempt(Attempt):
         return None if fallback.result is None else FallbackResult(fallback.result, f"{MARKER} That call was not made.")
 
     def _compute_signatures(self) -> None:
-        call, asked = self._call, self._asked
-        if not asked.signatures:
+        call, request = self._call, self._request
+        if not request.signatures:
             name, defaults, given = call.tool.name, call.tool.defaults, call.given
-            asked.signatures = signatures(name, call.arguments)
+            request.signatures = signatures(name, call.arguments)
             if defaults and isinstance(given, dict) and isinstance(read := call.arguments, dict):
                 # A trace may show them left out, as given, or filled in.
-                spelled = {key: defaults[key] for key in given if key not in read} | read
-                asked.signatures += signatures(name, spelled) + signatures(name, defaults | read)
+                as_given = {key: defaults[key] for key in given if key not in read} | read
+                request.signatures += signatures(name, as_given) + signatures(name, defaults | read)
 
     def _refused_step(self) -> Step:
         call = self._call
-        content = tool_content(
-            call.tool.name, call.arguments, None, None, excerpts=self._engine.compiled.policy.excerpts
-        )
+        content = tool_content(call.tool.name, call.arguments, None, None, excerpts=call.caller.rules.policy.excerpts)
         return structs.replace(self._step, tool=content, refused=True)

@@ -1,4 +1,4 @@
-"""One agent's place in one session: all that a call needs to know of who is making it."""
+"""Who is making a call: the engine, the session and the agent."""
 
 import itertools
 import os
@@ -18,7 +18,7 @@ _MAX_ALIASES = 8
 
 
 class _StepIds:
-    """Stand in for span ids. Commands take their ids from them, so they differ between processes."""
+    """Used in place of span ids. Command ids are derived from them, so they must differ between processes."""
 
     def __init__(self) -> None:
         self.renew()
@@ -35,9 +35,9 @@ _step_ids = _StepIds()
 class AgentContext(Struct, eq=False):
     engine: Engine
     local: LocalSession
-    wait: float | None  # how long a paused call may wait; None sits out only a short pause that ends by itself
-    sub_agent: AgentTurnState | None = None  # a sub-agent's
-    session_unknown: str = ""  # why its session is not known, if it is not; its writes are refused with these words
+    wait: float | None  # how long a paused call may wait; None waits only for a short pause that ends by itself
+    sub_agent: AgentTurnState | None = None
+    session_unknown: str = ""  # why the session is not known, if so; writes are refused with this reason
     labels: dict[str, str] = {}  # for the spans that start inside `guard.session`
     depth: int = 0  # how many `Session.agent` blocks it is nested in
 
@@ -45,12 +45,12 @@ class AgentContext(Struct, eq=False):
     def open(
         cls, engine: Engine, session: str, workflow: str, tenant: str, user: str, wait: float | None
     ) -> "AgentContext":
-        defaults = tracing.default_labels(engine.compiled.policy.attributes)
-        tenant, user = tenant or defaults[1], user or defaults[2]
-        key, trace = SessionKey(session, tenant, user, workflow, tracing.service_name()), tracing.current_trace()
+        default_workflow, default_tenant, default_user = tracing.default_labels(engine.compiled.policy.attributes)
+        key = SessionKey(session, tenant or default_tenant, user or default_user, workflow, tracing.service_name())
+        trace = tracing.current_trace()
         with engine.lock:
             name = engine.sessions.key_for(key)
-            key.workflow = workflow or defaults[0] or key.service
+            key.workflow = workflow or default_workflow or key.service
             local = engine.load(name, key)
             local.trace, local.is_trace = trace or "", session == trace
         return cls(engine, local, wait)
@@ -93,6 +93,6 @@ class AgentContext(Struct, eq=False):
     def step(self, kind: Kind, name: str, agent: AgentTurnState) -> Step:
         step = self.local.step(kind, _step_ids.next(), self.engine.now())
         step.agent, step.agent_name, step.name = agent.key, agent.name, name
-        if self.depth > 1:  # an agent one level down may as well be a colleague
+        if self.depth > 1:  # an agent one level down may be a peer, not a child
             step.depth = self.depth
         return step

@@ -1,4 +1,4 @@
-"""The Guard."""
+"""The Guard, and its test mode."""
 
 import functools
 import os
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 Errors = type[BaseException] | tuple[type[BaseException], ...] | list[type[BaseException]]
 _MAX_DECLARED = 10_000
+_LABELS = "session.id", "tripcoil.workflow", "tripcoil.tenant", "tripcoil.user"
 
 
 class Guard:
@@ -76,13 +77,12 @@ class Guard:
 
         `prompt` is what the person said, and `agent` the name of the agent that answers.
         """
-        given = {"session.id": id, "tripcoil.workflow": workflow, "tripcoil.tenant": tenant, "tripcoil.user": user}
-        labels = {key: name for key, value in given.items() if (name := clean_name(value))}
-        if "session.id" not in labels:
+        names = ["" if value is None else clean_name(value) for value in (id, workflow, tenant, user)]
+        id, workflow, tenant, user = names
+        if not id:
             raise ValueError("a session needs an id")
-        session, workflow, tenant, user = (labels.get(key, "") for key in given)
-        caller = AgentContext.open(self._engine, session, workflow, tenant, user, wait)
-        caller.labels = labels
+        caller = AgentContext.open(self._engine, id, workflow, tenant, user, wait)
+        caller.labels = {key: name for key, name in zip(_LABELS, names) if name}  # noqa: B905
         return Session(caller, agent, prompt)
 
     @overload
@@ -149,7 +149,7 @@ class Guard:
 
     @contextmanager
     def testing(self, policy: str | os.PathLike[str] | None = None) -> Iterator["GuardTestHarness"]:
-        """Inside, the Guard has no server and no past, and waiting takes no time."""
+        """Inside, the Guard has no server and empty state, and waiting takes no time."""
         real, harness = self._engine, GuardTestHarness(self._policy if policy is None else _load(policy))
         self._engine = harness._engine
         try:
@@ -158,7 +158,7 @@ class Guard:
             self._engine = real
 
     def close(self) -> None:
-        """Sends what the server has yet to hear, and disconnects. It also happens at exit."""
+        """Sends whatever is still queued for the server, and disconnects. It also happens at exit."""
         self._engine.backend.close()
 
     def __enter__(self) -> Self:
@@ -201,6 +201,8 @@ class _TestEngine(Engine):
 
 
 class GuardTestHarness:
+    """What `guard.testing()` yields."""
+
     def __init__(self, policy: Policy) -> None:
         self._engine = _TestEngine(policy)
         self.commands = self._engine.commands  # every decision so far, in order

@@ -23,22 +23,17 @@ SHORT_PAUSE = 60.0
 
 class Attempt(ABC):
     def __init__(self, caller: AgentContext, agent: AgentTurnState, step: Step) -> None:
-        self._caller, self._engine, self._local, self._agent, self._step = (
-            caller,
-            caller.engine,
-            caller.local,
-            agent,
-            step,
-        )
+        self._caller, self._engine, self._local = caller, caller.engine, caller.local
+        self._agent, self._step = agent, step
         tool = step.name if step.kind is Kind.TOOL else None
         # The Guard tells agents apart by itself, so the name is left out.
-        self._asked = Call(step.session, step.workflow, step.tenant, step.user, "", tool)
-        self._triggered: list[Command] = []  # triggered here for this attempt alone
+        self._request = Call(step.session, step.workflow, step.tenant, step.user, "", tool)
+        self._triggered: list[Command] = []  # by this attempt's own check
         self._refused = False
 
     @abstractmethod
     def _try(self) -> SansIO[Command | None]:
-        """The command that halts the call. With none, its estimate is held."""
+        """The command that halts the call. With none, its estimate is reserved."""
 
     @abstractmethod
     def _refused_step(self) -> Step: ...
@@ -65,7 +60,7 @@ class Attempt(ABC):
         """Needs the lock."""
         engine, local, step = self._engine, self._local, self._step
         step.start = step.end = step.received = now = engine.now()
-        covering = engine.covering(local, self._agent, self._asked, self._compute_signatures, now)
+        covering = engine.covering(local, self._agent, self._request, self._compute_signatures, now)
         admission = admit(step, covering, local.core.ledger, local.running, self._caller.rules, now + engine.skew)
         if admission.lasting:
             engine.adopt(local, self._agent, local.core.issued.admit(admission.lasting, now), step)

@@ -1,4 +1,4 @@
-"""Claims, probes, service breakers, daily caps and overrides, for one process."""
+"""What spans sessions, decided within one process: claims, probes, service breakers, daily caps and overrides."""
 
 import os
 from collections import OrderedDict
@@ -43,6 +43,7 @@ class LocalBackend:
         yield from ()
 
     def claim(self, claim: Claim) -> SansIO[Ruling | str]:
+        """The ruling, or why there is none."""
         yield from ()
         return self._decide(claim)
 
@@ -51,6 +52,7 @@ class LocalBackend:
         self._decide(Settle(id="", at=self._engine.now(), claim=claim.id, outcome=outcome))
 
     def abandon(self, claim: Claim) -> None:
+        """The write will not run, whether or not its claim was granted."""
         self._decide(Settle(id="", at=self._engine.now(), claim=claim.id, outcome="failed"))
 
     def probe(self, pause: Command, lease: float) -> SansIO[bool]:
@@ -63,6 +65,7 @@ class LocalBackend:
         self._apply(routing.fleet_key("service", service), ServiceCall(service, step, pause.id))
 
     def judged(self, local: LocalSession, judgement: Judgement) -> None:
+        """Needs the engine's lock."""
         policy = self._engine.compiled.policy
         if policy.services or policy.tenants or policy.users:
             for key, record in routing.records_for(local.core, judgement, self._engine.compiled):
@@ -86,6 +89,7 @@ class LocalBackend:
             )
 
     def reset(self, override: Command) -> None:
+        """Resets a service, a tenant or a user. An override that `releases` one command ends only that."""
         kind, active = override.scope.value, self._engine.active_commands
         name = getattr(override, kind)
         key = routing.fleet_key(kind, name)
@@ -101,7 +105,7 @@ class LocalBackend:
         pass
 
     def _owner_named(self, name: object, tenant: str | None) -> SessionKey | None:
-        """Under the name that was given. With a tenant beside it, a plain id may mean that tenant's session."""
+        """The owner of the named session. With a tenant, a plain id may mean that tenant's session."""
         sessions = self._engine.sessions
         for spelling in (str(name), clean_name(name)):
             for key in sessions.keys_named(spelling):

@@ -57,14 +57,16 @@ running_model_call: ContextVar[LocalSession | None] = ContextVar(
 def enter(caller: AgentContext, frame: FrameType) -> None:
     """`frame` is the one that called `__enter__`."""
     task = _current_task()
-    inside = tuple(each for each in _resolve()[0] if each.in_generator)
+    inherited, around = _inherited.get(), _resolve()[0]
+    inside = around and tuple(each for each in around if each.in_generator)
     block = SessionBlock(caller, running_call.get(), id(task) if task else threading.get_ident(), inside)
     if generator := owning_generator(frame):
         block.in_generator, block.generator = True, generator
         _by_generator[generator] = (*_by_generator.get(generator, ()), block)
     if task and (generator or inside) and not isinstance(task.get_loop().get_task_factory(), _TaskFactory):
         task.get_loop().set_task_factory(_TaskFactory(task.get_loop().get_task_factory()))
-    _inherited.set((*(each for each in _inherited.get() if each.generator or not each.in_generator), block))
+    still_open = inherited and tuple(each for each in inherited if each.generator or not each.in_generator)
+    _inherited.set((*still_open, block))
 
 
 def leave(caller: AgentContext) -> None:
@@ -77,11 +79,12 @@ def leave(caller: AgentContext) -> None:
         if rest := tuple(each for each in _by_generator.pop(generator) if each is not block):
             _by_generator[generator] = rest
     if block in inherited:
-        _inherited.set(tuple(each for each in inherited if each is not block))
+        at = inherited.index(block)
+        _inherited.set(inherited[:at] + inherited[at + 1 :])
 
 
 def current_caller(engine: Engine | None) -> AgentContext | None:
-    """The innermost: of a `with` block, or of the tool call that is running. With no engine, of any Guard."""
+    """The caller of the innermost `with` block or running tool call. With no engine, that of any Guard."""
     block, call = None, running_call.get()
     for each in _resolve()[0]:
         if engine is None or each.caller.engine is engine:
@@ -95,7 +98,7 @@ def current_caller(engine: Engine | None) -> AgentContext | None:
 
 
 def possible_sessions(engine: Engine) -> list[LocalSession]:
-    """Those that the running code might be in, if that cannot be told."""
+    """The sessions that the running code might be in, when that is ambiguous."""
     return [block.caller.local for block in _resolve()[1] if block.caller.engine is engine]
 
 
@@ -154,7 +157,10 @@ def _uncertain(inherited: Blocks, covered: Blocks) -> Blocks:
 
 
 def _innermost_of(caller: AgentContext, blocks: Blocks) -> SessionBlock | None:
-    return next((block for block in reversed(blocks) if block.caller is caller), None)
+    for block in reversed(blocks):
+        if block.caller is caller:
+            return block
+    return None
 
 
 def _current_task() -> Any:
@@ -181,7 +187,7 @@ class _TaskFactory(Struct):
 
 
 def caller_without_session(engine: Engine, tool: str, warned: set[str]) -> AgentContext:
-    """Outside a session the trace stands for one. Otherwise each call is on its own, and may only read.
+    """The current trace serves as the session. With no trace, each call is its own session and may only read.
 
     If every session that the call could be part of is stopped, so is the call.
     """
@@ -204,7 +210,7 @@ def caller_without_session(engine: Engine, tool: str, warned: set[str]) -> Agent
 
 
 def _stops(engine: Engine, possible: list[LocalSession]) -> list[Command | None]:
-    """For each session that the call could be part of. A worker thread could be working for any that is open."""
+    """The stop, if any, of each session that the call could be in. For a worker thread that is any open one."""
     with engine.lock:
         if not possible and not engine.active_commands.is_empty and _is_worker_thread():
             possible = [local for local in engine.sessions.in_use.values() if local.entered]

@@ -121,7 +121,7 @@ def _with_key(
 
 @contextmanager
 def _inside(call: ToolCall) -> Iterator[None]:
-    """An adapter's call. The framework between it and the function may hide an error, or try again."""
+    """Runs the body of a call that an adapter admitted. The framework may hide its error, or retry it."""
     if call.raised and call.is_claimed and call.outcome_of(call.raised) != "failed":
         raise call.raised
     call.in_body, call.raised = True, None

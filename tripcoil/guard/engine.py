@@ -1,4 +1,4 @@
-"""A Guard's state under one lock: the policy, the commands in force, and the core's memory of each session."""
+"""A Guard's state under one lock: the policy, the commands in force, and each session's state."""
 
 import logging
 import os
@@ -67,15 +67,16 @@ class Engine:
         return time.time()
 
     def sleep_for(self, seconds: float) -> float:
-        """How long to really sleep."""
+        """How long to really sleep. The test mode moves its clock instead."""
         return seconds
 
     def load(self, key: Key, caller: SessionKey | None = None) -> LocalSession:
-        now, is_new = self.now(), key not in self.sessions.in_use
-        local = self.sessions.load(key, now)
+        now, known = self.now(), self.sessions.in_use.get(key)
+        local = known or self.sessions.create(key, now)
+        self.sessions.keep(local)
         if caller:
             local.identify(caller)
-        if is_new and not self.active_commands.is_empty:
+        if not known and not self.active_commands.is_empty:
             for command in self._addressed_to(local, now):
                 if command.rule == Rule.RAISE_BUDGET:
                     self._apply_override(local, command)
@@ -87,7 +88,7 @@ class Engine:
             local.core.opened = step.start  # the earlier session of this id has ended
         self.record(local, local.root, step)
         local.core.ledger.clock = step.start
-        for command in list(local.commands.in_force(0.0)):
+        for command in () if local.commands.is_empty else list(local.commands.in_force(0.0)):
             if not command.outlasts_turn:
                 local.commands.drop(command.id)
 
@@ -104,11 +105,11 @@ class Engine:
         """The commands in force that cover a call. Its signatures are computed only if a command needs them."""
         if self.is_unrestricted(local):
             return []
-        theirs = self._addressed_to(local, now)
-        if any(command.scope is Scope.CALL for command in theirs + local.commands.of_session(local.core.id, now)):
+        remote = self._addressed_to(local, now)
+        if any(command.scope is Scope.CALL for command in remote + local.commands.of_session(local.core.id, now)):
             compute_signatures()
         found = self.active_commands.covering(structs.replace(call, session=""), now + self.skew)
-        found += [each for each in theirs if covers(each, call) and still_applies(each, local, agent, now, self.skew)]
+        found += [each for each in remote if covers(each, call) and still_applies(each, local, agent, now, self.skew)]
         return found + local.commands.covering(
             structs.replace(call, agent=agent.name or UNNAMED, instance=agent.key), now
         )
@@ -144,7 +145,7 @@ class Engine:
     def announce(
         self, command: Command, step: Step | None, agent: AgentTurnState | None = None, retries: int = 0
     ) -> None:
-        """Of a decision that was made in this process."""
+        """Logs, traces and reports a command that this process issued."""
         level = logging.WARNING if command.action.halts and not command.shadow else logging.INFO
         shadow = " (shadow)" if command.shadow else ""
         log.log(level, "%s%s in session %r: %r", command.action, shadow, command.session, command.reason)
@@ -153,7 +154,7 @@ class Engine:
             self.server.triggered(command, step)
 
     def receive(self, commands: Iterable[Command], replace_all: bool = False) -> None:
-        """From the server. With `afresh` they are all that is in force."""
+        """Takes commands from the backend. With `replace_all` they are all that the server has in force."""
         with self.lock:
             before, now = self.active_commands, self.now()
             self.active_commands = ActiveCommands() if replace_all else before
@@ -165,7 +166,7 @@ class Engine:
                     self._apply(command, lifted, now)
 
     def change_policy(self, policy: Policy) -> None:
-        """The server lifts those of its commands that the new policy would not have given, and this lifts our own."""
+        """Lifts the local commands that the new policy would not have issued. The server lifts its own."""
         with self.lock:
             self.compiled.replace(policy)
             for local in self.sessions.in_use.values():
@@ -206,7 +207,7 @@ class Engine:
                     self.acknowledge(in_use, command, issued_here=False)
 
     def _lift_local_copy(self, local: LocalSession, override: Command, lifted: Command | None) -> None:
-        """An operator lifts the one command that is listed, whichever side triggered it."""
+        """Both sides may have issued the command. Lifting either copy lifts the local one."""
         if override.releases in local.commands:
             self._lift_local(local, lambda each: each.id == override.releases, override.reason)
         elif lifted:
@@ -225,7 +226,7 @@ class Engine:
             local.root.had_last_turn = False
 
     def _lift_local(self, local: LocalSession, ends: Callable[[Command], bool], reason: str) -> None:
-        """The server is told too, since the command may have been on its way there when the operator spoke."""
+        """The server is told too, since the command may not have reached it before the operator's override did."""
         for command in list(local.commands.in_force(0.0)):
             if ends(command):
                 apply_command(local.core, lifted := release(command, self.now(), reason))
@@ -239,7 +240,7 @@ class Engine:
         self, local: LocalSession, agent: AgentTurnState, commands: list[Command], step: Step, retries: int = 0
     ) -> None:
         for command in commands:
-            # Here claims keep writes in order, so the core's report of one that slipped by has nothing to add.
+            # A Guard claims its writes, so the core's after-the-fact risk commands add nothing.
             if command.kind is RuleKind.RISK or (command.is_loop and not self._local_loops):
                 continue
             command.trace_id = tracing.current_trace()
@@ -249,7 +250,7 @@ class Engine:
             self.announce(command, step, agent, retries)
 
     def _after_fork(self) -> None:
-        """Calls that ran in other threads did not come along."""
+        """Calls that were running in other threads do not exist in the child."""
         self.lock = threading.RLock()
         for local in self.sessions.in_use.values():
             local.running, local.writing = Reservations(), set()

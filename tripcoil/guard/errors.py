@@ -54,7 +54,7 @@ class ToolTimeout(TimeoutError):
 
 
 class _ReplaceableBase(Exception):
-    """Only a base that is written in Python can be replaced."""
+    """Lets `NotCommitted.__bases__` be reassigned, which Python refuses for a built-in base."""
 
 
 class NotCommitted(_ReplaceableBase):

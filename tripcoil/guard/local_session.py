@@ -1,4 +1,4 @@
-"""What a Guard remembers of its sessions. All of it is bounded."""
+"""A Guard's bounded state for each session, and which of the server's commands still apply to it."""
 
 from collections import Counter, OrderedDict, deque
 from typing import TYPE_CHECKING, Any
@@ -36,12 +36,12 @@ _MAX_ORIGINS = 128
 
 
 class AgentTurnState(Struct, eq=False):
-    """One agent instance's share of a turn."""
+    """One agent instance's state during a turn."""
 
     key: str
     name: str
     progressed: float = 0.0  # when its latest step of progress began
-    advised: set[tuple[str, str, str | None]] = set()  # the advice that its model has had
+    advised: set[tuple[str, str, str | None]] = set()  # `dedup_key`s of the advice sent to its model
     had_last_turn: bool = False
     estimate: Step | None = None  # of its latest model call
     staged: list[tuple[str, Any]] = []
@@ -61,14 +61,14 @@ class RecentCall(Struct):
 
 
 class _NoDeduplication(Deduplicator):
-    """A Guard sees each call once, so it has nothing to tell apart."""
+    """A Guard sees each call once, so it needs no de-duplication."""
 
     def admit(self, step: Step) -> Step | None:
         return step
 
 
 class LocalSession:
-    """Of one session."""
+    """The core's state of one session, with what only the Guard needs."""
 
     def __init__(self, key: Key, now: float) -> None:
         self.key = key
@@ -76,17 +76,15 @@ class LocalSession:
         self.trace = ""  # in which its latest turn was begun
         self._names: tuple[object, tuple[str, ...]] = None, ()
         self.root = AgentTurnState("", "")
-        self.began = 0.0  # the turn
+        self.began = 0.0  # when the turn began
         self.needs_totals = False  # other processes may have spent from its caps since its last turn here
         self.is_shared = False  # a server has its steps, and its spans must go to the same session there
         self.is_trace = False  # it has no id but that of its trace
         self.entered = 0  # `with` blocks that are open on it
         self.aliases: dict[str, None] = {}  # other ids under which the server may know this turn, such as its traces
         self.recent: deque[RecentCall] = deque(maxlen=RECENT_CALLS)
-        self.commands = ActiveCommands()  # what its own core triggered
-        self.origins: dict[
-            str, tuple[AgentTurnState | None, float]
-        ] = {}  # by a server's command: who triggered it here, and when
+        self.commands = ActiveCommands()  # those that this process issued
+        self.origins: dict[str, tuple[AgentTurnState | None, float]] = {}  # by command id; see `origin`
         self.obeyed: dict[str, None] = {}  # the ids of commands
         self.running = Reservations()
         self.writing: set[str] = set()  # idempotency keys
@@ -103,7 +101,7 @@ class LocalSession:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """All under which commands may come."""
+        """Every session name under which its commands may arrive."""
         core = self.core
         if (labels := (core.tenant, core.user, core.workflow)) != self._names[0]:
             self._names = labels, core.key.names()
@@ -121,15 +119,17 @@ class LocalSession:
 
 
 class SessionCache:
+    """Recent sessions are kept whole. Of older ones only the owner and the totals are kept, packed."""
+
     def __init__(self) -> None:
         self.in_use: WeakValueDictionary[Key, LocalSession] = WeakValueDictionary()
         self._latest: OrderedDict[Key, LocalSession] = OrderedDict()
         self._packed: OrderedDict[Key, bytes] = OrderedDict()
-        self._sharing_id: dict[str, set[Key]] = {}  # by id, the sessions of those who were not the first to use it
+        self._sharing_id: dict[str, set[Key]] = {}  # by id, the sessions other than the first to use it
 
     def key_for(self, caller: SessionKey) -> Key:
         key = resolve(caller, self.owner_of)
-        for length in range(1, len(key)):  # were an earlier owner forgotten, this one would start afresh in its place
+        for length in range(1, len(key)):  # keep earlier owners, or this session would restart under their name
             if local := self.in_use.get(key[:length]):
                 self.keep(local)
             elif key[:length] in self._packed:
@@ -148,14 +148,12 @@ class SessionCache:
         found = [key for key in keys if (owner := self.owner_of(key)) and (key[0] == name or name in owner.names())]
         return sorted(found, key=lambda key: "".join(key) != name)
 
-    def load(self, key: Key, now: float) -> LocalSession:
-        local = self.in_use.get(key)
-        if local is None:
-            local = self.in_use[key] = LocalSession(key, now)
-            if packed := self._packed.pop(key, None):
-                owner, local.core.ledger = _unpack(packed)
-                local.identify(owner)
-        self.keep(local)
+    def create(self, key: Key, now: float) -> LocalSession:
+        """With the totals that it had when it was evicted, if it was."""
+        local = self.in_use[key] = LocalSession(key, now)
+        if packed := self._packed.pop(key, None):
+            owner, local.core.ledger = _unpack(packed)
+            local.identify(owner)
         return local
 
     def keep(self, local: LocalSession) -> None:
@@ -163,7 +161,7 @@ class SessionCache:
         if key in latest:
             latest.move_to_end(key)
             return
-        if key not in self.in_use:  # made up for one call
+        if key not in self.in_use:  # a temporary session for one call
             return
         latest[key] = local
         if len(key) > 1:
@@ -190,13 +188,14 @@ class SessionCache:
 
 
 def dedup_key(command: Command) -> tuple[str, str, str | None]:
-    """The same for two commands that say one thing, whichever core triggered them."""
+    """Equal for two commands with the same effect, whether the Guard or the server issued them."""
     if command.is_loop:
         return "loop", command.action, None
     return command.rule, command.action, command.tool if command.scope in (Scope.CALL, Scope.TOOL) else None
 
 
 def still_applies(command: Command, local: LocalSession, agent: AgentTurnState, now: float, skew: float) -> bool:
+    """A server's command arrives late and names its agent loosely, so it may be out of date or for another."""
     if command.scope not in OF_ONE_SESSION or command.is_override:
         return True
     if command.id in local.commands:
@@ -222,7 +221,7 @@ def origin(command: Command, local: LocalSession, now: float, skew: float) -> tu
     """The agent whose step triggered the command, if it is here, and when that was by this process's clock."""
     found = local.origins.get(command.id)
     if found is None:
-        # The server corrects the times of a process that has no spans. No step is later than the news of it.
+        # The server corrects the times of a process that has no spans. A step cannot be later than its command.
         triggered = min(command.step_time.timestamp() - (0.0 if tracing.is_loaded() else skew), now)
         if call := _by_id(command, local):
             found = call.agent, call.end

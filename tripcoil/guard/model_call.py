@@ -119,7 +119,7 @@ class ModelCall(Attempt):
         self.__exit__(kind, error, traceback)
 
     def _settle(self, error: str | None) -> None:
-        """With no usage, the caller's estimate counts. With none of that, the policy's, or the last call if dearer."""
+        """With no usage, the caller's estimate counts. With none of that, the policy's, or the last call if higher."""
         step = self._step
         tokens, cost_usd = step.input_tokens + step.output_tokens, step.cost_usd or 0.0  # as expected
         step.name = self._served or self.model
@@ -136,7 +136,7 @@ class ModelCall(Attempt):
         charge(self._step, self._caller.rules.policy, model, usage, error, cost_usd)
 
     def _stopped(self) -> Stopped:
-        """What ends a last turn."""
+        """The error that is raised after a last turn."""
         stopped = self._stop and self._error(self._stop)
         assert isinstance(stopped, Stopped)
         stopped.answer = self._text or None
@@ -191,7 +191,7 @@ class ModelCall(Attempt):
         return rules.workflow.degrade.model or self.model if Action.DEGRADE in actions else self.model
 
     def _has_last_turn(self, commands: list[Command]) -> bool:
-        """Never against an operator's word, nor past a cap on spend."""
+        """A stopped agent gets one last answer, unless an operator or a cap on spend stopped it."""
         fallback = commands[0].fallback or self._caller.rules.fallback.action
         if self._agent.had_last_turn or fallback not in ("best_effort", "simplify"):
             return False

@@ -18,7 +18,7 @@ def readable(result: object) -> object:
 
 
 def describe(error: BaseException | str) -> str | None:
-    """What it says of the tool, with the status and Retry-After that HTTP clients keep beside the message."""
+    """The error as text, with the status and Retry-After that HTTP clients keep beside the message."""
     if not isinstance(error, BaseException):
         return error
     if was_interrupted(error):

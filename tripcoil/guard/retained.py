@@ -8,6 +8,8 @@ from typing import Any
 
 MAX_BYTES = 64 << 20
 _OBJECTS_WEIGHED = 20_000
+_SHARED = type, ModuleType
+_BUILT_IN = frozenset({str, bytes, int, float, bool, type(None), list, tuple, dict})
 _OVERHEAD = 400  # of an entry here, with the record that it belongs to
 
 
@@ -36,12 +38,12 @@ def size_of(*values: object) -> int:
     size, seen, pending = _OVERHEAD, set(), list(values)
     while pending and size <= MAX_BYTES:
         value = pending.pop()
-        if id(value) in seen or isinstance(value, type | ModuleType):
+        if id(value) in seen or isinstance(value, _SHARED):
             continue
         seen.add(id(value))
         if len(seen) > _OBJECTS_WEIGHED:
             return size + size * len(pending) // len(seen)
-        size += _shallow_size(value)
+        size += value.__sizeof__() if type(value) in _BUILT_IN else _shallow_size(value)
         if type(value) is FunctionType:  # but not its globals
             pending += value.__closure__, value.__defaults__
         elif type(value).__module__ == "numpy":  # a view keeps its whole array

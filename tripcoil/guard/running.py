@@ -1,4 +1,4 @@
-"""Runs a tool's body between its admission and its record."""
+"""Runs an admitted tool's body under its timeout, and records how it ended."""
 
 import contextvars
 import threading
@@ -72,7 +72,7 @@ def is_lazy(value: object) -> bool:
 
 
 def settled_at_its_end(value: Any, settle: Settle) -> object:
-    """One that is dropped half-way has an unknown outcome, as has one that is never started."""
+    """A generator or future has not run yet, so its write is settled when it ends. If dropped, it is unknown."""
     if type(value) is AsyncGeneratorType:
         return _aiterate(value, settle)
     if not hasattr(value, "add_done_callback"):

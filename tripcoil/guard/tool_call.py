@@ -26,17 +26,17 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 class FallbackResult(NamedTuple):
-    """What answers a call that did not run."""
+    """Returned in place of the result of a call that did not run."""
 
     value: object
-    note: str  # for a model, which should know
+    note: str  # tells the model so
 
 
 class ToolCall:
     def __init__(self, caller: AgentContext, tool: ToolSpec, given: object, call_id: str = "") -> None:
         self.caller, self.tool, self.call_id = caller, tool, call_id
         self.agent = agent = caller.agent
-        self.is_early = caller.engine.backend.starting  # so these terms may not be the server's
+        self.is_early = caller.engine.backend.starting  # so the policy may not be the server's yet
         self.resolved = resolve_tool(caller.rules, agent.name, tool.name, tool.risk)
         self.start = caller.engine.now()
         self.given = given
@@ -74,7 +74,7 @@ class ToolCall:
         return self.resolved.timeout
 
     def step(self) -> Step:
-        """What the core is told of it, timed now."""
+        """The call as a Step, timed now."""
         step = self.caller.step(Kind.TOOL, self.tool.name, self.agent)
         step.call_id, step.risk, step.nested = self.call_id, self.resolved.risk, self.nested
         step.claimed = self.is_claimed
@@ -126,7 +126,7 @@ class ToolCall:
         return self.write.settle(result, self.outcome_of(error), not (is_lazy or isinstance(result, Iterator)))
 
     def outcome_of(self, error: BaseException | str | None) -> Outcome:
-        """That an inner write did not happen says nothing of what this tool did before it."""
+        """An inner tool's `NotCommitted` does not show that this tool's write failed."""
         if self.write is None or (error is not None and error is self.inner_error):
             return "unknown"
         return self.write.outcome_of(error, raised_here=self.in_body or self.raised is not None)

@@ -1,4 +1,4 @@
-"""What is declared of a tool, and what its writes leave behind."""
+"""A tool's declaration, and the record of a write that ran."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, get_args
@@ -36,7 +36,7 @@ class ToolSpec(Struct):
     closure: str = ""  # tells apart functions that one factory made
 
     def without_defaults(self, arguments: object) -> object:
-        """Leaving a default out and spelling it out are one call."""
+        """Omitting a default and passing it make the same call."""
         defaults = self.defaults
         if not isinstance(arguments, dict) or defaults.keys().isdisjoint(arguments):
             return arguments

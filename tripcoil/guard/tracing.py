@@ -1,4 +1,4 @@
-"""Works with the application's OpenTelemetry, if it has any. It is never imported for it."""
+"""Works with the application's OpenTelemetry, if it has any. This module never imports it."""
 
 import os
 import sys
@@ -52,7 +52,7 @@ def labels(attributes: Attributes, metadata: Mapping[str, Any] | None) -> list[s
 
 
 def default_labels(attributes: Attributes) -> list[str]:
-    """As the resource names them, or a span of the application's own around the running code."""
+    """The workflow, tenant and user from the resource, or from the application's span around the running code."""
     if not is_loaded():
         return ["", "", ""]
     around = getattr(current_span(), "attributes", None) or {}
@@ -105,7 +105,8 @@ def provider_in_use() -> Any:
 
 
 def service_name() -> str:
-    return clean_name(_resource().get("service.name") or os.environ.get("OTEL_SERVICE_NAME"))
+    name = (is_loaded() and _resource().get("service.name")) or os.environ.get("OTEL_SERVICE_NAME")
+    return clean_name(name) if name else ""
 
 
 def _resource() -> Any:

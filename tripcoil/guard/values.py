@@ -1,4 +1,4 @@
-"""Reads a call's arguments into JSON that holds their whole value. What an object prints is never used."""
+"""Reads a call's arguments, and a method's `self`, into JSON that holds their whole value. It never uses `repr`."""
 
 import math
 import os
@@ -26,6 +26,7 @@ MAX_VALUES = 1_000_000  # in the arguments of a write
 MAX_VALUES_OF_A_READ = 100_000
 LISTED_UP_TO = 4096  # longer arrays and byte strings are known by their hash
 SCALARS = frozenset({str, int, bool, type(None)})
+_STR = frozenset({str})
 _FRAMEWORKS = (
     *("agent_framework.", "agents.", "autogen_core.", "crewai.", "fastmcp.", "google.adk.", "langchain.", "langgraph."),
     *("livekit.agents.", "llama_index.", "mcp.", "pydantic_ai.", "semantic_kernel.", "strands.", "workflows."),
@@ -75,13 +76,16 @@ class ValueReader:
         kind = type(value)
         if kind in SCALARS or (kind is float and math.isfinite(value)):
             return value
+        if kind in (list, tuple, dict) and len(value) <= self._room and _is_flat(value):
+            self._room -= len(value)
+            return value.copy() if kind is dict else list(value)
         if id(value) in self._path:
             return f"<the value {len(self._path) - self._path[id(value)]} levels up>"
         self._path[id(value)] = len(self._path)
         try:
             if kind is list or kind is tuple:
                 return [self.read(each) for each in value]
-            if kind is dict and all(type(key) is str for key in value):
+            if kind is dict and _STR.issuperset(map(type, value)):
                 return {key: self.read(each) for key, each in value.items()}
             self.met_objects = True
             return self._read_object(value, kind)
@@ -96,7 +100,7 @@ class ValueReader:
         if kind is set or kind is frozenset:
             return sorted(map(self.read, value), key=repr)
         if isinstance(value, dict | MappingProxyType) and not (fields_of(value) or kind is OrderedDict):
-            if all(type(key) is str for key in value):
+            if _STR.issuperset(map(type, value)):
                 return self.read(dict(value))
             return {"__items__": sorted(map(self.read, value.items()), key=repr)}
         library = kind.__module__.partition(".")[0]
@@ -114,6 +118,12 @@ class ValueReader:
 
     def _tagged(self, kind: type, **fields: object) -> object:
         return self.read({"__class__": kind.__qualname__, **fields})
+
+
+def _is_flat(value: Any) -> bool:
+    if type(value) is dict:
+        return SCALARS.issuperset(map(type, value.values())) and _STR.issuperset(map(type, value))
+    return SCALARS.issuperset(map(type, value))
 
 
 def fields_of(value: Any) -> dict[str, object]:
@@ -189,6 +199,8 @@ def _state_of(value: Any) -> Mapping[str, object]:
 
 
 class MethodOwner:
+    """The `self` of a method that writes. It is part of the write's identity, but changes as the program runs."""
+
     def __init__(self, value: object) -> None:
         fields, is_whole = _read(value)
         # It names the object in idempotency keys. If it followed each change, a counter would make a repeat look new.

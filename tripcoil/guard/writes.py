@@ -73,7 +73,7 @@ class PendingWrite:
         return first if repeat is RepeatKind.RETRY and Rule.DUPLICATE not in claim.shadow else None
 
     def outcome_of(self, error: BaseException | str | None, raised_here: bool) -> Outcome:
-        """`is_own` if a decorated function raised it, rather than a framework that may speak for another process."""
+        """`raised_here` if a decorated function raised it, and not a framework on behalf of another process."""
         declared = self._caller.rules.tool(self._tool.name).not_committed
         if error is None or isinstance(error, str):
             return outcome_of(error, self.arguments, declared)
@@ -103,7 +103,7 @@ class PendingWrite:
         self.claim = None
 
     def stop_waiting_for(self) -> None:
-        """The same write in another thread or task may go on to ask for its own claim."""
+        """Lets the same write in another thread or task ask for its own claim."""
         if self.claim:
             self._caller.local.writing.discard(self.claim.key)
 

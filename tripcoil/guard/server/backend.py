@@ -1,4 +1,4 @@
-"""The server as the one who keeps the account of each session, and grants claims and probes."""
+"""A connected Guard's backend: the server keeps each session's totals, and grants claims and probes."""
 
 import atexit
 import functools
@@ -88,7 +88,7 @@ class RemoteBackend(LocalBackend):
         return answer
 
     def settle(self, claim: Claim, outcome: Outcome) -> SansIO[None]:
-        """At once, so that another process is told the truth; failing that, as soon as the server is back."""
+        """Sent at once, since another process may be waiting. If that fails, it is queued."""
         settlement, answer = {"claim": claim.id, "outcome": outcome}, None
         try:
             answer = yield functools.partial(self._ask, "/v1/settlements", settlement, dict)
@@ -101,7 +101,7 @@ class RemoteBackend(LocalBackend):
             self._reporter.send("/v1/settlements", {"claim": claim.id, "outcome": "failed"})
 
     def probe(self, pause: Command, lease: float) -> SansIO[bool]:
-        """With no server to ask, each process probes for itself, or a dead monitor would keep the service shut."""
+        """With no server to ask, each process probes for itself, or the service would stay paused."""
         if pause.is_local:
             return (yield from super().probe(pause, lease))
         with self._engine.lock:
@@ -210,7 +210,7 @@ def _has_session_limits(rules: Rules) -> bool:
 
 
 def _for_local_breaker(step: Step) -> Step:
-    """Its pause must not have the id of the server's, which replaces it."""
+    """Gives the local breaker's pause an id that differs from the server's, which replaces it."""
     return structs.replace(step, source="")
 
 

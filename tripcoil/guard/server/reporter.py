@@ -1,4 +1,4 @@
-"""Tells the server what need not hold up a call, and fetches its totals, in a thread of its own."""
+"""A background thread that sends steps, settlements and acknowledgements to the server, and fetches its totals."""
 
 import os
 import threading
@@ -38,7 +38,7 @@ class BackgroundReporter:
         self._acks: deque[object] = deque(maxlen=MAX_WAITING)
         self._steps: deque[bytes] = deque()
         self._step_bytes = self._delivered = 0
-        self._batch: list[bytes] = []  # taken from the steps, and not yet answered for
+        self._batch: list[bytes] = []  # taken from the steps, and not yet accepted
         self._spending: dict[Key, SessionKey] = {}
         self._warned: dict[str, float] = {}
         self._wake, self._closed = threading.Event(), threading.Event()
@@ -87,7 +87,7 @@ class BackgroundReporter:
             time.sleep(0.002)
 
     def close(self, within: float) -> None:
-        """Waits for as long as the server takes a batch `within` that many seconds."""
+        """Keeps waiting while the server accepts a batch every `within` seconds."""
         self._closed.set()
         self._wake.set()
         delivered, deadline = -1, time.monotonic() + _LONGEST_FLUSH

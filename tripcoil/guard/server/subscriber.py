@@ -20,7 +20,7 @@ _FIRST_RETRY, _LONGEST_RETRY = 0.1, 2.0
 
 
 class CommandSubscriber(ABC):
-    start_within = 2.0  # how long the first check may wait for the server's word
+    start_within = 2.0  # how long the first check may wait for the server's first answer
 
     def __init__(self, engine: Engine) -> None:
         self.state: State = "connecting"
