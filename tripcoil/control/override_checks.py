@@ -113,8 +113,8 @@ class OverrideCheck:
         names.update(*(workflow.tools for workflow in self._policy.policy.workflows.values()))
         if any(fnmatchcase(name, asked.tool) for name in names):
             return None
-        close = "".join(f": did you mean {name!r}?" for name in get_close_matches(asked.tool.lower(), names, 1))
-        return f"no tool {asked.tool!r} has been called lately, and this holds only for that name{close}"
+        close = "".join(f" (did you mean {name!r}?)" for name in get_close_matches(asked.tool.lower(), names, 1))
+        return f"no tool {asked.tool!r} has been called lately{close}; this holds if one is"
 
     def _check_reset(self) -> None:
         """For a reset that names no session and lifts no command."""
