@@ -53,8 +53,10 @@ class ClaimStateMachine:
 
     def write_for(self, claim: Claim) -> Write | None:
         """The write on record that the claim would repeat."""
-        key = self._first_key(claim)
-        return self._get(Write, self._holder(f"again {key}") or key)
+        return self._latest_write(self._first_key(claim))
+
+    def _latest_write(self, first_key: str) -> Write | None:
+        return self._get(Write, self._holder(f"again {first_key}") or first_key)
 
     def approval(self, approval_id: str) -> Approval | None:
         return self._get(Approval, approval_id)
@@ -78,7 +80,7 @@ class ClaimStateMachine:
 
     def _claim(self, claim: Claim) -> Ruling:
         self._note_first_claimant(claim)
-        first_key, earlier = self._first_key(claim), self.write_for(claim)
+        earlier = self._latest_write(first_key := self._first_key(claim))
         claim = structs.replace(claim, key=earlier.claim.key if earlier else first_key)
         if earlier and earlier.claim.id == claim.id and earlier.state == "claimed":
             return Ruling(key=claim.key)  # a resent claim, whose first answer was lost

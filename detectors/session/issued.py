@@ -19,7 +19,7 @@ class IssuedCommand(Struct, array_like=True, gc=False):
     lasting: bool  # outlasts the turn
     is_loop: bool
     by_guard: bool = False  # a Guard or a check triggered it before the server did
-    twin: str = ""  # the id under which the other of the two triggered it
+    copy_id: str = ""  # its other id, if both the server and a Guard or a check issued it
 
 
 class IssuedCommands(Struct, gc=False):
@@ -34,8 +34,8 @@ class IssuedCommands(Struct, gc=False):
             if command.action is Action.RELEASE:
                 if self._lift(command, by_guard):
                     fresh.append(command)
-            elif earlier := self._twin_of(new := _entry(command, by_guard)):
-                earlier.twin = command.id
+            elif earlier := self._copy_of(new := _entry(command, by_guard)):
+                earlier.copy_id = command.id
             elif command.is_loop or command.action is Action.PAUSE or not self._holds(new):
                 self.active.append(new)
                 fresh.append(command)
@@ -54,13 +54,13 @@ class IssuedCommands(Struct, gc=False):
         said = (new.rule, new.action, new.target, new.shadow)
         return any((each.rule, each.action, each.target, each.shadow) == said for each in self.active)
 
-    def _twin_of(self, new: IssuedCommand) -> IssuedCommand | None:
+    def _copy_of(self, new: IssuedCommand) -> IssuedCommand | None:
         """A Guard and the server judge the same calls. Their ids differ only where a span overtook the Guard's step."""
         others = [
             each
             for each in self.active
             if each.by_guard != new.by_guard
-            and not each.twin
+            and not each.copy_id
             and (each.action, each.shadow) == (new.action, new.shadow)
             and (each.rule == new.rule or (each.is_loop and new.is_loop))
         ]
@@ -68,8 +68,8 @@ class IssuedCommands(Struct, gc=False):
 
     def _lift(self, release: Command, by_guard: bool) -> bool:
         for each in self.active:
-            if release.releases in (each.id, each.twin):
-                if by_guard and each.lasting and (each.twin or not each.by_guard):
+            if release.releases in (each.id, each.copy_id):
+                if by_guard and each.lasting and (each.copy_id or not each.by_guard):
                     return False  # an agent cannot lift what the server holds against its whole session
                 # A release must be delivered for as long as the command that it lifts would be.
                 release.releases, release.expires_at, release.shadow = each.id, moment(each.expires), each.shadow

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, cast, overload
 
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.policy import Policy
@@ -27,6 +27,14 @@ F = TypeVar("F", bound=Callable[..., Any])
 Errors = type[BaseException] | tuple[type[BaseException], ...] | list[type[BaseException]]
 _MAX_DECLARED = 10_000
 _LABELS = "session.id", "tripcoil.workflow", "tripcoil.tenant", "tripcoil.user"
+
+
+class _ToolOptions(TypedDict, total=False):
+    name: str | None
+    risk: Risk | None
+    annotations: object
+    compensate: Callable[[Effect], object] | None
+    not_committed: Errors
 
 
 class Guard:
@@ -86,29 +94,10 @@ class Guard:
         return Session(caller, agent, prompt)
 
     @overload
-    def tool(
-        self,
-        function: F,
-        /,
-        *,
-        name: str | None = None,
-        risk: Risk | None = None,
-        annotations: object = None,
-        compensate: Callable[[Effect], object] | None = None,
-        not_committed: Errors = (),
-    ) -> F: ...
+    def tool(self, function: F, /, **options: Unpack[_ToolOptions]) -> F: ...
 
     @overload
-    def tool(
-        self,
-        /,
-        *,
-        name: str | None = None,
-        risk: Risk | None = None,
-        annotations: object = None,
-        compensate: Callable[[Effect], object] | None = None,
-        not_committed: Errors = (),
-    ) -> Callable[[F], F]: ...
+    def tool(self, /, **options: Unpack[_ToolOptions]) -> Callable[[F], F]: ...
 
     def tool(
         self,

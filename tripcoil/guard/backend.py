@@ -20,7 +20,7 @@ from tripcoil.detectors.step import Step
 from tripcoil.guard.claim_store import SpillingClaimStore
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.local_session import LocalSession
-from tripcoil.guard.sansio import SansIO
+from tripcoil.guard.sansio import DONE, SansIO
 
 MAX_PAYERS = 100_000
 
@@ -40,7 +40,7 @@ class LocalBackend:
         return "alone"
 
     def wait_for_start(self) -> SansIO[None]:
-        yield from ()
+        return DONE
 
     def claim(self, claim: Claim) -> SansIO[Ruling | str]:
         """The ruling, or why there is none."""
@@ -48,8 +48,8 @@ class LocalBackend:
         return self._decide(claim)
 
     def settle(self, claim: Claim, outcome: Outcome) -> SansIO[None]:
-        yield from ()
         self._decide(Settle(id="", at=self._engine.now(), claim=claim.id, outcome=outcome))
+        return DONE
 
     def abandon(self, claim: Claim) -> None:
         """The write will not run, whether or not its claim was granted."""

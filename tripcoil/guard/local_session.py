@@ -223,10 +223,8 @@ def origin(command: Command, local: LocalSession, now: float, skew: float) -> tu
     if found is None:
         # The server corrects the times of a process that has no spans. A step cannot be later than its command.
         triggered = min(command.step_time.timestamp() - (0.0 if tracing.is_loaded() else skew), now)
-        if call := _by_id(command, local):
-            found = call.agent, call.end
-        else:
-            found = _by_signature(command, local, triggered), triggered
+        call = _by_id(command, local)
+        found = (call.agent, call.end) if call else (_by_signature(command, local, triggered), triggered)
         put(local.origins, command.id, found, _MAX_ORIGINS)
     return found
 

@@ -1,5 +1,6 @@
 """Reads what a tool returned or raised."""
 
+import time
 from contextlib import suppress
 
 from tripcoil.guard.errors import Tripped
@@ -62,7 +63,6 @@ def _response_of(error: BaseException) -> object:
 def _seconds(retry_after: str) -> str:
     """The header is a number or a date."""
     import email.utils
-    import time
 
     date = email.utils.parsedate_tz(retry_after)
     return f"{max(email.utils.mktime_tz(date) - time.time(), 0):.0f}" if date else retry_after

@@ -1,9 +1,9 @@
 """Runs an admitted tool's body under its timeout, and records how it ended."""
 
-import contextvars
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from functools import partial
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, TypeVar
 
@@ -11,11 +11,11 @@ from tripcoil.guard import sansio
 from tripcoil.guard.errors import ToolTimeout
 from tripcoil.guard.tool_call import ToolCall
 
+T = TypeVar("T")
 ResultReader = Callable[[Any], tuple[object, str | None]]  # finds the result and the error in what a framework returns
+Settler = Callable[[BaseException | None], sansio.SansIO[None]]
 
 running_call: ContextVar[ToolCall | None] = ContextVar("tripcoil tool call", default=None)
-Settle = Callable[[BaseException | None], sansio.SansIO[None]]
-T = TypeVar("T")
 
 
 def idempotency_key() -> str:
@@ -37,7 +37,7 @@ def run(call: ToolCall, body: Callable[[], Any], read: ResultReader | None = Non
         running_call.reset(token)
     if type(value) is CoroutineType:  # a plain wrapper around an async function: nothing has run yet
         return arun(call, lambda: value, read)
-    if call.write and is_lazy(value):
+    if call.write and _is_lazy(value):
         return _settled_later(call, value)
     sansio.run(call.finish(*read(value)) if read else call.finish(value, None))
     return value
@@ -54,25 +54,22 @@ async def arun(call: ToolCall, body: Callable[[], Awaitable[Any]], read: ResultR
         running_call.reset(token)
     if call.write and type(value) is CoroutineType:
         return arun(call, lambda: value, read)
-    if call.write and is_lazy(value):
+    if call.write and _is_lazy(value):
         return _settled_later(call, value)
     await sansio.arun(call.finish(*read(value)) if read else call.finish(value, None))
     return value
 
 
-def _settled_later(call: ToolCall, value: object) -> object:
-    sansio.run(call.finish(value, None, is_lazy=True))
-    return settled_at_its_end(value, lambda error: call.settle(error, is_lazy=True))
-
-
-def is_lazy(value: object) -> bool:
+def _is_lazy(value: object) -> bool:
     kind = type(value)
     is_iterator = kind in (GeneratorType, AsyncGeneratorType, map, filter, zip) or kind.__module__ == "itertools"
     return is_iterator or hasattr(kind, "add_done_callback")
 
 
-def settled_at_its_end(value: Any, settle: Settle) -> object:
+def _settled_later(call: ToolCall, value: Any) -> object:
     """A generator or future has not run yet, so its write is settled when it ends. If dropped, it is unknown."""
+    sansio.run(call.finish(value, None, is_lazy=True))
+    settle = partial(call.settle, is_lazy=True)
     if type(value) is AsyncGeneratorType:
         return _aiterate(value, settle)
     if not hasattr(value, "add_done_callback"):
@@ -81,7 +78,7 @@ def settled_at_its_end(value: Any, settle: Settle) -> object:
     return value
 
 
-def _iterate(iterator: Any, settle: Settle) -> Generator[Any, Any, Any]:
+def _iterate(iterator: Any, settle: Settler) -> Generator[Any, Any, Any]:
     try:
         result = yield from iterator
     except BaseException as error:
@@ -91,7 +88,7 @@ def _iterate(iterator: Any, settle: Settle) -> Generator[Any, Any, Any]:
     return result
 
 
-async def _aiterate(iterator: AsyncGenerator[Any], settle: Settle) -> AsyncGenerator[Any]:
+async def _aiterate(iterator: AsyncGenerator[Any], settle: Settler) -> AsyncGenerator[Any]:
     try:
         async for item in iterator:
             yield item
@@ -119,7 +116,7 @@ def within(seconds: float, tool: str, function: Callable[[], T]) -> T:
         except BaseException as error:
             future.set_exception(error)
 
-    thread = threading.Thread(target=contextvars.copy_context().run, args=(work,), name=tool, daemon=True)
+    thread = threading.Thread(target=copy_context().run, args=(work,), name=tool, daemon=True)
     thread.start()
     thread.join(seconds)
     if not future.done():

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 # It yields seconds to sleep, or a blocking function whose result it wants back.
@@ -23,8 +23,7 @@ def run(sansio: SansIO[T]) -> T:
             else:
                 time.sleep(wanted)
     except StopIteration as done:
-        result: T = done.value
-        return result
+        return cast(T, done.value)
     finally:
         sansio.close()
 
@@ -40,7 +39,6 @@ async def arun(sansio: SansIO[T]) -> T:
             wanted = sansio.send(answer)
             answer = await (asyncio.to_thread(wanted) if callable(wanted) else asyncio.sleep(wanted))
     except StopIteration as done:
-        result: T = done.value
-        return result
+        return cast(T, done.value)
     finally:
         sansio.close()

@@ -134,7 +134,6 @@ class ToolCall:
     def _cache(self, call: str, at: float, result: object) -> None:
         fallback, cache = self.resolved.rules.tool.fallback, self.caller.local.cache
         if fallback and fallback.cached and self.resolved.rules.risk < WRITE_RISK:
-            cache.pop(call, None)
             put(cache, call, (at, result), MAX_CACHED)
             self.caller.engine.retained.add(size_of(result), partial(cache.pop, call, None))
 

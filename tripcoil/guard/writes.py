@@ -89,9 +89,9 @@ class PendingWrite:
         engine, claim = self._caller.engine, self.claim
         if self._receiver is not None:
             MethodOwner.of(self._receiver).wrote(self._receiver, self._tool.name, self._version)
-        size = 0 if outcome == "failed" else size_of(self._given, result)
-        with engine.lock:
-            if size:
+        if outcome != "failed":
+            size = size_of(self._given, result)
+            with engine.lock:
                 self._keep_effect(result, outcome, can_answer, size)
         return self._report(claim, outcome) if claim else sansio.DONE
 
@@ -115,14 +115,8 @@ class PendingWrite:
 
     def _keep_effect(self, result: object, outcome: Outcome, can_answer: bool, size: int) -> None:
         engine, effects, key = self._caller.engine, self._caller.local.effects, self.key
-        effect = Effect(
-            tool=self._tool.name,
-            arguments=self._given,
-            result=result,
-            idempotency_key=key,
-            state=outcome,
-            at=engine.now(),
-        )
+        tool, now = self._tool.name, engine.now()
+        effect = Effect(tool=tool, arguments=self._given, result=result, idempotency_key=key, state=outcome, at=now)
         effect._claim = self.claim and structs.replace(self.claim, details="")
         effect._undo, effect._answers = self._tool.compensate, self._instance if can_answer else None
         name = self.claim.key if self.claim else key
@@ -130,7 +124,6 @@ class PendingWrite:
         # A write that ran again is listed twice, but a retry with its key only replaces the attempt that was unknown.
         if earlier and not (earlier.state == "unknown" and earlier.idempotency_key == key):
             effects[f"{name} {os.urandom(8).hex()}"] = earlier
-        effects.pop(name, None)
         put(effects, name, effect, MAX_EFFECTS)
         engine.retained.add(size, partial(_drop_values, effect), for_undoing=effect._undo is not None)
 
