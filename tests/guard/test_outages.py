@@ -71,7 +71,8 @@ def test_something_else_answers(status, answer):
 def test_a_restart_loses_no_command_and_no_settlement(tmp_path):
     with serving(tmp_path, policy=POLICY) as server, tripcoil.Guard(server.control) as guard:
         tools = Tools(guard)
-        crash = guard.tool(server.kill, name="crash", risk="R3")
+        # A bound method's `self` would be part of the write, and the check below could not name it.
+        crash = guard.tool(lambda: server.kill(), name="crash", risk="R3")
         server.override("kill", session="before")
         with guard.session("before"):
             eventually(lambda: refusal(tools.fetch, 1))
