@@ -1,6 +1,5 @@
 """A session's running totals, in the accounts that its limits read."""
 
-from collections.abc import Iterable
 from operator import neg
 
 from msgspec import Struct, structs
@@ -100,13 +99,18 @@ class Ledger(Struct, gc=False):
                 amounts.writes, amounts.steps = 1.0, call.write_weight
         return amounts
 
-    def post(self, amounts: Totals, accounts: Iterable[str]) -> None:
+    def post(self, amounts: Totals, accounts: tuple[str, ...]) -> None:
         for name in accounts:
             if name not in self.accounts:
                 if len(self.accounts) >= MAX_ACCOUNTS:
-                    continue
+                    self._forget_least_used(keep=accounts)
                 self.accounts[name] = Totals()
             self.accounts[name].add(amounts)
+
+    def _forget_least_used(self, keep: tuple[str, ...]) -> None:
+        """So that a tool or an agent that comes late is still held to its limits."""
+        calls = {name: each.tool_calls + each.model_calls for name, each in self.accounts.items() if "/" in name}
+        del self.accounts[min(calls.keys() - set(keep), key=lambda name: (calls[name], name))]
 
     def advance(self, step: Step, amounts: Totals, progress: bool) -> None:
         if step.end > self.clock:

@@ -211,3 +211,11 @@ def test_neither_storing_the_state_nor_sending_a_step_again_changes_the_commands
         bench.session = msgspec.msgpack.decode(msgspec.msgpack.encode(bench.session), type=SessionState)
         assert judge(bench.session, random.choice(steps[: index + 1]), bench.compiled) is None
     assert commands == undisturbed
+
+
+def test_a_tool_that_comes_after_hundreds_of_others_is_held_to_its_limit():
+    bench = Bench("{tools: {'*': {max_calls: 2}}}")
+    for number in range(300):
+        bench.tool(f"tool_{number}", {"id": number})
+    triggered = [[each.rule for each in bench.tool("late", {"id": number})] for number in range(3)]
+    assert ["budget.max_calls" in rules for rules in triggered] == [False, False, True]
