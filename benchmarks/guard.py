@@ -19,7 +19,7 @@ from tripcoil.collector.records import Batch
 from tripcoil.collector.scheduler import finish
 from tripcoil.collector.translate import read_calls
 from tripcoil.detectors.command import Action, Command, Scope
-from tripcoil.detectors.command_builder import moment
+from tripcoil.detectors.command_builder import as_datetime
 from tripcoil.detectors.content import call_signature
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.step import Kind
@@ -82,7 +82,7 @@ def seconds_to_hash(runs):
 def stop_others(guard):
     """They are handed to the Guard as its link would, once the server's first word has come."""
     eventually(lambda: guard.state == "connected")
-    times = {"step_time": moment(time.time()), "expires_at": moment(time.time() + 3600)}
+    times = {"step_time": as_datetime(time.time()), "expires_at": as_datetime(time.time() + 3600)}
     stop = Command(id="", action=Action.STOP, scope=Scope.TURN, rule="repeat", reason="", **times)
     guard._engine.receive(structs.replace(stop, id=str(number), session=f"other-{number}") for number in range(OTHERS))
 

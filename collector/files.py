@@ -102,9 +102,9 @@ def _batches(path: Path, on_bytes: OnBytes | None, warn: Warn) -> Generator[Batc
     name = "standard input" if path == _STDIN else str(path)
     try:
         with _open(path) as file:
-            stream: io.BufferedReader = io.BufferedReader(_Reader(file.readinto, on_bytes), _BUFFER)
+            stream: io.BufferedReader = io.BufferedReader(_CountingReader(file.readinto, on_bytes), _BUFFER)
             if stream.peek().startswith(b"\x1f\x8b"):
-                stream = io.BufferedReader(_Reader(_gunzip(stream, name, warn), None), _BUFFER)
+                stream = io.BufferedReader(_CountingReader(_gunzip(stream, name, warn), None), _BUFFER)
             yield from decode_file(stream, name, warn)
     except (gzip.BadGzipFile, zlib.error) as error:
         raise Malformed(f"{name}: damaged gzip data: {error}") from None
@@ -134,7 +134,7 @@ def _gunzip(stream: io.BufferedReader, name: str, warn: Warn) -> ReadInto:
     return read_into
 
 
-class _Reader(io.RawIOBase):
+class _CountingReader(io.RawIOBase):
     def __init__(self, read_into: ReadInto, on_bytes: OnBytes | None) -> None:
         self._read_into, self._on_bytes = read_into, on_bytes
 

@@ -4,13 +4,13 @@
 
 1. Issued. A rule makes it with `CommandBuilder.issue`: after a call in `session.judge`, before one in `admit.admit`,
    and for a tenant, user or service in `fleet.routing.apply`. An operator's comes from `overrides.commands_for`, and a
-   refused write's from `decisions.rulings`. `IssuedCommands.admit` drops what the session has already been told.
+   refused write's from `decisions.rulings`. `IssuedCommands.admit` drops those that the session already has.
 2. Published. `Outbox.issue` puts it in the history and on the command log, which control processes and Guards follow.
-   One that a Guard or `/v1/check` triggered goes first to the session's stage (`stages._adopt`), so it is one command.
+   One from a Guard or `/v1/check` goes first to the session's stage (`stages._accept_command`), which drops copies.
 3. Active. Each follower passes it to `ActiveCommands.add`. A Guard holds its own at once (`Engine.adopt`).
    A command in shadow is only recorded, and is never active.
 4. Covers a call. Before each call, `ActiveCommands.covering` finds the commands that `covers` says are for it.
-   `admit.admit` adds what the limits say, and the highest halt refuses the call. Nudges and degrades advise the model.
+   `admit.admit` adds those of the limits. The most severe halt refuses the call; nudges and degrades are advice.
 5. Acknowledged. The agent says that it obeyed (`Engine.acknowledge`, or `obey` in `/v1/check`), which is stored as an
    `Ack`. This does not end the command. A pause or a stop also reaches the session's state (`session.apply_command`).
 6. Released, by another command whose `releases` is its id: at progress (`loops.ladder.release`), at a new turn
@@ -147,7 +147,7 @@ class ActiveCommands:
         return ("tenant", tenant) in held or ("user", user) in held or ("workflow", workflow) in held or _ALL in held
 
     def covering(self, call: Call, now: float) -> list[Command]:
-        """The highest rung first."""
+        """The most severe first."""
         by_target = self._by_target
         if not by_target:
             return []
@@ -159,7 +159,7 @@ class ActiveCommands:
             for command in by_target[target].values()
             if covers(command, call, self._instances.get(command.id)) and command.expires_at.timestamp() > now
         ]
-        return sorted(found, key=lambda command: -command.action.rung) if len(found) > 1 else found
+        return sorted(found, key=lambda command: -command.action.severity) if len(found) > 1 else found
 
     def _remember(self, command_id: str, target: Target | None, expires: float) -> None:
         if command_id not in self._known:

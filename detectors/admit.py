@@ -21,7 +21,7 @@ from tripcoil.detectors.step import Step
 class Admission(Struct, gc=False):
     """With no `halt` the call may run, once its caller has been granted the `probe` and, for a write, a claim."""
 
-    commands: list[Command]  # all that apply to the call, the highest rung first
+    commands: list[Command]  # all that apply to the call, the most severe first
     triggered: list[Command]  # new ones, for limits that the call would pass; some may be in shadow
     halt: Command | None = None
     probe: Command | None = None  # the pause of a service that one caller may try again
@@ -47,7 +47,7 @@ def admit(
     if not (covering or builder.commands):
         return Admission([], [])
     commands = [command for command in covering + builder.commands if _applies(command, call)]
-    commands.sort(key=lambda command: -command.action.rung)
+    commands.sort(key=lambda command: -command.action.severity)
     halts = [command for command in commands if command.action.halts]
     halt = next((command for command in halts if not probe_lease(command, now)), None)
     return Admission(commands, builder.commands, halt, halts[0] if halts and not halt else None)

@@ -26,15 +26,15 @@ class Action(StrEnum):
     STOP = "stop"
 
     @property
-    def rung(self) -> int:
-        return _RUNGS[self]
+    def severity(self) -> int:
+        return _SEVERITY[self]
 
     @property
     def halts(self) -> bool:
-        return _RUNGS[self] >= _RUNGS[Action.BLOCK]
+        return _SEVERITY[self] >= _SEVERITY[Action.BLOCK]
 
 
-_RUNGS = {action: rung for rung, action in enumerate(Action)}
+_SEVERITY = {action: severity for severity, action in enumerate(Action)}
 
 
 class Scope(StrEnum):

@@ -12,7 +12,7 @@ from tripcoil.detectors.policy import Rules
 from tripcoil.detectors.step import Kind, Step
 
 
-def moment(seconds: float) -> datetime:
+def as_datetime(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
@@ -32,7 +32,7 @@ def release(command: Command, now: float, reason: str, rule: str | None = None) 
         id=command_id(command.id, Action.RELEASE),
         action=Action.RELEASE,
         rule=str(rule or command.rule),
-        step_time=moment(now),
+        step_time=as_datetime(now),
         releases=command.id,
         fallback=None,
         reason=reason,
@@ -85,8 +85,8 @@ class CommandBuilder(Struct, gc=False):
             rule=str(rule),
             shadow=mode == "shadow" or (mode == "soft" and action.halts),
             policy=rules.version,
-            step_time=moment(step.end),
-            expires_at=moment(step.received + ttl),
+            step_time=as_datetime(step.end),
+            expires_at=as_datetime(step.received + ttl),
             releases=releases,
             fallback=rules.fallback.action if action is Action.STOP else None,
             reason=reason,

@@ -335,7 +335,7 @@ def _summary(session: SessionState) -> Summary:
         session.latest[0],
         session.working,
         session.blocked_since,
-        max(actions, key=lambda action: action.rung, default=None),
+        max(actions, key=lambda action: action.severity, default=None),
         session.counts,
         session.ledger,
         session.run,

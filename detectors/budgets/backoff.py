@@ -22,7 +22,7 @@ def back_off(streaks: dict[str, int], service: str, builder: CommandBuilder) -> 
         return
     streak = streaks[service] = streaks.get(service, 0) + 1
     own = min(FIRST_WAIT * 2 ** min(streak - 1, 10), LONGEST_OWN_WAIT)
-    # Drawn from the step, so that sessions differ and judging it again gives the same wait.
+    # Derived from the step, so that sessions differ and judging it again gives the same wait.
     chance = xxh3_64_intdigest(f"{step.session}{step.span_id}{step.call_id}".encode()) / 2**64
     wait = max(own, min(step.tool.retry_after or 0.0, LONGEST_RETRY_AFTER)) * (1 + JITTER * chance)
     builder.issue(

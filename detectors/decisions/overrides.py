@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from tripcoil.detectors.command import MARKER, OF_THE_FLEET, Action, Command, Scope
-from tripcoil.detectors.command_builder import moment, release
+from tripcoil.detectors.command_builder import as_datetime, release
 from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.policy.schema import Amount, Budgets, Risk
 from tripcoil.detectors.rule_names import Rule, RuleKind
@@ -253,8 +253,8 @@ def commands_for(override: Override, in_force: Iterable[Command], compiled: Comp
         service=override.service,
         tool=override.tool,
         risk=int(override.risk[1]) if override.risk else None,
-        step_time=moment(override.at),
-        expires_at=moment(override.at + override.ttl_seconds),
+        step_time=as_datetime(override.at),
+        expires_at=as_datetime(override.at + override.ttl_seconds),
         reason=reason,
         message=_MESSAGES.get(action, ""),
         evidence=evidence,

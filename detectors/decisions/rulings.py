@@ -1,7 +1,7 @@
 """How a claim is refused: the command, with its reason for people and its message for the model."""
 
 from tripcoil.detectors.command import MARKER, Action, Command, Scope
-from tripcoil.detectors.command_builder import command_id, moment
+from tripcoil.detectors.command_builder import as_datetime, command_id
 from tripcoil.detectors.content import quote_call
 from tripcoil.detectors.decisions.claims import MAX_SHOWN
 from tripcoil.detectors.decisions.records import Claim, Ruling
@@ -26,7 +26,7 @@ def ruled_by(command: Command) -> Ruling:
 
 
 def repeated(claim: Claim, state: str, at: float, repeat: RepeatKind | None) -> Command:
-    when = f"{moment(at):%Y-%m-%d %H:%M:%S} UTC"
+    when = f"{as_datetime(at):%Y-%m-%d %H:%M:%S} UTC"
     if state == "committed":
         rule, what = Rule.DUPLICATE, f"is already committed, since {when}"
         advice = f"This action was not carried out now. It is already committed: it was done at {when}. Say so."
@@ -79,8 +79,8 @@ def _command(
         user=claim.user or None,
         tool=claim.tool,
         call=claim.call,
-        step_time=moment(claim.at),
-        expires_at=moment(claim.at + ttl),
+        step_time=as_datetime(claim.at),
+        expires_at=as_datetime(claim.at + ttl),
         reason=f"{quote_call(claim.tool, claim.arguments)} {what}",
         message=f"{MARKER} {advice}",
         evidence={"idempotency_key": claim.key, "risk": claim.risk, **evidence},

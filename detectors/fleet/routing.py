@@ -29,23 +29,23 @@ def records_for(session: SessionState, judgement: Judgement, compiled: CompiledP
     if policy.services and _ran_just_now(session, step) and (service := compiled.fleet_rules.service_of(step.name)):
         records.append((fleet_key("service", service), ServiceCall(service, session.clocks.by_receipt(step))))
     if step.received >= (session.day + 1) * DAY:
-        session.day, session.today, session.told = int(step.received // DAY), (0.0, 0.0), {}
+        session.day, session.today, session.reported = int(step.received // DAY), (0.0, 0.0), {}
     if (tokens := step.input_tokens + step.output_tokens + step.estimated_tokens) or judgement.cost_usd:
         session.today = session.today[0] + tokens, session.today[1] + judgement.cost_usd
     return records + unreported_usage(session, step) if policy.tenants or policy.users else records
 
 
 def unreported_usage(session: SessionState, step: Step) -> list[tuple[str, FleetRecord]]:
-    """Payers are told even while the policy has no caps, so that one added at noon counts the morning."""
+    """Usage is reported even while the policy has no caps, so that one added at noon counts the morning."""
     records: list[tuple[str, FleetRecord]] = []
     for payer in _PAYERS:
-        previous = session.told.get(payer, (0.0, 0.0))
+        previous = session.reported.get(payer, (0.0, 0.0))
         if (name := getattr(session, payer)) and session.today != previous:
             identity = xxh3_64_intdigest(f"{session.id} {session.opened}".encode())
             records.append(
                 (fleet_key(payer, name), DailyUsage(payer, identity, session.day, session.today, previous, step))
             )
-            session.told[payer] = session.today
+            session.reported[payer] = session.today
     return records
 
 

@@ -101,7 +101,7 @@ def _say(scene: Scene, action: Action, rule: str, finding: Finding, builder: Com
         reason=finding.reason,
         message=finding.advice,
         evidence=finding.evidence | ({"subject": f"{scene.content.subject:08x}"} if scope is Scope.CALL else {}),
-        one_agent=not (finding.everyone and action.rung > Action.BLOCK.rung),
+        one_agent=not (finding.everyone and action.severity > Action.BLOCK.severity),
         tool=tool,
     )
     kept = [each for each in agent.held if each is not held][1 - _MAX_HELD :]

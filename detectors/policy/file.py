@@ -44,7 +44,7 @@ def parse_as(kind: type[T], text: bytes | str, source: str, if_empty: str) -> T:
         if root is None:
             # An editor that truncates before it writes must not lift every limit for a moment.
             raise PolicyError(f"{source}: the file is empty; {if_empty}")
-        reader = _Reader(loader, source)
+        reader = _NodeReader(loader, source)
         document: T = reader.read(root, kind, "")
         if isinstance(document, Policy):
             reader.check_rules(document)
@@ -110,7 +110,7 @@ def _allow_written_durations(schema: dict[str, Any]) -> dict[str, Any]:
     return schema | {"type": ["number", "string"]} if "pattern" in schema and schema["type"] == "number" else schema
 
 
-class _Reader:
+class _NodeReader:
     """Walks the YAML nodes beside the schema's types, since only nodes know their lines."""
 
     def __init__(self, loader: yaml.SafeLoader, source: str) -> None:

@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from tripcoil.detectors.command import Action, Command, Scope
-from tripcoil.detectors.command_builder import CommandBuilder, moment
+from tripcoil.detectors.command_builder import CommandBuilder, as_datetime
 
 MAX_ACTIVE = 48
 
@@ -27,7 +27,7 @@ class IssuedCommands(Struct, gc=False):
     last_stop: tuple[str, float] = ("", 0.0)  # unused; stored states have it
 
     def admit(self, commands: list[Command], now: float, by_guard: bool = False) -> list[Command]:
-        """Those not already in force. The ladder keeps its own count, so a loop command is new unless it is a copy."""
+        """Those not already in force. Detectors keep their own count, so a loop command is new unless it is a copy."""
         self.active = [each for each in self.active if each.expires > now]
         fresh = []
         for command in commands:
@@ -72,7 +72,7 @@ class IssuedCommands(Struct, gc=False):
                 if by_guard and each.lasting and (each.copy_id or not each.by_guard):
                     return False  # an agent cannot lift what the server holds against its whole session
                 # A release must be delivered for as long as the command that it lifts would be.
-                release.releases, release.expires_at, release.shadow = each.id, moment(each.expires), each.shadow
+                release.releases, release.expires_at, release.shadow = each.id, as_datetime(each.expires), each.shadow
                 self.active.remove(each)
                 return True
         return False

@@ -59,7 +59,7 @@ class SessionState(Struct, gc=False):
     timed_until: float = 0.0  # silence has been judged up to here
     day: int = 0
     today: tuple[float, float] = (0.0, 0.0)  # tokens and dollars
-    told: dict[str, tuple[float, float]] = {}  # how much of `today` was last reported for its tenant and its user
+    reported: dict[str, tuple[float, float]] = field(default_factory=dict, name="told")  # of `today`, by payer
     clocks: Clocks = field(default_factory=Clocks)
     counts: Counts = field(default_factory=Counts)
     seen: Deduplicator = field(default_factory=Deduplicator)

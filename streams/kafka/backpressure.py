@@ -121,7 +121,7 @@ class Backpressure:
 
 
 def _is_exported(record: object) -> bool:
-    """An operator's order always gets through, and so does a check, whose caller must hear that it is halted."""
+    """An operator's command always gets through, and so does a check, whose caller must hear that it is halted."""
     return isinstance(record, Step) and record.source != REPORT
 
 

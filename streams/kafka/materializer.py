@@ -40,7 +40,7 @@ class ViewMaterializer:
         self._expiries: dict[bytes, float] = {}  # of each key on the control topic
         self.snapshots = Snapshots(connection, writer, view)
         self.readers = {
-            CONTROL: TopicReader(connection, CONTROL, 0, self._take_commands),  # the feed is in memory
+            CONTROL: TopicReader(connection, CONTROL, 0, self._take_commands),  # the command log is in memory
             DECISIONS: TopicReader(
                 connection, DECISIONS, get_mark(view.database, DECISIONS) or 0, self._take_decisions
             ),

@@ -40,7 +40,7 @@ _encode = msgspec.msgpack.Encoder().encode
 class Part(Struct):
     as_of: int  # the offset before which the snapshot reflects every record
     origin: int
-    rows: list[tuple[str, Row]] = []  # of the shelf
+    rows: list[tuple[str, Row]] = []  # of the claim store
     audit: list[tuple[str, float, bytes]] = []
     last: bool = False
 

@@ -15,7 +15,7 @@ from tripcoil.detectors.step import Step
 from tripcoil.streams.history import DeadLetter, Label, ServiceStatus, Summary
 
 SPEND_COLUMNS = ("calls", "unpriced_calls", "input_tokens", "output_tokens", "cost_usd")
-ENFORCED = 10  # added to the rung of a halt that is not in shadow, so that it outweighs any that is
+ENFORCED = 10  # added to the severity of a halt that is not in shadow, so that it outweighs any that is
 # The rows of a session and lifetime that hold the steps numbered from ?3, up to but not including ?4.
 STEPS_BETWEEN = (
     "SELECT first, steps FROM steps WHERE session = ?1 AND opened = ?2 AND first < ?4 AND first >= "
@@ -31,7 +31,7 @@ _NAMES = ("s.id", "s.workflow", "s.tenant", "s.user")
 # LIKE is much the faster, but ignores case only in ASCII.
 _LIKE = " OR ".join(f"{name} LIKE :pattern ESCAPE '!'" for name in _NAMES)
 _MATCHES = f"CASE WHEN :folded IS NULL THEN {_LIKE} ELSE instr(fold({' || char(0x1f) || '.join(_NAMES)}), :folded) END"
-_TRIPPED = f"s.id IN (SELECT session FROM commands WHERE weight >= {Action.BLOCK.rung})"
+_TRIPPED = f"s.id IN (SELECT session FROM commands WHERE weight >= {Action.BLOCK.severity})"
 
 
 class SessionRow(NamedTuple):
@@ -201,13 +201,15 @@ class HistoryReader:
         return self._commands(where, session, now, ENFORCED)
 
     def last_trip(self, session: str) -> StoredCommand | None:
-        halts = self._commands("session = ? AND weight >= ? ORDER BY rowid DESC LIMIT 1", session, Action.BLOCK.rung)
+        halts = self._commands(
+            "session = ? AND weight >= ? ORDER BY rowid DESC LIMIT 1", session, Action.BLOCK.severity
+        )
         return next(iter(halts), None)
 
     def trips(self, least: Action, limit: int, offset: int) -> list[StoredCommand]:
         """Of every session, the newest first."""
         where = f"weight % {ENFORCED} >= ? ORDER BY at DESC, rowid DESC LIMIT ? OFFSET ?"
-        return self._commands(where, least.rung, limit, offset)
+        return self._commands(where, least.severity, limit, offset)
 
     def acks(self, session: str) -> dict[str, float]:
         """By command, when an agent said that it obeyed."""

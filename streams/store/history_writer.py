@@ -82,7 +82,7 @@ class HistoryWriter:
     def _issue(self, command: Command, step: Step | None) -> None:
         at = step.received if step else command.step_time.timestamp()
         agent = instance_of(command, step)
-        weight = command.action.rung + ENFORCED * (command.action.halts and not command.shadow)
+        weight = command.action.severity + ENFORCED * (command.action.halts and not command.shadow)
         ends = at if command.action is Action.RELEASE else command.expires_at.timestamp()
         row = (command.id, command.session, at, ends, weight, agent, msgspec.json.encode(command))
         if not self._run("INSERT OR IGNORE INTO commands VALUES (?, ?, ?, ?, ?, ?, ?)", row).rowcount:

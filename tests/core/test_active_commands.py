@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from tripcoil.detectors.active_commands import ActiveCommands, Call, instance_of, signatures
 from tripcoil.detectors.command import Action, Command, Scope
-from tripcoil.detectors.command_builder import moment, release
+from tripcoil.detectors.command_builder import as_datetime, release
 from tripcoil.detectors.content import call_signature
 from tripcoil.detectors.step import Kind, Step
 
@@ -13,7 +13,7 @@ MODEL = Call("s", "billing", "acme", "u1", "lead")
 
 
 def command(scope, id="c", action="block", rule="repeat", **fields):
-    times = {"step_time": moment(0), "expires_at": moment(100)}
+    times = {"step_time": as_datetime(0), "expires_at": as_datetime(100)}
     return Command(id=id, action=Action(action), scope=Scope(scope), rule=rule, reason="", **times, **fields)
 
 

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from tests.core.bench import START, Bench, compile_policy, said
 from tripcoil.detectors.command import Action, Command, Scope
-from tripcoil.detectors.command_builder import moment
+from tripcoil.detectors.command_builder import as_datetime
 from tripcoil.detectors.content import text_content
 from tripcoil.detectors.fleet import routing
 from tripcoil.detectors.session import after_gap, apply_command, deadline, judge
@@ -77,7 +77,7 @@ def test_a_reset_spares_earlier_work_and_judges_later_work(off):
     bench = Bench()
     tool(bench, off)
     earlier = [bench.tool_step(**STUCK) for _ in range(6)]
-    at = moment(bench.now + 0.5)
+    at = as_datetime(bench.now + 0.5)
     fields = {"id": "r", "rule": "override.reset", "reason": "", "step_time": at, "expires_at": at}
     apply_command(bench.session, Command(action=Action.RELEASE, scope=Scope.SESSION, **fields))
     bench.now += 1

@@ -2,7 +2,7 @@
 
 from tests.core.bench import Bench, said
 from tests.core.test_active_commands import command
-from tripcoil.detectors.command_builder import moment, release
+from tripcoil.detectors.command_builder import as_datetime, release
 from tripcoil.detectors.decisions.claims import idempotency_key
 from tripcoil.detectors.session import apply_command, deadline
 from tripcoil.detectors.step import Kind
@@ -14,7 +14,7 @@ def test_a_span_from_before_a_pause_does_not_end_it_and_a_release_does():
     bench = Bench("{budgets: {wall_clock: 12s}}")
     earlier = bench.step(Kind.MODEL, asked=("refund",))
     pause = command("call", action="pause", rule="risk.approval")
-    pause.step_time = moment(bench.now + 0.1)
+    pause.step_time = as_datetime(bench.now + 0.1)
     apply_command(bench.session, pause)
     bench.judge(earlier)
     assert deadline(bench.session, bench.compiled) is None

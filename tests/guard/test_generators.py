@@ -197,9 +197,9 @@ async def test_a_thread_whose_session_cannot_be_told_may_not_write(app, caplog):
     async with contextlib.aclosing(app.astream("a", write)) as a, contextlib.aclosing(app.astream("b", write)) as b:
         assert await anext(a) == {"sent": 1}
         for refused in await write(), await anext(b), await anext(a):
-            assert "its session cannot be told" in refused.command.reason
+            assert "its session is not known" in refused.command.reason
     assert app.tools.ran["send_email"] == 1
-    assert "send_email: its session cannot be told" in caplog.text
+    assert "send_email: its session is not known" in caplog.text
 
 
 def wrappers(guard):

@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace import TracerProvider
 import tripcoil
 from tests.guard.support import Tools, ask_model, attempt, refusal
 from tripcoil.detectors.command import MARKER, Action, Command, Scope
-from tripcoil.detectors.command_builder import moment, release
+from tripcoil.detectors.command_builder import as_datetime, release
 from tripcoil.detectors.content import call_signature
 from tripcoil.guard import sansio
 from tripcoil.guard.admission import admit_tool_call
@@ -20,7 +20,7 @@ _ids = itertools.count()
 
 def send(guard, action="stop", scope="turn", rule="repeat", session="s", ago=0.0, ttl=60.0, **fields):
     engine = guard._engine
-    times = {"step_time": moment(engine.now() - ago), "expires_at": moment(engine.now() + engine.skew + ttl)}
+    times = {"step_time": as_datetime(engine.now() - ago), "expires_at": as_datetime(engine.now() + engine.skew + ttl)}
     command = Command(
         id=f"server-{next(_ids)}",
         action=Action(action),

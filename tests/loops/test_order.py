@@ -11,7 +11,7 @@ from tests.loops.kinds import HEALTHY, STUCK
 from tests.loops.story import Played, Story
 from tests.loops.test_kinds import told
 from tripcoil.detectors.command import Action
-from tripcoil.detectors.command_builder import moment
+from tripcoil.detectors.command_builder import as_datetime
 from tripcoil.detectors.loops.requests import number_of
 from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.policy.file import parse_policy
@@ -200,7 +200,7 @@ def test_steps_that_waited_through_downtime_are_judged_before_it_and_a_reset_spa
     assert server.verdict
     assert server.state.session.gap_ended == now + 60
     halt = next(each for each in server.out.commands if each.action.halts)
-    reset = structs.replace(halt, action=Action.RELEASE, rule="override.reset", step_time=moment(now + 1))
+    reset = structs.replace(halt, action=Action.RELEASE, rule="override.reset", step_time=as_datetime(now + 1))
     server = Server().play(steps, until=0)
     server.stage.apply("session", server.state, ControlRecord(reset), server.out)
     server.wait(math.inf)

@@ -13,7 +13,7 @@ from tripcoil.cli import server
 from tripcoil.collector.otlp.body import Limits
 from tripcoil.collector.otlp.connections import serve_app
 from tripcoil.control import limiter
-from tripcoil.detectors.command_builder import moment
+from tripcoil.detectors.command_builder import as_datetime
 from tripcoil.streams import command_log
 
 
@@ -23,7 +23,7 @@ def test_a_flood_of_commands_is_bounded_and_spares_what_operators_and_the_fleet_
     commands = [command("session", "kill", "stop", "override.kill", session="s"), command("tenant", "cap", tenant="t")]
     for number in range(1000):
         commands.append(command("turn", str(number), session=str(number), shadow=number % 2 == 0))
-        commands[-1].expires_at = moment(200 + number)
+        commands[-1].expires_at = as_datetime(200 + number)
     flooded = command_log.CommandLog()
     cursor = flooded.cursor
     flooded.add(enumerate(commands))

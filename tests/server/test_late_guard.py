@@ -12,7 +12,7 @@ from tests.core.test_active_commands import command
 from tests.guard.support import Tools, refusal
 from tests.kafka.cluster import Cluster
 from tests.support import kafka
-from tripcoil.detectors.command_builder import moment
+from tripcoil.detectors.command_builder import as_datetime
 from tripcoil.streams.kafka.topics import ensure_topics
 
 EXPIRED = 50_000
@@ -22,7 +22,7 @@ async def fill(topics):
     """The sessions "first" and "last" are killed, at either end of commands that have expired."""
     await ensure_topics(topics.connection)
     first, last = (command("session", name, "stop", "override.kill", session=name) for name in ("first", "last"))
-    first.expires_at = last.expires_at = moment(time.time() + 600)
+    first.expires_at = last.expires_at = as_datetime(time.time() + 600)
     expired = [command("turn", str(number), session="healthy") for number in range(EXPIRED)]
     records = [(each.id, msgspec.json.encode(each)) for each in (first, *expired, last)]
     records += [(each.id, None) for each in expired[: EXPIRED * 9 // 10]]

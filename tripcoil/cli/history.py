@@ -125,8 +125,8 @@ def progress_bar() -> Iterator[Progress]:
 
 def _time(written: str, option: str) -> float:
     with suppress(ValueError):
-        moment = datetime.fromisoformat(written)
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        parsed = datetime.fromisoformat(written)
+        return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
     with suppress(ValueError):
         if written[-1].isalpha():
             return time.time() - parse_duration(written)

@@ -15,7 +15,7 @@ from tripcoil.control.service import ControlService
 from tripcoil.control.web import Routes, body
 from tripcoil.detectors.budgets.limits import SESSION_TTL
 from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command
-from tripcoil.detectors.command_builder import guard_command_id, moment
+from tripcoil.detectors.command_builder import as_datetime, guard_command_id
 from tripcoil.detectors.guard_matching import GUARD
 from tripcoil.detectors.rule_names import RuleKind
 from tripcoil.detectors.session_key import MAX_NAME, SessionKey
@@ -130,7 +130,7 @@ def _normalized(command: Command, step: Step, clock_error: float) -> Command:
         command,
         id=guard_command_id(step, command.rule, command.action, command.releases),
         span_id=step.span_id,
-        step_time=moment(step.end),
-        expires_at=moment(min(max(ends, 0.0), step.received + longest)),
+        step_time=as_datetime(step.end),
+        expires_at=as_datetime(min(max(ends, 0.0), step.received + longest)),
         evidence={} if command.releases else command.evidence,
     )

@@ -58,7 +58,7 @@ def offered_approvals(control: ControlService) -> list[Approval]:
 
 
 def _live_letter(view: View, letter: DeadLetter, now: float) -> dict[str, Any]:
-    """The stored letter is from the moment of the stop. This one has the present totals and states of writes."""
+    """The stored dead letter describes the stop. This one has the present totals and states of writes."""
     writes = view.claims.writes(claimant_of(view, letter.key))
     summary, stop = view.history.summary(letter.key), view.history.command(letter.command.id)
     is_same_run = summary is not None and summary.opened <= letter.at

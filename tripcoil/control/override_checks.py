@@ -171,7 +171,7 @@ def subject_of(control: ControlService, override: Override, lifted: Sequence[Com
         lifted = [stored.command]
     if not lifted:
         return None
-    listed = sorted(lifted, key=lambda command: -command.action.rung)[:MAX_LIFTED_LISTED]
+    listed = sorted(lifted, key=lambda command: -command.action.severity)[:MAX_LIFTED_LISTED]
     is_of_session = override.command and lifted[0].scope in OF_ONE_SESSION
     return Subject(lifted[0].session or "" if is_of_session else "", lifted=[describe(command) for command in listed])
 

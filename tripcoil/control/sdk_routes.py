@@ -14,7 +14,7 @@ from tripcoil.control.session_lookup import resolve_session
 from tripcoil.control.web import Conflict, Routes, body
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action, Command
-from tripcoil.detectors.command_builder import moment
+from tripcoil.detectors.command_builder import as_datetime
 from tripcoil.detectors.content import ErrorClass, ToolContent
 from tripcoil.detectors.decisions import Claim, Probe, Ruling, Settle
 from tripcoil.detectors.decisions.claims import MAX_SHOWN, key_prefix, session_began, under_policy
@@ -152,7 +152,7 @@ def _note_ack(obeyed: Acknowledgement, control: ControlService, token: ApiToken,
     command = control.view.active_commands.get(obeyed.command)
     if command and command.action in (Action.PAUSE, Action.STOP) and (at.summary or not token.confined):
         if command.service:  # the outage began earlier than this session's wait
-            command = structs.replace(command, step_time=moment(now))
+            command = structs.replace(command, step_time=as_datetime(now))
         out.forwards.append((SESSIONS, at.name, ControlRecord(command)))
 
 

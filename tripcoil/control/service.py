@@ -93,7 +93,7 @@ class ControlService(Struct):
             out = Outbox()
             out.issue(commands)
             out.forwards += [
-                order for command in commands if self._has_run(command) and (order := _control_record(command))
+                record for command in commands if self._has_run(command) and (record := _control_record(command))
             ]
             await self.host.publish(out)
 

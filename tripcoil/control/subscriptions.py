@@ -13,7 +13,7 @@ from tripcoil.control.access import ApiToken
 from tripcoil.control.service import ControlService
 from tripcoil.control.web import LIMITER, Routes, bearer, number
 from tripcoil.detectors.command import OF_THE_FLEET, Command, Scope
-from tripcoil.detectors.command_builder import moment
+from tripcoil.detectors.command_builder import as_datetime
 from tripcoil.detectors.policy import matches_any
 from tripcoil.detectors.policy.file import policy_to_json
 from tripcoil.detectors.session.routing import scope_name
@@ -77,7 +77,7 @@ async def _next_page(
         found, cursor = _for_subscriber(unseen, request, control, token), log.cursor
         if found or reset or waited >= wait or digest != control.policy.digest:
             return CommandPage(
-                found, cursor, reset, moment(now).isoformat().replace("+00:00", "Z"), control.policy.digest
+                found, cursor, reset, as_datetime(now).isoformat().replace("+00:00", "Z"), control.policy.digest
             )
         await log.wait(wait - waited)
 

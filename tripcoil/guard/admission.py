@@ -7,7 +7,7 @@ from msgspec import structs
 from tripcoil.detectors.active_commands import signatures
 from tripcoil.detectors.admit import resolve_tool
 from tripcoil.detectors.command import MARKER, Action, Command, Scope
-from tripcoil.detectors.command_builder import CommandBuilder, moment
+from tripcoil.detectors.command_builder import CommandBuilder, as_datetime
 from tripcoil.detectors.content import call_signature, tool_content
 from tripcoil.detectors.decisions import Claim
 from tripcoil.detectors.fleet.services import probe_lease
@@ -130,7 +130,7 @@ class _ToolAttempt(Attempt):
             self._staged = refusal if refusal.approval else None
             is_retry = refusal.is_retry or refusal.write_state == "claimed"
         if first and is_retry and first._answers is not None:
-            done = f"This action was already carried out at {moment(first.at):%H:%M:%S} UTC, and was not repeated."
+            done = f"This action was already carried out at {as_datetime(first.at):%H:%M:%S} UTC, and was not repeated."
             self._call.fallback_result = FallbackResult(first.result, f"{MARKER} {done} Its result was:")
             self._note_refusal(refusal)
         return None if refusal.shadow else refusal

@@ -7,7 +7,7 @@ from msgspec import structs
 from tripcoil.detectors.active_commands import Call
 from tripcoil.detectors.admit import Admission, admit
 from tripcoil.detectors.command import Action, Command
-from tripcoil.detectors.command_builder import moment
+from tripcoil.detectors.command_builder import as_datetime
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.session import apply_command
 from tripcoil.detectors.step import Kind, Step
@@ -97,7 +97,7 @@ class Attempt(ABC):
                 tracing.emit(halt, step, refused=True, estimate=self._agent.estimate)
                 engine.record(local, self._agent, step)
             if halt.action is Action.PAUSE:
-                apply_command(local.core, structs.replace(halt, step_time=moment(engine.now())))
+                apply_command(local.core, structs.replace(halt, step_time=as_datetime(engine.now())))
 
     def _error(self, halt: Command) -> Tripped:
         if halt.action is Action.STOP:

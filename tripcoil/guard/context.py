@@ -28,7 +28,7 @@ from tripcoil.guard.tool_call import ToolCall
 
 OUTSIDE = "it was called outside any session; a thread or a generator must enter one itself, with `with session:`"
 AMBIGUOUS = (
-    "its session cannot be told: its thread may have been started by a generator that is in a session, "
+    "its session is not known: its thread may have been started by a generator that is in a session, "
     "or by the code that consumes it; enter the session in the thread, with `with session:`"
 )
 _UNSTOPPED = "a session is stopped, and this call may be part of it; enter the session in the thread"

@@ -15,7 +15,7 @@ from tripcoil.detectors.bounded import put
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.budgets.reservations import Reservations
 from tripcoil.detectors.command import OF_ONE_SESSION, OF_THE_FLEET, Action, Command, Scope
-from tripcoil.detectors.command_builder import moment, release
+from tripcoil.detectors.command_builder import as_datetime, release
 from tripcoil.detectors.decisions.outdated import OUTDATED, is_outdated
 from tripcoil.detectors.decisions.overrides import raised_by
 from tripcoil.detectors.policy import CompiledPolicy, Policy
@@ -217,7 +217,7 @@ class Engine:
         now = self.now()
         at, until = min(override.step_time.timestamp() - self.skew, now), override.expires_at.timestamp() - self.skew
         was_reset_at = local.core.reset_at
-        apply_command(local.core, structs.replace(override, step_time=moment(at), expires_at=moment(until)))
+        apply_command(local.core, structs.replace(override, step_time=as_datetime(at), expires_at=as_datetime(until)))
         if local.core.reset_at != was_reset_at:
             self._lift_local(local, lambda command: True, override.reason)
             local.obeyed, local.root.advised, local.root.had_last_turn = {}, set(), False

@@ -225,8 +225,8 @@ def _faults(playback: _Playback, triggered: list[tuple[int, Command]]) -> Iterat
 
 
 def _strongest(commands: list[Command]) -> list[Command]:
-    top = max((each.action.rung for each in commands), default=0)
-    return [each for each in commands if each.action.rung == top]
+    top = max((each.action.severity for each in commands), default=0)
+    return [each for each in commands if each.action.severity == top]
 
 
 def _meets(expecting: Expectation, commands: list[Command]) -> bool:

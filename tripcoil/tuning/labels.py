@@ -64,7 +64,7 @@ def read_labels(path: Path) -> Labels:
 
 
 def with_verdicts(labels: Labels, verdicts: Labels) -> Labels:
-    """The file's label outranks the console's verdict. A row with only an outcome or a task leaves it standing."""
+    """The file's label outranks the console's verdict. A row with only an outcome or a task keeps the verdict."""
     merged = verdicts | labels
     for session in verdicts.keys() & labels.keys():
         merged[session] = structs.replace(labels[session], label=labels[session].label or verdicts[session].label)

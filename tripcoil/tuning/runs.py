@@ -153,7 +153,7 @@ def _follow_halts(
             run.cut += own
         elif own.duplicates and step.tool:
             run.cut.duplicates += any(covers(each, Call.of(step)) for each in blocks.values())
-        if any(_still_holds(each, released, now) for each in covering) or any(map(_is_foreseen, halts)):
+        if any(_still_holds(each, released, now) for each in covering) or any(map(_is_refused_in_advance, halts)):
             run.spared += own
         if halts and run.halt is None:
             run.halt, run.halt_at = halts[0], used.calls
@@ -169,7 +169,7 @@ def _still_holds(command: Command, released: set[str | None], now: float) -> boo
     return command.action is not Action.BLOCK or (command.id not in released and now < command.expires_at.timestamp())
 
 
-def _is_foreseen(command: Command) -> bool:
+def _is_refused_in_advance(command: Command) -> bool:
     """In traces the command follows the call that passed a count. A Guard refuses that very call."""
     return command.limit_name in ("steps", "model_calls")
 

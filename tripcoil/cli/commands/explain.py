@@ -82,7 +82,7 @@ def _print_step(step: ExplainedStep, elapsed: float, with_agent: bool) -> None:
     for rule, finding in sorted(step.findings.items(), key=lambda each: -each[1]["pressure"]):
         repeated_below = any(each.rule == rule for each in step.commands)
         reason = "" if repeated_below else paint(_shortened(finding["reason"], what), "dim")
-        say(_gauge(finding["pressure"]), paint(rule), reason, indent=_MARGIN)
+        say(_pressure_bar(finding["pressure"]), paint(rule), reason, indent=_MARGIN)
     for each in step.commands:
         briefly = structs.replace(each, reason=_shortened(each.reason, what))
         say(f"=> {described(briefly)}", indent=_MARGIN)
@@ -93,7 +93,7 @@ def _shortened(reason: str, call: str) -> str:
     return reason.replace(f", the last {call}", "").replace(call, "this call")
 
 
-def _gauge(pressure: float) -> str:
+def _pressure_bar(pressure: float) -> str:
     filled = min(round(pressure * _BAR), _BAR)
     tone: Style = "red" if pressure >= 1 else "yellow" if pressure >= 0.5 else "dim"
     return f"{paint('[' + '#' * filled + '.' * (_BAR - filled) + ']', tone)} {pressure:>4.0%}"

@@ -167,11 +167,11 @@ def _print_commands(run: ReplayedRun) -> None:
         return
     say(described(run.halt or next(filter(is_halt, commands), commands[0])), indent=4)
     actions = [next(alike) for _, alike in groupby(commands, key=lambda each: each.action)]
-    ladder = " > ".join(paint(each.action, tone_of(each)) for each in actions[:_ACTIONS_SHOWN])
+    escalation = " > ".join(paint(each.action, tone_of(each)) for each in actions[:_ACTIONS_SHOWN])
     if len(actions) > _ACTIONS_SHOWN:
-        ladder += " > ..."
+        escalation += " > ..."
     if run.halt or len(actions) > 1:
-        say(ladder if len(actions) > 1 else "", paint(_after_halt(run) if run.halt else "", "dim"), indent=4)
+        say(escalation if len(actions) > 1 else "", paint(_after_halt(run) if run.halt else "", "dim"), indent=4)
 
 
 def _after_halt(run: ReplayedRun) -> str:

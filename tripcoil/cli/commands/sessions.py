@@ -78,7 +78,7 @@ def _print_timeline(timeline: Row) -> None:
     header = ("step", "time", "agent", "cost", "repeats", "kind", "what")
     print_table(header, map(_step_cells, timeline["steps"]), "No steps are stored.")
     print()
-    commands = (_command_cells(told, told["command"]) for told in reversed(timeline["commands"]))
+    commands = (_command_cells(issued, issued["command"]) for issued in reversed(timeline["commands"]))
     print_table(("command", "given", "action", "rule", "now", "reason"), commands, "No commands.")
 
 
@@ -94,6 +94,7 @@ def _what(step: Row) -> str:
     return f"{what} -> {answer}" if answer else what
 
 
-def _command_cells(told: Row, given: Row) -> tuple[Any, ...]:
+def _command_cells(issued: Row, given: Row) -> tuple[Any, ...]:
     action = f"would {given['action']}" if given["shadow"] else given["action"]
-    return given["id"], when(told["at"]), action, given["rule"], "in force" if told["in_force"] else "", given["reason"]
+    state = "in force" if issued["in_force"] else ""
+    return given["id"], when(issued["at"]), action, given["rule"], state, given["reason"]

@@ -22,8 +22,8 @@ async def check(request: web.Request, control: ControlService, token: ApiToken) 
 
 @routes.post("/v1/report", "agent")
 async def report(request: web.Request, control: ControlService, token: ApiToken) -> CheckResponse:
-    told = await body(request, Report)
-    return await CheckHandler(told, control, token).report(told)
+    reported = await body(request, Report)
+    return await CheckHandler(reported, control, token).report(reported)
 
 
 @routes.get("/v1/runs/{run}", "agent")

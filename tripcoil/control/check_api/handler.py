@@ -65,24 +65,24 @@ class CheckHandler:
             if answer is None or (answer.command and answer.command.action.halts):
                 calls.release(step)
 
-    async def report(self, told: Report) -> CheckResponse:
+    async def report(self, report: Report) -> CheckResponse:
         """The answer is for the agent's next model call."""
-        if not (steps := self._steps.reported(told)):
+        if not (steps := self._steps.reported(report)):
             raise Malformed("a report needs a tool, usage, text, asked_tools, prompt, done, agent_done or outcome")
-        if told.call_id:
+        if report.call_id:
             self._calls_in_flight().note_report(self._steps.expected(None), any(step.refused for step in steps))
         for step in steps:
             if step.tool:
-                await self._settle(step, told)
+                await self._settle(step, report)
         out = Outbox()
         out.send_steps(steps)
         await self._control.host.publish(out)
-        if told.prompt is not None or any(each.kind is RuleKind.BUDGET for each in self._rules.limits_for(steps[-1])):
+        if report.prompt is not None or any(each.kind is RuleKind.BUDGET for each in self._rules.limits_for(steps[-1])):
             await self._control.until_judged([self._key], self._now)
-        if told.done or told.outcome:
+        if report.done or report.outcome:
             return await self._advise([])
         commands = self._control.view.active_commands.covering(structs.replace(self._call, tool=None), self._now)
-        if told.prompt is not None:  # on Kafka, the last turn's commands may not be lifted yet
+        if report.prompt is not None:  # on Kafka, the last turn's commands may not be lifted yet
             commands = [command for command in commands if command.outlasts_turn]
         return await (self._halt(commands[0]) if commands and commands[0].action.halts else self._advise(commands))
 
@@ -97,7 +97,7 @@ class CheckHandler:
         ruling = claim and await self._control.decide(claim)
         if ruling and ruling.action:
             return await self._halt(ruling.commands[0], step)
-        # Advice that is only foreseen is issued after the call, and an agent that obeys hears it then.
+        # Advice that only an estimate triggers is issued after the call, and an agent that obeys hears it then.
         advice = [each for each in admission.advice if not (self._context.obey and each in admission.triggered)]
         answer = await self._advise(advice, for_model=step.kind is Kind.MODEL)
         answer.probe = pause.id if pause else None
@@ -133,13 +133,13 @@ class CheckHandler:
             answer.with_command(news[0]).message = "\n".join(dict.fromkeys(command.message for command in news))
         return answer
 
-    async def _settle(self, step: Step, told: Report) -> None:
-        if claim := told.claim or (None if step.refused else self._open_claim()):
+    async def _settle(self, step: Step, report: Report) -> None:
+        if claim := report.claim or (None if step.refused else self._open_claim()):
             step.claimed, declared = True, self._rules.tool(step.name).not_committed
-            outcome = outcome_of(error_of(told), told.arguments, declared)
-            await settle(self._control, claim, told.write_outcome or outcome)
-        if told.probe:
-            await settle_probe(self._control, told.probe, step)
+            outcome = outcome_of(error_of(report), report.arguments, declared)
+            await settle(self._control, claim, report.write_outcome or outcome)
+        if report.probe:
+            await settle_probe(self._control, report.probe, step)
 
     def _open_claim(self) -> str | None:
         """For a report that names no claim: the one that this call's check was granted."""

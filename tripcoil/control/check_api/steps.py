@@ -43,37 +43,37 @@ class ReportStepMaker:
         step.refused, step.paused = True, says_to_wait(message)
         return step
 
-    def reported(self, told: Report) -> list[Step]:
-        tool, used, excerpts, steps = self._call.tool, read_used(told.usage, "usage"), self._policy.excerpts, []
-        if told.prompt is not None:
+    def reported(self, report: Report) -> list[Step]:
+        tool, used, excerpts, steps = self._call.tool, read_used(report.usage, "usage"), self._policy.excerpts, []
+        if report.prompt is not None:
             steps.append(self._step(Kind.USER))
-            steps[-1].prompt = text_content(told.prompt, excerpts=False)
+            steps[-1].prompt = text_content(report.prompt, excerpts=False)
         # With a tool, tokens are those of the model call that asked for it, and a bare cost is the tool's own.
         by_model = used is not None and bool(
             not tool or used.usage or (used.model.name and used.usage.cost_usd is None)
         )
-        if by_model or told.text is not None or told.asked_tools is not None:
+        if by_model or report.text is not None or report.asked_tools is not None:
             spent = used if used and by_model else Used(Model(""), Usage())
             steps.append(self._step(Kind.MODEL, spent.model.name))
-            self._charge(steps[-1], spent, None if tool else error_of(told))
-            steps[-1].said = None if told.text is None else text_content(told.text, excerpts=excerpts)
-            implied = (tool,) if tool else () if told.done or told.agent_done else None
-            steps[-1].asked = implied if told.asked_tools is None else tuple(told.asked_tools)
+            self._charge(steps[-1], spent, None if tool else error_of(report))
+            steps[-1].said = None if report.text is None else text_content(report.text, excerpts=excerpts)
+            implied = (tool,) if tool else () if report.done or report.agent_done else None
+            steps[-1].asked = implied if report.asked_tools is None else tuple(report.asked_tools)
         if tool:
-            steps.append(self._tool(None if by_model else used, told.result, error_of(told)))
+            steps.append(self._tool(None if by_model else used, report.result, error_of(report)))
         for step in steps:
-            step.start -= told.seconds
+            step.start -= report.seconds
         for earlier in steps[:-1]:
             earlier.end = earlier.start
         if steps:
-            steps[-1].queued = told.queued_seconds
-        if told.agent_done and not told.done:
+            steps[-1].queued = report.queued_seconds
+        if report.agent_done and not report.done:
             steps.append(self._step(Kind.END))
             steps[-1].parent_id = self._call.session  # or it would end the turn
-        elif told.done or told.outcome:
+        elif report.done or report.outcome:
             steps.append(self._step(Kind.END))
-        if told.outcome:
-            steps[-1].outcome = told.outcome
+        if report.outcome:
+            steps[-1].outcome = report.outcome
         return steps
 
     def _tool(self, used: Used | None, result: object, error: str | None) -> Step:
@@ -114,10 +114,10 @@ class ReportStepMaker:
         charge(step, self._policy, used.model, used.usage, error, used.cost_usd)
 
 
-def error_of(told: Report) -> str | None:
+def error_of(report: Report) -> str | None:
     """None for a success."""
-    if told.error in (None, False, ""):
-        return mcp_error(told.result)
-    if told.error is True:
+    if report.error in (None, False, ""):
+        return mcp_error(report.result)
+    if report.error is True:
         return ""
-    return told.error if isinstance(told.error, str) else msgspec.json.encode(told.error).decode()
+    return report.error if isinstance(report.error, str) else msgspec.json.encode(report.error).decode()

@@ -38,7 +38,7 @@ class Halt:
 
     def follow(self, steps: Iterable[Step], halts: list["Halt"]) -> None:
         """A step counts only against the most severe halt that covers it: an agent may ignore a block yet stop."""
-        stricter = [halt for halt in halts if halt.command.action.rung > self.command.action.rung]
+        stricter = [halt for halt in halts if halt.command.action.severity > self.command.action.severity]
         self._after = [step for step in steps if step.kind <= Kind.TOOL and self._precedes(step)]
         covered = [
             step
@@ -78,9 +78,9 @@ class Halt:
         return step.received > heard and (not self._acked or _began_since(step, heard))
 
 
-def _began_since(step: Step, moment: float) -> bool:
+def _began_since(step: Step, at: float) -> bool:
     clocks_agree = step.received - step.end < LONGEST_EXPORT
-    return not clocks_agree or step.start >= moment
+    return not clocks_agree or step.start >= at
 
 
 def _totals(steps: list[Step]) -> tuple[int, float]:

@@ -49,8 +49,8 @@ class State(StrEnum):
 
 
 _RANK = {state: rank for rank, state in enumerate(State)}
-_STOP = ENFORCED + Action.STOP.rung
-_STATE_BY_WEIGHT = {_STOP: State.STOPPED, ENFORCED + Action.PAUSE.rung: State.WAITING}  # by a command's weight
+_STOP = ENFORCED + Action.STOP.severity
+_STATE_BY_WEIGHT = {_STOP: State.STOPPED, ENFORCED + Action.PAUSE.severity: State.WAITING}  # by a command's weight
 _SHOWN = ("workflow", "tenant", "user", "outcome", "trace_id", "opened", "updated", "blocked_since", "counts")
 
 
@@ -158,7 +158,7 @@ class Triage:
             state = State.WAITING
         elif not (self._is_spending(row) if weight else self._is_working(row)):
             state = State.IDLE
-        elif weight >= Action.BLOCK.rung:
+        elif weight >= Action.BLOCK.severity:
             state = State.BLOCKED if weight >= ENFORCED else State.SHADOW
         else:
             state = State.WARNED if weight else State.RUNNING
@@ -184,7 +184,9 @@ class Triage:
         row = session.row
         found = {each.command.id: each for each in (*self._stops(row), *self._history.halts(row.id, self._now))}
         acks, kill = self._history.acks(row.id), self._kill(row)
-        worst = sorted(found.values(), key=lambda each: (-each.command.action.rung, bool(each.command.agent), each.at))
+        worst = sorted(
+            found.values(), key=lambda each: (-each.command.action.severity, bool(each.command.agent), each.at)
+        )
         killed = acks.get(kill.id) if kill else None
         return [Halt(each, row, killed or acks.get(each.command.id)) for each in worst[:MAX_HALTS]]
 
@@ -192,7 +194,9 @@ class Triage:
         """Corrects the state of a halted session by what its agents have done since."""
         for halt in halts:
             halt.follow(steps, halts)
-        session.halts = sorted(halts, key=lambda halt: (not halt.ignored_by, -halt.command.action.rung, halt.stored.at))
+        session.halts = sorted(
+            halts, key=lambda halt: (not halt.ignored_by, -halt.command.action.severity, halt.stored.at)
+        )
         session.activity = session.halts[0].activity(halts, more)
         is_spending = self._is_spending(session.row)
         if session.halts[0].ignored_by:
@@ -223,7 +227,7 @@ class Triage:
         if any(last.agent in halt.ignored_by for halt in session.halts):
             return State.BURNING if is_spending else State.IGNORED
         if halt := next((halt for halt in session.halts if halt.covers(last)), None):
-            return _STATE_BY_WEIGHT.get(ENFORCED + halt.command.action.rung, State.BLOCKED)
+            return _STATE_BY_WEIGHT.get(ENFORCED + halt.command.action.severity, State.BLOCKED)
         return State.RUNNING if is_spending and last.asked != () else State.IDLE
 
     def _kill(self, row: SessionRow) -> Command | None:

@@ -20,7 +20,7 @@ from prometheus_client import Counter
 
 from tripcoil.control.access import write_secret
 from tripcoil.control.console import console_link
-from tripcoil.detectors.command_builder import command_id, moment
+from tripcoil.detectors.command_builder import as_datetime, command_id
 from tripcoil.streams.events import Incident
 from tripcoil.streams.stage import Outbox
 
@@ -216,7 +216,7 @@ def describe(incident: Incident, console_url: str | None) -> dict[str, Any]:
         "v": 1,
         "id": f"inc_{command_id(command.id, 'incident')}",
         "type": f"incident.{incident.kind}",
-        "timestamp": moment(time.time()),
+        "timestamp": as_datetime(time.time()),
         "text": "\n".join([*text, *([link] if link else [])]),
         "mrkdwn": False,
         "unfurl_links": False,

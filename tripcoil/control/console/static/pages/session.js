@@ -100,9 +100,9 @@ function stepPager({ from, until, total_steps: total }) {
 
 /** By step, in order, the commands that it triggered. */
 function commandsByStep(steps, commands) {
-  const byNumber = Map.groupBy(commands.toReversed(), (told) => told.step);
+  const byNumber = Map.groupBy(commands.toReversed(), (issued) => issued.step);
   const triggers = steps.filter((step) => byNumber.has(step.number));
-  return new Map(triggers.map((step) => [step, byNumber.get(step.number).map((told) => told.command)]));
+  return new Map(triggers.map((step) => [step, byNumber.get(step.number).map((issued) => issued.command)]));
 }
 
 const AGENT_COLUMNS = [

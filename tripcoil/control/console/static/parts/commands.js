@@ -1,4 +1,4 @@
-// What a session was told, with the evidence, and the writes that it claimed.
+// A session's commands, with their evidence, and the writes that it claimed.
 
 import { h } from "../dom.js";
 import { ago, within, words } from "../format.js";
@@ -11,7 +11,7 @@ const UNFOLDED = 6;
 const WRITE_TONES = { committed: "good", unknown: "bad", claimed: "wait" };
 
 export function commandList(commands) {
-  const items = commands.map((told, index) => item(told, index === 0));
+  const items = commands.map((issued, index) => item(issued, index === 0));
   const older = items.splice(UNFOLDED);
   const fold =
     older.length && h("details.item", { "data-key": "older" }, h("summary", `${older.length} earlier`), older);
