@@ -1,4 +1,4 @@
-"""A story as plain events, which any door can play, with what must come of them."""
+"""A story as plain events, which any driver can play, with what must come of them."""
 
 import itertools
 from contextlib import contextmanager
@@ -36,7 +36,7 @@ class Event:
 @dataclass
 class Outcome:
     commands: list = field(default_factory=list)  # (event number, rule, action); a shadow action is in brackets
-    refused: dict | None = None  # the rule by event number, at a door that is asked first
+    refused: dict | None = None  # the rule by event number, for a driver that is asked first
     totals: dict | None = None
 
 
@@ -85,15 +85,15 @@ class Script(Story):
         yield
         self._group = None
 
-    def draws(self, rule, action):
-        """The last event draws this command."""
+    def triggers(self, rule, action):
+        """The last event triggers this command."""
         self.expected.commands.append((len(self.events) - 1, rule, action))
 
-    def is_refused(self, rule, drawing=None):
+    def is_refused(self, rule, action=None):
         """The last call does not run if the agent asks first."""
         self.expected.refused[len(self.events) - 1] = rule
-        if drawing:
-            self.draws(rule, drawing)
+        if action:
+            self.triggers(rule, action)
 
     @property
     def is_playable(self):

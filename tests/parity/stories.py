@@ -1,4 +1,4 @@
-"""Runs under a policy. Each says which commands it draws, and which calls are refused if the agent asks first."""
+"""Runs under a policy. Each says which commands it triggers, and which calls are refused if the agent asks first."""
 
 STORIES = []
 SERVICES = {"payments": {"tools": ["charge"], "failures": 3, "cooldown": "10m"}}
@@ -78,7 +78,7 @@ def a_write_weighs_three_steps(s):
 def wall_clock_passed(s):
     begin(s)
     s.read(took=100)
-    s.draws("budget.wall_clock", "stop")
+    s.triggers("budget.wall_clock", "stop")
 
 
 @under(budgets={"no_progress": "60s"})
@@ -86,7 +86,7 @@ def no_progress_passed(s):
     begin(s)
     s.tool("status", {}, "pending")
     s.tool("status", {}, "pending", took=100)
-    s.draws("budget.no_progress", "stop")
+    s.triggers("budget.no_progress", "stop")
 
 
 @under(budgets={"queueing": "10s"})
@@ -94,7 +94,7 @@ def queueing_passed(s):
     begin(s)
     s.read(queued=6.0)
     s.read(queued=6.0)
-    s.draws("budget.queueing", "stop")
+    s.triggers("budget.queueing", "stop")
 
 
 @under(budgets={"fan_out": 2})
@@ -102,7 +102,7 @@ def fan_out_passed(s):
     begin(s)
     s.read(agent="first")
     s.read(agent="second")
-    s.draws("budget.fan_out", "stop")
+    s.triggers("budget.fan_out", "stop")
 
 
 @under(tools={"search": {"max_calls": 2}})
@@ -125,7 +125,7 @@ def a_tools_dollars_passed(s):
 @under(budgets={"steps": {"soft": 2, "hard": 4}})
 def soft_limit_then_hard(s):
     begin(s, reads=3)
-    s.draws("budget.steps", "degrade")
+    s.triggers("budget.steps", "degrade")
     s.read()
     s.read()
     s.is_refused("budget.steps", "stop")
@@ -142,16 +142,16 @@ def tool_not_allowed(s):
 @under(mode="shadow", budgets={"steps": 2})
 def shadow_mode_refuses_nothing(s):
     begin(s, reads=3)
-    s.draws("budget.steps", "(stop)")
+    s.triggers("budget.steps", "(stop)")
     s.read()
 
 
 @under(mode="soft", budgets={"steps": {"soft": 1, "hard": 2}})
 def soft_mode_only_advises(s):
     begin(s, reads=2)
-    s.draws("budget.steps", "degrade")
+    s.triggers("budget.steps", "degrade")
     s.read()
-    s.draws("budget.steps", "(stop)")
+    s.triggers("budget.steps", "(stop)")
 
 
 @under(budgets={"steps": 2})
@@ -278,7 +278,7 @@ def a_service_breaks(s):
     begin(s)
     for _ in range(3):
         s.tool("charge", {"order": s.word()}, "503 Service Unavailable", failed=True)
-    s.draws("service.breaker", "pause")
+    s.triggers("service.breaker", "pause")
     s.read("charge")
     s.is_refused("service.breaker")
     s.read()

@@ -1,8 +1,8 @@
-"""Under the default policy, long healthy work finishes at every door, and a runaway ends."""
+"""Under the default policy, long healthy work finishes through every driver, and a runaway ends."""
 
 import pytest
 
-from tests.parity.doors import HALTS, CheckDoor, GuardDoor, OtlpDoor, ReplayDoor
+from tests.parity.drivers import HALTS, CheckDriver, GuardDriver, OtlpDriver, ReplayDriver
 from tests.parity.script import Script
 from tests.support.servers import serving
 
@@ -36,18 +36,18 @@ HALTED = {five_thousand_rows: [], six_hundred_sub_agents: [], a_loop_with_detect
 
 
 @pytest.fixture(scope="module", params=["guard", "check", "server", "replay"])
-def door(request, tmp_path_factory):
+def driver(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("long")
     (policy := folder / "policy.yaml").write_text(POLICY)
     if request.param == "guard":
-        yield GuardDoor(policy)
+        yield GuardDriver(policy)
     elif request.param == "replay":
-        yield ReplayDoor(policy, map(Script, HALTED))
+        yield ReplayDriver(policy, map(Script, HALTED))
     else:
         with serving(folder, policy=POLICY) as server:
-            yield (CheckDoor if request.param == "check" else OtlpDoor)(server)
+            yield (CheckDriver if request.param == "check" else OtlpDriver)(server)
 
 
 @pytest.mark.parametrize("story", HALTED)
-def test_only_the_runaway_is_halted(door, story):
-    assert [each for each in door.play(Script(story)).commands if each[2] in HALTS] == HALTED[story]
+def test_only_the_runaway_is_halted(driver, story):
+    assert [each for each in driver.play(Script(story)).commands if each[2] in HALTS] == HALTED[story]

@@ -1,4 +1,4 @@
-"""Every door gives a story the same commands at the same calls, the same totals, and the verdict that it expects."""
+"""Every driver gives a story the same commands at the same calls, the same totals, and the verdict that it expects."""
 
 import json
 from dataclasses import dataclass, field, replace
@@ -7,7 +7,16 @@ import pytest
 
 from tests.loops.kinds import HEALTHY, STUCK
 from tests.loops.story import Played
-from tests.parity.doors import HALTS, CheckDoor, ConnectedGuardDoor, GuardDoor, OtlpDoor, ReplayDoor, entry, is_drawn
+from tests.parity.drivers import (
+    HALTS,
+    CheckDriver,
+    ConnectedGuardDriver,
+    GuardDriver,
+    OtlpDriver,
+    ReplayDriver,
+    entry,
+    is_triggered,
+)
 from tests.parity.script import Script
 from tests.parity.stories import SERVICES, STORIES
 from tests.support.servers import serving
@@ -20,13 +29,13 @@ LONGEST = 150  # events; the detectors' own tests play longer stories
 
 @dataclass
 class Difference:
-    doors: tuple
+    drivers: tuple
     stories: str
     reason: str
-    instead: dict = field(default_factory=dict)  # what to expect; with nothing, the door cannot tell that story
+    instead: dict = field(default_factory=dict)  # what to expect; with nothing, the driver cannot tell that story
 
 
-# One difference runs through every story: a door that is asked first refuses the call that would pass a limit, and
+# One difference runs through every story: a driver that is asked first refuses the call that would pass a limit, and
 # counts nothing for it, while spans report that call after it ran. The command and its call are the same.
 DIFFERENCES = [
     Difference(
@@ -86,10 +95,10 @@ DIFFERENCES = [
 
 
 def loop_script(story):
-    """Up to its first halt, after which doors that refuse and doors that cannot see different runs."""
+    """Up to its first halt, after which drivers that refuse and drivers that cannot see different runs."""
     script = Script(story)
-    drawn = [each for each in Played(script.steps).commands if is_drawn(each.rule, each.action)]
-    commands = [entry(int(each.span_id), each.rule, each.action, each.shadow) for each in drawn]
+    triggered = [each for each in Played(script.steps).commands if is_triggered(each.rule, each.action)]
+    commands = [entry(int(each.span_id), each.rule, each.action, each.shadow) for each in triggered]
     last = next((number for number, _, action in commands if action in HALTS), len(script.events))
     script.expected.commands = [each for each in commands if each[0] <= last]
     del script.events[last + 1 :], script.steps[last + 1 :]
@@ -108,17 +117,17 @@ POLICY = json.dumps(
 
 
 def cases():
-    for door in ASKING + TRACES:
+    for driver in ASKING + TRACES:
         for name, script in SCRIPTS.items():
-            changes = [each.instead for each in DIFFERENCES if door in each.doors and name in each.stories.split()]
-            if not all(changes) or (door == "connected_guard" and script.workflow == "loops"):  # many need a clock
+            changes = [each.instead for each in DIFFERENCES if driver in each.drivers and name in each.stories.split()]
+            if not all(changes) or (driver == "connected_guard" and script.workflow == "loops"):  # many need a clock
                 continue
             expected = replace(script.expected, **(changes[0] if changes else {}))
-            if door == "connected_guard":
+            if driver == "connected_guard":
                 expected.commands = [(None, rule, action) for _, rule, action in expected.commands]
             # Two requests for each call add up, so the default suite asks through the API only in the shorter stories.
-            marks = [pytest.mark.slow] if door == "kafka" or (door == "check" and len(script.events) > 40) else []
-            yield pytest.param(door, script, expected, id=f"{door}-{name}", marks=marks)
+            marks = [pytest.mark.slow] if driver == "kafka" or (driver == "check" and len(script.events) > 40) else []
+            yield pytest.param(driver, script, expected, id=f"{driver}-{name}", marks=marks)
 
 
 @pytest.fixture(scope="module")
@@ -130,41 +139,41 @@ def policy_file(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def guard(policy_file):
-    return GuardDoor(policy_file)
+    return GuardDriver(policy_file)
 
 
 @pytest.fixture(scope="module")
 def connected_guard(tmp_path_factory):
     with serving(tmp_path_factory.mktemp("connected"), policy=POLICY) as server:
-        yield ConnectedGuardDoor(server)
+        yield ConnectedGuardDriver(server)
 
 
 @pytest.fixture(scope="module")
 def check(tmp_path_factory):
     with serving(tmp_path_factory.mktemp("check"), policy=POLICY) as server:
-        yield CheckDoor(server)
+        yield CheckDriver(server)
 
 
 @pytest.fixture(scope="module")
 def embedded(tmp_path_factory):
     with serving(tmp_path_factory.mktemp("embedded"), policy=POLICY) as server:
-        yield OtlpDoor(server)
+        yield OtlpDriver(server)
 
 
 @pytest.fixture(scope="module")
 def kafka(tmp_path_factory):
     with serving(tmp_path_factory.mktemp("kafka"), host="kafka", policy=POLICY) as server:
-        yield OtlpDoor(server)
+        yield OtlpDriver(server)
 
 
 @pytest.fixture(scope="module")
 def replay(policy_file):
-    return ReplayDoor(policy_file, SCRIPTS.values())
+    return ReplayDriver(policy_file, SCRIPTS.values())
 
 
-@pytest.mark.parametrize(("door", "script", "expected"), list(cases()))
-def test_a_door_gives_what_the_story_expects(request, door, script, expected):
-    outcome = request.getfixturevalue(door).play(script)
+@pytest.mark.parametrize(("driver", "script", "expected"), list(cases()))
+def test_a_driver_gives_what_the_story_expects(request, driver, script, expected):
+    outcome = request.getfixturevalue(driver).play(script)
     assert outcome.commands == expected.commands
     if outcome.refused is not None:
         assert outcome.refused == expected.refused

@@ -1,4 +1,4 @@
-"""Each door plays a script through a public interface, and says what came of it."""
+"""Each driver plays a script through a public interface, and says what came of it."""
 
 import contextlib
 import contextvars
@@ -22,7 +22,7 @@ def entry(number, rule, action, shadow):
     return number, rule, f"({action})" if shadow else str(action)
 
 
-def is_drawn(rule, action):
+def is_triggered(rule, action):
     """An operator's commands and releases are judged by their effect on later calls."""
     return action != "release" and not rule.startswith("override.")
 
@@ -39,7 +39,7 @@ def _tool(**arguments):
     return _BODY.get()(**arguments)
 
 
-class GuardDoor:
+class GuardDriver:
     """A Guard with no server, on a clock that the story moves."""
 
     def __init__(self, policy_file):
@@ -137,11 +137,13 @@ class GuardDoor:
     def _collect(self, event):
         new, self._seen = self._test.commands[self._seen :], len(self._test.commands)
         self._outcome.commands += [
-            entry(event.number, each.rule, each.action, each.shadow) for each in new if is_drawn(each.rule, each.action)
+            entry(event.number, each.rule, each.action, each.shadow)
+            for each in new
+            if is_triggered(each.rule, each.action)
         ]
 
 
-class ConnectedGuardDoor(GuardDoor):
+class ConnectedGuardDriver(GuardDriver):
     """A Guard with a server and no tracing. Commands and totals are the server's, which knows no call's number."""
 
     def __init__(self, server):
@@ -162,7 +164,7 @@ class ConnectedGuardDoor(GuardDoor):
         pass
 
 
-class CheckDoor:
+class CheckDriver:
     """An agent that asks `/v1/check` before each call, obeys, and sends `/v1/report` after it."""
 
     def __init__(self, server):
@@ -214,7 +216,7 @@ class CheckDoor:
         return report | said | {"claim": answer["claim"], "probe": answer["probe"]}
 
 
-class OtlpDoor:
+class OtlpDriver:
     """An agent that only exports spans, to either host. It obeys nothing, so every call runs."""
 
     def __init__(self, server):
@@ -228,7 +230,7 @@ class OtlpDoor:
             report = eventually(lambda calls=sent: self._report_with(script, calls))
             if operator:
                 override(self._server, script, operator)
-        if any(rule.startswith("service.") for _, rule, _ in script.expected.commands):  # a later stage draws these
+        if any(rule.startswith("service.") for _, rule, _ in script.expected.commands):  # a later stage triggers these
             report = eventually(lambda: (report := self._server.session(script.name))["commands"] and report)
         return outcome_of(report)
 
@@ -238,7 +240,7 @@ class OtlpDoor:
         return report and report["model_calls"] + report["tool_calls"] >= calls and report
 
 
-class ReplayDoor:
+class ReplayDriver:
     """`tripcoil replay`, run once over the spans of every script."""
 
     def __init__(self, policy_file, scripts):
@@ -273,7 +275,7 @@ def outcome_of(report, refused=None, answered=None):
     commands = [
         entry(number(each), each["rule"], each["action"], each["shadow"])
         for each in report["commands"]
-        if is_drawn(each["rule"], each["action"])
+        if is_triggered(each["rule"], each["action"])
     ]
     return Outcome(commands, refused, {key: report[key] for key in TOTALS})
 
