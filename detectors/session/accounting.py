@@ -80,7 +80,7 @@ def account_overtaken(session: SessionState, builder: CommandBuilder) -> float:
         amounts = ledger.amounts(step, call)
         amounts.wall_clock = amounts.no_progress = 0.0
         check_limits(ledger, amounts, [limit for limit in call.limits if limit.per == "session"], builder)
-        ledger.post(amounts, [name for name in call.accounts if name.startswith("session")])
+        ledger.post(amounts, tuple(name for name in call.accounts if name.startswith("session")))
         if step.kind is TOOL and not step.usage_only:
             note_effect(session.effects, ledger, call, builder)
     return count_only(session, builder)
