@@ -120,10 +120,13 @@ def exact_signature(tool: str, arguments: object) -> str:
 
 
 def _for_approver(tool: str, arguments: object) -> str:
-    """Every argument in full, with only secrets masked. Empty if that is too long."""
-    masked = mask_secrets(arguments, tool)
-    fields = masked if isinstance(masked, dict) else {"value": masked}
-    shown = ", ".join(f"{_as_json(name)[1:-1]}={_as_json(value)}" for name, value in fields.items())
+    """Every argument in full, with only secrets masked. Empty if that is too long or too deep."""
+    try:
+        masked = mask_secrets(arguments, tool)
+        fields = masked if isinstance(masked, dict) else {"value": masked}
+        shown = ", ".join(f"{_as_json(name)[1:-1]}={_as_json(value)}" for name, value in fields.items())
+    except RecursionError:
+        return ""
     return (shown or "(no arguments)") if len(shown.encode()) <= MAX_SHOWN else ""
 
 

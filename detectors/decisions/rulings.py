@@ -11,7 +11,7 @@ from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.waits import AWAITS_APPROVAL
 
 STAGED_FOR = 3600.0  # where the tool has no `approval_ttl` in force
-_TOO_LONG = f"are over {MAX_SHOWN >> 10} KiB, or were not sent"
+_TOO_LONG = f"are over {MAX_SHOWN >> 10} KiB, are nested too deeply, or were not sent"
 _LIFTS_R4_LIMIT = "a person's approval lifts that, as does raising r4_actions or the policy's max_r4_actions"
 
 

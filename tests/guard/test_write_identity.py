@@ -7,6 +7,7 @@ import decimal
 import email.message
 import enum
 import functools
+import json
 import sqlite3
 import threading
 import tracemalloc
@@ -223,6 +224,16 @@ def test_what_is_too_long_to_show_cannot_be_approved(rehearse):
     with guard.session("s"):
         assert isinstance(refusal(pay, "word " * 40_000), tripcoil.Paused)
         assert "over 256 KiB" in str(refusal(pay, "word " * 60_000))
+
+
+@pytest.mark.parametrize("around", ["[%s]", '{"a": %s}'])
+def test_what_is_too_deep_to_show_cannot_be_approved(rehearse, around):
+    guard, _ = rehearse(APPROVED)
+    pay = guard.tool(lambda note: "paid", name="pay")
+    before, after = around.split("%s")
+    with guard.session("s"):
+        refused = refusal(pay, json.loads(f"{before * 700}1{after * 700}"))
+    assert "cannot be approved" in refused.command.reason
 
 
 JSON = st.recursive(
