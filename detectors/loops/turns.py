@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from tripcoil.detectors.content import TextContent
+from tripcoil.detectors.deduplication import REBUILT
 from tripcoil.detectors.kinds import MODEL, TOOL, USER
 from tripcoil.detectors.loops.agents import key_of
 from tripcoil.detectors.loops.requests import EARLIER_TURN, owner_of
@@ -19,8 +20,11 @@ _PROMPTS = 16
 
 
 def begins_turn(state: LoopState, step: Step) -> bool:
-    if step.kind is USER or not state.agents:
+    if not state.agents:
         return True
+    if step.kind is USER:
+        # A transcript's first message is linked by another key than the calls that follow it, so they can overtake it.
+        return not (step.source == REBUILT and step.prompt and not state.prompts and step.end < state.latest)
     if step.end < (state.called if step.kind is TOOL else state.spoke) or state.unanswered:
         return False
     if step.turn > state.began:

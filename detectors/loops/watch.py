@@ -70,6 +70,8 @@ def observe(
         seen.depth, seen.fan_out = agent.depth, state.fan_out
         if step.end > agent.latest:
             agent.latest = step.end
+    elif step.prompt and not seen.new_turn:
+        note_prompt(state, step.prompt, state.agents[state.current])
     _follow_clocks(state, step)
     return seen
 

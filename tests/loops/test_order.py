@@ -12,6 +12,7 @@ from tests.loops.story import Played, Story
 from tests.loops.test_kinds import told
 from tripcoil.detectors.command import Action
 from tripcoil.detectors.command_builder import as_datetime
+from tripcoil.detectors.deduplication import REBUILT
 from tripcoil.detectors.loops.requests import number_of
 from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.policy.file import parse_policy
@@ -240,3 +241,19 @@ def test_calls_of_earlier_turns_that_come_late_are_no_loop_in_the_latest():
         story.say("It is offline.")
     steps = [structs.replace(step, agent="main", trace_id="one") for step in with_call_ids(story.steps)]
     assert Played(sorted(skewed(steps, -50), key=lambda step: step.kind)).commands == []
+
+
+@pytest.mark.parametrize("overtaken_by", range(8))
+def test_a_transcripts_first_message_begins_no_second_turn_when_its_calls_overtake_it(overtaken_by):
+    story = Story()
+    story.user("Fetch the invoice.")
+    for _ in range(8):
+        story.call("fetch", {"id": 7}, "no such invoice", failed=True)
+    first = story.steps[0]
+    message = structs.replace(first, kind=Kind.USER, end=first.start, source=REBUILT)
+    calls = [structs.replace(step, source=REBUILT) for step in story.steps if step.kind is Kind.TOOL]
+    played = Played([*calls[:overtaken_by], message, *calls[overtaken_by:]])
+    assert played.actions == ["block", "stop"]
+    assert played.state.prompts == [message.prompt.gist]
+    later = structs.replace(message, start=story.now + 30, end=story.now + 30)
+    assert Played([*calls, later]).seen[-1].new_turn
