@@ -83,7 +83,7 @@ def test_demo_serve_replay_and_a_guard_work(uv, tmp_path, monkeypatch, source):
         assert report["cost_usd"] > 0 and not report["unpriced_calls"]
         assert "<script" in server.as_agent("/")
         assert "tripcoil_otlp_requests" in server.as_operator("/metrics")
-        assert servers.request(f"{server.control}/v1/check", {"session": 7})[0] == 400
+        assert servers.request(f"{server.control}/v1/check", {"session": [7]})[0] == 400
         run(python, "-c", GUARDED, server.control, cwd=tmp_path)
     assert "Traceback" not in server.log
     if source != "lowest versions":

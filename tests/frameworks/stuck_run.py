@@ -44,4 +44,7 @@ def assert_counted_and_halted(server, session, model):
     halts = [command for command in commands if command["action"] in ("block", "pause", "stop")]
     assert halts, commands
     assert halts[0]["tool"] == calls[-1].name
-    assert all(BROKEN in command["reason"] for command in commands), "the useful work drew a command"
+    # A reason does not quote a shell command's arguments, and not every set-up records the model's call ids.
+    broken = {asked.id for asked in calls if BROKEN in str(asked.arguments)}
+    others = [each for each in commands if BROKEN not in each["reason"] and each["call_id"] not in broken]
+    assert others == [], "the useful work drew a command"

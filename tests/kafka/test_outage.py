@@ -81,4 +81,6 @@ def test_an_approval_that_reaches_kafka_after_it_was_answered_503_frees_its_acti
         approval = {"kind": "approve", "approval": staged["id"], "reason": "a test"}
         with asleep(server.kafka.broker):
             assert request(f"{server.control}/v1/overrides", approval, OPERATOR_TOKEN)[0] == 503
+        # The broker needs a moment to take the writes that waited, and until then a check is answered 503.
+        eventually(lambda: export(server, flood.turn(1)) == 200)
         writer.answered("allow", "mail", {})

@@ -1,6 +1,8 @@
 """Real parts that a test may need. A missing one skips the test, and fails it in CI."""
 
+import atexit
 import contextlib
+import functools
 import itertools
 import os
 import shutil
@@ -12,8 +14,6 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tripcoil"
-_FIRST_PORT = 10_000 + os.getpid() % 22 * 1000  # test processes that run side by side keep apart
-_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 1000))
 
 
 def missing(reason):
@@ -32,9 +32,19 @@ def recorded(*path):
     return found if found.exists() else missing(f"needs recorded data that is not part of this repository: {found}")
 
 
+@functools.cache
+def _own_ports():
+    """A range that no other test process uses, since this one keeps the range's first port."""
+    for first in range(10_000, 32_000, 1000):
+        with contextlib.suppress(OSError):
+            atexit.register(socket.create_server(("127.0.0.1", first)).close)
+            return itertools.cycle(range(first + 1, first + 1000))
+    raise AssertionError("other test processes hold every range of ports")
+
+
 def free_port():
     """Below the range of outgoing connections, which could take it before its server starts."""
-    for port in _PORTS:
+    for port in _own_ports():
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind(("127.0.0.1", port))
             return port

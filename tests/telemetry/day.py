@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import tripcoil
 from tests.server.agent import Agent
 from tests.support.guard_steps import record, upload
 from tests.support.parts import eventually
@@ -39,6 +40,7 @@ def live(fleet):
     fleet.collector.export(day.over_budget.take())
     _outage(fleet)
     _writes(fleet)
+    _guarded_poll(fleet)
     _operators_and_guards(fleet, day.over_budget.session)
     assert request(f"{fleet.collector.otlp_http}/v1/traces", b"not JSON")[0] == 400
     return day
@@ -93,12 +95,21 @@ def _writes(fleet):
     assert agent.check("mail", {"to": "someone"})["action"] == "pause"
 
 
+def _guarded_poll(fleet):
+    """A real Guard nudges it, which is a trip but no incident."""
+    with tripcoil.Guard(fleet.controls[0].control) as guard, guard.session("poller", workflow="guarded"):
+        status = guard.tool(lambda: "unchanged", name="read_status")
+        for _ in range(5):
+            status()
+    eventually(lambda: fleet.total("trips_total", workflow="guarded"))
+
+
 def _operators_and_guards(fleet, over_budget):
     control = fleet.controls[0]
-    stop = eventually(lambda: [each for each in control.session(over_budget)["commands"] if each["action"] == "stop"])[
-        0
-    ]
-    # A Guard's own core drew the same stop, under another id.
+    (stop,) = eventually(
+        lambda: [each for each in control.session(over_budget)["commands"] if each["action"] == "stop"]
+    )
+    # A Guard's copy of the server's stop is no second trip.
     control.as_agent("/v1/steps", upload(record(over_budget, stop)))
     control.as_agent("/v1/acks", {"acks": [{"session": over_budget, "command": stop["id"]}]})
     control.override("reset", session=over_budget)
