@@ -135,7 +135,7 @@ def test_different_values_each_run_and_equal_ones_run_once(rehearse, make):
     [threading.Lock, object, MagicMock, lambda: iter(each for each in "a"), lambda: sqlite3.connect(":memory:"),
      lambda: (lambda: 1), lambda: httpx.Request("POST", "http://127.0.0.1/", content=(b"x" for _ in "a"))],
 )  # fmt: skip
-def test_what_cannot_be_read_is_never_taken_for_an_earlier_write_and_cannot_be_approved(rehearse, make):
+def test_what_cannot_be_read_is_never_taken_for_an_earlier_write_and_cannot_be_approved(rehearse, make, caplog):
     guard, _ = rehearse(APPROVED)
     ran = []
     write = guard.tool(lambda value: ran.append(1) or "ok", name="write", risk="R3")
@@ -143,6 +143,7 @@ def test_what_cannot_be_read_is_never_taken_for_an_earlier_write_and_cannot_be_a
     with guard.session("s"):
         assert [write(make()) for _ in range(2)] == ["ok"] * 2
         refused = refusal(pay, make())
+    assert caplog.text.count("'write' has an argument that cannot be read") == 1
     assert (type(refused), "cannot be read exactly" in str(refused), len(ran)) == (tripcoil.Blocked, True, 2)
 
 

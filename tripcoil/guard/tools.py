@@ -34,6 +34,7 @@ class ToolSpec(Struct):
     defaults: dict[str, object] = {}
     takes_key: bool = False  # it has a parameter named `idempotency_key`
     closure: str = ""  # tells apart functions that one factory made
+    warned: bool = False  # that its repeats cannot be recognised
 
     def without_defaults(self, arguments: object) -> object:
         """Omitting a default and passing it make the same call."""

@@ -15,12 +15,17 @@ from tripcoil.detectors.repeats import RepeatKind, repeat_of
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.guard import results, sansio
 from tripcoil.guard.agent_context import AgentContext
+from tripcoil.guard.engine import log
 from tripcoil.guard.errors import NotCommitted, ToolTimeout
 from tripcoil.guard.retained import size_of
 from tripcoil.guard.tools import Effect, ToolSpec
 from tripcoil.guard.values import MethodOwner, read_arguments
 
 MAX_EFFECTS = 1000
+_UNREADABLE = (
+    "%r has an argument that cannot be read, such as a connection, so a repeat of it would run again; "
+    "name the arguments that identify the write in the policy's `target`"
+)
 
 
 class PendingWrite:
@@ -57,6 +62,9 @@ class PendingWrite:
             claim.sends_key = self._tool.takes_key
             claim.call_id = call_id if is_unique(call_id) else ""
             claim.service = session.service
+            if claim.identity == "unreadable" and not (self._tool.warned or rules.tool(claim.tool).target):
+                self._tool.warned = True
+                log.warning(_UNREADABLE, claim.tool)
             if self._version:
                 claim.call = claims.exact_signature(claim.call, self._version)
         return claim
