@@ -37,9 +37,11 @@ def _without_evidence(loops: LoopState, halts: set[str]) -> LoopState:
     if halted:
         return structs.replace(loops, agents=agents, finished=True)
     names = "current", "share", "trace", "latest", "spoke", "called", "skew", "fan_out", "prompts"
-    kept = {name: getattr(loops, name) for name in names}
+    supplied = "given", "offered", "offers_more"  # without them, working through a list looks like guessing
+    kept = {name: getattr(loops, name) for name in names + supplied}
     return LoopState(agents, finished=True, **kept)
 
 
 def _blank(agent: Agent) -> Agent:
-    return Agent(agent.name, agent.number, agent.depth, latest=agent.latest, spoke=agent.spoke, held=agent.held)
+    kept = {name: getattr(agent, name) for name in ("latest", "spoke", "held", "brief")}
+    return Agent(agent.name, agent.number, agent.depth, **kept)
