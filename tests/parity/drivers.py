@@ -167,15 +167,19 @@ class ConnectedGuardDriver(GuardDriver):
 class CheckDriver:
     """An agent that asks `/v1/check` before each call, obeys, and sends `/v1/report` after it."""
 
-    def __init__(self, server):
-        self._server = server
+    def __init__(self, server, clock=None):
+        self._server, self._clock = server, clock
 
     def play(self, script):
         refused, answered = {}, {}
-        timed = script.workflow != "loops"  # calls that claim more time than they took would seem to run in parallel
+        # Calls that claim more time than they took would seem to run in parallel.
+        timed = bool(self._clock) or script.workflow != "loops"
+        shift = self._clock and self._clock.now() - script.events[0].start
         connection = http.client.HTTPConnection(self._server.control.removeprefix("http://"), timeout=30)
 
         def post(path, event, **fields):
+            if self._clock:
+                self._clock.move_to(shift + (event.end if "seconds" in fields else event.start))
             about = {"session": script.name, "workflow": script.workflow, "obey": True, "agent": event.agent_name}
             connection.request("POST", path, json.dumps(about | {"agent_id": f"{event.turn}/{event.agent}"} | fields))
             response = connection.getresponse()

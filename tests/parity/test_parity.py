@@ -7,6 +7,7 @@ import pytest
 
 from tests.loops.kinds import HEALTHY, STUCK
 from tests.loops.story import Played
+from tests.parity.clock import ServerClock
 from tests.parity.drivers import (
     HALTS,
     CheckDriver,
@@ -82,15 +83,6 @@ DIFFERENCES = [
         "killed_and_reset a_budget_raised_and_passed_again",
         "It hears of an override a moment later, so the next call may come first.",
     ),
-    Difference(
-        ("check",),
-        """wall_clock_passed no_progress_passed person_asks_again quick_schedule_with_a_look_each_time
-        backoff_before_the_model_call backoff_in_the_agents_own_code patient_poll_for_a_file
-        patient_poll_with_silent_waits poll_with_the_pause_before_the_model_call long_poll_that_times_out_for_hours
-        rereading_after_each_compaction_with_a_new_summary harness_prompt_with_a_fresh_id harness_prompts_on_a_timer
-        person_asks_to_hear_it_again""",
-        "A report is timed by the server's clock, which a test cannot move, and these verdicts depend on time.",
-    ),
 ]
 
 
@@ -150,8 +142,9 @@ def connected_guard(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def check(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("check"), policy=POLICY) as server:
-        yield CheckDriver(server)
+    clock = ServerClock(tmp_path_factory.mktemp("clock"))
+    with serving(tmp_path_factory.mktemp("check"), policy=POLICY, env=clock.env) as server:
+        yield CheckDriver(server, clock)
 
 
 @pytest.fixture(scope="module")
