@@ -112,14 +112,16 @@ def test_a_tenants_daily_cap_stops_its_other_sessions(server, connect, session_i
 
 def test_a_write_runs_once_across_guards_and_threads(connect, session_id):
     pairs = [connect(), connect()]
+    all_in_one_turn = threading.Barrier(4, timeout=30)  # in a later turn, a repeat is refused and not answered
 
-    def send(number):
+    def send(number, wait=lambda: None):
         guard, tools = pairs[number % 2]
         with guard.session(session_id):
+            wait()
             return attempt(tools.send_email, "ann")
 
     with ThreadPoolExecutor(4) as pool:
-        outcomes = list(pool.map(send, range(4)))
+        outcomes = list(pool.map(lambda number: send(number, all_in_one_turn.wait), range(4)))
     assert sum(tools.ran["send_email"] for _, tools in pairs) == 1
     assert outcomes.count({"sent": 1}) == 2  # the winner, and its twin in the same Guard
     loser = next(number for number, outcome in enumerate(outcomes) if isinstance(outcome, tripcoil.Blocked))
