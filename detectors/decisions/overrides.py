@@ -126,6 +126,7 @@ class OverrideSpec(Struct, frozen=True):
     needs: str = ""  # a further field
     instant: tuple[str, ...] = ()  # the targets on which it acts once, and has no duration
     role: Literal["admin", "approver"] = "admin"
+    message: str = ""  # what its command tells the model
 
     @property
     def halts(self) -> bool:
@@ -133,6 +134,7 @@ class OverrideSpec(Struct, frozen=True):
 
 
 _STOPS = "Its next call is refused, in every turn, until this ends or is lifted."
+_STOPPED = "An operator has stopped this run. Say what is left undone."
 _WAIVES = "Lifts its stops, and waives its daily caps until this ends."
 _DISABLES = {
     "tool": "Calls of the tool are refused, and runs go on. The name may be a glob.",
@@ -140,12 +142,22 @@ _DISABLES = {
 }
 KINDS = {
     "kill": OverrideSpec(
-        "Stop", dict.fromkeys(["session", "workflow", "user", "tenant"], _STOPS) | _DISABLES, Action.STOP
+        "Stop",
+        dict.fromkeys(["session", "workflow", "user", "tenant"], _STOPS) | _DISABLES,
+        Action.STOP,
+        message=_STOPPED,
     ),
-    "disable": OverrideSpec("Disable", _DISABLES, Action.BLOCK),
-    "quarantine": OverrideSpec("Quarantine", {"tenant": "Every session of the tenant is stopped."}, Action.STOP),
+    "disable": OverrideSpec(
+        "Disable", _DISABLES, Action.BLOCK, message="An operator has turned this tool off. Go on without it."
+    ),
+    "quarantine": OverrideSpec(
+        "Quarantine", {"tenant": "Every session of the tenant is stopped."}, Action.STOP, message=_STOPPED
+    ),
     "stop_all": OverrideSpec(
-        "Stop every agent", {"all": "Stops every workflow and tenant, whatever the mode."}, Action.STOP
+        "Stop every agent",
+        {"all": "Stops every workflow and tenant, whatever the mode."},
+        Action.STOP,
+        message=_STOPPED,
     ),
     "reset": OverrideSpec(
         "Release",
@@ -186,10 +198,6 @@ KINDS = {
         needs="outcome",
         instant=("write",),
     ),
-}
-_MESSAGES = {
-    Action.STOP: f"{MARKER} An operator has stopped this run. Say what is left undone.",
-    Action.BLOCK: f"{MARKER} An operator has turned this tool off. Go on without it.",
 }
 _EXPECTED = {
     **dict.fromkeys([*TARGETS, "code"], "text of 1 to 512 characters"),
@@ -234,15 +242,16 @@ def commands_for(override: Override, in_force: Iterable[Command], compiled: Comp
         f"{override.author}: {override.reason}",
     )
     releases = [release(command, override.at, reason, rule) for command in lifted_by(override, in_force)]
+    if kind.halts and override.scope is Scope.TOOL:
+        kind = KINDS["disable"]
     if kind.action is None:
         return releases
-    action = Action.BLOCK if kind.halts and override.scope is Scope.TOOL else kind.action
     evidence: dict[str, Any] = {"author": override.author, "code": override.code}
     if override.budgets:
         evidence["budgets"] = override.budgets
     own = Command(
         id=override.id,
-        action=action,
+        action=kind.action,
         scope=override.scope,
         rule=rule,
         policy=compiled.policy.version,
@@ -256,7 +265,7 @@ def commands_for(override: Override, in_force: Iterable[Command], compiled: Comp
         step_time=as_datetime(override.at),
         expires_at=as_datetime(override.at + override.ttl_seconds),
         reason=reason,
-        message=_MESSAGES.get(action, ""),
+        message=kind.message and f"{MARKER} {kind.message}",
         evidence=evidence,
     )
     return [*releases, own]

@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from urllib.request import urlopen
 
 import pytest
@@ -12,8 +13,9 @@ import tripcoil
 from tests.console.fleet import agents_of_one_session, ask, check, cli, read, repeat, stopped_loop
 from tests.support.parts import eventually
 from tests.support.traffic import Run, unique
+from tripcoil.control.override_checks import OverrideCheck
 from tripcoil.detectors.command import Action
-from tripcoil.detectors.decisions.overrides import KINDS, OverrideSpec
+from tripcoil.detectors.decisions.overrides import KINDS, OverrideSpec, parse_override
 from tripcoil.detectors.policy.schema import Retention
 from tripcoil.streams.store.database import open_database
 from tripcoil.streams.view import View
@@ -229,11 +231,23 @@ def test_an_author_cannot_write_the_subject(server):
 
 
 def test_a_new_kind_is_one_row_of_the_table(monkeypatch):
-    monkeypatch.setitem(KINDS, "hold", OverrideSpec("Hold", {"session": "Its calls wait."}, Action.PAUSE))
+    monkeypatch.setitem(
+        KINDS, "hold", OverrideSpec("Hold", {"session": "Its calls wait."}, Action.PAUSE, message="Wait.")
+    )
     guard = tripcoil.Guard()
     guard.override("hold", session="s")
-    with guard.session("s"), pytest.raises(tripcoil.Paused):
+    with guard.session("s"), pytest.raises(tripcoil.Paused) as refusal:
         guard.tool(name="search")(lambda: "found")()
+    assert refusal.value.command.message == "[tripcoil] Wait."
+
+
+def test_the_names_of_a_kind_that_does_not_halt_are_checked(monkeypatch):
+    monkeypatch.setitem(KINDS, "warn", OverrideSpec("Warn", {"workflow": "Its agents are nudged."}, Action.NUDGE))
+    control = SimpleNamespace(view=View(open_database(None)), policy=SimpleNamespace(compiled=None))
+    asked = parse_override(
+        {"kind": "warn", "workflow": "suport", "reason": "slow", "id": "1", "author": "ann", "at": 0}
+    )
+    assert "no session of workflow 'suport'" in OverrideCheck(control, asked).run()
 
 
 def test_disabling_a_tool_that_nobody_calls_warns_and_suggests_the_name(server):

@@ -59,15 +59,17 @@ class OverrideCheck:
         if not self._knows_session():
             raise NoEffect(f"no session {asked.session!r} has been seen: check its id", 404)
         summary = view.history.summary(asked.session or (lifted[0].session or "" if asked.command else ""))
-        halts = KINDS[asked.kind].halts
-        if summary and halts:
+        action = KINDS[asked.kind].action
+        if summary and action not in (None, Action.RELEASE):
             self._check_narrowing(summary)
             return self._check_tool()
         if summary:
             return self._check_release(summary, lifted)
-        if halts:
+        if action is None:
+            return None
+        if asked.kind != "reset":
             return self._check_names() or self._check_tool()
-        if asked.kind == "reset" and not (lifted or asked.session):
+        if not (lifted or asked.session):
             self._check_reset()
         return None
 

@@ -1,6 +1,7 @@
 """tripcoil override"""
 
 import re
+import textwrap
 from enum import StrEnum
 from typing import Annotated
 
@@ -10,7 +11,7 @@ from tripcoil.cli.client import OperatorClient
 from tripcoil.cli.listing import AsJson, Row, print_json, print_overrides, targets, when
 from tripcoil.cli.options import DEFAULT_CONTROL_URL, DEFAULT_DATA_DIR, ControlUrl, DataDir
 from tripcoil.cli.terminal import fail, failing_on, one_line, warn
-from tripcoil.detectors.decisions.overrides import KINDS, Outcome
+from tripcoil.detectors.decisions.overrides import KINDS, Outcome, OverrideSpec
 from tripcoil.detectors.units import parse_duration
 
 KindChoice = StrEnum("KindChoice", [name.replace("_", "-") for name in (*KINDS, "list")])  # type: ignore[misc]
@@ -19,11 +20,15 @@ Target = Annotated[str | None, typer.Option(metavar="NAME", rich_help_panel="Tar
 
 def command(
     kind: Annotated[KindChoice, typer.Argument(metavar="KIND", help="One of the above.")],
-    name: Annotated[str | None, typer.Argument(help="Its session, tool, tenant, id or key.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(help="A name, an id (see `tripcoil approvals`) or a write's key.")
+    ] = None,
     reason: Annotated[str, typer.Option("--reason", "-r", help="Why, for the audit log. Required.")] = "",
     lasting: Annotated[str, typer.Option("--for", metavar="DURATION", help="When it ends: 15m, 2h, 1d.")] = "1h",
     code: Annotated[str | None, typer.Option(help="A reason code or a ticket.")] = None,
-    add: Annotated[list[str] | None, typer.Option(metavar="LIMIT=AMOUNT", help="For raise-budget.")] = None,
+    add: Annotated[
+        list[str] | None, typer.Option(metavar="LIMIT=AMOUNT", help="For raise-budget, such as cost_usd=5.")
+    ] = None,
     outcome: Annotated[Outcome | None, typer.Option(help="For resolve.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Even if it would do nothing yet.")] = False,
     session: Target = None,
@@ -37,20 +42,6 @@ def command(
     url: ControlUrl = DEFAULT_CONTROL_URL,
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
-    """Stop, release or steer agents.
-
-    \b
-    kill SESSION            or --workflow, --user
-    reset SESSION           lift its halts; or name any other target
-    raise-budget SESSION    with --add cost_usd=5
-    disable TOOL            or --risk R3; other targets narrow it
-    quarantine TENANT
-    stop-all
-    approve ID, reject ID   an id from `tripcoil approvals`
-    resolve KEY             with --outcome, for a write whose outcome is unknown
-    lift ID                 end an override or a command now
-    list                    the overrides in force
-    """
     client = OperatorClient(url, data_dir)
     if kind == "list":
         in_force = client.get("overrides", limit=1000)["overrides"]
@@ -70,6 +61,22 @@ def command(
     if made["warning"]:
         warn(made["warning"])
     return print_json([made]) if as_json else _confirm(kind, made)
+
+
+def _usage(name: str, kind: OverrideSpec) -> str:
+    usual, *others = kind.targets
+    words = name.replace("_", "-") + ("" if usual == "all" else f" {usual.upper()}")
+    text = kind.targets[usual] + (f" Other targets: --{', --'.join(others)}." if others else "")
+    return textwrap.fill(f"{words:21} {text}", 78, subsequent_indent=" " * 22, break_on_hyphens=False)
+
+
+command.__doc__ = "\n".join(
+    [
+        "Stop, release or steer agents.\n\n\b",
+        *map(_usage, KINDS, KINDS.values()),
+        f"{'list':21} Lists the overrides in force.",
+    ]
+)
 
 
 def _raises(written: list[str]) -> dict[str, float]:
