@@ -221,7 +221,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
 
 def _identity(step: Step) -> bytes:
     position = step.end if step.source == REBUILT else ""  # these share their model call's span
-    return _hash(f"{step.trace_id}{step.span_id}{step.kind:d}{step.usage_only:d}{position}", _SPAN)
+    return _hash(f"{step.trace_id}{step.span_id}{int(step.kind)}{int(step.usage_only)}{position}", _SPAN)
 
 
 @lru_cache(_NAMES_CACHED)

@@ -23,6 +23,8 @@ def first(get: Lookup, keys: Iterable[str], skip_empty: bool = True) -> Any:
 
 def name(value: object) -> str:
     """An id or a name. Long ones are cut, and stay distinct."""
+    if type(value) is str and len(value) <= MAX_NAME and value.isascii():
+        return value.strip()
     return clean_name(value) if type(value) in (str, int, float) else ""
 
 

@@ -50,9 +50,9 @@ _IS_ODD = re.compile(r"[a-z]{24,}$|[A-Z]{24,}$|(?=.*\d)(?=.*[A-Za-z]{3})(?!.*\*\
 _SHAPES = bytes.maketrans(
     (ascii_letters + digits + "@$%^&*()./-").encode(), b"a" * 26 + b"A" * 26 + b"0" * 10 + b"!" * 6 + b" " * 5
 )
-_MAY_BE_A_PASSWORD = re.compile(rb"0[aA!#]|[!#][0aA]").search
+_DIGIT_IN_A_WORD, _SIGN_IN_A_WORD = re.compile("0[aA!#]").search, re.compile("[!#][0aA]").search
 _TO_RUNS = bytes(ord("a" if _RUN.match("A" + chr(byte) * 20) else " ") for byte in range(256))
-_MAY_BE_PERSONAL = re.compile(rb"0(?:(?: {0,2}0){7}|00000|0 00 00|0A00A000)").search
+_MAY_BE_PERSONAL = re.compile("0(?:(?: {0,2}0){7}|00000|0 00 00|0A00A000)").search
 _OTHER_NUMBERS = re.compile(r"[^\x00-\x7f](?<=[\d\u2010-\u2015\uff0d年년])").search  # digits and dashes
 _OLD_YEAR = re.compile(rb"19\d\d|200\d").search
 
@@ -99,16 +99,16 @@ def _masked(text: str) -> str:
     if "@" in text or "%40" in text or "＠" in text:
         text = _EMAIL.sub(MASK, text)
     raw = text.encode("utf-8", "replace")
-    shape, other_script = raw.translate(_SHAPES), len(raw) > len(text) and _OTHER_NUMBERS(text)
-    if b"AA" in shape or "?" in text or "#" in text or ";" in text:
+    shape, other_script = _shape(raw), len(raw) > len(text) and _OTHER_NUMBERS(text)
+    if "AA" in shape or "?" in text or "#" in text or ";" in text:
         text = ASSIGNED.sub(lambda found: f"{found[1]}{found[2] or ''}{MASK}", text)
-    if b"a" * 16 in raw.translate(_TO_RUNS) and (_turns(shape) > 3 or b"a" * 24 in shape.lower()):
+    if "a" * 16 in _shape(raw, _TO_RUNS) and (_turns(shape) > 3 or "a" * 24 in shape.lower()):
         text = _RUN.sub(_masked_if_random, text)
-    if b"0" not in shape and not other_script:
+    if "0" not in shape and not other_script:
         return text
-    if _MAY_BE_A_PASSWORD(shape):
+    if _DIGIT_IN_A_WORD(shape) or (("!" in shape or "#" in shape) and _SIGN_IN_A_WORD(shape)):
         text = _WORD.sub(_masked_if_random, text)
-    if other_script or _MAY_BE_PERSONAL(shape) or (b"0000" in shape and _OLD_YEAR(raw)):
+    if other_script or _MAY_BE_PERSONAL(shape) or ("0000" in shape and _OLD_YEAR(raw)):
         text = _NUMBER.sub(lambda found: found[0] if _NOT_PERSONAL(found[0]) or _is_an_id(found) else MASK, text)
     return text
 
@@ -121,12 +121,19 @@ def _is_an_id(found: re.Match[str]) -> bool:
 
 
 def _masked_if_random(found: re.Match[str]) -> str:
-    word, turns = found[0], _turns(found[0].encode().translate(_SHAPES))
+    word = found[0]
+    if word.islower() and word.isalpha() and len(word) < 24:  # as most are
+        return word
+    turns = _turns(_shape(word.encode()))
     mixed = turns > 3 and 8 * turns >= len(word) if found.re is _RUN else turns > 2 and not word.isalpha()
     random = (mixed and not _IS_WORDS(word)) or _IS_ODD(word)
     return MASK if random and not _IS_A_CODE(word) and not _is_an_id(found) else word
 
 
-def _turns(shape: bytes) -> int:
+def _shape(text: bytes, table: bytes = _SHAPES) -> str:
+    return text.translate(table).decode("latin-1")  # `in` is several times as quick on str
+
+
+def _turns(shape: str) -> int:
     """Places where a digit meets a letter, or a capital follows a small letter: random keys are full of them."""
-    return shape.count(b"0a") + shape.count(b"a0") + shape.count(b"0A") + shape.count(b"A0") + shape.count(b"aA")
+    return shape.count("0a") + shape.count("a0") + shape.count("0A") + shape.count("A0") + shape.count("aA")

@@ -214,7 +214,9 @@ def _clues_in(text: str) -> Iterator[tuple[str, int, int]]:
     folded = text.replace("İ", "i").lower().replace("_", " ").replace("-", " ").replace(".", " ")
     for found in _clue_pattern(folded.isascii()).finditer(folded):
         end = found.end()
-        clue = next(clue for clue in _clues_ending(found[0]) if folded.endswith(clue, 0, end))
+        for clue in _clues_ending(found[0]):
+            if folded.endswith(clue, 0, end):
+                break
         start = end - len(clue)
         if clue in _WHOLE_WORDS and not ((clue in _ENDINGS or _BOUNDARY(text, start)) and _BOUNDARY(text, end)):
             continue

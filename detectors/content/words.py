@@ -16,7 +16,7 @@ _TO_RESPACE = f"[{_UNSPACED}{_PUNCTUATION}][{_UNSPACED}{_PUNCTUATION}]*"  # not 
 _BEFORE_A_SMALL_NUMBER = re.compile(rb" (?=\d\d?\b)(?<=[a-zA-Z] )")
 _BACKSLASH = ord("\\")  # `in` finds a number much more quickly than bytes
 _ESCAPED_NEWLINE, _ESCAPED_TAB = re.compile(rb"\\n"), re.compile(rb"\\t")
-_ESCAPE = re.compile(rb"\\{1,8}u([0-9a-fA-F]{4})")
+_ESCAPE = re.compile(rb"\\\\{0,7}u([0-9a-fA-F]{4})")  # `re` skips quickly to a literal start
 
 
 def split(text: bytes) -> list[bytes]:

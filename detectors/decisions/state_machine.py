@@ -89,8 +89,9 @@ class ClaimStateMachine:
             return Ruling(key=claim.key)
 
         repeat = self._repeat(earlier, claim) if earlier and earlier.state == "committed" else None
-        recorded = []
-        for refusal in (_check_repeat(earlier, repeat, claim), *self._check_approval(claim)):
+        account, recorded = self._account(claim), []
+        approval = self.approval(approval_id := command_id(account, claim.call))
+        for refusal in (_check_repeat(earlier, repeat, claim), *self._check_approval(claim, approval_id, approval)):
             if refusal and not refusal.shadow:
                 return self._refuse(claim, refusal)
             recorded += [refusal] if refusal else []
@@ -98,11 +99,11 @@ class ClaimStateMachine:
         if earlier and (repeat is RepeatKind.ASKED_AGAIN or earlier.state == "compensated"):
             claim.key = key_apart(claim.key, "again")  # or the provider would skip it
             self._point(f"again {first_key}", claim.key, claim)
-        latest = f"latest {self._account(claim)} {claim.tool}"
+        latest = f"latest {account} {claim.tool}"
         self._grant(claim, self._holder(latest))
         self._point(latest, claim.key, claim)
         self._count_r4(claim, 1)
-        if (approval := self.approval(self._approval_id(claim))) and approval.state != "used":
+        if approval and approval.state != "used":
             if approval.state == "staged":  # a raised limit has let it through
                 recorded.append(release(approval.pause, claim.at, "it no longer needs approval"))
             self._put(approval.id, structs.replace(approval, state="used"))
@@ -118,10 +119,9 @@ class ClaimStateMachine:
             self._put(first.key, structs.replace(earlier, refused_in=claim.turn))
         return repeat
 
-    def _check_approval(self, claim: Claim) -> list[Command]:
+    def _check_approval(self, claim: Claim, approval_id: str, approval: Approval | None) -> list[Command]:
         """A person decides on an action whose tool needs approval, and on one past the session's R4 limit."""
         rules = [Rule.APPROVAL] * (claim.approval_ttl is not None) + [Rule.R4_LIMIT] * self.is_over_r4_limit(claim)
-        approval = self.approval(approval_id := self._approval_id(claim))
         state = approval.state if approval and claim.at < approval.until else None
         if approval and state == "rejected":
             return [rulings.rejected(claim, approval)]
@@ -211,8 +211,7 @@ class ClaimStateMachine:
 
     def _count_r4(self, claim: Claim, change: int) -> None:
         """Only a write that certainly failed is taken off the R4 count, and only the count that includes it."""
-        count = self._r4_count(claim)
-        if claim.risk == TOP_RISK and change and claim.at >= count.counts_from:
+        if claim.risk == TOP_RISK and change and claim.at >= (count := self._r4_count(claim)).counts_from:
             count.counts_from = count.counts_from if count.used else claim.at
             count.used = max(count.used + change, 0)
             count.keep_until = max(count.keep_until, claim.at + KEPT_FOR)
@@ -276,9 +275,6 @@ class ClaimStateMachine:
             earlier = self._get(Write, key := key_apart(key, f"workflow {application}"))
         is_first = self._account(claim) == self._account_of(owner)
         return key if is_first and (earlier or self._sees_every_claim) else key_of_owner(key, "", claim.user)
-
-    def _approval_id(self, claim: Claim) -> str:
-        return command_id(self._account(claim), claim.call)
 
     def _holder(self, name: str) -> str:
         row = self._get(Tally, name)

@@ -4,7 +4,6 @@ The two may be timed by different hosts, and either may arrive first. So they ar
 order, and a wait is measured from one tool call to the next, less the time that the model took in between.
 """
 
-from itertools import chain, repeat
 from zlib import crc32
 
 from tripcoil.detectors.content.forms import form_of
@@ -33,7 +32,8 @@ def add_requests(state: LoopState, agent: Agent, step: Step) -> list[str]:
     if not step.asked:
         requests.append(Request(_ANY_TOOL, 0, batch, step.end, took, idle, shared))
     awaited = []
-    for tool, call_id in zip(step.asked or (), chain(step.asked_ids, repeat(0)), strict=False):
+    for at, tool in enumerate(step.asked or ()):
+        call_id = step.asked_ids[at] if at < len(step.asked_ids) else 0
         if _has_returned(agent, call_id):
             agent.quickest = min(agent.quickest or took, took)
         else:
@@ -122,10 +122,11 @@ def _follows_at_once(agent: Agent, step: Step) -> bool:
 
 
 def _take_request(agent: Agent, step: Step, call_id: int) -> Request | None:
-    requests, tool = agent.requests, number_of(step.name)
+    requests = agent.requests
     for at, request in enumerate(requests):
         if request.id == call_id != 0:
             return requests.pop(at)
+    tool = number_of(step.name)
     named = [each for each in requests if each.tool == tool and not (each.id and each.batch == EARLIER_TURN)]
     named = [each for each in named if not each.id] or named or [each for each in requests if each.tool == _ANY_TOOL]
     if not named:

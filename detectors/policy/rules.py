@@ -50,6 +50,7 @@ class Rules:
     def __init__(self, policy: Policy, *sections: Workflow) -> None:
         self.policy = policy
         self.sections = sections
+        self.mode_of = lru_cache(_NAMES_CACHED)(self._mode_of)
         self._tools = Sections(*(each.tools for each in sections))
         self._agents = Sections(*(each.agents for each in sections))
         self.workflow = workflow = structs.replace(
@@ -67,7 +68,7 @@ class Rules:
         self.timed = [limit for limit in self._own_limits if limit.grows_while_idle]
         self.service_of = lru_cache(_NAMES_CACHED)(self._service_of)
 
-    def mode_of(self, rule: str) -> Mode:
+    def _mode_of(self, rule: str) -> Mode:
         """The narrowest section that sets one wins, and within a section `rules` comes before `mode`."""
         for section in reversed(self.sections):
             if mode := best_match(section.rules, rule) or section.mode:
