@@ -35,26 +35,39 @@ def digest_arguments(
     content.intent = intent_of(form, fields)
     if not whole:
         return [*form.words], "", arguments is not None or _is_sensitive_tool(tool)
-    unread = len(whole) > _READ_FOR_SECRETS
-    secret = excerpts and (_is_sensitive_tool(tool) or _is_sensitive_call(whole, fields))
+    values, aimed, longest = _values(kept := without_cosmetics(form, fields), form)
+    secret = len(whole) > _READ_FOR_SECRETS
+    if excerpts:
+        content.arguments_excerpt, secret = _excerpt(tool, whole, fields, form, values)
     content.call, content.paging = signature_of(whole), form.paging
-    if (kept := without_cosmetics(form, fields)) is not fields:
+    if kept is not fields:
         whole = canonical(tool, kept)
     content.subject = content.template = _subject(whole)
-
-    values, aimed, longest = _values(kept, form)
     content.target = crc32("\n".join([tool, *aimed]).encode("utf-8", "replace"))
-    if secret:
-        content.arguments_excerpt = only_keys(form.keys)
-    elif excerpts:
-        shown = start_of(written := ", ".join(map(_shown, form.keys, values)))
-        content.arguments_excerpt = quote_arguments(shown) or OMITTED if unread else shown
-        secret = "*" in shown and ASSIGNED.search(written) is not None  # its echo would have no name
     words, terms = _digest_text(content, _ends(" \n".join(values)), whole)
     content.terms = sketch(terms, MAX_TERMS)
     content.wordy = len(aimed) < len(values) and len(terms) >= _SENTENCE
     content.terse = not content.wordy and content.spaces < 2 * len(values)
-    return [*words, *form.words], longest, secret or unread
+    return [*words, *form.words], longest, secret
+
+
+def arguments_excerpt(tool: str, arguments: object) -> str:
+    """The excerpt alone, which is less than half the work of a digest."""
+    if not (whole := canonical(tool, arguments)):
+        return ""
+    fields = arguments if isinstance(arguments, dict) else {"": arguments}
+    form = form_of(tool, tuple(fields))
+    return _excerpt(tool, whole, fields, form, _values(without_cosmetics(form, fields), form)[0])[0]
+
+
+def _excerpt(tool: str, whole: bytes, fields: Mapping[str, object], form: Form, values: list[str]) -> tuple[str, bool]:
+    """Also says whether the call may hold a secret."""
+    if _is_sensitive_tool(tool) or _is_sensitive_call(whole, fields):
+        return only_keys(form.keys), True
+    shown = start_of(written := ", ".join(map(_shown, form.keys, values)))
+    if len(whole) > _READ_FOR_SECRETS:
+        return quote_arguments(shown) or OMITTED, True
+    return shown, "*" in shown and ASSIGNED.search(written) is not None  # its echo would have no name
 
 
 def remarked_subject(tool: str, arguments: object) -> int | None:

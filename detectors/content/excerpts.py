@@ -121,10 +121,7 @@ def _is_an_id(found: re.Match[str]) -> bool:
 
 
 def _masked_if_random(found: re.Match[str]) -> str:
-    word = found[0]
-    if word.islower() and word.isalpha() and len(word) < 24:  # as most are
-        return word
-    turns = _turns(_shape(word.encode()))
+    word, turns = found[0], _turns(_shape(found[0].encode()))
     mixed = turns > 3 and 8 * turns >= len(word) if found.re is _RUN else turns > 2 and not word.isalpha()
     random = (mixed and not _IS_WORDS(word)) or _IS_ODD(word)
     return MASK if random and not _IS_A_CODE(word) and not _is_an_id(found) else word

@@ -7,7 +7,8 @@ from msgspec import json, structs
 
 from tripcoil.detectors.active_commands import Call
 from tripcoil.detectors.budgets.ledger import Ledger
-from tripcoil.detectors.content import call_signature, tool_content
+from tripcoil.detectors.content import call_signature
+from tripcoil.detectors.content.arguments import arguments_excerpt
 from tripcoil.detectors.content.masking import mask_secrets
 from tripcoil.detectors.content.signature import canonical
 from tripcoil.detectors.decisions.records import Claim, Identity
@@ -54,7 +55,7 @@ def claim_for(
         tool=call.tool,
         call=exact,
         identity=identity,
-        arguments=tool_content(call.tool, arguments, None, None, excerpts=rules.policy.excerpts).arguments_excerpt,
+        arguments=arguments_excerpt(call.tool, arguments) if rules.policy.excerpts else "",
         risk=call.risk or 0,
     )
     claim = under_policy(claim, rules)

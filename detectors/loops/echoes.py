@@ -17,15 +17,14 @@ def withhold_echoes(scene: Scene) -> None:
     prompt, tool, said = scene.agent.brief, scene.step.tool, scene.step.said
     if not 2 * _FEWEST_WORDS <= len(prompt) < BRIEF_SKETCH:
         return
-    enough = _REPEATED * size(prompt)
-    if tool and _repeats(tool.arguments_excerpt, prompt, enough):
+    if tool and _repeats(tool.arguments_excerpt, prompt):
         tool.arguments_excerpt = quote_arguments(tool.arguments_excerpt, scene.is_typed) or OMITTED
-    if tool and _repeats(tool.result_excerpt, prompt, enough):
+    if tool and _repeats(tool.result_excerpt, prompt):
         tool.result_excerpt = quote_result(tool.result_excerpt)
-    if said and _repeats(said.excerpt, prompt, enough):
+    if said and _repeats(said.excerpt, prompt):
         said.excerpt = OMITTED
 
 
-def _repeats(excerpt: str, prompt: bytes, enough: float) -> bool:
-    words = split(excerpt.encode(errors="replace"))
-    return len(words) >= enough and size(prompt) - size(missing(prompt, pack(map(crc32, words)))) >= enough
+def _repeats(excerpt: str, prompt: bytes) -> bool:
+    words, enough = split(excerpt.encode(errors="replace")), _REPEATED * size(prompt)
+    return len(words) >= enough and size(prompt) - size(missing(prompt, pack([*map(crc32, words)]))) >= enough

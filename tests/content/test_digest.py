@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tests.content.test_signature import JSON
 from tripcoil.detectors.content import TextContent, Tone, ToolContent, text_content, tool_content
+from tripcoil.detectors.content.arguments import arguments_excerpt
 from tripcoil.detectors.content.words import split
 
 
@@ -183,3 +184,11 @@ def test_a_fresh_nonce_makes_another_call_but_no_other_subject(wrap):
     assert (first.subject, first.terms) == (again.subject, again.terms)
     assert first.subject != other.subject
     assert of("set", wrap({"timeout": 5})).subject != of("set", wrap({"timeout": 9})).subject
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{"to": "ann@example.com", "n": 3}, {"password": "hunter2"}, {"id": "A-7", "body": "word " * 300}, "text", [1.5]],
+)
+def test_the_excerpt_alone_is_that_of_the_digest(arguments):
+    assert arguments_excerpt("tool", arguments) == of(None, arguments).arguments_excerpt != ""
