@@ -2,20 +2,24 @@
 
     issued -> published -> active -> covers a call -> acknowledged -> released or expired
 
-1. Issued. A rule makes it with `CommandBuilder.issue`: after a call in `session.judge`, before one in `admit.admit`,
-   and for a tenant, user or service in `fleet.routing.apply`. An operator's comes from `overrides.commands_for`, and a
-   refused write's from `decisions.rulings`. `IssuedCommands.admit` drops those that the session already has.
-2. Published. `Outbox.issue` puts it in the history and on the command log, which control processes and Guards follow.
-   One from a Guard or `/v1/check` goes first to the session's stage (`stages._accept_command`), which drops copies.
+1. Issued. A rule makes it with `CommandBuilder.issue`: after a call in `judge_deduplicated` (a Guard gets there through
+   `judge`), before one in `admit.admit`, on a timer in `judge_silence`, and for a tenant, user or service in
+   `fleet.routing.apply`. An operator's comes from `overrides.commands_for`, and a refused write's from
+   `decisions.rulings`. `IssuedCommands.add_new` drops those that the session already has.
+2. Published. `Outbox.issue` only queues it. The host then writes it to the history and to the command log, which
+   control processes and Guards follow. One from a Guard or `/v1/check` goes first to the session's stage
+   (`stages._accept_command`), which drops copies.
 3. Active. Each follower passes it to `ActiveCommands.add`. A Guard holds its own at once (`Engine.adopt`).
    A command in shadow is only recorded, and is never active.
 4. Covers a call. Before each call, `ActiveCommands.covering` finds the commands that `covers` says are for it.
    `admit.admit` adds those of the limits. The most severe halt refuses the call; nudges and degrades are advice.
-5. Acknowledged. The agent says that it obeyed (`Engine.acknowledge`, or `obey` in `/v1/check`), which is stored as an
-   `Ack`. This does not end the command. A pause or a stop also reaches the session's state (`session.apply_command`).
+5. Acknowledged. The agent says that it obeyed (`Engine.acknowledge`), or that it will (the `obey` field of a request to
+   `/v1/check`). This is stored as an `Ack`, and does not end the command. A pause or a stop also reaches the session's
+   state (`session.apply_command`).
 6. Released, by another command whose `releases` is its id: at progress (`loops.ladder.release`), at a new turn
-   (`IssuedCommands.end_turn`), after a probe (`fleet.services.add_call`), by an operator (`commands_for`) or by a
-   changed policy (`ControlService.lift_outdated`). Otherwise it expires at `expires_at`, and nothing is sent.
+   (`IssuedCommands.end_turn`), after a probe (`fleet.services.add_call`), by an operator (`commands_for`), by a changed
+   policy (`ControlService.lift_outdated`) or, for an approval's pause, by the `ClaimStateMachine`. Otherwise it expires
+   at `expires_at`, and nothing is sent. At a new turn a Guard also drops the last turn's itself (`Engine.begin_turn`).
 
     scope           covers                                             outlasts the turn
     call            in its session, that tool with those arguments     only an override, or a limit per session
