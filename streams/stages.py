@@ -21,7 +21,7 @@ from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.session import SessionState
 from tripcoil.detectors.session.accounting import account_ahead, cost_of
-from tripcoil.detectors.session.judge import Judgement, judge_admitted
+from tripcoil.detectors.session.judge import Judgement, judge_deduplicated
 from tripcoil.detectors.session.reorder import ReorderBuffer, SplitHosts
 from tripcoil.detectors.session.routing import Traces
 from tripcoil.detectors.session.state import workflow_of
@@ -131,7 +131,7 @@ class SessionStage(Stage[SessionStageState]):
 
     def _judge(self, key: str, state: SessionStageState, step: Step, out: Outbox) -> Judgement:
         session = state.session
-        judgement = judge_admitted(session, step, self._compiled, self._encoder)
+        judgement = judge_deduplicated(session, step, self._compiled, self._encoder)
         self._unrecorded[key].append(judgement.step)
         state.lifecycle.after_step(session, judgement, out.events.append)
         if judgement.commands:
@@ -276,7 +276,7 @@ def _accept_command(
     if session.seen.admit_command(command.id):
         session.identify(step)
         names = {name: getattr(session, name) or None for name in ("workflow", "tenant", "user")}
-        commands = session.issued.admit([structs.replace(command, session=key, **names)], step.received, True)
+        commands = session.issued.add_new([structs.replace(command, session=key, **names)], step.received, True)
         _issue(state, commands, out, step)
     return state
 

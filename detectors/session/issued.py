@@ -26,7 +26,7 @@ class IssuedCommands(Struct, gc=False):
     active: list[IssuedCommand] = field(default_factory=list, name="notices")
     last_stop: tuple[str, float] = ("", 0.0)  # unused; stored states have it
 
-    def admit(self, commands: list[Command], now: float, by_guard: bool = False) -> list[Command]:
+    def add_new(self, commands: list[Command], now: float, by_guard: bool = False) -> list[Command]:
         """Those not already in force. Detectors keep their own count, so a loop command is new unless it is a copy."""
         self.active = [each for each in self.active if each.expires > now]
         fresh = []

@@ -30,19 +30,19 @@ def judge(
     session: SessionState, step: Step, compiled: CompiledPolicy, encoder: Encoder | None = None, explain: bool = False
 ) -> Judgement | None:
     """None for a step that was already counted."""
-    admitted = session.seen.admit(step)
-    return None if admitted is None else judge_admitted(session, admitted, compiled, encoder, explain)
+    new = session.seen.admit(step)
+    return None if new is None else judge_deduplicated(session, new, compiled, encoder, explain)
 
 
-def judge_admitted(
+def judge_deduplicated(
     session: SessionState,
-    admitted: Step,
+    new: Step,
     compiled: CompiledPolicy,
     encoder: Encoder | None = None,
     explain: bool = False,
 ) -> Judgement:
     clocks = session.clocks
-    step = clocks.align(admitted)
+    step = clocks.align(new)
     session.take_in(step, compiled)
     builder = CommandBuilder(step, compiled.rules_for(session.workflow), [])
     if clocks.behind and clocks.is_overtaken(step):
@@ -95,7 +95,7 @@ def _send(session: SessionState, builder: CommandBuilder) -> list[Command]:
             command.shadow = True
             session.withheld |= command.is_loop or command.limit_name in TIME_LIMITS
             command.evidence = {**command.evidence, "late_by": builder.step.received - builder.step.end - clocks.lag}
-    return session.issued.admit(builder.commands, builder.step.received)
+    return session.issued.add_new(builder.commands, builder.step.received)
 
 
 def _wait(session: SessionState, builder: CommandBuilder) -> None:

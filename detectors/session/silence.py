@@ -41,7 +41,7 @@ def judge_silence(session: SessionState, compiled: CompiledPolicy, now: float) -
         surely = max(silent - _grace(limit), 0.0)
         amounts = Totals(wall_clock=surely, no_progress=session.ledger.idle_seconds + surely)
         check_limits(session.ledger, amounts, [limit], builder)
-    return session.issued.admit(builder.commands, now)
+    return session.issued.add_new(builder.commands, now)
 
 
 def _grace(limit: BudgetLimit) -> float:

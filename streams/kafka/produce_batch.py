@@ -43,7 +43,7 @@ class ProduceBatch:
                 self.add_message(OutgoingRecord(DEAD_LETTERS, _json(entry), entry.key.encode()))
 
     def add_message(self, message: OutgoingRecord) -> None:
-        if self._admits(message.topic, message.value or b""):
+        if self._fits(message.topic, message.value or b""):
             self._plain.append(message)
 
     def add_watermark(self, stage: str, time: float, linked: list[int]) -> None:
@@ -62,10 +62,10 @@ class ProduceBatch:
         return self._plain + batches + self._watermarks
 
     def _add_item(self, topic: str, partition: int, item: bytes) -> None:
-        if self._admits(topic, item):
+        if self._fits(topic, item):
             self._items[topic, partition].append(item)
 
-    def _admits(self, topic: str, value: bytes) -> bool:
+    def _fits(self, topic: str, value: bytes) -> bool:
         # Steps and commands are bounded far below this. Sending one that is not would block all behind it.
         if len(value) > MAX_VALUE:
             log.error("left a record of %d bytes out of the %s topic: the limit is %d", len(value), topic, MAX_VALUE)

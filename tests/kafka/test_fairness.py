@@ -45,7 +45,7 @@ class Partition:
         self.backlog.judged(self.queue)
         return [entry.key for entry in taken]
 
-    def admitted(self, *steps, age=0.0):
+    def accepted(self, *steps, age=0.0):
         """The sessions that a collector takes from one request, once it has had this partition's report."""
         backpressure, out = Backpressure(CONNECTION, 1), Outbox()
         backpressure.take_reports(committed(BacklogReport(STARTED, 0, self.backlog.refused(self.queue))), STARTED + age)
@@ -84,40 +84,40 @@ def test_a_session_keeps_its_order_when_only_some_steps_name_its_tenant():
 
 def test_only_the_longest_queue_is_refused_and_only_past_the_bound():
     asking = step("new", "acme"), step("quiet", "other"), step("runaway", "acme")
-    assert Partition(*many_sessions(BOUND)).admitted(*asking) == {"new", "quiet", "runaway"}
-    assert Partition(*many_sessions(BOUND), *many_sessions(400, "other")).admitted(*asking) == {"quiet"}
-    assert Partition(*one_session(BOUND + 1)).admitted(*asking) == {"new", "quiet"}
+    assert Partition(*many_sessions(BOUND)).accepted(*asking) == {"new", "quiet", "runaway"}
+    assert Partition(*many_sessions(BOUND), *many_sessions(400, "other")).accepted(*asking) == {"quiet"}
+    assert Partition(*one_session(BOUND + 1)).accepted(*asking) == {"new", "quiet"}
 
 
 def test_a_runaway_is_known_by_its_trace_where_the_linker_names_its_session():
     unnamed = step("runaway", "acme", link="a link")
     unnamed.session = unnamed.trace_id
-    assert Partition(*one_session(BOUND + 1)).admitted(unnamed) == set()
+    assert Partition(*one_session(BOUND + 1)).accepted(unnamed) == set()
 
 
 def test_a_runaway_is_refused_in_a_new_trace_too_but_its_checks_are_not():
     partition, in_new_trace = Partition(*one_session(BOUND + 1)), step("runaway", "acme", link="new")
     in_new_trace.trace_id = "new"
-    assert partition.admitted(in_new_trace) == set()
-    assert partition.admitted(step("runaway", "acme", source=REPORT)) == {"runaway"}
+    assert partition.accepted(in_new_trace) == set()
+    assert partition.accepted(step("runaway", "acme", source=REPORT)) == {"runaway"}
 
 
 def test_refusal_ends_when_the_queue_is_shorter_or_its_processor_has_gone():
     partition, asking = Partition(*many_sessions(BOUND + 50)), step("new", "acme")
-    assert partition.admitted(asking) == set()
-    assert partition.admitted(asking, age=STALE_AFTER) == {"new"}
+    assert partition.accepted(asking) == set()
+    assert partition.accepted(asking, age=STALE_AFTER) == {"new"}
     partition.judge(50)
-    assert partition.admitted(asking) == {"new"}
+    assert partition.accepted(asking) == {"new"}
 
 
 def test_a_backlog_from_before_the_start_refuses_nobody_while_it_shrinks():
     partition, asking = Partition(*one_session(5 * BOUND, received=STARTED - 1)), step("runaway", "acme")
     for _ in range(8):
         partition.add(one_session(BOUND // 2))
-        assert partition.admitted(asking)
+        assert partition.accepted(asking)
         partition.judge(BOUND)
     partition.add(one_session(BOUND + 1))
-    assert not partition.admitted(asking)
+    assert not partition.accepted(asking)
 
 
 @pytest.mark.parametrize(("later", "refused"), [(-60, False), (5, False), (20, True)])
@@ -125,19 +125,19 @@ def test_a_backlog_that_cannot_even_be_read_counts_once_it_grows(later, refused)
     partition = Partition(*one_session(3 * BOUND, received=STARTED - 1))
     partition.backlog.left_unread(600)
     partition.backlog.left_unread(600 + later)
-    assert partition.admitted(step("runaway", "acme")) == (set() if refused else {"runaway"})
+    assert partition.accepted(step("runaway", "acme")) == (set() if refused else {"runaway"})
 
 
 def test_a_report_of_very_many_senders_fits_the_brokers_limit():
     partition = Partition(*(step(f"s{number}", f"t{number}") for number in range(2 * BOUND)))
-    assert partition.admitted(step("s0", "t0")) == set()
+    assert partition.accepted(step("s0", "t0")) == set()
 
 
 def test_a_session_that_might_not_know_a_repeat_waits_with_a_refused_request():
     lively = [step("lively", "other")] * (QUIET_STEPS + 1)
     partition = Partition(*many_sessions(BOUND + 1))
-    assert partition.admitted(*lively) == {"lively"}
-    assert partition.admitted(*lively, step("new", "acme"), step("quiet", "other")) == {"quiet"}
+    assert partition.accepted(*lively) == {"lively"}
+    assert partition.accepted(*lively, step("new", "acme"), step("quiet", "other")) == {"quiet"}
 
 
 def test_what_nobody_reads_is_bounded_but_an_operator_still_gets_through():

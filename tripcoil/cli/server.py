@@ -187,7 +187,7 @@ class Server:
     async def _accept(self, batch: Batch, token: ApiToken | None = None) -> None:
         policy, now = self.policy.compiled.policy, time.time()
         steps = await self._translator.translate(batch, policy, now)
-        if steps := token.admit(steps, batch) if token else steps:
+        if steps := token.filter_steps(steps, batch) if token else steps:
             out = Outbox()
             out.send_steps(steps)
             await self.host.publish(out)

@@ -61,7 +61,7 @@ class ApiToken(Struct, omit_defaults=True):
         """The token's tenant, if it has exactly one. Spans that name no tenant belong to it."""
         return self.tenants[0] if len(self.tenants) == 1 and not set("*?[") & set(self.tenants[0]) else ""
 
-    def admit(self, steps: list[Step], batch: Batch) -> list[Step]:
+    def filter_steps(self, steps: list[Step], batch: Batch) -> list[Step]:
         """The steps that this token may send. The spans of the others count as rejected."""
         if not self.confined:
             return steps

@@ -64,7 +64,7 @@ async def take_steps(request: web.Request, control: ControlService, token: ApiTo
             refusal = Malformed(f"a record cannot be read: {problem}")
             continue
         _set_server_fields(step, upload, now, 0.0 if upload.traced else error, compiled.policy.excerpts)
-        if not token.admit([step], Batch()):
+        if not token.filter_steps([step], Batch()):
             refusal = Forbidden("the token does not cover a step's workflow or tenant")
         elif command:
             out.forwards.append((SESSIONS, step.session, ControlRecord(_normalized(command, step, error), step)))

@@ -63,7 +63,7 @@ class Attempt(ABC):
         covering = engine.covering(local, self._agent, self._request, self._compute_signatures, now)
         admission = admit(step, covering, local.core.ledger, local.running, self._caller.rules, now + engine.skew)
         if admission.lasting:
-            engine.adopt(local, self._agent, local.core.issued.admit(admission.lasting, now), step)
+            engine.adopt(local, self._agent, local.core.issued.add_new(admission.lasting, now), step)
         self._triggered = admission.triggered
         return admission
 
