@@ -134,9 +134,9 @@ def _notify_peers(state: LinkState, key: str, step: Step, changed: bool) -> list
 
 def _remember(state: LinkState, step: Step) -> None:
     """Keeps a step of a provisional session, for when the real one is known."""
-    if (admitted := state.seen.admit(step)) is None:
+    if (new := state.seen.deduplicate(step)) is None:
         return
-    state.recent.append(admitted)
+    state.recent.append(new)
     if len(state.recent) > MAX_RECENT:
         state.older = _totals(state.older, state.recent.pop(0))
 

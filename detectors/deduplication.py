@@ -54,7 +54,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
     models: list[SeenModelCall] = []  # the latest, which can be matched without an id and can gain usage
     guard: GuardMatcher = field(default_factory=GuardMatcher)
 
-    def admit(self, step: Step) -> Step | None:
+    def deduplicate(self, step: Step) -> Step | None:
         """The step if it is new; a usage-only step if just its tokens or cost are new; else None."""
         if not self._is_new(_identity(step)):
             return None
@@ -62,17 +62,17 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
         if step.source == GUARD:
             placed = guard.place_in_turn(step)
             return placed and self._match_with_guard(placed)
-        if (admitted := self._admit_exported(step)) is None:
+        if (new := self._deduplicate_exported(step)) is None:
             return None
         if step.turn:
             guard.guarded = True
         if guard.guarded or len(self.spans) <= _BEFORE_A_GUARD * _SPAN:
-            return self._match_with_guard(admitted)
+            return self._match_with_guard(new)
         if guard.from_others:
             guard.from_others.clear()
-        return admitted
+        return new
 
-    def admit_command(self, command_id: str) -> bool:
+    def is_new_command(self, command_id: str) -> bool:
         """Whether a Guard reports this command for the first time."""
         return self._is_new(_hash(command_id, _SPAN))
 
@@ -109,9 +109,9 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
             known.usage = total
         return _difference(had, total, step)
 
-    def _admit_exported(self, step: Step) -> Step | None:
+    def _deduplicate_exported(self, step: Step) -> Step | None:
         if step.kind is MODEL:
-            return self._admit_model_call(step) if step.call_counts == (0, 0) else step
+            return self._deduplicate_model_call(step) if step.call_counts == (0, 0) else step
         if step.kind is TOOL or step.kind is USER:
             return step if self._is_new_to_hooks_and_spans(step) else None
         return step
@@ -178,7 +178,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
                 return True
         return False
 
-    def _admit_model_call(self, step: Step) -> Step | None:
+    def _deduplicate_model_call(self, step: Step) -> Step | None:
         source = self._source(step)
         usage = charge_of(step)
         call_id = short_hash(step.call_id) if step.call_id else 0

@@ -78,7 +78,7 @@ def replay(requests: Iterable[list[Step]], compiled: CompiledPolicy, encoder: En
 class _AlreadyCounted(Deduplicator):
     """De-duplicating again would drop the tokens that only the duplicate report had."""
 
-    def admit(self, step: Step) -> Step:
+    def deduplicate(self, step: Step) -> Step:
         return step
 
 

@@ -107,7 +107,7 @@ class SessionStage(Stage[SessionStageState]):
         if record.kind is MOVED:
             self._move(key, stored, record, out)
             return None
-        if (step := session.seen.admit(record)) is None:
+        if (step := session.seen.deduplicate(record)) is None:
             self._learn_from_repeat(session, record, out)
         elif self._holds(state, step):
             session.take_in(step, self._compiled)
@@ -273,7 +273,7 @@ def _accept_command(
         return state
     state = state or SessionStageState(SessionState(key, step.received, step.received))
     session = state.session
-    if session.seen.admit_command(command.id):
+    if session.seen.is_new_command(command.id):
         session.identify(step)
         names = {name: getattr(session, name) or None for name in ("workflow", "tenant", "user")}
         commands = session.issued.add_new([structs.replace(command, session=key, **names)], step.received, True)

@@ -30,7 +30,7 @@ def judge(
     session: SessionState, step: Step, compiled: CompiledPolicy, encoder: Encoder | None = None, explain: bool = False
 ) -> Judgement | None:
     """None for a step that was already counted."""
-    new = session.seen.admit(step)
+    new = session.seen.deduplicate(step)
     return None if new is None else judge_deduplicated(session, new, compiled, encoder, explain)
 
 

@@ -97,9 +97,9 @@ def sessions(*requests, policy=None):
                 links[step.link] = stored(links[step.link])
             elif step.kind is Kind.MOVED:
                 counted.pop(step.session, None), seen.pop(step.session, None)
-            elif admitted := seen[step.session].admit(step):
+            elif kept := seen[step.session].deduplicate(step):
                 assert step.kind is not Kind.LINK
-                counted[step.session].append(admitted)
+                counted[step.session].append(kept)
     return dict(counted)
 
 

@@ -18,33 +18,35 @@ def counted(*requests):
 def test_a_span_is_known_for_the_whole_window_and_the_state_stays_small():
     seen = Deduplicator()
     steps = [report(Kind(1 + number % 2), number, call_id=f"call{number}") for number in range(WINDOW + 100)]
-    assert all(seen.admit(step) for step in steps[:200])
+    assert all(seen.deduplicate(step) for step in steps[:200])
     assert len(msgspec.msgpack.encode(seen)) < 7000
-    assert all(seen.admit(step) for step in steps[200:])
+    assert all(seen.deduplicate(step) for step in steps[200:])
     assert len(msgspec.msgpack.encode(seen)) < 35_000
-    assert not any(map(stored(seen).admit, steps[100:]))
+    assert not any(map(stored(seen).deduplicate, steps[100:]))
 
 
 @given(st.data(), st.sampled_from(["call_0", "call_{}a1b2c3d4"]), st.booleans())
 def test_two_sources_count_each_tool_call_once_however_they_interleave(data, call_id, spans_have_ids):
     order = data.draw(st.permutations(["report", "spans"] * 5))
-    seen, sent, admitted = Deduplicator(), {"report": 0, "spans": 0}, 0
+    seen, sent, kept = Deduplicator(), {"report": 0, "spans": 0}, 0
     for source in order:
         sent[source] += 1
         its_id = call_id.format(sent[source]) if spans_have_ids or source == "report" else ""
-        admitted += bool(seen.admit(report(Kind.TOOL, sent[source], source, its_id, name="fetch")))
-    assert admitted == 5
+        kept += bool(seen.deduplicate(report(Kind.TOOL, sent[source], source, its_id, name="fetch")))
+    assert kept == 5
 
 
 def test_a_hook_s_report_with_no_id_stands_for_the_next_exported_call_of_its_tool():
     seen = Deduplicator()
     steps = [report(Kind.TOOL, at, source, name="fetch") for at, source in enumerate(["log", "report", "log", "log"])]
-    assert [bool(seen.admit(step)) for step in steps] == [True, True, False, True]
+    assert [bool(seen.deduplicate(step)) for step in steps] == [True, True, False, True]
 
 
 def test_one_source_reusing_an_id_reports_distinct_calls():
     seen = Deduplicator()
-    assert all(seen.admit(report(kind, at, call_id="call_0")) for at in range(3) for kind in (Kind.MODEL, Kind.TOOL))
+    assert all(
+        seen.deduplicate(report(kind, at, call_id="call_0")) for at in range(3) for kind in (Kind.MODEL, Kind.TOOL)
+    )
 
 
 def test_tokens_that_only_the_second_report_has_count_once():

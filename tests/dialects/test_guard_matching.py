@@ -19,12 +19,12 @@ def step(kind, start, end, source, arguments=None, **fields):
 
 
 def counted(*steps):
-    seen, admitted = Deduplicator(), []
+    seen, kept = Deduplicator(), []
     for number, each in enumerate(steps):
-        admitted.append(seen.admit(structs.replace(each)))
+        kept.append(seen.deduplicate(structs.replace(each)))
         if number % 16 == 0:
             seen = msgspec.msgpack.decode(msgspec.msgpack.encode(seen), type=Deduplicator)
-    return [each for each in admitted if each]
+    return [each for each in kept if each]
 
 
 def one_call(chance, number, start, seconds, style):
@@ -142,9 +142,9 @@ def test_an_agent_keeps_one_key_and_siblings_keep_theirs():
 def test_what_waits_for_a_match_is_bounded():
     seen = Deduplicator()
     for at in range(MAX_UNMATCHED + 50):
-        seen.admit(step(Kind.MODEL, at, at, GUARD))
+        seen.deduplicate(step(Kind.MODEL, at, at, GUARD))
     assert len(seen.guard.from_guard) == MAX_UNMATCHED
-    seen.admit(structs.replace(step(Kind.MODEL, 9000, 9000, GUARD), received=9000))
+    seen.deduplicate(structs.replace(step(Kind.MODEL, 9000, 9000, GUARD), received=9000))
     assert len(seen.guard.from_guard) == 1
 
 

@@ -63,7 +63,7 @@ class RecentCall(Struct):
 class _NoDeduplication(Deduplicator):
     """A Guard sees each call once, so it needs no de-duplication."""
 
-    def admit(self, step: Step) -> Step | None:
+    def deduplicate(self, step: Step) -> Step | None:
         return step
 
 
