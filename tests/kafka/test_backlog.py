@@ -52,13 +52,13 @@ def repeating(action):
 
 
 def slowed(server):
-    """It runs for a third of the time."""
+    """It runs for a tenth of the time. With a third, it can keep up with one sender."""
 
     def stutter():
         server.process.send_signal(signal.SIGSTOP)
-        time.sleep(0.1)
+        time.sleep(0.27)
         server.process.send_signal(signal.SIGCONT)
-        time.sleep(0.05)
+        time.sleep(0.03)
 
     return repeating(stutter)
 
