@@ -190,5 +190,5 @@ def test_a_processors_memory_does_not_grow_with_its_sessions(tmp_path):
             eventually(lambda: metric(processor, "tripcoil_steps_total") == 2 * sessions, timeout=120)
             return psutil.Process(processor.process.pid).memory_info().rss
 
-        before = memory_after(15_000)
-        assert memory_after(45_000) - before < 30e6  # their encoded states alone take twice that
+        before = memory_after(30_000)  # by then its buffers and caches are full
+        assert memory_after(60_000) - before < 30e6  # their encoded states alone take twice that
