@@ -10,7 +10,7 @@ MAX_BYTES = 64 << 20
 _OBJECTS_WEIGHED = 20_000
 _SHARED = type, ModuleType
 _BUILT_IN = frozenset({str, bytes, int, float, bool, type(None), list, tuple, dict})
-_OVERHEAD = 400  # of an entry here, with the record that it belongs to
+_OVERHEAD = 2000  # of an entry here, with the effect and the claim that it keeps alive
 
 
 class Retained:
