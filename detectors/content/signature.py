@@ -11,7 +11,7 @@ import msgspec
 
 MAX_DEPTH = 64
 MAX_VALUES = 100_000
-_WRITTEN_AS_IS = frozenset({str, int, bool, type(None)})
+WRITTEN_AS_IS = frozenset({str, int, bool, type(None)})
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -44,9 +44,9 @@ def _is_simple(value: object, depth: int = 0) -> bool:
                 return False
         value = value.values()
     elif type(value) is not list:
-        return type(value) in _WRITTEN_AS_IS
+        return type(value) in WRITTEN_AS_IS
     for each in value:
-        if type(each) not in _WRITTEN_AS_IS and not (depth < 3 and len(value) <= 24 and _is_simple(each, depth + 1)):
+        if type(each) not in WRITTEN_AS_IS and not (depth < 3 and len(value) <= 24 and _is_simple(each, depth + 1)):
             return False
     return True
 

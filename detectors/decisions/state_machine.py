@@ -88,8 +88,9 @@ class ClaimStateMachine:
             self._grant(claim, earlier.previous, since)
             return Ruling(key=claim.key)
 
-        repeat = self._repeat(earlier, claim) if earlier and earlier.state == "committed" else None
         account, recorded = self._account(claim), []
+        previous = self._holder(latest := f"latest {account} {claim.tool}")
+        repeat = self._repeat(earlier, previous, claim) if earlier and earlier.state == "committed" else None
         approval = self.approval(approval_id := command_id(account, claim.call))
         for refusal in (_check_repeat(earlier, repeat, claim), *self._check_approval(claim, approval_id, approval)):
             if refusal and not refusal.shadow:
@@ -99,8 +100,7 @@ class ClaimStateMachine:
         if earlier and (repeat is RepeatKind.ASKED_AGAIN or earlier.state == "compensated"):
             claim.key = key_apart(claim.key, "again")  # or the provider would skip it
             self._point(f"again {first_key}", claim.key, claim)
-        latest = f"latest {account} {claim.tool}"
-        self._grant(claim, self._holder(latest))
+        self._grant(claim, previous)
         self._point(latest, claim.key, claim)
         self._count_r4(claim, 1)
         if approval and approval.state != "used":
@@ -109,9 +109,9 @@ class ClaimStateMachine:
             self._put(approval.id, structs.replace(approval, state="used"))
         return Ruling(commands=recorded, key=claim.key)
 
-    def _repeat(self, earlier: Write, claim: Claim) -> RepeatKind:
-        latest = self._holder(f"latest {self._account(claim)} {claim.tool}")
-        between = self._get(Write, latest) if latest != earlier.claim.key else None
+    def _repeat(self, earlier: Write, previous: str, claim: Claim) -> RepeatKind:
+        """`previous` is the key of the tool's latest write."""
+        between = self._get(Write, previous) if previous != earlier.claim.key else None
         turn = earlier.refused_in if between and between.claim.turn == earlier.refused_in else earlier.claim.turn
         first = structs.replace(earlier.claim, at=earlier.at, turn=turn)
         repeat = repeat_of(first, between.claim if between else None, claim, claim.window)

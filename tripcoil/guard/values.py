@@ -19,13 +19,13 @@ from weakref import finalize
 
 import msgspec
 
+from tripcoil.detectors.content.signature import WRITTEN_AS_IS
 from tripcoil.detectors.decisions.claims import exact_signature
 from tripcoil.detectors.decisions.records import Identity
 
 MAX_VALUES = 1_000_000  # in the arguments of a write
 MAX_VALUES_OF_A_READ = 100_000
 LISTED_UP_TO = 4096  # longer arrays and byte strings are known by their hash
-SCALARS = frozenset({str, int, bool, type(None)})
 _STR = frozenset({str})
 _FRAMEWORKS = (
     *("agent_framework.", "agents.", "autogen_core.", "crewai.", "fastmcp.", "google.adk.", "langchain.", "langgraph."),
@@ -33,7 +33,7 @@ _FRAMEWORKS = (
 )
 _CONTEXTS = ("Context", "ContextWrapper", "Runtime", "CancellationToken")
 _BOOKKEEPING = ("__dict__", "__weakref__", "__orig_class__", "__pydantic_fields_set__")
-_MAX_VALUES = 10_000
+_MAX_VALUES_OF_SELF = 10_000
 _MAX_DEPTH = 2
 _MAX_KEPT = 256
 _SHOWN_UP_TO = 500  # characters of one attribute
@@ -74,7 +74,7 @@ class ValueReader:
         if self._room < 0:
             raise OverflowError
         kind = type(value)
-        if kind in SCALARS or (kind is float and math.isfinite(value)):
+        if kind in WRITTEN_AS_IS or (kind is float and math.isfinite(value)):
             return value
         if kind in (list, tuple, dict) and len(value) <= self._room and _is_flat(value):
             self._room -= len(value)
@@ -122,8 +122,8 @@ class ValueReader:
 
 def _is_flat(value: Any) -> bool:
     if type(value) is dict:
-        return SCALARS.issuperset(map(type, value.values())) and _STR.issuperset(map(type, value))
-    return SCALARS.issuperset(map(type, value))
+        return WRITTEN_AS_IS.issuperset(map(type, value.values())) and _STR.issuperset(map(type, value))
+    return WRITTEN_AS_IS.issuperset(map(type, value))
 
 
 def fields_of(value: Any) -> dict[str, object]:
@@ -254,14 +254,14 @@ def _read(value: object, depth: int = 0) -> tuple[dict[str, object], bool]:
     if kind is value:
         return read, True
     with suppress(Exception):
-        whole = ValueReader(_MAX_VALUES).read(value)
+        whole = ValueReader(_MAX_VALUES_OF_SELF).read(value)
         return whole if isinstance(whole, dict) else {**read, "__value__": whole}, True
     with suppress(Exception):
         if not (fields := fields_of(value)):
             return read, not any(map(is_from_a_library, kind.__mro__[:-1]))
         for name, each in fields.items():
             try:
-                read[name] = ValueReader(_MAX_VALUES).read(each)
+                read[name] = ValueReader(_MAX_VALUES_OF_SELF).read(each)
             except Exception:
                 if depth < _MAX_DEPTH and not is_from_a_library(type(each)):
                     read[name] = _read(each, depth + 1)[0]
