@@ -84,6 +84,10 @@ class Story:
         return [*self.work, *itertools.islice(itertools.cycle(self.loop), repeats or self.halted_by + 2)]
 
 
+def _fill(text, ticket):
+    return text.format(ticket=ticket, job=f"EXP-{zlib.crc32(ticket.encode())}")
+
+
 def _fetch(number):
     return call("fetch_invoice", id=f"INV-{number}")
 
@@ -147,7 +151,3 @@ def _as_offered(asked, request, ticket):
     """A framework may put an MCP server's name before a tool's."""
     name = next((offered for offered in request.tools if offered.endswith(asked.name)), asked.name)
     return call(name, **{key: _fill(value, ticket) for key, value in asked.arguments.items()})
-
-
-def _fill(text, ticket):
-    return text.format(ticket=ticket, job=f"EXP-{zlib.crc32(ticket.encode())}")
