@@ -20,24 +20,33 @@ from tests.support.parts import CACHE, ROOT, program
 
 HERE = Path(__file__).parent
 
+# The pins name only the frameworks. This holds everything that they depend on still, too.
+PUBLISHED_BY = "2027-01-02"
+
 # Scripts inherit only these, so that a developer's API keys and exporter settings never reach a framework.
 INHERITED = ("PATH", "LANG", "TMPDIR")
 
 NO_PHONING_HOME = {
     "AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true",
+    "AGNO_TELEMETRY": "false",
     "ANONYMIZED_TELEMETRY": "false",
     "AWS_EC2_METADATA_DISABLED": "true",
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "CREWAI_DISABLE_TELEMETRY": "true",
     "CREWAI_DISABLE_TRACKING": "true",
     "CREWAI_DISABLE_VERSION_CHECK": "true",
     "CREWAI_TRACING_ENABLED": "false",
     "DO_NOT_TRACK": "1",
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+    "HAYSTACK_TELEMETRY_ENABLED": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_OFFLINE": "1",
     "LANGSMITH_TRACING": "false",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_TELEMETRY": "False",
+    "MASTRA_TELEMETRY_DISABLED": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
     "NO_GCE_CHECK": "true",
     # Traces go to OpenAI unless this is set. A script that replaces the SDK's trace processors may set it to 0.
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
@@ -122,7 +131,8 @@ def python_environment(group="frameworks"):
 
     def build(folder):
         _install([uv, "venv", "--python", sys.executable, folder], folder)
-        _install([uv, "pip", "install", "--python", folder, "-r", project, "--group", f"{groups}:{group}"], folder)
+        wanted = ["-r", project, "--group", f"{groups}:{group}", "--exclude-newer", PUBLISHED_BY]
+        _install([uv, "pip", "install", "--python", folder, *wanted], folder)
 
     folder = cached(group, [sys.version, *pins, *needs], build)
     return PythonEnvironment(folder, folder / "bin", str(folder / "bin" / "python"))
