@@ -8,8 +8,11 @@ from tripcoil.detectors.step import Kind, Step
 OUTDATED = "the policy in force no longer calls for it"
 
 
-def is_outdated(command: Command, compiled: CompiledPolicy) -> bool:
-    """An operator's word holds under any policy, and a staged action is answered by a person."""
+def is_outdated(command: Command, compiled: CompiledPolicy, raised: float = 0.0) -> bool:
+    """An operator's word holds under any policy, and a staged action is answered by a person.
+
+    `raised` is what operators have added to the command's limit.
+    """
     if command.is_override or command.approval or command.action is Action.RELEASE:
         return False
     shared = command.scope in OF_THE_FLEET
@@ -22,7 +25,7 @@ def is_outdated(command: Command, compiled: CompiledPolicy) -> bool:
         return compiled.rules_for(command.workflow or "").for_call(_call_of(command)).allowed
     if command.used is None or not (shared or command.per):
         return False
-    return all(bound is None or command.used <= bound for bound in _bounds(command, compiled))
+    return all(bound is None or command.used <= bound + raised for bound in _bounds(command, compiled))
 
 
 def _bounds(command: Command, compiled: CompiledPolicy) -> list[float | None]:

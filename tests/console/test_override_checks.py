@@ -264,22 +264,45 @@ def test_lifting_a_budgets_stop_warns_that_the_limit_stays(server):
     assert "the limit on tokens still applies" in made(server, "lift", command=stop["id"])["warning"]
 
 
+def stop_of(session):
+    """The id of the stop that refuses a call of 5,000 tokens, if one does."""
+    try:
+        with session.model_call("gpt-4o", input_tokens=5000):
+            return None
+    except tripcoil.Stopped as stopped:
+        return stopped.command.id
+
+
+def hears(guard, override):
+    eventually(lambda: override["id"] in guard._engine.active_commands)
+
+
+@pytest.mark.parametrize(("amounts", "stays"), [([5], True), ([3000], True), ([3000, 3001], False)])
+def test_a_raise_that_reaches_a_guard_after_its_stop_lifts_it_only_if_it_would_have_prevented_it(
+    server, monkeypatch, amounts, stays
+):
+    with tripcoil.Guard(server.control) as guard:
+        name, stopped, receive = spender(server, 10), threading.Event(), guard._engine.receive
+        eventually(lambda: guard.state == "connected")
+        monkeypatch.setattr(guard._engine, "receive", lambda *page, **more: stopped.wait() and receive(*page, **more))
+        raises = [made(server, "raise_budget", session=name, budgets={"tokens": amount}) for amount in amounts]
+        with guard.session(name, workflow="capped") as session:
+            first = stop_of(session)
+            stopped.set()
+            hears(guard, raises[-1])
+            assert first
+            eventually(lambda: stop_of(session) == (first if stays else None))
+
+
 def test_a_guards_stop_outlasts_the_raise_of_another_limit_and_the_lift_of_a_raise(server):
     guard, name = tripcoil.Guard(server.control), spender(server, 10)
-    raised = made(server, "raise_budget", session=name, budgets={"tokens": 5})
+    hears(guard, raised := made(server, "raise_budget", session=name, budgets={"tokens": 5}))
     with guard.session(name, workflow="capped") as session:
-
-        def stop():
-            with pytest.raises(tripcoil.Stopped) as stopped, session.model_call("gpt-4o", input_tokens=5000):
-                pass
-            return stopped.value.command.id
-
-        first = stop()
+        first = stop_of(session)
         made(server, "raise_budget", session=name, budgets={"cost_usd": 5}, force=True)
         made(server, "lift", command=raised["id"])
-        made(server, "disable", session=name, tool="search")  # once the Guard has this, it has heard the others
-        eventually(lambda: any(each.tool == "search" for each in guard._engine.active_commands.in_force(time.time())))
-        assert stop() == first
+        hears(guard, made(server, "disable", session=name, tool="search"))  # and so it has heard the others
+        assert first and stop_of(session) == first
     guard.close()
 
 

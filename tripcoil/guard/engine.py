@@ -222,8 +222,19 @@ class Engine:
             self._lift_local(local, lambda command: True, override.reason)
             local.obeyed, local.root.advised, local.root.had_last_turn = {}, set(), False
         elif override.raises and not override.releases:
-            self._lift_local(local, lambda command: raised_by(command) in override.raises, override.reason)
+            self._lift_local(local, lambda command: self._is_lifted_by(override, command, local), override.reason)
+        elif override.rule == Rule.RAISE_BUDGET:  # it has lifted a halt of the server's
             local.root.had_last_turn = False
+
+    def _is_lifted_by(self, override: Command, command: Command, local: LocalSession) -> bool:
+        """A raise from a server may be older than the command, so it lifts only what it would have prevented.
+
+        For a raise that is too small, the server releases the commands that it had by then.
+        """
+        if (name := raised_by(command)) not in override.raises:
+            return False
+        raised = local.core.ledger.extra(name, self.now())
+        return not (self.server and command.per) or is_outdated(command, self.compiled, raised)
 
     def _lift_local(self, local: LocalSession, ends: Callable[[Command], bool], reason: str) -> None:
         """The server is told too, since the command may not have reached it before the operator's override did."""
