@@ -1,6 +1,8 @@
-"""The base classes of a policy's sections, and its durations and sizes."""
+"""The base classes of a policy's sections, and durations, times and sizes as people write them."""
 
 import re
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -43,6 +45,18 @@ def parse_duration(written: str) -> float:
     if not found or (found[2] or "s") not in _SECONDS_IN:
         raise ValueError(f"Expected a duration such as 30s, 15m or 2h, got {written!r}")
     return float(found[1]) * _SECONDS_IN[found[2] or "s"]
+
+
+def parse_time(written: str, now: float) -> float:
+    """Unix seconds, from a date, a month, a time (in UTC, unless it names an offset) or an age before `now`."""
+    written = written.strip()
+    with suppress(ValueError):
+        parsed = datetime.fromisoformat(f"{written}-01" if re.fullmatch(r"\d{4}-\d\d", written) else written)
+        return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
+    with suppress(ValueError):
+        if written[-1:].isalpha():  # a bare number could be seconds, days or a year
+            return max(now - parse_duration(written), 0.0)
+    raise ValueError("takes a date such as 2027-01-31, a time such as 2027-01-31T09:00, or an age such as 7d")
 
 
 def format_duration(seconds: float) -> str:

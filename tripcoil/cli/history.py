@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,7 +17,7 @@ from tripcoil.cli.terminal import fail, failing_on, warn
 from tripcoil.collector.errors import Malformed
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.file import PolicyError
-from tripcoil.detectors.units import parse_duration
+from tripcoil.detectors.units import parse_time
 from tripcoil.streams.replay import Replay
 from tripcoil.streams.store.database import FILE_NAME, StoreError, open_database
 from tripcoil.streams.store.history_reader import HistoryReader
@@ -124,15 +123,10 @@ def progress_bar() -> Iterator[Progress]:
 
 
 def _time(written: str, option: str) -> float:
-    with suppress(ValueError):
-        parsed = datetime.fromisoformat(written)
-        return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
-    with suppress(ValueError):
-        if written[-1].isalpha():
-            return time.time() - parse_duration(written)
-    raise TuningError(
-        f"{option} takes a date such as 2027-01-31, a time such as 2027-01-31T09:00, or an age such as 7d"
-    )
+    try:
+        return parse_time(written, time.time())
+    except ValueError as error:
+        raise TuningError(f"{option} {error}") from None
 
 
 def _data_folder(data_dir: Path) -> sqlite3.Connection:
