@@ -15,6 +15,7 @@ COMMANDS = {
     "Make an agent obey": {
         "run": "Run an agent, and end it if it ignores a stop.",
         "hook": "Answer a hook event of Claude Code, Gemini CLI or Codex.",
+        "mcp": "Put an MCP server's tools under a Guard.",
     },
     "Operate a server": {
         "console": "Print a link to the web console.",

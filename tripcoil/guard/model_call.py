@@ -213,6 +213,13 @@ class ModelCall(Attempt):
             advice = [f"{self._error(commands[0])} {_NO_TOOLS}"]
         self.advice = "\n".join(dict.fromkeys(advice)) or None
 
+    def _pending_advice(self) -> str | None:
+        """The advice alone, for a request that is not this process's to make."""
+        with self._engine.lock:
+            commands = self._engine.covering(self._local, self._agent, self._request, lambda: None, self._engine.now())
+            self._follow([each for each in commands if not (each.action.halts or each.shadow)])
+        return self.advice
+
     def _refused_step(self) -> Step:
         # Without the estimate, or the core would hold a limit that this call would have passed against smaller ones.
         return structs.replace(self._step, input_tokens=0, output_tokens=0, cost_usd=0.0, estimated_calls=0)

@@ -136,7 +136,7 @@ def admit(call: ToolCall) -> sansio.SansIO[RefusalResult | None]:
             call.caller.agent.stop = refusal.with_traceback(None)
         return RefusalResult(str(refusal))
     fallback = call.fallback_result
-    return fallback and RefusalResult(f"{fallback.note} {_text(fallback.value)}", failed=False)
+    return fallback and RefusalResult(f"{fallback.note} {as_text(fallback.value)}", failed=False)
 
 
 def call_tool(call: ToolCall, body: Callable[[], Any], read: ResultReader | None = None) -> Any:
@@ -208,6 +208,11 @@ def model_call(caller: AgentContext, model: str, client: object = None) -> Model
     return _AgentsModelCall(caller, model, 0, 0, None, "", *_endpoint(client))
 
 
+def advice_for(caller: AgentContext) -> str | None:
+    """What the agent has yet to be told, where it can only be told along with a tool's result."""
+    return ModelCall(caller, "", 0, 0, None, "")._pending_advice()
+
+
 def interruption(pause: Tripped) -> dict[str, Any]:
     """What a framework's interrupt carries."""
     command = msgspec.to_builtins(pause.command)
@@ -219,7 +224,7 @@ def interruption(pause: Tripped) -> dict[str, Any]:
     }
 
 
-def _text(value: object) -> str:
+def as_text(value: object) -> str:
     if isinstance(value, str):
         return value
     try:
