@@ -11,6 +11,7 @@ from xxhash import xxh3_64_hexdigest
 
 from tripcoil.collector.dialects.base import LINK, MODEL, SpanCall
 from tripcoil.collector.dialects.messages import Message
+from tripcoil.collector.unknown import is_hidden
 from tripcoil.detectors.deduplication import is_unique
 from tripcoil.detectors.step import LinkFlags, Step
 
@@ -40,7 +41,11 @@ class LinkKeyChooser:
             step.link = trace
         if not call.session and not call.dialect.traces_tools and (call.inputs or call.output):
             hints = self._link_by_messages(call, step)
-        elif call.kind is MODEL and call.dialect.detached and not self._hinted_client_key:
+        elif (
+            call.kind is MODEL
+            and not self._hinted_client_key
+            and (call.dialect.detached or (step.prompt and step.asked))
+        ):
             hints = self._hint_client_key(call, step)
         if not self._needs_linker and call.span.parent_id:
             hints += self._hint_once(step, trace)  # other spans of this trace may come without the session id
@@ -69,11 +74,11 @@ class LinkKeyChooser:
         return hints
 
     def _hint_client_key(self, call: SpanCall, step: Step) -> list[Step]:
-        """The model client's instrumentation may report this call again, in another trace, under this key."""
+        """The model's client or a gateway may report this call again, in another trace, under this key."""
         if conversation := _conversation_key(call):
             self._hinted_client_key = True
             return self._hint_once(step, conversation.key) if conversation.is_unique else []
-        return self._hint_once(step, f"response:{call.call_id}") if call.call_id else []
+        return self._hint_once(step, f"response:{call.call_id}") if call.call_id and call.dialect.detached else []
 
     def _hint_once(self, step: Step, key: str, peer: str = "") -> list[Step]:
         if (key, step.session) in self._hinted:
@@ -101,7 +106,9 @@ def _conversation_key(call: SpanCall) -> ConversationKey | None:
     for each in islice(call.inputs or (), _MAX_HEAD):
         if each.requests:
             return _key_of(each, first_prompt, is_first_call=False)
-        if each.role == "user":
+        if each.results and is_unique(each.results[0].id):  # some leave out the requests
+            return ConversationKey(f"call:{each.results[0].id}")
+        if each.role == "user" and not is_hidden(each.text):
             first_prompt = first_prompt or each.text
     if call.output and call.output.requests:
         return _key_of(call.output, first_prompt, is_first_call=True)

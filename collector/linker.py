@@ -50,6 +50,7 @@ def link(state: LinkState, step: Step) -> list[Step]:
         out += _notify_peers(state, key, step, changed=True)
     step.session = (instance and instance.session) or state.session
     step.agent, step.link_flags = instance.id if instance else "", 0
+    step.agent_name = step.agent_name or (instance.name if instance else "")
     if not state.real:
         _remember(state, step)
     elif state.seen.knows(step):  # it repeats a step that was moved as totals, which the session cannot detect
@@ -134,7 +135,7 @@ def _notify_peers(state: LinkState, key: str, step: Step, changed: bool) -> list
 
 def _remember(state: LinkState, step: Step) -> None:
     """Keeps a step of a provisional session, for when the real one is known."""
-    if (new := state.seen.deduplicate(step)) is None:
+    if (new := step if step.incomplete and step.source == REBUILT else state.seen.deduplicate(step)) is None:
         return
     state.recent.append(new)
     if len(state.recent) > MAX_RECENT:
@@ -145,8 +146,9 @@ def _totals(totals: Step | None, step: Step) -> Step:
     if totals is None:
         totals = Step(MODEL, step.trace_id, step.span_id, step.start, step.end, step.received, usage_only=True)
         totals.workflow, totals.tenant, totals.user, totals.cost_usd = step.workflow, step.tenant, step.user, 0.0
-    counts = not (step.usage_only or step.refused)
+    counts = not (step.usage_only or step.refused or (step.kind is TOOL and not step.name))  # the second half of one
     models, tools = totals.call_counts
+    models += step.call_counts[0]
     totals.call_counts = models + (counts and step.kind is MODEL), tools + (counts and step.kind is TOOL)
     totals.input_tokens += step.input_tokens
     totals.cached_tokens += step.cached_tokens

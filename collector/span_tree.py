@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tripcoil.collector.dialects.base import END, MODEL, TICK, TOOL, WORK, WRAPPER, SpanCall, Spans
 from tripcoil.collector.dialects.values import first_name
 from tripcoil.collector.records import Span
+from tripcoil.detectors.deduplication import is_same_tool
 from tripcoil.detectors.step import LinkFlags
 
 _MAX_DEPTH = 32  # also ends a cycle of parent ids
@@ -23,7 +24,7 @@ class SpanTree:
     def resolve(self) -> list[SpanCall]:
         """The calls without duplicates, each with its agent and session."""
         for call in self._calls:
-            if call.kind in WORK and self._spans.parent(call.span):
+            if call.kind in WORK and not call.stands_for and self._spans.parent(call.span):
                 self._register(call)
         duplicates = self._merge_duplicates()
         calls = [call for call in self._calls if id(call) not in duplicates]
@@ -63,6 +64,8 @@ class SpanTree:
     def _merge_duplicates(self) -> set[int]:
         """Returns the `id()` of each call that was merged into another."""
         outer = [call for call in self._calls if id(call.span) in self._work_under and call.kind in WORK]
+        outer = [call for call in outer if not call.stands_for]
+        outer.sort(key=lambda call: call.span.end - call.span.start)  # the innermost first
         duplicates = [duplicate for call in outer if (duplicate := self._merge_with_child(call))]
         return set(map(id, [*duplicates, *self._merge_across_traces()]))
 
@@ -73,7 +76,8 @@ class SpanTree:
         if not work:
             return None
         if outer.kind is TOOL:
-            return work[0] if len(work) == 1 and work[0].kind is TOOL and work[0].name == outer.name else None
+            is_same = len(work) == 1 and work[0].kind is TOOL and is_same_tool(work[0].name, outer.name)
+            return _merge_tool_into(outer, work[0]) if is_same else None
         models = [call for call in work if call.kind is MODEL]
         if not models:  # it lasted as long as the tools that it asked for, and belongs before them
             outer.end = max(min(call.span.start for call in work), outer.span.start)
@@ -126,6 +130,15 @@ def _is_one_round(work: list[SpanCall]) -> bool:
     if models:
         return len(models) == 1 and all(call.end >= models[0].end for call in work)
     return bool(work) and max(call.span.start for call in work) <= min(call.end for call in work)
+
+
+def _merge_tool_into(outer: SpanCall, inner: SpanCall) -> SpanCall:
+    outer.call_id, outer.session = outer.call_id or inner.call_id, outer.session or inner.session
+    outer.arguments = inner.arguments if outer.arguments is None else outer.arguments
+    outer.result = inner.result if outer.result is None else outer.result
+    if outer.error is None and inner.error is not None:  # a framework may take MCP's error for a result
+        outer.error = inner.error if outer.result is None else ""
+    return inner
 
 
 def _merge_into(outer: SpanCall, inner: SpanCall) -> SpanCall:

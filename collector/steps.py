@@ -8,13 +8,15 @@ from msgspec import Struct
 
 from tripcoil.charges import charge
 from tripcoil.collector.dialects.base import END, LINK, MODEL, TICK, TOOL, USER, SpanCall
-from tripcoil.collector.dialects.messages import Message, Transcript, plain
-from tripcoil.collector.dialects.values import Lookup, decoded, first, first_name, name, nothing, text
+from tripcoil.collector.dialects.messages import Message, ToolRequest, ToolResult, Transcript
+from tripcoil.collector.dialects.values import Lookup, call_arguments, decoded, first, first_name, name, nothing, text
 from tripcoil.collector.records import Attributes
-from tripcoil.collector.transcripts import begins_like_a_failure, is_mcp_error, is_refusal, prompt_of, tools_run
+from tripcoil.collector.transcripts import prompt_of, tools_run
+from tripcoil.collector.unknown import is_hidden
 from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content import TextContent, excerpt, hands_off, text_content, tool_content
 from tripcoil.detectors.deduplication import REBUILT, is_unique
+from tripcoil.detectors.envelopes import begins_like_a_failure, is_refusal, unwrap
 from tripcoil.detectors.loops.requests import number_of
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.prices import Model
@@ -45,7 +47,7 @@ class StepMaker:
         step = self._step(call)
         if call.inputs is None:
             return [step]
-        return [*self._rebuilt_steps(step, call.inputs, tools_traced or call.dialect.traces_tools), step]
+        return [*self._rebuilt_steps(step, call, call.inputs, tools_traced), step]
 
     def _bare_step(self, call: SpanCall) -> Step:
         """When the call was made, where in its trace, and for whom."""
@@ -83,46 +85,64 @@ class StepMaker:
             step.turn = amount(turn, most=_LATEST)
         if call.kind is TOOL:
             step.risk = _risk(get)
-            self._add_tool(step, call.arguments, call.result, call.error)
+            is_known = self._add_tool(step, call.arguments, call.result, call.error)
+            step.incomplete = not (is_known or step.refused or has_whole_tool_spans(call))
         elif call.kind is MODEL:
             step.template = first_name(get, ("tripcoil.template", *call.dialect.template))
             self._add_usage(step, call)
             self._add_words(step, call)
-        elif call.kind is USER and call.output and call.output.text:
-            step.prompt = text_content(call.output.text, excerpts=False)
+        elif call.kind is USER and call.output:
+            step.prompt = _prompt(call.output.text)
         return step
 
-    def _rebuilt_steps(self, step: Step, inputs: Transcript, tools_traced: bool) -> list[Step]:
+    def _rebuilt_steps(self, step: Step, call: SpanCall, inputs: Transcript, tools_traced: bool) -> list[Step]:
         """The tools that ran before a model call and, if its messages were logged, its prompt."""
         if tools_traced and not _holds_a_refusal(inputs.last):
             return []
         ran = tools_run(inputs)
         if tools_traced:  # a call that was refused before it began may have no span
-            ran = [(request, result) for request, result in ran if is_refusal(plain(result.value))]
-        steps = []
-        for position, (request, result) in enumerate(ran):
-            tool, value = _rebuilt(TOOL, step, step.start - (len(ran) - position) * TICK), plain(result.value)
-            tool.name, tool.call_id = request.name, request.id
-            tool.failed = result.failed or begins_like_a_failure(value)
-            self._add_tool(tool, decoded(request.arguments), value, "" if tool.failed else None)
-            steps.append(tool)
-        if step.kind is LINK and not ran and (prompt := prompt_of(inputs)):
+            ran = [(request, result) for request, result in ran if request.name and _is_refused(result)]
+        steps = [self._rebuilt_tool(step, (len(ran) - position) * TICK, *each) for position, each in enumerate(ran)]
+        if call.output and not tools_traced and (call.dialect.omits_requests or (ran and not ran[0][0].name)):
+            asked = [request for request in call.output.requests[:MAX_ASKED] if request.id and request.name]
+            steps += [self._rebuilt_tool(step, 0.0, request, None) for request in asked]
+        if step.kind is LINK and not ran and (prompt := _prompt(prompt_of(inputs))):
             steps.append(spoke := _rebuilt(USER, step, step.start))
-            spoke.prompt = text_content(prompt, excerpts=False)
+            spoke.prompt = prompt
         return steps
 
-    def _add_tool(self, step: Step, arguments: Any, result: Any, error: str | None) -> None:
-        if error is None and is_mcp_error(result):
+    def _rebuilt_tool(self, model: Step, before: float, request: ToolRequest, result: ToolResult | None) -> Step:
+        """With no result, or with a request that has no name, it is half of a step. The session joins the halves."""
+        step = _rebuilt(TOOL, model, model.start - before)
+        step.name, step.call_id, step.incomplete = request.name, request.id, not (request.name and result)
+        value = result and unwrap(result.value)
+        step.failed = bool(result and value and (result.failed or value.failed or begins_like_a_failure(value.value)))
+        self._add_tool(step, call_arguments(request.arguments), value and value.value, "" if step.failed else None)
+        return step
+
+    def _add_tool(self, step: Step, arguments: Any, result: Any, error: str | None) -> bool:
+        """Returns whether its arguments are known, and nothing was hidden."""
+        returned = unwrap(result)
+        result, step.call_id = returned.value, name(returned.call_id) or step.call_id
+        if returned.failed and error is None:
             error, step.failed = "", True
-        result = plain(result)
         if (error and is_refusal(error)) or is_refusal(result):
             step.paused = says_to_wait(f"{error} {result}")
             step.refused, step.failed, error = True, False, None
-        step.tool = tool_content(step.name, arguments, result, error, excerpts=self._excerpts)
+        if not step.name or is_hidden(arguments):
+            arguments = None
+        if hidden := is_hidden(result):
+            result = None
+        if error and is_hidden(error):
+            error, hidden = "", True
+        # Only the arguments show whether a result may hold a secret.
+        step.tool = tool_content(step.name, arguments, result, error, excerpts=self._excerpts and bool(step.name))
+        return arguments is not None and not hidden
 
     def _add_usage(self, step: Step, call: SpanCall) -> None:
         usage, get = call.usage, call.span.attributes.get
         step.usage_only, step.nested = call.usage_only or call.embedding, call.embedding
+        step.call_counts = call.stands_for, 0
         if not usage and (is_refusal(call.error) or (call.output is not None and call.output.text.startswith(MARKER))):
             step.refused, step.failed, step.cost_usd = True, False, 0.0
             return
@@ -133,7 +153,7 @@ class StepMaker:
         if (output := call.output) is not None:
             step.asked = asked = tuple([request.name for request in output.requests[:MAX_ASKED]])
             step.asked_ids = tuple([_unique_id(request.id) for request in output.requests[:MAX_ASKED]])
-            if output.text and not output.text.isspace():
+            if output.text and not (output.text.isspace() or is_hidden(output.text)):
                 step.said = self._said(output.text, asked)
         elif _ended_with_an_answer(call):
             step.asked = ()
@@ -141,14 +161,23 @@ class StepMaker:
             return
         if results := call.inputs.last.results:
             step.answers = _unique_id(results[-1].id)
-        elif prompt := prompt_of(call.inputs):
-            step.prompt = text_content(prompt, excerpts=False)
+        else:
+            step.prompt = _prompt(prompt_of(call.inputs))
 
     def _said(self, words: str, asked: tuple[str, ...]) -> TextContent:
         """Text beside a tool call is only displayed, so it needs no digest, unless the call is a handoff."""
         if asked and not hands_off(asked[-1]):
             return TextContent(excerpt(words) if self._excerpts else "")
         return text_content(words, excerpts=self._excerpts)
+
+
+def has_whole_tool_spans(call: SpanCall) -> bool:
+    """Whether its library's tool spans have all that its messages have. Logfire scrubs only the former."""
+    return call.dialect.traces_tools and "logfire.version" not in call.span.resource
+
+
+def _prompt(words: str) -> TextContent | None:
+    return text_content(words, excerpts=False) if words and not is_hidden(words) else None
 
 
 def _rebuilt(kind: Kind, model: Step, at: float) -> Step:
@@ -169,7 +198,11 @@ def _unique_id(call_id: str) -> int:
 
 
 def _holds_a_refusal(message: Message) -> bool:
-    return any(map(is_refusal, [plain(result.value) for result in message.results]))
+    return any(map(_is_refused, message.results))
+
+
+def _is_refused(result: ToolResult) -> bool:
+    return MARKER in text(result.value) and is_refusal(unwrap(result.value).value)
 
 
 def _ended_with_an_answer(call: SpanCall) -> bool:

@@ -87,7 +87,7 @@ class TrafficStats:
             stats = self._stats_of(call.span.resource, received)
             stats.tools_traced = stats.tools_traced or call.kind is TOOL
             with suppress(*UNREADABLE):  # `translate` tells the sender
-                self._add_call(stats, call, maker.steps(call, stats.tools_traced), arrived)
+                self._add_call(stats, call, maker.steps(call, stats.tools_traced or call.dialect.traces_tools), arrived)
             yield
 
     def warning(self) -> str | None:

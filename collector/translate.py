@@ -11,7 +11,7 @@ from tripcoil.collector.link_keys import LinkKeyChooser
 from tripcoil.collector.records import Batch, Span
 from tripcoil.collector.scheduler import Job, finish
 from tripcoil.collector.span_tree import SpanTree
-from tripcoil.collector.steps import StepMaker
+from tripcoil.collector.steps import StepMaker, has_whole_tool_spans
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.step import LinkFlags, Step
 
@@ -50,12 +50,15 @@ def _share_user(trace: list[Step]) -> None:
 
 def _make_steps(batch: Batch, traces: dict[str, list[SpanCall]], maker: StepMaker) -> Job[dict[int, list[Step]]]:
     """By the id of their call. One kind at a time is quicker, since its code stays in the processor's caches."""
-    calls = sorted(chain.from_iterable(traces.values()), key=attrgetter("kind"))
-    with_tool_spans = {call.span.trace_id for call in calls if call.kind is TOOL}
+    calls = sorted(chain.from_iterable(traces.values()), key=lambda call: (call.kind is not TOOL, call.kind))
     made = {}
+    whole: dict[str, bool] = {}  # by trace that has tool spans: whether none of them lacks content
     for call in calls:
+        trace = call.span.trace_id
         try:
-            made[id(call)] = maker.steps(call, call.span.trace_id in with_tool_spans)
+            made[id(call)] = steps = maker.steps(call, whole.get(trace) or has_whole_tool_spans(call))
+            if call.kind is TOOL:
+                whole[trace] = whole.get(trace, True) and not steps[-1].incomplete
         except UNREADABLE as error:
             batch.reject(f"the content of span {call.span.span_id} could not be read: {type(error).__name__}")
         yield

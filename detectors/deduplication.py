@@ -13,11 +13,14 @@ from tripcoil.detectors.step import Step
 WINDOW = 2048  # steps
 STANDBY = "standby/"  # prefix of a source whose tool calls count only if no other source traces them
 REBUILT = STANDBY + "transcript"
+MCP = STANDBY + "mcp/"  # prefix of an MCP client's or server's own spans
+TOTALS = "totals/"  # prefix of a source that reports the usage of a whole run
 HOOKED = "hooked/"  # prefix of a source whose tool calls are dropped while a hook reports the session
 
 _BEFORE_A_GUARD = 32  # steps of a session that may arrive before its Guard's first
 _MAX_SOURCES = 16
 _MAX_MARKS = 256
+_MAX_NAMES = 32
 _MAX_MODELS = 48
 _NAMES_CACHED = 1024
 _SPAN, _CALL, _TOOL, _MARK = 6, 5, 3, 4  # bytes in a hash
@@ -29,6 +32,12 @@ _RANDOM = re.compile(r"(?=[A-Za-z0-9]*(\d[A-Za-z]|[a-z][A-Z]{2}|\d{8}))[A-Za-z0-
 def is_unique(call_id: str) -> bool:
     """Some providers number the calls of each response, as in "call_0", so that an id comes again and again."""
     return _RANDOM.search(call_id) is not None
+
+
+def is_same_tool(one: str, other: str) -> bool:
+    """An MCP client may put its server's name before a tool's, as in `billing_search` or `mcp__billing__search`."""
+    short, long = sorted((one, other), key=len)
+    return short == long or (long.endswith(short) and long[-len(short) - 1] in "_-.:/")
 
 
 class SeenModelCall(Struct, array_like=True, gc=False):
@@ -53,6 +62,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
     sources: list[int] = []  # hashes of their names; they are numbered from 1
     models: list[SeenModelCall] = []  # the latest, which can be matched without an id and can gain usage
     guard: GuardMatcher = field(default_factory=GuardMatcher)
+    standby_tools: list[str] = []  # names that standby sources gave, which another source may spell with a prefix
 
     def deduplicate(self, step: Step) -> Step | None:
         """The step if it is new; a usage-only step if just its tokens or cost are new; else None."""
@@ -111,10 +121,25 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
 
     def _deduplicate_exported(self, step: Step) -> Step | None:
         if step.kind is MODEL:
-            return self._deduplicate_model_call(step) if step.call_counts == (0, 0) else step
+            if step.call_counts == (0, 0):
+                return self._deduplicate_model_call(step)
+            return self._beyond_its_calls(step) if step.source.startswith(TOTALS) else step
         if step.kind is TOOL or step.kind is USER:
             return step if self._is_new_to_hooks_and_spans(step) else None
         return step
+
+    def _beyond_its_calls(self, totals: Step) -> Step | None:
+        """A run's totals stand for calls that were not reported, and replace the estimates of those with no usage."""
+        calls = [
+            each for each in self.models if totals.start <= each.end <= totals.end + _SAME_END and not each.embedding
+        ]
+        if not calls:
+            return totals
+        if any(each.usage.input_tokens or each.usage.output_tokens for each in calls):
+            return None
+        had = Charge(*map(sum, zip(*(each.usage[:-1] for each in calls), strict=True)))
+        self.models = [each for each in self.models if each not in calls]
+        return _difference(had, charge_of(totals), structs.replace(totals, call_counts=(0, 0)))
 
     def knows(self, step: Step) -> bool:
         return bool(self.spans) and self.spans.rfind(_identity(step)) >= 0
@@ -142,7 +167,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
         return at >= 0
 
     def _is_new_tool_call(self, step: Step) -> bool:
-        tool = _tool_mark(step.name)
+        tool = _tool_mark(self._common_name(step))
         marks = tool, _hash(step.trace_id, _MARK)
         if step.source.startswith(STANDBY):
             if not step.refused and any(mark in self.traced for mark in marks):
@@ -152,6 +177,15 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
                 if self.traced.rfind(mark) < 0:
                     _append(self.traced, mark, _MAX_MARKS)
         return self._is_first_report(step, self._source(step), tool[:_TOOL])
+
+    def _common_name(self, step: Step) -> str:
+        if self.standby_tools and step.name not in self.standby_tools:
+            for name in self.standby_tools:
+                if is_same_tool(name, step.name):
+                    return name
+        if step.source.startswith(STANDBY) and step.name not in self.standby_tools:
+            self.standby_tools = [*self.standby_tools, step.name][:_MAX_NAMES]
+        return step.name
 
     def _is_first_report(self, step: Step, source: int, tool: bytes) -> bool:
         call, own = _hash(step.call_id, _CALL) if step.call_id else _NO_ID, source.to_bytes()

@@ -30,7 +30,9 @@ _REPR = re.compile(
 ).match
 _HAS_A_FIELD = re.compile('"(?:content|text|raw_output|json|isError)"').search
 _STRING = r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+["]?"""
-_NOT_PYTHON = re.compile(rf"(?P<string>{_STRING})|(?P<gap>(?<!,) (?=\w+=))|<[\w.]+(?:: [^<>]{{0,80}}| [^<>]{{0,80}})>")
+_NOT_PYTHON = re.compile(
+    rf"(?P<string>{_STRING})|(?P<gap>(?<!,) (?=\w+=))|<[\w.]+(?:: (?P<enum>'\w+')|:? [^<>]{{0,80}})>"
+)
 _WRAPPING = 300  # characters that a framework may put before a refusal
 _BEFORE_REFUSAL = re.compile(r"\W*|.*(error|exception|fail|blocked|paused|stopped|tripped|denied).*", re.IGNORECASE)
 _FAILURE = re.compile(
@@ -91,8 +93,9 @@ def from_repr(text: str) -> Any:
     if len(text) > _MAX_REPR:
         return None
     # pydantic separates fields with spaces, and an enum or an object with no fields is printed in angle brackets.
-    text = _NOT_PYTHON.sub(lambda found: found["string"] or ("," if found["gap"] else "None"), text)
-    text = f"dict({text})" if text[:1].islower() else text
+    is_bare = text[:1].islower()
+    text = _NOT_PYTHON.sub(lambda at: at["string"] or at["enum"] or ("," * is_bare if at["gap"] else "None"), text)
+    text = f"dict({text})" if is_bare else text
     try:
         return _data(ast.parse(text, mode="eval").body)
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
@@ -105,7 +108,9 @@ def _data(node: ast.expr) -> Any:
     if isinstance(node, ast.List | ast.Tuple):
         return [_data(item) for item in node.elts]
     if isinstance(node, ast.Call) and not node.args:
-        return {"type": ast.unparse(node.func)} | {str(each.arg): _data(each.value) for each in node.keywords}
+        return {"type": ast.unparse(node.func)} | {
+            str(each.arg).lstrip("_"): _data(each.value) for each in node.keywords
+        }
     value = ast.literal_eval(node) if isinstance(node, ast.Constant | ast.UnaryOp) else ...
     return value if value is None or type(value) in (str, int, float, bool) else ast.unparse(node)
 

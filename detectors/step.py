@@ -89,6 +89,7 @@ class Step(Struct, array_like=True, gc=False, tag="step"):
     service: str = ""  # OpenTelemetry's `service.name`
     guard_trace: str = ""  # a Guard's steps have no `trace_id`; this one only helps to find their session
     linked: bool = False  # it came by way of the linker's topic, so steps that skipped that may have overtaken it
+    incomplete: bool = False  # a tool call with content missing, which a later report of it may have
 
     @property
     def unpriced_calls(self) -> int:

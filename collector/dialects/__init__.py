@@ -5,25 +5,45 @@ from functools import lru_cache
 from tripcoil.collector.dialects.base import Dialect, SpanCall, Spans
 from tripcoil.collector.dialects.events import ClaudeCode, Codex, EventDialect, GeminiCLI
 from tripcoil.collector.dialects.genai import (
+    MCP,
     MESSAGE_EVENTS,
+    AutoGen,
     GenAI,
     GoogleADK,
+    Haystack,
+    Logfire,
+    LogfireAgents,
+    Mastra,
     MessageLogs,
     Microsoft,
+    OpenClaw,
+    OpenLIT,
+    OpenLITLangChain,
     PydanticAI,
+    SemanticKernel,
+    SpringAI,
     Strands,
     Vercel,
     VercelLegacy,
 )
-from tripcoil.collector.dialects.langchain import Langfuse, LangSmith, OpenInferenceLangChain, OpenLLMetry
-from tripcoil.collector.dialects.openinference import CrewAI, LlamaIndex, OpenAIAgents, OpenInference, Smolagents
+from tripcoil.collector.dialects.langchain import Langfuse, LangSmith, MLflow, OpenInferenceLangChain, OpenLLMetry
+from tripcoil.collector.dialects.openinference import (
+    ClaudeAgentSDK,
+    CrewAI,
+    DSPy,
+    LlamaIndex,
+    OpenAIAgents,
+    OpenInference,
+    Smolagents,
+)
 from tripcoil.collector.dialects.values import name
 from tripcoil.collector.records import Batch, LogRecord, Span
 from tripcoil.collector.scheduler import Job
 
 OWN_SCOPE = "tripcoil"
 CONVENTIONS = GenAI()
-# A span is read by the first dialect that lists its scope, else by the first whose marker attribute it has.
+# A span is read by the first dialect that lists its scope, else by the first whose marker attribute it has,
+# else by the one that lists its name.
 DIALECTS: tuple[Dialect, ...] = (
     PydanticAI(),
     Microsoft(),
@@ -36,16 +56,31 @@ DIALECTS: tuple[Dialect, ...] = (
     Smolagents(),
     LlamaIndex(),
     CrewAI(),
+    ClaudeAgentSDK(),
+    DSPy(),
     OpenInference(),
+    MLflow(),
     LangSmith(),
     Langfuse(),
     OpenLLMetry(),
+    LogfireAgents(),
+    Logfire(),
+    OpenLITLangChain(),
+    OpenLIT(),
+    AutoGen(),
+    SemanticKernel(),
+    SpringAI(),
+    Mastra(),
+    Haystack(),
+    OpenClaw(),
+    MCP(),
     ClaudeCode(),
     GeminiCLI(),
     Codex(),
     CONVENTIONS,
 )
 _BY_MARKER = [(dialect.marker, dialect) for dialect in DIALECTS if "marker" in vars(type(dialect))]
+_BY_NAME = {name: dialect for dialect in DIALECTS if not dialect.scopes for name in dialect.kinds_by_name}
 _BY_EVENT = {event: each for each in DIALECTS if isinstance(each, EventDialect) for event in each.kinds if "." in event}
 _MESSAGE_LOGS = MessageLogs()
 # What a value of an unexpected shape can raise. Only that record is rejected.
@@ -56,7 +91,9 @@ def read_spans(batch: Batch, spans: Spans) -> Job[list[SpanCall]]:
     calls: list[SpanCall] = []
     marked: dict[str, Dialect] = {}  # the dialect that each unknown scope last used
     for span in batch.spans:
-        if dialect := _of_scope(span.scope) or _of_marker(span, marked):
+        if span.start == span.end and span.attributes.get("logfire.span_type") == "pending_span":
+            continue  # it only announces a span that is still open
+        if dialect := _of_scope(span.scope) or _of_marker(span, marked) or _BY_NAME.get(span.name):
             try:
                 calls += dialect.read(span, spans)
             except UNREADABLE as error:
@@ -87,8 +124,10 @@ def read_logs(batch: Batch, received: float | None) -> Job[list[SpanCall]]:
 
 @lru_cache(256)
 def _of_scope(scope: str) -> Dialect | None:
+    if scope.startswith("@arizeai/"):  # OpenInference for JavaScript
+        scope = scope.removeprefix("@arizeai/").replace("-", ".", 2).replace("-", "_")
     for dialect in DIALECTS:
-        if any(scope == known or (known.endswith(".") and scope.startswith(known)) for known in dialect.scopes):
+        if any(scope == known or (known[-1] in "./" and scope.startswith(known)) for known in dialect.scopes):
             return dialect
     return None
 

@@ -2,16 +2,28 @@
 
 import re
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from msgspec import Struct, field
 
 from tripcoil.collector.dialects.messages import Message, Transcript, answer, transcript
-from tripcoil.collector.dialects.values import Lookup, decoded, first, first_count, first_name, name, nothing, text
+from tripcoil.collector.dialects.values import (
+    Lookup,
+    call_arguments,
+    decoded,
+    first,
+    first_count,
+    first_name,
+    name,
+    nothing,
+    read_response,
+    text,
+)
 from tripcoil.collector.records import Span
+from tripcoil.detectors.deduplication import MCP, TOTALS
 from tripcoil.detectors.step import Kind
-from tripcoil.detectors.usage import MAX_DOLLARS, Usage, amount, usage_from_counts
+from tripcoil.detectors.usage import MAX_DOLLARS, Usage, amount, read_usage, usage_from_counts
 
 Keys = tuple[str, ...]
 
@@ -25,6 +37,12 @@ _BILLED = re.compile(
 ).search
 # Instrumentations that pass on Bedrock's input tokens as they are, without the cache.
 _CACHE_APART = ("opentelemetry.instrumentation.botocore", "opentelemetry.instrumentation.bedrock")
+# How a library that has its own attributes for a tool call names them, as in `spring.ai.tool.call.arguments`.
+_TOOL_FIELD = re.compile(
+    r"(?:^|\.)(?:tool|function)(?:[._](?:call|definition))?[._]"
+    r"(?:(?P<arguments>arguments|args|input)|(?P<result>result|output|response)|(?P<name>name)|(?P<id>id))$"
+).search
+_STACK_TRACE = re.compile(r"Traceback \(most recent call last\)|\n\n\w*Error\b.*\n +at |\n +at .*:\d+\)?\n")
 # Frameworks raise these to hand over or to wait for a person.
 _NOT_FAILURES = ("GraphInterrupt", "NodeInterrupt", "ParentCommand", "CallDeferred", "ApprovalRequired")
 
@@ -73,15 +91,22 @@ class SpanCall(Struct, gc=False):
     output: Message | None = None
     usage_only: bool = False
     embedding: bool = False  # a model call that costs money but is no part of a conversation
+    stands_for: int = 0  # the model calls whose usage it totals
+
+    def make_totals(self, model_calls: int = 1) -> None:
+        """Its usage is that of a whole run, and counts only where the calls did not report their own."""
+        self.usage_only, self.stands_for, self.source = True, model_calls, TOTALS + self.source
+        self.inputs = self.output = self.error = None
 
 
 class Dialect:
     """The defaults are OpenTelemetry's GenAI conventions, with their earlier names. The first key present counts."""
 
     title = "OpenTelemetry GenAI"
-    scopes: Keys = ()  # instrumentation scopes, or prefixes that end in a dot
+    scopes: Keys = ()  # instrumentation scopes, or prefixes that end in a dot or a slash
     marker = ""  # an attribute that identifies the dialect under an unknown scope; subclasses do not inherit it
     traces_tools = False  # if not, tool calls are rebuilt from the messages
+    omits_requests = False  # its input messages leave out the tool calls that the model asked for earlier
     detached = False  # its spans are never current, so a client's own report of a call is in another trace
     link_flags = 0  # if any is set, all its steps go through the linker, which keeps them in order
 
@@ -104,6 +129,7 @@ class Dialect:
     call_id: Keys = ("gen_ai.tool.call.id",)
     arguments: Keys = ("gen_ai.tool.call.arguments",)
     result: Keys = ("gen_ai.tool.call.result",)
+    usage: Keys = ()  # an object with all the counts
     model: Keys = ("gen_ai.response.model", "gen_ai.request.model")
     provider: Keys = ("gen_ai.provider.name", "gen_ai.system")
     response_id: Keys = ("gen_ai.response.id",)
@@ -135,6 +161,11 @@ class Dialect:
         " and OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental"
     )
     session_fix = "set gen_ai.conversation.id on the spans, or name your own attribute under attributes.session"
+    unmask_fix = (
+        "let the scrubber pass these values or replace each with its hash,"
+        " and unset OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT and OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT"
+    )
+    usage_fix = 'ask a stream for its usage, with stream_options={"include_usage": True}'
     result_fix = ""  # where turning content on does not bring results
     delay_fix = "set OTEL_BSP_SCHEDULE_DELAY=500"
 
@@ -179,10 +210,18 @@ class Dialect:
 
     def read_tool(self, call: SpanCall, spans: Spans) -> None:
         get = call.span.attributes.get
-        call.name = name(first(get, self.tool_name) or call.span.name.removeprefix("execute_tool "))
-        call.call_id = first_name(get, self.call_id)
-        call.arguments = decoded(first(get, self.arguments))
-        call.result = first(get, self.result, skip_empty=False)
+        call.name, call.call_id = first_name(get, self.tool_name), first_name(get, self.call_id)
+        arguments, call.result = first(get, self.arguments), first(get, self.result, skip_empty=False)
+        if arguments is None or not call.name:
+            own = {field: get(key) for key in sorted(call.span.attributes) if (field := _tool_field(key))}
+            arguments = (own.get("arguments") or None) if arguments is None else arguments
+            call.result = own.get("result") if call.result is None else call.result
+            call.call_id = call.call_id or name(own.get("id"))
+            call.name = call.name or name(own.get("name")) or name(call.span.name.removeprefix("execute_tool "))
+        call.arguments = call_arguments(arguments)
+        if "mcp.method.name" in call.span.attributes:  # its client, its server and a framework may each trace the call
+            call.name = call.name.rpartition("tools/call ")[2]
+            call.source = f"{MCP}{name(call.span.resource.get('service.name'))}/{call.span.name.partition(' ')[0]}"
 
     def read_model(self, call: SpanCall, spans: Spans) -> None:
         get = call.span.attributes.get
@@ -198,6 +237,8 @@ class Dialect:
             call.name,
             self.cache_apart or call.span.scope.startswith(_CACHE_APART),
         )
+        if self.usage:
+            call.usage = call.usage.fuller(read_usage(decoded(first(get, self.usage)), call.name))
         call.usage.cost_usd = amount(first(get, self.cost), MAX_DOLLARS) or None  # 0 is sent for an unknown price
         if self.is_embedding(call.span):
             call.embedding = True
@@ -209,7 +250,20 @@ class Dialect:
         if (inputs := first(get, self.inputs)) is not None:
             call.inputs = transcript(inputs)
         if (outputs := first(get, self.outputs)) is not None:
-            call.output = answer(outputs)
+            call.output = answer(outputs := decoded(outputs))
+            if type(outputs) is dict or not call.usage:
+                self.read_response(call, outputs)
+
+    def read_response(self, call: SpanCall, body: Any) -> None:
+        """Adds what the attributes lack."""
+        response = read_response(body)
+        call.call_id, call.name = call.call_id or response.id, call.name or response.model
+        call.usage = call.usage.fuller(response.usage)
+
+
+@lru_cache(1024)
+def _tool_field(key: str) -> str | None:
+    return found.lastgroup if len(key) < 100 and (found := _TOOL_FIELD(key)) else None
 
 
 def error_of(span: Span) -> str | None:
@@ -225,5 +279,5 @@ def error_of(span: Span) -> str | None:
     kind = "" if kind == "_OTHER" else name(kind).rpartition(".")[2]
     if kind in _NOT_FAILURES or message.startswith(_NOT_FAILURES):
         return None
-    message = message.partition("Traceback (most recent call last)")[0].strip() or message
+    message = _STACK_TRACE.split(message, 1)[0].strip() or message
     return f"{kind}: {message}" if kind and message and not message.startswith(kind) else message or kind

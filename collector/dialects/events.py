@@ -12,7 +12,6 @@ from tripcoil.detectors.deduplication import HOOKED, STANDBY
 from tripcoil.detectors.step import Kind
 from tripcoil.detectors.usage import amount
 
-_HIDDEN = ("<REDACTED>", "[REDACTED]")
 _CUT_AT = 512  # characters of each argument that Claude Code exports
 # Codex puts a header with a fresh id and a time before a command's output, and reports success for any exit code.
 _HEADER = re.compile(r"(?:(?:Chunk ID|Wall time|Exit code|Process|Original token|Total output)\b.*\n)+Output:\n?")
@@ -51,7 +50,7 @@ class EventDialect(Dialect):
         call.agent = name(get("agent_id"))
         if get("success") in (False, "false") or (kind is MODEL and first(get, self.error)):
             call.error = ": ".join(text(value) for key in self.error if (value := get(key)))
-        if kind is USER and (prompt := text(first(get, self.prompt))) not in _HIDDEN:
+        if kind is USER and (prompt := text(first(get, self.prompt))):
             call.output = Message("user", prompt)
         return call
 

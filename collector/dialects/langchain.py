@@ -1,20 +1,19 @@
-"""The four instrumentations of LangChain and LangGraph. All but the first also trace other code."""
+"""The instrumentations of LangChain and LangGraph. All but the first also trace other code."""
 
 from typing import Any
 
 from tripcoil.collector.dialects.base import END, LINK, MODEL, TOOL, WRAPPER, Dialect, SpanCall, Spans
 from tripcoil.collector.dialects.flattened import Fields, Flattened
 from tripcoil.collector.dialects.messages import answer, message, transcript
-from tripcoil.collector.dialects.openinference import OpenInference
+from tripcoil.collector.dialects.openinference import OpenInference, json_metadata
 from tripcoil.collector.dialects.values import (
     Lookup,
-    call_arguments,
     count,
     decoded,
     dig,
     first,
-    id_and_usage,
     name,
+    read_response,
     text,
 )
 from tripcoil.collector.records import Span
@@ -43,7 +42,6 @@ class LangChainAware(Dialect):
             call.agent = name(graph.rpartition(":")[2] or f"{span.trace_id[:16]}{agent_name and '/'}{agent_name}")
             call.agent_name = agent_name or call.agent_name
         if kind is TOOL:
-            _unwrap_result(call)
             call.call_id = call.call_id or name(get("lc_tool_call_id") or get("tool_call_id"))
         return call
 
@@ -51,24 +49,6 @@ class LangChainAware(Dialect):
 def is_graph(run_name: object, metadata: Lookup) -> bool:
     """Whether a chain is a whole agent, and not one of its nodes."""
     return run_name == "LangGraph" or run_name == metadata("lc_agent_name")
-
-
-def _unwrap_result(call: SpanCall) -> None:
-    """A ToolMessage has fresh ids, which would make every result look new."""
-    if type(call.result) is str and "tool_call_id" not in call.result:
-        return
-    found = _tool_message(decoded(call.result))
-    if found is not None:
-        call.result = found.get("content")
-        call.call_id = name(found["tool_call_id"]) or call.call_id
-        if found.get("status") == "error" and call.error is None:
-            call.error = ""
-
-
-def _tool_message(value: Any) -> dict[str, Any] | None:
-    value = dig(value, "update", "messages", -1) or value  # a tool may return a Command
-    value = dig(value, "kwargs") or dig(value, "data") or value
-    return value if type(value) is dict and "tool_call_id" in value and "content" in value else None
 
 
 class OpenInferenceLangChain(LangChainAware, OpenInference):
@@ -84,7 +64,8 @@ class OpenInferenceLangChain(LangChainAware, OpenInference):
         if kind in (MODEL, TOOL):
             return kind
         # The kind is AGENT for any chain with that word in its name, a node too.
-        named = f'"lc_agent_name": "{span.name}"' in text(span.attributes.get("metadata"))
+        metadata = text(span.attributes.get("metadata"))
+        named = f'"lc_agent_name": "{span.name}"' in metadata or f'"lc_agent_name":"{span.name}"' in metadata
         return END if named or span.name in ("LangGraph", "AgentExecutor") else None
 
     def read(self, span: Span, spans: Spans) -> list[SpanCall]:
@@ -95,7 +76,9 @@ class OpenInferenceLangChain(LangChainAware, OpenInference):
         # A lone argument comes without its name, which the node that ran the tool still has.
         if type(call.arguments) is str and (node := spans.parent(call.span)):
             state = decoded(node.attributes.get("input.value"))
-            requests = dig(state, "messages", -1, "data", "tool_calls") or dig(state, "tool_call") or state
+            asking = message(dig(state, "messages", -1)).requests
+            requests = [{"args": each.arguments} for each in asking] or state
+            requests = dig(state, "tool_call") or dig(state, "lg_tool_call") or requests
             for request in requests if type(requests) is list else [requests]:
                 arguments = dig(request, "args")
                 if type(arguments) is dict and [text(value) for value in arguments.values()] == [call.arguments]:
@@ -120,14 +103,14 @@ class OpenInferenceLangChain(LangChainAware, OpenInference):
 
     def _recover(self, call: SpanCall, node: Span) -> None:
         reply = _last_message(decoded(node.attributes.get("output.value")))
-        response_id, usage = id_and_usage(reply)
-        if usage:
-            call.call_id, call.usage, call.output = response_id, call.usage.fuller(usage), message(reply)
-            call.name = call.name or name(dig(reply, "data", "response_metadata", "model_name"))
+        if read_response(reply).usage:
+            self.read_response(call, reply)
+            call.output = message(reply)
 
 
 def _last_message(output: Any) -> Any:
     """A node returns commands or an update to the state; a chain inside it, the message itself."""
+    output = dig(output, "output") or output
     update = dig(output, 0, "update") or dig(output, "update") or output
     return dig(update, "messages", -1) or update
 
@@ -163,8 +146,40 @@ class LangSmith(LangChainAware):
         get = call.span.attributes.get
         response = decoded(get("gen_ai.completion"))
         call.inputs, call.output = transcript(get("gen_ai.prompt")), answer(response)
-        call.call_id, usage = id_and_usage(response)
-        call.usage = call.usage.fuller(usage or read_usage(decoded(call.metadata("usage_metadata"))))
+        call.call_id = ""  # the attribute may be no response's id
+        self.read_response(call, response)
+        call.usage = call.usage.fuller(read_usage(decoded(call.metadata("usage_metadata"))))
+
+
+class MLflow(LangChainAware):
+    """MLflow's tracing, in its own format and in the GenAI conventions."""
+
+    title = "MLflow"
+    scopes = ("mlflow.",)
+    marker = "mlflow.spanType"
+
+    call_id = (*Dialect.call_id, "tool_call_id")
+    arguments = (*Dialect.arguments, "mlflow.spanInputs")
+    result = (*Dialect.result, "mlflow.spanOutputs")
+    inputs = (*Dialect.inputs, "mlflow.spanInputs")
+    outputs = (*Dialect.outputs, "mlflow.spanOutputs")
+    usage = ("mlflow.chat.tokenUsage", "usage")
+    model = (*Dialect.model, "mlflow.llm.model", "model")
+    provider = (*Dialect.provider, "mlflow.llm.provider")
+
+    content_fix = "remove the span processors in mlflow.tracing.configure that clear inputs and outputs"
+    session_fix = 'pass LangGraph a thread_id, or set "session.id" on a span around the run'
+
+    def kind(self, span: Span) -> Kind | None:
+        own = {"LLM": MODEL, "CHAT_MODEL": MODEL, "EMBEDDING": MODEL, "TOOL": TOOL, "AGENT": END}
+        kind = own.get(name(span.attributes.get(self.marker))) or super().kind(span)
+        return kind or (END if is_graph(span.name, self.metadata(span)) else None)
+
+    def is_embedding(self, span: Span) -> bool:
+        return name(span.attributes.get(self.marker)) == "EMBEDDING" or super().is_embedding(span)
+
+    def metadata(self, span: Span) -> Lookup:
+        return json_metadata(span)
 
 
 class Langfuse(LangChainAware):
@@ -207,10 +222,6 @@ class Langfuse(LangChainAware):
         if kind is END:
             call.agent_name = call.agent_name or name(span.name)
         return call
-
-    def read_tool(self, call: SpanCall, spans: Spans) -> None:
-        super().read_tool(call, spans)
-        call.arguments = call_arguments(call.arguments)
 
     def read_model(self, call: SpanCall, spans: Spans) -> None:
         super().read_model(call, spans)
@@ -276,11 +287,6 @@ class OpenLLMetry(LangChainAware):
 
     def read_tool(self, call: SpanCall, spans: Spans) -> None:
         super().read_tool(call, spans)
-        if type(call.arguments) is dict and "input_str" in call.arguments:  # with a step number and checkpoint ids
-            inputs = call.arguments.get("inputs")
-            call.arguments = call.arguments["input_str"] if inputs is None else inputs
-        else:
-            call.arguments = call_arguments(call.arguments)
         if type(result := decoded(call.result)) is dict and result.keys() == {"output", "kwargs"}:
             call.result = result["output"]
 

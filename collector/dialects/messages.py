@@ -6,13 +6,20 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from tripcoil.collector.dialects.values import decoded, dig, first, first_name, name, text
+from tripcoil.collector.dialects.values import decoded, dig, first, first_name, name, structure, text
 
-_ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "model": "assistant", "function": "tool"}
-_CALLS = {"tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call"}
+_ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "function": "tool", "toolResult": "tool"}
+_ROLES |= {"HumanMessage": "user", "SystemMessage": "system", "ToolMessage": "tool"}
+_ROLES |= {"AIMessage": "assistant", "AIMessageChunk": "assistant"}
+_CALLS = {"tool_call", "tool-call", "toolCall", "tool_use", "function_call", "custom_tool_call"}
 _RESULTS = {"tool_call_response", "tool-result", "tool_result", "function_call_output", "custom_tool_call_output"}
-_TEXTS = {"text", "input_text", "output_text"}
-_CALL_ID = ("call_id", "tool_call_id", "toolCallId", "toolUseId", "tool_use_id", "id")
+_RESULTS |= {"function_call_result"}
+_CALL_KEYS = ("toolUse", "function_call", "functionCall", "tool_call")
+_RESULT_KEYS = ("toolResult", "function_response", "functionResponse", "tool_call_result")
+_CALLS |= {"ToolCall", "ToolCallPart"}  # these are the names of classes, in a `repr`
+_RESULTS |= {"ToolCallResult"}
+_TEXTS = {"text", "input_text", "output_text", "TextContent", "TextPart"}
+_CALL_ID = ("call_id", "callId", "tool_call_id", "toolCallId", "toolUseId", "tool_use_id", "id")
 
 
 class _ModelRequest(Struct, gc=False):
@@ -41,6 +48,7 @@ class Message(Struct, gc=False):
     text: str = ""
     requests: list[ToolRequest] = []
     results: list[ToolResult] = []
+    reasoning: str = ""
 
 
 class Transcript:
@@ -77,53 +85,57 @@ def transcript(value: Any) -> Transcript | None:
 
 
 def message(item: Any) -> Message:
-    if type(item) is not dict:
+    if type(item) is not dict and type(item := structure(item)) is not dict:
         return Message()
     if type(inner := item.get("kwargs") or item.get("data")) is dict:  # LangChain's two envelopes
-        item = inner
+        item = {"type": dig(item, "id", -1), **inner}
     role = name(item.get("role") or item.get("type"))
-    found = Message(_ROLES.get(role, role))
+    found = Message(_ROLES.get(role, role), reasoning=_thought(item.get("reasoning_content")))
     content = item.get("parts") or item.get("content")
     if role in _CALLS or role in _RESULTS:  # the Responses API lists these beside the messages
         found.role = "assistant" if role in _CALLS else "tool"
         _add_part(found, item)
-    elif found.role == "tool" and (call_id := item.get("tool_call_id") or item.get("id")) and "parts" not in item:
-        found.results.append(ToolResult(name(call_id), content, item.get("status") == "error"))
+    elif found.role == "tool" and (call_id := first(item.get, _CALL_ID)) and "parts" not in item:
+        found.results.append(ToolResult(name(call_id), content, _has_failed(item)))
     elif type(content) is str:
         found.text = content
     elif type(content) is list:
         for part in content:
             _add_part(found, part)
-    if type(requests := item.get("tool_calls")) is list and not found.requests:
+    if type(requests := item.get("tool_calls") or item.get("toolCalls")) is list and not found.requests:
         found.requests = [_request(request) for request in requests if type(request) is dict]
     return found
 
 
 def answer(value: Any) -> Message | None:
     """What the model said, from a response body or a list of output messages."""
-    value = decoded(value)
+    value = structure(value)
     if type(value) is str:
         return Message("assistant", value) if value[:1] not in ("{", "[") else None
+    if dig(value, 0, "choices"):
+        value = value[0]
     if type(value) is dict:
         value = (
             dig(value, "choices", 0, "message")
             or dig(value, "generations", 0, 0, "message")
             or dig(value, "candidates", 0, "content")
-            or value.get("output")
-            or (value if "role" in value else value.get("content"))
+            or dig(value, "output", "message")
+            or first(value.get, ("output", "replies", "message"))
+            or (value if "role" in value else _without_role(value))
         )
-    messages = [message(item) for item in (value if type(value) is list else [value]) if type(item) is dict]
+    items = map(structure, value if type(value) is list else [value])
+    messages = [message(item) for item in items if type(item) is dict]
     if len(messages) < 2:
         return messages[0] if messages else None
     said = "".join(each.text for each in messages if each.role == "assistant")
-    return Message("assistant", said, [request for each in messages for request in each.requests])
+    requests = [request for each in messages for request in each.requests]
+    return Message("assistant", said, requests, reasoning="".join(each.reasoning for each in messages))
 
 
-def plain(result: Any) -> Any:
-    """A tool's result without the list of text blocks that MCP, Bedrock and Anthropic put around it."""
-    if type(result) is list and result and all(type(dig(block, "text")) is str for block in result):
-        return "\n".join(block["text"] for block in result) if all(len(block) <= 3 for block in result) else result
-    return result
+def _without_role(reply: dict[str, Any]) -> Any:
+    if "text" in reply or "toolCalls" in reply or "tool_calls" in reply:
+        return {"role": "assistant", "content": reply.get("text"), **reply}
+    return reply.get("content")
 
 
 def _unparsed_messages(json: str) -> list[msgspec.Raw]:
@@ -154,28 +166,36 @@ def _add_part(found: Message, part: Any) -> None:
         found.results.append(_result(part))
     elif kind in _TEXTS:
         _add_text(found, part)
+    elif kind in ("reasoning", "thinking"):
+        found.reasoning += _thought(first(part.get, ("thinking", "reasoning", "content", "text")))
     elif not kind:
         _add_untyped_part(found, part)
 
 
 def _add_untyped_part(found: Message, part: dict[str, Any]) -> None:
-    """Bedrock and Gemini tell a part's kind by its key."""
-    if type(request := first(part.get, ("toolUse", "function_call", "functionCall"))) is dict:
+    """Bedrock, Gemini and Haystack tell a part's kind by its key."""
+    if type(request := first(part.get, _CALL_KEYS)) is dict:
         found.requests.append(_request(request))
-    elif type(result := first(part.get, ("toolResult", "function_response", "functionResponse"))) is dict:
+    elif type(result := first(part.get, _RESULT_KEYS)) is dict:
         found.results.append(_result(result))
     else:
         _add_text(found, part)
 
 
 def _add_text(found: Message, part: dict[str, Any]) -> None:
-    if not part.get("thought"):
+    if part.get("thought"):
+        found.reasoning += _thought(part.get("text"))
+    else:
         found.text += text(part.get("content") or part.get("text"))
+
+
+def _thought(value: Any) -> str:
+    return value if type(value) is str else ""
 
 
 def _request(item: dict[str, Any]) -> ToolRequest:
     function = inner if type(inner := item.get("function")) is dict else item
-    tool = name(function.get("name") or function.get("toolName"))
+    tool = first_name(function.get, ("name", "toolName", "tool_name"))
     return ToolRequest(first_name(item.get, _CALL_ID), tool, first(function.get, ("arguments", "args", "input")))
 
 
@@ -185,5 +205,8 @@ def _result(item: dict[str, Any]) -> ToolResult:
         if key in item:
             value = item[key]
             break
-    failed = item.get("is_error") is True or item.get("status") == "error"
-    return ToolResult(first_name(item.get, _CALL_ID), value, failed)
+    return ToolResult(first_name(item.get, _CALL_ID) or name(dig(item, "origin", "id")), value, _has_failed(item))
+
+
+def _has_failed(result: dict[str, Any]) -> bool:
+    return result.get("status") == "error" or first(result.get, ("is_error", "isError", "error")) is True

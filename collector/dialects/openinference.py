@@ -4,10 +4,10 @@ import re
 
 from msgspec import structs
 
-from tripcoil.collector.dialects.base import END, MODEL, TOOL, WRAPPER, Dialect, SpanCall, Spans
+from tripcoil.collector.dialects.base import END, MODEL, TICK, TOOL, WRAPPER, Dialect, SpanCall, Spans
 from tripcoil.collector.dialects.flattened import Fields, Flattened
 from tripcoil.collector.dialects.messages import answer, transcript
-from tripcoil.collector.dialects.values import Lookup, call_arguments, decoded, dig, id_and_usage, name, nothing, text
+from tripcoil.collector.dialects.values import Lookup, decoded, dig, name, nothing, structure, text
 from tripcoil.collector.records import Span
 from tripcoil.detectors.step import Kind, LinkFlags
 
@@ -22,10 +22,14 @@ _FIELDS = Fields(
 )
 _INPUTS = Flattened("llm.input_messages", _FIELDS)
 _OUTPUTS = Flattened("llm.output_messages", _FIELDS)
-_REDACTED = "__REDACTED__"
 _REACHES_THE_MODEL = re.compile(r"a?(stream_)?(chat|complete)")  # LlamaIndex gives other methods the kind LLM too
 _ANSWER = "final_answer"  # smolagents gives its answer as a call of this tool
 _DELEGATED = "You have been submitted this task by your manager"
+
+
+def json_metadata(span: Span) -> Lookup:
+    values = decoded(span.attributes.get("metadata"))
+    return values.get if type(values) is dict else nothing
 
 
 class OpenInference(Dialect):
@@ -54,37 +58,66 @@ class OpenInference(Dialect):
     template = ("llm.prompt_template.version",)
 
     content_fix = "unset OPENINFERENCE_HIDE_INPUTS and OPENINFERENCE_HIDE_OUTPUTS"
+    unmask_fix = f"{content_fix}, or {Dialect.unmask_fix}"
     session_fix = "wrap the run in openinference.instrumentation.using_session(...)"
 
     def metadata(self, span: Span) -> Lookup:
-        values = decoded(span.attributes.get("metadata"))
-        return values.get if type(values) is dict else nothing
-
-    def read_tool(self, call: SpanCall, spans: Spans) -> None:
-        super().read_tool(call, spans)
-        call.arguments = None if call.arguments == _REDACTED else call_arguments(call.arguments)
-        call.result = None if call.result == _REDACTED else call.result
+        return json_metadata(span)
 
     def read_messages(self, call: SpanCall, spans: Spans) -> None:
         attributes = call.span.attributes
-        response = decoded(attributes.get("output.value"))
-        call.call_id, usage = id_and_usage(response)
-        call.usage = call.usage.fuller(usage)
+        response = structure(attributes.get("output.value"))
+        self.read_response(call, response)
         # Past the attribute limit the newest flattened messages go, and the raw request and response may stay.
         if not call.span.dropped_attributes:
             call.inputs = _INPUTS.transcript(attributes)
+        if call.inputs and call.inputs.last.role == "tool" and not call.inputs.last.results:  # flattened with no ids
+            call.inputs = transcript(attributes.get("input.value")) or call.inputs
         call.inputs = call.inputs or transcript(attributes.get("input.value"))
         call.output = _OUTPUTS.answer(attributes)
-        if response != _REDACTED and (call.output is None or (call.span.dropped_attributes and call.call_id)):
+        if call.output is None or (call.span.dropped_attributes and call.call_id):
             call.output = answer(response)
-        elif call.output and call.output.text == _REDACTED:
-            call.output.text = ""
+        elif any(not request.id for request in call.output.requests) and (whole := answer(response)) and whole.requests:
+            call.output = whole
 
 
 class CrewAI(OpenInference):
     title = "CrewAI through OpenInference"  # its model spans come from the client's own instrumentation
     scopes = ("openinference.instrumentation.crewai",)
     traces_tools = True
+
+
+class ClaudeAgentSDK(OpenInference):
+    title = "Claude Agent SDK through OpenInference"
+    scopes = ("openinference.instrumentation.claude_agent_sdk",)
+    traces_tools = True
+
+    def read(self, span: Span, spans: Spans) -> list[SpanCall]:
+        """It has no model spans. The agent's span has their usage, and each message that they gave."""
+        calls = super().read(span, spans)
+        if calls and calls[0].kind is END and (totals := self.call(MODEL, span, spans)).usage:
+            messages = _OUTPUTS.partial_transcript(span.attributes) or ()
+            totals.make_totals(1 + sum(bool(each.requests) for each in messages))
+            totals.agent, totals.end = span.span_id, span.end - TICK
+            calls.append(totals)
+        return calls
+
+
+class DSPy(OpenInference):
+    title = "DSPy through OpenInference"
+    scopes = ("openinference.instrumentation.dspy",)
+    traces_tools = True
+
+    usage_fix = "add OpenInference's LiteLLMInstrumentor: older DSPy's own spans have no token counts"
+
+    def kind(self, span: Span) -> Kind | None:
+        return (
+            None if span.name.partition(".")[0] in ("finish", "submit") else super().kind(span)
+        )  # ReAct's way to answer
+
+    def read_tool(self, call: SpanCall, spans: Spans) -> None:
+        super().read_tool(call, spans)
+        call.name = call.name.removesuffix(".__call__").removesuffix(".acall")
 
 
 class OpenAIAgents(OpenInference):
@@ -95,6 +128,9 @@ class OpenAIAgents(OpenInference):
     kinds_by_name = {"turn": WRAPPER}
 
     content_fix = "leave trace_include_sensitive_data on in RunConfig, and unset OPENINFERENCE_HIDE_INPUTS"
+
+    def kind(self, span: Span) -> Kind | None:
+        return None if span.name == "mcp_tools" else super().kind(span)  # it only lists a server's tools
 
 
 class LlamaIndex(OpenInference):
@@ -113,13 +149,6 @@ class LlamaIndex(OpenInference):
         if method in ("run_agent_step", "call_tool"):
             return WRAPPER
         return END if method == "run" and "Agent" in owner else None
-
-    def read_tool(self, call: SpanCall, spans: Spans) -> None:
-        super().read_tool(call, spans)
-        if type(output := decoded(call.result)) is dict and "raw_output" in output:
-            call.result = output["raw_output"]
-            if output.get("is_error") is True and call.error is None:
-                call.error = ""
 
 
 class Smolagents(OpenInference):

@@ -1,6 +1,7 @@
 """Short ways to write spans, and the path from them to the steps that sessions count."""
 
 import json
+import math
 from collections import defaultdict
 from itertools import count
 
@@ -11,6 +12,7 @@ from tripcoil.collector.records import Batch, LogRecord, Span
 from tripcoil.collector.translate import translate
 from tripcoil.detectors.deduplication import Deduplicator
 from tripcoil.detectors.policy import Policy
+from tripcoil.detectors.session.completion import IncompleteCalls
 from tripcoil.detectors.step import Kind
 
 NOW = 1_800_000_000
@@ -86,6 +88,13 @@ def steps_of(*records, policy=None):
 def sessions(*requests, policy=None):
     """The steps that each session counts. A request is a Batch, a list of records, or one record."""
     links, seen, counted = defaultdict(LinkState), defaultdict(Deduplicator), defaultdict(list)
+    incomplete = defaultdict(IncompleteCalls)
+
+    def count(session, steps):
+        for kept in filter(None, map(seen[session].deduplicate, steps)):
+            assert kept.kind is not Kind.LINK
+            counted[session].append(kept)
+
     for request in requests:
         batch = request if isinstance(request, Batch) else as_batch(request if isinstance(request, list) else [request])
         pending = translate(batch, policy or Policy(), None)[::-1]
@@ -96,10 +105,12 @@ def sessions(*requests, policy=None):
                 pending += link(links[step.link], step)[::-1]
                 links[step.link] = stored(links[step.link])
             elif step.kind is Kind.MOVED:
-                counted.pop(step.session, None), seen.pop(step.session, None)
-            elif kept := seen[step.session].deduplicate(step):
-                assert step.kind is not Kind.LINK
-                counted[step.session].append(kept)
+                counted.pop(step.session, None), seen.pop(step.session, None), incomplete.pop(step.session, None)
+            else:
+                count(step.session, incomplete[step.session].take(step))
+                incomplete[step.session] = stored(incomplete[step.session])
+    for session, calls in incomplete.items():
+        count(session, calls.overdue(math.inf))
     return dict(counted)
 
 
