@@ -1,8 +1,6 @@
-"""The real Claude Code, Gemini CLI and Codex, with the documented hooks and the documented export of their logs."""
+"""The real Claude Code, Gemini CLI and Codex, with the installed hooks and the documented export of their logs."""
 
 import json
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -11,11 +9,11 @@ from tests.edges.relay import Relay
 from tests.frameworks import coding_agents
 from tests.frameworks.scripted_model import ScriptedModel, call
 from tests.support.parts import ROOT, eventually
+from tests.support.servers import tripcoil
 from tests.support.traffic import unique, words
 from tripcoil.detectors.command import MARKER
 
 pytestmark = pytest.mark.slow
-PROGRAM = Path(sys.executable).with_name("tripcoil")
 
 
 class CodingAgent:
@@ -31,8 +29,11 @@ class CodingAgent:
 
     def run(self, script, url=None):
         """The model, and the server's report of the session."""
-        command = f"{PROGRAM} hook {self.name} --url {url or self.server.control} --workflow {self.workflow}"
-        hooks = self._example(f"hooks/{self.name}.json").replace(f"tripcoil hook {self.name}", command)
+        options = ["--url", url or self.server.control, "--workflow", self.workflow]
+        home = {"HOME": str(self.folder), "XDG_STATE_HOME": ""}
+        installed = tripcoil("hook", "install", self.name, "--settings", self.folder / "hooks", *options, env=home)
+        assert installed.returncode == 0, installed.stderr
+        hooks = (self.folder / "hooks").read_text()
         with ScriptedModel(script) as model:
             if self.name == "claude-code":
                 settings = json.loads(self._example("frameworks/claude_code_settings.json")) | json.loads(hooks)

@@ -15,6 +15,7 @@ from tests.support.parts import free_port
 from tests.support.servers import tripcoil
 from tests.support.traffic import unique, words
 from tripcoil import hook
+from tripcoil.cli.supervisor import HUNG, ComplianceMonitor
 from tripcoil.detectors.command import MARKER
 from tripcoil.hook import events
 
@@ -255,3 +256,62 @@ def test_a_block_holds_when_only_the_description_is_reworded(session):
         run_tests()
     assert MARKER in refusal(run_tests())
     assert not refusal(run_tests(timeout=600_000))
+
+
+def is_working(server, run):
+    return server.as_agent(f"/v1/runs/{run}")["working"]
+
+
+@pytest.mark.parametrize(
+    ("agent", "event", "fields", "ends"),
+    [
+        ("claude-code", "StopFailure", {"error": "rate_limit"}, True),
+        ("claude-code", "StopFailure", {"error": "rate_limit", "agent_id": "a1"}, False),
+        ("claude-code", "PostToolUseFailure", {"tool_name": "Bash", "error": "Aborted", "is_interrupt": True}, True),
+        ("claude-code", "Notification", {"notification_type": "idle_prompt"}, True),
+        ("claude-code", "Notification", {"notification_type": "permission_prompt"}, False),
+        ("claude-code", "SessionEnd", {}, True),
+        ("gemini-cli", "SessionEnd", {}, True),
+        ("codex", "Interrupt", {}, True),
+    ],
+)
+def test_a_turn_ends_on_an_interrupt_or_an_api_error(session, server, monkeypatch, agent, event, fields, ends):
+    monkeypatch.setenv("TRIPCOIL_RUN", run := unique())
+    session.agent = agent
+    session.send(next(iter(hook.AGENTS[agent].events)), prompt="Find it.")
+    assert is_working(server, run)
+    assert session.send(event, **fields) == {}
+    assert is_working(server, run) != ends
+
+
+def test_an_agent_that_was_only_opened_and_closed_makes_no_session(session, server):
+    session.send("SessionEnd")
+    assert server.session(session.id) is None
+
+
+@pytest.mark.parametrize(
+    ("agent", "entry"),
+    [
+        ("claude-code", {"type": "user", "message": {"content": [{"text": "[Request interrupted by user]"}]}}),
+        ("claude-code", None),
+        ("gemini-cli", {"type": "info", "content": "Request cancelled."}),
+        ("codex", {"type": "event_msg", "payload": {"type": "task_complete", "error": {"message": "400"}}}),
+    ],
+)
+def test_run_spares_an_agent_whose_turn_ended_with_no_event(session, server, monkeypatch, tmp_path, agent, entry):
+    monkeypatch.setenv("TRIPCOIL_RUN", run := unique())
+    for folder in ("projects/work", "sessions"):
+        (tmp_path / folder).mkdir(parents=True)
+    (transcript := tmp_path / "projects/work/1.jsonl").write_text(ending := f"{json.dumps(entry)}\n{{}}\n")
+    session.agent, monitor = agent, ComplianceMonitor(server.control, "", run, grace=30, silence=1)
+    session.send(next(iter(hook.AGENTS[agent].events)), prompt="Again.", transcript_path=str(transcript))
+    now = time.monotonic() + 100
+    assert monitor.judge(monitor.ask(), now) is None
+    assert monitor.judge(monitor.ask(), now + 100).status == HUNG, "the end of the turn before this one counted"
+
+    transcript.write_text(ending * 2)
+    if entry is None:
+        status = {"sessionId": session.id, "status": "idle", "statusUpdatedAt": (time.time() + 1) * 1000}
+        (tmp_path / "sessions/1.json").write_text(json.dumps(status))
+    assert monitor.judge(monitor.ask(), now + 200) is None
+    assert not is_working(server, run)

@@ -1,19 +1,17 @@
-"""docs/protocol.md and docs/hooks.md say what the code does."""
+"""docs/protocol.md says what the code does."""
 
 import json
 import re
 import subprocess
 
 import msgspec
-import pytest
 
 from tests.support.parts import ROOT, program
 from tripcoil.control.check_api.bodies import Check, CheckResponse, Report
 from tripcoil.detectors.command import Command, Scope
 from tripcoil.detectors.content.signature import call_signature, canonical
-from tripcoil.hook import AGENTS
 
-PROTOCOL, HOOKS = ((ROOT / "docs" / name).read_text() for name in ("protocol.md", "hooks.md"))
+PROTOCOL = (ROOT / "docs" / "protocol.md").read_text()
 VECTORS = re.findall(r"^\| `(\w+)` \| `(.+)` \| `(\[.+\])` \| `([0-9a-f]{16})` \|$", PROTOCOL, re.MULTILINE)
 
 
@@ -37,10 +35,3 @@ def test_every_field_and_scope_is_described():
     assert [name for name in names if f"`{name}`" not in PROTOCOL] == []
     example = re.search(r'```json\n(\{"v".*?)```', PROTOCOL, re.DOTALL)[1]
     assert msgspec.to_builtins(msgspec.json.decode(example, type=Command)) == json.loads(example)
-
-
-@pytest.mark.parametrize("name", AGENTS)
-def test_the_settings_are_the_tested_ones_and_name_every_event(name):
-    settings = (ROOT / "examples" / "hooks" / f"{name}.json").read_text()
-    assert settings in HOOKS
-    assert list(json.loads(settings)["hooks"]) == list(AGENTS[name].events)

@@ -18,6 +18,7 @@ from urllib.parse import quote, urlsplit
 import psutil
 
 from tripcoil.cli.client import request
+from tripcoil.hook.idle import IdleWatch
 
 _ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
 _OTEL_SIGNALS = ("TRACES", "LOGS", "METRICS")
@@ -132,7 +133,7 @@ class ComplianceMonitor(threading.Thread):
         super().__init__(daemon=True)
         self._url, self._token, self._run_id = url, token, run
         self._grace, self._silence = grace, silence
-        self._reachable = True
+        self._reachable, self._idle = True, IdleWatch(url, token, run)
         self._heard_since = time.monotonic()  # when the server began to answer
         self._quiet_since = self._heard_since  # when the process was last seen to be active or idle
         self._active: float | None = None  # when the process last reported, by the server's clock
@@ -140,7 +141,7 @@ class ComplianceMonitor(threading.Thread):
 
     def run(self) -> None:
         while self.termination is None:
-            if (status := self._ask()) is not None:
+            if (status := self.ask()) is not None:
                 self.termination = self.judge(status, time.monotonic())
             time.sleep(min(max(self._grace / 4, 0.1), 1.0))
 
@@ -156,7 +157,7 @@ class ComplianceMonitor(threading.Thread):
             return Termination(HUNG, f"it has reported nothing for {self._silence:g} s")
         return None
 
-    def _ask(self) -> dict[str, Any] | None:
+    def ask(self) -> dict[str, Any] | None:
         try:
             status = dict(json.loads(request(f"{self._url}/v1/runs/{self._run_id}", self._token, timeout=5)))
         except (OSError, ValueError, http.client.HTTPException) as error:
@@ -166,6 +167,8 @@ class ComplianceMonitor(threading.Thread):
             return None
         if not self._reachable:
             self._reachable, self._heard_since = True, time.monotonic()
+        if status["working"] and self._idle.check():
+            status |= {"working": False, "unanswered": None}
         return status
 
 

@@ -1,5 +1,7 @@
 """How each coding agent words its events, and the answers that it understands. None of them grants a permission."""
 
+import json
+import os
 import re
 
 TYPE_CHECKING = False
@@ -11,6 +13,23 @@ PROMPT, BEFORE, AFTER, BATCH, DONE = "prompt", "before", "after", "batch", "done
 
 class HookFormat:
     events: dict[str, str]
+    settings: tuple[str, str, str]  # a variable that names a folder, its default, and the settings file's path in it
+    reads_comments = reads_byte_order_marks = False
+
+    def group(self, event: str, command: str) -> "Json":
+        """Its entry in the settings."""
+        return {"hooks": [{"type": "command", "command": command, "timeout": 30}]}
+
+    def kind(self, event: "Json") -> str | None:
+        return self.events.get(event["hook_event_name"])
+
+    def ends_turn(self, entry: object) -> bool | None:
+        """Whether a line of the transcript shows that the turn has ended, or that it goes on. None if neither."""
+        return None
+
+    def status(self, turn: "Json") -> str:
+        """`idle` or `waiting`, if the agent has said so outside its transcript since the turn began."""
+        return ""
 
     def call(self, event: "Json") -> "Json":
         return {"tool": event["tool_name"], "arguments": event.get("tool_input"), "call_id": event.get("tool_use_id")}
@@ -37,7 +56,40 @@ class ClaudeCodeFormat(HookFormat):
         "PostToolUseFailure": AFTER,
         "PostToolBatch": BATCH,
         "Stop": DONE,
+        "StopFailure": DONE,
+        "Notification": DONE,
+        "SessionEnd": DONE,
     }
+    settings = "CLAUDE_CONFIG_DIR", "~/.claude", "settings.json"
+    reads_byte_order_marks = True
+
+    def group(self, event: str, command: str) -> "Json":
+        return ({"matcher": "idle_prompt"} if event == "Notification" else {}) | super().group(event, command)
+
+    def kind(self, event: "Json") -> str | None:
+        is_other_news = event["hook_event_name"] == "Notification" and event.get("notification_type") != "idle_prompt"
+        return None if is_other_news else super().kind(event)
+
+    def ends_turn(self, entry: object) -> bool | None:
+        match entry:
+            case {"isSidechain": True}:
+                return None
+            case {"type": "user", "message": {"content": [*_, {"text": str(text)}] | str(text)}}:
+                return text.startswith("[Request interrupted by user")
+            case {"type": "user" | "assistant"}:
+                return False
+        return None
+
+    def status(self, turn: "Json") -> str:
+        """An interrupt before the model's first word shows only in the file that it keeps for each process."""
+        folder = os.path.normpath(os.path.join(turn["transcript_path"], "../../../sessions"))
+        for name in os.listdir(folder):
+            if name.endswith(".json"):
+                with open(os.path.join(folder, name), "rb") as file:
+                    said = json.load(file)
+                if said.get("sessionId") == turn["session_id"] and said.get("statusUpdatedAt", 0) > turn["at"] * 1000:
+                    return str(said.get("status"))
+        return ""
 
     def outcome(self, event: "Json") -> "Json":
         if "error" in event:
@@ -51,7 +103,22 @@ class ClaudeCodeFormat(HookFormat):
 
 
 class CodexFormat(HookFormat):
-    events = {"UserPromptSubmit": PROMPT, "PreToolUse": BEFORE, "PostToolUse": AFTER, "Stop": DONE}
+    events = {"UserPromptSubmit": PROMPT, "PreToolUse": BEFORE, "PostToolUse": AFTER, "Stop": DONE, "Interrupt": DONE}
+    settings = "CODEX_HOME", "~/.codex", "hooks.json"
+
+    def group(self, event: str, command: str) -> "Json":
+        group = super().group(event, command)
+        if event == "Interrupt":  # Codex allows it no longer
+            group["hooks"][0]["timeout"] = 3
+        return group
+
+    def ends_turn(self, entry: object) -> bool | None:
+        match entry:
+            case {"type": "event_msg", "payload": {"type": "task_started" | "task_complete" | "turn_aborted" as what}}:
+                return bool(what != "task_started")
+            case {"type": "response_item"}:
+                return False
+        return None
 
     def call(self, event: "Json") -> "Json":
         call = super().call(event)
@@ -66,7 +133,20 @@ class CodexFormat(HookFormat):
 
 
 class GeminiFormat(HookFormat):
-    events = {"BeforeAgent": PROMPT, "BeforeTool": BEFORE, "AfterTool": AFTER, "AfterAgent": DONE}
+    events = {"BeforeAgent": PROMPT, "BeforeTool": BEFORE, "AfterTool": AFTER, "AfterAgent": DONE, "SessionEnd": DONE}
+    settings = "GEMINI_CLI_HOME", "~", ".gemini/settings.json"
+    reads_comments = True
+
+    def group(self, event: str, command: str) -> "Json":
+        return {"hooks": [{"type": "command", "command": command, "timeout": 30_000}]}
+
+    def ends_turn(self, entry: object) -> bool | None:
+        match entry:
+            case {"type": "info", "content": "Request cancelled."}:
+                return True
+            case {"type": "user", "content": [{"text": _}, *_]}:
+                return False
+        return None
 
     def outcome(self, event: "Json") -> "Json":
         response = event.get("tool_response") or {}

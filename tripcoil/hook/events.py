@@ -1,6 +1,7 @@
 """What is asked of the server at each event, and what the agent is told."""
 
 import json
+import os
 import time
 from binascii import crc32
 
@@ -36,7 +37,7 @@ class Hook:
             BATCH: self._batch,
             DONE: self._done,
         }
-        kind = self._agent.events.get(event["hook_event_name"])
+        kind = self._agent.kind(event)
         try:
             return handlers[kind](event) if kind else {}
         except NoAnswer as error:
@@ -46,12 +47,28 @@ class Hook:
                 "systemMessage": f"tripcoil is not watching this turn: {self._client.url}: {ascii(str(error))[1:-1]}"
             }
 
+    def end_turn(self, event: "Json") -> bool:
+        """Whether the server has heard. A sub-agent's end leaves its parent's turn open."""
+        try:
+            self._ask("/v1/report", event, {"agent_done" if event.get("agent_id") else "done": True})
+        except NoAnswer:
+            return False
+        return True
+
     def _prompt(self, event: "Json") -> "Json":
         if event.get("agent_id"):  # a sub-agent's brief
             return {}
+        self._note_turn(event)
         answer = self._ask("/v1/report", event, {"prompt": _bounded(event.get("prompt") or "")})
         self._settle_open_claims(event)
         return self._for_model(event, answer)
+
+    def _note_turn(self, event: "Json") -> None:
+        """Not every end of a turn has an event, so `tripcoil run` is told where to look for one."""
+        path = str(event.get("transcript_path") or "")
+        turn = {"session_id": event["session_id"], "transcript_path": path, "at": time.time(), "labels": self._labels}
+        turn |= {"from": os.path.getsize(path) if os.path.isfile(path) else 0, "format": type(self._agent).__name__}
+        self._files.write(turn, turns_of(self._labels["run"]), event["session_id"])
 
     def _settle_open_claims(self, event: "Json") -> None:
         """No event follows a call that a person cut short. If one does come later, its outcome replaces this one."""
@@ -81,6 +98,8 @@ class Hook:
         seconds = event["duration_ms"] / 1000 if "duration_ms" in event else time.time() - note.get("at", time.time())
         report = {name: _bounded(value) for name, value in self._agent.outcome(event).items()}
         report |= {"seconds": max(seconds, 0.0), "claim": note.get("claim"), "probe": note.get("probe")}
+        if event.get("is_interrupt") and not event.get("agent_id"):
+            report["done"] = True
         return self._for_model(event, self._ask("/v1/report", event, call | report, write=bool(report["claim"])))
 
     def _batch(self, event: "Json") -> "Json":
@@ -97,7 +116,9 @@ class Hook:
 
     def _done(self, event: "Json") -> "Json":
         self._files.sweep()
-        self._ask("/v1/report", event, {"done": True})
+        is_exit = event["hook_event_name"] == "SessionEnd"  # which also follows a session that had no turn
+        if not is_exit or self._files.take(turns_of(self._labels["run"]), event["session_id"]):
+            self.end_turn(event)
         return {}
 
     def _take_note(self, event: "Json", call: "Json") -> "Json":
@@ -154,6 +175,11 @@ def _key(event: "Json", call: "Json") -> tuple[object, ...]:
 def _claims_of(event: "Json") -> str:
     """The kind of note that lists this session's open claims."""
     return f"claim{crc32(ascii(event['session_id']).encode()):08x}"
+
+
+def turns_of(run: str) -> str:
+    """The kind of note that describes each session's latest turn under this `tripcoil run`."""
+    return f"turn{crc32(ascii(run).encode()):08x}"
 
 
 def _message(answer: "Json") -> str:

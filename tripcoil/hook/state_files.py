@@ -35,22 +35,28 @@ class StateFiles:
     def take(self, *key: object) -> "Json":
         return _take(self._path(key))
 
-    def take_all(self, kind: str) -> list["Json"]:
+    def read_all(self, kind: str) -> list["Json"]:
         """Those whose key begins with `kind`."""
+        return [_read(path) for path in self._paths(kind)]
+
+    def take_all(self, kind: str) -> list["Json"]:
+        return [_take(path) for path in self._paths(kind)]
+
+    def sweep(self) -> None:
+        """Calls that never ran leave their notes behind. What is known of a policy or of a settings file stays."""
+        try:
+            for entry in os.scandir(self._folder):
+                if not entry.name.startswith(("writes", "settings")) and entry.stat().st_mtime < time.time() - KEPT_FOR:
+                    os.remove(entry)
+        except OSError:
+            return
+
+    def _paths(self, kind: str) -> list[str]:
         try:
             names = [name for name in os.listdir(self._folder) if name.startswith(f"{kind}-") and "." not in name]
         except OSError:
             return []
-        return [_take(os.path.join(self._folder, name)) for name in names]
-
-    def sweep(self) -> None:
-        """Calls that never ran leave their notes behind. What is known of a policy stays."""
-        try:
-            for entry in os.scandir(self._folder):
-                if not entry.name.startswith("writes") and entry.stat().st_mtime < time.time() - KEPT_FOR:
-                    os.remove(entry)
-        except OSError:
-            return
+        return [os.path.join(self._folder, name) for name in names]
 
     def _path(self, key: tuple[object, ...]) -> str:
         spelled = json.dumps([self._url, key], sort_keys=True).encode()
