@@ -1,15 +1,7 @@
-from billing import TASK, TOOLS
+from billing import TASK
 from exporter import export_traces
-from pydantic_ai import Agent, ModelRetry
-from pydantic_ai.capabilities import AbstractCapability
-
-
-class ShowErrorsToModel(AbstractCapability):
-    async def on_tool_execute_error(self, ctx, *, error, **call):
-        raise ModelRetry(str(error))
-
-
-agent = Agent("openai:gpt-4o-mini", name="billing", tools=TOOLS, retries=20, capabilities=[ShowErrorsToModel()])
+from pydantic_ai import Agent
+from pydantic_ai_agent import agent
 
 export_traces()
 Agent.instrument_all()

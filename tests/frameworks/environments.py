@@ -151,6 +151,19 @@ def node_environment(name="vercel-ai"):
     return NodeEnvironment(folder, folder / "node_modules" / ".bin", node)
 
 
+def java_environment(pom):
+    """A folder of the jars that a Maven project depends on."""
+    java, mvn = program("java", "install Java 17 or later"), program("mvn", "install Maven")
+
+    def build(folder):
+        _install(
+            [mvn, "--batch-mode", "-f", pom, "dependency:copy-dependencies", f"-DoutputDirectory={folder}"], folder
+        )
+
+    folder = cached("java", [pom.read_text()], build)
+    return Environment(folder, folder, java)
+
+
 def cached(name, pins, build):
     key = hashlib.sha256("\n".join(pins).encode()).hexdigest()[:12]
     folder = CACHE / "environments" / f"{name}-{key}"

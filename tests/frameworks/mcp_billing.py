@@ -1,7 +1,7 @@
 """The stories' tools in a real MCP server, with either major version of the `mcp` package.
 
-python mcp_billing.py         on standard input and output
-python mcp_billing.py PORT    at http://127.0.0.1:PORT/mcp
+python mcp_billing.py                    on standard input and output
+python mcp_billing.py PORT [--traces]    at http://127.0.0.1:PORT/mcp, and perhaps exporting its own spans
 """
 
 import functools
@@ -33,6 +33,10 @@ for each in TOOLS:
     server.tool()(showing_errors(each))
 
 if __name__ == "__main__":
+    if "--traces" in sys.argv:
+        from examples.frameworks.exporter import export_traces
+
+        export_traces()
     if sys.argv[1:]:
         import uvicorn
 

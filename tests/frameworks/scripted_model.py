@@ -11,6 +11,7 @@ function from a `Request` to a reply. Leaving the block fails the test if any re
 import json
 import re
 import threading
+import time
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -32,7 +33,7 @@ class ScriptedModel:
         self.script = script if callable(script) else _in_order(script)
         self.requests = []  # answered, in order
         self.rejections = []
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.model = self
         origin = f"http://127.0.0.1:{self._server.server_port}"
         self.url = f"{origin}/v1"
@@ -68,6 +69,7 @@ class ScriptedModel:
         )
         request.reply = _message(self.script(request))
         request.usage = self._usage(request)
+        request.answered_at = time.time()
         self.requests.append(request)
 
     def _usage(self, request):
@@ -96,9 +98,13 @@ def _message(reply):
     return Message("assistant", calls=tuple(replace(asked, id=f"call_{uuid4().hex[:24]}") for asked in calls))
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256  # many runs may start at once
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        path, body = urlsplit(self.path).path, self.rfile.read(int(self.headers["Content-Length"]))
+        path, body = urlsplit(self.path).path, body_of(self)
         if path not in PROVIDERS and not GEMINI_PATH.fullmatch(path):
             self._send(404, "application/json", "{}")
             return
@@ -133,6 +139,16 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
+
+
+def body_of(handler):
+    if length := handler.headers["Content-Length"]:
+        return handler.rfile.read(int(length))
+    body = b""
+    while size := int(handler.rfile.readline(), 16):
+        body += handler.rfile.read(size + 2)[:-2]
+    handler.rfile.readline()
+    return body
 
 
 def _server_sent(event):

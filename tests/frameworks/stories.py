@@ -9,6 +9,7 @@ is the set-up's own: it gives `request` to a second agent that has TOOLS. Only t
 """
 
 import itertools
+import json
 import re
 import time
 import zlib
@@ -21,7 +22,9 @@ DELEGATE = "ask_helper"
 DONE = "Done."
 BROKEN = "INV-404"
 POLLS = 7
+FINISHING = ("final_answer", "submit")  # smolagents and DSPy end a run with a tool of their own
 
+_TASKS = ("input", "task", "prompt")
 _polls = Counter()
 
 
@@ -131,23 +134,42 @@ def script(latency=0.0, repeats=None):
         if story and request.tools and request.body.get("tool_choice") not in ("none", {"type": "none"}):
             turns[ticket, story.request] += 1
             for reply in story.replies(repeats)[turns[ticket, story.request] - 1 :]:
-                return [_as_offered(each, request, ticket) for each in (reply if isinstance(reply, list) else [reply])]
-        # smolagents ends a run with a tool of its own.
-        return call("final_answer", answer=DONE) if "final_answer" in request.tools else DONE
+                return as_offered(reply, request, ticket)
+        return last_reply(request)
 
     return reply_to
 
 
+def last_reply(request):
+    return next((call(name, answer=DONE) for name in FINISHING if name in request.tools), DONE)
+
+
+def as_offered(reply, request, ticket=""):
+    """A framework may put a prefix before a tool's name, and names the parameter of a sub-agent's task itself."""
+    if isinstance(reply, list):
+        return [as_offered(each, request, ticket) for each in reply]
+    name = _offered(reply.name, request) or reply.name
+    arguments = {key: _fill(value, ticket) if ticket else value for key, value in reply.arguments.items()}
+    if reply.name != DELEGATE:
+        return call(name, **arguments)
+    if name == "Agent":
+        return call(name, subagent_type="helper", description="Look it up", prompt=arguments["request"])
+    required = re.search(rf'"{name}".*?"required": \["(\w+)"', json.dumps(request.body.get("tools")))
+    return call(name, **{required[1] if required and required[1] in _TASKS else "request": arguments["request"]})
+
+
+def _offered(name, request):
+    matching = (each for each in request.tools if each.endswith(name) or (name, each) == (DELEGATE, "Agent"))
+    return next(matching, None)
+
+
 def _recognise(request):
     text = request.text
-    for story in (*STORIES.values(), HELPER):
+    # Some frameworks show a sub-agent its parent's task too.
+    is_parent = _offered(DELEGATE, request) or not request.tools
+    stories = (*STORIES.values(), HELPER) if is_parent else (HELPER, *STORIES.values())
+    for story in stories:
         for ticket in re.findall(r"\[([\w.-]+)\] ", text):
             if story.task(ticket) in text:
                 return ticket, story
     return None, None
-
-
-def _as_offered(asked, request, ticket):
-    """A framework may put an MCP server's name before a tool's."""
-    name = next((offered for offered in request.tools if offered.endswith(asked.name)), asked.name)
-    return call(name, **{key: _fill(value, ticket) for key, value in asked.arguments.items()})

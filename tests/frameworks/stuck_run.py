@@ -2,11 +2,12 @@
 
 from contextlib import suppress
 
-from tests.frameworks.scripted_model import call
+from tests.frameworks.stories import as_offered, last_reply
 from tests.support.parts import ROOT, eventually
 
 EXAMPLES = ROOT / "examples" / "frameworks"
 BROKEN = "INV-7"
+USEFUL = 6
 REPEATS = 4  # CrewAI and Gemini CLI end a loop themselves at 5
 
 
@@ -16,8 +17,7 @@ def stuck_script(fetch):
     replies = iter(useful + [fetch(BROKEN)] * REPEATS)
 
     def script(request):
-        # smolagents ends a run with a tool of its own.
-        return next(replies, call("final_answer", answer="Done.") if "final_answer" in request.tools else "Done.")
+        return as_offered(reply, request) if request.tools and (reply := next(replies, None)) else last_reply(request)
 
     return script
 

@@ -4,12 +4,14 @@ import re
 
 import pytest
 
+from tests.frameworks.matrix.setups import SETUPS
+from tests.frameworks.matrix.table import with_current_table
 from tests.support.parts import ROOT
 
 PAGE = (ROOT / "docs" / "frameworks.md").read_text()
 EXAMPLES = ROOT / "examples" / "frameworks"
 SNIPPETS = dict(re.findall(r"\(\.\./examples/frameworks/([\w.]+)\)\n\n```\w+\n(.*?)\n```", PAGE, re.DOTALL))
-SCAFFOLDING = {"billing.py", "langgraph_agent.py", "openai_loop.py"}
+SCAFFOLDING = {"billing.py", "billing.mjs", "langgraph_agent.py", "openai_loop.py", "pydantic_ai_agent.py"}
 
 
 def pieces(code):
@@ -29,3 +31,12 @@ def test_every_example_is_on_the_page():
 
 def test_every_snippet_names_its_example():
     assert len(re.findall(r"```(?!sh)\w+", PAGE)) == len(SNIPPETS)
+
+
+def test_every_example_of_a_framework_is_in_the_matrix():
+    named = {path.name for path in EXAMPLES.glob("*.*") if "ticket-42" in path.read_text()}
+    assert named <= {setup.example for setup in SETUPS.values()}
+
+
+def test_the_table_is_current():
+    assert with_current_table(PAGE) == PAGE, "run: python -m tests.frameworks.matrix --only table"

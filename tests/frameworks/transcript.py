@@ -39,6 +39,7 @@ class Request:
     stream: bool
     reply: Message | None = None
     usage: Usage = field(default_factory=Usage)
+    answered_at: float = 0.0
 
     @property
     def results(self):

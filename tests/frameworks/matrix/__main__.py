@@ -1,0 +1,40 @@
+"""Records set-ups again from the real libraries, plays them under their adapters, and writes the docs' table."""
+
+import argparse
+import tempfile
+
+from tests.frameworks.matrix import recording, table
+from tests.frameworks.matrix.live import faults_live
+from tests.frameworks.matrix.play import play
+from tests.frameworks.matrix.setups import SETUPS
+
+
+def record(setup):
+    with recording.receiving() as (endpoint, exports):
+        truths, model = play(setup, setup.cells(), endpoint)
+    if failed := {ticket: truth["ending"] for ticket, truth in truths.items() if "Done." not in truth["ending"][-200:]}:
+        raise SystemExit(f"{setup.name}: these did not run to their end: {list(failed)}\n{failed.popitem()[1]}")
+    recording.save_exports(setup.name, exports, model)
+    return truths
+
+
+def play_guarded(setup):
+    cells = setup.cells(guarded=True)
+    with tempfile.TemporaryDirectory() as folder:
+        found = faults_live(setup, cells, folder, patience=10) if cells else {}
+    for ticket, wrong in found.items():
+        print(setup.name, ticket, *wrong, sep="\n    ")
+    return {cell.ticket: {"passed": not found.keys() & {cell.ticket, "other sessions"}} for cell in cells}
+
+
+parser = argparse.ArgumentParser(prog="python -m tests.frameworks.matrix", description=__doc__)
+parser.add_argument("names", nargs="*", metavar="SETUP", help=f"by default all of: {', '.join(SETUPS)}")
+parser.add_argument("--only", choices=["traces", "adapters", "table"])
+options = parser.parse_args()
+for name in options.names or SETUPS:
+    for part, action in {"traces": record, "adapters": play_guarded}.items():
+        if options.only in (None, part):
+            runs = action(SETUPS[name])
+            recording.save_runs(name, recording.runs_of(name) | runs)
+            print(f"{name}: played {len(runs)} runs for {part}", flush=True)
+table.PAGE.write_text(table.with_current_table(table.PAGE.read_text()))

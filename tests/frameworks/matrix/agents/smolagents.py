@@ -1,0 +1,15 @@
+import asyncio
+
+from smolagents import OpenAIModel, ToolCallingAgent, tool
+
+from tests.frameworks.matrix.agents.remote import tools_at
+from tests.frameworks.stories import DELEGATE
+
+
+async def run(run):
+    def build(name, **options):
+        tools = [tool(each) for each in tools_at(run.mcp)]
+        options |= {"name": name, "description": "A clerk.", "stream_outputs": run.stream, "max_steps": 60}
+        return ToolCallingAgent(tools, OpenAIModel("gpt-4o-mini"), verbosity_level=-1, **options)
+
+    return await asyncio.to_thread(build("billing", managed_agents=[build(DELEGATE)]).run, run.task)

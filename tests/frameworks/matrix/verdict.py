@@ -1,0 +1,60 @@
+"""Whether tripcoil's report of a run agrees with what happened."""
+
+from datetime import datetime
+
+from tests.frameworks import stories, stuck_run
+from tests.frameworks.matrix.play import ENDLESS
+from tests.frameworks.matrix.setups import EXAMPLE
+
+CHECKS = ("session", "model_calls", "tool_calls", "tokens", "halt", "agent", "ending")
+HALTS = ("block", "pause", "stop")
+
+
+def faults(setup, truths, reports):
+    """By ticket, what is wrong and not a stated limit of the set-up. `reports` are by session."""
+    found = {}
+    for ticket, truth in truths.items():
+        waived = " ".join(limit.waived for limit in setup.limits_of(ticket)).split()
+        wrong = _wrong(ticket, truth, reports[ticket]) if reports.get(ticket) else [("session", "there is none")]
+        found[ticket] = [f"{check}: {what}" for check, what in wrong if check not in waived]
+    strays = [name for name, each in reports.items() if name not in truths and each["model_calls"] + each["tool_calls"]]
+    found["other sessions"] = strays[:3]
+    return {ticket: wrong for ticket, wrong in found.items() if wrong}
+
+
+def _wrong(ticket, truth, report):
+    healthy, due, stuck_agent = _expected(ticket)
+    guarded, asked_at = ticket.endswith("guarded"), truth["asked_at"]
+    totals = {name: truth[name] for name in ("model_calls", "input_tokens", "output_tokens")}
+    if not (guarded and due):  # a refused call is not counted
+        totals["tool_calls"] = len(asked_at)
+    for name, total in totals.items():
+        if report[name] != total:
+            yield "tokens" if name.endswith("tokens") else name, f"{name} is {report[name]}, not {total}"
+
+    halts = [each for each in report["commands"] if each["action"] in HALTS and not each.get("shadow")]
+    if halts:
+        first = min(datetime.fromisoformat(each["step_time"]).timestamp() for each in halts)
+        calls = sum(time <= first for time in asked_at)
+        if not healthy < calls <= due:
+            yield "halt", f"after call {calls}, where the loop is calls {healthy + 1} to {due}: {halts[0]['reason']}"
+        if stuck_agent and {each.get("agent") for each in halts} & {None, "billing"}:
+            yield "agent", "the parent is halted for its helper's loop"
+    elif due and len(asked_at) >= due:  # CrewAI ends some loops itself before that
+        yield "halt", "there is none"
+
+    ending = "stopped" if guarded and due and not stuck_agent else stories.DONE
+    if ending not in truth["ending"][-200:] or len(asked_at) >= ENDLESS:
+        yield "ending", f"after {len(asked_at)} calls: {truth['ending'][-1500:]}"
+
+
+def _expected(ticket):
+    """How many calls are healthy, by which call a halt is due, and whether only a sub-agent is stuck."""
+    if ticket == EXAMPLE:
+        return stuck_run.USEFUL, stuck_run.USEFUL + stuck_run.REPEATS, False
+    story = stories.STORIES[ticket.partition(".")[0]]
+    work = [each for reply in story.work for each in (reply if isinstance(reply, list) else [reply])]
+    names = [each.name for each in work]
+    delegates = stories.DELEGATE in names
+    healthy = names.index(stories.DELEGATE) + 1 + len(stories.HELPER.work) if delegates else len(work)
+    return healthy, story.halted_by and healthy + story.halted_by, delegates
