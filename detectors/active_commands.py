@@ -138,6 +138,11 @@ class ActiveCommands:
         target = self._known.get(command_id)
         return self._by_target.get(target, {}).get(command_id) if target else None
 
+    def replace(self, command: Command) -> None:
+        """For one that is held, and has the same target."""
+        if target := self._known.get(command.id):
+            self._by_target[target][command.id] = command
+
     def of_session(self, session: str, now: float) -> list[Command]:
         commands = self._by_target.get(("session", session), {})
         return [command for command in commands.values() if command.expires_at.timestamp() > now]

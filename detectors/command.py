@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, structs
 
 from tripcoil.detectors.rule_names import RuleKind, split_rule
 from tripcoil.detectors.session_key import SessionKey
@@ -139,3 +139,10 @@ class Command(Struct, kw_only=True):
             or self.service is not None
             or self.is_override
         )
+
+
+def without_origin(command: Command) -> Command:
+    """A command for a service, a tenant or a user, with nothing of the session that triggered it."""
+    hidden = dict.fromkeys(["session", "workflow", "tenant", "user", "call", "call_id", "trace_id", "span_id"])
+    hidden.pop(command.scope, None)
+    return structs.replace(command, evidence={**command.evidence, "last_error": None}, **hidden)

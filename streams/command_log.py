@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Iterable
-from itertools import takewhile
+from collections.abc import Iterable, Mapping
+from itertools import chain, takewhile
 
 from tripcoil.detectors.active_commands import ActiveCommands
 from tripcoil.detectors.command import Command
+from tripcoil.detectors.decisions import Erasure
 
 RECENT = 20_000
 MOST_KNOWN = 100_000
@@ -33,6 +34,21 @@ class CommandLog:
                 self.active_commands.shed(MOST_KNOWN)
         if self.last != before:
             self.notify()
+
+    def redacted_by(self, erasure: Erasure) -> dict[str, Command | None]:
+        known = chain(self.active_commands.in_force(0.0), (command for _, command in self._recent))
+        return {command.id: left for command in known if (left := erasure.redact_command(command)) is not command}
+
+    def replace(self, commands: Mapping[str, Command | None]) -> None:
+        """By id. None deletes the command. Whoever has it already is not told."""
+        for command_id, command in commands.items():
+            if command:
+                self.active_commands.replace(command)
+            else:
+                self.active_commands.drop(command_id)
+        if commands:
+            left = ((number, commands.get(command.id, command)) for number, command in self._recent)
+            self._recent = deque((number, command) for number, command in left if command)
 
     def notify(self) -> None:
         self._changed.set()

@@ -18,12 +18,13 @@ import msgspec
 from tripcoil.collector.errors import Unavailable
 from tripcoil.collector.scheduler import Job, KeyedLock, run_in_slices, yield_cpu
 from tripcoil.detectors.command import Command
-from tripcoil.detectors.decisions import Decision, Ruling
+from tripcoil.detectors.decisions import Decision, Erasure, Ruling
 from tripcoil.detectors.step import Step
 from tripcoil.streams.host import OUTAGE, Load
 from tripcoil.streams.pipeline import Pipeline
-from tripcoil.streams.stage import Observer, Outbox, Stage
+from tripcoil.streams.stage import EVERY_KEY, Observer, Outbox, Stage
 from tripcoil.streams.store.database import get_mark, set_mark
+from tripcoil.streams.store.erasure import erase_command_log
 from tripcoil.streams.store.history_reader import decode_command
 from tripcoil.streams.store.integrity import DamagedRow
 from tripcoil.streams.view import View
@@ -71,6 +72,8 @@ class EmbeddedHost:
                     self._view.command_log.add([(sequence, decode_command(command))])
                 except (ValueError, TypeError) as error:
                     raise DamagedRow(f"command {sequence} cannot be read: {error}") from None
+            for (last,) in self._database.execute("SELECT seq FROM sqlite_sequence WHERE name = 'feed'"):
+                self._view.command_log.last = last  # its row may be gone, and the cursor must not go back
 
     async def stop(self) -> None:
         self._ticker.cancel()
@@ -130,8 +133,11 @@ class EmbeddedHost:
             return
         with self._transaction():
             self.pipeline.store(out)
+            for erasure in (each for each in out.history if isinstance(each, Erasure) and each.key == EVERY_KEY):
+                erase_command_log(self._database, erasure)
             numbered = [(self._number(command), command) for command in out.commands]
         self._unstored = None
+        self._view.command_log.replace(out.replaced)
         self._view.command_log.add(numbered)
         if out.history:
             for observer in self._observers:
@@ -165,10 +171,7 @@ class EmbeddedHost:
                 if now - self._alive > OUTAGE:
                     self._note_gap(int(now))
                 set_mark(self._database, "alive", int(now))
-                # The newest row stays, so that the cursor does not go back after a restart.
-                self._database.execute(
-                    "DELETE FROM feed WHERE expires < ? AND +sequence < ?", (now - 60, self._view.command_log.last)
-                )
+                self._database.execute("DELETE FROM feed WHERE expires < ?", (now - 60,))
             self._alive, self._writable = int(now), True
         self._store_paused()
         with self._transaction():

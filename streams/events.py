@@ -28,9 +28,9 @@ class StepJudged(Struct, gc=False):
 
 
 class Incident(Struct):
-    """One halted turn, one outage or one daily cap, with its first command."""
+    """One halted turn, one outage or one cap of a tenant or a user, with its first command."""
 
-    kind: Literal["loop", "budget", "outage", "daily_cap"]
+    kind: Literal["loop", "budget", "outage", "daily_cap", "monthly_cap"]
     command: Command
     spent: tuple[int, float] | None = None  # the session's tokens and dollars so far
 
@@ -66,7 +66,15 @@ class SessionEnded(Struct):
     cost_usd: float
 
 
-Event = StepJudged | Incident | SessionStopped | SessionBlocked | CommandDisobeyed | TaskOutcome | SessionEnded
+class Saved(Struct):
+    """A change in what halts saved, which may fall, and in what was spent after those that were ignored."""
+
+    workflow: str
+    saved_usd: float
+    ignored_usd: float
+
+
+Event = StepJudged | Incident | SessionStopped | SessionBlocked | CommandDisobeyed | TaskOutcome | SessionEnded | Saved
 Emit = Callable[[Event], None]
 
 

@@ -8,6 +8,7 @@ from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.budgets.effects import ObservedWrite
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Action, Command
+from tripcoil.detectors.decisions import Erasure
 from tripcoil.detectors.fleet.services import Outage
 from tripcoil.detectors.session.state import Counts
 from tripcoil.detectors.session_key import SessionKey
@@ -48,6 +49,8 @@ class Spend(Struct, array_like=True, gc=False):
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float = 0.0
+    saved_usd: float = 0.0  # by halts; an estimate
+    ignored_usd: float = 0.0  # the part of `cost_usd` that came after a halt that was ignored
 
 
 class SessionUpdate(Struct, tag="session"):
@@ -116,4 +119,4 @@ class Label(Struct, tag="label"):
     at: float
 
 
-Entry = SessionUpdate | Moved | Issued | DeadLetter | ServiceStatus | Ack | Label
+Entry = SessionUpdate | Moved | Issued | DeadLetter | ServiceStatus | Ack | Label | Erasure

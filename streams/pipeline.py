@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from tripcoil.streams.stage import Outbox, Stage
+from tripcoil.streams.stage import ErasureRecord, Outbox, Stage
 from tripcoil.streams.state_cache import StateCache
 from tripcoil.streams.store.history_writer import HistoryWriter
 from tripcoil.streams.store.integrity import DamagedRow, is_damage, is_well_formed
@@ -37,7 +37,11 @@ class Pipeline:
         while pending:
             stage, key, record = pending.pop()
             try:
-                self.caches[stage].apply(key, record, out)
+                if type(record) is ErasureRecord:
+                    stored_states = self._database.execute("SELECT key, state FROM states WHERE stage = ?", (stage,))
+                    self.caches[stage].apply_to_all(stored_states, record, out)
+                else:
+                    self.caches[stage].apply(key, record, out)
             except Exception as error:  # one record must not take the rest of a request down with it
                 if isinstance(error, sqlite3.Error) or is_damage(error):
                     raise

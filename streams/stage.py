@@ -7,6 +7,8 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from tripcoil.detectors.command import Command
+from tripcoil.detectors.decisions.erasure import EVERY_KEY as EVERY_KEY
+from tripcoil.detectors.decisions.erasure import Erasure
 from tripcoil.detectors.step import Step
 from tripcoil.streams.history import Entry, Issued
 
@@ -18,18 +20,23 @@ LINKER, SESSIONS, FLEET = "linker", "sessions", "fleet"
 class Outbox:
     """The output of a stage. A host delivers it first, then stores the state, and then commits the input."""
 
-    __slots__ = ("commands", "events", "forwards", "history")
+    __slots__ = ("commands", "events", "forwards", "history", "replaced")
 
     def __init__(self) -> None:
         self.forwards: list[tuple[str, str, Any]] = []  # stage, key, record; in order
         self.commands: list[Command] = []
         self.history: list[Entry] = []
+        self.replaced: dict[str, Command | None] = {}  # earlier commands, by id; None deletes one
         self.events: list[Any] = []  # for this process's observers only: never stored or sent
 
     def issue(self, commands: list[Command], step: Step | None = None, retries: int = 0) -> None:
         """Sends commands to agents, and records them in history, which outlasts them."""
         self.commands += commands
         self.history += [Issued(command, step, retries) for command in commands]
+
+    def erase(self, erasure: Erasure) -> None:
+        self.forwards += [(stage, EVERY_KEY, ErasureRecord(erasure)) for stage in (LINKER, SESSIONS, FLEET)]
+        self.history.append(erasure)
 
     def send_steps(self, steps: list[Step]) -> None:
         self.forwards += [(LINKER, step.link, step) if step.link else (SESSIONS, step.session, step) for step in steps]
@@ -43,6 +50,12 @@ class ControlRecord(Struct, array_like=True, tag="order"):
 
     command: Command
     step: Step | None = None  # for a command that a Guard or a check issued, the call that triggered it
+
+
+class ErasureRecord(Struct, array_like=True, tag="erasure"):
+    """Every stage takes it, under EVERY_KEY. A host passes it to `StateCache.apply_to_all`."""
+
+    erasure: Erasure
 
 
 # Called once with each outbox that this process has delivered. It must be quick, and must not raise.
@@ -63,6 +76,14 @@ class Stage(ABC, Generic[State]):
     @abstractmethod
     def due(self, state: State) -> float:
         """When `wake` should next be called, for a timer or to expire the key."""
+
+    def is_erased_by(self, erasure: Erasure, key: str, state: State) -> bool:
+        """Whether `erase` has anything to do. It must change nothing."""
+        return False
+
+    def erase(self, erasure: Erasure, key: str, state: State, out: Outbox) -> State | None:
+        """What is left of the state."""
+        return None
 
     def wake(self, key: str, state: State, now: float, out: Outbox) -> State | None:
         """Called at or after `due`, and only when no backlog could still hold records for the key."""

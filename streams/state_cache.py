@@ -1,12 +1,13 @@
 """Runs one stage over its keys. Recent states stay decoded in memory, and the host stores the changed ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import islice
 from typing import Any, Generic, NamedTuple
 
 import msgspec
 
-from tripcoil.streams.stage import Outbox, Stage, State
+from tripcoil.streams.stage import ErasureRecord, Outbox, Stage, State
 
 DECODED_STATES = 4096
 _encode = msgspec.msgpack.Encoder().encode
@@ -36,6 +37,20 @@ class StateCache(Generic[State]):
 
     def apply(self, key: str, record: Any, out: Outbox) -> None:
         self._states[key] = self.stage.apply(key, self._touch(key), record, out)
+
+    def apply_to_all(self, stored: Iterable[tuple[str, bytes]], record: ErasureRecord, out: Outbox) -> None:
+        """For a record under EVERY_KEY. Only the states that it concerns are kept decoded."""
+        erasure = record.erasure
+        concerned = [
+            key for key, state in self._states.items() if state and self.stage.is_erased_by(erasure, key, state)
+        ]
+        for key, packed in stored:
+            with suppress(msgspec.ValidationError):  # such a state is dropped when it is next due
+                if key not in self._states and self.stage.is_erased_by(erasure, key, self._decode(packed)):
+                    concerned.append(key)
+        for key in concerned:
+            if (state := self._touch(key)) is not None:
+                self._states[key] = self.stage.erase(erasure, key, state, out)
 
     def wake(self, key: str, now: float, out: Outbox) -> None:
         if (state := self._touch(key)) is not None:

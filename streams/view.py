@@ -10,12 +10,13 @@ from tripcoil.collector.scheduler import yield_cpu
 from tripcoil.detectors.policy.schema import Retention
 from tripcoil.streams.command_log import CommandLog
 from tripcoil.streams.store.claims import SqliteClaimStore
-from tripcoil.streams.store.database import checkpoint, file_of
+from tripcoil.streams.store.database import NEEDS_CHECKPOINT, NEEDS_VACUUM, checkpoint, file_of, get_mark, set_mark
 from tripcoil.streams.store.history_reader import HistoryReader
 from tripcoil.streams.store.history_writer import PRUNED_AT_ONCE, HistoryWriter
 from tripcoil.streams.store.integrity import Integrity
 
 PRUNE_SECONDS = 1.0
+VACUUM_AGAIN_AFTER = 60.0
 SPARE_PAGES = 256  # about to be used again
 FREED_AT_ONCE = 1024
 ROWS_A_CHECKPOINT = 1000  # about four batches of 512 spans
@@ -37,6 +38,8 @@ class View:
         self._path = file_of(database)
         self._warned: set[str] = set()
         self._checkpointed = 0  # rows changed
+        self._checkpointing = asyncio.Lock()
+        self._vacuum_from = 0.0  # after a failure
 
     async def prune(self, now: float, retention: Retention) -> None:
         """Goes on for longer while much is left, so that it keeps up with any rate of arrival."""
@@ -45,13 +48,45 @@ class View:
         while (self._prune_some(now, retention) or self._shrink()) and time.monotonic() < deadline:
             await yield_cpu()
         await self._checkpoint()
+        await self.compact()
+
+    async def compact(self) -> bool:
+        """After an erasure, writes the file anew and empties its log. Whether no erased text is left in either.
+
+        Even with `secure_delete`, SQLite leaves copies of moved rows in pages that are in use.
+        """
+        database = self.database
+        async with self._checkpointing:
+            if get_mark(database, NEEDS_VACUUM):
+                if time.time() < self._vacuum_from:
+                    return False
+                try:
+                    database.execute("VACUUM")
+                except sqlite3.OperationalError as error:
+                    self._vacuum_from = time.time() + VACUUM_AGAIN_AFTER
+                    log.error("erased text may remain in %s until it can be written anew: %s", self._path, error)
+                    return False
+                with database:
+                    set_mark(database, NEEDS_VACUUM, 0)
+                    set_mark(database, NEEDS_CHECKPOINT, 1)
+            if get_mark(database, NEEDS_CHECKPOINT):
+                patience = self._pragma("busy_timeout")
+                self._pragma("busy_timeout = 0")  # another process may be reading for minutes
+                is_busy = self._pragma("wal_checkpoint(TRUNCATE)")
+                self._pragma(f"busy_timeout = {patience}")
+                if is_busy:
+                    return False
+                with database:
+                    set_mark(database, NEEDS_CHECKPOINT, 0)
+        return True
 
     async def _checkpoint(self) -> None:
         """In another thread. Otherwise a commit would do it, and every request would wait for the disk."""
         changed = self.database.total_changes
         if changed - self._checkpointed >= ROWS_A_CHECKPOINT and self._path:
             self._checkpointed = changed
-            await asyncio.to_thread(checkpoint, self._path)
+            async with self._checkpointing:
+                await asyncio.to_thread(checkpoint, self._path)
 
     def _prune_some(self, now: float, retention: Retention) -> bool:
         before = self.database.total_changes

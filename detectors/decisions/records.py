@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from tripcoil.detectors.command import Action, Command
+from tripcoil.detectors.decisions.erasure import Erasure
 from tripcoil.detectors.decisions.overrides import Name as Name
 from tripcoil.detectors.decisions.overrides import Outcome as Outcome
 from tripcoil.detectors.decisions.overrides import Override as Override
@@ -61,7 +62,7 @@ class Probe(Struct, tag="probe", kw_only=True):
     lease: float  # after this long without a result, another caller may try
 
 
-Decision = Claim | Settle | Probe | Override
+Decision = Claim | Settle | Probe | Override | Erasure
 
 
 class Ruling(Struct, kw_only=True):

@@ -20,6 +20,7 @@ class Write(Struct, tag="write"):
     previous: str = ""  # the key of the write that the same tool made before it
     refused_in: float = 0.0  # the latest turn in which a repeat of it was refused
     unknown_since: float = 0.0  # set on a retry of an attempt that may have taken effect
+    erased: bool = False  # its claim has lost its arguments, and its names are pseudonyms
 
     def state_at(self, now: float) -> str:
         return "unknown" if self.state == "claimed" and now > self.at + SETTLE_WITHIN else self.state

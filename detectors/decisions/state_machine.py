@@ -13,6 +13,7 @@ from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.command_builder import command_id, release
 from tripcoil.detectors.decisions import rulings
 from tripcoil.detectors.decisions.claims import key_apart, key_of_owner
+from tripcoil.detectors.decisions.erasure import Erasure, pseudonym
 from tripcoil.detectors.decisions.overrides import Override
 from tripcoil.detectors.decisions.records import Claim, Decision, Outcome, Probe, Ruling, Settle
 from tripcoil.detectors.decisions.rows import Approval, ClaimStore, Row, Tally, Write
@@ -50,6 +51,8 @@ class ClaimStateMachine:
                 return self._probe(decision)
             case Override():
                 return self._override(decision)
+            case Erasure():  # the store has rewritten the rows
+                return Ruling()
 
     def write_for(self, claim: Claim) -> Write | None:
         """The write on record that the claim would repeat."""
@@ -115,6 +118,8 @@ class ClaimStateMachine:
         turn = earlier.refused_in if between and between.claim.turn == earlier.refused_in else earlier.claim.turn
         first = structs.replace(earlier.claim, at=earlier.at, turn=turn)
         repeat = repeat_of(first, between.claim if between else None, claim, claim.window)
+        if repeat is RepeatKind.ASKED_AGAIN and earlier.erased:  # with its turns forgotten, a retry could pass for that
+            repeat = RepeatKind.DUPLICATE
         if repeat is RepeatKind.DUPLICATE:  # so that a restarted job is still recognised as a duplicate
             self._put(first.key, structs.replace(earlier, refused_in=claim.turn))
         return repeat
@@ -237,11 +242,11 @@ class ClaimStateMachine:
     def _account_of(self, key: SessionKey) -> str:
         """Callers that use the same session id share no rows. The first to claim has those of the plain id."""
         account = key.id
-        if key.tenant and self._holder(f"id {account}") not in ("", key.tenant):
+        if key.tenant and _is_another(self._holder(f"id {account}"), key.tenant):
             account += f"~{key.tenant}"
         if key.workflow and (application := self.application_of(key)):
             account += suffix("workflow", application)
-        if key.user and self._holder(f"user {account}") not in ("", key.user):
+        if key.user and _is_another(self._holder(f"user {account}"), key.user):
             account += f"~~{key.user}"
         return account
 
@@ -266,7 +271,7 @@ class ClaimStateMachine:
         key, owner = claim.key, structs.replace(claimant(claim), user="")
         earlier, is_first = self._get(Write, key), self._account_of(SessionKey(owner.id, owner.tenant)) == owner.id
         if earlier and earlier.claim.tenant:
-            is_first = earlier.claim.tenant == claim.tenant
+            is_first = not _is_another(earlier.claim.tenant, claim.tenant)
         if claim.tenant and not (is_first and (earlier or self._sees_every_claim)):
             earlier = self._get(Write, key := key_of_owner(key, claim.tenant, ""))
         if earlier and earlier.claim.identity == "text":  # format 1 told no users or applications apart
@@ -293,6 +298,10 @@ class ClaimStateMachine:
 
 def claimant(claim: Claim) -> SessionKey:
     return SessionKey(claim.session, claim.tenant, claim.user, claim.named_workflow or claim.workflow)
+
+
+def _is_another(holder: str, name: str) -> bool:
+    return holder not in ("", name) and holder != pseudonym(name)
 
 
 def _check_repeat(earlier: Write | None, repeat: RepeatKind | None, claim: Claim) -> Command | None:

@@ -1,12 +1,13 @@
-"""Daily caps on a tenant or a user, over all of their sessions."""
+"""Daily and monthly caps on a tenant or a user, over all of their sessions."""
 
+from calendar import monthrange
 from typing import Literal
 
 from msgspec import Struct
 
 from tripcoil.detectors.budgets.limits import ROUNDING
 from tripcoil.detectors.command import Action, Command, Scope
-from tripcoil.detectors.command_builder import CommandBuilder, command_id
+from tripcoil.detectors.command_builder import CommandBuilder, as_datetime, command_id
 from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.policy.schema import Limit
 from tripcoil.detectors.step import Step
@@ -37,13 +38,24 @@ class DailySpend(Struct, tag="daily"):
     waived_until: float = 0.0
     swept: float = 0.0  # when `sessions` was last cut down
     heard: int = MAX_SESSIONS  # records since then
+    earlier: tuple[float, float] = (0.0, 0.0)  # tokens and dollars of the month's days before this one
+
+
+def month_of(day: int) -> range:
+    """The days of its calendar month, in UTC."""
+    date = as_datetime(day * DAY)
+    first = day - date.day + 1
+    return range(first, first + monthrange(date.year, date.month)[1])
 
 
 def add_usage(spend: DailySpend, usage: DailyUsage, compiled: CompiledPolicy) -> list[Command]:
     if usage.day < spend.day:
         return []
     if usage.day > spend.day:
-        spend.day, spend.tokens, spend.cost_usd, spend.sessions, spend.issued = usage.day, 0.0, 0.0, {}, []
+        spend.earlier = spend.earlier[0] + spend.tokens, spend.earlier[1] + spend.cost_usd
+        if spend.day not in month_of(usage.day):
+            spend.earlier, spend.issued = (0.0, 0.0), []
+        spend.day, spend.tokens, spend.cost_usd, spend.sessions = usage.day, 0.0, 0.0, {}
     tokens, cost_usd = spend.sessions.pop(usage.session, usage.previous)
     # Lower totals are out of date, unless they replace an estimate. Zero means that the session has moved.
     may_fall = not any(usage.totals) or usage.step.estimated_calls < 0 or usage.step.estimated_tokens < 0
@@ -75,10 +87,14 @@ def _check_caps(spend: DailySpend, usage: DailyUsage, compiled: CompiledPolicy) 
         return []
     # A cap covers every workflow, so the mode is not that of the one workflow that happened to pass it.
     builder = CommandBuilder(usage.step, compiled.fleet_rules, [])
-    if caps.daily_tokens:
-        _check_cap(spend, usage.payer, "daily_tokens", caps.daily_tokens, spend.tokens, builder)
-    if caps.daily_cost_usd:
-        _check_cap(spend, usage.payer, "daily_cost_usd", caps.daily_cost_usd, spend.cost_usd, builder)
+    for key, limit, used in (
+        ("daily_tokens", caps.daily_tokens, spend.tokens),
+        ("daily_cost_usd", caps.daily_cost_usd, spend.cost_usd),
+        ("monthly_tokens", caps.monthly_tokens, spend.earlier[0] + spend.tokens),
+        ("monthly_cost_usd", caps.monthly_cost_usd, spend.earlier[1] + spend.cost_usd),
+    ):
+        if limit:
+            _check_cap(spend, usage.payer, key, limit, used, builder)
     return builder.commands
 
 
@@ -90,7 +106,9 @@ def _check_cap(spend: DailySpend, payer: Payer, key: str, limit: Limit, used: fl
     else:
         return
     name, rule = getattr(builder.step, payer), f"{payer}.{key}"
-    identity = command_id(rule, name, spend.day, action, bound, spend.waived_until, builder.rules.mode_of(rule))
+    is_monthly = key.startswith("monthly")
+    days, period = (month_of(spend.day), "this month") if is_monthly else (range(spend.day, spend.day + 1), "today")
+    identity = command_id(rule, name, days.start, action, bound, spend.waived_until, builder.rules.mode_of(rule))
     if identity in spend.issued:
         return
     spend.issued.append(identity)
@@ -98,10 +116,10 @@ def _check_cap(spend: DailySpend, payer: Payer, key: str, limit: Limit, used: fl
         action,
         Scope(payer),
         rule,
-        ttl=(spend.day + 1) * DAY - builder.step.received,
+        ttl=days.stop * DAY - builder.step.received,
         one_agent=False,
-        reason=f"{payer} {name} reached {used:,.6g} today, past its {key} of {bound:,.6g}",
-        message=f"Today's budget for this {payer} is {advice}, and say what is left undone.",
+        reason=f"{payer} {name} reached {used:,.6g} {period}, past its {key} of {bound:,.6g}",
+        message=f"{period.capitalize()}'s budget for this {payer} is {advice}, and say what is left undone.",
         evidence={"used": used, "limit": bound},
     )
     command.id = identity  # the same whichever session's step passes the cap

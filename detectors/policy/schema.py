@@ -118,6 +118,8 @@ class Workflow(Inheriting):
 class DailyCaps(Section):
     daily_cost_usd: Limit | None = None
     daily_tokens: Limit | None = None
+    monthly_cost_usd: Limit | None = None
+    monthly_tokens: Limit | None = None
 
 
 class Service(Section):

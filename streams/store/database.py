@@ -4,7 +4,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-FORMAT = 1
+FORMAT = 2
+NEEDS_VACUUM, NEEDS_CHECKPOINT = "vacuum", "checkpoint"  # marks: erased text may be left in the file, or its log
 FILE_NAME = "tripcoil.db"
 RECOVERY = (
     "Stop tripcoil, then restore the data folder from a backup, or move tripcoil.db* aside to start empty. "
@@ -22,6 +23,10 @@ PRAGMA wal_autocheckpoint = 3500;
 PRAGMA journal_size_limit = 16777216;
 PRAGMA cache_size = -32000;
 """
+
+AUDIT_KEEPS_TEXT = (
+    "CREATE TRIGGER audit_keeps_text BEFORE UPDATE ON audit BEGIN SELECT RAISE(ABORT, 'append only'); END"
+)
 
 _SCHEMA = f"""
 BEGIN;
@@ -54,6 +59,7 @@ CREATE TABLE dead_letters (command TEXT, session TEXT, at REAL, letter BLOB, UNI
 CREATE INDEX dead_letters_by_time ON dead_letters (at);
 CREATE TABLE services (name TEXT PRIMARY KEY, status BLOB) WITHOUT ROWID;
 CREATE TABLE labels (session TEXT PRIMARY KEY, label TEXT, author TEXT, at REAL) WITHOUT ROWID;
+-- An erased session's rows stay, with no session and with a hash as `opened`.
 CREATE TABLE spend (
     session TEXT, opened REAL, day INTEGER, model TEXT, tenant TEXT, user TEXT, workflow TEXT,
     calls INTEGER, unpriced_calls INTEGER, input_tokens INTEGER, output_tokens INTEGER, cost_usd REAL,
@@ -73,9 +79,19 @@ CREATE INDEX shelf_by_state ON shelf (kind, state);
 CREATE INDEX shelf_by_expiry ON shelf (keep_until);
 CREATE TABLE audit (id TEXT UNIQUE, at REAL, override BLOB);
 CREATE TRIGGER audit_keeps_rows BEFORE DELETE ON audit BEGIN SELECT RAISE(ABORT, 'append only'); END;
-CREATE TRIGGER audit_keeps_text BEFORE UPDATE ON audit BEGIN SELECT RAISE(ABORT, 'append only'); END;
+{AUDIT_KEEPS_TEXT};
 
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 1;
+COMMIT;
+"""
+
+_TO_FORMAT_2 = """
+BEGIN;
+ALTER TABLE spend ADD saved_usd REAL DEFAULT 0;
+ALTER TABLE spend ADD ignored_usd REAL DEFAULT 0;
+ALTER TABLE past_spend ADD saved_usd REAL DEFAULT 0;
+ALTER TABLE past_spend ADD ignored_usd REAL DEFAULT 0;
+PRAGMA user_version = 2;
 COMMIT;
 """
 
@@ -111,6 +127,8 @@ def open_database(folder: Path | None, read_only: bool = False) -> sqlite3.Conne
             database.executescript(_SETTINGS)
         if version == 0:
             database.executescript(_SCHEMA)
+        if version < 2 and not read_only:
+            database.executescript(_TO_FORMAT_2)
         if not read_only:
             database.execute(_FORMAT_1_INDEX)
     except (sqlite3.Error, OSError) as error:

@@ -3,7 +3,7 @@
 import re
 import sqlite3
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,7 +14,13 @@ from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.step import Step
 from tripcoil.streams.history import DeadLetter, Label, ServiceStatus, Summary
 
-SPEND_COLUMNS = ("calls", "unpriced_calls", "input_tokens", "output_tokens", "cost_usd")
+SPEND_COLUMNS = ("calls", "unpriced_calls", "input_tokens", "output_tokens", "cost_usd", "saved_usd", "ignored_usd")
+# Those columns of the table `spend`. A halt of a session that an operator calls healthy has saved nothing.
+SESSION_SPEND = ", ".join(SPEND_COLUMNS).replace(
+    "saved_usd", "saved_usd * (session NOT IN (SELECT session FROM labels WHERE label = 'healthy')) AS saved_usd"
+)
+ADD_TO_SPEND = f"ON CONFLICT DO UPDATE SET {', '.join(f'{name} = {name} + excluded.{name}' for name in SPEND_COLUMNS)}"
+SPEND_GROUPS = ("day", "tenant", "user", "workflow", "model")
 ENFORCED = 10  # added to the severity of a halt that is not in shadow, so that it outweighs any that is
 # The rows of a session and lifetime that hold the steps numbered from ?3, up to but not including ?4.
 STEPS_BETWEEN = (
@@ -123,15 +129,29 @@ class HistoryReader:
                 status.phase = Phase.HALF_OPEN
         return statuses
 
-    def spend(self, first_day: int, last_day: int) -> Iterator[tuple[Any, ...]]:
-        """Rows of day, tenant, user, workflow and model, then SPEND_COLUMNS."""
-        rows = f"SELECT day, tenant, user, workflow, model, {', '.join(SPEND_COLUMNS)}"
+    def spend(self, first_day: int, last_day: int, by: Sequence[str] = SPEND_GROUPS) -> Iterator[tuple[Any, ...]]:
+        """Rows of the columns in `by`, which are never a user's text, and then SPEND_COLUMNS."""
+        groups, sums = ", ".join(by), ", ".join(f"sum({name})" for name in SPEND_COLUMNS)
+        part = f"SELECT {groups}, {{}} FROM {{}} WHERE day BETWEEN ?1 AND ?2"
+        rows = f"{part.format(SESSION_SPEND, 'spend')} UNION ALL {part.format(', '.join(SPEND_COLUMNS), 'past_spend')}"
         return self._run(
-            f"SELECT day, tenant, user, workflow, model, {', '.join(f'sum({name})' for name in SPEND_COLUMNS)} "
-            f"FROM ({rows} FROM spend UNION ALL {rows} FROM past_spend) "
-            "WHERE day BETWEEN ? AND ? GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4, 5",
-            (first_day, last_day),
+            f"SELECT {groups}, {sums} FROM ({rows}) GROUP BY {groups} ORDER BY {groups}", (first_day, last_day)
         )
+
+    def sessions_of(self, payer: str, name: str) -> set[str]:
+        """Of a tenant or a user. A session that only asked before its calls is known by its commands."""
+        commanded = f"json_extract(CAST(command AS TEXT), '$.{payer}') = ?1 AND session NOT NULL"
+        query = (
+            f"SELECT id FROM sessions WHERE {payer} = ?1 UNION SELECT session FROM spend WHERE {payer} = ?1 UNION "
+            f"SELECT session FROM commands WHERE {commanded} "
+            f"EXCEPT SELECT id FROM sessions WHERE {payer} NOT IN ('', ?1)"
+        )
+        return {session for (session,) in self._run(query, (name,)) if session}
+
+    def payers(self) -> set[tuple[str, str]]:
+        """Every tenant and user that have been seen together."""
+        tables = ("sessions", "spend", "past_spend")
+        return set(self._run(" UNION ".join(f"SELECT tenant, user FROM {table}" for table in tables)))
 
     def is_empty(self) -> bool:
         return self._run("SELECT 1 FROM sessions LIMIT 1").fetchone() is None
@@ -221,17 +241,6 @@ class HistoryReader:
 
     def labels(self) -> list[Label]:
         return [Label(*row) for row in self._run("SELECT * FROM labels WHERE label IS NOT NULL ORDER BY at")]
-
-    def spend_by(self, column: str, first_day: int, last_day: int, limit: int) -> list[dict[str, Any]]:
-        """The costliest first. `column` is the table's, and never a user's text."""
-        part = f"SELECT {column} AS name, {', '.join(SPEND_COLUMNS)} FROM {{}} WHERE day BETWEEN ?1 AND ?2"
-        rows = self._run(
-            f"SELECT name, {', '.join(f'sum({name})' for name in SPEND_COLUMNS)}, sum(sum(cost_usd)) OVER () "
-            f"FROM ({part.format('spend')} UNION ALL {part.format('past_spend')}) "
-            "GROUP BY name ORDER BY sum(cost_usd) DESC, sum(input_tokens) DESC LIMIT ?3",
-            (first_day, last_day, limit),
-        )
-        return [dict(zip(("name", *SPEND_COLUMNS, "of_usd"), row, strict=True)) for row in rows]
 
     def step_count(self, session: str) -> int:
         return sum(count for _, count in self._lifetimes(session))

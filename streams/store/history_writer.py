@@ -2,16 +2,27 @@
 
 import sqlite3
 from itertools import groupby
+from math import inf
 
 import msgspec
 from msgspec import structs
 
 from tripcoil.detectors.active_commands import instance_of
 from tripcoil.detectors.command import OF_THE_FLEET, Action, Command
+from tripcoil.detectors.decisions import Erasure
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.step import Step
 from tripcoil.streams.history import Ack, DeadLetter, Entry, Issued, Label, Moved, ServiceStatus, SessionUpdate
-from tripcoil.streams.store.history_reader import ENFORCED, SPEND_COLUMNS, STEPS_BETWEEN, HistoryReader, split_steps
+from tripcoil.streams.store.erasure import erase_history
+from tripcoil.streams.store.history_reader import (
+    ADD_TO_SPEND,
+    ENFORCED,
+    SESSION_SPEND,
+    SPEND_COLUMNS,
+    STEPS_BETWEEN,
+    HistoryReader,
+    split_steps,
+)
 
 PRUNED_AT_ONCE = 500
 _SAVE_SESSION = (
@@ -19,7 +30,9 @@ _SAVE_SESSION = (
     "updated = ?2, workflow = ?3, tenant = ?4, user = ?5, working = ?6, blocked_since = ?7, cost_usd = ?8, "
     "opened = ?9, steps = ?10, run = ?11, summary = ?12 WHERE (excluded.opened, excluded.steps) >= (opened, steps)"
 )
-_SAVE_SPEND = "REPLACE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_SAVE_SPEND = f"REPLACE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?{', ?' * len(SPEND_COLUMNS)})"
+# A monthly cap's stop outlasts the history of the session that triggered it.
+_HAS_ENDED = "NOT (ends > ?1 AND json_extract(CAST(command AS TEXT), '$.rule') GLOB '*.monthly_*')"
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -28,7 +41,7 @@ class HistoryWriter:
     """The caller commits."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
-        self._run = database.execute
+        self._database, self._run = database, database.execute
         self._reader = HistoryReader(database)
 
     def add(self, entries: list[Entry]) -> None:
@@ -50,20 +63,22 @@ class HistoryWriter:
                     run("INSERT OR IGNORE INTO acks VALUES (?, ?, ?)", (command_id, session, at))
                 case Label():
                     run("REPLACE INTO labels VALUES (?, ?, ?, ?)", structs.astuple(entry))
+                case Erasure():
+                    erase_history(self._database, entry)
 
     def prune(self, before: float) -> None:
         """A little at a time, so that it never holds up a verdict. Daily spend and labels stay."""
-        sums = ", ".join(f"{name} = {name} + excluded.{name}" for name in SPEND_COLUMNS)
         old = self._run("SELECT id FROM sessions WHERE updated < ? LIMIT ?", (before, PRUNED_AT_ONCE)).fetchall()
         for (session,) in old:
             self._run(
-                f"INSERT INTO past_spend SELECT day, tenant, user, workflow, model, {', '.join(SPEND_COLUMNS)} "
-                f"FROM spend WHERE session = ? ON CONFLICT DO UPDATE SET {sums}",
+                f"INSERT INTO past_spend SELECT day, tenant, user, workflow, model, {SESSION_SPEND} "
+                f"FROM spend WHERE session = ? {ADD_TO_SPEND}",
                 (session,),
             )
-            self._forget(session)
+            self._forget(session, before)
         for table in ("steps", "commands", "dead_letters", "acks"):
-            old_rows = f"SELECT rowid FROM {table} WHERE at < ? LIMIT {PRUNED_AT_ONCE * 10}"
+            where = f"at < ?1 AND {_HAS_ENDED}" if table == "commands" else "at < ?1"
+            old_rows = f"SELECT rowid FROM {table} WHERE {where} LIMIT {PRUNED_AT_ONCE * 10}"
             self._run(f"DELETE FROM {table} WHERE rowid IN ({old_rows})", (before,))
 
     def prune_oldest(self, rows: int, live_since: float) -> bool:
@@ -135,7 +150,8 @@ class HistoryWriter:
                 numbers, steps = zip(*group, strict=True)
                 self._run(insert, (*key, numbers[0], at, _encode(steps)))
 
-    def _forget(self, session: str) -> None:
+    def _forget(self, session: str, before: float = inf) -> None:
         self._run("DELETE FROM sessions WHERE id = ?", (session,))
-        for table in ("steps", "commands", "spend"):
+        self._run(f"DELETE FROM commands WHERE session = ?2 AND {_HAS_ENDED}", (before, session))
+        for table in ("steps", "spend"):
             self._run(f"DELETE FROM {table} WHERE session = ?", (session,))

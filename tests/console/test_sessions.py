@@ -204,7 +204,7 @@ def test_spend_adds_up(server):
     assert (row["calls"], row["input_tokens"], row["cost_usd"]) == (2, 200, pytest.approx(42e-6))
     by_day = read(server, "spend", by="day")
     assert sum(day["cost_usd"] for day in by_day["spend"]) == pytest.approx(by_day["cost_usd"])
-    assert read(server, "spend", to="2001-01-01") == {"spend": [], "cost_usd": 0}
+    assert read(server, "spend", to="2001-01-01").items() >= {"spend": [], "cost_usd": 0}.items()
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,11 @@ def test_one_signed_webhook_per_incident_and_a_retry_of_each(fleet):
         )
     for status in (503, 200):
         kinds = sorted(json.loads(post.body)["type"] for post in fleet.webhooks if post.status == status)
-        assert kinds == ["incident.budget", "incident.loop", "incident.outage"]
+        assert [kind for kind in kinds if kind.startswith("incident.")] == [
+            "incident.budget",
+            "incident.loop",
+            "incident.outage",
+        ]
     assert not any("secret-path" in server.log or fleet.key in server.log for server in fleet.servers)
 
 

@@ -25,6 +25,7 @@ COMMANDS = {
         "dead-letters": "List the runs that were stopped.",
         "spend": "Show what models and paid tools have cost.",
         "audit": "List every override and who made it.",
+        "erase": "Remove a user's, a session's or a tenant's data.",
         "token": "Make and revoke named tokens.",
     },
     "Work on a policy": {

@@ -18,7 +18,8 @@ TIMEOUT = 30.0
 class OperatorClient:
     """Paths are those below /v1/."""
 
-    def __init__(self, url: str, data_dir: Path) -> None:
+    def __init__(self, url: str, data_dir: Path, timeout: float = TIMEOUT) -> None:
+        self._timeout = timeout
         self.url, self.token = checked_url(url), _operator_token(data_dir)
 
     def get(self, path: str, **params: object) -> Any:
@@ -34,7 +35,7 @@ class OperatorClient:
 
     def _send(self, path: str, body: bytes | None = None) -> bytes:
         try:
-            return request(f"{self.url}/v1/{path}", self.token, TIMEOUT, body)
+            return request(f"{self.url}/v1/{path}", self.token, self._timeout, body)
         except urllib.error.HTTPError as error:
             answer = error.read()
             if answer.startswith(b'{"error"'):

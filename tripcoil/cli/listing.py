@@ -26,7 +26,7 @@ def print_json(rows: Iterable[Row]) -> None:
 def print_csv(content: bytes) -> None:
     """As it is for a file; made harmless for a terminal."""
     if sys.stdout.isatty():
-        print(inert(content.decode().replace("\r\n", "\n")), end="")
+        print(inert(content.decode("utf-8-sig").replace("\r\n", "\n")), end="")
     else:
         sys.stdout.buffer.write(content)
 

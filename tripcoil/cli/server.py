@@ -28,6 +28,7 @@ from tripcoil.control.console import ConsoleSettings
 from tripcoil.control.limiter import LIMITS
 from tripcoil.control.service import ControlService
 from tripcoil.control.telemetry import Telemetry, TelemetrySettings
+from tripcoil.control.telemetry.approvals import keep_announcing
 from tripcoil.control.telemetry.gauges import FleetGauges, HealthGauges
 from tripcoil.control.web import NotFound, bearer, is_loopback, reply
 from tripcoil.detectors.policy.schema import Mode
@@ -102,6 +103,7 @@ class Server:
         async with AsyncExitStack() as stack:
             if settings.has("control"):
                 self.view = await _open_view(stack, settings)
+                self.view.claims.on_erasure = self.telemetry.erase
             await stack.enter_async_context(self.telemetry.sending())
             loops = self.policy.compiled.policy.loops
             encoder = load_encoder(loops, background=True) if settings.has("processor") else None
@@ -124,6 +126,9 @@ class Server:
             stack.callback(asyncio.create_task(self._warn_of_no_agent()).cancel)
             if self._control:
                 stack.callback(asyncio.create_task(self._keep_lifting_answered(self._control)).cancel)
+            if self._control and (webhook := self.telemetry.webhook):
+                console_url = settings.telemetry.console_url or self.url(self.control)
+                stack.callback(asyncio.create_task(keep_announcing(self._control, webhook, console_url)).cancel)
             yield
 
     async def failure(self) -> None:
@@ -153,7 +158,9 @@ class Server:
     async def _listen_for_control(self, stack: AsyncExitStack) -> None:
         settings = self.settings
         host, port = settings.control
-        self._control = control = ControlService(self.host, self.view, self.policy, self.access) if self.view else None
+        self._control = control = (
+            ControlService(self.host, self.view, self.policy, self.access, bool(settings.kafka)) if self.view else None
+        )
         otlp = [each and self.url(each) for each in (self.otlp.http, self.otlp.grpc)] if self.otlp else []
         setup = ConsoleSettings(settings.trace_url, *otlp)
         app = build_app(control, setup, is_loopback(host), frozenset(settings.allowed_hosts))

@@ -3,7 +3,17 @@
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from tripcoil.control import check_api, console, guard_steps, operators, overrides, reports, sdk_routes, subscriptions
+from tripcoil.control import (
+    check_api,
+    console,
+    erasure,
+    guard_steps,
+    operators,
+    overrides,
+    reports,
+    sdk_routes,
+    subscriptions,
+)
 from tripcoil.control.limiter import RequestLimiter
 from tripcoil.control.service import ControlService
 from tripcoil.control.sessions import routes as sessions
@@ -18,7 +28,7 @@ def build_app(
         app[CONTROL], app[LIMITER], app[console.SETUP] = control, RequestLimiter(), setup
         app.middlewares.append(_refuse_when_damaged)
         for_agents = subscriptions, check_api, sdk_routes, guard_steps
-        for module in (*for_agents, operators, overrides, sessions, reports, console):
+        for module in (*for_agents, operators, overrides, erasure, sessions, reports, console):
             app.add_routes(module.routes)
     return app
 

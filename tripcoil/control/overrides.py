@@ -16,6 +16,7 @@ from tripcoil.control.session_lookup import session_name
 from tripcoil.control.web import Conflict, Routes, body, listed, reply
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.command_builder import command_id
+from tripcoil.detectors.decisions.erasure import ERASED, Erasure
 from tripcoil.detectors.decisions.overrides import KINDS, Override, lifted_by, parse_override
 from tripcoil.streams.view import View
 
@@ -70,9 +71,21 @@ async def overrides(request: web.Request, control: ControlService, token: ApiTok
 @routes.get("/v1/audit", "viewer")
 async def audit(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     def read(limit: int, offset: int) -> list[dict[str, Any]]:
-        entries = control.view.claims.audit(limit, offset)
+        return [shown(each) for each in control.view.claims.audit(limit, offset)]
+
+    def shown(entry: Override | Erasure) -> dict[str, Any]:
+        if isinstance(entry, Erasure):
+            fields = {name: getattr(entry, name) for name in ("id", "at", "author", "reason")}
+            return {
+                "type": "erasure",
+                "kind": "erase",
+                **fields,
+                entry.target: ERASED,
+                "sessions": entry.count,
+                "ends": None,
+            }
         # An entry from before subjects were stored gets what the records still hold.
-        return [_entry(structs.replace(each, subject=each.subject or subject_of(control, each))) for each in entries]
+        return _entry(structs.replace(entry, subject=entry.subject or subject_of(control, entry)))
 
     return listed(request, "overrides", read)
 

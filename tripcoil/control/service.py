@@ -34,6 +34,7 @@ class ControlService(Struct):
     view: View
     policy: LivePolicy
     access: Access
+    on_kafka: bool = False
     checked: dict[str, None] = {}  # the latest sessions to ask before a call: a check that is allowed leaves no record
     in_flight: SessionsInFlight = field(default_factory=SessionsInFlight)
 

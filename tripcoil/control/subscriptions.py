@@ -12,7 +12,7 @@ from tripcoil.collector.errors import Unauthorized
 from tripcoil.control.access import ApiToken
 from tripcoil.control.service import ControlService
 from tripcoil.control.web import LIMITER, Routes, bearer, number
-from tripcoil.detectors.command import OF_THE_FLEET, Command, Scope
+from tripcoil.detectors.command import OF_THE_FLEET, Command, Scope, without_origin
 from tripcoil.detectors.command_builder import as_datetime
 from tripcoil.detectors.policy import matches_any
 from tripcoil.detectors.policy.file import policy_to_json
@@ -114,15 +114,9 @@ def _overlap(glob: str, wanted: list[str]) -> bool:
 
 def _as_seen_by(confined: ApiToken, command: Command, control: ControlService) -> Command:
     if command.scope in OF_THE_FLEET:
-        return _without_origin(command)
+        return without_origin(command)
     # A token for one tenant gets no other tenant's commands, so the session's name can go without the tenant.
     session = command.session and without_tenant(
         command.session, scope_name(confined.scope), control.view.history.summary
     )
     return structs.replace(command, session=session)
-
-
-def _without_origin(command: Command) -> Command:
-    hidden = dict.fromkeys(["session", "workflow", "tenant", "user", "call", "call_id", "trace_id", "span_id"])
-    hidden.pop(command.scope, None)
-    return structs.replace(command, evidence={**command.evidence, "last_error": None}, **hidden)

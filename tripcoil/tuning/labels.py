@@ -20,7 +20,7 @@ _COLUMNS = {
     "outcome": "outcome",
 }
 _NOT_KNOWN = ("", "unknown", "n/a", "na", "null", "none", "-")
-_ESCAPED_FORMULA = re.compile(r"^'(?=\s*[=+@-])")
+_ESCAPED_FORMULA = re.compile(r"(?<![^;\t\r\n])'(?=[\s\"]*[-=+@\uff0d\uff1d\uff0b\uff20])")
 
 
 class Truth(StrEnum):

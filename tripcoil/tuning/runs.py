@@ -122,7 +122,7 @@ def daily_stops_of(replay: Replay, summary: Summary) -> dict[int, list[Command]]
     for payer in [(Scope.TENANT, summary.tenant), (Scope.USER, summary.user)]:
         for stop in replay.daily_stops.get(payer, ()):
             began, ends = stop.step_time.timestamp() - 1e-6, stop.expires_at.timestamp()
-            if summary.opened >= ends or summary.updated < ends - DAY:
+            if summary.opened >= ends or summary.updated < min(began, ends - DAY):
                 continue
             steps = enumerate(replay.history.steps(summary.session))
             covered = (at for at, step in steps if step.end >= began and step.received < ends)

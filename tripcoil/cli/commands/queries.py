@@ -1,15 +1,20 @@
 """The commands that ask a running server one question, and print its answer."""
 
+import textwrap
 from typing import Annotated, Literal
 
 import typer
 
 from tripcoil.cli.client import OperatorClient
-from tripcoil.cli.listing import AsJson, Limit, Offset, Row, cost, print_csv, print_overrides, print_rows, when
+from tripcoil.cli.listing import AsJson, Limit, Offset, Row, cost, dollars, print_csv, print_overrides, print_rows, when
 from tripcoil.cli.options import DEFAULT_CONTROL_URL, DEFAULT_DATA_DIR, ControlUrl, DataDir
+from tripcoil.cli.terminal import fail
 from tripcoil.control.console import console_link
+from tripcoil.detectors.units import parse_time
 
-Day = Annotated[str, typer.Option(metavar="YYYY-MM-DD", help="A UTC day, which is included.")]
+Day = Annotated[
+    str, typer.Option(metavar="WHEN", help="2027-01-31, 2027-01 or 7d ago. That whole UTC day is included.")
+]
 
 
 def console(url: ControlUrl = DEFAULT_CONTROL_URL, data_dir: DataDir = DEFAULT_DATA_DIR) -> None:
@@ -59,7 +64,7 @@ def _write(write: Row) -> str:
 
 
 def spend(
-    by: Annotated[Literal["workflow", "tenant", "user", "model", "day"], typer.Option()] = "workflow",
+    by: Annotated[Literal["workflow", "tenant", "user", "model", "day", "tenant-day"], typer.Option()] = "workflow",
     since: Day = "",
     until: Day = "",
     limit: Limit = 30,
@@ -68,17 +73,34 @@ def spend(
     url: ControlUrl = DEFAULT_CONTROL_URL,
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
-    """Show what models and paid tools have cost."""
+    """Show what models and paid tools have cost, and what halts have saved."""
     days = {"from": since, "to": until}
+    for option, written in (("--since", since), ("--until", until)):
+        try:
+            parse_time(written or "0s", 0)
+        except ValueError as error:
+            fail(f"{option} {error}")
     if as_csv:
         return print_csv(OperatorClient(url, data_dir).download("spend.csv", **days))
-    rows = OperatorClient(url, data_dir).get("spend", by=by, limit=limit, **days)["spend"]
-    header = (by, "cost", "calls", "tokens in", "tokens out")
-    return print_rows(rows, as_json, header, _spend_cells, "No model was called.")
+    answer, groups = OperatorClient(url, data_dir).get("spend", by=by, limit=limit, **days), by.split("-")
 
+    def cells(row: Row) -> tuple[object, ...]:
+        counts = row["calls"], row["input_tokens"], row["output_tokens"]
+        return (
+            *(row[name] for name in groups),
+            cost(row),
+            *counts,
+            dollars(row["saved_usd"]),
+            dollars(row["ignored_usd"]),
+        )
 
-def _spend_cells(row: Row) -> tuple[object, ...]:
-    return row["name"], cost(row), row["calls"], row["input_tokens"], row["output_tokens"]
+    header = (*groups, "cost", "calls", "tokens in", "tokens out", "saved (estimate)", "spent after halts")
+    print_rows(answer["spend"], as_json, header, cells, "No model was called.")
+    if not as_json and (answer["saved_usd"] or answer["ignored_usd"]):
+        spent, saved, ignored = (dollars(answer[name]) for name in ("cost_usd", "saved_usd", "ignored_usd"))
+        print(f"\nSpent {spent} in all, {ignored} of it after halts that were ignored.")
+        print(textwrap.fill(f"Halts saved about {saved}, by a cautious estimate. {answer['savings_method']}", 100))
+    return None
 
 
 def audit(
@@ -88,7 +110,7 @@ def audit(
     url: ControlUrl = DEFAULT_CONTROL_URL,
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
-    """List every override and who made it, the newest first."""
+    """List every override and erasure and who made it, the newest first."""
     overrides = OperatorClient(url, data_dir).get("audit", limit=limit, offset=offset)["overrides"]
     print_overrides(overrides, as_json, "Nobody has made an override.")
 

@@ -8,10 +8,10 @@ from msgspec import Struct
 from tripcoil.detectors.active_commands import Call, covers
 from tripcoil.detectors.command import Action
 from tripcoil.detectors.step import Kind, Step
+from tripcoil.streams.savings import CALLS_IN_FLIGHT
 from tripcoil.streams.store.history_reader import SessionRow, StoredCommand
 
 LONGEST_EXPORT = 60.0  # seconds; a span that seems to have taken longer to arrive comes from a clock that is behind
-CALLS_IN_FLIGHT = 2  # an obedient agent may still report the call under way, and its last message
 TOOLS_IN_FLIGHT = 8  # over all agents, or a loop that starts a new agent for each call would seem to obey
 
 

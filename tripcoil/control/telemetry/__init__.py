@@ -19,6 +19,7 @@ from prometheus_client.registry import Collector
 from tripcoil.control.telemetry.counters import Counters, MetricLabels
 from tripcoil.control.telemetry.trip_log import TripLog
 from tripcoil.control.telemetry.webhook import Webhook, WebhookSpool, WebhookTarget
+from tripcoil.detectors.decisions import Erasure
 from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.streams.stage import Observer, Outbox
 
@@ -46,7 +47,9 @@ class Telemetry:
         self._deliveries = Counter(
             "tripcoil_deliveries_total", "Webhook posts and log lines.", ["to", "result"], registry=self.registry
         )
-        self._observers: list[Observer] = [self._counters]
+        self._observers: list[Observer] = [self._counters, self._follow_erasures]
+        self._spool = WebhookSpool(settings.spool)
+        self.webhook: Webhook | None = None
         ProcessCollector(registry=self.registry)
 
     def __call__(self, out: Outbox) -> None:
@@ -56,6 +59,16 @@ class Telemetry:
             except Exception:  # the commands are already delivered, so their request must not fail
                 log.exception("could not report a decision")
 
+    def erase(self, *erasures: Erasure) -> None:
+        """Drops the unsent posts that name them. An earlier process may have left some, though this has no webhook."""
+        if self.webhook:
+            self.webhook.erase(list(erasures))
+        self._spool.erase(list(erasures))
+
+    def _follow_erasures(self, out: Outbox) -> None:
+        if erasures := [entry for entry in out.history if type(entry) is Erasure]:
+            self.erase(*erasures)
+
     @asynccontextmanager
     async def sending(self) -> AsyncIterator[None]:
         settings = self._settings
@@ -64,8 +77,7 @@ class Telemetry:
                 self._observers.append(trip_log := TripLog(sys.stdout.fileno(), self._deliveries))
                 stack.callback(trip_log.close)
             if settings.webhook:
-                spool = WebhookSpool(settings.spool)
-                webhook = Webhook(settings.webhook, settings.console_url, spool, self._deliveries)
+                self.webhook = webhook = Webhook(settings.webhook, settings.console_url, self._spool, self._deliveries)
                 self._observers.append(webhook)
                 stack.push_async_callback(webhook.close)
             if settings.decision_spans:

@@ -81,7 +81,9 @@ class Counters:
         trip = "workflow", "rule", "action", "mode"
         self._trips = counter("trips", "Commands issued by a rule; mode is enforce or shadow.", *trip)
         self._guard_trips = counter("guard_trips", "Those trips that a Guard's own steps caused.", *trip)
-        self._incidents = counter("incidents", "Halted turns, outages and daily caps.", "workflow", "kind", "rule")
+        self._incidents = counter(
+            "incidents", "Halted turns, outages, and daily and monthly caps.", "workflow", "kind", "rule"
+        )
         self._overrides = counter("overrides", "Operators' overrides that issued or lifted a command.", "kind")
         self._acks = counter("commands_acknowledged", "Times that an agent said it obeyed a command.")
         self._disobeyed = counter("commands_disobeyed", "Halts after which the tool call still ran.", *trip[:3])
@@ -95,6 +97,11 @@ class Counters:
         self._tokens = counter("tokens", "Type is input (not cached), cached or output.", "workflow", "model", "type")
         self._cost = counter("cost_usd", "Dollars spent on models and paid tools.", "workflow", "model")
         self._unpriced = counter("unpriced_calls", "Model calls charged an estimate.", "workflow", "model")
+        self._saved = counter("saved_usd", "Dollars that halts saved, by a cautious estimate.", "workflow")
+        self._unsaved = counter(
+            "saved_withdrawn_usd", "Taken back from those: a halt was ignored or lifted.", "workflow"
+        )
+        self._ignored = counter("ignored_usd", "Dollars really spent after a halt that was ignored.", "workflow")
         self._overcounted: dict[Counter, float] = {}
         self._session_steps = histogram("session_steps", "Calls in an ended session.", _CALLS, "workflow")
         self._session_tokens = histogram("session_tokens", "Tokens of an ended session.", _TOKENS, "workflow")
@@ -182,6 +189,10 @@ class Counters:
                 self._blocked.labels(workflow_of(workflow)).inc()
             case events.CommandDisobeyed(workflow, command):
                 self._disobeyed.labels(workflow_of(workflow), rule_of(command.rule), command.action).inc()
+            case events.Saved(workflow, saved_usd, ignored_usd):
+                self._saved.labels(workflow_of(workflow)).inc(max(saved_usd, 0))
+                self._unsaved.labels(workflow_of(workflow)).inc(max(-saved_usd, 0))
+                self._add(self._ignored.labels(workflow_of(workflow)), ignored_usd)
             case events.TaskOutcome(workflow, outcome):
                 outcome = outcome.strip().lower()
                 outcome = OUTCOMES.get(outcome, outcome)

@@ -7,7 +7,7 @@ import html
 import logging
 import random
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +20,9 @@ from prometheus_client import Counter
 
 from tripcoil.control.access import write_secret
 from tripcoil.control.console import console_link
+from tripcoil.detectors.command import Command
 from tripcoil.detectors.command_builder import as_datetime, command_id
+from tripcoil.detectors.decisions import Erasure
 from tripcoil.streams.events import Incident
 from tripcoil.streams.stage import Outbox
 
@@ -32,7 +34,13 @@ AT_ONCE = 4
 WAITS = (1, 2, 5, 10, 30, 60, 120, 300, 600)  # seconds before each retry
 TIMEOUT = 10.0
 LAST_CHANCE = 3.0  # seconds at shutdown
-_HEADLINES = {"loop": "Stuck agent", "budget": "Over budget", "outage": "Service down", "daily_cap": "Daily cap passed"}
+_HEADLINES = {
+    "loop": "Stuck agent",
+    "budget": "Over budget",
+    "outage": "Service down",
+    "daily_cap": "Daily cap passed",
+    "monthly_cap": "Monthly cap passed",
+}
 log = logging.getLogger(__name__)
 
 
@@ -106,6 +114,12 @@ class WebhookSpool:
             with suppress(OSError):
                 (self._folder / f"{incident_id}.json").unlink()
 
+    def erase(self, erasures: list[Erasure]) -> None:
+        for file in self._folder.glob("*") if self._folder else ():
+            with suppress(OSError):
+                if _is_erased(file.read_bytes(), erasures):
+                    file.unlink()
+
     def left_over(self) -> dict[str, bytes]:
         """The bodies that an earlier process kept, by incident."""
         found = {}
@@ -116,6 +130,14 @@ class WebhookSpool:
                 else:
                     file.unlink()
         return found
+
+
+def _is_erased(body: bytes, erasures: list[Erasure]) -> bool:
+    try:
+        command = msgspec.convert(msgspec.json.decode(body)["data"]["command"], Command)
+    except (ValueError, LookupError, TypeError):
+        return True  # half-written, so nobody can say whose it is
+    return any(erasure.redact_command(command) is not command for erasure in erasures)
 
 
 class _Failure(NamedTuple):
@@ -131,18 +153,32 @@ class Webhook:
         self._counts = {each: deliveries.labels("webhook", each) for each in ("sent", "retried", "failed", "dropped")}
         self._client = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=TIMEOUT), trust_env=True)
         self._slots = asyncio.Semaphore(AT_ONCE)
-        self._waiting: set[asyncio.Task[None]] = set()
+        self._waiting: dict[asyncio.Task[None], bytes] = {}
         for incident_id, body in spool.left_over().items():
-            self._start(self._deliver(incident_id, body))
+            self._start(incident_id, body)
 
     def __call__(self, out: Outbox) -> None:
         for event in out.events:
             if type(event) is not Incident:
                 continue
-            if len(self._waiting) < MAX_WAITING:
-                self._start(self._announce(event))
+            if self.has_room:
+                self.send(describe(event, self._console_url))
             else:
                 self._counts["dropped"].inc()
+
+    @property
+    def has_room(self) -> bool:
+        return len(self._waiting) < MAX_WAITING
+
+    def send(self, message: dict[str, Any]) -> None:
+        body = msgspec.json.encode(message)
+        self._spool.keep(message["id"], body)
+        self._start(message["id"], body)
+
+    def erase(self, erasures: list[Erasure]) -> None:
+        for task, body in self._waiting.items():
+            if _is_erased(body, erasures):
+                task.cancel()
 
     async def close(self) -> None:
         if self._waiting:
@@ -153,16 +189,10 @@ class Webhook:
                 task.cancel()
         await self._client.close()
 
-    def _start(self, work: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(work)
-        self._waiting.add(task)
-        task.add_done_callback(self._waiting.discard)
-
-    async def _announce(self, incident: Incident) -> None:
-        payload = describe(incident, self._console_url)
-        body = msgspec.json.encode(payload)
-        self._spool.keep(payload["id"], body)
-        await self._deliver(payload["id"], body)
+    def _start(self, incident_id: str, body: bytes) -> None:
+        task = asyncio.create_task(self._deliver(incident_id, body))
+        self._waiting[task] = body
+        task.add_done_callback(self._waiting.pop)
 
     async def _deliver(self, incident_id: str, body: bytes) -> None:
         failure = await self._post(incident_id, body)
@@ -210,16 +240,21 @@ def describe(incident: Incident, console_url: str | None) -> dict[str, Any]:
         lines.append(f"Session {session}" + (f": {tokens:,} tokens, ${cost_usd:,.4f} so far" if tokens else ""))
     if last_error := command.last_error:
         lines.append(f"Last error: {last_error}")
+    data = {"command": command, "tokens": tokens, "cost_usd": cost_usd, "console": link}
+    return payload(f"inc_{command_id(command.id, 'incident')}", f"incident.{incident.kind}", lines, data)
+
+
+def payload(id: str, kind: str, lines: list[str], data: dict[str, Any]) -> dict[str, Any]:
     # Escaped, with markup off, so that text from a trace can mention nobody and disguise no link.
     text = [html.escape(" ".join(line.split())[:600], quote=False) for line in lines]
     return {
         "v": 1,
-        "id": f"inc_{command_id(command.id, 'incident')}",
-        "type": f"incident.{incident.kind}",
+        "id": id,
+        "type": kind,
         "timestamp": as_datetime(time.time()),
-        "text": "\n".join([*text, *([link] if link else [])]),
+        "text": "\n".join([*text, *filter(None, [data["console"]])]),
         "mrkdwn": False,
         "unfurl_links": False,
         "unfurl_media": False,
-        "data": {"command": command, "tokens": tokens, "cost_usd": cost_usd, "console": link},
+        "data": data,
     }
