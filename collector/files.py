@@ -1,133 +1,244 @@
-"""Trace files, folders and standard input, as one stream of batches in order of time."""
+"""Files, folders and standard input, in every format, as batches. What cannot be read is named, and passed over."""
 
 import gzip
-import heapq
 import io
-import itertools
 import logging
 import sys
 import zlib
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
-from operator import itemgetter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, cast
 
+import msgspec
+
+from tripcoil.collector.dialects import UNREADABLE
 from tripcoil.collector.errors import Malformed
-from tripcoil.collector.otlp.decode import Warn, decode_file
-from tripcoil.collector.otlp.from_json import NotOtlp
-from tripcoil.collector.records import Batch
+from tripcoil.collector.history import TRANSCRIPTS, backend_spans
+from tripcoil.collector.history.conversation import TranscriptReader
+from tripcoil.collector.history.fields import Record
+from tripcoil.collector.history.pieces import OTLP_JSON, Piece, Warn, objects, pieces
+from tripcoil.collector.history.session_filter import SessionFilter
+from tripcoil.collector.history.span_sorter import SpanSorter
+from tripcoil.collector.otlp import from_json, from_protobuf, json_repair
+from tripcoil.collector.records import Batch, add_span
 
 log = logging.getLogger(__name__)
 
-OnBytes = Callable[[int], None]
 ReadInto = Callable[[Any], int]
-Source = Iterator[tuple[float, Batch | None]]
 
-_STDIN = Path("-")
+STDIN = Path("-")
 _BUFFER = 1 << 18
-_SMALL_FILE = 1 << 20  # read at once, since the system limits how many files may be open
+_SPANS_AT_ONCE = 128
+_MAX_PROBLEMS = 10  # named for one file
+_MAX_UNKNOWN = 100  # records of no known format, after which a file that has had no other is given up
+_SIGNALS = ("resourceSpans", "resourceLogs", "resourceMetrics")
+_decode = msgspec.json.Decoder().decode
 
 
-def read_batches(paths: Sequence[str | Path], on_bytes: OnBytes | None = None) -> Iterator[Batch]:
-    """Each file's batches in the order they were written, with several files merged by time.
-
-    `on_bytes` is told of each further piece read from disk. Raises Malformed, naming the file, the line and the cause.
-    """
-    named = list(dict.fromkeys(map(Path, paths)))
-    sources = [source for path in named for source in _sources(path, on_bytes, alone=len(named) == 1)]
-    for _, batch in heapq.merge(*sources, key=itemgetter(0)):
-        if batch is not None:
-            yield batch
+class Unsorted(Batch):
+    """A backend's spans, or parts of them, for a `SpanSorter`."""
 
 
-def total_bytes(paths: Sequence[str | Path]) -> int | None:
-    """What `on_bytes` will add up to, or None if a pipe makes that unknown."""
-    files = [
-        file for path in dict.fromkeys(map(Path, paths)) for file in (_files_in(path) if path.is_dir() else [path])
-    ]
-    return sum(file.stat().st_size for file in files) if all(map(_can_reopen, files)) else None
+class Transcribed(Batch):
+    """A transcript's spans. Those of its sub-agents may be in other files."""
 
 
-def _files_in(folder: Path) -> list[Path]:
-    visible = (file for file in folder.rglob("*") if not any(p.startswith(".") for p in file.relative_to(folder).parts))
-    return sorted(file for file in visible if file.is_file())
+def read_batches(paths: Sequence[str | Path]) -> Iterator[Batch]:
+    """One file after another, and then the backends' spans. Raises Malformed if nothing can be read."""
+    readers, sorter = [FileReader(file) for file in files_of(paths)], SpanSorter()
+    for reader in readers:
+        for batch in reader:
+            if isinstance(batch, Unsorted):
+                sorter.add(batch.spans)
+            else:
+                yield batch
+    yield from sorted_batches(sorter)
+    report_problems([each for reader in readers for each in reader.problems], any(each.found for each in readers))
 
 
-def _can_reopen(path: Path) -> bool:
-    return path != _STDIN and path.is_file()
+def sorted_batches(sorter: SpanSorter) -> Iterator[Batch]:
+    for batch in sorter.batches():
+        if batch.rejected:
+            log.warning("%d exported span(s) left out; the first because %s", batch.rejected, batch.complaint)
+        yield Batch(batch.spans)
 
 
-def _sources(path: Path, on_bytes: OnBytes | None, alone: bool) -> list[Source]:
-    if path == _STDIN or not path.is_dir():
-        return [_timed(path, on_bytes) if alone or not _can_reopen(path) else _opened_late(path, on_bytes)]
-    sources = []
-    for file in _files_in(path):
+def report_problems(problems: list[str], found: bool) -> None:
+    """If no history was `found`, they are an error."""
+    for problem in problems if found else problems[:-1]:
+        log.warning("%s", problem)
+    if problems and not found:
+        raise Malformed(problems[-1])
+
+
+def files_of(paths: Sequence[str | Path]) -> list[Path]:
+    """Each file once, without a folder's hidden ones and the notes that Claude Code keeps beside a transcript."""
+    files: dict[Path, Path] = {}
+    for path in map(Path, paths):
+        if path != STDIN and not path.exists():
+            raise Malformed(f"{path}: No such file or directory")
+        found = [path]
+        if path != STDIN and path.is_dir():
+            inside = (each for each in path.rglob("*") if each.is_file() and not each.name.endswith(".meta.json"))
+            found = sorted(each for each in inside if not any(p[0] == "." for p in each.relative_to(path).parts))
+        files |= {file.resolve(): file for file in found}
+    if not files:
+        raise Malformed(f"{paths[0]}: there is no file in this folder")
+    return list(files.values())
+
+
+def size_of(file: Path) -> int | None:
+    """None for a pipe, which can be read only once, and only by this process."""
+    with suppress(OSError):
+        if file != STDIN and file.is_file() and file.absolute().parts[1] not in ("dev", "proc"):
+            return file.stat().st_size
+    return None
+
+
+def can_be_shared(file: Path) -> bool:
+    """Whether it holds OTLP requests, each of which can be read without the others."""
+    with suppress(*_BROKEN), _opened(file, lambda size: None, lambda problem: None) as stream:
+        return any(map(_is_otlp, filter(None, [next(pieces(stream, lambda problem: None), None)])))
+    return False
+
+
+class FileReader:
+    """Reads one file, or every `step`th piece from `start` on. The attributes say how far it has got."""
+
+    def __init__(self, path: Path, start: int = 0, step: int = 1, wanted: SessionFilter | None = None) -> None:
+        self.path, self.position, self.bytes_read = path, 0, 0
+        self.found = False  # any history
+        self.problems: list[str] = []
+        self._start, self._step, self._wanted = start, step, wanted
+        self._transcript: TranscriptReader | None = None
+        self._unknown, self._first_unknown, self._problem_count = 0, "", 0
+
+    def __iter__(self) -> Iterator[Batch]:
+        warn = self._warn if self._start == 0 else lambda problem: None  # every share meets the same damage
         try:
-            sources.append(_opened_late(file, on_bytes))
-        except NotOtlp as error:
-            log.warning("skipped %s", error)
-            if on_bytes:
-                on_bytes(file.stat().st_size)
-    if not sources:
-        raise Malformed(f"{path}: there is no OTLP file in this folder")
-    return sources
+            with _opened(self.path, self._count, warn) as stream:
+                yield from self._read(stream, warn)
+        except (gzip.BadGzipFile, zlib.error) as error:
+            warn(f"damaged gzip data: {error}")
+        except _BROKEN as error:
+            warn(getattr(error, "strerror", None) or str(error))
+        if self._transcript:
+            self._transcript.close()
+            yield _transcribed(self._transcript)
+        elif self._unknown:
+            self._warn(self._first_unknown + (f" ({self._unknown:,} such records)" if self.found else ""))
+        if (more := self._problem_count - _MAX_PROBLEMS) > 0:
+            self.problems.append(f"{self.path}: {more:,} more records could not be read")
+
+    def _read(self, stream: io.BufferedReader, warn: Warn) -> Iterator[Batch]:
+        wanted = self._wanted
+        may_be_transcribed = wanted is None or wanted.is_named_in(bytes(self.path.absolute()) + stream.peek())
+        for self.position, piece in enumerate(pieces(stream, warn)):
+            if self.position % self._step == self._start:
+                yield from self._decoded(piece)
+            if self._transcript and not may_be_transcribed:
+                return
+            if self._unknown > _MAX_UNKNOWN and not self.found:
+                return
+
+    def _decoded(self, piece: Piece, is_whole: bool = False) -> Iterator[Batch]:
+        try:
+            batch = self._batch(piece)
+        except (Malformed, msgspec.DecodeError, UnicodeDecodeError) as error:
+            yield from self._salvaged(piece, error, is_whole)
+        except UNREADABLE as error:
+            self._warn(f"{piece.place}: this record is not as its format has it ({type(error).__name__}: {error})")
+        else:
+            if batch and batch.rejected:
+                self._warn(f"{piece.place}: {batch.rejected:,} record(s) left out; the first because {batch.complaint}")
+            if batch and batch.record_count:
+                batch.rejected, batch.complaint = 0, ""
+                yield batch
+
+    def _salvaged(self, piece: Piece, error: Exception, is_whole: bool) -> Iterator[Batch]:
+        """A line may hold broken characters, several records, or the start of one."""
+        if is_whole or piece.is_protobuf or not isinstance(piece.content, bytes):
+            return self._warn(f"{piece.place}: {error}")
+        for each in objects(json_repair.mended(piece.content), int(piece.place.split()[-1]), self._warn):
+            yield from self._decoded(each, is_whole=True)
+
+    def _batch(self, piece: Piece) -> Batch | None:
+        content = piece.content
+        if not isinstance(content, bytes):
+            return self._of_record(content, piece.place)
+        if not _is_otlp(piece):
+            if type(record := _decode(content)) is not dict:
+                raise Malformed("this is not a JSON object")
+            if record and not record.keys() & _SIGNALS:
+                return self._of_record(record, piece.place)
+        if self._wanted and not self._wanted.may_be_in(content, piece.is_protobuf):
+            batch = None
+        elif piece.is_protobuf:
+            batch = from_protobuf.any_signal(content)
+            batch = self._wanted.narrowed(batch) if self._wanted else batch
+        else:
+            batch = from_json.any_signal(content, self._wanted.may_be_in if self._wanted else None)
+        self.found = True
+        return batch
+
+    def _of_record(self, record: Record, place: str) -> Batch | None:
+        if self._transcript is None:
+            if (spans := backend_spans(record)) is not None:
+                self.found = True
+                return Unsorted(spans)
+            if (reader := next((each for each in TRANSCRIPTS if each.knows(record)), None)) is None:
+                keys = ", ".join(repr(key[:40]) for key in list(record)[:5])
+                self._first_unknown = self._first_unknown or f"{place}: no format that tripcoil reads has {keys}"
+                self._unknown += 1
+                return None
+            self._transcript, self.found = reader(self.path), True
+        self._transcript.add(record)
+        return _transcribed(self._transcript) if len(self._transcript.spans) >= _SPANS_AT_ONCE else None
+
+    def _count(self, size: int) -> None:
+        self.bytes_read += size
+
+    def _warn(self, problem: str) -> None:
+        self._problem_count += 1
+        if self._problem_count <= _MAX_PROBLEMS:
+            name = "standard input" if self.path == STDIN else self.path
+            self.problems.append(f"{name}{', ' if problem.startswith(('line ', 'message ')) else ': '}{problem}")
 
 
-def _opened_late(file: Path, on_bytes: OnBytes | None) -> Source:
-    """Yields only the file's first time until the merge reaches it, so thousands of files are not open at once."""
-    with closing(_batches(file, None, warn=lambda _: None)) as batches:
-        time = next(filter(None, map(_time_of, batches)), 0.0)
-    return itertools.chain([(time, None)], _timed(file, on_bytes))
+_BROKEN = (Malformed, OSError, zlib.error)
 
 
-def _timed(path: Path, on_bytes: OnBytes | None) -> Source:
-    rejected, complaint = 0, ""
-    for batch in _batches(path, on_bytes, log.warning):
-        rejected, complaint = rejected + batch.rejected, complaint or batch.complaint
-        if batch.spans or batch.logs or batch.rejected:
-            yield _time_of(batch), batch
-    if rejected:
-        log.warning("%d unreadable record(s) left out; the first is at %s", rejected, complaint)
+def _is_otlp(piece: Piece) -> bool:
+    return piece.is_protobuf or (isinstance(piece.content, bytes) and OTLP_JSON.match(piece.content) is not None)
 
 
-def _time_of(batch: Batch) -> float:
-    """Spans are sent after the last of them ends. Log records go by their first, so they precede their spans."""
-    if batch.spans:
-        return max([span.end for span in batch.spans])
-    return min((record.time for record in batch.logs), default=0.0)
+def _transcribed(transcript: TranscriptReader) -> Batch:
+    batch = Transcribed()
+    for span in transcript.spans:
+        add_span(batch, span)
+    transcript.spans.clear()
+    return batch
 
 
-def _batches(path: Path, on_bytes: OnBytes | None, warn: Warn) -> Generator[Batch]:
-    name = "standard input" if path == _STDIN else str(path)
-    try:
-        with _open(path) as file:
-            stream: io.BufferedReader = io.BufferedReader(_CountingReader(file.readinto, on_bytes), _BUFFER)
-            if stream.peek().startswith(b"\x1f\x8b"):
-                stream = io.BufferedReader(_CountingReader(_gunzip(stream, name, warn), None), _BUFFER)
-            yield from decode_file(stream, name, warn)
-    except (gzip.BadGzipFile, zlib.error) as error:
-        raise Malformed(f"{name}: damaged gzip data: {error}") from None
-    except OSError as error:
-        raise Malformed(f"{name}: {error.strerror}") from None
+@contextmanager
+def _opened(path: Path, on_bytes: Callable[[int], None], warn: Warn) -> Iterator[io.BufferedReader]:
+    opening: AbstractContextManager[Any] = nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb")
+    with opening as file:
+        stream = io.BufferedReader(_CountingReader(cast(io.BufferedIOBase, file).readinto, on_bytes), _BUFFER)
+        if stream.peek().startswith(b"\x1f\x8b"):
+            stream = io.BufferedReader(_CountingReader(_gunzip(stream, warn), lambda size: None), _BUFFER)
+        yield stream
 
 
-def _open(path: Path) -> AbstractContextManager[io.BufferedIOBase]:
-    if path == _STDIN:
-        return nullcontext(cast(io.BufferedIOBase, sys.stdin.buffer))
-    if path.is_file() and path.stat().st_size <= _SMALL_FILE:
-        return io.BytesIO(path.read_bytes())
-    return path.open("rb")
-
-
-def _gunzip(stream: io.BufferedReader, name: str, warn: Warn) -> ReadInto:
+def _gunzip(stream: io.BufferedReader, warn: Warn) -> ReadInto:
     archive = gzip.GzipFile(fileobj=stream)
 
     def read_into(buffer: Any) -> int:
         try:
             return 0 if archive.closed else archive.readinto1(buffer)
         except EOFError:
-            warn(f"{name}: the gzip data is cut off; what came before the cut was read")
+            warn("the gzip data is cut off; what came before the cut was read")
             archive.close()
             return 0
 
@@ -135,14 +246,12 @@ def _gunzip(stream: io.BufferedReader, name: str, warn: Warn) -> ReadInto:
 
 
 class _CountingReader(io.RawIOBase):
-    def __init__(self, read_into: ReadInto, on_bytes: OnBytes | None) -> None:
+    def __init__(self, read_into: ReadInto, on_bytes: Callable[[int], None]) -> None:
         self._read_into, self._on_bytes = read_into, on_bytes
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        size = self._read_into(buffer)
-        if self._on_bytes:
-            self._on_bytes(size)
+        self._on_bytes(size := self._read_into(buffer))
         return size

@@ -1,7 +1,11 @@
 """Judges past steps as a server would have. No timer issues a command, and no agent obeys one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from math import inf
+from typing import NamedTuple
+from zlib import crc32
+
+import msgspec
 
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.deduplication import Deduplicator
@@ -10,14 +14,35 @@ from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.session import SessionState, judge
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Step
+from tripcoil.streams.history import Entry
 from tripcoil.streams.pipeline import Pipeline
-from tripcoil.streams.stage import ControlRecord, Outbox
-from tripcoil.streams.stages import FleetStage, LinkerStage, SessionStage, SessionStageState
+from tripcoil.streams.stage import LINKER, ControlRecord, Outbox
+from tripcoil.streams.stages import FleetStage, LinkerStage, LinkerStageState, SessionStage, SessionStageState
 from tripcoil.streams.store.database import open_database
 from tripcoil.streams.store.history_reader import HistoryReader
+from tripcoil.streams.store.history_writer import HistoryWriter
 
 STEPS_PER_WRITE = 5000
 _THE_END = -1.0  # a time at which no other timer is due
+_IN_ORDER_OF_START = """
+    UPDATE sessions SET rowid = -number
+    FROM (SELECT id AS session, row_number() OVER (ORDER BY opened DESC, id DESC) AS number FROM sessions)
+    WHERE id = session
+"""
+
+
+class Shard(NamedTuple):
+    """A share of the sessions. Only the linker knows a linked step's session, so every shard links all steps."""
+
+    number: int = 0
+    of: int = 1
+
+    @staticmethod
+    def number_of(session: str, shards: int) -> int:
+        return crc32(session.partition("~")[0].encode()) % shards  # one that is set apart stays with its namesake
+
+
+WHOLE = Shard()
 
 
 class Replay:
@@ -26,12 +51,15 @@ class Replay:
     `counted` is for steps read back from history, which are already linked and de-duplicated.
     """
 
-    def __init__(self, compiled: CompiledPolicy, encoder: Encoder | None, counted: bool = False) -> None:
-        database = open_database(None)
+    def __init__(
+        self, compiled: CompiledPolicy, encoder: Encoder | None, counted: bool = False, shard: Shard = WHOLE
+    ) -> None:
+        self._database = database = open_database(None)
         self.compiled, self.encoder, self.history = compiled, encoder, HistoryReader(database)
         self.daily_stops: dict[tuple[Scope, str | None], list[Command]] = {}  # each covers many sessions
+        self.on_history: Callable[[bytes], None] | None = None  # gets what is written, for another replay's `adopt`
         sessions = (_Recounting if counted else _Replaying)(compiled, encoder)
-        self._pipeline = Pipeline([LinkerStage(compiled), sessions, FleetStage(compiled)], database)
+        self._pipeline = Pipeline([_Linking(compiled, shard), sessions, FleetStage(compiled)], database)
         self._out, self._unwritten = Outbox(), 0
 
     def add(self, steps: list[Step]) -> None:
@@ -49,8 +77,18 @@ class Replay:
             more = self._pipeline.wake(_THE_END, self._out)
             self._store()
 
+    def adopt(self, history: bytes) -> None:
+        """Takes in what the replay of a shard wrote."""
+        HistoryWriter(self._database).add(msgspec.msgpack.decode(history, type=list[Entry]))
+
+    def sort_sessions(self) -> None:
+        """Shards report in no particular order."""
+        self._database.execute(_IN_ORDER_OF_START)
+
     def _store(self) -> None:
         self._pipeline.store(self._out)
+        if self.on_history:
+            self.on_history(msgspec.msgpack.encode(self._out.history))
         for command in self._out.commands:
             if command.action is Action.STOP and command.scope in (Scope.TENANT, Scope.USER):
                 self.daily_stops.setdefault((command.scope, getattr(command, command.scope)), []).append(command)
@@ -83,6 +121,18 @@ class _AlreadyCounted(Deduplicator):
 
 
 _ALREADY_COUNTED = _AlreadyCounted()
+
+
+class _Linking(LinkerStage):
+    def __init__(self, compiled: CompiledPolicy, shard: Shard) -> None:
+        super().__init__(compiled)
+        self._shard = shard
+
+    def apply(self, key: str, state: LinkerStageState | None, record: Step, out: Outbox) -> LinkerStageState:
+        state, (own, shards) = super().apply(key, state, record, out), self._shard
+        if shards > 1:
+            out.forwards = [each for each in out.forwards if each[0] == LINKER or Shard.number_of(each[1], shards) == own]
+        return state
 
 
 class _Replaying(SessionStage):

@@ -1,7 +1,7 @@
 """OTLP/JSON to a Batch."""
 
 import binascii
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -26,6 +26,7 @@ from tripcoil.collector.records import (
 )
 
 T = TypeVar("T")
+Keep = Callable[[bytes], bool]
 
 
 class _Message(Struct, rename="camel", gc=False):
@@ -145,17 +146,17 @@ def check_shape(body: bytes) -> None:
         check_parts(count_marks(body) // 2)
 
 
-def any_signal(body: bytes) -> Batch:
-    """The spans and log records of one request. Metrics give an empty batch."""
+def any_signal(body: bytes, keep: Keep | None = None) -> Batch:
+    """The spans and log records of one request, or those whose text or resource `keep` takes. Metrics give none."""
     request = _request(body)
     if request.resource_spans is None and request.resource_logs is None and request.resource_metrics is None:
         _require_empty(body)
     batch = Batch()
     spans = [(g.resource, [(s.scope, s.spans) for s in g.scope_spans or ()]) for g in request.resource_spans or ()]
-    for resource, scope, span in _records(spans, _SPAN, batch):
+    for resource, scope, span in _records(spans, _SPAN, batch, keep):
         add_span(batch, _span(span, resource, scope))
     logs = [(g.resource, [(s.scope, s.log_records) for s in g.scope_logs or ()]) for g in request.resource_logs or ()]
-    for resource, scope, record in _records(logs, _LOG, batch):
+    for resource, scope, record in _records(logs, _LOG, batch, keep):
         batch.logs.append(_log(record, resource, scope))
     return batch
 
@@ -188,13 +189,15 @@ def _require_empty(body: bytes) -> None:
         raise NotOtlp(f"not an OTLP export request: expected the key 'resourceSpans' or 'resourceLogs', found {found}")
 
 
-def _records(groups: list[Any], decoder: Decoder[T], batch: Batch) -> Iterator[tuple[Attributes, str, T]]:
+def _records(groups: list[Any], decoder: Decoder[T], batch: Batch, keep: Keep | None) -> Iterator[tuple[Attributes, str, T]]:
     count = 0
     for resource, scopes in groups:
         attributes = _pairs(resource and resource.attributes)
         for scope, records in scopes:
             name = (scope and scope.name) or ""
             check_count(count := count + len(records or ()))
+            if keep and not keep(repr(attributes).encode()):
+                records = [record for record in records or () if keep(bytes(record))]
             for record in records or ():
                 try:
                     yield attributes, name, _leniently(decoder, record)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 _HIGH, _LOW = "u[dD][89abAB][0-9a-fA-F]{2}", "u[dD][c-fC-F][0-9a-fA-F]{2}"
 _HALF_A_PAIR = re.compile(rf"\\(?:{_HIGH}(?!\\{_LOW})|(?<!\\{_HIGH}\\){_LOW})")
 _STEPS = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for byte in range(256))  # 255 is -1
+_BRACES = bytes(1 if byte == ord("{") else 255 if byte == ord("}") else 0 for byte in range(256))
 _MARKS = bytes(byte in b",[{" for byte in range(256))
 _CLOSERS = bytes.maketrans(b"[{", b"]}")
 _DEEPEST = 200  # brackets: more than any value that we read has, and fewer than the parser can take
@@ -46,6 +47,18 @@ def closed(text: bytes, depth: int) -> bytes:
     last = ends[-1]
     unclosed = [places[:last][opens[:last] & (depths[:last] == level)][-1] for level in range(depths[last], 0, -1)]
     return text[: places[last] + 1] + bytes(text[place] for place in unclosed).translate(_CLOSERS)
+
+
+def outermost_objects(text: bytes) -> list[tuple[int, int]]:
+    """Where each starts and ends. One that is not closed ends at 0, and a brace that closes nothing is passed over."""
+    import numpy as np
+
+    steps = _outside_strings(text, _BRACES)
+    (places,) = steps.nonzero()
+    depths = np.concatenate([[0], steps[places].cumsum()])
+    inside = depths > np.minimum.accumulate(depths)
+    starts, ends = places[inside[1:] & ~inside[:-1]], places[inside[:-1] & ~inside[1:]] + 1
+    return list(zip(starts.tolist(), [*ends.tolist(), 0], strict=False))
 
 
 def count_marks(text: bytes) -> int:

@@ -1,0 +1,56 @@
+"""Reads the times, ids and cells of saved records, however an export spelled them."""
+
+import ast
+import re
+import warnings
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from xxhash import xxh3_128_hexdigest
+
+from tripcoil.collector.dialects.values import decoded, text
+
+Record = dict[str, Any]
+
+_HEX = re.compile(r"[0-9a-f]+")
+_LATEST = 1e10  # Unix seconds
+_MAX_LITERAL = 1 << 20  # characters; Python's parser takes a hundred times as much memory
+
+
+def seconds(value: Any) -> float:
+    """Unix seconds, from ISO 8601, which is UTC with no zone, or a number in any unit. 0 if there is none."""
+    if not value or value == "NaT":
+        return 0.0
+    if type(value) is str and not value.replace(".", "").isdigit():
+        time = datetime.fromisoformat(value.removesuffix(" UTC"))
+        return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    number = float(value)
+    return next((number / unit for unit in (1, 1e3, 1e6, 1e9) if number / unit < _LATEST), 0.0)
+
+
+def hex_id(value: Any, digits: int) -> str:
+    """The id itself if OpenTelemetry would take it, else a hash of it."""
+    if not value:
+        return ""
+    plain = str(value).lower().removeprefix("0x").replace("-", "")
+    is_hex = len(plain) == digits and _HEX.fullmatch(plain)
+    return plain if is_hex else xxh3_128_hexdigest(str(value).encode(errors="replace"))[:digits]
+
+
+def structure(value: Any) -> Any:
+    """A list or an object that was saved as text: as JSON, perhaps twice over, or as Python prints it."""
+    value = decoded(decoded(value))
+    if type(value) is str and value.startswith(("{'", "[{'", "['")) and len(value) < _MAX_LITERAL:
+        with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return decoded(text(ast.literal_eval(value)))
+    return value
+
+
+def mapping(value: Any) -> Record:
+    return found if type(found := structure(value)) is dict else {}
+
+
+def present(attributes: Record) -> Record:
+    return {key: value for key, value in attributes.items() if value is not None}
