@@ -131,7 +131,9 @@ class _Linking(LinkerStage):
     def apply(self, key: str, state: LinkerStageState | None, record: Step, out: Outbox) -> LinkerStageState:
         state, (own, shards) = super().apply(key, state, record, out), self._shard
         if shards > 1:
-            out.forwards = [each for each in out.forwards if each[0] == LINKER or Shard.number_of(each[1], shards) == own]
+            out.forwards = [
+                each for each in out.forwards if each[0] == LINKER or Shard.number_of(each[1], shards) == own
+            ]
         return state
 
 

@@ -55,7 +55,7 @@ class Codex(TranscriptReader):
         parent = dig(spawn, "parent_thread_id") or meta.get("parent_thread_id")
         self._copied_at = at if parent or meta.get("forked_from_id") else 0.0
         root = parent if meta.get("session_id") in (None, self._thread) else meta["session_id"]
-        talk = self.conversation(parent and root or self._thread, parent and self._thread, dig(spawn, "agent_role"))
+        talk = self.conversation((parent and root) or self._thread, parent and self._thread, dig(spawn, "agent_role"))
         talk.wait(at)
         return talk
 

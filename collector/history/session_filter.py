@@ -3,7 +3,7 @@
 import re
 from base64 import b64encode
 
-from tripcoil.collector.records import Batch
+from tripcoil.collector.records import Batch, Span
 from tripcoil.detectors.step import Step
 
 _PLAIN = re.compile(r"[A-Za-z0-9_.:@-]{1,64}")  # characters that no encoding escapes
@@ -43,12 +43,11 @@ class SessionFilter:
 
     def narrowed(self, batch: Batch) -> Batch:
         """For a batch that was decoded whole."""
-        batch.spans = [
-            span
-            for span in batch.spans
-            if span.trace_id in self._traces or self.is_named_in(f"{[*span.attributes.values(), *span.resource.values()]}".encode())
-        ]  # fmt: skip
+        batch.spans = [span for span in batch.spans if span.trace_id in self._traces or self._is_named_by(span)]
         return batch
+
+    def _is_named_by(self, span: Span) -> bool:
+        return self.is_named_in(repr([*span.attributes.values(), *span.resource.values()]).encode())
 
     def note(self, batch: Batch, steps: list[Step]) -> None:
         self._found |= {span.trace_id for span in batch.spans} | {record.trace_id for record in batch.logs}

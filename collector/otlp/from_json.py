@@ -189,7 +189,9 @@ def _require_empty(body: bytes) -> None:
         raise NotOtlp(f"not an OTLP export request: expected the key 'resourceSpans' or 'resourceLogs', found {found}")
 
 
-def _records(groups: list[Any], decoder: Decoder[T], batch: Batch, keep: Keep | None) -> Iterator[tuple[Attributes, str, T]]:
+def _records(
+    groups: list[Any], decoder: Decoder[T], batch: Batch, keep: Keep | None
+) -> Iterator[tuple[Attributes, str, T]]:
     count = 0
     for resource, scopes in groups:
         attributes = _pairs(resource and resource.attributes)

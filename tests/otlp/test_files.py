@@ -2,7 +2,7 @@ import codecs
 import gzip
 import io
 import json
-import resource
+import re
 import tracemalloc
 from types import SimpleNamespace
 
@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.otlp.requests import NOW, as_json, as_protobuf, logs, metrics, span, traces
 from tripcoil.collector.errors import Malformed
-from tripcoil.collector.files import read_batches, total_bytes
+from tripcoil.collector.files import FileReader, read_batches
 
 LOG = logs({"time_unix_nano": (NOW + 2) * 10**9, "event_name": "log"})
 REQUESTS = [traces(span(1, {"text": 'a "}]" b\\'}), span(2)), metrics(), LOG, traces(span(3), span(4))]
@@ -32,8 +32,8 @@ FORMS = {
 }
 
 
-def names(*paths, **options):
-    batches = read_batches(paths, **options)
+def names(*paths):
+    batches = read_batches(paths)
     return [name for b in batches for name in [s.name for s in b.spans] + [record.event_name for record in b.logs]]
 
 
@@ -50,9 +50,11 @@ def saved(tmp_path):
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_records(saved, caplog, form, pack):
-    path, progress = saved(pack(FORMS[form])), []
-    assert names(path, on_bytes=progress.append) == EVERYTHING
-    assert sum(progress) == total_bytes([path])
+    path = saved(pack(FORMS[form]))
+    assert names(path) == EVERYTHING
+    shares = [FileReader(path, start, 2) for start in range(2)]
+    assert sum(batch.record_count for share in shares for batch in share) == len(EVERYTHING)
+    assert [share.bytes_read for share in shares] == [path.stat().st_size] * 2
     assert not caplog.records
 
 
@@ -63,14 +65,15 @@ def test_one_saved_protobuf_request(saved, size):
 
 def test_standard_input(monkeypatch):
     monkeypatch.setattr("sys.stdin", SimpleNamespace(buffer=io.BytesIO(gzip.compress(FORMS["lines"]))))
-    assert (names("-"), total_bytes(["-"])) == (EVERYTHING, None)
+    assert names("-") == EVERYTHING
 
 
 @pytest.mark.parametrize("form", ["no last newline", "array", "indented array", "indented documents", "protobuf"])
 def test_a_file_cut_anywhere_keeps_what_came_before(saved, form):
     kept = []
     for size in range(8, len(FORMS[form]), 1 + len(FORMS[form]) // 500):
-        found = names(saved(FORMS[form][:size]))
+        batches = FileReader(saved(FORMS[form][:size]))
+        found = [name for b in batches for name in [s.name for s in b.spans] + [r.event_name for r in b.logs]]
         assert found == EVERYTHING[: len(found)]
         assert len(found) >= len(kept)
         kept = found
@@ -80,7 +83,7 @@ def test_a_file_cut_anywhere_keeps_what_came_before(saved, form):
 def test_a_cut_line_keeps_its_whole_spans_and_is_reported(saved, caplog):
     path = saved(FORMS["lines"][: FORMS["lines"].index(b"span 4")])
     assert names(path) == EVERYTHING[:-1]
-    assert f"{path}, line 4: the file is cut off" in caplog.text
+    assert f"{path}, line 4: the JSON that starts here is cut off" in caplog.text
 
 
 def test_cut_gzip(saved, caplog):
@@ -89,62 +92,62 @@ def test_cut_gzip(saved, caplog):
 
 
 @pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (b"\noops", "line 3: what follows here is not JSON"),
+        (LINES[0][:50], "line 2: the JSON that starts here is cut off"),
+        (b'{"resourceSpans": 5}', "line 2: not an OTLP export request: Expected `array"),
+        (b'{"resourceSpans": [,]}', "line 2: JSON is malformed"),
+        (b'{"colour": "red"}', "line 2: no format that tripcoil reads has 'colour'"),
+    ],
+    ids=range(5),
+)
+def test_a_damaged_line_is_named_and_the_rest_is_read(saved, caplog, damage, message):
+    assert names(saved(b"\n".join([LINES[0], damage, LINES[3]]))) == ["span 1", "span 2", "span 3", "span 4"]
+    assert f"traces, {message}" in caplog.text
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
-        (LINES[0] + b"\n\noops\n" + LINES[0], ", line 3: JSON is malformed"),
-        (LINES[0] + b"\n" + LINES[0][:50] + b"\n" + LINES[0], ", line 2: "),
-        (LINES[0][:-2] + b"\n" + LINES[0] + b"\n", ", line 1: "),
-        (LINES[0] + b"\nnot cut off, just wrong", ", line 2: JSON is malformed"),
-        (b'{\n"resourceSpans":\n[,]}', ", line 3: JSON is malformed.*, at column 2"),
-        (b"[\n" + LINES[0] + b',\n{"resourceSpans": 5}]', ", line 3: .*Expected `array"),
-        (b'{"data": [{"traceID": "1"}]}', ", line 1: .*found 'data'"),
-        (b"\nsession,label\n", ", line 2: not OTLP .* 'session,label"),
+        (b'{\n"resourceSpans":\n[,]}', ", line 1: JSON is malformed"),
+        (b'{"data": [{"traceID": "1"}]}', ", line 1: no format .* has 'data'"),
+        (b"\nsession,label\n", ": it is in no format .* 'session,label"),
         (LINES[0].decode().encode("utf-16"), ": it is UTF-16"),
+        (b"PAR1\x15\x04", ": it is Parquet"),
         (b"\x00\x00\x00\x09\x28\xb5\x2f\xfd.....", ": it is compressed with zstd"),
         (b"\x00\x00\x00\x02\n\x05", ", message 1: not an OTLP export request"),
         (b"\x1f\x8bnot really gzip", ": damaged gzip"),
     ],
-    ids=range(12),
+    ids=range(8),
 )
-def test_anything_else_names_file_line_and_cause(saved, content, message):
+def test_an_unreadable_file_is_an_error_only_if_no_other_is_read(saved, caplog, content, message):
     with pytest.raises(Malformed, match="traces" + message):
         names(saved(content))
+    assert names(saved(content), saved(LINES[0], "sound")) == ["span 1", "span 2"]
+    assert re.search("traces" + message, caplog.text)
 
 
 def test_a_missing_file_and_an_empty_folder(tmp_path):
     with pytest.raises(Malformed, match="absent: No such file"):
         names(tmp_path / "absent")
-    with pytest.raises(Malformed, match="no OTLP file"):
+    with pytest.raises(Malformed, match="no file in this folder"):
         names(tmp_path)
 
 
 def test_rejected_spans_are_reported_with_their_line(saved, caplog):
     path = saved(LINES[0] + b"\n" + as_json(traces(span(3, span_id=b""))))
     assert names(path) == ["span 1", "span 2"]
-    assert f"{path}, line 2: span 'span 3' needs a span id" in caplog.text
+    assert f"{path}, line 2: 1 record(s) left out; the first because span 'span 3' needs a span id" in caplog.text
 
 
-def test_a_folder_is_merged_by_time_without_its_other_files(saved, tmp_path, caplog):
-    saved(as_json(traces(span(2))) + b"\n" + as_json(traces(span(4))), "a.jsonl")
-    saved(gzip.compress(as_json(traces(span(1))) + b"\n" + as_json(traces(span(3)))), "old/b.gz")
-    saved(as_json(logs({"time_unix_nano": (NOW + 2) * 10**9 - 10**6, "event_name": "log"})), "logs")
+def test_a_folder_is_read_without_its_other_files(saved, tmp_path, caplog):
+    saved(LINES[0], "a.jsonl")
+    saved(gzip.compress(LINES[3]), "old/b.gz")
     saved(b"# Notes", "README.md")
     saved(as_json(traces(span(9))), ".hidden/c")
-    progress = []
-    assert names(tmp_path, on_bytes=progress.append) == ["span 1", "log", "span 2", "span 3", "span 4"]
-    assert sum(progress) == total_bytes([tmp_path])
+    assert names(tmp_path, tmp_path / "a.jsonl") == ["span 1", "span 2", "span 3", "span 4"]
     assert "README.md" in caplog.text
-
-
-def test_more_files_than_may_be_open(saved, tmp_path):
-    """Each file holds one long run, so all of them overlap in time."""
-    paths = [saved(LINES[0] + b"\n" + LINES[3], str(number)) for number in range(300)]
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
-    try:
-        assert names(*paths) == names(tmp_path) == ["span 1", "span 2"] * 300 + ["span 3", "span 4"] * 300
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
 def test_memory_does_not_grow_with_the_lines(saved):

@@ -23,6 +23,7 @@ from tripcoil.detectors.prices import Model, charge, has_own_price, price
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.detectors.usage import Usage
 from tripcoil.streams.encoders import load_encoder
+from tripcoil.streams.history import Summary
 from tripcoil.streams.replay import WHOLE, Replay, Shard
 from tripcoil.streams.store.history_reader import HistoryReader
 from tripcoil.tuning import Progress, silently
@@ -34,7 +35,7 @@ T = TypeVar("T")
 WORTH_A_PROCESS = 16 << 20  # bytes; less is read in the time that a process takes to start
 _BYTES_PER_STEP = 600  # of a file that takes as long to replay as a stored step
 _STEPS_AT_ONCE = 512
-_ROWS_PER_REPORT = 100
+_ROWS_PER_REPORT = 20
 _MAX_PASSES = 4
 _SUB_AGENT = 1 << 40  # added to a position, so that a sub-agent's copy of a call gives way to its parent's
 
@@ -80,7 +81,7 @@ Job = Callable[[StepSorter, Shard], Iterator[T | int]]  # a number says how many
 def on_every_core(
     source: "Source", policies: Sequence[Policy], progress: Progress, job: Job[T], alone: Job[T] | None = None
 ) -> Iterator[T]:
-    """Reads the source, and then runs `job` on each shard of its sessions. With one shard, `alone` runs here instead."""
+    """Reads the source, and then runs `job` on each shard of its sessions. With only one, `alone` is run."""
     count = min(cores(), 1 + source.size() // WORTH_A_PROCESS)
     source.shards = shards = 1 if any(map(sessions_interact, policies)) else count
     with TemporaryDirectory(prefix="tripcoil-") as folder, Workers(count) as workers:
@@ -106,7 +107,9 @@ def _judge(replays: Sequence[Replay], sorter: StepSorter, shard: Shard) -> Itera
     yield 0
 
 
-def replay_shard(policy: Policy, then: Callable[[Replay], Iterator[T]], sorter: StepSorter, shard: Shard) -> Iterator[T | int]:
+def replay_shard(
+    policy: Policy, then: Callable[[Replay], Iterator[T]], sorter: StepSorter, shard: Shard
+) -> Iterator[T | int]:
     """A job that replays files with no encoder, and sends back only what `then` makes of the outcome."""
     replay = Replay(CompiledPolicy(policy), None, shard=shard)
     yield from _judge([replay], sorter, shard)
@@ -157,7 +160,9 @@ class _Translator:
             if isinstance(batch, Unsorted):
                 read.unsorted = batch.spans
             else:
-                read.rows = self.rows(batch, source, rank if isinstance(batch, Transcribed) else reader.position, last, traffic)
+                read.rows = self.rows(
+                    batch, source, rank if isinstance(batch, Transcribed) else reader.position, last, traffic
+                )
             yield read
         last.size, last.found = (reader.bytes_read - reported) // shares, reader.found
         last.problems = reader.problems + [f"{reader.path}: {each}" for each in last.problems]
@@ -212,7 +217,9 @@ class FileSource:
 
         count = self._read_session(read) or read(None)
         reports = self._last_reports
-        files.report_problems(sorted(each for its in reports for each in its.problems), any(its.found for its in reports))
+        files.report_problems(
+            sorted(each for its in reports for each in its.problems), any(its.found for its in reports)
+        )
         if not any(each.has_steps for each in reports):
             self.warnings += [each.no_agent for each in reports if each.no_agent][:1]
         return count
@@ -230,7 +237,9 @@ class FileSource:
     def _rows(self, translator: _Translator, workers: Workers, progress: Progress) -> Iterator[Row]:
         total, jobs = sum(filter(None, self._sizes.values())), []
         # The largest are begun first. A fork is larger than what it copied from, so it also ranks lower.
-        for rank, (source, (file, size)) in enumerate(sorted(enumerate(self._sizes.items()), key=lambda each: each[1][1] or 0)):
+        for rank, (source, (file, size)) in enumerate(
+            sorted(enumerate(self._sizes.items()), key=lambda each: each[1][1] or 0)
+        ):
             is_large = workers.count > 1 and (size or 0) > total / workers.count / 2
             shares = workers.count if is_large and files.can_be_shared(file) else 1
             readers = [FileReader(file, start, shares, translator.wanted) for start in range(shares)]
