@@ -1,13 +1,8 @@
-"""The page that `tune` writes: one file, with no script and nothing to fetch.
+"""The page that `tune` writes. Its charts hold no text from a trace."""
 
-Every string goes through `_text`, except the markup built here and the charts, which hold no text from a trace.
-"""
-
-import html
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from importlib import resources
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import matplotlib
@@ -18,6 +13,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
 from tripcoil.tuning.figures import percent, plural
 from tripcoil.tuning.labels import Truth
+from tripcoil.tuning.page import AMBER, BLUE, DIM, GREEN, INK, LINE, RED, escaped, page, section, table
 from tripcoil.tuning.runs import ReplayedRun
 from tripcoil.tuning.scorecard import MEASURES, Review, Scorecard, percentile_rows, verdict_rows
 from tripcoil.tuning.search.choice import DEFAULT_CEILING, FOLDS, Score
@@ -25,8 +21,6 @@ from tripcoil.tuning.search.examples import Example
 from tripcoil.tuning.tuner import TuningResult, policy_text
 
 _WORKFLOWS_SHOWN = 20
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-INK, DIM, LINE, BLUE, RED, GREEN, AMBER = "#1b1e21", "#60666d", "#d5d7d9", "#1c57b8", "#c2352b", "#1f8a56", "#c98210"
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "tripcoil",
@@ -52,24 +46,16 @@ _PRESSURES = np.arange(0, 2.2, 0.1)
 
 
 def report(tuned: TuningResult, review: Review, ceiling: float | None) -> str:
-    style = resources.files(__package__).joinpath("report.css").read_text(encoding="utf-8")
     sections = [
         *_result(tuned, ceiling),
         *_distributions(tuned, review),
         *_scorecards(review),
         *_sessions(tuned, review),
+        section("The policy", "", f"<pre>{escaped(policy_text(tuned))}</pre>"),
     ]
-    return f"""<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>tripcoil tune: {_text(tuned.policy.version)}</title><style>{style}</style></head>
-<body><main>
-<header><p class="dim">tripcoil tune · policy {_text(tuned.policy.version)} · {plural(len(tuned.examples), "run")}</p>
-<h1>{_text(tuned.headline)}</h1><p class="verdict">{_text(tuned.verdict)}</p></header>
-{_tiles(tuned)}{"".join(sections)}
-{_section("The policy", "", f"<pre>{_text(policy_text(tuned))}</pre>")}
-</main></body></html>
-"""
+    version = tuned.policy.version
+    about = f"tripcoil tune · policy {version} · {plural(len(tuned.examples), 'run')}"
+    return page(f"tripcoil tune: {version}", about, tuned.headline, tuned.verdict, _tiles(tuned) + "".join(sections))
 
 
 def _tiles(tuned: TuningResult) -> str:
@@ -81,7 +67,7 @@ def _tiles(tuned: TuningResult) -> str:
         now = after if tuned.changed else before
         was = f'<span class="was">{percent(before.share)} → </span>' if tuned.changed else ""
         tiles.append(
-            f'<div class="card"><p class="dim">{_text(name)}</p><p class="big">{was}{percent(now.share)}</p>'
+            f'<div class="card"><p class="dim">{escaped(name)}</p><p class="big">{was}{percent(now.share)}</p>'
             f'<p class="dim">{now.hits:,} of {now.of:,}{aside}</p></div>'
         )
     return f'<div class="tiles">{"".join(tiles)}</div>'
@@ -89,7 +75,7 @@ def _tiles(tuned: TuningResult) -> str:
 
 def _result(tuned: TuningResult, ceiling: float | None) -> Iterator[str]:
     if tuned.changed:
-        yield _section("What changed", "", _table(["setting", "was", "now"], tuned.change_rows, "names"))
+        yield section("What changed", "", table(["setting", "was", "now"], tuned.change_rows, "names"))
     if found := tuned.comparison:
         limit = DEFAULT_CEILING if ceiling is None else ceiling
         chart = trade_off(found.tried, found.before, found.after, tuned.score_header[2], limit, found.wasteful)
@@ -100,24 +86,24 @@ def _result(tuned: TuningResult, ceiling: float | None) -> Iterator[str]:
         )
         if ceiling is None:
             note += " With no ceiling stated, so are any that halt more healthy runs than today."
-        yield _section("The trade-off", note, _figure(chart) + _table(tuned.score_header, tuned.score_rows))
+        yield section("The trade-off", note, _figure(chart) + table(tuned.score_header, tuned.score_rows))
 
 
 def _distributions(tuned: TuningResult, review: Review) -> Iterator[str]:
     note = "Each run's strongest evidence of a loop, under the settings in force. Runs near the line decide the tuning."
-    yield _section("How near runs came to a halt", note, _figure(pressures(tuned.examples)))
+    yield section("How near runs came to a halt", note, _figure(pressures(tuned.examples)))
     note = "Where the two lines part, the policy cuts the tail. Both scales are logarithmic."
-    yield _section("What runs used", note, _figure(usage(review.scorecards[-1].total)))
+    yield section("What runs used", note, _figure(usage(review.scorecards[-1].total)))
 
 
 def _scorecards(review: Review) -> Iterator[str]:
     names = ["in force", "tuned"][: len(review.scorecards)]
     for name, cards in review.by_workflow()[:_WORKFLOWS_SHOWN]:
-        yield _section(
+        yield section(
             f"Scorecard: {name or 'unnamed workflow'}",
             f"{plural(cards[-1].runs, 'run')}, replayed as if the whole policy enforced. Tuning saw these same runs.",
-            _table(["", *names], verdict_rows(cards))
-            + _table(["p50 / p95 / p99", "as recorded", *names], percentile_rows(cards)),
+            table(["", *names], verdict_rows(cards))
+            + table(["p50 / p95 / p99", "as recorded", *names], percentile_rows(cards)),
         )
 
 
@@ -143,9 +129,7 @@ def _sessions(tuned: TuningResult, review: Review) -> Iterator[str]:
     ]:
         if rows:
             shown = f" {len(rows)} of {count:,} are shown." if len(rows) < count else ""
-            yield _section(
-                title, f"{note}{shown} `tripcoil explain` shows each one.", _table(header, rows, "names runs")
-            )
+            yield section(title, f"{note}{shown} `tripcoil explain` shows each one.", table(header, rows, "names runs"))
 
 
 def _row(run: ReplayedRun, what: str) -> list[str]:
@@ -160,23 +144,8 @@ def _halt(run: ReplayedRun) -> str:
     return f"halted at call {run.halt_at:,} by {run.halt.rule}: {run.halt.reason}" if run.halt else ""
 
 
-def _section(title: str, note: str, body: str) -> str:
-    said = re.sub("`(.*?)`", r"<code>\1</code>", _text(note))
-    return f'<section class="card"><h2>{_text(title)}</h2><p class="dim">{said}</p>{body}</section>\n'
-
-
 def _figure(svg: str) -> str:
     return f'<figure class="scrolls">{svg}</figure>'
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]], classes: str = "") -> str:
-    head = "".join(f"<th>{_text(cell)}</th>" for cell in header)
-    body = "".join(f"<tr>{''.join(f'<td>{_text(cell)}</td>' for cell in row)}</tr>\n" for row in rows)
-    return f'<div class="scrolls"><table class="{classes}"><tr>{head}</tr>\n{body}</table></div>'
-
-
-def _text(text: str) -> str:
-    return html.escape(_UNPRINTABLE.sub("\ufffd", text))
 
 
 @matplotlib.rc_context(_STYLE)
