@@ -36,6 +36,7 @@ from tripcoil.collector.dialects.openinference import (
     OpenInference,
     Smolagents,
 )
+from tripcoil.collector.dialects.transcribed import Transcribed
 from tripcoil.collector.dialects.values import name
 from tripcoil.collector.records import Batch, LogRecord, Span
 from tripcoil.collector.scheduler import Job
@@ -77,6 +78,7 @@ DIALECTS: tuple[Dialect, ...] = (
     ClaudeCode(),
     GeminiCLI(),
     Codex(),
+    Transcribed(),
     CONVENTIONS,
 )
 _BY_MARKER = [(dialect.marker, dialect) for dialect in DIALECTS if "marker" in vars(type(dialect))]

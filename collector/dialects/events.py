@@ -1,6 +1,7 @@
 """Coding agents, which report each call as one log record."""
 
 import re
+from typing import Any
 
 from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
@@ -140,10 +141,16 @@ class Codex(EventDialect):
         super().read_tool(call, spans)
         if call.name == "exec_command":  # no hook follows a failed call of another tool
             call.source = HOOKED + call.source
-        if type(call.result) is str and (header := _HEADER.match(call.result)):
-            call.result = call.result[header.end() :]
-            if failed := _FAILED.search(header[0]):
-                call.error = f"exit code {failed[1]}"
+        call.result, error = codex_result(call.result)
+        call.error = error or call.error
+
+
+def codex_result(output: Any) -> tuple[Any, str | None]:
+    """A command's output without its header, and the error if the header shows one."""
+    if type(output) is not str or not (header := _HEADER.match(output)):
+        return output, None
+    failed = _FAILED.search(header[0])
+    return output[header.end() :], f"exit code {failed[1]}" if failed else None
 
 
 class GeminiCLI(EventDialect):

@@ -1,21 +1,17 @@
 """Reads the times, ids and cells of saved records, however an export spelled them."""
 
-import ast
 import re
-import warnings
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
-from tripcoil.collector.dialects.values import decoded, text
+from tripcoil.collector.dialects import values
 
 Record = dict[str, Any]
 
 _HEX = re.compile(r"[0-9a-f]+")
 _LATEST = 1e10  # Unix seconds
-_MAX_LITERAL = 1 << 20  # characters; Python's parser takes a hundred times as much memory
 
 
 def seconds(value: Any) -> float:
@@ -40,12 +36,7 @@ def hex_id(value: Any, digits: int) -> str:
 
 def structure(value: Any) -> Any:
     """A list or an object that was saved as text: as JSON, perhaps twice over, or as Python prints it."""
-    value = decoded(decoded(value))
-    if type(value) is str and value.startswith(("{'", "[{'", "['")) and len(value) < _MAX_LITERAL:
-        with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return decoded(text(ast.literal_eval(value)))
-    return value
+    return values.structure(values.decoded(value))
 
 
 def mapping(value: Any) -> Record:
