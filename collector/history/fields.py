@@ -36,6 +36,8 @@ def hex_id(value: Any, digits: int) -> str:
 
 def structure(value: Any) -> Any:
     """A list or an object that was saved as text: as JSON, perhaps twice over, or as Python prints it."""
+    if type(value) is str and value.startswith("[{'"):
+        return values.dig(values.structure(f"{{'list': {value}}}"), "list") or value
     return values.structure(values.decoded(value))
 
 
