@@ -60,7 +60,7 @@ def read_batches(paths: Sequence[str | Path]) -> Iterator[Batch]:
 def sorted_batches(sorter: SpanSorter) -> Iterator[Batch]:
     for batch in sorter.batches():
         if batch.rejected:
-            log.warning("%d exported span(s) left out; the first because %s", batch.rejected, batch.complaint)
+            log.warning("exported records were left out, because %s", batch.complaint)
         yield Batch(batch.spans)
 
 

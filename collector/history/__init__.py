@@ -25,7 +25,19 @@ _BACKENDS: tuple[Callable[[Record], list[Span] | None], ...] = (
     langfuse.read,
 )
 # The keys under which an API's reply, or an export, lists its rows.
-ENVELOPES = ("data", "result", "trace", "traces", "observations", "spans", "runs", "child_runs", "post", "patch")
+ENVELOPES = (
+    "data",
+    "result",
+    "trace",
+    "traces",
+    "observations",
+    "spans",
+    "runs",
+    "child_runs",
+    "items",
+    "post",
+    "patch",
+)
 
 
 def backend_spans(record: Record) -> list[Span] | None:

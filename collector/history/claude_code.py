@@ -30,7 +30,7 @@ class ClaudeCode(TranscriptReader):
         kind, message, agent = record.get("type"), record.get("message"), self._agent_of(record)
         if kind == "attachment" and dig(record, "attachment", "type") == "queued_command":  # typed during a turn
             kind, message = "user", {"content": record["attachment"].get("prompt")}
-        if kind not in ("user", "assistant") or type(message) is not dict:
+        if kind not in ("user", "assistant") or type(message) is not dict or "content" not in message:
             return
         talk = self.conversation(record.get("sessionId") or record.get("session_id"), agent, agent and self._role)
         at, content = seconds(record.get("timestamp")), message.get("content")

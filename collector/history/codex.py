@@ -22,6 +22,7 @@ class Codex(TranscriptReader):
         self._talk: Conversation | None = None
         self._thread = self._model = ""
         self._copied_at = 0.0  # while a fork's copy of its parent's history lasts, when it was last added to
+        self._began = 0.0
         self._totals: Record = {}
         self._replies = 0
         self._open = self._has_items = self._has_usage = False  # of the latest reply
@@ -35,8 +36,11 @@ class Codex(TranscriptReader):
 
     def add(self, record: Record) -> None:
         at, item = seconds(record.get("timestamp")), record.get("payload") or record.get("session") or record
-        if self._talk is None:
+        is_another = record.get("type") == "session_meta" and item.get("id") != self._thread and not self._copied_at
+        if self._talk is None or (is_another and self._replies):  # files may be joined
             self._talk = self._begin(at or seconds(item.get("timestamp")), item)
+        elif is_another:  # a resumed session's copy of the earlier one
+            self._copied_at = max(at, self._began)
         if self._copied_at:
             # Turn and thread ids are UUIDv7, which sort by time.
             turn = str(item.get("turn_id") or "")
@@ -53,6 +57,7 @@ class Codex(TranscriptReader):
     def _begin(self, at: float, meta: Record) -> Conversation:
         self._thread, spawn = meta.get("id") or "", dig(meta, "source", "subagent", "thread_spawn")
         parent = dig(spawn, "parent_thread_id") or meta.get("parent_thread_id")
+        self._began, self._totals, self._open = at, {}, False
         self._copied_at = at if parent or meta.get("forked_from_id") else 0.0
         root = parent if meta.get("session_id") in (None, self._thread) else meta["session_id"]
         talk = self.conversation((parent and root) or self._thread, parent and self._thread, dig(spawn, "agent_role"))

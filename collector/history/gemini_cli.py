@@ -54,13 +54,13 @@ class GeminiCLI(TranscriptReader):
             "cached_tokens": get("cached"),
         }
         talk.reply(at, id, reply.get("model") or "", words(reply.get("content")), reply.get("tokens") and usage)
-        calls = reply.get("toolCalls") or []
-        for call in calls:
-            talk.request(at, id, call["id"], call["name"], call.get("args"))
-        for call in calls:
+        calls = {call.get("id") or str(number): call for number, call in enumerate(reply.get("toolCalls") or ())}
+        for call_id, call in calls.items():
+            talk.request(at, id, call_id, call["name"], call.get("args"))
+        for call_id, call in calls.items():
             if call.get("result") or call.get("status") in _FINISHED:
                 response = dig(call, "result", 0, "functionResponse", "response") or call.get("result")
-                talk.result(seconds(call.get("timestamp")), call["id"], *_result(response, call.get("status")))
+                talk.result(seconds(call.get("timestamp")), call_id, *_result(response, call.get("status")))
 
     def _add_content(self, talk: Conversation, content: Record) -> None:
         """A message as the API takes it, where a call may have no id."""

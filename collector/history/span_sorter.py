@@ -45,6 +45,8 @@ class SpanSorter:
                         batch, size = Batch(), 0
             if size:
                 yield batch
+            elif not until and database.execute("SELECT 1 FROM spans").fetchone():
+                yield Batch(rejected=1, complaint="there are Langfuse traces with no observations; export those too")
 
     def _spans_of(self, trace: str) -> Iterator[tuple[Span, int]]:
         run, shared = self._database.execute, None

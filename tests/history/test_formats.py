@@ -142,3 +142,8 @@ def test_a_folder_may_mix_formats_pages_and_other_files(tmp_path, caplog):
         "b.jsonl, line 4:",
         "notes.txt:",
     ]
+
+
+def test_traces_with_no_observations_are_named_as_the_cause(tmp_path, caplog):
+    assert replayed(write(tmp_path / "traces.jsonl", [LANGFUSE_TRACE])) == {}
+    assert "no observations" in caplog.text

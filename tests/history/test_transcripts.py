@@ -60,10 +60,14 @@ def test_codex_forks_and_sub_agents_leave_out_their_parents_history(tmp_path, re
     copy = [each | {"timestamp": iso(100)} for each in parent] if restamped else parent
     write(tmp_path / "parent.jsonl", parent)
     spawned = {"source": {"subagent": {"thread_spawn": {"parent_thread_id": "s1"}}}}
-    for name, meta in {"fork": {"forked_from_id": "s1"}, "helper": spawned}.items():
+    for name, meta in {"fork": {"forked_from_id": "s1"}, "resumed": {}, "helper": spawned}.items():
         head, *own = saved.codex(name, at=100, **meta)
         write(tmp_path / f"{name}.jsonl", [head, *copy, *own])
-    assert {name: totals(each)[:4] for name, each in replayed(tmp_path).items()} == {"s1": TWICE, "fork": LOOPED[:4]}
+    assert {name: totals(each)[:4] for name, each in replayed(tmp_path).items()} == {
+        "s1": TWICE,
+        "fork": LOOPED[:4],
+        "resumed": LOOPED[:4],
+    }
 
 
 def test_the_earliest_codex_rollouts(tmp_path):
@@ -95,3 +99,8 @@ def test_a_call_that_was_never_answered_counts_and_an_api_error_does_not(tmp_pat
     *records, _ = saved.claude_code(rounds=1)
     records.append(records[-1] | {"message": {"id": "x", "model": "<synthetic>", "content": "API Error: 529"}})
     assert totals(replayed(write(tmp_path / "s1.jsonl", records))["s1"]) == (1, 1, 1000, 20, None)
+
+
+def test_joined_rollouts_stay_apart(tmp_path):
+    file = write(tmp_path / "all.jsonl", [*saved.codex("a"), *saved.codex("b", at=100)])
+    assert {name: totals(each) for name, each in replayed(file).items()} == {"a": LOOPED, "b": LOOPED}
