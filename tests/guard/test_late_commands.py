@@ -1,6 +1,7 @@
 """Which of a server's commands a Guard still obeys. They are handed to it as its link would."""
 
 import itertools
+import random
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -12,6 +13,7 @@ from tripcoil.detectors.command_builder import as_datetime, release
 from tripcoil.detectors.content import call_signature
 from tripcoil.guard import sansio
 from tripcoil.guard.admission import admit_tool_call
+from tripcoil.guard.local_session import RECENT_CALLS
 from tripcoil.guard.tool_call import ToolCall
 from tripcoil.guard.tools import ToolSpec
 
@@ -99,6 +101,79 @@ def test_a_loop_command_older_than_progress_is_ignored(rehearse):
         assert refusal(tools.fetch, 3)
         guard._engine.receive([release(stop, 0, "progress")])
         assert tools.fetch(3)
+
+
+class Reader:
+    """An agent whose every answer looks new to the Guard, unless `answer` is set."""
+
+    def __init__(self, guard, test):
+        self.test, self.answer, self.words = test, None, random.Random(1)
+        self.read, self.write = (guard.tool(self._answer, name=name) for name in ("read", "write"))
+
+    def _answer(self, page):
+        self.test.advance(1)
+        return self.answer or " ".join("".join(self.words.choices("bcdaeiou", k=6)) for _ in range(20))
+
+
+def stop_reading(guard, ago, page="a"):
+    send(guard, ago=ago, ttl=3600, tool="read", call=call_signature("read", {"page": page}))
+
+
+@pytest.fixture
+def unseeing(rehearse):
+    guard, test = rehearse()
+    guard._engine._local_loops = False
+    with guard.session("s"):
+        yield guard, Reader(guard, test)
+
+
+@pytest.mark.parametrize("late", [1, 5, 40, RECENT_CALLS + 10])
+def test_a_stop_holds_however_late_while_a_loop_that_the_guard_takes_for_progress_goes_on(unseeing, late):
+    guard, agent = unseeing
+    for _ in range(8 + late):
+        agent.read("a")
+    stop_reading(guard, ago=late - 0.5)
+    assert isinstance(refusal(agent.read, "a"), tripcoil.Stopped)
+
+
+def test_a_late_stop_holds_while_a_reworded_loop_goes_on(unseeing):
+    guard, agent = unseeing
+    for page in "abcdefghijkl":
+        agent.read(page)
+    stop_reading(guard, ago=3.5, page="h")
+    assert isinstance(refusal(agent.read, "m"), tripcoil.Stopped)
+
+
+@pytest.mark.parametrize("tool", ["read", "write"])
+def test_a_late_stop_is_ignored_while_the_agent_does_other_work_and_holds_if_it_goes_back(unseeing, tool):
+    guard, agent = unseeing
+    for _ in range(8):
+        agent.read("a")
+    getattr(agent, tool)("b")
+    stop_reading(guard, ago=1.5)
+    assert getattr(agent, tool)("c") and agent.read("a")
+    assert isinstance(refusal(agent.read, "a"), tripcoil.Stopped)
+
+
+def test_a_late_stop_is_ignored_once_the_stuck_call_gives_something_new(unseeing):
+    guard, agent = unseeing
+    agent.answer = "The page is locked."
+    for _ in range(8):
+        agent.read("a")
+    agent.answer = None
+    agent.read("a")
+    stop_reading(guard, ago=1.5)
+    assert agent.read("a")
+
+
+def test_what_the_model_says_does_not_end_a_loop_of_calls_that_only_the_server_sees(rehearse):
+    guard, test = rehearse()
+    with guard.session("s") as session:
+        test.advance(10)
+        with session.model_call("gpt-4o-mini") as call:
+            call.record(input_tokens=9, output_tokens=9, text="The ledger shows three open invoices from last March.")
+        stop_reading(guard, ago=5)
+        assert isinstance(refusal(Tools(guard).fetch, 1), tripcoil.Stopped)
 
 
 @pytest.mark.parametrize("known_by", [{"call_id": "call-1"}, {"call": call_signature("broken", {"id": "call-1"})}])

@@ -120,10 +120,11 @@ class Engine:
         assert judgement is not None
         self.sessions.keep(local)
         if step.kind <= Kind.TOOL:
+            signature, progress = step.tool.call if step.tool else "", judgement.observation.progress
             local.recent.append(
-                RecentCall(step.span_id, step.call_id, step.tool.call if step.tool else "", step.name, agent, step.end)
+                RecentCall(step.span_id, step.call_id, signature, step.name, agent, step.end, step.kind, progress)
             )
-            if judgement.observation.progress:
+            if progress:
                 agent.progressed = step.start
                 if agent.advised:
                     agent.advised = {key for key in agent.advised if key[0] != "loop"}

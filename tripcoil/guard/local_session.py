@@ -58,6 +58,8 @@ class RecentCall(Struct):
     tool: str
     agent: AgentTurnState
     end: float
+    kind: Kind
+    progress: bool  # as the Guard judged it
 
 
 class _NoDeduplication(Deduplicator):
@@ -208,13 +210,33 @@ def still_applies(command: Command, local: LocalSession, agent: AgentTurnState, 
         return owner is None  # a write seen here had a claim
     if triggered < local.began and not command.outlasts_turn:
         return False
-    if command.is_loop and triggered < (owner or agent).progressed:
+    if command.is_loop and _has_left_the_loop(command, local, owner or agent, triggered):
         return False
     if command.agent is None:
         return True
     if owner is not None:  # budgets go by an agent's name, and loops by its instance
         return owner.key == agent.key if command.is_loop else owner.name == agent.name
     return agent.name in ("", command.agent)
+
+
+def _has_left_the_loop(command: Command, local: LocalSession, agent: AgentTurnState, triggered: float) -> bool:
+    """Progress since the command is not enough: the Guard may take for progress what the server sees as a loop."""
+    if agent.progressed <= triggered:
+        return False
+    calls = [call for call in local.recent if call.kind is Kind.TOOL and call.agent.key == agent.key]
+    of_its_tool = [call for call in calls if call.tool == command.tool]
+    if not of_its_tool:  # only a call that the Guard did see can end a loop that it did not
+        return command.tool is None or any(call.progress and call.end > triggered for call in calls)
+    loop = [call for call in of_its_tool if call.end <= triggered]
+    if not loop and len(local.recent) == RECENT_CALLS:  # a fast loop has pushed its earlier calls out
+        loop = [call for call in of_its_tool if call.signature == command.call][:2]
+    if not loop:
+        return True
+    trigger, latest = loop[-1], calls[-1]
+    was_reworded = all(call.signature != trigger.signature for call in loop[:-1])
+    goes_on = latest.tool == trigger.tool and (was_reworded or latest.signature == trigger.signature)
+    # If the Guard saw progress even in the call that triggered the command, its word on this loop counts for nothing.
+    return not goes_on or (latest.progress and not trigger.progress)
 
 
 def origin(command: Command, local: LocalSession, now: float, skew: float) -> tuple[AgentTurnState | None, float]:
