@@ -2,6 +2,7 @@ from grafana_foundation_sdk.builders.dashboard import Dashboard
 
 from grafana.generate.panels import bars, board, number, ranking
 from grafana.generate.queries import BAR, RANGE, WORKFLOW, events, quantile, top
+from tripcoil.streams.savings import METHOD
 
 USD = "currencyUSD"
 LIMITS = 'rule=~"(budget|cap|tenant|user)[.].*"'
@@ -11,6 +12,10 @@ SUCCESS = 'outcome="success"'
 def dashboard() -> Dashboard:
     def spent(by: str = "", over: str = RANGE) -> str:
         return events("cost_usd_total", WORKFLOW, by=by, over=over)
+
+    def saved(by: str = "") -> str:
+        credited, withdrawn = (events(f"{name}_usd_total", WORKFLOW, by=by) for name in ("saved", "saved_withdrawn"))
+        return f"clamp_min({credited} - {withdrawn}, 0)"
 
     def per_success(by: str = "") -> str:
         successes = f"({events('tasks_total', WORKFLOW, SUCCESS, by=by)} > 0)"
@@ -46,6 +51,15 @@ def dashboard() -> Dashboard:
                 alarm=0.5,
             ),
         ],
+        "What did halts save?": [
+            number("Saved by halts", f"A cautious estimate. {METHOD}", saved(), USD).span(12),
+            number(
+                "Spent after halts",
+                "Real spend of agents that ignored a halt. Give them a Guard or a hook.",
+                events("ignored_usd_total", WORKFLOW),
+                USD,
+            ).span(12),
+        ],
         "Where does it go?": [
             bars("Spend by workflow", "Per bar.", {"{{workflow}}": spent("workflow", BAR)}, USD),
             bars("Spend by model", "Per bar. A paid tool is tool:NAME.", {"{{model}}": spent("model", BAR)}, USD),
@@ -61,6 +75,8 @@ def dashboard() -> Dashboard:
                     "Spent": (spent("workflow"), USD),
                     "Successes": (events("tasks_total", WORKFLOW, SUCCESS, by="workflow"), "short"),
                     "Per success": (per_success("workflow"), USD),
+                    "Saved (estimate)": (saved("workflow"), USD),
+                    "Spent after halts": (events("ignored_usd_total", WORKFLOW, by="workflow"), USD),
                 },
             ),
             ranking(
@@ -97,7 +113,7 @@ def dashboard() -> Dashboard:
             ),
             ranking(
                 "Limits by workflow",
-                "cap.* are the built-in backstops; tenant.* and user.* are daily caps.",
+                "cap.* are the built-in backstops; tenant.* and user.* are daily and monthly caps.",
                 {"Trips": (top(events("trips_total", WORKFLOW, LIMITS, by="workflow, rule, action, mode")), "short")},
             ),
         ],

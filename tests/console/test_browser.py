@@ -219,3 +219,32 @@ def test_the_first_run_a_bad_policy_and_a_lost_server_are_all_shown(page, tmp_pa
         expect(page.locator(".notice")).to_contain_text("console-1 stays in force")
     expect(page.get_by_text("This page is out of date")).to_be_visible()
     expect(page.locator("tbody")).to_contain_text(run.session)
+
+
+def test_finance_picks_dates_and_an_admin_erases_a_user_whose_totals_stay(page, server):
+    tenant, user = unique("acme"), unique(HOSTILE)
+    run = Run(**{"tenant.id": tenant, "user.id": user})
+    run.tool("search", tokens=(10**6, 0))
+    server.export(run.take())
+    enter(page, server, run.session)
+    button(page, "Erase").click()
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_label("Whose").select_option("user")
+    expect(dialog.get_by_label("Name")).to_have_value(user)
+    dialog.get_by_label("Reason").fill("asked to be forgotten")
+    button(dialog, "Continue").click()
+    expect(dialog.get_by_role("alert")).to_contain_text("This erases 1 session")
+    assert server.session(run.session)
+    button(dialog, "Erase").click()
+    expect(page.locator("tbody tr").first).to_contain_text("user (erased) · 1 session")
+    assert server.session(run.session) is None
+
+    visit(page, "Spend")
+    page.get_by_label("Period").select_option("7")
+    page.get_by_label("Group").select_option("tenant-day")
+    expect(page.get_by_role("row").filter(has_text=tenant)).to_contain_text("$0.15")
+    expect(page.locator("main")).to_contain_text("How savings are estimated: A halted run")
+    page.get_by_label("From").fill("2001-01-01")
+    page.get_by_label("To", exact=True).fill("2001-01-31")
+    expect(page.locator("main")).to_contain_text("No spend")
+    expect(page.get_by_label("Period")).to_have_value("dates")

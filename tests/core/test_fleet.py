@@ -1,3 +1,5 @@
+from datetime import date, timedelta
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -7,6 +9,7 @@ from tripcoil.detectors.fleet import daily, routing
 from tripcoil.detectors.fleet.services import ServiceCall, ServiceHealth, add_call, probe_lease
 from tripcoil.detectors.session import judge
 from tripcoil.detectors.step import Kind
+from tripcoil.streams.stages import FleetStage
 
 DOWN, BAD_ARGUMENTS, LIMITED = "503 Service Unavailable", "400 Bad Request: invalid id", "429 Too Many Requests"
 LEGAL = {("closed", "open"), ("open", "half_open"), ("half_open", "open"), ("half_open", "closed")}
@@ -112,3 +115,26 @@ def test_a_session_that_the_payer_forgot_is_not_counted_twice(monkeypatch):
     for bench in benches * 3:
         daily.add_usage(state, *spend(bench, 1.0), bench.compiled)
     assert (state.cost_usd, len(state.sessions)) == (12, 2)
+
+
+def test_a_monthly_cap_sums_the_days_of_one_calendar_month_and_stops_once():
+    state, drawn = None, {}
+    for day in (0, 1, 15, 16, 17, 18):  # from the 15th of January
+        bench = Bench(rest="tenants: {acme: {monthly_cost_usd: {soft: 1.5, hard: 2.5}, daily_cost_usd: 2}}")
+        bench.now += day * daily.DAY
+        state, commands = routing.apply(state, *spend(bench, 1.0), bench.compiled)
+        if commands:
+            drawn[day] = *said(commands), f"{commands[0].expires_at:%m-%d %H}"
+        assert FleetStage(bench.compiled).due(state) > daily.month_of(state.day).stop * daily.DAY
+    assert drawn == {
+        1: ("degrade tenant tenant.monthly_cost_usd", "02-01 00"),
+        15: ("stop tenant tenant.monthly_cost_usd", "02-01 00"),
+        18: ("degrade tenant tenant.monthly_cost_usd", "03-01 00"),
+    }
+
+
+@given(st.integers(0, 40_000))
+def test_a_days_month_is_the_calendars(day):
+    days = daily.month_of(day)
+    first, after = (date(1970, 1, 1) + timedelta(each) for each in (days.start, days.stop))
+    assert day in days and (first.day, after.day) == (1, 1) and len(days) <= 31

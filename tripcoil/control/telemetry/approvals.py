@@ -20,32 +20,44 @@ from tripcoil.detectors.decisions.rows import Approval
 from tripcoil.detectors.rule_names import Rule
 
 LOOK_EVERY = 0.25  # seconds
+CLOCK_SLACK = 3600.0  # between control processes
 REMIND_AFTER = 0.75  # of the time that a person has to answer
 log = logging.getLogger(__name__)
 
 
 async def keep_announcing(control: ControlService, webhook: Webhook, console_url: str) -> None:
-    """Each post is granted to one process by the log of decisions, as a probe is, so it is made once."""
-    this_process, done = secrets.token_hex(8), set[str]()
+    announcer = ApprovalAnnouncer(control, webhook, console_url)
     while True:
         await asyncio.sleep(LOOK_EVERY)
         try:
             with control.view.integrity.guarding():
-                now = time.time()
-                due = {_post_id(each, now): each for each in control.view.claims.staged(now)}
-                done &= due.keys()
-                for post_id, approval in due.items():
-                    if post_id in done or not webhook.has_room:
-                        continue
-                    if Triage(control.view, control.policy.compiled, now).stop_of(approval.claim):
-                        continue  # it could not run even if it were approved
-                    lease = Probe(id=this_process, at=now, command=post_id, lease=approval.until - now + 3600)
-                    is_ours = (await control.host.decide(lease)).action is None
-                    done.add(post_id)
-                    if is_ours and control.view.claims.machine.approval(approval.id) == approval:  # still unanswered
-                        webhook.send(_describe(control, approval, now, console_url))
+                await announcer.announce(time.time())
         except (Unavailable, Overloaded, sqlite3.OperationalError) as error:
             log.debug("approvals will be announced later: %s", error)
+
+
+class ApprovalAnnouncer:
+    """Each post is granted to one process by the log of decisions, as a probe is, so it is made once."""
+
+    def __init__(self, control: ControlService, webhook: Webhook, console_url: str) -> None:
+        self._control, self._webhook, self._console_url = control, webhook, console_url
+        self._id = secrets.token_hex(8)  # if the answer to a request is lost, the same request is granted again
+        self._done: set[str] = set()
+
+    async def announce(self, now: float) -> None:
+        control, view = self._control, self._control.view
+        due = {_post_id(each, now): each for each in view.claims.staged(now)}
+        self._done &= due.keys()
+        for post_id, approval in due.items():
+            if post_id in self._done or not self._webhook.has_room:
+                continue
+            if Triage(view, control.policy.compiled, now).stop_of(approval.claim):
+                continue  # it could not run even if it were approved
+            lease = Probe(id=self._id, at=now, command=post_id, lease=approval.until - now + CLOCK_SLACK)
+            is_ours = (await control.host.decide(lease)).action is None
+            self._done.add(post_id)
+            if is_ours and view.claims.machine.approval(approval.id) == approval:  # neither answered nor erased since
+                self._webhook.send(_describe(control, approval, now, self._console_url))
 
 
 def _kind(approval: Approval, now: float) -> str:

@@ -7,7 +7,8 @@ import { change, here, server } from "./location.js";
 import connect from "./pages/connect.js";
 import session from "./pages/session.js";
 import sessions from "./pages/sessions.js";
-import { approvals, audit, letters, overrides, services, spend, trips } from "./pages/tables.js";
+import spend from "./pages/spend.js";
+import { approvals, audit, letters, overrides, services, trips } from "./pages/tables.js";
 import { frame, signInForm } from "./parts/frame.js";
 import { empty } from "./parts/widgets.js";
 

@@ -3,6 +3,7 @@ import { h, toast } from "../dom.js";
 import { ago, capital, compact, cost, dollars, duration, plural, whole, words } from "../format.js";
 import { linkWith, may, refresh } from "../location.js";
 import { commandList, writeItem } from "../parts/commands.js";
+import { eraseButton } from "../parts/erase.js";
 import { callText, loopMap } from "../parts/loop-map.js";
 import { overrideButton, releaseButton, stopButton } from "../parts/override.js";
 import { actionBadge, obedience, stateBadge, STATES } from "../parts/states.js";
@@ -25,6 +26,7 @@ function top(data) {
       outcome && `outcome ${outcome}`,
     ),
     traceLink("Open trace ↗", "button", { session, ...(command?.trace_id ? command : data) }),
+    eraseButton("Erase", { session, user, tenant }),
     overrideButton("Raise budget", "raise_budget", { session }, `session ${session}`, { limit }),
     releaseButton(data),
     stopButton(data),

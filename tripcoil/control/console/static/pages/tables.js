@@ -2,9 +2,9 @@
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { ago, capital, compact, cost, dated, dollars, duration, plural, whole, within, words } from "../format.js";
-import { now } from "../location.js";
+import { ago, cost, dated, duration, plural, within, words } from "../format.js";
 import { writeItem } from "../parts/commands.js";
+import { eraseButton } from "../parts/erase.js";
 import { isSevere, liftButton, overrideButton } from "../parts/override.js";
 import { actionBadge } from "../parts/states.js";
 import { badge, callCode, code, dim, dotted, facts, note, sessionLink } from "../parts/widgets.js";
@@ -134,9 +134,11 @@ const TARGETS = ["tool", "risk", "session", "workflow", "tenant", "user", "servi
 
 function effect({ subject = {}, ...override }) {
   const names = { session: subject.session, ...override };
-  const target = (name) => h("span", dim(`${name} `), (name === "session" ? sessionLink : code)(names[name]));
+  const isLink = (name) => name === "session" && names.session !== "(erased)";
+  const target = (name) => h("span", dim(`${name} `), (isLink(name) ? sessionLink : code)(names[name]));
   const named = TARGETS.filter((name) => names[name]).map(target);
   const raises = Object.entries(override.budgets ?? {}).map(([name, amount]) => `${name} +${amount}`);
+  if (override.kind === "erase") raises.push(plural(override.sessions, "session"));
   const id = override.command ?? override.approval ?? override.write;
   return [
     named.length || id ? dotted(...named, ...raises, override.outcome) : "every agent",
@@ -175,7 +177,8 @@ export const overrides = tablePage({
 
 export const audit = tablePage({
   title: "Audit log",
-  about: "Every override, the newest first. Nothing here can be changed or removed.",
+  about: "Every override and erasure, the newest first. No entry can be removed; an erasure only takes names out.",
+  actions: () => eraseButton("Erase data"),
   path: "audit",
   field: "overrides",
   key: ({ id }) => id,
@@ -185,38 +188,3 @@ export const audit = tablePage({
     column("When", "figure", ({ at, ends }) => [dated(at), ends && note(`for ${duration(ends - at)}`)]),
   ],
 });
-
-const GROUPS = { "": "By workflow", tenant: "By tenant", user: "By user", model: "By model", day: "By day" };
-const PERIODS = { 1: "Today", 7: "7 days", 30: "30 days", 365: "365 days" };
-
-function period({ days }) {
-  const count = Object.hasOwn(PERIODS, days) ? days : 1;
-  return { from: new Date((now() - (count - 1) * 86400) * 1000).toISOString().slice(0, 10) };
-}
-
-const spendTable = (by, total) => ({
-  key: ({ name }) => `by ${name}`,
-  none: ["No spend", "No model was called in this period."],
-  columns: [
-    column(capital(by), "name", ({ name }) => name || dim(`no ${by}`)),
-    column("Share", "wide", ({ cost_usd }) => h("meter", { value: cost_usd, max: total || 1, "aria-label": "Share" })),
-    column("Cost", "figure", (row) => h("b", cost(row))),
-    column("Calls", "figure", ({ calls }) => whole(calls)),
-    column("Tokens in", "figure", ({ input_tokens }) => compact(input_tokens)),
-    column("Tokens out", "figure", ({ output_tokens }) => compact(output_tokens)),
-  ],
-});
-
-export const spend = {
-  title: "Spend",
-  refreshMs: 30000,
-  load: (params) => get("spend", { by: params.by, limit: 365, ...period(params) }),
-  show({ spend, cost_usd: total }, params) {
-    const about = [h("b", dollars(total)), " on models and paid tools. Days are UTC."];
-    const csv = downloadButton("Download CSV", "spend.csv", period(params));
-    return [
-      heading("Spend", about, chooser("Period", "days", PERIODS), chooser("Group", "by", GROUPS), csv),
-      pagedTable(spendTable(params.by ?? "workflow", total), spend),
-    ];
-  },
-};

@@ -10,13 +10,13 @@ const LENGTHS = { 900: "15 minutes", 3600: "1 hour", 14400: "4 hours", 86400: "1
 
 const kindOf = (name) => server.status.override_kinds[name];
 
-export const isSevere = (kind) => kindOf(kind).halts || kind === "reject";
+export const isSevere = (kind) => ["reject", "erase"].includes(kind) || kindOf(kind).halts;
 
 const field = (label, control) => h("label.stack", label, control);
-const input = (label, name, more) => field(label, h("input", { name, ...more }));
-const pair = (...fields) => h("div.stack.pair", fields);
+export const input = (label, name, more) => field(label, h("input", { name, ...more }));
+export const pair = (...fields) => h("div.stack.pair", fields);
 
-const select = (label, name, values) =>
+export const select = (label, name, values) =>
   field(label, h("select", { name }, options(Object.fromEntries(values.map((each) => [each, each])))));
 
 /** Without `fixed` targets, the operator names one. `details` is shown in full, and `limit` is the one to raise. */
@@ -68,7 +68,7 @@ function ask(kind, fixed, what, { limit, details }) {
     h("p.toned.bad", { role: "alert" }),
     h(
       "div.row.end",
-      h("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
+      h("button", { type: "button", onclick: () => form.closest("dialog").close() }, "Cancel"),
       h(isSevere(kind) ? "button.primary.danger" : "button.primary", { name: "confirm" }, verb.split(" ")[0]),
       h("button", { name: "force", hidden: true }, "Do it anyway"),
     ),
@@ -81,8 +81,12 @@ function ask(kind, fixed, what, { limit, details }) {
     form.elements.force.hidden = true; // it was offered for what was typed before
   }
 
-  const dialog = h("dialog.card", { "aria-labelledby": "override-title", onclose: () => dialog.remove() }, form);
   explain();
+  openDialog(form);
+}
+
+export function openDialog(form) {
+  const dialog = h("dialog.card", { "aria-labelledby": "override-title", onclose: () => dialog.remove() }, form);
   document.body.append(dialog);
   dialog.showModal();
 }
