@@ -17,6 +17,7 @@ from tripcoil.guard.backend import LocalBackend, State
 from tripcoil.guard.decorator import guarded
 from tripcoil.guard.engine import Engine
 from tripcoil.guard.local_session import AgentTurnState
+from tripcoil.guard.patching import prepare_frameworks
 from tripcoil.guard.session import Session
 from tripcoil.guard.tools import Effect, ToolSpec, declared_risk
 
@@ -118,6 +119,7 @@ class Guard:
         if not all(isinstance(each, type) and issubclass(each, BaseException) for each in errors):
             raise TypeError("not_committed takes exception classes; name statuses and messages in the policy")
         level = declared_risk(risk, annotations)
+        prepare_frameworks()
 
         def decorate(function: F) -> F:
             tool_name = name or getattr(function, "__name__", None)

@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 
+from tripcoil.detectors.envelopes import unwrap
 from tripcoil.guard.errors import Tripped
 
 _SHOW_THEIR_CONTENT = (str, bytes, dict, list, tuple)
@@ -10,7 +11,9 @@ _SHOW_THEIR_CONTENT = (str, bytes, dict, list, tuple)
 
 def readable(result: object) -> object:
     """An object that prints as `<Response [200]>` hides its content, which is then unknown and not equal."""
-    if isinstance(result, _SHOW_THEIR_CONTENT) or type(result).__str__ is not object.__str__:
+    if isinstance(result, _SHOW_THEIR_CONTENT):
+        return unwrap(result).value
+    if type(result).__str__ is not object.__str__:
         return result
     try:
         return None if repr(result).startswith("<") else result

@@ -4,7 +4,7 @@ import inspect
 import sys
 from typing import Self
 
-from tripcoil.guard import context, sansio, tracing
+from tripcoil.guard import context, patching, sansio, tracing
 from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.model_call import ModelCall
 from tripcoil.guard.tools import Effect
@@ -82,6 +82,7 @@ class Session:
             from tripcoil.guard.labels import label_spans
 
             label_spans(provider)
+        patching.prepare_frameworks()
         context.enter(caller, sys._getframe(1))
         return self
 

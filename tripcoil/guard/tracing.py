@@ -3,8 +3,9 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
+from urllib.parse import unquote
 from uuid import UUID
 
 import msgspec
@@ -14,6 +15,13 @@ from tripcoil.detectors.decision_span import SCOPE, decision_span
 from tripcoil.detectors.policy.schema import Attributes
 from tripcoil.detectors.session_key import clean_name
 from tripcoil.detectors.step import Step
+
+_RESOURCE = "OTEL_RESOURCE_ATTRIBUTES"
+# What Langfuse calls these in the context and in LangChain's metadata, before it puts them on spans.
+_BECOME = {
+    "session.id": ("langfuse.propagated.session_id", "langfuse_session_id"),
+    "user.id": ("langfuse.propagated.user_id", "langfuse_user_id"),
+}
 
 
 def is_loaded() -> bool:
@@ -40,7 +48,7 @@ def current_trace() -> str | None:
 def first_name(keys: Iterable[str], metadata: Mapping[str, Any] | None = None) -> str:
     """The name that the server would read from a span of the running code, with a framework's `metadata`."""
     for source in _context_value, (metadata or {}).get, _context_metadata().get:
-        for key in keys:
+        for key in (alias for each in keys for alias in (each, *_BECOME.get(each, ()))):
             if isinstance(value := source(key), str | int | float | UUID) and (name := clean_name(value)):
                 return name
     return ""
@@ -53,7 +61,7 @@ def labels(attributes: Attributes, metadata: Mapping[str, Any] | None) -> list[s
 
 def default_labels(attributes: Attributes) -> list[str]:
     """The workflow, tenant and user from the resource, or from the application's span around the running code."""
-    if not is_loaded():
+    if not (is_loaded() or os.environ.get(_RESOURCE)):
         return ["", "", ""]
     around = getattr(current_span(), "attributes", None) or {}
     return labels(attributes, _resource() if "tripcoil.turn" in around else {**_resource(), **around})
@@ -66,10 +74,19 @@ def _context_value(key: str) -> Any:
 
 
 def _context_metadata() -> dict[str, Any]:
-    try:
-        return msgspec.json.decode(text, type=dict[str, Any]) if (text := _context_value("metadata")) else {}
-    except (ValueError, TypeError):
-        return {}
+    """OpenInference's, OpenLLMetry's association properties, and Langfuse's."""
+    found: dict[str, Any] = {}
+    for key in ("langfuse.propagated.metadata", "association_properties", "metadata"):
+        with suppress(ValueError, TypeError):
+            if value := _context_value(key):
+                found.update(msgspec.json.decode(value, type=dict[str, Any]) if isinstance(value, str) else value)
+    return found
+
+
+def resource_in(environment: Mapping[str, str]) -> dict[str, str]:
+    """The resource that OpenTelemetry gives a process with these variables."""
+    pairs = (pair.partition("=") for pair in environment.get(_RESOURCE, "").split(","))
+    return {key.strip(): unquote(value.strip()) for key, _, value in pairs if value}
 
 
 @contextmanager
@@ -110,4 +127,4 @@ def service_name() -> str:
 
 
 def _resource() -> Any:
-    return getattr(getattr(provider_in_use(), "resource", None), "attributes", {})
+    return getattr(getattr(provider_in_use(), "resource", None), "attributes", None) or resource_in(os.environ)

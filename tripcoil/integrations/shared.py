@@ -31,6 +31,7 @@ from tripcoil.guard.tools import ToolSpec, declared_risk
 _MAX_AGENTS = 512
 _WRAPPED = ("bound", "runnable", "wrapped")  # by LangChain's `bind` and `with_fallbacks`, and by Pydantic AI
 _URLS = [attrgetter(path) for path in ("root_client.base_url", "_client.base_url", "base_url", "host")]
+_URLS += [attrgetter("client.base_url"), attrgetter("api_base")]
 _MAX_WRAPPERS = 8
 Metadata = Mapping[str, Any] | None  # a run's own values, which may name its workflow, tenant and user
 
@@ -38,8 +39,8 @@ Metadata = Mapping[str, Any] | None  # a run's own values, which may name its wo
 class Run:
     """One invocation of an agent, with those that it hands over to."""
 
-    def __init__(self, caller: AgentContext) -> None:
-        self.caller = caller
+    def __init__(self, caller: AgentContext, is_outermost: bool) -> None:
+        self.caller, self._is_outermost = caller, is_outermost
         self._agents: dict[Hashable, AgentContext] = {}
 
     def agent(self, name: str | None, instance: Hashable = None) -> AgentContext:
@@ -47,6 +48,11 @@ class Run:
             if (caller := self._agents.get((name, instance))) is None:
                 put(self._agents, (name, instance), caller := self.caller.for_agent(name or ""), _MAX_AGENTS)
         return caller
+
+    def end(self) -> None:
+        """A run inside a tool call or a `guard.session` leaves the turn open."""
+        if self._is_outermost:
+            self.caller.end()
 
 
 # Shared by a Guard's adapters, since the agents of one run may each have their own.
@@ -58,6 +64,23 @@ class RefusalResult(NamedTuple):
 
     text: str
     failed: bool = True
+
+
+class Proxy:
+    """Stands in for a framework's object, which may be shared with agents that have no Guard."""
+
+    def __init__(self, real: Any) -> None:
+        vars(self)["real"] = real
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "real"), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self.real, name, value)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.real)
 
 
 class Adapter:
@@ -87,7 +110,7 @@ class Adapter:
         if is_first:
             caller.begin_turn(agent or "", prompt)
         caller.note_trace(named)
-        return Run(caller)
+        return Run(caller, not outer)
 
     def session_named(self, by_framework: object, metadata: Metadata = None) -> str:
         """The session id that the run's spans will have."""
