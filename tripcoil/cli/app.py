@@ -13,6 +13,7 @@ COMMANDS = {
         "doctor": "Say what your agents' traces lack.",
     },
     "Make an agent obey": {
+        "gateway": "Guard any agent, in any language, by its model calls.",
         "run": "Run an agent, and end it if it ignores a stop.",
         "hook": "Answer a hook event of Claude Code, Gemini CLI or Codex.",
         "mcp": "Put an MCP server's tools under a Guard.",

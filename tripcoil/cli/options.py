@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from tripcoil.cli.terminal import fail
+
 DEFAULT_DATA_DIR = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "tripcoil"
 DEFAULT_CONTROL_URL = "http://127.0.0.1:4319"
 
@@ -33,3 +35,10 @@ TokensFile = Annotated[
         help="The named tokens.",
     ),
 ]
+
+
+def address(option: str, written: str) -> tuple[str, int]:
+    host, _, port = written.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        fail(f"{option} takes HOST:PORT, not {written!r}")
+    return host.strip("[]") or "127.0.0.1", int(port)

@@ -10,11 +10,11 @@ from typing import Annotated
 
 import typer
 
-from tripcoil.cli.options import DEFAULT_DATA_DIR, DataDir, PolicyFile, TokensFile
+from tripcoil.cli.options import DEFAULT_DATA_DIR, DataDir, PolicyFile, TokensFile, address
 from tripcoil.cli.server import Role, Server, Settings
 from tripcoil.cli.terminal import fail, failing_on, show_log
 from tripcoil.collector.errors import CannotListen
-from tripcoil.collector.otlp.listen import Address, Tls
+from tripcoil.collector.otlp.listen import Tls
 from tripcoil.control.access import OPERATOR_TOKEN_FILE, AccessError
 from tripcoil.control.console import ConsoleSettings, console_link
 from tripcoil.control.telemetry import TelemetrySettings
@@ -87,9 +87,9 @@ def command(
         console = ConsoleSettings(trace_url)
     settings = Settings(
         data_dir=data_dir,
-        otlp_grpc=None if otlp_grpc == "off" else _address("--otlp-grpc", otlp_grpc),
-        otlp_http=None if otlp_http == "off" else _address("--otlp-http", otlp_http),
-        control=_address("--control", control or f"127.0.0.1:{4319 if role in ('all', 'control') else 0}"),
+        otlp_grpc=None if otlp_grpc == "off" else address("--otlp-grpc", otlp_grpc),
+        otlp_http=None if otlp_http == "off" else address("--otlp-http", otlp_http),
+        control=address("--control", control or f"127.0.0.1:{4319 if role in ('all', 'control') else 0}"),
         policy=policy,
         mode=mode,
         kafka=kafka,
@@ -118,13 +118,6 @@ async def _serve(server: Server) -> None:
             task.cancel()
         for task in done:
             task.result()
-
-
-def _address(option: str, written: str) -> Address:
-    host, _, port = written.rpartition(":")
-    if not port.isdecimal() or int(port) > 65535:
-        fail(f"{option} takes HOST:PORT, not {written!r}")
-    return host.strip("[]") or "127.0.0.1", int(port)
 
 
 def _banner(server: Server) -> str:
