@@ -152,7 +152,8 @@ class McpRelay:
         reply = self._replies[request["id"]] = asyncio.get_running_loop().create_future()
         try:
             await self._to_server(request)
-            return await (awithin(call.timeout, call.tool.name, lambda: reply) if call.timeout else reply)
+            await (awithin(call.timeout, call.tool.name, lambda: reply) if call.timeout else reply)
+            return reply.result()
         except BaseException as error:
             await sansio.arun(call.finish(None, error))
             raise

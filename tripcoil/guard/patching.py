@@ -11,7 +11,7 @@ from tripcoil.guard.errors import Stopped
 _MAX_CAUSES = 8
 
 
-def intercept(base: type, name: str, around: Callable[..., Any]) -> None:
+def intercept(base: Any, name: str, around: Callable[..., Any]) -> None:
     """In `base` and its subclasses so far, the method becomes `around(method, self, ...)`. Each is wrapped once."""
     if (method := vars(base).get(name)) and around not in getattr(method, "_tripcoil", ()):
 
@@ -21,7 +21,7 @@ def intercept(base: type, name: str, around: Callable[..., Any]) -> None:
 
         vars(wrapper)["_tripcoil"] = (*getattr(method, "_tripcoil", ()), around)
         setattr(base, name, wrapper)
-    for subclass in type.__subclasses__(base):
+    for subclass in base.__subclasses__():
         intercept(subclass, name, around)
 
 

@@ -135,7 +135,7 @@ class _Llm(shared.Proxy):
         advice = [ChatMessage(role="user", content=call.advice)] if call.advice else []
         # OpenAI's stream reports its usage only when asked to.
         is_openai = type(real).__name__ in ("OpenAI", "AzureOpenAI") and "stream_options" not in real.additional_kwargs
-        streaming = {"stream_options": {"include_usage": True}} if is_openai else {}
+        streaming: dict[str, Any] = {"stream_options": {"include_usage": True}} if is_openai else {}
         for name, extra in {"achat": {}, "astream_chat": streaming}.items():
             vars(self)[name] = partial(_chat, getattr(real, name), advice, **extra)
             if with_tools := getattr(real, f"{name}_with_tools", None):

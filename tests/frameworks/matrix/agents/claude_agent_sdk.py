@@ -5,6 +5,7 @@ import json
 import claude_agent_sdk as sdk
 
 from tests.frameworks.stories import TOOLS
+from tripcoil.integrations.claude_agent_sdk import guarded
 
 AT_ONCE = asyncio.Semaphore(4)  # each run is a process
 
@@ -26,5 +27,6 @@ async def run(run):
         allowed_tools=["mcp__billing", "Agent"],
         env={"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"},
     )
+    options = guarded(options, run.guard) if run.guard else options
     async with AT_ONCE:
         return [message async for message in sdk.query(prompt=run.task, options=options)][-1].result

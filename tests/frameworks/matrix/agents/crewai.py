@@ -10,7 +10,8 @@ def kickoff(run, role, task, *own):
     tools = [tool(each) for each in [*own, *tools_at(run.mcp)]]
     llm = LLM("gpt-4o-mini", stream=run.stream)
     agent = Agent(role=role, goal="Answer.", backstory="A clerk.", llm=llm, tools=tools, max_iter=60)
-    return Crew(agents=[agent], tasks=[Task(description=task, expected_output="An answer.", agent=agent)]).kickoff().raw
+    crew = Crew(agents=[agent], tasks=[Task(description=task, expected_output="An answer.", agent=agent)])
+    return (guarded(crew, run.guard) if run.guard else crew).kickoff().raw
 
 
 async def run(run):

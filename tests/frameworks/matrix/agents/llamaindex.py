@@ -3,6 +3,7 @@ from llama_index.llms.openai import OpenAI
 from llama_index.tools.mcp import BasicMCPClient, McpToolSpec
 
 from tests.frameworks.stories import TOOLS
+from tripcoil.integrations.llama_index import guarded
 
 LLM = OpenAI("gpt-4o-mini", additional_kwargs={"stream_options": {"include_usage": True}})
 
@@ -12,7 +13,7 @@ async def run(run):
 
     async def answer(name, task, *own):
         agent = FunctionAgent(name=name, tools=[*tools, *own], llm=LLM, streaming=run.stream)
-        return str(await agent.run(task, max_iterations=99))
+        return str(await (guarded(agent, run.guard) if run.guard else agent).run(task, max_iterations=99))
 
     async def ask_helper(request: str) -> str:
         """Ask the helper."""
