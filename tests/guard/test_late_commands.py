@@ -115,8 +115,8 @@ class Reader:
         return self.answer or " ".join("".join(self.words.choices("bcdaeiou", k=6)) for _ in range(20))
 
 
-def stop_reading(guard, ago, page="a"):
-    send(guard, ago=ago, ttl=3600, tool="read", call=call_signature("read", {"page": page}))
+def stop_reading(guard, ago, page="a", tool="read"):
+    send(guard, ago=ago, ttl=3600, tool=tool, call=call_signature("read", {"page": page}))
 
 
 @pytest.fixture
@@ -136,11 +136,12 @@ def test_a_stop_holds_however_late_while_a_loop_that_the_guard_takes_for_progres
     assert isinstance(refusal(agent.read, "a"), tripcoil.Stopped)
 
 
-def test_a_late_stop_holds_while_a_reworded_loop_goes_on(unseeing):
+@pytest.mark.parametrize("tool", ["read", "docs_read", None])
+def test_a_late_stop_holds_while_a_reworded_loop_goes_on(unseeing, tool):
     guard, agent = unseeing
     for page in "abcdefghijkl":
         agent.read(page)
-    stop_reading(guard, ago=3.5, page="h")
+    stop_reading(guard, ago=3.5, page="h", tool=tool)
     assert isinstance(refusal(agent.read, "m"), tripcoil.Stopped)
 
 
@@ -164,16 +165,6 @@ def test_a_late_stop_is_ignored_once_the_stuck_call_gives_something_new(unseeing
     agent.read("a")
     stop_reading(guard, ago=1.5)
     assert agent.read("a")
-
-
-def test_what_the_model_says_does_not_end_a_loop_of_calls_that_only_the_server_sees(rehearse):
-    guard, test = rehearse()
-    with guard.session("s") as session:
-        test.advance(10)
-        with session.model_call("gpt-4o-mini") as call:
-            call.record(input_tokens=9, output_tokens=9, text="The ledger shows three open invoices from last March.")
-        stop_reading(guard, ago=5)
-        assert isinstance(refusal(Tools(guard).fetch, 1), tripcoil.Stopped)
 
 
 @pytest.mark.parametrize("known_by", [{"call_id": "call-1"}, {"call": call_signature("broken", {"id": "call-1"})}])

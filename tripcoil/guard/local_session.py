@@ -224,12 +224,10 @@ def _has_left_the_loop(command: Command, local: LocalSession, agent: AgentTurnSt
     if agent.progressed <= triggered:
         return False
     calls = [call for call in local.recent if call.kind is Kind.TOOL and call.agent.key == agent.key]
-    of_its_tool = [call for call in calls if call.tool == command.tool]
-    if not of_its_tool:  # only a call that the Guard did see can end a loop that it did not
-        return command.tool is None or any(call.progress and call.end > triggered for call in calls)
-    loop = [call for call in of_its_tool if call.end <= triggered]
+    # A span may put an MCP server's name before the tool's.
+    loop = [call for call in calls if call.end <= triggered and (command.tool or call.tool).endswith(call.tool)]
     if not loop and len(local.recent) == RECENT_CALLS:  # a fast loop has pushed its earlier calls out
-        loop = [call for call in of_its_tool if call.signature == command.call][:2]
+        loop = [call for call in calls if call.signature == command.call][:2]
     if not loop:
         return True
     trigger, latest = loop[-1], calls[-1]
