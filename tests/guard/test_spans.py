@@ -68,3 +68,13 @@ def test_a_span_has_the_estimate_beside_the_real_cost(rehearse, spans):
         call.record(cost_usd=2.0)
     (stop,) = spans()
     assert (stop.attributes["tripcoil.estimated_cost_usd"], stop.attributes["tripcoil.cost_usd"]) == (0.5, 2.0)
+
+
+def test_spans_are_labelled_under_a_provider_that_has_no_hash(rehearse, monkeypatch):
+    class LikeLogfires(TracerProvider):
+        __hash__ = None
+
+    provider, (guard, _) = LikeLogfires(), rehearse()
+    monkeypatch.setattr(trace, "get_tracer_provider", lambda: provider)
+    with guard.session("s", user="ann"), provider.get_tracer("agent").start_as_current_span("run") as span:
+        assert "ann" in span.attributes.values()

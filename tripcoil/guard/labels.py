@@ -1,7 +1,7 @@
 """Puts a session's names on the spans that start inside it, so that the server judges it under the same ones."""
 
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import Span, SpanProcessor
@@ -10,7 +10,7 @@ from tripcoil.guard.context import current_caller, running_model_call
 from tripcoil.guard.local_session import LocalSession
 from tripcoil.guard.running import running_call
 
-_labelled: WeakSet[Any] = WeakSet()
+_labelled: WeakValueDictionary[int, Any] = WeakValueDictionary()  # by id, since Logfire's provider has no hash
 
 
 class _Labeller(SpanProcessor):
@@ -37,8 +37,8 @@ def label_session(span: Span, local: LocalSession) -> None:
 
 
 def label_spans(provider: Any) -> None:
-    if provider not in _labelled:
-        _labelled.add(provider)
+    if id(provider) not in _labelled:
+        _labelled[id(provider)] = provider
         provider.add_span_processor(_Labeller())
 
 
