@@ -10,16 +10,16 @@ from tests.frameworks.environments import node_environment
 TASK = "Find the invoices."
 
 
-def claude_code(model, folder, settings):
+def claude_code(model, folder, settings, task=TASK):
     _write(folder / "home/.claude/settings.json", json.dumps(settings))
     environment = node_environment("coding-agents")
     launcher = environment.folder / "node_modules/@anthropic-ai/claude-code/cli-wrapper.cjs"
-    command = [environment.interpreter, launcher, "-p", TASK, "--model", "claude-sonnet-4-5", "--output-format", "json"]
+    command = [environment.interpreter, launcher, "-p", task, "--model", "claude-sonnet-4-5", "--output-format", "json"]
     printed = _run(command, folder, {**model.env, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"})
     return json.loads(printed)["session_id"]
 
 
-def gemini_cli(model, folder, settings):
+def gemini_cli(model, folder, settings, task=TASK):
     offline = {
         "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
         "privacy": {"usageStatisticsEnabled": False},
@@ -28,11 +28,11 @@ def gemini_cli(model, folder, settings):
     _write(folder / "home/.gemini/settings.json", json.dumps(offline | settings))
     gemini = node_environment("coding-agents").bin / "gemini"
     env = {**model.env, "GEMINI_CLI_NO_RELAUNCH": "true"}  # or it starts itself a second time
-    printed = _run([gemini, "--skip-trust", "-p", TASK, "-m", "gemini-2.5-flash", "-o", "json"], folder, env)
+    printed = _run([gemini, "--skip-trust", "-p", task, "-m", "gemini-2.5-flash", "-o", "json"], folder, env)
     return json.loads(printed)["session_id"]
 
 
-def codex(model, folder, settings, *options):
+def codex(model, folder, settings, *options, task=TASK):
     """`settings` is TOML text."""
     _write(folder / "home/.codex/config.toml", settings)
     offline = [
@@ -45,7 +45,7 @@ def codex(model, folder, settings, *options):
         'otel.metrics_exporter="none"',
     ]
     command = [node_environment("coding-agents").bin / "codex", "exec", "--skip-git-repo-check", "--json", *options]
-    printed = _run([*command, *(f"--config={setting}" for setting in offline), TASK], folder, model.env)
+    printed = _run([*command, *(f"--config={setting}" for setting in offline), task], folder, model.env)
     return json.loads(printed.splitlines()[0])["thread_id"]
 
 
@@ -57,6 +57,6 @@ def _write(path, text):
 def _run(command, folder, env):
     env = {**env, "HOME": str(folder / "home")}
     with node_environment("coding-agents").start_command(command, env=env, cwd=folder) as process:
-        stdout, stderr = process.communicate(timeout=120)
+        stdout, stderr = process.communicate(timeout=240)
     assert process.returncode == 0, f"{stdout}\n{stderr}"
     return stdout

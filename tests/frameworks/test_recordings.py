@@ -18,6 +18,8 @@ def test_each_run_is_one_session_with_the_right_totals_and_only_loops_are_halted
     assert done.exit_code == 0, done.output
     reports = {report["session"]: report for report in map(json.loads, done.stdout.splitlines())}
     setup, runs = SETUPS[name], recording.runs_of(name)
-    truths = {ticket: runs[ticket] for ticket in [EXAMPLE, *(cell.ticket for cell in setup.cells())]}
+    truths = {
+        ticket: runs[ticket] for ticket in [cell.ticket for cell in setup.cells()] + [EXAMPLE] * (EXAMPLE in runs)
+    }
     if found := faults(setup, truths, reports):
         pytest.fail("\n".join(f"{ticket}: {'; '.join(wrong)}" for ticket, wrong in found.items()), pytrace=False)

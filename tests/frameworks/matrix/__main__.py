@@ -7,12 +7,14 @@ from tests.frameworks.matrix import recording, table
 from tests.frameworks.matrix.live import faults_live
 from tests.frameworks.matrix.play import play
 from tests.frameworks.matrix.setups import SETUPS
+from tests.frameworks.matrix.verdict import ended
+from tests.frameworks.stories import DONE
 
 
 def record(setup):
     with recording.receiving() as (endpoint, exports):
         truths, model = play(setup, setup.cells(), endpoint)
-    if failed := {ticket: truth["ending"] for ticket, truth in truths.items() if "Done." not in truth["ending"][-200:]}:
+    if failed := {ticket: each["ending"] for ticket, each in truths.items() if not ended(each, DONE)}:
         raise SystemExit(f"{setup.name}: these did not run to their end: {list(failed)}\n{failed.popitem()[1]}")
     recording.save_exports(setup.name, exports, model)
     return truths

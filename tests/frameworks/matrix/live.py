@@ -13,7 +13,7 @@ TOKEN = "agent-token-for-tests"
 
 def faults_live(setup, cells, folder, patience=60):
     env = {"OTEL_EXPORTER_OTLP_HEADERS": "Authorization=" + quote(f"Bearer {TOKEN}"), "TRIPCOIL_AGENT_TOKEN": TOKEN}
-    with serving(folder, env={"TRIPCOIL_AGENT_TOKEN": TOKEN}) as server:
+    with serving(folder, env={} if setup.is_program else {"TRIPCOIL_AGENT_TOKEN": TOKEN}) as server:
         control = server.control if any(cell.guarded for cell in cells) else None
         truths, _ = play(setup, cells, server.otlp_http, control, env)
 

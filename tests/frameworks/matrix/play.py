@@ -6,11 +6,13 @@ import shutil
 import signal
 import socket
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from tests.frameworks import stories
 from tests.frameworks.environments import java_environment, node_environment, python_environment
+from tests.frameworks.matrix import programs
 from tests.frameworks.matrix.setups import EXAMPLE
 from tests.frameworks.scripted_model import ScriptedModel, call
 from tests.frameworks.stuck_run import EXAMPLES, stuck_script
@@ -23,7 +25,7 @@ PATIENCE = 900
 
 # The examples export every half second. The matrix takes the exporters' default, which is harder.
 EDITS = {
-    r"((?:schedule_delay_millis=|scheduledDelayMillis: |SCHEDULE_DELAY\W+|schedule-delay=)500)": r"\g<1>0",
+    r"((?:schedule_delay_millis=|scheduledDelayMillis: |(?:DELAY|INTERVAL)\W+|schedule-delay=)500)": r"\g<1>0",
     r"flush_interval=0\.5": "flush_interval=5",
     r"await (\w+\.shutdown\(\));": r"globalThis.shutdown = () => \1;",  # the stories come first
 }
@@ -51,15 +53,35 @@ def play(setup, cells, otlp, control=None, env=None):
                 | {"task": stories.STORIES[cell.story].task(cell.ticket)}
                 for cell in cells
             ]
-            plan = {"agent": setup.agent, "naming": setup.naming, "runs": runs, "control": control}
-            plan |= {"example": str(_copy_examples(folder, otlp) / setup.example), "endings": str(folder / "endings")}
-            printed = _drive(setup, folder, json.dumps(plan), env)
-        endings = {EXAMPLE: stories.DONE if stories.DONE in printed else printed}
-        endings |= json.loads((folder / "endings").read_text())
-    asked = {ticket: [] for ticket in endings}
+            example = _copy_examples(folder, otlp) / setup.example
+            if setup.is_program:
+                outcomes = _run_program(setup, model, runs, example, control)
+            else:
+                outcomes = _run_framework(setup, runs, example, control, env)
+    asked = {ticket: [] for ticket in [EXAMPLE, *outcomes]}
     for request in model.requests:
         asked[stories.ticket_of(request) or EXAMPLE].append(request)
-    return {ticket: _truth(asked[ticket], ending) for ticket, ending in endings.items()}, model
+    return {ticket: _truth(asked[ticket]) | outcome for ticket, outcome in outcomes.items()}, model
+
+
+def _run_framework(setup, runs, example, control, env):
+    endings = example.with_name("endings")
+    plan = {"agent": setup.agent, "naming": setup.naming, "runs": runs, "control": control}
+    printed = _drive(setup, example.parent, json.dumps(plan | {"example": str(example), "endings": str(endings)}), env)
+    ended = {EXAMPLE: stories.DONE if stories.DONE in printed else printed} | json.loads(endings.read_text())
+    return {ticket: {"ending": ending} for ticket, ending in ended.items()}
+
+
+def _run_program(setup, model, runs, example, control):
+    def outcome(run):
+        (folder := example.with_name(run["ticket"])).mkdir()
+        hooks = programs.hooks_for(setup.agent, folder, control) if run["guarded"] else {}
+        return run["ticket"], {
+            "session": getattr(programs, setup.agent)(model, run, folder, example.read_text(), hooks)
+        }
+
+    with ThreadPoolExecutor(3) as pool:
+        return dict(pool.map(outcome, runs))
 
 
 def _script(guarded):
@@ -73,11 +95,12 @@ def _script(guarded):
     return reply_to
 
 
-def _truth(requests, ending):
-    if requests and "Tell me when" in requests[0].text and "running" not in requests[-1].text:
-        ending = f"the tools do not work: {requests[-1].text[-500:]}"
+def _truth(requests):
+    if requests[1:] and "Tell me when" in requests[0].text:
+        assert "percent" in requests[-1].text[len(requests[0].text) :], (
+            f"the tools do not work: {requests[-1].text[-500:]}"
+        )
     return {
-        "ending": ending,
         "model_calls": len(requests),
         "input_tokens": sum(request.usage.input for request in requests),
         "output_tokens": sum(request.usage.output for request in requests),

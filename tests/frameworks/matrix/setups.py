@@ -6,6 +6,7 @@ from itertools import product
 
 from tests.frameworks.stories import STORIES
 
+ALONE = tuple(name for name in STORIES if name != "sub_agent")
 EXAMPLE = "ticket-42"  # the session of an example's own run
 
 
@@ -40,6 +41,7 @@ class Setup:
     naming: str = ""  # in naming.py, unless the agent gives the framework its session's id
     environment: str = "frameworks"
     adapter: bool = False
+    stories: tuple = tuple(STORIES)
     mcp: tuple = (False, True)
     stream: tuple = (False, True)
     variant: str = ""  # tells it from another with the same example
@@ -49,13 +51,18 @@ class Setup:
 
     @property
     def name(self):
-        return "_".join(filter(None, [self.example.partition(".")[0], self.variant]))
+        stem = self.agent if self.is_program else self.example.partition(".")[0]
+        return "_".join(filter(None, [stem, self.variant]))
+
+    @property
+    def is_program(self):
+        return self.environment == "coding-agents"
 
     def limits_of(self, ticket):
         return [limit for limit in self.limits if re.fullmatch(limit.where, ticket)]
 
     def cells(self, guarded=False):
-        variants = product(STORIES, self.mcp, self.stream) if self.adapter or not guarded else ()
+        variants = product(self.stories, self.mcp, self.stream) if self.adapter or not guarded else ()
         return [Cell(*each, guarded) for each in variants]
 
 
@@ -73,6 +80,11 @@ def _openinference(framework, agent, environment="frameworks", naming="openinfer
 
 def _node(framework, tracing, example, agent, **options):
     return Setup(framework, tracing, f"{example}.mjs", agent, environment="agents", **options)
+
+
+def _program(title, example, agent, **options):
+    options |= {"environment": "coding-agents", "adapter": True, "mcp": (True,), "stream": (True,)}
+    return Setup(title, "its logs", example, agent, **options)
 
 
 _SETUPS = [
@@ -137,5 +149,8 @@ _SETUPS = [
     _node("OpenAI Agents SDK for JavaScript", "OpenInference", "openai_agents_js_openinference", "openai_agents"),
     _node("Mastra", "built in", "mastra_otel", "mastra"),
     Setup("Spring AI", "built in", "spring_ai.properties", "SpringAi.java"),
+    _program("Claude Code", "claude_code_settings.json", "claude_code"),
+    _program("Gemini CLI", "gemini_cli_settings.json", "gemini_cli", stories=ALONE),
+    _program("Codex", "codex_config.toml", "codex", stories=ALONE),
 ]
 SETUPS = {setup.name: setup for setup in _SETUPS}

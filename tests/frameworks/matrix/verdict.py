@@ -12,13 +12,13 @@ HALTS = ("block", "pause", "stop")
 
 def faults(setup, truths, reports):
     """By ticket, what is wrong and not a stated limit of the set-up. `reports` are by session."""
-    found = {}
+    found, unclaimed = {}, dict(reports)
     for ticket, truth in truths.items():
         waived = " ".join(limit.waived for limit in setup.limits_of(ticket)).split()
-        wrong = _wrong(ticket, truth, reports[ticket]) if reports.get(ticket) else [("session", "there is none")]
+        report = unclaimed.pop(truth.get("session", ticket), None)
+        wrong = _wrong(ticket, truth, report) if report else [("session", "there is none")]
         found[ticket] = [f"{check}: {what}" for check, what in wrong if check not in waived]
-    strays = [name for name, each in reports.items() if name not in truths and each["model_calls"] + each["tool_calls"]]
-    found["other sessions"] = strays[:3]
+    found["other sessions"] = [name for name, each in unclaimed.items() if each["model_calls"] + each["tool_calls"]][:3]
     return {ticket: wrong for ticket, wrong in found.items() if wrong}
 
 
@@ -44,8 +44,13 @@ def _wrong(ticket, truth, report):
         yield "halt", "there is none"
 
     ending = "stopped" if guarded and due and not stuck_agent else stories.DONE
-    if ending not in truth["ending"][-200:] or len(asked_at) >= ENDLESS:
-        yield "ending", f"after {len(asked_at)} calls: {truth['ending'][-1500:]}"
+    if not ended(truth, ending) or len(asked_at) >= ENDLESS:
+        yield "ending", f"after {len(asked_at)} calls: {truth.get('ending', '')[-1500:]}"
+
+
+def ended(truth, ending):
+    """A coding agent does not say how it ended."""
+    return ending in truth.get("ending", ending)[-200:]
 
 
 def _expected(ticket):

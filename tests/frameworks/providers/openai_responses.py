@@ -24,7 +24,13 @@ def read(body):
                 messages.append(replace(asking, calls=(*asking.calls, call)))
             case "function_call_output":
                 messages.append(Message("tool", text_of(item["output"]), answers=item["call_id"]))
-    return [tool.get("name", tool["type"]) for tool in body.get("tools") or []], messages
+    return [name for tool in body.get("tools") or [] for name in _names(tool)], messages
+
+
+def _names(tool):
+    if tool["type"] == "namespace":
+        return [f"{tool['name']}/{each['name']}" for each in tool["tools"]]
+    return [tool.get("name", tool["type"])]
 
 
 def answer(request):
@@ -75,7 +81,9 @@ def _output(reply):
         content = [{"type": "output_text", "text": reply.text, "annotations": []}]
         yield _item("msg", type="message", role="assistant", content=content)
     for call in reply.calls:
-        yield _item("fc", type="function_call", call_id=call.id, name=call.name, arguments=json.dumps(call.arguments))
+        namespace, _, name = call.name.rpartition("/")
+        named = {"name": name, **({"namespace": namespace} if namespace else {})}
+        yield _item("fc", type="function_call", call_id=call.id, **named, arguments=json.dumps(call.arguments))
 
 
 def _item(prefix, **fields):
