@@ -3,9 +3,13 @@
 import json
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from functools import lru_cache
 
 from msgspec import Struct
 
+from tripcoil.collector.dialects import CONVENTIONS
+from tripcoil.collector.dialects.base import Dialect
+from tripcoil.collector.dialects.genai import MCP, Logfire, MessageLogs
 from tripcoil.collector.traffic_stats import ServiceStats, TrafficStats
 from tripcoil.detectors.content import Intent, tool_content
 from tripcoil.detectors.policy import CompiledPolicy, Policy
@@ -14,6 +18,11 @@ from tripcoil.detectors.session_key import SessionKey, set_apart_by
 _NAMES_SHOWN = 8
 _LATE = 3.0  # seconds; a call that waited this long was in a batch with the default delay of 5
 _OLD = 15.0  # seconds; longer than that delay explains
+_RARE = 20  # one call in so many may look cut off by chance
+_ENOUGH = 10  # tool calls, by which a model call would have come
+# Findings under which a run's loops and spend are still seen.
+_ADVICE = {"batch_delay", "old_spans", "no_service_name", "no_agent_spans", "undeclared_writes", "session_id_collision"}
+_ADVICE |= {"no_session_id"}
 _LOOP_RULES = "repeats, near-duplicates, cycles and no-progress windows"
 
 
@@ -22,6 +31,10 @@ class TraceProblem(Struct):
     problem: str
     blinds: str
     fix: str
+
+    @property
+    def is_blinding(self) -> bool:
+        return self.code not in _ADVICE
 
 
 class Diagnosis(Struct):
@@ -33,22 +46,28 @@ class Diagnosis(Struct):
     findings: list[TraceProblem]
 
 
-def diagnose(traffic: TrafficStats, policy: Policy, sessions: Iterable[SessionKey] = ()) -> list[Diagnosis]:
-    """`sessions` are a server's latest, which show the shared ids that the sample of spans misses."""
+def diagnose(traffic: TrafficStats, policy: Policy, shared_ids: bool = True) -> list[Diagnosis]:
     compiled = CompiledPolicy(policy)
-    found = {
-        service: Diagnosis(
+    has_models = any(stats.model_calls or stats.totals for stats in traffic.services.values())
+    found = [
+        Diagnosis(
             service,
             [dialect.title for dialect, _ in stats.dialects.most_common()],
             stats.records,
             stats.model_calls,
             stats.tool_calls,
-            list(_findings(service, stats, compiled)),
+            list(_findings(service, stats, compiled, has_models)),
         )
         for service, stats in traffic.services.items()
-    }
+    ]
+    return with_shared_ids(found, traffic.set_apart() if shared_ids else [])
+
+
+def with_shared_ids(diagnoses: list[Diagnosis], sessions: Iterable[SessionKey]) -> list[Diagnosis]:
+    """`sessions` were renamed because another user or workflow had their id first."""
+    found = {each.service: each for each in diagnoses}
     set_apart: dict[str, set[str]] = {}
-    for key in (*sessions, *(key for stats in traffic.services.values() for key in stats.set_apart.values())):
+    for key in sessions:
         set_apart.setdefault(key.service or key.workflow or "unknown_service", set()).add(key.id)
     for service, names in set_apart.items():
         for finding in _shared_ids(sorted(names)):
@@ -73,7 +92,7 @@ def _shared_ids(sessions: list[str]) -> Iterator[TraceProblem]:
         )
 
 
-def _findings(service: str, stats: ServiceStats, compiled: CompiledPolicy) -> Iterator[TraceProblem]:
+def _findings(service: str, stats: ServiceStats, compiled: CompiledPolicy, has_models: bool) -> Iterator[TraceProblem]:
     if not stats.dialects:
         scopes = _listed([scope or "(unnamed)" for scope, _ in stats.scopes.most_common()])
         found, blinds = "Nothing here is a model or tool call.", "everything"
@@ -87,9 +106,12 @@ def _findings(service: str, stats: ServiceStats, compiled: CompiledPolicy) -> It
             "if this service runs an agent, instrument its framework or model client as in docs/frameworks.md",
         )
         return
-    yield from _content(stats)
+    main = _main_dialect(stats)
+    if not (isinstance(main, MCP) and has_models):  # an MCP server's spans only repeat what its agent reports
+        yield from _content(stats, main)
+    yield from _placeholders(stats, Logfire() if stats.through_logfire else main)
     yield from _delivery(stats)
-    yield from _spend(stats)
+    yield from _spend(stats, main, has_models)
     yield from _writes(stats, compiled)
     if service.startswith("unknown_service"):
         yield TraceProblem(
@@ -97,9 +119,17 @@ def _findings(service: str, stats: ServiceStats, compiled: CompiledPolicy) -> It
         )
 
 
-def _content(stats: ServiceStats) -> Iterator[TraceProblem]:
-    dialects = [dialect for dialect, _ in stats.dialects.most_common()]
-    main = next((dialect for dialect in dialects if dialect.traces_tools), dialects[0])
+def _main_dialect(stats: ServiceStats) -> Dialect:
+    """Whose advice to give: a framework's before a model client's, and any library's before the conventions'."""
+
+    def rank(dialect: Dialect) -> tuple[bool, bool, bool, int]:
+        is_general = dialect is CONVENTIONS or isinstance(dialect, MessageLogs)
+        return not isinstance(dialect, MCP), dialect.traces_tools, not is_general, stats.dialects[dialect]
+
+    return max(stats.dialects, key=rank)
+
+
+def _content(stats: ServiceStats, main: Dialect) -> Iterator[TraceProblem]:
     if not stats.tool_calls and (stats.asked_for_tools or not stats.with_messages):
         yield TraceProblem(
             "no_tool_calls",
@@ -107,7 +137,7 @@ def _content(stats: ServiceStats) -> Iterator[TraceProblem]:
             f"{_LOOP_RULES}, and limits on tools",
             main.content_fix,
         )
-    elif stats.with_arguments * 2 < stats.tool_calls:
+    elif (stats.with_arguments + stats.hidden_calls) * 2 < stats.tool_calls:
         yield TraceProblem(
             "content_off",
             f"{stats.tool_calls - stats.with_arguments} of {stats.tool_calls} tool calls have no arguments.",
@@ -121,12 +151,39 @@ def _content(stats: ServiceStats) -> Iterator[TraceProblem]:
             "no-progress windows, and repeats of calls that succeed",
             main.result_fix or main.content_fix,
         )
-    if not stats.with_session:
+    if tools := [tool for tool, equal in stats.repeats_equal.items() if not equal]:
+        yield TraceProblem(
+            "results_never_equal",
+            f"Equal calls of {_listed(tools)} never gave equal results.",
+            "repeats and cycles of those tools while they succeed, unless each result really is news",
+            f"look at two such results in the traces from {main.title}; if an id or a wrapper is all that differs,"
+            " leave it out of the result or judge the tool with a Guard, and meanwhile set its max_calls in the policy",
+        )
+    if not (stats.with_session or stats.hidden_ids):
         yield TraceProblem(
             "no_session_id",
             "No span has a session id, so each trace or transcript is a session.",
             "budgets and idling across turns, and commands for a Guard, which knows its session by id",
             main.session_fix,
+        )
+
+
+def _placeholders(stats: ServiceStats, main: Dialect) -> Iterator[TraceProblem]:
+    calls = stats.model_calls + stats.tool_calls
+    if stats.hidden_calls * _RARE > calls:
+        yield TraceProblem(
+            "placeholder_content",
+            f"{stats.hidden_calls} of {max(calls, stats.hidden_calls)} calls have content that was scrubbed,"
+            " redacted or truncated, and is taken as unknown.",
+            f"{_LOOP_RULES} among those calls, unless the model's messages still have that content",
+            main.unmask_fix,
+        )
+    if stats.hidden_ids:
+        yield TraceProblem(
+            "placeholder_ids",
+            f"A placeholder stands for {_listed(sorted(stats.hidden_ids))}, which is taken as not set.",
+            "for a session id, budgets across turns and commands for a Guard; for a user or a tenant, their daily caps",
+            main.unmask_fix,
         )
 
 
@@ -161,15 +218,27 @@ def _delivery(stats: ServiceStats) -> Iterator[TraceProblem]:
         )
 
 
-def _spend(stats: ServiceStats) -> Iterator[TraceProblem]:
-    if stats.without_tokens:
+def _spend(stats: ServiceStats, main: Dialect, has_models: bool) -> Iterator[TraceProblem]:
+    if stats.totals and stats.without_tokens == stats.model_calls:
+        yield TraceProblem(
+            "late_usage",
+            "Token counts come only as a total, when a run has ended.",
+            "token and cost budgets within a run",
+            "send the agent's model calls through `tripcoil gateway`",
+        )
+    elif stats.tool_calls >= _ENOUGH and not has_models:
+        yield TraceProblem(
+            "no_model_calls",
+            "There are tool calls, but no service reports model calls.",
+            "token and cost budgets",
+            "instrument the model client too, or send its calls through `tripcoil gateway`",
+        )
+    elif stats.without_tokens:
         yield TraceProblem(
             "no_tokens",
-            f"{stats.without_tokens} of {stats.model_calls} model calls have no token counts.",
+            f"{stats.without_tokens} of {stats.model_calls} model calls have no token counts; costs are estimates.",
             "exact token and cost budgets: each such call is charged the policy's estimate",
-            "set OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=10000"
-            if stats.cut_spans
-            else 'ask a stream for its usage, with stream_options={"include_usage": True}',
+            "set OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=10000" if stats.cut_spans else main.usage_fix,
         )
     if stats.unpriced:
         model = json.dumps(next(iter(stats.unpriced)) or "MODEL")
@@ -185,7 +254,7 @@ def _writes(stats: ServiceStats, compiled: CompiledPolicy) -> Iterator[TraceProb
     writes: dict[str, list[str]] = {}
     for workflow, tool in stats.without_risk:
         undeclared = compiled.rules_for(workflow).risk_of(tool, None) is None
-        if undeclared and tool_content(tool, {}, None, None).intent is Intent.EFFECT:
+        if undeclared and _looks_like_a_write(tool):
             writes.setdefault(workflow, []).append(tool)
     for workflow, tools in writes.items():
         entry = f"{json.dumps(workflow or '*')}: {{tools: {{{json.dumps(tools[0])}: {{risk: R3}}}}}}"
@@ -195,6 +264,11 @@ def _writes(stats: ServiceStats, compiled: CompiledPolicy) -> Iterator[TraceProb
             "refusal of a write that is made twice or during an outage, and limits on writes",
             f"add each to the policy: workflows: {{{entry}}}",
         )
+
+
+@lru_cache(4096)
+def _looks_like_a_write(tool: str) -> bool:
+    return tool_content(tool, {}, None, None).intent is Intent.EFFECT
 
 
 def _listed(names: list[str]) -> str:

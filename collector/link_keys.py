@@ -9,10 +9,10 @@ from itertools import islice
 from msgspec import Struct, structs
 from xxhash import xxh3_64_hexdigest
 
-from tripcoil.collector.dialects.base import LINK, MODEL, SpanCall
+from tripcoil.collector.dialects.base import END, LINK, MODEL, SpanCall
 from tripcoil.collector.dialects.messages import Message
 from tripcoil.collector.unknown import is_hidden
-from tripcoil.detectors.deduplication import is_unique
+from tripcoil.detectors.deduplication import MCP, is_unique
 from tripcoil.detectors.step import LinkFlags, Step
 
 _MAX_HEAD = 64  # messages in which to look for the first tool call
@@ -47,7 +47,7 @@ class LinkKeyChooser:
             and (call.dialect.detached or (step.prompt and step.asked))
         ):
             hints = self._hint_client_key(call, step)
-        if not self._needs_linker and call.span.parent_id:
+        if not self._needs_linker and (call.span.parent_id or call.kind is END or step.source.startswith(MCP)):
             hints += self._hint_once(step, trace)  # other spans of this trace may come without the session id
         for each in earlier:
             each.link = step.link

@@ -11,7 +11,7 @@ from msgspec import Struct, field, structs
 
 from tripcoil.collector.agent_instances import AgentInstance, instance_of
 from tripcoil.collector.dialects.base import END, LINK, MODEL, TOOL
-from tripcoil.detectors.deduplication import REBUILT, Deduplicator
+from tripcoil.detectors.deduplication import MCP, REBUILT, Deduplicator
 from tripcoil.detectors.step import Kind, LinkFlags, Step
 
 MAX_RECENT = 24  # steps that are sent again whole; older ones go as totals
@@ -51,6 +51,8 @@ def link(state: LinkState, step: Step) -> list[Step]:
     step.session = (instance and instance.session) or state.session
     step.agent, step.link_flags = instance.id if instance else "", 0
     step.agent_name = step.agent_name or (instance.name if instance else "")
+    if state.real and step.source.startswith(MCP):
+        step = _adopted(step, step.session)
     if not state.real:
         _remember(state, step)
     elif state.seen.knows(step):  # it repeats a step that was moved as totals, which the session cannot detect
@@ -113,7 +115,14 @@ def _move(state: LinkState, cause: Step, session: str, real: bool) -> list[Step]
     if not held:
         return []
     moved = Step(Kind.MOVED, cause.trace_id, cause.span_id, cause.start, cause.end, cause.received, old, name=session)
-    return [moved, *(structs.replace(step, session=session, relinked=True) for step in held)]
+    return [moved, *(structs.replace(_adopted(step, session), relinked=True) for step in held)]
+
+
+def _adopted(step: Step, session: str) -> Step:
+    """An MCP server works for its caller. Under its own service's name it would be set apart as another workflow."""
+    if step.source.startswith(MCP) and step.workflow == step.service:
+        return structs.replace(step, session=session, workflow="", service="")
+    return structs.replace(step, session=session)
 
 
 def _notify_peers(state: LinkState, key: str, step: Step, changed: bool) -> list[Step]:

@@ -1,6 +1,7 @@
 """Reduces a SpanCall to Steps, which hold its labels, its cost and digests of its content."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 from zlib import crc32
 
@@ -10,9 +11,9 @@ from tripcoil.charges import charge
 from tripcoil.collector.dialects.base import END, LINK, MODEL, TICK, TOOL, USER, SpanCall
 from tripcoil.collector.dialects.messages import Message, ToolRequest, ToolResult, Transcript
 from tripcoil.collector.dialects.values import Lookup, call_arguments, decoded, first, first_name, name, nothing, text
-from tripcoil.collector.records import Attributes
+from tripcoil.collector.records import Attributes, Span
 from tripcoil.collector.transcripts import prompt_of, tools_run
-from tripcoil.collector.unknown import is_hidden
+from tripcoil.collector.unknown import LengthLimits, is_hidden
 from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content import TextContent, excerpt, hands_off, text_content, tool_content
 from tripcoil.detectors.deduplication import REBUILT, is_unique
@@ -34,7 +35,8 @@ _HOST = ("service.name", "service.instance.id", "host.name")
 class StepMaker:
     """For the calls of one request."""
 
-    def __init__(self, policy: Policy, received: float | None) -> None:
+    def __init__(self, policy: Policy, received: float | None, spans: Sequence[Span] = ()) -> None:
+        self._limits = LengthLimits(spans)
         self._policy = policy
         self._excerpts = policy.excerpts
         self._received = received
@@ -48,6 +50,9 @@ class StepMaker:
         if call.inputs is None:
             return [step]
         return [*self._rebuilt_steps(step, call, call.inputs, tools_traced), step]
+
+    def is_hidden(self, content: Any) -> bool:
+        return is_hidden(content) or self._limits.have_cut(content)
 
     def _bare_step(self, call: SpanCall) -> Step:
         """When the call was made, where in its trace, and for whom."""
@@ -129,9 +134,9 @@ class StepMaker:
         if (error and is_refusal(error)) or is_refusal(result):
             step.paused = says_to_wait(f"{error} {result}")
             step.refused, step.failed, error = True, False, None
-        if not step.name or is_hidden(arguments):
+        if not step.name or self.is_hidden(arguments):
             arguments = None
-        if hidden := is_hidden(result):
+        if hidden := self.is_hidden(result):
             result = None
         if error and is_hidden(error):
             error, hidden = "", True

@@ -7,12 +7,17 @@ from typing import TypeVar
 
 from tripcoil.collector.dialects import OWN_SCOPE, UNREADABLE
 from tripcoil.collector.dialects.base import TOOL, WORK, Dialect, SpanCall
-from tripcoil.collector.dialects.values import name
+from tripcoil.collector.dialects.values import name, text
 from tripcoil.collector.records import Attributes, Batch, LogRecord, Span
+from tripcoil.collector.repeated_calls import RepeatedCalls
 from tripcoil.collector.scheduler import Job, finish
-from tripcoil.collector.steps import StepMaker
-from tripcoil.collector.translate import read_calls
+from tripcoil.collector.steps import StepMaker, has_whole_tool_spans
+from tripcoil.collector.transcripts import tools_run
+from tripcoil.collector.translate import GUARDS_SESSION, read_calls
+from tripcoil.collector.unknown import is_hidden, is_no_name
 from tripcoil.detectors.bounded import put
+from tripcoil.detectors.deduplication import MCP, REBUILT, STANDBY, is_unique
+from tripcoil.detectors.envelopes import unwrap
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.session import SessionState, reroute
 from tripcoil.detectors.session.routing import Traces
@@ -25,6 +30,7 @@ MAX_SERVICES = 200
 MAX_NAMES = 200  # of tools, models or scopes in a service
 MAX_SESSIONS = 1000  # whose owner is remembered
 FRESH = 600.0  # seconds after which a server's counts start again, so that a fixed problem goes away
+_THREADS = ("session_id", "thread_id", "conversation_id", "sessionId", "threadId")  # in an application's metadata
 _MAX_SAMPLE = 2048  # records of one request that a server examines
 _PAUSE_PER_RECORD = 0.01  # seconds without sampling, about two hundred times what the sample took
 
@@ -38,11 +44,17 @@ class ServiceStats:
     model_calls: int = 0
     tool_calls: int = 0
     embeddings: int = 0  # and other calls that only spend
+    totals: int = 0  # spans with the usage of a whole run
     tools_traced: bool = False
+    whole_tool_spans: bool = False  # the latest lacked nothing
+    through_logfire: bool = False
     with_session: int = 0
     with_messages: int = 0
     with_arguments: int = 0
     with_result: int = 0
+    hidden_calls: int = 0  # with a placeholder for some content, or with content cut off
+    hidden_ids: Counter[str] = field(default_factory=Counter)  # by attribute
+    repeats_equal: dict[str, bool] = field(default_factory=dict)  # by tool: whether equal calls give equal results
     without_tokens: int = 0
     asked_for_tools: int = 0
     cut_spans: int = 0
@@ -58,6 +70,9 @@ class TrafficStats:
         self.services: dict[str, ServiceStats] = {}
         self._sample = sample
         self._owners: dict[str, tuple[SessionState, Traces]] = {}
+        self._repeats = RepeatedCalls()
+        self._asked: dict[str, Step] = {}  # by call id: the first half of a tool call
+        self._rebuilt: dict[str, None] = {}  # call ids, since a model call's messages may be in its span and its logs
         self._records = 0
         self._found_agent = False
         self._paused_until = 0.0
@@ -82,13 +97,21 @@ class TrafficStats:
         traces = yield from read_calls(batch, policy, received)
         calls = [call for trace in traces.values() for call in trace]
         arrived = received or max((call.span.end for call in calls), default=0.0)
-        maker = StepMaker(policy, received)
+        maker = StepMaker(policy, received, batch.spans)
         for call in sorted(calls, key=lambda call: call.end):
             stats = self._stats_of(call.span.resource, received)
-            stats.tools_traced = stats.tools_traced or call.kind is TOOL
             with suppress(*UNREADABLE):  # `translate` tells the sender
-                self._add_call(stats, call, maker.steps(call, stats.tools_traced or call.dialect.traces_tools), arrived)
+                steps = maker.steps(call, stats.whole_tool_spans or has_whole_tool_spans(call))
+                self._add_call(stats, call, steps, arrived)
+                _count_placeholders(stats, call, policy, maker)
             yield
+
+    def set_apart(self) -> list[SessionKey]:
+        return [key for stats in self.services.values() for key in stats.set_apart.values()]
+
+    def forget(self, now: float) -> None:
+        """Drops the services that have gone quiet, so that their findings end."""
+        self.services = {name: each for name, each in self.services.items() if now < each.since + 2 * FRESH}
 
     def warning(self) -> str | None:
         """A warning if there was traffic, but no model or tool call in it."""
@@ -128,6 +151,10 @@ class TrafficStats:
         stats.with_messages += bool(call.output and (call.output.text or call.output.requests))
         self._found_agent = self._found_agent or bool(work) or call.embedding
         stats.embeddings += call.embedding
+        stats.totals += bool(call.stands_for)
+        stats.through_logfire = "logfire.version" in span.resource
+        if call.stands_for:
+            stats.dialects[call.dialect] += 1
         if not work:
             return
         if call.session:
@@ -139,17 +166,62 @@ class TrafficStats:
         stats.asked_for_tools += "tool" in str(span.attributes.get("gen_ai.response.finish_reasons"))
         for step in work:
             if step.kind is TOOL:
-                stats.tool_calls += 1
-                stats.with_arguments += bool(step.tool and step.tool.call)
-                stats.with_result += step.failed or call.result is not None or call.kind is not TOOL
-                if step.risk is None:
-                    _count(stats.without_risk, (step.workflow, step.name))
+                self._add_tool(stats, call, step)
+                continue
+            if call.source.startswith(STANDBY) and not call.usage:
                 continue
             stats.model_calls += 1
             if not (call.usage or step.failed or step.refused):
                 stats.without_tokens += 1
             elif call.usage and step.estimated_calls:
                 _count(stats.unpriced, step.name)
+
+    def _add_tool(self, stats: ServiceStats, call: SpanCall, step: Step) -> None:
+        """A call may come as a span with no content, and then from messages, whole or in two halves."""
+        assert step.tool
+        result = call.result
+        if step.source == REBUILT:
+            if step.incomplete and step.name:
+                return put(self._asked, step.call_id, step, MAX_SESSIONS)
+            if step.call_id in self._rebuilt and is_unique(step.call_id):
+                return None
+            put(self._rebuilt, step.call_id, None, MAX_SESSIONS)
+            ran = tools_run(call.inputs) if call.inputs else []
+            result = next((each.value for request, each in ran if request.id == step.call_id), None)
+        elif not step.source.startswith(MCP):
+            stats.tools_traced, stats.whole_tool_spans = True, not step.incomplete
+        elif len(stats.dialects) > 1:  # the agent's own report of it counts
+            return None
+        if (asked := step if step.name or step.source != REBUILT else self._asked.pop(step.call_id, None)) is None:
+            return None
+        signature = asked.tool.call if asked.tool else ""
+        stats.tool_calls += not (step.source == REBUILT and stats.tools_traced)
+        stats.with_arguments += bool(signature)
+        stats.with_result += step.failed or result is not None
+        if step.risk is None:
+            _count(stats.without_risk, (step.workflow, asked.name))
+        if signature and step.tool.outcome and not step.refused and not is_hidden(result := unwrap(result).value):
+            session = step.session if call.session or call.span.parent_id else ""
+            equal = self._repeats.add(session, signature, step.call_id, step.tool.outcome, text(result))
+            if equal is not None and (asked.name in stats.repeats_equal or len(stats.repeats_equal) < MAX_NAMES):
+                stats.repeats_equal[asked.name] = equal or stats.repeats_equal.get(asked.name, False)
+        return None
+
+
+def _count_placeholders(stats: ServiceStats, call: SpanCall, policy: Policy, maker: StepMaker) -> None:
+    if call.kind not in WORK:
+        return
+    content = [call.arguments, unwrap(call.result).value]
+    if call.output:
+        content += [call.output.text, *(request.arguments for request in call.output.requests)]
+    if call.inputs:
+        content += [call.inputs.last.text, *(each.value for each in call.inputs.last.results)]
+    stats.hidden_calls += any(map(maker.is_hidden, content))
+    _, tenant, user = policy.attributes.label_keys()
+    sessions = () if call.session else (GUARDS_SESSION, *policy.attributes.session, *call.dialect.session, *_THREADS)
+    for key in (*sessions, *tenant, *user):
+        if type(value := call.span.attributes.get(key) or call.metadata(key)) is str and is_no_name(value.strip('"')):
+            stats.hidden_ids[key] += 1
 
 
 def _service(resource: Attributes) -> str:

@@ -27,7 +27,7 @@ def translate(batch: Batch, policy: Policy, received: float | None) -> list[Step
 def translating(batch: Batch, policy: Policy, received: float | None) -> Job[list[Step]]:
     """`translate` as a job that a server can run in time slices."""
     traces = yield from read_calls(batch, policy, received)
-    made = yield from _make_steps(batch, traces, StepMaker(policy, received))
+    made = yield from _make_steps(batch, traces, StepMaker(policy, received, batch.spans))
     steps: list[Step] = []
     for calls in traces.values():
         chooser, first = LinkKeyChooser(calls), len(steps)

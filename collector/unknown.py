@@ -1,9 +1,13 @@
 """Recognises what a scrubber or a length limit left in place of content, which is then unknown and equals nothing."""
 
 import re
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import msgspec
+
+from tripcoil.collector.records import Span
 
 _WORDS = "scrubbed|redacted|masked|filtered|hidden|omitted|sanitized|anonymized|maxdepth|not serializable"
 _ENTITIES = "PII|PERSON|EMAIL(?:_ADDRESS)?|PHONE(?:_NUMBER)?|CREDIT_CARD|IBAN(?:_CODE)?|(?:US_)?SSN|IP_ADDRESS|LOCATION"
@@ -21,12 +25,12 @@ _OF_AN_EXPORTER = re.compile(rf'\[Scrubbed due to |__REDACTED__|"{_PLACEHOLDER.p
 _MASKED_VALUE = re.compile(rf'"(?:{_WHOLE.pattern})"')
 _MASKED_NAME = re.compile(r"[\[<*…]|\.\.\.|REDACTED|MASKED|SCRUBBED").search
 _NO_NAMES = frozenset({"none", "None", "null", "undefined"})  # what languages print for a missing value
-# An SDK cuts at OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT and leaves no mark, so the usual limits are the only sign.
-_LIMITS = frozenset(
-    {*(2**power for power in range(7, 21)), 100, 200, 250, 255, 300, 500, 4095, *range(1000, 10**5 + 1, 1000)}
-)
+# An SDK cuts at OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT and leaves no mark, so a usual limit may be the only sign.
+_LIMITS = frozenset({4095, *(2**power for power in range(8, 21))})
 _SHORTEST_CUT = 32  # characters
 _LONG = 500  # characters; a placeholder amid more is likely the tool's own, which the model saw too
+_LONGEST = ("gen_ai.input.messages", "input.value", "gen_ai.tool.call.arguments", "mlflow.spanInputs")
+_SPANS_READ = 16
 _validate = msgspec.json.Decoder(msgspec.Raw).decode
 _encode = msgspec.json.Encoder().encode
 
@@ -38,6 +42,21 @@ def is_hidden(value: Any) -> bool:
     if type(value) is not str:
         return _has_a_mark(_encode(value).decode())
     return _has_a_mark(value) or _is_cut(value) or (len(value) < _SHORTEST_CUT and bool(_WHOLE.fullmatch(value)))
+
+
+class LengthLimits:
+    """Tells an exporter's limit from a tool's own: the former also cuts the JSON of a request's other attributes."""
+
+    def __init__(self, spans: Sequence[Span]) -> None:
+        self._spans = spans
+
+    def have_cut(self, value: Any) -> bool:
+        return type(value) is str and _is_round(len(value)) and len(value) in self._lengths
+
+    @cached_property
+    def _lengths(self) -> set[int]:
+        values = (span.attributes.get(key) for span in self._spans[-_SPANS_READ:] for key in _LONGEST)
+        return {len(each) for each in values if type(each) is str and _is_round(len(each)) and _is_cut(each)}
 
 
 def is_no_name(text: str) -> bool:
@@ -59,14 +78,20 @@ def _has_a_mark(text: str) -> bool:
     return ('***"' in text or 'ED"' in text) and _MASKED_VALUE.search(text) is not None
 
 
+def _is_round(length: int) -> bool:
+    return length >= _SHORTEST_CUT and (length % 10 == 0 or length % 16 == 0)
+
+
 def _is_cut(text: str) -> bool:
     if len(text) < _SHORTEST_CUT:
         return False
-    at_a_limit = len(text) in _LIMITS or (text.endswith(("...", "…")) and len(text.rstrip(".…")) in _LIMITS)
-    if not text.startswith(('{"', "[{", '["')) or (text[-1] in "}]" and not at_a_limit):
-        return at_a_limit
-    try:
-        _validate(text)
-    except (ValueError, RecursionError) as error:
-        return at_a_limit or "truncated" in str(error)
-    return False
+    if text.startswith(('{"', "[{", '["')):
+        try:
+            _validate(text)
+        except (ValueError, RecursionError) as error:
+            return len(text) in _LIMITS or "truncated" in str(error)
+        return False
+    if text.endswith(("...", "…")):
+        kept = len(text.removesuffix("...").removesuffix("…"))
+        return kept % 100 == 0 or kept in _LIMITS or len(text) in _LIMITS
+    return len(text) in _LIMITS

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Raw, Struct
 
+from tripcoil.collector.doctor import Diagnosis
 from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.budgets.effects import ObservedWrite
 from tripcoil.detectors.budgets.ledger import Ledger
@@ -119,4 +120,12 @@ class Label(Struct, tag="label"):
     at: float
 
 
-Entry = SessionUpdate | Moved | Issued | DeadLetter | ServiceStatus | Ack | Label | Erasure
+class TraceReport(Struct, tag="trace_report"):
+    """What a collector's doctor found in one service's traces. It is sent again while it holds, and is not stored."""
+
+    key: str
+    at: float
+    diagnosis: Diagnosis
+
+
+Entry = SessionUpdate | Moved | Issued | DeadLetter | ServiceStatus | Ack | Label | Erasure | TraceReport

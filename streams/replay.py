@@ -141,7 +141,7 @@ class _Replaying(SessionStage):
     """A file does not say when a span arrived, so a step waits until its turn comes or the input ends."""
 
     def due(self, state: SessionStageState) -> float:
-        return _THE_END if state.buffer.waiting else inf
+        return _THE_END if state.buffer.waiting or state.incomplete.due() < inf else inf
 
     def wake(self, key: str, state: SessionStageState, now: float, out: Outbox) -> SessionStageState:
         self._release(key, state, out, inf)

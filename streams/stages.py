@@ -22,6 +22,7 @@ from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.session import SessionState
 from tripcoil.detectors.session.accounting import account_ahead, cost_of
+from tripcoil.detectors.session.completion import IncompleteCalls
 from tripcoil.detectors.session.judge import Judgement, judge_deduplicated
 from tripcoil.detectors.session.reorder import ReorderBuffer, SplitHosts
 from tripcoil.detectors.session.routing import Traces
@@ -86,6 +87,7 @@ class SessionStageState(Struct, array_like=True, gc=False):
     gap_ended: float = 0.0  # of downtime that the session is told of once the steps from before it are judged
     savings: Savings = field(default_factory=Savings)
     saved_in: str = ""  # the key in `spend` of the row that the latest halt's savings go to
+    incomplete: IncompleteCalls = field(default_factory=IncompleteCalls)
 
 
 class SessionStage(Stage[SessionStageState]):
@@ -117,6 +119,14 @@ class SessionStage(Stage[SessionStageState]):
         if record.kind is MOVED:
             self._move(key, stored, record, out)
             return None
+        if record.incomplete:  # a session whose only steps wait must not expire
+            session.received = max(session.received, record.received)
+        for step in state.incomplete.take(record):
+            self._count(key, state, step, out)
+        return state
+
+    def _count(self, key: str, state: SessionStageState, record: Step, out: Outbox) -> None:
+        session = state.session
         if (step := session.seen.deduplicate(record)) is None:
             self._learn_from_repeat(session, record, out)
         elif self._holds(state, step):
@@ -126,7 +136,6 @@ class SessionStage(Stage[SessionStageState]):
             self._release(key, state, out)
         else:
             self._charge(state, self._judge(key, state, step, out), out)
-        return state
 
     def is_erased_by(self, erasure: Erasure, key: str, state: SessionStageState) -> bool:
         session, others = state.session, state.traces.others.values()
@@ -147,6 +156,8 @@ class SessionStage(Stage[SessionStageState]):
         return state.buffer.holds(state.session, step, self._split_hosts)
 
     def _release(self, key: str, state: SessionStageState, out: Outbox, now: float = 0.0) -> None:
+        for call in state.incomplete.overdue(now) if now else ():
+            self._count(key, state, call, out)
         while step := state.buffer.pop(state.session, self._split_hosts, now):
             state.session.steps -= 1  # it is taken in again
             self._judge(key, state, step, out)
@@ -180,6 +191,8 @@ class SessionStage(Stage[SessionStageState]):
             self._unrecorded.pop(key, None)
             return
         session = totals = state.session
+        if not session.steps and (state.incomplete.waiting or state.incomplete.is_stray):
+            return
         if waiting := [step for _, step in state.buffer.waiting]:
             totals, halts = account_ahead(session, waiting, self._compiled)
             if halts:  # only loops can wait
@@ -194,10 +207,12 @@ class SessionStage(Stage[SessionStageState]):
 
     def due(self, state: SessionStageState) -> float:
         if state.buffer.waiting:
-            return state.buffer.waiting[0][0]
+            return min(state.buffer.waiting[0][0], state.incomplete.due())
         expiry = self._expiry(state)
         end = state.lifecycle.ends_at(state.session)
-        return min(core.deadline(state.session, self._compiled) or expiry, end or expiry, expiry)
+        return min(
+            core.deadline(state.session, self._compiled) or expiry, end or expiry, expiry, state.incomplete.due()
+        )
 
     def wake(self, key: str, state: SessionStageState, now: float, out: Outbox) -> SessionStageState | None:
         self._release(key, state, out, now)

@@ -6,10 +6,12 @@ from tripcoil.collector.dialects.base import END, LINK, MODEL, TOOL, WORK, WRAPP
 from tripcoil.collector.dialects.messages import Message, Transcript, answer, message, transcript
 from tripcoil.collector.dialects.values import Lookup, decoded, dig, first, first_name, name
 from tripcoil.collector.records import Event, LogRecord, Span
+from tripcoil.detectors.deduplication import STANDBY
 from tripcoil.detectors.step import Kind, LinkFlags
 from tripcoil.detectors.usage import amount
 
 _DETAILS = "gen_ai.client.inference.operation.details"  # one event with all the messages, in the latest conventions
+_MODEL_NODE = "invoke_agent model"
 _CHOICE = "gen_ai.choice"
 _ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 MESSAGE_EVENTS = {_DETAILS, _CHOICE, *_ROLES}
@@ -76,11 +78,14 @@ class OpenLITLangChain(OpenLIT):
     def kind(self, span: Span) -> Kind | None:
         kind = super().kind(span)
         if span.scope.endswith("langgraph") and kind not in WORK:  # it calls each node of a graph an agent
-            return END if span.name.startswith("invoke_workflow") else None
+            # Some calls' own spans are never exported, so the node that calls the model stands in for them.
+            return END if span.name.startswith("invoke_workflow") else MODEL if span.name == _MODEL_NODE else None
         return kind
 
     def read_model(self, call: SpanCall, spans: Spans) -> None:
         super().read_model(call, spans)
+        if call.span.name == _MODEL_NODE:
+            call.name, call.source = "unknown", STANDBY + call.source
         if took := amount(call.span.attributes.get("gen_ai.client.operation.duration")):
             call.end = min(call.end, call.span.start + took)  # in a stream, the span stays open until the run ends
 

@@ -119,6 +119,14 @@ groups:
           summary: The policy file is refused, or processes hold different policies
           action: Run `tripcoil policy check` on it, and give every process the same file and --mode.
 
+      - alert: TripcoilTracesIncomplete
+        expr: max by (service_name, problem) (max_over_time(tripcoil_trace_problems{blinding="true"}[10m]))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Runs of {{ $labels.service_name }} are not fully protected ({{ $labels.problem }})"
+          action: Run `tripcoil doctor`, which says what is not checked and how to fix it.
+
       - alert: TripcoilEmbeddingsOff
         expr: min(tripcoil_embeddings_ready) == 0
         for: 10m

@@ -241,6 +241,21 @@ tests:
         expr: count without (alertname, alertstate, severity) (ALERTS{alertname="TripcoilEmbeddingsOff", alertstate="firing"})
         exp_samples: [{labels: '{}', value: 1}]
 
+  - name: a blind spot that lasts, across the doctor's fresh start, and advice that is no alarm
+    interval: 1m
+    input_series:
+      - series: 'tripcoil_trace_problems{service_name="billing", problem="content_off", blinding="true"}'
+        values: 1x9 stale 1x10
+      - series: 'tripcoil_trace_problems{service_name="billing", problem="batch_delay", blinding="false"}'
+        values: 1x20
+    promql_expr_test:
+      - eval_time: 10m
+        expr: count without (alertname, alertstate, severity) (ALERTS{alertname="TripcoilTracesIncomplete", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 17m
+        expr: count without (alertname, alertstate, severity) (ALERTS{alertname="TripcoilTracesIncomplete", alertstate="firing"})
+        exp_samples: [{labels: '{problem="content_off", service_name="billing"}', value: 1}]
+
   - name: a retry is no failure
     interval: 1m
     input_series:

@@ -11,6 +11,7 @@ def dashboard() -> Dashboard:
     def each_process(metric: str) -> dict[str, str]:
         return {"{{instance}}": f"sum by (instance) ({series(metric)})"}
 
+    blinding = series("trace_problems", 'blinding="true"')
     rows = {
         "Is tripcoil working?": [
             number(
@@ -64,6 +65,14 @@ def dashboard() -> Dashboard:
                     "rejected records": events("otlp_rejected_records_total", over=BAR),
                 },
             ),
+        ],
+        "Blind spots": [
+            lines(
+                "Services with blind spots",
+                "By what their traces lack. `tripcoil doctor` and the console's Connect page give the fix.",
+                {"{{problem}}": f"count by (problem) (max by (service_name, problem) ({blinding}))"},
+                "short",
+            ).span(24),
         ],
         "Keeping up": [
             lines("Span to verdict", "For every batch, receipt to judgement.", delays("span_to_verdict_seconds"), "s"),

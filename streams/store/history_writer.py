@@ -7,12 +7,24 @@ from math import inf
 import msgspec
 from msgspec import structs
 
+from tripcoil.collector.traffic_stats import MAX_SERVICES
 from tripcoil.detectors.active_commands import instance_of
+from tripcoil.detectors.bounded import put
 from tripcoil.detectors.command import OF_THE_FLEET, Action, Command
 from tripcoil.detectors.decisions import Erasure
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.step import Step
-from tripcoil.streams.history import Ack, DeadLetter, Entry, Issued, Label, Moved, ServiceStatus, SessionUpdate
+from tripcoil.streams.history import (
+    Ack,
+    DeadLetter,
+    Entry,
+    Issued,
+    Label,
+    Moved,
+    ServiceStatus,
+    SessionUpdate,
+    TraceReport,
+)
 from tripcoil.streams.store.erasure import erase_history
 from tripcoil.streams.store.history_reader import (
     ADD_TO_SPEND,
@@ -43,6 +55,7 @@ class HistoryWriter:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database, self._run = database, database.execute
         self._reader = HistoryReader(database)
+        self.trace_reports: dict[str, TraceReport] = {}  # by service
 
     def add(self, entries: list[Entry]) -> None:
         run = self._run
@@ -63,6 +76,8 @@ class HistoryWriter:
                     run("INSERT OR IGNORE INTO acks VALUES (?, ?, ?)", (command_id, session, at))
                 case Label():
                     run("REPLACE INTO labels VALUES (?, ?, ?, ?)", structs.astuple(entry))
+                case TraceReport(service):
+                    put(self.trace_reports, service, entry, MAX_SERVICES)
                 case Erasure():
                     erase_history(self._database, entry)
 

@@ -11,9 +11,10 @@ from tripcoil.collector.linker import LinkState, link
 from tripcoil.collector.records import Batch, LogRecord, Span
 from tripcoil.collector.translate import translate
 from tripcoil.detectors.deduplication import Deduplicator
-from tripcoil.detectors.policy import Policy
+from tripcoil.detectors.policy import CompiledPolicy, Policy
 from tripcoil.detectors.session.completion import IncompleteCalls
 from tripcoil.detectors.step import Kind
+from tripcoil.streams.replay import replay
 
 NOW = 1_800_000_000
 RESOURCE = {"service.name": "billing"}
@@ -112,6 +113,21 @@ def sessions(*requests, policy=None):
     for session, calls in incomplete.items():
         count(session, calls.overdue(math.inf))
     return dict(counted)
+
+
+def replayed(*requests):
+    """By session, its summary as the stages leave it."""
+    return {summary.session: summary for summary in _history(requests).summaries()}
+
+
+def halts(*requests):
+    history = _history(requests)
+    return [each for summary in history.summaries() for each in history.commands(summary.session) if each.action.halts]
+
+
+def _history(requests):
+    batches = (as_batch(request if isinstance(request, list) else [request]) for request in requests)
+    return replay((translate(batch, Policy(), None) for batch in batches), CompiledPolicy(Policy()), None)
 
 
 def stored(state):

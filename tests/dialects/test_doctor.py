@@ -1,4 +1,5 @@
 import json
+from uuid import NAMESPACE_URL, uuid5
 
 import pytest
 
@@ -109,3 +110,52 @@ def test_it_says_when_users_share_a_session_id_but_not_when_one_trace_names_two(
 
     assert "s~user:u1" in of_users("a", "b")["shared_session_id"].problem
     assert "shared_session_id" not in of_users("a", "a")
+
+
+def repeated(result, calls, **fields):
+    return [
+        each for n in range(calls) for each in (chat(1, session="s"), tool(1, session="s", result=result(n), **fields))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("result", "calls", "found"),
+    [
+        (lambda n: f"<reply {uuid5(NAMESPACE_URL, str(n))}/>{'paid ' * 30}" + "abcdefgh"[n % 8] * 30, 30, True),
+        (lambda n: {"rows": [{"key": uuid5(NAMESPACE_URL, str(n)).hex, "state": "paid"}]}, 30, True),
+        (lambda n: {"state": "running", "percent": 10 * n}, 10, False),
+        (lambda n: "paid", 30, False),
+        (lambda n: [{"type": "text", "text": "paid", "id": f"lc_{uuid5(NAMESPACE_URL, str(n))}"}], 30, False),
+    ],
+)
+def test_it_tests_whether_equal_calls_give_equal_results(result, calls, found):
+    assert list(findings(*repeated(result, calls))) == ["results_never_equal"] * found
+
+
+@pytest.mark.parametrize(
+    ("fields", "setting"),
+    [
+        ({"scope": "pydantic-ai", "resource": {"service.name": "a", "logfire.version": "6"}}, "ScrubbingOptions"),
+        ({"scope": "@mastra/otel-exporter"}, "serializationOptions"),
+        ({}, "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"),
+    ],
+)
+def test_placeholders_are_found_and_the_advice_is_for_the_library(fields, setting):
+    found = findings(tool(1, {"user.id": "[REDACTED]"}, session="[REDACTED]", result="[REDACTED]", **fields))
+    assert list(found) == ["placeholder_content", "placeholder_ids"]
+    assert "gen_ai.conversation.id, user.id" in found["placeholder_ids"].problem
+    assert all(setting in each.fix for each in found.values())
+
+
+def test_it_says_when_costs_are_estimates_or_come_late_or_not_at_all():
+    no_usage = {"gen_ai.usage.input_tokens": None, "gen_ai.usage.output_tokens": None}
+    assert "estimates" in findings(chat(1, no_usage, session="s", asks="c"))["no_tokens"].problem
+    usage = {"openinference.span.kind": "AGENT", "session.id": "s", "llm.token_count.prompt": 900}
+    assert "late_usage" in findings(span("query", 1, usage, scope="openinference.instrumentation.claude_agent_sdk"))
+    assert list(findings(*(tool(1, session="s") for _ in range(10)))) == ["no_model_calls"]
+
+
+def test_content_that_only_the_messages_have_is_not_missing():
+    empty = tool(1, {"gen_ai.tool.call.arguments": None}, result=None, session="s", scope="autogen-core")
+    assert "OpenAIInstrumentor" in findings(empty)["content_off"].fix
+    assert findings(empty, chat(2, session="s", inputs=answered("call_1"))) == {}

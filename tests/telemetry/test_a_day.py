@@ -135,9 +135,14 @@ def test_decisions_are_spans_in_the_agents_own_trace(fleet):
     assert moves == [("closed", "open")]
 
 
-def test_doctor_answers_where_traces_arrive(fleet):
-    assert request(f"{fleet.collector.control}/v1/doctor")[0] == 401
-    assert "triage" in [each["service"] for each in fleet.collector.as_operator("/v1/doctor")]
-    for server in fleet.servers[1:]:
-        status, answer = request(f"{server.control}/v1/doctor", token=OPERATOR_TOKEN)
-        assert status == 404 and "collector" in answer["error"]
+def test_what_the_doctor_finds_reaches_every_console_and_the_metrics_unasked(fleet):
+    for server in fleet.controls:
+        eventually(lambda server=server: "scrubbed" in server.as_operator("/v1/status")["blind_services"])
+    for server in (fleet.collector, *fleet.controls):
+        assert request(f"{server.control}/v1/doctor")[0] == 401
+        (found,) = (each for each in server.as_operator("/v1/doctor") if each["service"] == "scrubbed")
+        assert "placeholder_ids" in [each["code"] for each in found["findings"]]
+    found = fleet.samples("trace_problems", service_name="scrubbed", problem="placeholder_ids", blinding="true")
+    assert [[sample.value for sample in samples] for samples in (found[0], found[-1])] == [[1], [1]]
+    for processor in fleet.servers[1:-2]:
+        assert request(f"{processor.control}/v1/doctor", token=OPERATOR_TOKEN)[0] == 404

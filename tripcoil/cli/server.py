@@ -14,14 +14,13 @@ from aiohttp import web
 from filelock import FileLock, Timeout
 from msgspec import Struct
 
-from tripcoil.collector.doctor import diagnose
 from tripcoil.collector.errors import CannotListen, Unauthorized, Unavailable
 from tripcoil.collector.otlp.connections import serve_app
 from tripcoil.collector.otlp.listen import Address, Listening, Tls, listen
 from tripcoil.collector.otlp.receiver import Receiver, Translator
 from tripcoil.collector.records import Batch
 from tripcoil.collector.scheduler import run_in_slices
-from tripcoil.collector.traffic_stats import FRESH, MAX_NAMES, TrafficStats
+from tripcoil.collector.traffic_stats import TrafficStats
 from tripcoil.control.access import OPERATOR_TOKEN_FILE, TOKENS_FILE, Access, ApiToken, Forbidden, operator_token
 from tripcoil.control.app import build_app
 from tripcoil.control.console import ConsoleSettings
@@ -29,7 +28,8 @@ from tripcoil.control.limiter import LIMITS
 from tripcoil.control.service import ControlService
 from tripcoil.control.telemetry import Telemetry, TelemetrySettings
 from tripcoil.control.telemetry.approvals import keep_announcing
-from tripcoil.control.telemetry.gauges import FleetGauges, HealthGauges
+from tripcoil.control.telemetry.gauges import FleetGauges, HealthGauges, TraceGauges
+from tripcoil.control.trace_doctor import TraceDoctor
 from tripcoil.control.web import NotFound, bearer, is_loopback, reply
 from tripcoil.detectors.policy.schema import Mode
 from tripcoil.detectors.price_list import listed_rates
@@ -109,8 +109,10 @@ class Server:
             encoder = load_encoder(loops, background=True) if settings.has("processor") else None
             self.host = self._make_host(encoder)
             registry, labels = self.telemetry.registry, self.telemetry.labels
+            self._trace_doctor = TraceDoctor(self._traffic, self.policy.compiled, self.view)
             if self.view:
                 registry.register(FleetGauges(self.view, self.policy.compiled, labels))
+            registry.register(TraceGauges(self._trace_doctor, labels))
             registry.register(HealthGauges(settings.role, self.host, self.policy, self.receiver, encoder, labels))
             if self.receiver or self.view:
                 listed_rates("gpt-4o", "", "", 0)  # loads the prices, or the first model call would wait for them
@@ -124,6 +126,8 @@ class Server:
             self._maintenance = asyncio.create_task(self._maintain())
             stack.callback(self._maintenance.cancel)
             stack.callback(asyncio.create_task(self._warn_of_no_agent()).cancel)
+            if self.receiver:
+                stack.callback(asyncio.create_task(self._trace_doctor.keep_publishing(self.host)).cancel)
             if self._control:
                 stack.callback(asyncio.create_task(self._keep_lifting_answered(self._control)).cancel)
             if self._control and (webhook := self.telemetry.webhook):
@@ -161,6 +165,8 @@ class Server:
         self._control = control = (
             ControlService(self.host, self.view, self.policy, self.access, bool(settings.kafka)) if self.view else None
         )
+        if control:
+            control.doctor = self._trace_doctor
         otlp = [each and self.url(each) for each in (self.otlp.http, self.otlp.grpc)] if self.otlp else []
         setup = ConsoleSettings(settings.trace_url, *otlp)
         app = build_app(control, setup, is_loopback(host), frozenset(settings.allowed_hosts))
@@ -180,10 +186,9 @@ class Server:
 
     async def _doctor(self, request: web.Request) -> web.Response:
         self.access.check(bearer(request), "viewer")
-        if self.receiver is None:
-            raise NotFound("this process receives no traces: ask the control port of one with the collector role")
-        recent = self.view.history.set_apart(time.time() - FRESH, MAX_NAMES) if self.view else []
-        return reply(diagnose(self._traffic, self.policy.compiled.policy, (summary.key for summary in recent)))
+        if self.receiver is None and self.view is None:
+            raise NotFound("this process receives no traces: ask one with the control or the collector role")
+        return reply(self._trace_doctor.diagnoses(fresh=True))
 
     def _authorize(self, token: str | None) -> ApiToken:
         try:

@@ -9,6 +9,7 @@ from msgspec import Struct, field, structs
 from tripcoil.control.access import Access, ApiToken
 from tripcoil.control.in_flight import SessionsInFlight
 from tripcoil.control.session_lookup import claimant_of, resolve_session
+from tripcoil.control.trace_doctor import TraceDoctor
 from tripcoil.detectors.active_commands import addressed_to
 from tripcoil.detectors.command import OF_THE_FLEET, Action, Command, Scope
 from tripcoil.detectors.command_builder import release
@@ -35,6 +36,7 @@ class ControlService(Struct):
     policy: LivePolicy
     access: Access
     on_kafka: bool = False
+    doctor: TraceDoctor | None = None
     checked: dict[str, None] = {}  # the latest sessions to ask before a call: a check that is allowed leaves no record
     in_flight: SessionsInFlight = field(default_factory=SessionsInFlight)
 

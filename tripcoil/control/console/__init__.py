@@ -71,6 +71,7 @@ routes = Routes([web.get("/", file), web.get("/console/{name:.+}", file)])
 async def status(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     now, view, policy = time.time(), control.view, control.policy.compiled.policy
     in_force = overrides_in_force(control)
+    diagnoses = control.doctor.diagnoses() if control.doctor else []
     return {
         "now": now,
         "ready": control.host.ready(),
@@ -84,6 +85,7 @@ async def status(request: web.Request, control: ControlService, token: ApiToken)
         "approvals": len(offered_approvals(control)),
         "open_breakers": sum(service.phase is not Phase.CLOSED for service in view.history.services(now)),
         "overrides": len(in_force),
+        "blind_services": [each.service for each in diagnoses if any(found.is_blinding for found in each.findings)],
         "stop_all": next((command for command in in_force if command.scope is Scope.ALL), None),
     }
 

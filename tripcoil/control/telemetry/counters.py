@@ -57,6 +57,7 @@ class MetricLabels:
         self.model = LabelValues(300)
         self.rule = LabelValues(100)  # plug-ins and Guards may bring their own
         self.outcome = LabelValues(20)
+        self.service_name = LabelValues(200)
 
 
 class _Sums(Struct, gc=False):

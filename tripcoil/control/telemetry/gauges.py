@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 
 from tripcoil.collector.otlp.receiver import Receiver
 from tripcoil.control.telemetry.counters import OTHER, MetricLabels
+from tripcoil.control.trace_doctor import TraceDoctor
 from tripcoil.detectors.active_commands import Call
 from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.command import Action, Command, Scope
@@ -115,6 +116,21 @@ class HealthGauges(Collector):
             yield gauge("embeddings_ready", "1 while the embedding model is in use.", self.encoder.ready)
         if self.receiver:
             yield from _receiver(self.receiver)
+
+
+@dataclass(eq=False)
+class TraceGauges(Collector):
+    doctor: TraceDoctor
+    labels: MetricLabels
+
+    def collect(self) -> Iterator[Metric]:
+        found = {
+            (self.labels.service_name(each.service), finding.code, str(finding.is_blinding).lower()): 1
+            for each in self.doctor.diagnoses()
+            for finding in each.findings
+        }
+        meaning = "1 for each finding of `tripcoil doctor`. A blinding one disables a check."
+        yield gauge("trace_problems", meaning, found, "service_name", "problem", "blinding")
 
 
 def _policy(live: LivePolicy) -> Iterator[Metric]:

@@ -2,7 +2,7 @@ import { get } from "../api.js";
 import { h, toast } from "../dom.js";
 import { ago, plural } from "../format.js";
 import { server } from "../location.js";
-import { badge, code, heading, note, panel } from "../parts/widgets.js";
+import { badge, heading, note, panel } from "../parts/widgets.js";
 
 function snippet(...lines) {
   const text = lines.filter((line) => line !== false).join("\n");
@@ -35,13 +35,11 @@ function arrivals({ services, sources, checked }) {
       ? item("good", "Arrived", title, note("The last step came ", ago(sources[name])))
       : item("quiet", "None", title, note(none));
   const unreported = checked ? "Calls are checked, but none is reported: loops and spend cannot be seen." : "";
-  const advice = ["This process receives no traces. Ask a collector with ", code("tripcoil doctor --url"), "."];
   return panel(
     "What has arrived",
     null,
     steps("guard", "Steps from a Guard", "A connected Guard sends its own steps, with or without tracing."),
-    services?.length ? services.map(traces) : steps("traces", "Traces", "No span has come since the server started."),
-    !services && h("p.item.dim", advice),
+    services.length ? services.map(traces) : steps("traces", "Traces", "No span has come since the server started."),
     (checked || sources.report) && steps("report", "Reports from a hook or over HTTP", unreported),
   );
 }
@@ -55,7 +53,7 @@ function show(arrived) {
     guarded && '  -H "Authorization: Bearer $TRIPCOIL_AGENT_TOKEN" \\',
     `  -d '{"session": "ticket-43", "tool": "fetch_invoice", "arguments": {"id": "INV-7"}${more}}'`,
   ];
-  const waiting = arrived.services?.length ? ["warn", "Spans have come, but no session"] : ["wait", "No session yet"];
+  const waiting = arrived.services.length ? ["warn", "Spans have come, but no session"] : ["wait", "No session yet"];
   return [
     heading(
       "Connect an agent",
@@ -97,8 +95,7 @@ function show(arrived) {
 }
 
 async function load() {
-  const noCollector = (error) => (error.status === 404 ? null : Promise.reject(error));
-  const [services, arrived] = await Promise.all([get("doctor").catch(noCollector), get("arrivals")]);
+  const [services, arrived] = await Promise.all([get("doctor"), get("arrivals")]);
   return { services, ...arrived };
 }
 

@@ -18,14 +18,15 @@ export function frame(menu, path, problem, content) {
   const { status } = server;
   const current = path === "session" ? "" : path;
   const links = Object.entries(menu).map(([to, { title }]) => {
-    const count = status[COUNTS[to]] && badge("quiet", `${status[COUNTS[to]]}`);
+    const number = to === "connect" ? status.blind_services.length : status[COUNTS[to]];
+    const count = number > 0 && badge(to === "connect" ? "warn" : "quiet", `${number}`);
     return h("a.spread", { href: link(to), "aria-current": to === current && "page" }, title, count);
   });
   return h(
     "div.frame",
     h("button.skip", { onclick: () => document.querySelector("main").focus() }, "Skip to content"),
     h("header", brand(), h("nav", { "aria-label": "Pages" }, links), about(status)),
-    h("main", { tabindex: "-1" }, h("div", { "aria-live": "polite" }, notices(status, problem)), content),
+    h("main", { tabindex: "-1" }, h("div", { "aria-live": "polite" }, notices(status, problem, path)), content),
   );
 }
 
@@ -47,10 +48,17 @@ function stopAllNotice({ id, reason, expires_at }) {
   return notice("bad", "Every agent is stopped.", text, lift);
 }
 
-const notices = ({ ready, policy: { version, problem: refusal }, stop_all }, problem) => [
+function blindNotice(services) {
+  const named = services.slice(0, 3).join(", ") + (services.length > 3 ? ` and ${services.length - 3} more` : "");
+  const text = `The traces of ${named} lack something that a check needs.`;
+  return notice("warn", "Some runs are not fully protected.", text, h("a", { href: link("connect") }, "See why"));
+}
+
+const notices = ({ ready, policy: { version, problem: refusal }, stop_all, blind_services: blind }, problem, path) => [
   problem && notice("bad", "This page is out of date.", `Trying again: ${problem}.`),
   !ready && notice("bad", "The server is not ready.", "Spans sent now may not be judged; see its log."),
   refusal && notice("warn", `The policy file was refused, and ${version} stays in force.`, refusal),
+  blind.length > 0 && path === "" && blindNotice(blind),
   stop_all && stopAllNotice(stop_all),
 ];
 
