@@ -2,11 +2,13 @@
 
 import gzip
 import io
+import json
 import logging
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -33,7 +35,8 @@ _SPANS_AT_ONCE = 128
 _MAX_PROBLEMS = 10  # named for one file
 _MAX_UNKNOWN = 100  # records of no known format, after which a file that has had no other is given up
 _SIGNALS = ("resourceSpans", "resourceLogs", "resourceMetrics")
-_decode = msgspec.json.Decoder().decode
+_COMPANIONS = ("*.meta.json", "tool-results/*", "memory/*.md", "sessions-index.json")  # of Claude Code's transcripts
+_BROKEN = (Malformed, OSError, zlib.error)
 
 
 class Unsorted(Batch):
@@ -66,10 +69,10 @@ def sorted_batches(sorter: SpanSorter) -> Iterator[Batch]:
 
 def report_problems(problems: list[str], found: bool) -> None:
     """If no history was `found`, they are an error."""
-    for problem in problems if found else problems[:-1]:
+    for problem in problems if found else problems[1:]:
         log.warning("%s", problem)
     if problems and not found:
-        raise Malformed(problems[-1])
+        raise Malformed(problems[0])
 
 
 def files_of(paths: Sequence[str | Path]) -> list[Path]:
@@ -80,7 +83,7 @@ def files_of(paths: Sequence[str | Path]) -> list[Path]:
             raise Malformed(f"{path}: No such file or directory")
         found = [path]
         if path != STDIN and path.is_dir():
-            inside = (each for each in path.rglob("*") if each.is_file() and not each.name.endswith(".meta.json"))
+            inside = (each for each in path.rglob("*") if each.is_file() and not any(map(each.match, _COMPANIONS)))
             found = sorted(each for each in inside if not any(p[0] == "." for p in each.relative_to(path).parts))
         files |= {file.resolve(): file for file in found}
     if not files:
@@ -132,7 +135,7 @@ class FileReader:
             self.problems.append(f"{self.path}: {more:,} more records could not be read")
 
     def _read(self, stream: io.BufferedReader, warn: Warn) -> Iterator[Batch]:
-        wanted = self._wanted
+        wanted, self.found = self._wanted, not stream.peek()  # an empty file is an empty history
         may_be_transcribed = wanted is None or wanted.is_named_in(bytes(self.path.absolute()) + stream.peek())
         for self.position, piece in enumerate(pieces(stream, warn)):
             if self.position % self._step == self._start:
@@ -148,7 +151,7 @@ class FileReader:
         except (Malformed, msgspec.DecodeError, UnicodeDecodeError) as error:
             yield from self._salvaged(piece, error, is_whole)
         except UNREADABLE as error:
-            self._warn(f"{piece.place}: this record is not as its format has it ({type(error).__name__}: {error})")
+            self._reject(piece.place, error)
         else:
             if batch and batch.rejected:
                 self._warn(f"{piece.place}: {batch.rejected:,} record(s) left out; the first because {batch.complaint}")
@@ -184,7 +187,7 @@ class FileReader:
 
     def _of_record(self, record: Record, place: str) -> Batch | None:
         if self._transcript is None:
-            if (spans := backend_spans(record)) is not None:
+            if (spans := backend_spans(record, partial(self._reject, place))) is not None:
                 self.found = True
                 return Unsorted(spans)
             if (reader := next((each for each in TRANSCRIPTS if each.knows(record)), None)) is None:
@@ -196,6 +199,10 @@ class FileReader:
         self._transcript.add(record)
         return _transcribed(self._transcript) if len(self._transcript.spans) >= _SPANS_AT_ONCE else None
 
+    def _reject(self, place: str, error: Exception) -> None:
+        cause = f"it has no field {error}" if isinstance(error, KeyError) else f"a field has a wrong value ({error})"
+        self._warn(f"{place}: a record was left out, because {cause[:200]}")
+
     def _count(self, size: int) -> None:
         self.bytes_read += size
 
@@ -206,7 +213,14 @@ class FileReader:
             self.problems.append(f"{name}{', ' if problem.startswith(('line ', 'message ')) else ': '}{problem}")
 
 
-_BROKEN = (Malformed, OSError, zlib.error)
+def _decode(text: bytes) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        with suppress(ValueError):  # Python writes NaN for a missing value
+            if b"NaN" in text or b"Infinity" in text:
+                return msgspec.json.decode(json.dumps(json.loads(text, parse_constant=lambda _: None)))
+        raise
 
 
 def _is_otlp(piece: Piece) -> bool:

@@ -6,6 +6,7 @@ rows of a tracing backend come in any order, so each becomes a span or part of o
 
 from collections.abc import Callable, Iterator
 
+from tripcoil.collector.dialects import UNREADABLE
 from tripcoil.collector.history import jaeger, langfuse, langsmith, phoenix, tempo
 from tripcoil.collector.history.atif import Atif
 from tripcoil.collector.history.claude_code import ClaudeCode
@@ -25,7 +26,7 @@ _BACKENDS: tuple[Callable[[Record], list[Span] | None], ...] = (
     langfuse.read,
 )
 # The keys under which an API's reply, or an export, lists its rows.
-ENVELOPES = (
+_ENVELOPES = (
     "data",
     "result",
     "trace",
@@ -40,18 +41,22 @@ ENVELOPES = (
 )
 
 
-def backend_spans(record: Record) -> list[Span] | None:
-    """The spans of a row, or of the rows in it. None if it is no backend's."""
-    found = next((spans for read in _BACKENDS if (spans := read(record)) is not None), None)
-    if found is None and any(record.get(key) == [] for key in ENVELOPES):
+def backend_spans(record: Record, on_error: Callable[[Exception], None]) -> list[Span] | None:
+    """The spans of a row, and of the rows in it. None if it is no backend's. A bad row costs only itself."""
+    try:
+        found = next((spans for read in _BACKENDS if (spans := read(record)) is not None), None)
+    except UNREADABLE as error:
+        on_error(error)
+        found = None
+    if found is None and any(record.get(key) == [] for key in _ENVELOPES):
         found = []
-    for row in () if found and "processes" in record else _rows_in(record):
-        if (spans := backend_spans(row)) is not None:
+    for row in _rows_in(jaeger.with_processes(record)):
+        if (spans := backend_spans(row, on_error)) is not None:
             found = found or []
             found += spans
     return found
 
 
 def _rows_in(record: Record) -> Iterator[Record]:
-    for inner in map(record.get, ENVELOPES):
+    for inner in map(record.get, _ENVELOPES):
         yield from (row for row in (inner if type(inner) is list else [inner]) if type(row) is dict)

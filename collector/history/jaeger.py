@@ -7,15 +7,19 @@ from tripcoil.collector.history.fields import Record, hex_id
 from tripcoil.collector.records import Event, Span
 
 
+def with_processes(record: Record) -> Record:
+    """A trace lists its processes once, and each span names one."""
+    for span in (record.get("spans") or ()) if "processes" in record else ():
+        span["process"] = span.get("process") or dig(record, "processes", span.get("processID"))
+    return record
+
+
 def read(record: Record) -> list[Span] | None:
-    if "spans" in record and "processes" in record:
-        processes = record["processes"] or {}
-        return [_span(span, span.get("process") or processes.get(span.get("processID"))) for span in record["spans"]]
     return [_span(record, record.get("process"))] if "operationName" in record and "spanID" in record else None
 
 
 def _span(span: Record, process: Record | None) -> Span:
-    tags, start = _pairs(span.get("tags")), span["startTime"] / 1e6
+    tags, start = _pairs(span.get("tags")), float(span["startTime"]) / 1e6
     parents = [each["spanID"] for each in span.get("references") or () if each["traceID"] == span["traceID"]]
     logs = [_pairs(each.get("fields")) for each in span.get("logs") or ()]
     return Span(
@@ -24,7 +28,7 @@ def _span(span: Record, process: Record | None) -> Span:
         hex_id(text(dig(parents, 0) or span.get("parentSpanID")).zfill(16), 16),
         text(span.get("operationName")),
         start,
-        start + span.get("duration", 0) / 1e6,
+        start + float(span.get("duration") or 0) / 1e6,
         tags,
         _pairs(dig(process, "tags")) | {"service.name": dig(process, "serviceName")},
         first_name(tags.get, ("otel.scope.name", "otel.library.name")),

@@ -24,7 +24,7 @@ _LIST_OF_ROWS = re.compile(rb'\{\s*"(data|runs|traces)"\s*:\s*\[')
 _BETWEEN = b"[], \t\r\n" + codecs.BOM_UTF8
 _LENGTH_THEN_PROTOBUF = re.compile(rb"[\x00-\x08]...\n|\x00{4}", re.DOTALL)
 _ONE_PROTOBUF = re.compile(rb"\n[\x80-\xff]*[\x00-\x7f][\n\x12]")  # a resource group, its length, its first field
-_HEADER = re.compile(rb'(?i)\s*[^\n{]*(start[_ ]?time|timestamp)"?([,;\t]|\r?\n)')
+_HEADER = re.compile(rb'(?i)\s*[^\n{]*(start[_ ]?time|timestamp)"? ?([,;\t]|\r?\n)')
 _OTHER_FORMS = {
     rb"(?s)(....)?\x28\xb5\x2f\xfd": "it is compressed with zstd; only gzip is read",
     rb"\xfd7zXZ|BZh|PK\x03\x04": "it is compressed with xz, bzip2 or zip; only gzip is read",
@@ -79,7 +79,7 @@ def _messages(stream: io.BufferedReader, warn: Warn) -> Iterator[Piece]:
 
 def _rows(stream: io.BufferedReader, delimiter: str, warn: Warn) -> Iterator[Piece]:
     csv.field_size_limit(MAX_PIECE)
-    reader = csv.reader(io.TextIOWrapper(stream, "utf-8", "replace"), delimiter=delimiter)
+    reader = csv.reader(io.TextIOWrapper(stream, "utf-8", "replace"), delimiter=delimiter, skipinitialspace=True)
     rows = filter(lambda row: any(map(str.strip, row)), reader)
     header = [column.strip() for column in next(rows, [])]
     for row in rows:

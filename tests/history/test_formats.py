@@ -147,3 +147,10 @@ def test_a_folder_may_mix_formats_pages_and_other_files(tmp_path, caplog):
 def test_traces_with_no_observations_are_named_as_the_cause(tmp_path, caplog):
     assert replayed(write(tmp_path / "traces.jsonl", [LANGFUSE_TRACE])) == {}
     assert "no observations" in caplog.text
+
+
+def test_a_bad_row_costs_only_itself(tmp_path, caplog):
+    trace = saved.jaeger_trace()
+    trace["spans"][0]["duration"], trace["spans"][1]["startTime"] = float("nan"), "noon"
+    assert totals(replayed(write(tmp_path / "reply", [{"data": [trace]}]))["s1"])[:2] == (ROUNDS - 1, ROUNDS)
+    assert "reply, line 1: a record was left out" in caplog.text and "'noon'" in caplog.text

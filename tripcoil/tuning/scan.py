@@ -64,7 +64,7 @@ class Findings(Struct):
     loops_found: int = 0
     wasted: Waste = field(default_factory=Waste)
     after_halt: Waste = field(default_factory=Waste)
-    wasted_by_workflow: dict[str, float] = {}  # dollars, for every workflow that was seen
+    loops_by_workflow: dict[str, int] = {}  # for every workflow that was seen
     loops: list[Loop] = []  # the worst
 
 
@@ -97,14 +97,14 @@ def scan(source: FileSource, policy: Policy, show: int, progress: Progress) -> F
             found.loops_found += 1
             found.wasted.add(each.wasted)
             found.after_halt.add(each.after_halt)
-            found.wasted_by_workflow[each.workflow] += each.wasted.cost_usd
+            found.loops_by_workflow[each.workflow] += 1
             found.loops = sorted([*found.loops, each], key=_worst_first)[:show]
         else:
             found.sessions += 1
             found.calls += each.counts.model_calls + each.counts.tool_calls
             found.cost_usd += each.counts.cost_usd
             found.estimated |= each.counts.unpriced_calls > 0
-            found.wasted_by_workflow.setdefault(each.workflow, 0.0)
+            found.loops_by_workflow.setdefault(each.workflow, 0)
     return found
 
 

@@ -1,10 +1,10 @@
 """What `scan` says, in the terminal and on its page."""
 
+from tripcoil.hook.agents import AGENTS
 from tripcoil.tuning.figures import dollars, duration, plural
 from tripcoil.tuning.page import AMBER, GREEN, INK, RED, escaped, page, section, table
-from tripcoil.tuning.scan import MAX_TIMELINE, Findings, Loop, Waste
+from tripcoil.tuning.scan import MAX_TIMELINE, Findings, Loop, TimelineCall, Waste
 
-_HOOKED = ("claude-code", "codex", "gemini-cli")
 _PARTS = {
     "progress": ("progress", GREEN),
     "loop": ("nothing new", AMBER),
@@ -27,9 +27,15 @@ def verdict(found: Findings) -> str:
 
 
 def remedy(found: Findings) -> str | None:
-    """The command that guards the coding agent that wasted the most."""
-    wasted = {name: found.wasted_by_workflow[name] for name in _HOOKED if name in found.wasted_by_workflow}
-    return f"tripcoil hook install {max(wasted, key=wasted.__getitem__)}" if wasted else None
+    """The command that guards the coding agents that looped, or else those that were seen."""
+    seen = [name for name in AGENTS if name in found.loops_by_workflow]
+    names = [name for name in seen if found.loops_by_workflow[name]] or seen
+    return " ".join(["tripcoil hook install", *names]) if names else None
+
+
+def call_of(loop: Loop) -> TimelineCall:
+    """The call that was halted. The command itself quotes little of it."""
+    return next(each for each in loop.timeline if each.part == "halt")
 
 
 def title_of(loop: Loop) -> str:
@@ -69,10 +75,14 @@ def _loop(number: int, loop: Loop) -> str:
         ]
         for each in loop.timeline
     ]
-    shown = f"The first {MAX_TIMELINE} calls" if len(rows) == MAX_TIMELINE else "Each call"
+    shown = f"{MAX_TIMELINE} of its calls" if len(rows) == MAX_TIMELINE else "Each call"
     calls = f"<details><summary>{shown}</summary>{table(['time', 'call', 'result', ''], rows, 'calls')}</details>"
     said = escaped(f"{halt.action} {halt.rule}: {halt.reason}. {saving_of(loop)}")
-    return section(f"{number}. {title_of(loop)}", place_of(loop), f"<p>{said}</p>{_timeline(loop)}{calls}")
+    return section(
+        f"{number}. {title_of(loop)}",
+        place_of(loop),
+        f"<pre>{escaped(call_of(loop).call)}</pre><p>{said}</p>{_timeline(loop)}{calls}",
+    )
 
 
 def _timeline(loop: Loop) -> str:

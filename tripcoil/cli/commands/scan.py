@@ -64,11 +64,13 @@ def _print(found: Findings, paths: list[str] | None, report: Path | None) -> Non
         heading(f"The worst {len(found.loops)}", f"--show {found.loops_found} lists them all")
     for number, loop in enumerate(found.loops, 1):
         heading(f"{number}. {scan_report.title_of(loop)}", scan_report.place_of(loop))
+        halted = scan_report.call_of(loop)
+        say(paint(halted.call), paint(halted.result and f"-> {halted.result}", "dim"), indent=3)
         say(described(loop.command), indent=3)
         say(paint(scan_report.saving_of(loop), "dim"), indent=3)
     say()
     if remedy := scan_report.remedy(found):
-        say("To stop the next one:", paint(remedy, "bold"))
+        say("To stop the next one:", paint(remedy, "bold"), paint("and keep `tripcoil serve` running", "dim"))
     if found.loops:
         places = paths or [str(folder) for folder in transcript_folders() if folder.is_dir()]
         say("To see why, step by step:", paint(shlex.join(["tripcoil", "explain", found.loops[0].session, *places])))
