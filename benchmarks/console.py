@@ -84,8 +84,14 @@ def run(setup):
     try:
         for path in PATHS:
             before = cpu_seconds(server)
+            server.as_operator(f"/v1/{path}")
+            yield Row(f"GET /v1/{path}, the first time", (cpu_seconds(server) - before) * 1e3, "ms")
+            before = cpu_seconds(server)
             for _ in range(REPEATS):
                 server.as_operator(f"/v1/{path}")
             yield Row(f"GET /v1/{path}", (cpu_seconds(server) - before) / REPEATS * 1e3, "ms")
+        began = time.monotonic()
+        server.as_operator("/v1/erasures", {"session": "longest", "reason": "a benchmark"})
+        yield Row("Erasing the longest session, by the clock", time.monotonic() - began, "s")
     finally:
         server.stop()

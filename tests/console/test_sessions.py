@@ -7,6 +7,7 @@ import pytest
 from tests.console.fleet import check, read, repeat, stopped_loop, token_for
 from tests.support.servers import OPERATOR_TOKEN, request
 from tests.support.traffic import Run, unique
+from tripcoil.control.sessions.timeline import Timeline
 from tripcoil.control.sessions.triage import SILENCE_ENDS_WORK, Triage
 from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.streams.store.database import open_database
@@ -35,7 +36,7 @@ def later(server, seconds, session):
     commands = view.history.commands(session)
     view.command_log.add(enumerate(commands))
     triage = Triage(view, CompiledPolicy(), time.time() + seconds)
-    return triage.one(view.history.summary(session), list(view.history.steps(session)))["state"]
+    return triage.one(view.history.summary(session), Timeline(dict(enumerate(view.history.steps(session)))))["state"]
 
 
 def test_a_stop_that_is_obeyed_is_told_from_one_that_is_not(server):

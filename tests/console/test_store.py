@@ -11,8 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tripcoil.control import reports
+from tripcoil.control.sessions import timeline
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.decisions import Override
+from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.policy.schema import Retention
 from tripcoil.detectors.session.state import Counts
 from tripcoil.detectors.step import Kind, Step
@@ -74,3 +76,15 @@ async def test_spend_by_day_is_of_the_latest_days_and_not_of_the_costliest():
     request = make_mocked_request("GET", "/v1/spend?by=day&limit=2")
     answer = await reports.spend(request, SimpleNamespace(view=view), None)
     assert ([str(row["name"]) for row in answer["spend"]], answer["cost_usd"]) == (["1970-01-04", "1970-01-03"], 34)
+
+
+async def test_a_kept_timeline_follows_its_session_as_it_grows(monkeypatch):
+    monkeypatch.setattr(timeline, "MAX_STEPS", 30)
+    monkeypatch.setattr(timeline, "STEPS_AT_ONCE", 5)
+    view, kept, policy = View(open_database(None)), timeline.Timelines(), CompiledPolicy()
+    for first, end in [(0, 10), (10, 25), (25, 40), (45, 50), (40, 45), (50, 100)]:  # one batch is late
+        view.history_writer.add([update(1000, first, end)])
+        asked = view.history, policy, view.history.summary("s"), view.history.step_count("s")
+        again, fresh = await kept.of(*asked), await timeline.Timelines().of(*asked)
+        assert (list(again.steps.items()), again.agents) == (list(fresh.steps.items()), fresh.agents)
+    assert await kept.of(*asked) is again

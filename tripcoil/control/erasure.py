@@ -13,6 +13,7 @@ from tripcoil.collector.errors import Malformed
 from tripcoil.control.access import ApiToken
 from tripcoil.control.service import ControlService
 from tripcoil.control.session_lookup import claimant_of, resolve_session, session_name
+from tripcoil.control.sessions.timeline import Timelines
 from tripcoil.control.web import Routes, body
 from tripcoil.detectors.decisions import Erasure
 from tripcoil.detectors.decisions.erasure import ERASED
@@ -54,6 +55,7 @@ async def erase(request: web.Request, control: ControlService, token: ApiToken) 
         out.replaced = view.command_log.redacted_by(part)
         await control.host.publish(out)
         await control.host.decide(part)
+    control.timelines, control.examined = Timelines(), {}
     control.checked = {name: None for name in control.checked if name not in erasure.sessions}
     for _ in range(round(CLEARED_WITHIN / POLL)):
         if cleared := await view.compact():

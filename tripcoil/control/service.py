@@ -9,6 +9,8 @@ from msgspec import Struct, field, structs
 from tripcoil.control.access import Access, ApiToken
 from tripcoil.control.in_flight import SessionsInFlight
 from tripcoil.control.session_lookup import claimant_of, resolve_session
+from tripcoil.control.sessions.timeline import Timelines
+from tripcoil.control.sessions.triage import Examined
 from tripcoil.control.trace_doctor import TraceDoctor
 from tripcoil.detectors.active_commands import addressed_to
 from tripcoil.detectors.command import OF_THE_FLEET, Action, Command, Scope
@@ -39,6 +41,8 @@ class ControlService(Struct):
     doctor: TraceDoctor | None = None
     checked: dict[str, None] = {}  # the latest sessions to ask before a call: a check that is allowed leaves no record
     in_flight: SessionsInFlight = field(default_factory=SessionsInFlight)
+    timelines: Timelines = field(default_factory=Timelines)
+    examined: Examined = {}
 
     async def until_judged(
         self, sessions: Iterable[SessionKey], since: float, token: ApiToken | None = None, within: float = JUDGED_WITHIN

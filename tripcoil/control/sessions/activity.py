@@ -35,6 +35,7 @@ class Halt:
         self._after: list[Step] = []
         self._ran: list[Step] = []
         self._refused = False
+        self._covers: dict[tuple[object, ...], bool] = {}  # a loop makes the same few calls
 
     def follow(self, steps: Iterable[Step], halts: list["Halt"]) -> None:
         """A step counts only against the most severe halt that covers it: an agent may ignore a block yet stop."""
@@ -55,7 +56,10 @@ class Halt:
             self.ignored_by = set(by_agent)
 
     def covers(self, step: Step) -> bool:
-        return covers(self.command, Call.of(step), self.stored.agent)
+        key = step.name, step.tool and step.tool.call, step.agent, step.agent_name, step.risk, step.user, step.tenant
+        if (known := self._covers.get(key)) is None:
+            known = self._covers[key] = covers(self.command, Call.of(step), self.stored.agent)
+        return known
 
     def activity(self, halts: list["Halt"], more: bool) -> PostHaltActivity:
         obeyed = not self.ignored_by and (self._acked is not None or self._refused)

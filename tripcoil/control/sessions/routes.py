@@ -10,7 +10,7 @@ from msgspec import Struct
 from tripcoil.control.access import ApiToken
 from tripcoil.control.service import ControlService
 from tripcoil.control.session_lookup import session_name
-from tripcoil.control.sessions.timeline import MAX_STEPS, Timeline, read_steps, triggering_steps
+from tripcoil.control.sessions.timeline import MAX_STEPS, read_steps, triggering_steps
 from tripcoil.control.sessions.triage import State, Triage
 from tripcoil.control.web import NotFound, Routes, body, choice, listed, number, page
 from tripcoil.detectors.command import Action
@@ -38,7 +38,7 @@ async def sessions(request: web.Request, control: ControlService, token: ApiToke
     show, order = choice(request, "show", ["all", "tripped", *State]), choice(request, "sort", ["worst", "cost"])
     text = request.query.get("search", "").strip()
     triage = Triage(control.view, control.policy.compiled, time.time())
-    return await triage.listing(text, show, order == "cost", *page(request))
+    return await triage.listing(text, show, order == "cost", *page(request), control.examined)
 
 
 @routes.get("/v1/sessions/{session:.+}", "viewer")
@@ -49,21 +49,20 @@ async def session(request: web.Request, control: ControlService, token: ApiToken
 @routes.get("/v1/timeline", "viewer")
 async def timeline(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
     summary, history = _summary(control, request.query.get("session", "")), control.view.history
-    read = partial(read_steps, history, control.policy.compiled, summary.session)
+    read = partial(control.timelines.of, history, control.policy.compiled, summary)
     total = history.step_count(summary.session)
     counted_from = max(total - MAX_STEPS, 0)
-    latest = await read(counted_from, total)
+    whole = await read(total)
     commands, acks = history.latest_commands(summary.session, MAX_COMMANDS), history.acks(summary.session)
-    triggers = triggering_steps([each.command for each in commands], latest)
+    triggers = triggering_steps([each.command for each in commands], whole.steps)
     marked = int(number(request, "step", 0, total))
     around = history.command(request.query.get("around", ""))
     if around and around.command.session == summary.session:
         marked = triggers.get(around.command.id) or await _step_of(control, around, total)
     start, end = _step_range(request, total, marked)
-    whole = Timeline(latest)
-    shown = whole if start >= counted_from else Timeline(await read(max(end - MAX_STEPS, 0), end))
+    shown = whole if start >= counted_from else await read(end)
     now = time.time()
-    described = Triage(control.view, control.policy.compiled, now).one(summary, latest.values())
+    described = Triage(control.view, control.policy.compiled, now).one(summary, whole)
     if described["state"] in (State.BURNING, State.IGNORED):
         acks.pop(described["command"].id, None)  # one agent may have obeyed it, but another has not
     return {
@@ -74,7 +73,7 @@ async def timeline(request: web.Request, control: ControlService, token: ApiToke
         "until": end,
         "marked": marked,
         "steps": shown.rows(start, end),
-        "repetitions": whole.repetitions(),
+        "repetitions": whole.repetitions,
         "commands": [
             _command_row(each, now) | {"obeyed_at": acks.get(each.command.id), "step": triggers.get(each.command.id)}
             for each in commands

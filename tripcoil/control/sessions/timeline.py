@@ -1,19 +1,23 @@
 """A session's steps as people read them: each with its own cost, and the earlier step that it repeats."""
 
 from collections.abc import Hashable
+from functools import cached_property
 
 from msgspec import Struct
 
 from tripcoil.collector.scheduler import yield_cpu
+from tripcoil.detectors.bounded import put
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.content import Bulk, Tone
 from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.step import Kind, Step
+from tripcoil.streams.history import Summary
 from tripcoil.streams.store.history_reader import HistoryReader
 
 MAX_STEPS = 20_000  # that one request reads back
 STEPS_AT_ONCE = 1000  # before other requests get their turn
+MAX_TIMELINES = 3  # kept in memory
 MAX_REPEATS_LISTED = 5
 LEAST_REPEATS = 3
 
@@ -51,6 +55,16 @@ class Repetition(Struct):
     cost_usd: float
 
 
+class AgentTotals(Struct):
+    """Of one agent instance."""
+
+    last: Step
+    calls: int = 0
+    cost_usd: float = 0.0
+    unpriced_calls: int = 0
+    has_ended: bool = False
+
+
 async def read_steps(
     history: HistoryReader, policy: CompiledPolicy, session: str, start: int, end: int
 ) -> dict[int, Step]:
@@ -80,7 +94,7 @@ class Timeline:
     """Marks the steps that repeat an earlier one. That is no verdict: a healthy poll repeats too."""
 
     def __init__(self, steps: dict[int, Step]) -> None:
-        self._steps = steps
+        self.steps = steps
         self._repeats: dict[int, tuple[int, bool]] = {}  # the original, and whether that was the same call
         first_of: dict[Hashable, int] = {}
         for index, step in steps.items():
@@ -89,14 +103,30 @@ class Timeline:
                     self._repeats.setdefault(index, (original, same_call))
 
     def rows(self, start: int, end: int) -> list[StepRow]:
-        steps = ((index, self._steps.get(index)) for index in range(start, end))
+        steps = ((index, self.steps.get(index)) for index in range(start, end))
         return [self._row(index) for index, step in steps if step and _is_shown(step)]
 
+    @cached_property
+    def agents(self) -> list[AgentTotals]:
+        found: dict[str, AgentTotals] = {}
+        for step in self.steps.values():
+            if step.kind <= Kind.TOOL:
+                totals = found.get(step.agent) or found.setdefault(step.agent, AgentTotals(step))
+                totals.last = step
+                totals.calls += not (step.refused or step.usage_only)
+                totals.cost_usd += step.cost_usd or 0.0
+                totals.unpriced_calls += 0 if step.refused else step.unpriced_calls
+        ended = {step.agent: step.end for step in self.steps.values() if step.kind is Kind.END}
+        for agent, totals in found.items():
+            totals.has_ended = ended.get(agent, 0.0) >= totals.last.end
+        return list(found.values())
+
+    @cached_property
     def repetitions(self) -> list[Repetition]:
         """The most frequent."""
         found: dict[int, list[tuple[int, float]]] = {original: [] for original, _ in self._repeats.values()}
         asking: dict[str, float] = {}  # by agent, what its model calls have cost since its last tool call or answer
-        for index, step in self._steps.items():
+        for index, step in self.steps.items():
             asking[step.agent] = asking.get(step.agent, 0.0) + (step.cost_usd or 0.0)
             original, _ = self._repeats.get(index, (index, False))
             if original in found:
@@ -111,18 +141,38 @@ class Timeline:
         ]
 
     def _row(self, index: int) -> StepRow:
-        row = _row(index + 1, self._steps[index])
+        row = _row(index + 1, self.steps[index])
         if index in self._repeats:
             original, row.same_call = self._repeats[index]
             row.repeats = original + 1
         return row
 
 
+class Timelines:
+    """The latest long ones, since an open page asks again every few seconds. A stored step never changes."""
+
+    def __init__(self) -> None:
+        self._kept: dict[tuple[object, int, int], Timeline] = {}
+
+    async def of(self, history: HistoryReader, policy: CompiledPolicy, summary: Summary, end: int) -> Timeline:
+        """Of the steps before `end`, as many as one request reads."""
+        start, source = max(end - MAX_STEPS, 0), (summary.session, summary.opened, policy.fleet_rules)
+        if timeline := self._kept.get((source, start, end)):
+            return timeline
+        steps: dict[int, Step] = {}
+        if shorter := next((key for key in self._kept if key[0] == source and key[1] <= start < key[2] < end), None):
+            steps = {number: step for number, step in self._kept[shorter].steps.items() if number >= start}
+        timeline = Timeline(steps | await read_steps(history, policy, summary.session, start + len(steps), end))
+        if len(timeline.steps) == end - start > STEPS_AT_ONCE:  # with none missing, which might still come
+            put(self._kept, (source, start, end), timeline, MAX_TIMELINES)
+        return timeline
+
+
 def triggering_steps(commands: list[Command], steps: dict[int, Step]) -> dict[str, int]:
     """By command, the step's number from 1. Several steps can come from one span, so more than its id is compared."""
     wanted = {command.span_id for command in commands if command.span_id and not command.releases}
     by_span: dict[str | None, list[tuple[int, Step]]] = {}
-    for index, step in steps.items():
+    for index, step in steps.items() if wanted else ():
         if step.span_id in wanted and _is_shown(step):
             by_span.setdefault(step.span_id, []).append((index + 1, step))
 

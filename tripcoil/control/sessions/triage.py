@@ -1,6 +1,6 @@
 """Says what state each session and each of its agents is in, so that the worst can come first."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator
 from enum import StrEnum
 from functools import cache
@@ -10,8 +10,9 @@ from msgspec import Struct
 
 from tripcoil.control.session_lookup import session_of_claim
 from tripcoil.control.sessions.activity import Halt, PostHaltActivity
-from tripcoil.control.sessions.timeline import MAX_STEPS, latest_steps
+from tripcoil.control.sessions.timeline import MAX_STEPS, Timeline, latest_steps
 from tripcoil.detectors.active_commands import Call
+from tripcoil.detectors.bounded import put
 from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.decisions import Claim
@@ -54,6 +55,10 @@ _STATE_BY_WEIGHT = {_STOP: State.STOPPED, ENFORCED + Action.PAUSE.severity: Stat
 _SHOWN = ("workflow", "tenant", "user", "outcome", "trace_id", "opened", "updated", "blocked_since", "counts")
 
 
+# By session: all that its state was last worked out from, and that state.
+Examined = dict[str, tuple[object, State]]
+
+
 class RankedSession(Struct):
     row: SessionRow
     state: State
@@ -81,9 +86,11 @@ class Triage:
         # A service's pause names only the session that triggered it. Every other wait has a pause of its own.
         self._outage = any(service.phase is not Phase.CLOSED for service in view.history.services(now))
 
-    async def listing(self, text: str, show: str, by_cost: bool, limit: int, offset: int) -> dict[str, Any]:
+    async def listing(
+        self, text: str, show: str, by_cost: bool, limit: int, offset: int, examined: Examined
+    ) -> dict[str, Any]:
         """`show` is a state, `all` or `tripped`."""
-        current = self._current(text)
+        current = self._current(text, examined)
         ranked = sorted(
             (each for each in current.values() if show in ("all", each.state)),
             key=lambda each: (0 if by_cost else _RANK[each.state], -each.row.cost_usd, each.row.id),
@@ -107,8 +114,9 @@ class Triage:
         states = Counter(each.state.value for each in current.values())
         return {"sessions": described, "more": len(ranked) >= wanted, "states": states}
 
-    def one(self, summary: Summary, steps: Collection[Step]) -> dict[str, Any]:
-        """`steps` are its latest, in order."""
+    def one(self, summary: Summary, timeline: Timeline) -> dict[str, Any]:
+        """`timeline` has its latest steps."""
+        steps = timeline.steps.values()
         names = summary.workflow, summary.tenant, summary.user
         row = SessionRow(summary.session, summary.updated, *names, summary.working, summary.blocked_since)
         commanded = dict(self._history.commanded("", self._now, summary.session))
@@ -116,7 +124,7 @@ class Triage:
         if halts := self._halts(session):
             is_cut = len(steps) >= MAX_STEPS and next(iter(steps)).received > min(halt.stored.at for halt in halts)
             self._examine(session, halts, steps, is_cut)
-        return {**self._describe(summary, session), "agents": self._agents(session, steps)}
+        return {**self._describe(summary, session), "agents": self._agents(session, timeline)}
 
     def stop_of(self, claim: Claim) -> Command | None:
         """The stop that keeps a staged action from running. Another agent's stop does not."""
@@ -133,7 +141,7 @@ class Triage:
                 return stored.command
         return None
 
-    def _current(self, text: str) -> dict[str, RankedSession]:
+    def _current(self, text: str, examined: Examined) -> dict[str, RankedSession]:
         """The sessions that are not idle."""
         found = {row.id: self._rank(row, command) for row, command in self._history.commanded(text, self._now)}
         since = (self._now - seconds for seconds in (SILENCE_ENDS_WORK, STILL_SPENDING, LONGEST_WAIT))
@@ -142,9 +150,16 @@ class Triage:
                 found[row.id] = self._rank(row, None)
         went_on = (each for each in found.values() if each.command and each.row.updated > each.command.at)
         for session in sorted(filter(_is_halted, went_on), key=lambda each: -each.row.updated)[:MAX_EXAMINED]:
-            if halts := self._halts(session):
-                steps = self._history.steps_since(session.row.id, min(halt.stored.at for halt in halts), STEPS_TO_RANK)
+            row, active = session.row, self._view.active_commands
+            commands = active.covering(Call("", row.workflow, row.tenant, row.user), self._now)
+            ids = [each.id for each in commands + active.of_session(row.id, self._now)]
+            facts = row, session.state, session.command, self._is_spending(row), ids, self._history.acks(row.id)
+            if (known := examined.get(row.id)) and known[0] == facts:
+                session.state = known[1]
+            elif halts := self._halts(session):
+                steps = self._history.steps_since(row.id, min(halt.stored.at for halt in halts), STEPS_TO_RANK)
                 self._examine(session, halts, steps.values(), True)
+                put(examined, row.id, (facts, session.state), MAX_EXAMINED)
         return {name: session for name, session in found.items() if session.state is not State.IDLE}
 
     def _rank(self, row: SessionRow, command: MostSevereCommand | None) -> RankedSession:
@@ -204,22 +219,16 @@ class Triage:
         elif session.activity.other_calls and is_spending:
             session.state = State.PARTLY_STOPPED
 
-    def _agents(self, session: RankedSession, steps: Collection[Step]) -> list[AgentRow]:
-        calls: defaultdict[str, list[Step]] = defaultdict(list)
-        ended = {step.agent: step.end for step in steps if step.kind is Kind.END}
-        for step in steps:
-            if step.kind <= Kind.TOOL:
-                calls[step.agent].append(step)
+    def _agents(self, session: RankedSession, timeline: Timeline) -> list[AgentRow]:
         rows: dict[tuple[str, State], AgentRow] = {}
-        for agent, made in calls.items():
-            last = made[-1]
-            key = last.agent_name, self._agent_state(session, last, ended.get(agent, 0.0) >= last.end)
+        for agent in timeline.agents:
+            key = agent.last.agent_name, self._agent_state(session, agent.last, agent.has_ended)
             row = rows.setdefault(key, AgentRow(*key))
             row.instances += 1
-            row.calls += sum(not (step.refused or step.usage_only) for step in made)
-            row.cost_usd += sum(step.cost_usd or 0.0 for step in made)
-            row.unpriced_calls += sum(step.unpriced_calls for step in made if not step.refused)
-            row.updated = max(row.updated, last.received)
+            row.calls += agent.calls
+            row.cost_usd += agent.cost_usd
+            row.unpriced_calls += agent.unpriced_calls
+            row.updated = max(row.updated, agent.last.received)
         return sorted(rows.values(), key=lambda row: (_RANK[row.state], -row.cost_usd))[:MAX_AGENTS_LISTED]
 
     def _agent_state(self, session: RankedSession, last: Step, has_ended: bool) -> State:
