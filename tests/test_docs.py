@@ -69,14 +69,18 @@ def test_the_tutorial_goes_as_it_says(tmp_path):
     page = "docs/tutorial.md"
     (program,), (last_words,) = blocks(page, "python"), blocks(page, "text")
     shown = dict(text.removeprefix("$ ").split("\n", 1) for text in blocks(page, "console"))
-    _, fix, release = blocks(page, "sh")
+    _, _, fix, release = blocks(page, "sh")
+    subprocess.run([sys.executable, ROOT / "examples/history/make.py"], cwd=tmp_path, check=True)
+    for typed, output in list(shown.items())[:5]:
+        done = tripcoil(*shlex.split(typed)[1:], cwd=tmp_path, env={"TZ": "UTC"}, check=True)
+        assert [line for line in output.splitlines() if line != "..." and line not in done.stdout] == []
 
     def without_times(text):
         return re.sub(r"\d{4}-\S+ \S+Z", "", text).split()
 
-    with serving(tmp_path / "server") as server:
+    with serving(tmp_path / "server", policy=(tmp_path / "policy.yaml").read_text()) as server:
         env = {"TRIPCOIL_URL": server.control, "TRIPCOIL_OPERATOR_TOKEN": OPERATOR_TOKEN}
-        eventually(lambda: shown["tripcoil serve"].splitlines()[0] in server.log)
+        eventually(lambda: shown["tripcoil serve --policy policy.yaml"].splitlines()[0] in server.log)
         command = [sys.executable, "-u", "-c", program.replace(ADDRESS, server.control)]
         with subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as agent:
 
