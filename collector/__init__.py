@@ -1,6 +1,6 @@
 """OTLP in, Steps out.
 
-1. `otlp/` and `files` decode a request into a Batch of `records`.
+1. `otlp/` and `files` decode a request into a Batch of `records`. `history/` reads other tools' files.
 2. `translate` makes its Steps: `dialects/` read SpanCalls, `span_tree` relates them, `steps` digests them, and
    `link_keys` routes them. A server does this in time slices, through `scheduler`.
 3. `linker` finds the session of steps that name none. Only it and `agent_instances` keep state between requests.

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
@@ -239,7 +239,7 @@ def _transcribed(transcript: TranscriptReader) -> Batch:
 def _opened(path: Path, on_bytes: Callable[[int], None], warn: Warn) -> Iterator[io.BufferedReader]:
     opening: AbstractContextManager[Any] = nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb")
     with opening as file:
-        stream = io.BufferedReader(_CountingReader(cast(io.BufferedIOBase, file).readinto, on_bytes), _BUFFER)
+        stream: io.BufferedReader = io.BufferedReader(_CountingReader(file.readinto, on_bytes), _BUFFER)
         if stream.peek().startswith(b"\x1f\x8b"):
             stream = io.BufferedReader(_CountingReader(_gunzip(stream, warn), lambda size: None), _BUFFER)
         yield stream

@@ -48,7 +48,7 @@ class Workers:
 
     def run(self, jobs: Iterable[Callable[[], Iterator[T]]]) -> Iterator[T]:
         """Each job's items in order, mixed with those of the others. No item may be None."""
-        waiting, idle, busy = list(jobs)[::-1], list(self._processes), []
+        waiting, idle, busy = list(jobs)[::-1], list(self._processes), list[Connection]()
         while waiting and not idle:
             yield from waiting.pop()()
         while waiting or busy:
