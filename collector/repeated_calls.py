@@ -34,6 +34,6 @@ class RepeatedCalls:
             return None
         put(self._latest, (session, signature), new, MAX_CALLS)
         if last is None or last.outcome == outcome:
-            return last and True
+            return None if last is None else True
         new.calls, new.alike = last.calls + 1, last.alike + 1 if last.without_ids == new.without_ids else 1
         return False if new.alike >= ONLY_IDS_DIFFER or new.calls >= ANYTHING_DIFFERS else None

@@ -137,7 +137,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
             return totals
         if any(each.usage.input_tokens or each.usage.output_tokens for each in calls):
             return None
-        had = Charge(*map(sum, zip(*(each.usage[:-1] for each in calls), strict=True)))
+        had = Charge._make([*map(sum, zip(*(each.usage[:-1] for each in calls), strict=True)), ""])
         self.models = [each for each in self.models if each not in calls]
         return _difference(had, charge_of(totals), structs.replace(totals, call_counts=(0, 0)))
 

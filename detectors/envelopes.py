@@ -172,7 +172,7 @@ def _tool_message(value: Any) -> dict[str, Any] | None:
 def _open_blocks(blocks: list[Any], found: Returned) -> bool:
     if not blocks or not all(map(_is_block, blocks)):
         return False
-    parts = [block["text"] if _is_text(block) else block.get("json") or _without_id(block) for block in blocks]
+    parts: list[Any] = [each["text"] if _is_text(each) else each.get("json") or _without_id(each) for each in blocks]
     found.value = (
         "\n".join(parts) if all(type(part) is str for part in parts) else parts[0] if len(parts) < 2 else parts
     )

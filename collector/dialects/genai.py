@@ -62,7 +62,7 @@ class SemanticKernel(GenAI):
 
 class OpenLIT(GenAI):
     title = "OpenLIT"
-    scopes = ("openlit.",)
+    scopes: tuple[str, ...] = ("openlit.",)
     omits_requests = True
 
     content_fix = "leave capture_message_content on in openlit.init"

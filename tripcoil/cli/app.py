@@ -9,6 +9,7 @@ import typer
 COMMANDS = {
     "Get started": {
         "demo": "Watch a loop be cut off while a healthy agent finishes.",
+        "scan": "Find the loops in your coding agents' past sessions.",
         "serve": "Start the server.",
         "doctor": "Say what your agents' traces lack.",
     },

@@ -149,7 +149,8 @@ class McpRelay:
         return call
 
     async def _ask_server(self, request: Json, call: ToolCall) -> Json:
-        reply = self._replies[request["id"]] = asyncio.get_running_loop().create_future()
+        reply: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
+        self._replies[request["id"]] = reply
         try:
             await self._to_server(request)
             await (awithin(call.timeout, call.tool.name, lambda: reply) if call.timeout else reply)

@@ -4,6 +4,7 @@ from crewai import LLM, Agent, Crew, Task
 from crewai.tools import tool
 
 from tests.frameworks.matrix.agents.remote import tools_at
+from tripcoil.integrations.crewai import guarded
 
 
 def kickoff(run, role, task, *own):
