@@ -25,6 +25,11 @@ from tripcoil.collector.history.span_sorter import SpanSorter
 from tripcoil.collector.otlp import from_json, from_protobuf, json_repair
 from tripcoil.collector.records import Batch, add_span
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 log = logging.getLogger(__name__)
 
 ReadInto = Callable[[Any], int]
@@ -36,7 +41,11 @@ _MAX_PROBLEMS = 10  # named for one file
 _MAX_UNKNOWN = 100  # records of no known format, after which a file that has had no other is given up
 _SIGNALS = ("resourceSpans", "resourceLogs", "resourceMetrics")
 _COMPANIONS = ("*.meta.json", "tool-results/*", "memory/*.md", "sessions-index.json")  # of Claude Code's transcripts
-_BROKEN = (Malformed, OSError, zlib.error)
+_BROKEN = (Malformed, OSError, zlib.error, zstd.ZstdError)
+_COMPRESSIONS: dict[bytes, Callable[[io.BufferedReader], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\x28\xb5\x2f\xfd": zstd.open,  # Codex compresses a rollout after a week
+}
 
 
 class Unsorted(Batch):
@@ -122,8 +131,8 @@ class FileReader:
         try:
             with _opened(self.path, self._count, warn) as stream:
                 yield from self._read(stream, warn)
-        except (gzip.BadGzipFile, zlib.error) as error:
-            warn(f"damaged gzip data: {error}")
+        except (gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
+            warn(f"damaged compressed data: {error}")
         except _BROKEN as error:
             warn(getattr(error, "strerror", None) or str(error))
         if self._transcript:
@@ -196,7 +205,11 @@ class FileReader:
                 self._unknown += 1
                 return None
             self._transcript, self.found = reader(self.path), True
-        self._transcript.add(record)
+        for part in self._transcript.parts(record):
+            try:
+                self._transcript.add(part)
+            except UNREADABLE as error:
+                self._reject(place, error)
         return _transcribed(self._transcript) if len(self._transcript.spans) >= _SPANS_AT_ONCE else None
 
     def _reject(self, place: str, error: Exception) -> None:
@@ -240,19 +253,19 @@ def _opened(path: Path, on_bytes: Callable[[int], None], warn: Warn) -> Iterator
     opening: AbstractContextManager[Any] = nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb")
     with opening as file:
         stream: io.BufferedReader = io.BufferedReader(_CountingReader(file.readinto, on_bytes), _BUFFER)
-        if stream.peek().startswith(b"\x1f\x8b"):
-            stream = io.BufferedReader(_CountingReader(_gunzip(stream, warn), lambda size: None), _BUFFER)
+        for signature, decompress in _COMPRESSIONS.items():
+            if stream.peek().startswith(signature):
+                read_into = _until_cut_off(decompress(stream), warn)
+                stream = io.BufferedReader(_CountingReader(read_into, lambda size: None), _BUFFER)
         yield stream
 
 
-def _gunzip(stream: io.BufferedReader, warn: Warn) -> ReadInto:
-    archive = gzip.GzipFile(fileobj=stream)
-
+def _until_cut_off(archive: io.BufferedIOBase, warn: Warn) -> ReadInto:
     def read_into(buffer: Any) -> int:
         try:
             return 0 if archive.closed else archive.readinto1(buffer)
         except EOFError:
-            warn("the gzip data is cut off; what came before the cut was read")
+            warn("the compressed data is cut off; what came before the cut was read")
             archive.close()
             return 0
 

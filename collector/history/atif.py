@@ -1,5 +1,6 @@
 """The Agent Trajectory Interchange Format, versions 1.0 to 1.7."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from xxhash import xxh3_64_hexdigest
@@ -16,33 +17,39 @@ class Atif(TranscriptReader):
             "agent" in record and dig(record, "steps", 0, "step_id") is not None
         )
 
-    def add(self, record: Record) -> None:
+    def parts(self, record: Record) -> Iterator[Record]:
         """Such files are all named alike, so a run with no id is named by a hash."""
         self.workflow = name(dig(record, "agent", "name")) or "atif"
         session = record.get("session_id") or record.get("trajectory_id")
-        self._add_run(record, session or xxh3_64_hexdigest(text(record["steps"]).encode()), "")
+        yield from self._steps_of(record, session or xxh3_64_hexdigest(text(record["steps"]).encode()), "")
         self.close()
 
-    def _add_run(self, run: Record, session: str, agent: str) -> None:
-        reply, replied_at = "", 0.0
+    def _steps_of(self, run: Record, session: str, agent: str) -> Iterator[Record]:
+        self._reply, self._replied_at = "", 0.0
         for number, step in enumerate(run["steps"]):
-            if step.get("is_copied_context"):
-                continue
-            side = dig(step, "extra", "is_sidechain") and (dig(step, "extra", "agent_id") or "sidechain")
-            talk = self.conversation(session, agent or side, agent and dig(run, "agent", "name"))
-            at, id = seconds(step.get("timestamp")), str(number)
-            if step.get("source") == "user":
-                talk.prompt(at, id, words(step.get("message")))
-            elif step.get("source") == "agent":
-                # Some converters give each tool call of a reply a step of its own, with the reply's time.
-                is_more = at and at == replied_at and not step.get("metrics")
-                if not is_more and step.get("llm_call_count") != 0:
-                    reply, replied_at = id, at if step.get("metrics") else 0.0
-                    model = step.get("model_name") or dig(run, "agent", "model_name") or ""
-                    talk.reply(at, id, model, words(step.get("message")), _usage(step.get("metrics") or {}))
-                _add_calls(talk, at, reply, step)
+            yield {"step": step, "id": str(number), "session": session, "agent": agent, "about": run.get("agent")}
         for number, child in enumerate(run.get("subagent_trajectories") or ()):
-            self._add_run(child, session, str(child.get("trajectory_id") or f"{agent}{number}"))
+            yield from self._steps_of(child, session, str(child.get("trajectory_id") or f"{agent}{number}"))
+
+    def add(self, record: Record) -> None:
+        step, id, agent = record["step"], record["id"], record["agent"]
+        if step.get("is_copied_context"):
+            return
+        side = dig(step, "extra", "is_sidechain") and (dig(step, "extra", "agent_id") or "sidechain")
+        talk = self.conversation(record["session"], agent or side, agent and dig(record, "about", "name"))
+        at, source = seconds(step.get("timestamp")), step.get("source")
+        if source == "user":
+            talk.prompt(at, id, words(step.get("message")))
+        elif source == "agent":
+            # Some converters give each tool call of a reply a step of its own, with the reply's time.
+            is_more = at and at == self._replied_at and not step.get("metrics")
+            if not is_more and step.get("llm_call_count") != 0:
+                self._reply, self._replied_at = id, at if step.get("metrics") else 0.0
+                model = step.get("model_name") or dig(record, "about", "model_name") or ""
+                talk.reply(at, id, model, words(step.get("message")), _usage(step.get("metrics") or {}))
+            _add_calls(talk, at, self._reply, step)
+        elif source != "system":
+            raise ValueError(f"a step's source is {source!r}")
 
 
 def _usage(metrics: Record) -> Record:

@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -137,6 +138,10 @@ class TranscriptReader(ABC):
     @abstractmethod
     def knows(record: Record) -> bool:
         """Whether a file with this record is in this format."""
+
+    def parts(self, record: Record) -> Iterable[Record]:
+        """A record that holds a whole conversation is added in parts, so that a bad part costs only itself."""
+        return [record]
 
     @abstractmethod
     def add(self, record: Record) -> None: ...

@@ -1,6 +1,7 @@
 """Gemini CLI's chats in ~/.gemini/tmp, as one document or as a log of changes, and the files of `/chat save`."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -30,21 +31,25 @@ class GeminiCLI(TranscriptReader):
             return "projectHash" in record or {"startTime", "messages"} <= record.keys()
         return (dig(record, "history", 0) or record).keys() == {"role", "parts"}
 
-    def add(self, record: Record) -> None:
+    def parts(self, record: Record) -> Iterable[Record]:
         self._header = record if "sessionId" in record else self._header
-        session, folder = self._header.get("sessionId"), self.path.absolute().parent
+        return record.get("messages") or record.get("history") or dig(record, "$set", "messages") or [record]
+
+    def add(self, record: Record) -> None:
+        talk, at, id = self._talk(), seconds(record.get("timestamp")), record.get("id") or ""
+        if record.get("type") == "gemini":
+            self._add_reply(talk, at, id, record)
+        elif record.get("type") == "user":
+            talk.prompt(at, id, words(record.get("content")))
+        elif "parts" in record:
+            self._add_content(talk, record)
+
+    def _talk(self) -> Conversation:
+        session = self._header.get("sessionId")
         if self._header.get("kind") != "subagent":
-            talk = self.conversation(session)
-        else:  # it is kept in a folder that is named after its parent, or else has its parent's id
-            talk = self.conversation(folder.name if folder.parent.name == "chats" else session, session)
-        for each in record.get("messages") or record.get("history") or dig(record, "$set", "messages") or [record]:
-            at, id = seconds(each.get("timestamp")), each.get("id") or ""
-            if each.get("type") == "gemini":
-                self._add_reply(talk, at, id, each)
-            elif each.get("type") == "user":
-                talk.prompt(at, id, words(each.get("content")))
-            elif "parts" in each:
-                self._add_content(talk, each)
+            return self.conversation(session)
+        folder = self.path.absolute().parent  # it is named after the parent, or else the file has the parent's id
+        return self.conversation(folder.name if folder.parent.name == "chats" else session, session)
 
     def _add_reply(self, talk: Conversation, at: float, id: str, reply: Record) -> None:
         get = (reply.get("tokens") or {}).get

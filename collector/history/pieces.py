@@ -25,9 +25,11 @@ _BETWEEN = b"[], \t\r\n" + codecs.BOM_UTF8
 _LENGTH_THEN_PROTOBUF = re.compile(rb"[\x00-\x08]...\n|\x00{4}", re.DOTALL)
 _ONE_PROTOBUF = re.compile(rb"\n[\x80-\xff]*[\x00-\x7f][\n\x12]")  # a resource group, its length, its first field
 _HEADER = re.compile(rb'(?i)\s*[^\n{]*(start[_ ]?time|timestamp)"? ?([,;\t]|\r?\n)')
+_COUNT = re.compile(r"(?i)(tokens|usage)$|token_count")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,.'\s]\d{3})+")
 _OTHER_FORMS = {
-    rb"(?s)(....)?\x28\xb5\x2f\xfd": "it is compressed with zstd; only gzip is read",
-    rb"\xfd7zXZ|BZh|PK\x03\x04": "it is compressed with xz, bzip2 or zip; only gzip is read",
+    rb"(?s)....\x28\xb5\x2f\xfd": "each message is compressed with zstd; turn off the file exporter's compression",
+    rb"\xfd7zXZ|BZh|PK\x03\x04": "it is compressed with xz, bzip2 or zip; only gzip and zstd are read",
     rb"\xff\xfe|\xfe\xff": "it is UTF-16 text; save it as UTF-8",
     rb"PAR1": "it is Parquet; save it as JSON Lines, as with pandas' to_json(orient='records', lines=True)",
 }
@@ -82,12 +84,19 @@ def _rows(stream: io.BufferedReader, delimiter: str, warn: Warn) -> Iterator[Pie
     reader = csv.reader(io.TextIOWrapper(stream, "utf-8", "replace"), delimiter=delimiter, skipinitialspace=True)
     rows = filter(lambda row: any(map(str.strip, row)), reader)
     header = [column.strip() for column in next(rows, [])]
+    counts = [at for at, column in enumerate(header) if _COUNT.search(column)]
+    row = None
     for row in rows:
         if len(row) < len(header) or any(row[len(header) :]):
             warn(f"line {reader.line_num}: this row has {len(row)} cells, and the header has {len(header)}")
-        else:  # Langfuse writes each cell as JSON
+        else:
+            for at in counts:  # a spreadsheet may have grouped their digits
+                row[at] = re.sub(r"\D", "", row[at]) if _GROUPED.fullmatch(row[at]) else row[at]
+            # Langfuse writes each cell as JSON.
             cells = [decoded(cell) if cell[:1] == '"' or cell == "null" else cell or None for cell in row]
             yield Piece(f"line {reader.line_num}", dict(zip(header, cells, strict=False)))
+    if row is None:
+        warn("it has a header and no rows")
 
 
 def _lines(stream: io.BufferedReader, warn: Warn) -> Iterator[Piece]:

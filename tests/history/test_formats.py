@@ -10,7 +10,7 @@ import pytest
 
 from tests.history import saved
 from tests.history.saved import LOOPED, ROUNDS, TRACE, iso, lines, replayed, totals, write
-from tripcoil.collector.files import FileReader, read_batches
+from tripcoil.collector.files import FileReader, read_batches, zstd
 from tripcoil.collector.history import pieces
 
 
@@ -105,6 +105,9 @@ def test_every_form_gives_the_same_run(tmp_path, caplog, form):
     plain = list(read_batches([file]))
     file.write_bytes(gzip.compress(codecs.BOM_UTF8 + f"\n{FORMS[form]}".replace("\n", "\r\n\r\n").encode()))
     assert list(read_batches([file])) == plain
+    whole = FORMS[form].encode()
+    file.write_bytes(zstd.compress(whole[:5000]) + zstd.compress(whole[5000:]))
+    assert list(read_batches([file])) == plain
     assert not caplog.records
 
 
@@ -154,3 +157,18 @@ def test_a_bad_row_costs_only_itself(tmp_path, caplog):
     trace["spans"][0]["duration"], trace["spans"][1]["startTime"] = float("nan"), "noon"
     assert totals(replayed(write(tmp_path / "reply", [{"data": [trace]}]))["s1"])[:2] == (ROUNDS - 1, ROUNDS)
     assert "reply, line 1: a record was left out" in caplog.text and "'noon'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("form", "field"), [("ATIF", '"function_name"'), ("ATIF", '"agent",'), ("Gemini CLI's document", '"name"')]
+)
+def test_a_bad_message_in_a_document_costs_only_itself(tmp_path, caplog, form, field):
+    (file := tmp_path / "chat").write_text(FORMS[form].replace(field, field.upper(), 1))
+    assert replayed(file)["s1"]["tool_calls"] == ROUNDS - 1
+    assert "a record was left out" in caplog.text
+
+
+@pytest.mark.parametrize("thousand", ["1,000", "1.000", "1\u202f000"])
+def test_token_counts_that_a_spreadsheet_grouped(tmp_path, thousand):
+    (file := tmp_path / "runs.csv").write_text(as_csv(FRAME, lambda value: thousand if value == 1000 else value))
+    assert totals(replayed(file)["s1"]) == LOOPED

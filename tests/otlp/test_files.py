@@ -88,7 +88,7 @@ def test_a_cut_line_keeps_its_whole_spans_and_is_reported(saved, caplog):
 
 def test_cut_gzip(saved, caplog):
     assert names(saved(gzip.compress(FORMS["lines"])[:-8])) == EVERYTHING
-    assert "gzip data is cut off" in caplog.text
+    assert "compressed data is cut off" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -115,11 +115,12 @@ def test_a_damaged_line_is_named_and_the_rest_is_read(saved, caplog, damage, mes
         (b"\nsession,label\n", ": it is in no format .* 'session,label"),
         (LINES[0].decode().encode("utf-16"), ": it is UTF-16"),
         (b"PAR1\x15\x04", ": it is Parquet"),
-        (b"\x00\x00\x00\x09\x28\xb5\x2f\xfd.....", ": it is compressed with zstd"),
+        (b"\x00\x00\x00\x09\x28\xb5\x2f\xfd.....", ": each message is compressed with zstd"),
         (b"\x00\x00\x00\x02\n\x05", ", message 1: not an OTLP export request"),
-        (b"\x1f\x8bnot really gzip", ": damaged gzip"),
+        (b"\x1f\x8bnot really gzip", ": damaged compressed"),
+        (b"\x28\xb5\x2f\xfd\xffnot really zstd", ": damaged compressed"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_an_unreadable_file_is_an_error_only_if_no_other_is_read(saved, caplog, content, message):
     with pytest.raises(Malformed, match="traces" + message):
