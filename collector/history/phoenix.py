@@ -15,8 +15,6 @@ _WHOLE = ("value", "metadata", "arguments", "result", "content", "parameters", "
 
 
 def read(record: Record) -> list[Span] | None:
-    if type(ids := record.get("context.trace_id")) is dict:  # a data frame, column by column
-        return [_span({column: cells.get(row) for column, cells in record.items()}) for row in ids]
     if "start_time_unix_nano" in record and "span_id" in record:
         spans = tempo.read({"batches": [{"scopeSpans": [{"spans": [record]}]}]}) or []
         return [_with_scope(span, dict(span.attributes)) for span in spans]

@@ -88,6 +88,10 @@ FORMS = {
     "Phoenix's frame by column": json.dumps(
         {key: {str(n): row.get(key) for n, row in enumerate(FRAME)} for key in FRAME[0] | FRAME[1]}
     ),
+    "Phoenix's frame by index": json.dumps({row["context.span_id"]: row for row in FRAME}),
+    "Langfuse's frame, split": json.dumps(
+        {"columns": [*ROWS[0], "sessionId"], "data": [[*row.values(), "s1"] for row in ROWS]}
+    ),
     "Phoenix's CSV": as_csv(FRAME),
     "Phoenix's OTLP": json.dumps({"data": list(map(snake, saved.otlp_spans()))}),
     "Jaeger's reply": indented({"data": [saved.jaeger_trace()], "errors": None}),

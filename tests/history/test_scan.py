@@ -54,3 +54,9 @@ def test_the_report_is_private_and_keeps_text_as_text(scan, tmp_path):
 
 def test_with_no_transcripts_it_says_where_it_looked(tmp_path):
     assert ".codex/sessions" in cli("scan", env={"HOME": str(tmp_path), **ELSEWHERE}).stderr
+
+
+def test_it_offers_no_hook_for_a_loop_that_a_hook_would_not_have_stopped(scan, tmp_path):
+    traced = write(tmp_path / "phoenix.jsonl", saved.phoenix_spans())
+    said = scan(str(traced), str(tmp_path / ".claude/projects/app/fine.jsonl")).stdout
+    assert "give the agent a Guard" in said and "hook install" not in said

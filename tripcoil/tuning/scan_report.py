@@ -27,9 +27,9 @@ def verdict(found: Findings) -> str:
 
 
 def remedy(found: Findings) -> str | None:
-    """The command that guards the coding agents that looped, or else those that were seen."""
+    """The command that guards the coding agents that looped. If nothing looped, it guards those that were seen."""
     seen = [name for name in AGENTS if name in found.loops_by_workflow]
-    names = [name for name in seen if found.loops_by_workflow[name]] or seen
+    names = [name for name in seen if found.loops_by_workflow[name] or not found.loops_found]
     return " ".join(["tripcoil hook install", *names]) if names else None
 
 

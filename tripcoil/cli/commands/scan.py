@@ -71,6 +71,8 @@ def _print(found: Findings, paths: list[str] | None, report: Path | None) -> Non
     say()
     if remedy := scan_report.remedy(found):
         say("To stop the next one:", paint(remedy, "bold"), paint("and keep `tripcoil serve` running", "dim"))
+    elif found.loops_found:
+        say("To stop the next one:", paint("tripcoil serve", "bold"), paint("and give the agent a Guard", "dim"))
     if found.loops:
         places = paths or [str(folder) for folder in transcript_folders() if folder.is_dir()]
         say("To see why, step by step:", paint(shlex.join(["tripcoil", "explain", found.loops[0].session, *places])))
