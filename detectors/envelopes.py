@@ -44,6 +44,12 @@ _FAILURE = re.compile(
 )
 # Text protocols hand a tool's result back in the user's role.
 _NOT_A_PERSON = re.compile(rf"\s*({re.escape(MARKER)}|Observation:|<tool_res(ponse|ult)>|Call id: |For context:)")
+# Codex puts a header with a fresh id and a time before a command's output, and reports success for any exit code.
+_HEADER = re.compile(r"(?:(?:Chunk ID|Wall time|Exit code|Process|Original token|Total output)\b.*\n)+Output:\n?")
+_FAILED = re.compile(r"(?:Exit code:|exited with code) (-?[1-9]\d*)")
+# Gemini CLI puts such lines after the output.
+_PROCESS = re.compile(r"\n(Process Group PGID|Background PIDs): .*")
+_EXIT_CODE = re.compile(r"\n(Exit Code: -?[1-9]\d*)")
 _decode = msgspec.json.Decoder().decode
 
 
@@ -63,6 +69,20 @@ def unwrap(result: Any) -> Returned:
         elif type(value) not in (dict, list) or not _open(value, found):
             break
     return found
+
+
+def codex_result(output: Any) -> tuple[Any, str | None]:
+    """A command's output without its header, and the error if the header shows one."""
+    if type(output) is not str or not (header := _HEADER.match(output)):
+        return output, None
+    failed = _FAILED.search(header[0])
+    return output[header.end() :], f"exit code {failed[1]}" if failed else None
+
+
+def gemini_result(output: str) -> tuple[str, str | None]:
+    """A command's output without the ids of its processes, and the error if it shows one."""
+    failed = _EXIT_CODE.search(output)
+    return _PROCESS.sub("", output), failed[1] if failed else None
 
 
 def is_refusal(value: Any) -> bool:

@@ -1,8 +1,5 @@
 """Coding agents, which report each call as one log record."""
 
-import re
-from typing import Any
-
 from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
 from tripcoil.collector.dialects.base import END, MODEL, TOOL, USER, Dialect, Keys, SpanCall, Spans, error_of
@@ -10,13 +7,11 @@ from tripcoil.collector.dialects.messages import Message
 from tripcoil.collector.dialects.values import count, decoded, first, first_name, name, text
 from tripcoil.collector.records import LogRecord, Span
 from tripcoil.detectors.deduplication import HOOKED, STANDBY
+from tripcoil.detectors.envelopes import codex_result
 from tripcoil.detectors.step import Kind
 from tripcoil.detectors.usage import amount
 
 _CUT_AT = 512  # characters of each argument that Claude Code exports
-# Codex puts a header with a fresh id and a time before a command's output, and reports success for any exit code.
-_HEADER = re.compile(r"(?:(?:Chunk ID|Wall time|Exit code|Process|Original token|Total output)\b.*\n)+Output:\n?")
-_FAILED = re.compile(r"(?:Exit code:|exited with code) (-?[1-9]\d*)")
 
 
 class EventDialect(Dialect):
@@ -143,14 +138,6 @@ class Codex(EventDialect):
             call.source = HOOKED + call.source
         call.result, error = codex_result(call.result)
         call.error = error or call.error
-
-
-def codex_result(output: Any) -> tuple[Any, str | None]:
-    """A command's output without its header, and the error if the header shows one."""
-    if type(output) is not str or not (header := _HEADER.match(output)):
-        return output, None
-    failed = _FAILED.search(header[0])
-    return output[header.end() :], f"exit code {failed[1]}" if failed else None
 
 
 class GeminiCLI(EventDialect):

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from tripcoil.collector.dialects.events import codex_result
 from tripcoil.collector.dialects.values import count, dig, first
 from tripcoil.collector.history.conversation import Conversation, TranscriptReader, words
 from tripcoil.collector.history.fields import Record, mapping, seconds
+from tripcoil.detectors.envelopes import codex_result
 
 _COUNTS = ("input_tokens", "cached_input_tokens", "output_tokens")
 _COPYING = 0.5  # seconds; records that are copied follow each other more closely, and no model answers so soon

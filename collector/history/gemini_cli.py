@@ -1,6 +1,5 @@
 """Gemini CLI's chats in ~/.gemini/tmp, as one document or as a log of changes, and the files of `/chat save`."""
 
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,8 @@ from tripcoil.collector.dialects.messages import message
 from tripcoil.collector.dialects.values import count, dig, text
 from tripcoil.collector.history.conversation import Conversation, TranscriptReader, words
 from tripcoil.collector.history.fields import Record, seconds
+from tripcoil.detectors.envelopes import gemini_result
 
-_PROCESS = re.compile(r"\n(Process Group PGID|Background PIDs): .*")  # new each time
-_FAILED = re.compile(r"\n(Exit Code: -?[1-9]\d*)")
 _FINISHED = ("success", "error", "cancelled")
 
 
@@ -87,5 +85,4 @@ def _result(response: Any, status: str | None) -> tuple[Any, str | None]:
         return error or response, text(error)
     if type(output := dig(response, "output")) is not str:
         return response, None
-    failed = _FAILED.search(output)
-    return _PROCESS.sub("", output), failed[1] if failed else None
+    return gemini_result(output)

@@ -32,12 +32,13 @@ def gemini_cli(model, folder, settings, task=TASK):
     return json.loads(printed)["session_id"]
 
 
-def codex(model, folder, settings, *options, task=TASK):
-    """`settings` is TOML text."""
+def codex(model, folder, settings, *options, task=TASK, provider="scripted"):
+    """`settings` is TOML text. The provider `openai` is the one that is built in."""
     _write(folder / "home/.codex/config.toml", settings)
     offline = [
         'model="gpt-4o-mini"',
-        'model_provider="scripted"',
+        f'model_provider="{provider}"',
+        f'openai_base_url="{model.url}"',
         f'model_providers.scripted={{name="scripted", base_url="{model.url}", env_key="OPENAI_API_KEY"}}',
         "check_for_update_on_startup=false",
         "analytics.enabled=false",

@@ -23,7 +23,7 @@ from tests.frameworks.transcript import Call, Message, Rejected, Request, Usage,
 __all__ = ["ScriptedModel", "call"]
 
 PROVIDERS = {"/v1/chat/completions": openai_chat, "/v1/responses": openai_responses, "/v1/messages": anthropic}
-GEMINI_PATH = re.compile(r"/v1beta/models/(?P<model>[^:]+):(generateContent|(?P<stream>streamGenerateContent))")
+GEMINI_PATH = re.compile(r"/v1(beta)?/models/(?P<model>[^:]+):(generateContent|(?P<stream>streamGenerateContent))")
 CHARACTERS_PER_TOKEN = 4
 CACHE_BLOCK = 128
 

@@ -85,9 +85,15 @@ class Agent:
             body = {"contents": self.items, "tools": [{"functionDeclarations": names}]}
             return f"/v1beta/models/gemini-2.5-flash:{verb}", body | self.fields
         path, body = {
-            "chat": ("/v1/chat/completions", {"messages": self.items, "tools": [{"function": n} for n in names]}),
+            "chat": (
+                "/v1/chat/completions",
+                {"messages": self.items, "tools": [{"type": "function", "function": n} for n in names]},
+            ),
             "responses": ("/v1/responses", {"input": self.items, "tools": [{"type": "function"} | n for n in names]}),
-            "messages": ("/v1/messages", {"messages": self.items, "tools": names, "model": "claude-sonnet-4-5"}),
+            "messages": (
+                "/v1/messages",
+                {"messages": self.items, "tools": names, "max_tokens": 999, "model": "claude-sonnet-4-5"},
+            ),
         }[self.api]
         usage = {"stream_options": {"include_usage": True}} if self.stream and self.api == "chat" else {}
         return path, {"model": "gpt-4o-mini", "stream": self.stream} | body | usage | self.fields
@@ -101,7 +107,8 @@ class Agent:
         if not self.stream:
             return _READ[self.api](json.loads(raw))
         data = [line.removeprefix("data: ") for line in raw.splitlines() if line.startswith("data: ")]
-        assert self.api != "chat" or data.pop() == "[DONE]"
+        assert self.api != "chat" or data[-1] == "[DONE]"
+        data = [each for each in data if each != "[DONE]"]
         return _READ[self.api](_JOIN[self.api]([json.loads(each) for each in data]))
 
 
@@ -130,18 +137,19 @@ def _read_chat(body):
     (choice,) = body["choices"]
     message = choice["message"]
     calls = [
-        (c["id"], c["function"]["name"], json.loads(c["function"]["arguments"])) for c in message.get("tool_calls", [])
+        (c["id"], c["function"]["name"], json.loads(c["function"]["arguments"]))
+        for c in message.get("tool_calls") or []
     ]
     assert (choice["finish_reason"] == "tool_calls") == bool(calls)
-    return Reply(message["content"] or "", calls, [message], choice["finish_reason"])
+    return Reply(message.get("content") or "", calls, [message], choice["finish_reason"])
 
 
 def _join_chat(events):
     message, finishes = {"role": "assistant", "content": None}, []
     assert len({event["id"] for event in events}) == 1
     for choice in (choice for event in events for choice in event["choices"]):
-        assert not finishes
-        finishes += filter(None, [choice["finish_reason"]])
+        assert not (finishes and any(choice["delta"].values()))
+        finishes += filter(None, [choice.get("finish_reason")])
         if text := choice["delta"].get("content"):
             message["content"] = (message["content"] or "") + text
         for part in choice["delta"].get("tool_calls", []):
@@ -163,6 +171,7 @@ def _read_responses(body):
 def _join_responses(events):
     first, *middle, last = events
     assert (first["type"], last["type"]) == ("response.created", "response.completed")
+    assert first["response"]["id"] == last["response"]["id"]
     numbers = [event["sequence_number"] for event in events]
     assert numbers == sorted(set(numbers))
     added = [event["output_index"] for event in middle if event["type"] == "response.output_item.added"]

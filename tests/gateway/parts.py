@@ -126,3 +126,9 @@ def chunk(finish=None, **delta):
 def write_policy(folder, text):
     (path := folder / "policy.yaml").write_text(text)
     return path
+
+
+def in_place_of(model, url):
+    """The `url` and `env` of a scripted model, pointed at a gateway."""
+    origin = model.url.removesuffix("/v1")
+    return SimpleNamespace(url=f"{url}/v1", env={name: value.replace(origin, url) for name, value in model.env.items()})

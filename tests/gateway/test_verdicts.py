@@ -237,3 +237,77 @@ def test_shadow_mode_changes_nothing(policy):
         assert agent.run("Go.") == "Done."
     assert transcripts(model)[-1] == agent.items[:-1]
     assert proxy.commands and all(command.shadow for command in proxy.commands)
+
+
+def test_a_request_that_would_itself_pass_a_cap_is_not_sent(tmp_path):
+    policy = write_policy(tmp_path, "workflows: {'*': {budgets: {tokens: 20000}}}")
+    image = [{"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 400_000}}]
+    with ScriptedModel(lambda _: call("fetch", id=1)) as model, gateway(model, policy) as proxy:
+        agent = Agent(proxy.url, tools={"fetch": lambda id: "A long page. " * 10_000})
+        assert agent.run("Go.").startswith(f"{MARKER} Stopped (budget.tokens)")
+        assert Agent(proxy.url).run("A long task. " * 10_000).startswith(f"{MARKER} Stopped (budget.tokens)")
+        assert len(model.requests) == 1
+        Agent(proxy.url).hear(image).ask()
+        assert len(model.requests) == 2
+
+
+TEXT_PROTOCOLS = [
+    ('Action: status\nAction Input: {"job": 7}', "Observation: {}", "status"),
+    (
+        '<tool_call>{"name": "status", "arguments": {"job": 7}}</tool_call>',
+        "<tool_response>{}</tool_response>",
+        "status",
+    ),
+    ("<code>\nprint(status(job=7))\n</code>", "Call id: call_{at}\nObservation:\n{}", "code"),
+]
+
+
+@pytest.mark.parametrize("is_stuck", [False, True])
+@pytest.mark.parametrize(("asks", "answer", "tool"), TEXT_PROTOCOLS)
+def test_an_agent_that_calls_its_tools_in_text_is_judged_by_their_results(asks, answer, tool, is_stuck):
+    with ScriptedModel(lambda _: f"Thought: I need to check on the export.\n{asks}") as model, gateway(model) as proxy:
+        agent = Agent(proxy.url)
+        said = agent.run("Wait for the export.")
+        for at in range(15):
+            if MARKER not in said:
+                result = "Error: there is no job 7" if is_stuck else f"running, {6 * at} percent done"
+                said = agent.run(answer.format(result, at=at))
+    assert (MARKER in said, bool(proxy.commands)) == (is_stuck, is_stuck)
+    assert ({step.name for step in proxy.tools()}, len(proxy.sessions())) == ({tool}, 1)
+
+
+def test_a_result_that_is_joined_to_the_last_message_answers_the_call():
+    """As smolagents sends an error."""
+    with ScriptedModel(lambda _: call("fail", id="INV-7")) as model, gateway(model) as proxy:
+        agent, stranger = Agent(proxy.url, tools=TOOLS).hear("Find it."), Agent(proxy.url, tools=TOOLS)
+        assert agent.ask().calls and stranger.hear("Find it. Then pay it.").ask().calls
+        for _ in range(20):
+            agent.items[0]["content"] += "\nError:\nthe ledger has no page for it"
+            if not (reply := agent.ask()).calls:
+                break
+    assert (reply.text.startswith(f"{MARKER} Stopped"), len(proxy.sessions())) == (True, 2)
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "Chunk ID: {:x}\nWall time: 0.0 seconds\nProcess exited with code 2\nOutput:\nmake: no rule",
+        "Output: make: no rule\nExit Code: 2\nProcess Group PGID: {}",
+    ],
+    ids=["Codex", "Gemini CLI"],
+)
+def test_the_fresh_ids_around_a_commands_output_hide_no_loop(output):
+    ids = itertools.count(0xABCDEF, 0x1357)
+    with ScriptedModel(lambda _: call("shell", cmd="make")) as model, gateway(model) as proxy:
+        assert "Stopped" in Agent(proxy.url, tools={"shell": lambda cmd: output.format(next(ids))}).run("Build.")
+    assert [step.failed for step in proxy.tools()] == [True] * 3
+
+
+def test_words_that_a_framework_puts_after_every_result_do_not_lift_a_stop():
+    with ScriptedModel(lambda _: call("fail", id="INV-7")) as model, gateway(model) as proxy:
+        agent = Agent(proxy.url, tools=TOOLS).hear("Find the invoice.")
+        while agent.step().calls:
+            agent.hear("Respond with the output fields.")
+        del agent.items[-2:]
+        with pytest.raises(Refused):
+            agent.run("Respond with a JSON object.")

@@ -364,3 +364,9 @@ def test_the_command_stops_a_loop_and_logs_no_key():
             raw.sendall(b"GET /?key=sk-the-key HTTP/1.1\r\nAuthorization sk-the-key\r\n\r\n")
             assert b" 400 " in raw.recv(100)
     assert (proxy.process.returncode, "stop in session" in proxy.log, "sk-the-key" in proxy.log) == (0, True, False)
+
+
+def test_a_route_is_known_when_the_upstream_holds_the_start_of_its_path():
+    with upstream(lambda _: {}) as seen, gateway(type("Upstream", (), {"url": f"{seen.url}/v1/"})) as proxy:
+        assert post(f"{proxy.url}/messages", HELLO).status == 200
+    assert ([request.path for request in seen.requests], len(proxy.models())) == (["/v1/messages"], 1)

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tripcoil.cli.terminal import fail, failing_on
+from tripcoil.cli.terminal import fail, failing_on, warn
 from tripcoil.gateway.conversations import Conversations
 from tripcoil.gateway.proxy import listen
 from tripcoil.guard.api import Guard
@@ -36,6 +36,14 @@ def guard_for(url: str | None, policy: Path | None) -> Guard:
         return Guard(url or None, policy=policy)
 
 
+def _past_proxies(env: Mapping[str, str]) -> dict[str, str]:
+    """A client would otherwise send its calls to loopback, keys and all, to the proxy that its environment names."""
+    exempt = env.get("no_proxy") or env.get("NO_PROXY") or ""
+    if exempt == "*" or not any(name.lower() in ("http_proxy", "all_proxy") for name in env):
+        return {}
+    return dict.fromkeys(["no_proxy", "NO_PROXY"], f"{exempt},127.0.0.1".lstrip(","))
+
+
 @contextmanager
 def in_background(
     guard: Guard, env: Mapping[str, str], upstream: str | None, workflow: str
@@ -47,7 +55,7 @@ def in_background(
         for name in names:
             parts = urlsplit(checked_upstream(env.get(name) or next(iter(given), usual)))
             own = f"{parts.scheme}://{parts.netloc}", parts.path
-            targets[name] = (upstream, urlsplit(usual).path) if upstream else own
+            targets[name] = (upstream.removesuffix("/v1"), urlsplit(usual).path) if upstream else own
     loop, stack, conversations = asyncio.new_event_loop(), AsyncExitStack(), Conversations(guard)
     ports = {
         server: loop.run_until_complete(stack.enter_async_context(listen(conversations, server, workflow=workflow)))
@@ -56,8 +64,11 @@ def in_background(
     thread = threading.Thread(target=loop.run_forever, name="tripcoil-gateway", daemon=True)
     thread.start()
     try:
-        yield {name: f"http://127.0.0.1:{ports[server]}{path}" for name, (server, path) in targets.items()}
+        urls = {name: f"http://127.0.0.1:{ports[server]}{path}" for name, (server, path) in targets.items()}
+        yield urls | _past_proxies(env)
     finally:
+        if not conversations:
+            warn("no model call came through the gateway: the command made none, or ignores the base-URL variables")
         asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
         loop.call_soon_threadsafe(loop.stop)
         thread.join()

@@ -1,15 +1,19 @@
 """The Guard's model calls and tool calls, where the gateway only sees them pass."""
 
+from typing import NamedTuple
+
+from msgspec import structs
 from xxhash import xxh3_64_hexdigest
 
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.decisions.outcomes import says_not_committed
-from tripcoil.detectors.envelopes import begins_like_a_failure, is_refusal, unwrap
+from tripcoil.detectors.envelopes import begins_like_a_failure, codex_result, gemini_result, is_refusal, unwrap
 from tripcoil.detectors.step import Step
+from tripcoil.detectors.usage import Usage
 from tripcoil.detectors.waits import says_to_wait
 from tripcoil.gateway.apis.base import Api, Call, Result, as_text, string
-from tripcoil.gateway.request import ModelRequest, without_reminders
+from tripcoil.gateway.request import BYTES_PER_TOKEN, ModelRequest, without_reminders
 from tripcoil.guard import sansio
 from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.model_call import ModelCall
@@ -23,10 +27,35 @@ class UpstreamError(Exception):
     """Its text decides whether the call is taken to have been billed."""
 
 
+class Bill(NamedTuple):
+    """What a conversation's latest call came to."""
+
+    size: int = 0  # bytes of its request
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float = 0.0
+
+
 class ProxiedModelCall(ModelCall):
-    def __init__(self, caller: AgentContext, request: ModelRequest, upstream: str) -> None:
+    def __init__(self, caller: AgentContext, request: ModelRequest, upstream: str, last: Bill) -> None:
         super().__init__(caller, request.model, 0, 0, None, "", "", upstream)
-        self._asked = request
+        self._asked, self.bill = request, last
+        self._added = request.tokens_since(0 if request.follows else last.size) if request.items else 0
+        if self._added < 0:  # the transcript was cut, so the last call says nothing of this one
+            self.bill, self._added = Bill(), request.tokens_since(0)
+
+    def _expect(self) -> None:
+        """The last call and what was added to it, so that a cached transcript is not expected at its full price."""
+        step, last = self._step, self.bill
+        step.name = self.model
+        self._charge(Usage(self._added or 1))
+        step.input_tokens, step.output_tokens = last.input_tokens + self._added, last.output_tokens
+        step.cost_usd = last.cost_usd + (step.cost_usd or 0.0)
+        self._agent.estimate = structs.replace(step)
+
+    def _reserve(self) -> None:
+        if self._asked.items:  # or it may be no model call, and its end may never be told
+            super()._reserve()
 
     @property
     def drops_tools(self) -> bool:
@@ -67,14 +96,15 @@ class ProxiedModelCall(ModelCall):
             self.record(usage=usage, model=model, text=text, tools=None if error else names, response_id=reply.id)
         self._step.nested = not self._asked.items
         if self._step.nested and not self._usage:  # such as an upload
-            with self._engine.lock:
-                self._local.running.release(self._reservation)
             return
         if not self._usage:
             written = reply.written + sum(len(str(call.arguments)) for call in reply.calls)
-            self._estimate = *self._asked.tokens(written), None
-            self._expect()
+            self._estimate = self.bill.input_tokens + self._added, written // BYTES_PER_TOKEN + 1, None
+            super()._expect()
         self.__exit__(None, error, None)
+        if not error and self._asked.items:
+            tokens = (self._step.input_tokens, self._step.output_tokens) if self._usage else self._estimate[:2]
+            self.bill = Bill(len(self._asked.body), *tokens, self._step.cost_usd or 0.0)
 
 
 class ProxiedToolCall(ToolCall):
@@ -92,12 +122,15 @@ class ProxiedToolCall(ToolCall):
 
     def returned(self, result: Result) -> sansio.SansIO[None]:
         """A result that only looks like an error makes a write's outcome unknown, which lets no repeat through."""
-        found = unwrap(without_reminders(result.value) if type(result.value) is str else result.value)
+        output, exit_code = codex_result(without_reminders(result.value) if type(result.value) is str else result.value)
+        if "\nProcess Group PGID: " in string(output):
+            output, exit_code = gemini_result(output)
+        found = unwrap(output)
         value = found.value
         if is_refusal(value):  # by a hook or a Guard in the agent
             self._refusal = str(value)
             return self.finish(value, self._refusal if self.is_claimed else None)
-        failed = result.failed or found.failed or begins_like_a_failure(value)
+        failed = exit_code or result.failed or found.failed or begins_like_a_failure(value)
         if failed or says_not_committed(string(value), self.arguments):
-            return self.finish(None, as_text(value))
+            return self.finish(None, as_text(value) or exit_code or "error")
         return self.finish(value, None)

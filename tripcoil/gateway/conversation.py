@@ -13,10 +13,11 @@ from tripcoil.detectors.envelopes import begins_like_a_failure, is_from_a_person
 from tripcoil.detectors.session import judge
 from tripcoil.detectors.step import Kind
 from tripcoil.gateway.apis.base import Api, Call, Result
-from tripcoil.gateway.calls import ProxiedModelCall, ProxiedToolCall
+from tripcoil.gateway.calls import Bill, ProxiedModelCall, ProxiedToolCall
 from tripcoil.gateway.edits import Edits
 from tripcoil.gateway.identity import Identity
 from tripcoil.gateway.request import ModelRequest, Round
+from tripcoil.gateway.text_protocols import call_in, result_in
 from tripcoil.guard import sansio
 from tripcoil.guard.agent_context import AgentContext
 
@@ -52,12 +53,15 @@ class Conversation:
 
         # Its latest request, and the answer to that.
         self.requests = self.length = self.tools = self.position = 0
-        self.history = 0, 0
+        self.history = self.stem = self._ending = 0, 0
+        self.asked: list[Call] = []  # the calls that the client was given
         self.forces_a_call = False
+        self._adds_to_results = False  # the framework puts words of its own after each result, as DSPy does
         self.reply: int | None = None  # a `reply_mark`
         self.has_ids = False  # its answer's tool calls have unique ids
         self.answered_at = 0.0
         self.stops_told = 0
+        self._bill = Bill()
         self._seen: dict[str, None] = {}
 
     async def read(self, request: ModelRequest, is_compacted: bool = False) -> None:
@@ -78,6 +82,8 @@ class Conversation:
             self.name("")
             self.edits.follow(request, latest.start - self.length)
         unread, prompt = self._unread(request, is_new)
+        unread = unread or ([] if is_new or latest.results else self._in_text(request))
+        self.stem, self._ending, self.asked = request.stem, _measured(request.last_text), []
         if not unread and self._is_a_prompt(latest):
             self._take_its_place(request, latest.said, is_new_turn=not is_compacted)
         elif is_new or not (self.is_sub_agent or self.run.lead is self or self.caller.sub_agent):
@@ -110,10 +116,31 @@ class Conversation:
             back += 1
         return unread, round.said if round and not round.results else ""
 
+    def added_result(self, request: ModelRequest) -> str | None:
+        """A result that the client has joined to the last message of its previous request."""
+        text, length = request.last_text, self._ending[0]
+        result = result_in(text[length:]) if request.stem == self.stem and len(text) > length else None
+        return result if result is not None and _measured(text[:length]) == self._ending else None
+
+    def _in_text(self, request: ModelRequest) -> list[tuple[Call | None, Result]]:
+        """One text for several calls does not say what became of a write among them, so that stays claimed."""
+        latest = request.latest
+        if self.asked:
+            result = self.added_result(request) if request.stem == self.stem else result_in(latest.said)
+            writes = [call.call_id for call in self.pending if call.is_claimed and len(self.asked) > 1]
+            calls = [call for call in self.asked if call.id not in writes]
+        elif self.stops_told or is_from_a_person(latest.said):  # who may well answer some code with an error
+            return []
+        else:
+            result, calls = result_in(latest.said), [call] if (call := call_in(latest.text)) else []
+        return [] if result is None else [(call, Result(call.id, result)) for call in calls]
+
     def _is_a_prompt(self, latest: Round) -> bool:
         """After a stop, a framework that wanted a tool call complains in the user's role."""
         if not self.stops_told:
             return not latest.results and _is_a_prompt(latest)
+        if latest.results and self._adds_to_results:
+            return False
         complains = begins_like_a_failure(latest.said) or (self.forces_a_call and self.stops_told == 1)
         return not complains and bool(latest.said) and is_from_a_person(latest.said)
 
@@ -154,8 +181,8 @@ class Conversation:
 
     async def begin_call(self, request: ModelRequest, upstream: str) -> ProxiedModelCall:
         """Raises the Guard's refusal."""
-        call = await ProxiedModelCall(self.caller, request, upstream).__aenter__()
-        self.stops_told = 0
+        call = await ProxiedModelCall(self.caller, request, upstream, self._bill).__aenter__()
+        self.stops_told, self._adds_to_results = 0, bool(request.latest.results and request.latest.said)
         self.in_flight.append(call)
         return call
 
@@ -163,6 +190,7 @@ class Conversation:
         self.name(reply.calls[0].id if reply.calls else "")
         self.in_flight.remove(call)
         call.finish(reply, error)
+        self._bill = call.bill
 
     def tool_call(self, asked: Call) -> ProxiedToolCall:
         self.name(asked.id)
@@ -213,6 +241,10 @@ def reply_mark(text: str, calls: list[Call]) -> int:
     """Identifies an answer when it comes back in a transcript."""
     asked = [(call.name, call.arguments) for call in calls]
     return xxh3_64_intdigest(msgspec.json.encode(asked or "".join(text.split()), order="sorted"))
+
+
+def _measured(text: str) -> tuple[int, int]:
+    return len(text), xxh3_64_intdigest(text.encode())
 
 
 def _is_a_prompt(round: Round) -> bool:

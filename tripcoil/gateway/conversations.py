@@ -40,6 +40,9 @@ class Conversations:
         self._index: dict[object, dict[Conversation, None]] = {}
         self._runs: WeakValueDictionary[Key, Run] = WeakValueDictionary()
 
+    def __len__(self) -> int:
+        return len(self._recent)
+
     async def read(self, request: ModelRequest, identity: Identity) -> Conversation:
         conversation, is_compacted = self.find(request, identity)
         await self.follow(conversation, request, identity, is_compacted)
@@ -60,7 +63,7 @@ class Conversations:
         self._recent.move_to_end(found)
         if len(self._recent) > MAX_CONVERSATIONS:
             self._forget(self._recent.popitem(last=False)[0])
-        for key in found.position, found.reply, _BRIEFS, _SUMMARIES:
+        for key in found.position, found.reply, found.stem, _BRIEFS, _SUMMARIES:
             self._remove(found, key)
         found.position = request.mark(request.end - 1) if request.end else 0
         self._add(found, [*_ids(request.latest), request.conversation, found.position])
@@ -75,7 +78,8 @@ class Conversations:
         found.reply, found.has_ids, found.answered_at = reply_mark(text, calls), bool(call_ids), self._engine.now()
         found.briefs = {brief: call.name for call in calls for brief in _briefs(call) if brief not in found.prompt}
         found.summary = _piece_of(text, request) if not calls and found.requests > 1 else ""
-        keys: list[object] = [*call_ids, *(ids if request.is_stored else ())]
+        found.asked = calls
+        keys: list[object] = [*call_ids, *(ids if request.is_stored else ()), *[found.stem] * bool(calls)]
         if calls and not call_ids and found.length > 1:  # compaction may keep nothing before it
             keys.append(found.reply)
         self._add(found, keys + [_BRIEFS] * bool(found.briefs) + [_SUMMARIES] * bool(found.summary))
@@ -87,7 +91,8 @@ class Conversations:
             return next(reversed(self._at(scope, request.follows)), None)
         if not request.end:
             return None
-        if found := self._by_ids(request.latest, scope):
+        grown = (each for each in self._at(scope, request.stem) if each.added_result(request) is not None)
+        if found := self._by_ids(request.latest, scope) or next(grown, None):
             return found
         retried = self._retried(request, scope)
         if retried and retried.reply is None and not retried.in_flight:

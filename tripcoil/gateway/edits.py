@@ -60,8 +60,9 @@ class Edits:
         return out + items[done:] if out else None, follows
 
     def advise(self, request: ModelRequest, advice: str) -> None:
-        if request.end:
-            self._at_end(request).advice += _encoded([request.api.item("user", advice)])
+        edit, (item,) = self._at_end(request), _encoded([request.api.item("user", advice)])
+        if item not in edit.advice:  # the request may be a retry
+            edit.advice.append(item)
 
     def answered(self, request: ModelRequest, reply: list[Json], calls: list[Call]) -> None:
         """`reply` is what the model has seen in place of the answer. With none, the answer was not changed."""

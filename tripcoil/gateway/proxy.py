@@ -71,7 +71,7 @@ class _Proxy:
         self._token, self._on_loopback = token.encode(), on_loopback
 
     async def handle(self, client: web.BaseRequest) -> web.StreamResponse:
-        api = api_at(client.path) if client.method == "POST" else None
+        api = api_at(self.upstream.path + client.path) if client.method == "POST" else None
         try:
             self._check(client)
             if client.headers.get("Expect", "").lower() == "100-continue" and client.transport:

@@ -12,11 +12,11 @@ from xxhash import xxh3_64_intdigest
 from tripcoil.gateway.apis import Api
 from tripcoil.gateway.apis.base import Call, Json, Message, Result, decode, obj, objs, repaired, string
 
+BYTES_PER_TOKEN = 4
 MAX_READ = 256  # items that are read from the end of a transcript
 _IN_PATH = re.compile(r"(?<=/models/)[^/]+(?=:\w+$)|(?<=/deployments/)[^/]+")
 _REMINDER = re.compile(r"\s*<system-reminder>.*?(?:</system-reminder>|$)", re.DOTALL)
 _BASE64 = re.compile(rb'(?:;base64,|"(?:data|signature|thoughtSignature|encrypted_content)": ?")[\w+/=-]{200,}')
-_BYTES_PER_TOKEN = 4
 _TOOL_FIELDS = ("tools", "tool_choice", "parallel_tool_calls", "toolConfig", "tool_config")
 
 Item = Raw | Json
@@ -98,6 +98,15 @@ class ModelRequest:
         first = xxh3_64_intdigest(b"".join([self.follows.encode(), *self.items[:1]]))
         return first, xxh3_64_intdigest(b"".join(self.items[1:end]))
 
+    @property
+    def stem(self) -> tuple[int, int]:
+        """What stays the same if the client adds to the last item, instead of adding an item."""
+        return self.end, xxh3_64_intdigest(self.items[self.end - 2]) if self.end > 1 else 0
+
+    @property
+    def last_text(self) -> str:
+        return self.message(self.end - 1).text if self.end else ""
+
     def round(self, back: int = 0) -> Round | None:
         """The latest round is 0. The earliest has no reply, and holds the prompt."""
         while len(self._rounds) <= back:
@@ -136,10 +145,11 @@ class ModelRequest:
         mode = obj(obj(self._fields.toolConfig).get("functionCallingConfig")).get("mode")
         return mode == "ANY" or (obj(choice).get("type") or choice) not in (None, "auto", "none", "allowed_tools")
 
-    def tokens(self, output: int) -> tuple[int, int]:
-        """An estimate of its tokens, and of those in so many characters of output."""
-        encoded = sum(found.end() - found.start() for found in _BASE64.finditer(self.body))
-        return (len(self.body) - encoded) // _BYTES_PER_TOKEN + 1, output // _BYTES_PER_TOKEN + 1
+    def tokens_since(self, size: int) -> int:
+        """An estimate of what it adds to an earlier request of `size` bytes, or to none. Below 0 if it is shorter."""
+        new = b"".join(self.items[self.latest.start :]) if size else self.body
+        encoded = sum(found.end() - found.start() for found in _BASE64.finditer(new))
+        return (len(self.body) - size - encoded) // BYTES_PER_TOKEN
 
     def changed(
         self, items: list[Item] | None, follows: str, model: str, offers: Callable[[str], bool] | None

@@ -21,6 +21,7 @@ class Upstream:
 
     def __init__(self, url: str) -> None:
         self.url = str(URL(url)).rstrip("/")
+        self.path = URL(url).path.rstrip("/")
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),

@@ -1,26 +1,50 @@
-"""For the LiteLLM proxy: a stopped session's next model call is refused before it reaches a provider.
+"""For the LiteLLM proxy: reads each request's transcript as the gateway does, and refuses a stopped agent's.
 
 litellm_settings:
   callbacks: tripcoil.integrations.litellm.gateway
 """
 
-import logging
+import asyncio
+import contextlib
+import json
 import os
-import time
-from typing import Any
+import sys
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
 
-import aiohttp
+import msgspec
 from litellm.integrations.custom_logger import CustomLogger
 from litellm.proxy._types import ProxyException
 
-from tripcoil.detectors.command import MARKER
+from tripcoil.detectors.command import MARKER, Command
+from tripcoil.gateway.answer import command_headers
+from tripcoil.gateway.apis import ChatCompletions, Gemini, Messages, Responses, api_at
+from tripcoil.gateway.apis.base import Api, Json, decode, obj, repaired, string
+from tripcoil.gateway.calls import ProxiedModelCall, UpstreamError
+from tripcoil.gateway.conversation import Conversation
+from tripcoil.gateway.conversations import Conversations
+from tripcoil.gateway.identity import Identity
+from tripcoil.gateway.request import FIELDS, ModelRequest
+from tripcoil.guard.api import Guard
+from tripcoil.guard.errors import Tripped
 
-Json = dict[str, Any]
-TIMEOUT = 1.0  # seconds
-RETRY_AFTER = 5.0  # seconds for which a server that did not answer is not asked again
-MAX_CALL_IDS = 2000  # the newest
-_CHAT_CALLS = ("completion", "acompletion", "responses", "aresponses", "anthropic_messages")
-log = logging.getLogger(__name__)
+MAX_OPEN = 2000  # calls whose end LiteLLM has not logged
+LOGGED_WITHIN = 2.0  # seconds; LiteLLM logs a call in the background, so the agent's next may come first
+_APIS: dict[str, type[Api]] = {  # by the type of call
+    **dict.fromkeys(["completion", "acompletion"], ChatCompletions),
+    **dict.fromkeys(["responses", "aresponses"], Responses),
+    **dict.fromkeys(["anthropic_messages"], Messages),
+    **dict.fromkeys(["agenerate_content", "agenerate_content_stream"], Gemini),
+}
+_REPLIES: dict[str, type[Api]] = {"choices": ChatCompletions, "output": Responses, "candidates": Gemini}
+
+
+class _Open(NamedTuple):
+    conversation: Conversation
+    request: ModelRequest
+    call: ProxiedModelCall
+    logged: asyncio.Event
 
 
 class Gateway(CustomLogger):
@@ -28,107 +52,102 @@ class Gateway(CustomLogger):
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         super().__init__()
-        self._url = (url or os.environ.get("TRIPCOIL_URL") or "http://127.0.0.1:4319").rstrip("/")
-        token = (token or os.environ.get("TRIPCOIL_AGENT_TOKEN", "")).strip()
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._client: aiohttp.ClientSession | None = None
-        self._retry_at = 0.0
+        self._url, self._token = url or os.environ.get("TRIPCOIL_URL") or "http://127.0.0.1:4319", token
+        self._open: dict[str, _Open] = {}
+
+    @cached_property
+    def _conversations(self) -> Conversations:
+        return Conversations(Guard(self._url, token=self._token))
 
     async def async_pre_call_hook(self, user_api_key_dict: Any, cache: Any, data: Json, call_type: str) -> Json:
-        if (identity := _identity(data)) is None:
-            return data
-        transcript = _transcript(data) if call_type in _CHAT_CALLS else None
-        answer = await self._answer(identity, transcript, data)
-        if answer.get("action") in ("block", "pause", "stop"):
-            raise _refusal(answer, call_type)
-        if answer.get("message") and transcript:
-            transcript.append({"role": "user", "content": answer["message"]})
+        path, headers = _received(data)
+        api = _APIS.get(call_type) or api_at(path)
+        fields = {key: data[key] for key in (FIELDS if api else ["model"]) if key in data}
+        request = ModelRequest(api or ChatCompletions, path, _encoded(fields))
+        session = data.get("litellm_session_id") or obj(data.get("metadata")).get("session_id") or ""
+        identity = Identity.of(headers, key=string(getattr(user_api_key_dict, "api_key", "")), session=str(session))
+        conversation, is_compacted = self._conversations.find(request, identity)
+        for id, earlier in [each for each in self._open.items() if each[1].conversation is conversation]:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(earlier.logged.wait(), LOGGED_WITHIN)
+            self._end(id, {}, UpstreamError("cut short"))  # if it is still open, as when its client hung up
+        await self._conversations.follow(conversation, request, identity, is_compacted)
+        try:
+            call = await conversation.begin_call(request, "")
+        except Tripped as refusal:
+            conversation.stops_told += 2  # it has had an error, so whoever speaks next is a person
+            raise _refusal(refusal.command, request.api) from None
+        self._open[_call_id(data)] = _Open(conversation, request, call, asyncio.Event())
+        if len(self._open) > MAX_OPEN:
+            self._end(next(iter(self._open)), {}, UpstreamError("cut short"))
+        if call.advice:
+            conversation.edits.advise(request, call.advice)
+        items, follows = conversation.edits.apply(request)
+        _, body = request.changed(items, follows, call.model, call.offers if call.drops_tools else None)
+        if body is not request.body:
+            for key in fields:
+                del data[key]
+            data |= decode(body)
         return data
 
-    async def _answer(self, identity: Json, transcript: list[Json] | None, data: Json) -> Json:
-        # A request that continues a stored response holds only the end of its transcript.
-        call_ids = None if data.get("previous_response_id") else _call_ids(transcript or [])
-        # Advice is taken only where there is a conversation to add it to.
-        answer = await self._post("/v1/check", identity | {"transcript": call_ids, "obey": bool(transcript)})
-        if answer.get("action") == "stop" and answer["command"]["scope"] == "turn" and (said := _prompt(transcript)):
-            # A person has spoken again, and the traces will say so only after this call.
-            return await self._post("/v1/report", identity | {"prompt": said, "obey": True})
-        return answer
+    async def async_log_success_event(self, kwargs: Json, response_obj: Any, start_time: Any, end_time: Any) -> None:
+        response = getattr(response_obj, "response", response_obj)  # the last event of a Responses stream holds it
+        body = _dumped(response)
+        if usage := _dumped(getattr(response, "usage", None)):  # which may not be of the type that its field declares
+            body["usage"] = usage
+        self._end(_call_id(kwargs), body, None, obj(kwargs.get("standard_logging_object")))
 
-    async def _post(self, path: str, body: Json) -> Json:
-        """Empty if the server does not answer, so that the call goes through."""
-        if time.monotonic() < self._retry_at:
-            return {}
-        self._client = self._client or aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=TIMEOUT))
-        try:
-            async with self._client.post(self._url + path, json=body, headers=self._headers) as response:
-                if 400 <= response.status < 500:  # one client's odd request must not turn off the checks for others
-                    log.warning("tripcoil did not check a call: %s %r", response.status, await response.text())
-                    return {}
-                response.raise_for_status()
-                return dict(await response.json())
-        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            self._retry_at = time.monotonic() + RETRY_AFTER
-            warning = "tripcoil at %s does not answer (%r); calls pass unchecked for %g s"
-            log.warning(warning, self._url, error, RETRY_AFTER)
-            return {}
+    async def async_post_call_failure_hook(
+        self, request_data: Json, original_exception: Exception, user_api_key_dict: Any, traceback_str: Any = None
+    ) -> None:
+        self._end(_call_id(request_data), {}, original_exception)
+
+    def _end(self, call_id: str, body: Json, error: Exception | None, logged: Json | None = None) -> None:
+        if (open := self._open.pop(call_id, None)) is None:
+            return
+        conversation, request, call, _ = open
+        reply = next((api for key, api in _REPLIES.items() if key in body), Messages)(request.model)
+        reply.load(obj(decode(_encoded(body))))
+        counts = {key: count for key in ("prompt_tokens", "completion_tokens") if (count := obj(logged).get(key))}
+        if usage := reply.usage or counts:
+            reply.usage, reply.done = usage | {"cost": obj(logged).get("response_cost") or None}, True  # 0: no price
+        conversation.end_call(call, reply, error)
+        if error is None:
+            self._conversations.answered(conversation, request, "".join(reply.text), reply.calls, reply.id)
+        open.logged.set()
 
 
-def _identity(data: Json) -> Json | None:
-    """LiteLLM has already looked for a session id in the headers. With none, the session is the trace."""
-    metadata = {**(data.get("metadata") or {}), **(data.get("litellm_metadata") or {})}
-    headers = {name.lower(): value for name, value in (metadata.get("headers") or {}).items()}
-    session = data.get("litellm_session_id") or metadata.get("session_id") or _trace_id(headers)
-    if not session:
-        return None
-    labels = {name: headers.get(f"x-tripcoil-{name}") for name in ("workflow", "tenant", "user")}
-    return {"session": str(session), **labels}
+def _received(data: Json) -> tuple[str, Mapping[str, str]]:
+    """The path and headers. On a pass-through route LiteLLM gives a hook neither, but its handler has them."""
+    frame: Any = sys._getframe(1)
+    while frame and frame.f_code.co_name != "pass_through_request":
+        frame = frame.f_back
+    if request := frame and frame.f_locals.get("request"):
+        return request.url.path, request.headers
+    headers = obj((obj(data.get("metadata")) | obj(data.get("litellm_metadata"))).get("headers"))
+    headers = headers or obj(obj(data.get("proxy_server_request")).get("headers"))
+    return "", {name.lower(): string(value) for name, value in headers.items()}
 
 
-def _trace_id(headers: dict[str, str]) -> str:
-    return "".join(headers.get("traceparent", "").split("-")[1:2])
+def _call_id(data: Json) -> str:
+    return string(data.get("litellm_call_id") or getattr(data.get("litellm_logging_obj"), "litellm_call_id", ""))
 
 
-def _transcript(data: Json) -> list[Json] | None:
-    items = data.get("messages") or data.get("input")
-    if isinstance(items, str):
-        items = data["input"] = [{"role": "user", "content": items}]
-    return items if isinstance(items, list) and all(isinstance(item, dict) for item in items) else None
+def _dumped(value: Any) -> Json:
+    return obj(value.model_dump(by_alias=True, warnings=False) if hasattr(value, "model_dump") else value)
 
 
-def _call_ids(transcript: list[Json]) -> list[str]:
-    """As Chat Completions, Responses and Messages spell them."""
-    ids = [
-        found
-        for item in transcript
-        for found in (item.get("tool_call_id"), item.get("call_id"), *(p.get("tool_use_id") for p in _parts(item)))
-        if isinstance(found, str)
-    ]
-    return ids[-MAX_CALL_IDS:]
+def _encoded(value: Json) -> bytes:
+    try:
+        return msgspec.json.encode(value, enc_hook=str)
+    except UnicodeError:
+        return repaired(json.dumps(value, default=str))
 
 
-def _prompt(transcript: list[Json] | None) -> str:
-    """What a person said, if the transcript ends with that."""
-    spoken = [item for item in transcript or [] if item.get("role") not in ("system", "developer")]
-    if not spoken or spoken[-1].get("role") != "user":
-        return ""
-    content = spoken[-1].get("content")
-    texts = [content] if isinstance(content, str) else [part.get("text") for part in _parts(spoken[-1])]
-    return " ".join(text for text in texts if isinstance(text, str) and not text.startswith((MARKER, "<system-")))
-
-
-def _parts(item: Json) -> list[Json]:
-    content = item.get("content")
-    return [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
-
-
-def _refusal(answer: Json, call_type: str) -> Exception:
-    # Codex retries everything but 400, which Claude Code tries again in other forms.
-    status = 402 if call_type == "anthropic_messages" else 400
-    action, command = answer["action"], answer["command"]
-    headers = {"x-should-retry": "false", "x-tripcoil-action": action, "x-tripcoil-command": command["id"]}
-    message = f"{MARKER} Refused by {action} ({command['rule']}): {answer['reason']}"
-    refusal: Exception = ProxyException(message, f"tripcoil_{action}", None, status, headers)
+def _refusal(command: Command, api: type[Api]) -> Exception:
+    message = f"{MARKER} Refused by {command.action} ({command.rule}): {command.reason}"
+    headers = command_headers(command) | {"x-should-retry": "false"}
+    refusal: Exception = ProxyException(message, f"tripcoil_{command.action}", None, api.REFUSED, headers)
     return refusal
 
 

@@ -31,11 +31,15 @@ EDITS = {
 }
 
 
-def play(setup, cells, otlp, control=None, env=None):
-    """The truth of each run, by its ticket. A guarded cell's Guard connects to `control`."""
+def play(setup, cells, otlp, control=None, env=None, through=None):
+    """The truth of each run, by its ticket. A guarded cell's Guard connects to `control`.
+
+    `through(model)` gives what the agents call in the model's place, which must end their loops.
+    """
     with (
         tempfile.TemporaryDirectory() as folder,
-        ScriptedModel(_script({cell.ticket for cell in cells if cell.guarded})) as model,
+        ScriptedModel(_script({cell.ticket for cell in cells if cell.guarded or through})) as model,
+        (through or nullcontext)(model) as provider,
     ):
         folder = Path(folder)
         env = {
@@ -43,7 +47,7 @@ def play(setup, cells, otlp, control=None, env=None):
             "OTEL_EXPORTER_OTLP_ENDPOINT": otlp,
             "OPENAI_AGENTS_DISABLE_TRACING": "0",  # the examples replace the export to OpenAI
             "PRICES": str(folder / "none.json"),
-            **model.env,
+            **provider.env,
             **setup.env,
             **(env or {}),
         }
@@ -55,7 +59,7 @@ def play(setup, cells, otlp, control=None, env=None):
             ]
             example = _copy_examples(folder, otlp) / setup.example
             if setup.is_program:
-                outcomes = _run_program(setup, model, runs, example, control)
+                outcomes = _run_program(setup, provider, runs, example, control)
             else:
                 outcomes = _run_framework(setup, runs, example, control, env)
     asked = {ticket: [] for ticket in [EXAMPLE, *outcomes]}

@@ -10,21 +10,24 @@ CHECKS = ("session", "model_calls", "tool_calls", "tokens", "halt", "agent", "en
 HALTS = ("block", "pause", "stop")
 
 
-def faults(setup, truths, reports):
-    """By ticket, what is wrong and not a stated limit of the set-up. `reports` are by session."""
+def faults(setup, truths, reports, stopped=None):
+    """By ticket, what is wrong and not a stated limit of the set-up. `reports` are by session.
+
+    `stopped` is how a loop ends, if something stands in the way of every run.
+    """
     found, unclaimed = {}, dict(reports)
     for ticket, truth in truths.items():
         waived = " ".join(limit.waived for limit in setup.limits_of(ticket)).split()
         report = unclaimed.pop(truth.get("session", ticket), None)
-        wrong = _wrong(ticket, truth, report) if report else [("session", "there is none")]
+        wrong = _wrong(ticket, truth, report, stopped) if report else [("session", "there is none")]
         found[ticket] = [f"{check}: {what}" for check, what in wrong if check not in waived]
     found["other sessions"] = [name for name, each in unclaimed.items() if each["model_calls"] + each["tool_calls"]][:3]
     return {ticket: wrong for ticket, wrong in found.items() if wrong}
 
 
-def _wrong(ticket, truth, report):
+def _wrong(ticket, truth, report, stopped):
     healthy, due, stuck_agent = _expected(ticket)
-    guarded, asked_at = ticket.endswith("guarded"), truth["asked_at"]
+    guarded, asked_at = stopped or ticket.endswith("guarded"), truth["asked_at"]
     totals = {name: truth[name] for name in ("model_calls", "input_tokens", "output_tokens")}
     if not (guarded and due):  # a refused call is not counted
         totals["tool_calls"] = len(asked_at)
@@ -43,7 +46,8 @@ def _wrong(ticket, truth, report):
     elif due and len(asked_at) >= due:  # CrewAI ends some loops itself before that
         yield "halt", "there is none"
 
-    ending = "stopped" if guarded and due and not stuck_agent else stories.DONE
+    ended_itself = len(asked_at) < due and not any(each["action"] == "stop" for each in halts)
+    ending = (stopped or "stopped") if guarded and due and not (stuck_agent or ended_itself) else stories.DONE
     if not ended(truth, ending) or len(asked_at) >= ENDLESS:
         yield "ending", f"after {len(asked_at)} calls: {truth.get('ending', '')[-1500:]}"
 

@@ -119,7 +119,9 @@ class Responses(Api):
         if "output_index" in event:
             place = self._places.get(str(event["output_index"]))
             return [] if place is None else [self._numbered(event | {"output_index": place})]
-        return [event] if event is self._start or (self.failed and event.get("type") in _ENDS) else []
+        if self.failed and event.get("type") in _ENDS:
+            return [event | {"response": self.head | self._identity()} if "response" in event else event]
+        return [event] if event is self._start else []
 
     def show(self, call: Call) -> list[Json]:
         item, place = call.part, {"output_index": len(self.shown)}
@@ -171,7 +173,12 @@ class Responses(Api):
             "output_tokens_details": {"reasoning_tokens": 0},
         }
         status = "incomplete" if self.finish == "incomplete" else "completed"
-        return head | self.head | {"status": status, "output": self.shown, "usage": usage}
+        return head | self.head | self._identity() | {"status": status, "output": self.shown, "usage": usage}
+
+    def _identity(self) -> Json:
+        """A stream stays the response that it began as, or OpenAI's SDK refuses it."""
+        begun = obj(obj(self._start).get("response"))
+        return {key: begun[key] for key in ("id", "created_at") if key in begun}
 
     def _events(self, place: Json, *events: tuple[str, Json]) -> list[Json]:
         return [self._numbered({"type": f"response.{kind}", **place, **fields}) for kind, fields in events]

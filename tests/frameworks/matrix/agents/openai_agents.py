@@ -1,9 +1,12 @@
 from contextlib import nullcontext
 
-from agents import Agent, RunConfig, Runner, function_tool
+from agents import Agent, RunConfig, Runner, function_tool, set_default_openai_client
 from agents.mcp import MCPServerStreamableHttp
+from openai import AsyncOpenAI
 
 from tests.frameworks.stories import DELEGATE, TOOLS
+
+set_default_openai_client(AsyncOpenAI(), use_for_tracing=False)  # the example's connections are of another event loop
 
 
 async def run(run):
