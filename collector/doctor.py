@@ -188,6 +188,13 @@ def _placeholders(stats: ServiceStats, main: Dialect) -> Iterator[TraceProblem]:
 
 
 def _delivery(stats: ServiceStats) -> Iterator[TraceProblem]:
+    if stats.overwritten_spans:
+        yield TraceProblem(
+            "overwritten_spans",
+            f"LiteLLM wrote its calls onto {stats.overwritten_spans} of your own spans, which keep only the last.",
+            "everything, for the earlier calls under each of those spans",
+            "set USE_OTEL_LITELLM_REQUEST_SPAN=true",
+        )
     if stats.cut_spans:
         yield TraceProblem(
             "dropped_attributes",

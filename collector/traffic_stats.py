@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from tripcoil.collector.dialects import OWN_SCOPE, UNREADABLE
 from tripcoil.collector.dialects.base import TOOL, WORK, Dialect, SpanCall
+from tripcoil.collector.dialects.genai import LiteLLM
 from tripcoil.collector.dialects.values import name, text
 from tripcoil.collector.records import Attributes, Batch, LogRecord, Span
 from tripcoil.collector.repeated_calls import RepeatedCalls
@@ -57,6 +58,7 @@ class ServiceStats:
     repeats_equal: dict[str, bool] = field(default_factory=dict)  # by tool: whether equal calls give equal results
     without_tokens: int = 0
     asked_for_tools: int = 0
+    overwritten_spans: int = 0
     cut_spans: int = 0
     sampled_spans: int = 0
     longest_wait: float = 0.0
@@ -148,7 +150,7 @@ class TrafficStats:
     def _add_call(self, stats: ServiceStats, call: SpanCall, steps: list[Step], arrived: float) -> None:
         span, work = call.span, [step for step in steps if step.kind in WORK and not step.usage_only]
         stats.with_session += bool(call.session)
-        stats.with_messages += bool(call.output and (call.output.text or call.output.requests))
+        stats.with_messages += bool(call.inputs or (call.output and (call.output.text or call.output.requests)))
         self._found_agent = self._found_agent or bool(work) or call.embedding
         stats.embeddings += call.embedding
         stats.totals += bool(call.stands_for)
@@ -163,7 +165,8 @@ class TrafficStats:
         stats.cut_spans += span.dropped_attributes > 0
         stats.sampled_spans += _is_sampled(span)
         stats.longest_wait = max(stats.longest_wait, arrived - span.end)
-        stats.asked_for_tools += "tool" in str(span.attributes.get("gen_ai.response.finish_reasons"))
+        stats.overwritten_spans += isinstance(call.dialect, LiteLLM) and span.scope not in LiteLLM.scopes
+        stats.asked_for_tools += _hides_tool_calls(call)
         for step in work:
             if step.kind is TOOL:
                 self._add_tool(stats, call, step)
@@ -206,6 +209,14 @@ class TrafficStats:
             if equal is not None and (asked.name in stats.repeats_equal or len(stats.repeats_equal) < MAX_NAMES):
                 stats.repeats_equal[asked.name] = equal or stats.repeats_equal.get(asked.name, False)
         return None
+
+
+def _hides_tool_calls(call: SpanCall) -> bool:
+    """Whether tools are in use, should none be counted. A request alone may be for structured output."""
+    if call.inputs is not None:
+        return call.inputs.last.role == "tool" or bool(call.inputs.last.results)
+    reasons = text(call.span.attributes.get("gen_ai.response.finish_reasons"))
+    return bool(call.output and call.output.requests) or "tool" in reasons
 
 
 def _count_placeholders(stats: ServiceStats, call: SpanCall, policy: Policy, maker: StepMaker) -> None:

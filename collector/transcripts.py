@@ -40,6 +40,7 @@ def tools_run(inputs: Transcript) -> list[tuple[ToolRequest, ToolResult]]:
     if not requests:
         return [(ToolRequest(result.id, "", None), result) for result in results if result.id]
     by_id = {result.id: result for result in results}
-    if len(by_id) < len(results):  # a provider that gives calls no ids of their own answers them in order
+    # Some providers give calls no ids, and some instrumentations record another id for a call than for its result.
+    if len(by_id) < len(results) or (len(requests) == len(results) and all(each.id not in by_id for each in requests)):
         return list(zip(requests, results, strict=False))
     return [(request, by_id[request.id]) for request in requests if request.id in by_id]

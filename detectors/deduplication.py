@@ -71,7 +71,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
         guard = self.guard
         if step.source == GUARD:
             placed = guard.place_in_turn(step)
-            return placed and self._match_with_guard(placed)
+            return None if placed is None or guard.is_in_totals(placed) else self._match_with_guard(placed)
         if (new := self._deduplicate_exported(step)) is None:
             return None
         if step.turn:
@@ -134,6 +134,9 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
             each for each in self.models if totals.start <= each.end <= totals.end + _SAME_END and not each.embedding
         ]
         if not calls:
+            if self.guard.saw_a_model_call(totals.start, totals.end):
+                return None
+            self.guard.totalled = totals.start, totals.end
             return totals
         if any(each.usage.input_tokens or each.usage.output_tokens for each in calls):
             return None

@@ -85,6 +85,7 @@ class GuardMatcher(Struct, omit_defaults=True, gc=False):
     from_others: list[Unmatched] = []
     agents: dict[str, str] = {}  # the key that an agent is counted under, by the other side's key for it
     turn: float = 0.0  # when a Guard last began a turn
+    totalled: tuple[float, float] = (0.0, 0.0)  # the start and end of the latest run whose totals were counted
 
     def match(self, step: Step, untimed: bool) -> Unmatched | None:
         """The earlier report of this call. With none, the step is kept to be matched itself."""
@@ -102,6 +103,13 @@ class GuardMatcher(Struct, omit_defaults=True, gc=False):
             while reports and (len(reports) > MAX_UNMATCHED or reports[0].received < step.received - MAX_WAIT):
                 del reports[0]
         return earlier
+
+    def saw_a_model_call(self, start: float, end: float) -> bool:
+        """Whether a Guard reported one in this time, and no span did."""
+        return any(each.charge and not each.refused and start <= each.end <= end for each in self.from_guard)
+
+    def is_in_totals(self, step: Step) -> bool:
+        return step.kind is MODEL and not step.refused and self.totalled[0] < step.end <= self.totalled[1]
 
     def place_in_turn(self, step: Step) -> Step | None:
         """Places a Guard's step among the session's turns. None if it would begin one that spans have begun."""

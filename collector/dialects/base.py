@@ -253,6 +253,8 @@ class Dialect:
             call.output = answer(outputs := decoded(outputs))
             if type(outputs) is dict or not call.usage:
                 self.read_response(call, outputs)
+            if call.output and not call.output.requests and "tool" in text(first(get, self.finish_reason)):
+                call.output = None  # it leaves out the tools that were asked for, and so would pass for an answer
 
     def read_response(self, call: SpanCall, body: Any) -> None:
         """Adds what the attributes lack."""

@@ -250,6 +250,22 @@ def _logged_message(record: LogRecord) -> Message:
     return message({**(body if type(body) is dict else {}), "role": _ROLES[record.event_name]})
 
 
+class LiteLLM(Dialect):
+    """Its `otel` callback. Under a span of the application's, it writes each call over that span's attributes."""
+
+    title = "LiteLLM"
+    scopes = ("litellm",)
+    marker = "litellm.call_id"
+
+    response_id = (*Dialect.response_id, marker)
+
+    content_fix = "leave turn_off_message_logging off in LiteLLM"
+    unmask_fix = f"{content_fix}, or {Dialect.unmask_fix}"
+
+    def kind(self, span: Span) -> Kind | None:
+        return super().kind(span) if self.marker in span.attributes else None
+
+
 class Microsoft(Dialect):
     title = "Microsoft Agent Framework"
     scopes = ("agent_framework",)

@@ -3,7 +3,7 @@ from uuid import NAMESPACE_URL, uuid5
 
 import pytest
 
-from tests.dialects.spans import NOW, answered, as_batch, chat, span, tool
+from tests.dialects.spans import NOW, answered, as_batch, chat, span, tool, user
 from tests.otlp import requests
 from tests.support.servers import tripcoil
 from tripcoil.collector.doctor import diagnose
@@ -34,7 +34,7 @@ def findings(*records, policy=None, received=None):
         ([tool(1, session="s", dropped_attributes=3)], "dropped_attributes", "ATTRIBUTE_COUNT_LIMIT"),
         ([tool(1, session="s", trace_state="ot=th:c")], "sampling", "always_on"),
         ([tool(1, session="s"), tool(5, session="s")], "batch_delay", "OTEL_BSP_SCHEDULE_DELAY"),
-        ([chat(1, {"gen_ai.request.model": "ours"}, session="s", asks="c")], "unpriced", 'prices: {"ours"'),
+        ([chat(1, {"gen_ai.request.model": "ours"}, session="s", inputs=[user("Hi")])], "unpriced", 'prices: {"ours"'),
         ([tool(1, session="s", name="send_email")], "undeclared_writes", '"send_email": {risk: R3}'),
         ([tool(1, session="s", resource={})], "no_service_name", "OTEL_SERVICE_NAME"),
     ],
@@ -159,3 +159,14 @@ def test_content_that_only_the_messages_have_is_not_missing():
     empty = tool(1, {"gen_ai.tool.call.arguments": None}, result=None, session="s", scope="autogen-core")
     assert "OpenAIInstrumentor" in findings(empty)["content_off"].fix
     assert findings(empty, chat(2, session="s", inputs=answered("call_1"))) == {}
+
+
+def test_it_says_when_tools_are_asked_for_and_the_inputs_that_would_show_their_results_are_hidden():
+    assert list(findings(chat(1, session="s", asks="c", inputs="__REDACTED__"))) == ["no_tool_calls"]
+    assert findings(chat(1, session="s", asks="c", inputs=[user("Extract the total.")])) == {}
+
+
+@pytest.mark.parametrize(("scope", "codes"), [("litellm", []), ("app", ["overwritten_spans"])])
+def test_it_says_when_litellm_writes_its_calls_over_one_span(scope, codes):
+    own = {"litellm.call_id": "146ec59e", "llm.request.type": "completion"}
+    assert list(findings(chat(1, own, session="s", inputs=answered("c"), scope=scope))) == codes

@@ -7,7 +7,7 @@ import pytest
 from msgspec import structs
 
 from tripcoil.detectors.content import tool_content
-from tripcoil.detectors.deduplication import REBUILT, Deduplicator
+from tripcoil.detectors.deduplication import REBUILT, TOTALS, Deduplicator
 from tripcoil.detectors.guard_matching import GUARD, MAX_UNMATCHED, REPORT
 from tripcoil.detectors.step import Kind, Step
 
@@ -153,3 +153,10 @@ def test_a_report_just_after_a_guards_model_call_is_that_call_only_if_their_toke
     guarded = step(Kind.MODEL, 100.0, 101.0, GUARD, output_tokens=tokens[0], cost_usd=0.5)
     reported = step(Kind.MODEL, 101.3, 101.3, REPORT, output_tokens=tokens[1], cost_usd=0.5)
     assert sum(each.cost_usd for each in counted(guarded, reported)) == calls * 0.5
+
+
+@pytest.mark.parametrize("place", range(4))
+def test_a_run_s_totals_and_the_guard_s_calls_in_it_count_once_in_any_order(place):
+    steps = [step(Kind.MODEL, at, at + 1, GUARD, input_tokens=100) for at in (10, 12, 14, 30)]
+    steps.insert(place, step(Kind.MODEL, 9, 16, TOTALS, input_tokens=300, usage_only=True, call_counts=(3, 0)))
+    assert sum(each.input_tokens for each in counted(*steps)) == 400

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.dialects.spans import chat, halts, replayed, span, steps_of, tool
+from tests.dialects.spans import answered, asking, chat, halts, replayed, span, steps_of, tool
 from tripcoil.collector.dialects.messages import answer, message
 from tripcoil.detectors.content import call_signature, tool_content
 from tripcoil.detectors.step import Kind
@@ -142,3 +142,15 @@ def test_openclaw_s_totals_count_only_where_its_calls_have_no_usage(calls, token
 def test_a_root_span_that_comes_alone_names_the_session_of_its_trace():
     root = span("spring_ai chat_client", 3, {"spring.ai.kind": "chat_client", "session.id": "s"}, id="root")
     assert list(replayed(chat(1, parent="root"), tool(2, parent="root"), root)) == ["s"]
+
+
+def test_a_result_recorded_under_another_id_than_its_call_is_matched_by_its_place():
+    """OpenLLMetry gives a call in the Responses API its item's id, and the result its `call_id`."""
+    rebuilt, _ = steps_of(chat(1, inputs=[asking("fc_5aed32bb"), answered("call_a49a1c3d")[1]]))
+    assert (rebuilt.kind, rebuilt.tool.call) == (Kind.TOOL, FETCH)
+
+
+@pytest.mark.parametrize(("reason", "asked"), [("tool_calls", None), ("stop", ())])
+def test_a_reply_that_leaves_out_its_tool_calls_is_no_answer(reason, asked):
+    reply = {"gen_ai.output.messages": [{"role": "assistant", "parts": []}], "gen_ai.response.finish_reasons": [reason]}
+    assert steps_of(chat(1, reply))[0].asked == asked

@@ -72,8 +72,9 @@ def test_what_is_there_is_kept_to_the_byte(home, name, content):
     assert hook.main(["install", name, "--workflow", "first"]) == hook.main(["install", "--tenant", "Ann's; co"]) == 0
     once = path.read_bytes()
     assert sorted(event for event, _ in commands(path)) == sorted(AGENTS[name].events)
-    assert {tuple(shlex.split(command)[1:]) for _, command in commands(path)} == {("hook", name, "--tenant=Ann's; co")}
-    assert hook.main(["install", "--tenant", "Ann's; co"]) == 0
+    words = {tuple(shlex.split(command)[1:]) for _, command in commands(path)}
+    assert words == {("hook", name, "--workflow=first", "--tenant=Ann's; co")}
+    assert hook.main(["install"]) == 0
     assert path.read_bytes() == once
     assert hook.main(["uninstall", name]) == 0
     assert (path.read_bytes(), path.stat().st_mode & 0o777, os.listdir(path.parent)) == (content, 0o640, [path.name])
@@ -95,7 +96,9 @@ def test_codex_gets_the_plain_utf_8_that_it_can_read(home, content):
         (b'{"a": ', "line 1"),
         (b"[]", "must each be a JSON object"),
         (b'{"hooks": {"Stop": {}}}', "`hooks.Stop` must be a list"),
-        (b'{"a": "\xe9"}', "utf-8"),
+        (b'{"a": "\xe9"}', "line 1 is not UTF-8"),
+        ("{}".encode("utf-16-le"), "save the file as UTF-8"),
+        ("{“a”: 1}".encode(), "retype the left double quotation mark"),
     ],
 )
 def test_a_file_that_the_agent_cannot_read_is_left_alone(home, capsys, content, cause):
@@ -116,6 +119,13 @@ def test_a_link_stays_and_hooks_written_by_hand_are_not_doubled(home):
     assert sorted(event for event, _ in commands(target)) == sorted(AGENTS["codex"].events)
     assert hook.main(["uninstall", "codex", "--settings", str(link)]) == 0
     assert json.loads(target.read_text()) == {"hooks": hooks | {"PreToolUse": [{"hooks": THEIRS["hooks"]}]}}
+
+
+def test_a_hook_written_by_hand_keeps_its_server(home):
+    by_hand = {"type": "command", "command": "tripcoil hook codex --url http://127.0.0.1:9"}
+    path = saved(home, "codex", json.dumps({"hooks": {"Stop": [{"hooks": [by_hand]}]}}).encode())
+    assert hook.main(["install"]) == 0
+    assert {shlex.split(command)[-1] for _, command in commands(path)} == {"--url=http://127.0.0.1:9"}
 
 
 def test_a_write_that_fails_leaves_the_file_whole(home, monkeypatch):

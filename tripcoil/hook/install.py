@@ -7,6 +7,9 @@ import shlex
 import shutil
 import sys
 import tempfile
+import unicodedata
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +37,7 @@ def main(installing: bool, names: list[str], options: dict[str, str]) -> int:
     for name in names:
         path = Path(given).expanduser() if given else _settings_of(name)
         try:
-            print(_edit(name, path, _command(name, options) if installing else None))
+            print(_edit(name, path, options if installing else None))
         except (OSError, ValueError, RecursionError) as error:
             print(
                 f"tripcoil hook: {path} was not changed: {getattr(error, 'strerror', None) or error}", file=sys.stderr
@@ -55,14 +58,38 @@ def _command(name: str, options: dict[str, str]) -> str:
     return shlex.join([*words, "hook", name, *(f"--{option}={value}" for option, value in options.items())])
 
 
-def _edit(name: str, path: Path, command: str | None) -> str:
-    """With no command the hooks are taken out. Returns what to tell the person."""
+def _options_in(name: str, settings: dict[str, Any]) -> dict[str, str]:
+    """Those of the hooks that are there, so that installing again does not point them at another server."""
+    found = {}
+    for *_, command in _ours(name, settings):
+        with suppress(ValueError):  # an open quote
+            words = shlex.split(command)
+            for word, following in pairwise([*words, ""]):
+                option, equals, value = word.partition("=")
+                if option in ("--url", "--workflow", "--tenant") and "$" not in (
+                    value := value if equals else following
+                ):
+                    found[option[2:]] = value
+    return found
+
+
+def _decoded(content: bytes, encoding: str) -> str:
+    try:
+        return content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not {encoding.upper()}: save the file as UTF-8") from None
+
+
+def _edit(name: str, path: Path, options: dict[str, str] | None) -> str:
+    """With None for options the hooks are taken out. Returns what to tell the person."""
     agent, real, notes = AGENTS[name], path.resolve(), StateFiles("")
     before = real.read_bytes() if real.exists() else None
     mark = next((mark for mark in _MARKS if (before or b"").startswith(mark)), b"")
-    original = (before or b"")[len(mark) :].decode(encoding := _MARKS.get(mark, "utf-8"))
+    original = _decoded((before or b"")[len(mark) :], encoding := _MARKS.get(mark, "utf-8"))
     text = original if json_text.without_comments(original).strip() else f"{original}\n{{}}\n".lstrip()
-    settings = _parsed(name, text, agent.reads_comments or not command)
+    settings = _parsed(name, text, agent.reads_comments or options is None)
+    command = None if options is None else _command(name, _options_in(name, settings) | options)
     if command and not _ours(name, settings):  # what is there now stays when the hooks go, even if it is empty
         kept = [*[""] * (before is not None), *{"hooks"} & settings.keys(), *settings.get("hooks", ())]
         notes.write({"kept": kept}, "settings", str(real))
@@ -111,6 +138,10 @@ def _parsed(name: str, text: str, with_comments: bool) -> dict[str, Any]:
             problem = "remove the comma before the closing bracket"
         elif rest.startswith(("//", "/*")):
             problem = "remove the comment"
+        elif "\0" in text:
+            problem = "save the file as UTF-8"
+        elif not rest[:1].isascii():
+            problem = f"retype the {unicodedata.name(rest[0], 'character').lower()} as a plain character"
         raise ValueError(f"line {error.lineno} is not JSON that {name} can read: {problem}") from None
     if not isinstance(settings, dict) or not isinstance(hooks := settings.get("hooks", {}), dict):
         raise ValueError("the settings and their `hooks` must each be a JSON object")
