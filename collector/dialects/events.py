@@ -22,7 +22,7 @@ class EventDialect(Dialect):
     error: Keys = ("error",)
     prompt: Keys = ("prompt",)
 
-    result_fix = "report results from a hook with POST /v1/report: the events have none"
+    result_fix = "run `tripcoil hook install`, since the events have no results"
     delay_fix = "set OTEL_BLRP_SCHEDULE_DELAY=500"
 
     def event_kind(self, event: str, record: LogRecord) -> Kind | None:

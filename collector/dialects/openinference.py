@@ -22,6 +22,7 @@ _FIELDS = Fields(
 )
 _INPUTS = Flattened("llm.input_messages", _FIELDS)
 _OUTPUTS = Flattened("llm.output_messages", _FIELDS)
+_MAX_DEPTH = 4  # of a model span under its round
 _REACHES_THE_MODEL = re.compile(r"a?(stream_)?(chat|complete)")  # LlamaIndex gives other methods the kind LLM too
 _ANSWER = "final_answer"  # smolagents gives its answer as a call of this tool
 _DELEGATED = "You have been submitted this task by your manager"
@@ -149,6 +150,15 @@ class LlamaIndex(OpenInference):
         if method in ("run_agent_step", "call_tool"):
             return WRAPPER
         return END if method == "run" and "Agent" in owner else None
+
+    def read_model(self, call: SpanCall, spans: Spans) -> None:
+        """A stream's span ends before its first word. The model's time would then pass for a wait between tries."""
+        super().read_model(call, spans)
+        around = call.span if "stream" in call.span.name else None
+        for _ in range(_MAX_DEPTH):
+            if (around := around and spans.parent(around)) and around.name.endswith(".run_agent_step"):
+                call.end = max(call.end, around.end - TICK)
+                break
 
 
 class Smolagents(OpenInference):

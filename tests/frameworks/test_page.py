@@ -4,8 +4,10 @@ import re
 
 import pytest
 
+from tests.frameworks.matrix.limits import LIMITS
 from tests.frameworks.matrix.setups import SETUPS
 from tests.frameworks.matrix.table import with_current_table
+from tests.frameworks.matrix.verdict import CHECKS
 from tests.support.parts import ROOT
 
 PAGE = (ROOT / "docs" / "frameworks.md").read_text()
@@ -40,3 +42,14 @@ def test_every_example_of_a_framework_is_in_the_matrix():
 
 def test_the_table_is_current():
     assert with_current_table(PAGE) == PAGE, "run: python -m tests.frameworks.matrix --only table"
+
+
+def test_the_readme_counts_the_setups():
+    assert f"{len(SETUPS)} stacks" in (ROOT / "README.md").read_text()
+
+
+def test_each_limit_names_real_setups_cells_and_checks():
+    for limit in LIMITS:
+        assert limit.waived in CHECKS
+        for setup in map(SETUPS.get, limit.setups.split()):
+            assert any(limit in setup.limits_of(cell.ticket) for cell in setup.cells() + setup.cells(guarded=True))

@@ -23,7 +23,7 @@ def record(setup):
 def play_guarded(setup):
     cells = setup.cells(guarded=True)
     with tempfile.TemporaryDirectory() as folder:
-        found = faults_live(setup, cells, folder, patience=10) if cells else {}
+        found = faults_live(setup, cells, folder, patience=10, unchecked=()) if cells else {}
     for ticket, wrong in found.items():
         print(setup.name, ticket, *wrong, sep="\n    ")
     return {cell.ticket: {"passed": not found.keys() & {cell.ticket, "other sessions"}} for cell in cells}

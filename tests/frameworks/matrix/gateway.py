@@ -6,7 +6,7 @@ from tests.frameworks import stories
 from tests.frameworks.matrix import recording
 from tests.frameworks.matrix.play import play
 from tests.frameworks.matrix.setups import EXAMPLE
-from tests.frameworks.matrix.verdict import faults
+from tests.frameworks.matrix.verdict import BY_THE_CLOCK, faults
 from tests.gateway.parts import gateway_process, in_place_of
 from tests.support.parts import eventually
 from tests.support.servers import serving
@@ -36,7 +36,7 @@ def faults_through_gateway(setup, cells, folder, traced=False, patience=60):
         def found():
             listed = [each["session"] for each in server.as_operator("/v1/sessions?limit=200")["sessions"]]
             reports = {name: report for name in listed if (report := server.session(name))}
-            return faults(setup, truths, reports, stopped=MARKER)
+            return faults(setup, truths, reports, stopped=MARKER, unchecked=BY_THE_CLOCK)
 
         with suppress(AssertionError):  # the last steps may still be on their way
             eventually(lambda: not found(), timeout=patience)

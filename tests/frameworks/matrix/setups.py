@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from itertools import product
 
+from tests.frameworks.matrix.limits import LIMITS
 from tests.frameworks.stories import STORIES
 
 ALONE = tuple(name for name in STORIES if name != "sub_agent")
@@ -24,15 +25,6 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Limit:
-    """What cannot work in the cells whose ticket matches `where`: those of `verdict.CHECKS` that are `waived`."""
-
-    why: str
-    waived: str
-    where: str = r".*(?<!guarded)"
-
-
-@dataclass(frozen=True)
 class Setup:
     framework: str
     tracing: str
@@ -46,8 +38,6 @@ class Setup:
     stream: tuple = (False, True)
     variant: str = ""  # tells it from another with the same example
     env: dict = field(default_factory=dict)
-    limits: tuple = ()
-    note: str = ""  # why it lacks some variants, or plays them in an unusual way
 
     @property
     def name(self):
@@ -59,7 +49,7 @@ class Setup:
         return self.environment == "coding-agents"
 
     def limits_of(self, ticket):
-        return [limit for limit in self.limits if re.fullmatch(limit.where, ticket)]
+        return [limit for limit in LIMITS if self.name in limit.setups.split() and re.fullmatch(limit.where, ticket)]
 
     def cells(self, guarded=False):
         variants = product(self.stories, self.mcp, self.stream) if self.adapter or not guarded else ()

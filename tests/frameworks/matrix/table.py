@@ -38,7 +38,7 @@ def _summary(setup, guarded, notes):
     limits = {cell: setup.limits_of(cell.ticket) for cell in played}
     failed = [cell.ticket for cell in played if not runs[cell.ticket].get("passed", True)]
     right = sum(not limits[cell] and cell.ticket not in failed for cell in played)
-    whys = [limit.why for each in limits.values() for limit in each] + [setup.note] * (not guarded)
-    numbers = sorted({notes.setdefault(why, len(notes) + 1) for why in whys if why})
+    whys = [limit.why for each in limits.values() for limit in each]
+    numbers = sorted({notes.setdefault(why, len(notes) + 1) for why in whys})
     said = [f"{right} of {len(cells)}", *(f"`{ticket}` failed" for ticket in failed)]
     return "; ".join(said + [f"note{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"] * bool(numbers))

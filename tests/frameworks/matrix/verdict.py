@@ -6,23 +6,30 @@ from tests.frameworks import stories, stuck_run
 from tests.frameworks.matrix.play import ENDLESS
 from tests.frameworks.matrix.setups import EXAMPLE
 
-CHECKS = ("session", "model_calls", "tool_calls", "tokens", "halt", "agent", "ending")
+CHECKS = ("session", "model_calls", "tool_calls", "tokens", "early", "late", "agent", "ending", "strays")
+# A busy machine puts pauses between calls, which earn a loop more patience. So live tests leave this to the recordings.
+BY_THE_CLOCK = ("late",)
 HALTS = ("block", "pause", "stop")
 
 
-def faults(setup, truths, reports, stopped=None):
+def faults(setup, truths, reports, stopped=None, unchecked=()):
     """By ticket, what is wrong and not a stated limit of the set-up. `reports` are by session.
 
     `stopped` is how a loop ends, if something stands in the way of every run.
     """
     found, unclaimed = {}, dict(reports)
     for ticket, truth in truths.items():
-        waived = " ".join(limit.waived for limit in setup.limits_of(ticket)).split()
+        waived = " ".join(limit.waived for limit in _limits(setup, [ticket])).split()
         report = unclaimed.pop(truth.get("session", ticket), None)
         wrong = _wrong(ticket, truth, report, stopped) if report else [("session", "there is none")]
-        found[ticket] = [f"{check}: {what}" for check, what in wrong if check not in waived]
-    found["other sessions"] = [name for name, each in unclaimed.items() if each["model_calls"] + each["tool_calls"]][:3]
+        found[ticket] = [f"{check}: {what}" for check, what in wrong if check not in (*waived, *unchecked)]
+    kinds = ["model_calls"] + ["tool_calls"] * (not any("strays" in each.waived for each in _limits(setup, truths)))
+    found["other sessions"] = [name for name, each in unclaimed.items() if any(map(each.get, kinds))][:3]
     return {ticket: wrong for ticket, wrong in found.items() if wrong}
+
+
+def _limits(setup, tickets):
+    return [limit for ticket in tickets for limit in setup.limits_of(ticket)]
 
 
 def _wrong(ticket, truth, report, stopped):
@@ -40,11 +47,12 @@ def _wrong(ticket, truth, report, stopped):
         first = min(datetime.fromisoformat(each["step_time"]).timestamp() for each in halts)
         calls = sum(time <= first for time in asked_at)
         if not healthy < calls <= due:
-            yield "halt", f"after call {calls}, where the loop is calls {healthy + 1} to {due}: {halts[0]['reason']}"
+            said = f"halted after call {calls}, where the loop is calls {healthy + 1} to {due}: {halts[0]['reason']}"
+            yield "late" if due and calls > due else "early", said
         if stuck_agent and {each.get("agent") for each in halts} & {None, "billing"}:
             yield "agent", "the parent is halted for its helper's loop"
     elif due and len(asked_at) >= due:  # CrewAI ends some loops itself before that
-        yield "halt", "there is none"
+        yield "late", "there is no halt"
 
     ended_itself = len(asked_at) < due and not any(each["action"] == "stop" for each in halts)
     ending = (stopped or "stopped") if guarded and due and not (stuck_agent or ended_itself) else stories.DONE
