@@ -56,7 +56,8 @@ def run(setup):
     shop = [sys.executable, str(ROOT / "tests/mcp_relay/shop.py")]
     commands = shop, [*TRIPCOIL, "mcp", "--", *shop]
     alone, wrapped = (asyncio.run(tool_calls(command, setup.size(1000, 3))) for command in commands)
-    yield Row("mcp: added delay, median", (wrapped - alone) * 1e3, "ms", f"the call alone takes {alone * 1e3:.1f} ms")
+    yield Row("mcp: added delay, median", (wrapped[0] - alone[0]) * 1e3, "ms", f"{alone[0] * 1e3:.1f} ms without it")
+    yield Row("mcp: CPU", wrapped[1] * 1e3, "ms", f"the server needs {alone[1] * 1e3:.1f} ms")
 
 
 def measure(server, size, agents, requests, stream):
@@ -164,14 +165,18 @@ def megabytes(server):
 
 
 async def tool_calls(command, count):
+    """The median seconds that a call takes, and the CPU for each in the command's own process."""
     times = []
     async with Client(StdioServerParameters(command=command[0], args=command[1:], env={"SHOP_LOG": os.devnull})) as mcp:
+        await mcp.list_tools()
+        server = SimpleNamespace(process=max(psutil.Process().children(), key=psutil.Process.create_time))
+        before = cpu_seconds(server)
         for _ in range(count):
             item, began = words(3), time.perf_counter()
             result = await mcp.call_tool("look_up", {"item": item})
             times.append(time.perf_counter() - began)
             assert not result.is_error, result
-    return statistics.median(times)
+        return statistics.median(times), (cpu_seconds(server) - before) / count
 
 
 if __name__ == "__main__":

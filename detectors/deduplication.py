@@ -106,7 +106,9 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
             return step
         if earlier.doubtful and earlier.charge and earlier.charge.input_tokens != step.input_tokens:
             return None
-        return self._add_usage(earlier, earlier.charge, step) if earlier.charge and not step.refused else None
+        # A gateway's answer in place of a refused call may show the usage of a reply before it, which has counted.
+        is_refused = step.refused or earlier.refused
+        return self._add_usage(earlier, earlier.charge, step) if earlier.charge and not is_refused else None
 
     def _add_usage(self, earlier: Unmatched, had: Charge, step: Step) -> Step | None:
         """The Guard's charge is kept, since the Guard enforces it. The total is saved to compare with later spans."""

@@ -4,7 +4,7 @@ from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
 from tripcoil.collector.dialects.base import END, MODEL, TOOL, USER, Dialect, Keys, SpanCall, Spans, error_of
 from tripcoil.collector.dialects.messages import Message
-from tripcoil.collector.dialects.values import count, decoded, first, first_name, name, text
+from tripcoil.collector.dialects.values import count, decoded, dig, first, first_name, name, text
 from tripcoil.collector.records import LogRecord, Span
 from tripcoil.detectors.deduplication import HOOKED, STANDBY
 from tripcoil.detectors.envelopes import codex_result
@@ -91,6 +91,8 @@ class ClaudeCode(EventDialect):
         super().read_tool(call, spans)
         get = call.span.attributes.get
         call.source = HOOKED + call.source
+        if call.name == "mcp_tool" and (tool := name(dig(known := decoded(get("tool_parameters")), "mcp_tool_name"))):
+            call.name = f"mcp__{name(dig(known, 'mcp_server_name'))}__{tool}"  # as its hooks and its model name it
         # Long values are cut, so two edits of one file could look the same.
         if type(call.arguments) is dict and any(len(text(value)) > _CUT_AT for value in call.arguments.values()):
             call.arguments["bytes"] = count(get("tool_input_size_bytes"))

@@ -95,3 +95,8 @@ def test_a_coding_agents_turn_ends_with_the_stop(tmp_path, agent):
 def test_the_matrixs_stories_get_the_verdicts_that_their_traces_get(setup, tmp_path):
     cells = [Cell(story, setup.mcp[0], setup.stream[DAY % len(setup.stream)]) for story in setup.stories]
     assert faults_through_gateway(setup, cells, tmp_path) == {}
+
+
+def test_calls_that_claude_code_also_logs_count_once(tmp_path):
+    cells = [Cell("failing_loop", mcp=True, stream=True)]
+    assert faults_through_gateway(SETUPS["claude_code"], cells, tmp_path, traced=True) == {}

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import socket
 import threading
 
 import pytest
@@ -311,3 +312,11 @@ def test_words_that_a_framework_puts_after_every_result_do_not_lift_a_stop():
         del agent.items[-2:]
         with pytest.raises(Refused):
             agent.run("Respond with a JSON object.")
+
+
+def test_with_the_server_down_work_goes_on_and_a_loop_is_still_stopped():
+    with socket.socket() as unused, ScriptedModel(lambda _: call("fetch", id="INV-7")) as model:
+        unused.bind(("127.0.0.1", 0))
+        with gateway(model, server=f"http://127.0.0.1:{unused.getsockname()[1]}") as proxy:
+            agent = Agent(proxy.url, tools=TOOLS)
+            assert agent.run("Find the invoice.").startswith(f"{MARKER} Stopped (") and len(agent.ran) > 3

@@ -147,3 +147,9 @@ def test_a_command_that_does_not_exist_is_named():
     done = tripcoil("mcp", "--", "no-such-server", input="")
     assert (done.returncode, done.stdout) == (1, "")
     assert "no-such-server" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_missing_key_is_named(upstream):
+    ping = "\ufeff" + json.dumps({"jsonrpc": "2.0", "id": 1, "method": "ping"}) + "\r\n"
+    done = tripcoil("mcp", *upstream[:2], input=ping)
+    assert "error" in json.loads(done.stdout) and "answered 401; give its key with --header" in done.stderr

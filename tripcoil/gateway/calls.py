@@ -9,6 +9,7 @@ from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.decisions.outcomes import says_not_committed
 from tripcoil.detectors.envelopes import begins_like_a_failure, codex_result, gemini_result, is_refusal, unwrap
+from tripcoil.detectors.prices import Model, charge
 from tripcoil.detectors.step import Step
 from tripcoil.detectors.usage import Usage
 from tripcoil.detectors.waits import says_to_wait
@@ -48,7 +49,8 @@ class ProxiedModelCall(ModelCall):
         """The last call and what was added to it, so that a cached transcript is not expected at its full price."""
         step, last = self._step, self.bill
         step.name = self.model
-        self._charge(Usage(self._added or 1))
+        # No warning of an unknown price yet: the reply may name another model, as it does for an Azure deployment.
+        charge(step, self._caller.rules.policy, Model(self.model, "", self._base_url), Usage(self._added or 1))
         step.input_tokens, step.output_tokens = last.input_tokens + self._added, last.output_tokens
         step.cost_usd = last.cost_usd + (step.cost_usd or 0.0)
         self._agent.estimate = structs.replace(step)

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import logging
 import os
 import signal
 import sys
@@ -31,6 +32,8 @@ _HAS_STATELESS_HTTP = find_spec("mcp.shared.inbound") is not None  # the protoco
 _METHOD_NOT_FOUND = -32601
 _LAST_REPLIES = 5.0  # seconds for which open requests may finish once the client has closed its end
 
+log = logging.getLogger("tripcoil")
+
 
 class ServerGone(Exception):
     pass
@@ -45,7 +48,7 @@ async def serve(relay: McpRelay, server: Connection) -> None:
 
     def read_input() -> None:
         """The SDK's own reader would keep the process alive after the server has gone."""
-        with suppress(Exception), open(0, encoding="utf-8", errors="replace", closefd=False) as stdin:
+        with suppress(Exception), open(0, encoding="utf-8-sig", errors="replace", closefd=False) as stdin:
             for line in filter(str.strip, stdin):
                 asyncio.run_coroutine_threadsafe(lines_in.send(line), loop).result()
         with suppress(RuntimeError):
@@ -120,8 +123,15 @@ async def reached(
 
     async with create_mcp_http_client(dict(headers)) as client:
         client.timeout.read = None  # how long to wait for a tool is for the client and the policy to say
+        client.event_hooks["response"].append(_tell_of_a_refusal)
         async with streamable_http_client(url, http_client=client, **options) as (replies, requests, *_):
             yield replies_of(replies), send
+
+
+async def _tell_of_a_refusal(response: Any) -> None:
+    """The SDK gives the client an error that does not name the status."""
+    if response.status_code in (401, 403):
+        log.warning("the MCP server answered %d; give its key with --header", response.status_code)
 
 
 def _headers(message: Json, tools: Mapping[str, Json]) -> dict[str, str]:

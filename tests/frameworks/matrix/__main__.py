@@ -4,6 +4,7 @@ import argparse
 import tempfile
 
 from tests.frameworks.matrix import recording, table
+from tests.frameworks.matrix.gateway import faults_through_gateway
 from tests.frameworks.matrix.live import faults_live
 from tests.frameworks.matrix.play import play
 from tests.frameworks.matrix.setups import SETUPS
@@ -31,9 +32,12 @@ def play_guarded(setup):
 
 parser = argparse.ArgumentParser(prog="python -m tests.frameworks.matrix", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="SETUP", help=f"by default all of: {', '.join(SETUPS)}")
-parser.add_argument("--only", choices=["traces", "adapters", "table"])
+parser.add_argument("--only", choices=["traces", "adapters", "table", "gateway"])
 options = parser.parse_args()
 for name in options.names or SETUPS:
+    if options.only == "gateway":
+        with tempfile.TemporaryDirectory() as folder:
+            print(name, faults_through_gateway(SETUPS[name], SETUPS[name].cells(), folder) or "passed", flush=True)
     for part, action in {"traces": record, "adapters": play_guarded}.items():
         if options.only in (None, part):
             runs = action(SETUPS[name])
