@@ -102,6 +102,8 @@ def message(item: Any) -> Message:
     elif type(content) is list:
         for part in content:
             _add_part(found, part)
+        if found.role == "tool" and not found.results and (call_id := first(item.get, _CALL_ID)):  # as text parts
+            found.results, found.text = [ToolResult(name(call_id), found.text, _has_failed(item))], ""
     if type(requests := item.get("tool_calls") or item.get("toolCalls")) is list and not found.requests:
         found.requests = [_request(request) for request in requests if type(request) is dict]
     return found

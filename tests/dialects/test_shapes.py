@@ -154,3 +154,10 @@ def test_a_result_recorded_under_another_id_than_its_call_is_matched_by_its_plac
 def test_a_reply_that_leaves_out_its_tool_calls_is_no_answer(reason, asked):
     reply = {"gen_ai.output.messages": [{"role": "assistant", "parts": []}], "gen_ai.response.finish_reasons": [reason]}
     assert steps_of(chat(1, reply))[0].asked == asked
+
+
+def test_a_result_may_be_the_text_parts_of_a_tool_s_message():
+    """As LiteLLM records it."""
+    result = {"role": "tool", "parts": [{"type": "text", "content": "found"}], "tool_call_id": "c"}
+    rebuilt, _ = steps_of(chat(1, inputs=[asking("c"), result]))
+    assert rebuilt.tool == steps_of(chat(1, inputs=answered("c")))[0].tool

@@ -22,7 +22,8 @@ def record(setup):
 
 
 def play_guarded(setup):
-    cells = setup.cells(guarded=True)
+    passed = {ticket for ticket, run in recording.runs_of(setup.name).items() if options.failed and run.get("passed")}
+    cells = [cell for cell in setup.cells(guarded=True) if cell.ticket not in passed]
     with tempfile.TemporaryDirectory() as folder:
         found = faults_live(setup, cells, folder, patience=10, unchecked=()) if cells else {}
     for ticket, wrong in found.items():
@@ -33,6 +34,7 @@ def play_guarded(setup):
 parser = argparse.ArgumentParser(prog="python -m tests.frameworks.matrix", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="SETUP", help=f"by default all of: {', '.join(SETUPS)}")
 parser.add_argument("--only", choices=["traces", "adapters", "table", "gateway"])
+parser.add_argument("--failed", action="store_true", help="under an adapter, only the runs that have not passed")
 options = parser.parse_args()
 for name in options.names or SETUPS:
     if options.only == "gateway":

@@ -187,6 +187,16 @@ def degrade_switches_the_model_and_drops_tools(stage):
 
 
 @scenario
+def the_user_and_tenant_are_those_of_the_traces(stage):
+    from openinference.instrumentation import using_attributes
+
+    for target in {"user": "ann"}, {"tenant": "acme"}:
+        (guard := stage.alone()).override("kill", **target, ttl_seconds=600)
+        with stage.model([]), using_attributes(user_id="ann", metadata={"tenant.id": "acme"}):
+            assert stop_of(lambda guard=guard: stage.run(guard, "Hello.")).command.rule == "override.kill"
+
+
+@scenario
 def what_is_particular_to_the_framework(stage):
     stage.driver.particular(stage)
 
