@@ -5,7 +5,6 @@ litellm_settings:
 """
 
 import asyncio
-import contextlib
 import json
 import os
 import sys
@@ -31,6 +30,7 @@ from tripcoil.guard.errors import Tripped
 
 MAX_OPEN = 2000  # calls whose end LiteLLM has not logged
 LOGGED_WITHIN = 2.0  # seconds; LiteLLM logs a call in the background, so the agent's next may come first
+NEVER_LOGGED = 60.0  # seconds more, after which it is charged an estimate
 _APIS: dict[str, type[Api]] = {  # by the type of call
     **dict.fromkeys(["completion", "acompletion"], ChatCompletions),
     **dict.fromkeys(["responses", "aresponses"], Responses),
@@ -68,9 +68,11 @@ class Gateway(CustomLogger):
         identity = Identity.of(headers, key=string(getattr(user_api_key_dict, "api_key", "")), session=str(session))
         conversation, is_compacted = self._conversations.find(request, identity)
         for id, earlier in [each for each in self._open.items() if each[1].conversation is conversation]:
-            with contextlib.suppress(TimeoutError):
+            try:
                 await asyncio.wait_for(earlier.logged.wait(), LOGGED_WITHIN)
-            self._end(id, {}, UpstreamError("cut short"))  # if it is still open, as when its client hung up
+            except TimeoutError:  # its client may have hung up, so no other call waits for it
+                earlier.logged.set()
+                asyncio.get_running_loop().call_later(NEVER_LOGGED, self._end, id, {}, UpstreamError("cut short"))
         await self._conversations.follow(conversation, request, identity, is_compacted)
         try:
             call = await conversation.begin_call(request, "")
