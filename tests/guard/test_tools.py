@@ -232,6 +232,26 @@ def test_a_guard_alone_loads_no_server_model_or_framework():
     assert not loaded & heavy
 
 
+PRICED_EARLY = """
+import os, sys, time, tripcoil
+
+guard = tripcoil.Guard()
+while "genai_prices" not in sys.modules:
+    time.sleep(0.001)
+if child := os.fork():  # while the thread is importing
+    assert os.waitpid(child, 0)[1] == 0
+before = set(sys.modules)
+with guard.session("s") as session, session.model_call("gpt-4o-mini", input_tokens=1000) as call:
+    call.record(input_tokens=1000, output_tokens=10)
+assert not [name for name in set(sys.modules) - before if not name.startswith("tripcoil")]
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it forks")
+def test_prices_are_loaded_before_the_first_model_call_and_a_fork_meanwhile_gets_them_whole():
+    subprocess.run([sys.executable, "-c", PRICED_EARLY], check=True, timeout=60)
+
+
 def test_results_that_hide_their_content_are_not_taken_for_equal(rehearse):
     guard, test = rehearse()
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, cast, overload
 
+from tripcoil.charges import load_prices_ahead
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.schema import Risk
@@ -66,6 +67,7 @@ class Guard:
         self._policy = _load(policy)
         self._declared: dict[str, ToolSpec] = {}
         self._engine = Engine(self._policy, backend, local_loops)
+        load_prices_ahead()
 
     @property
     def state(self) -> State:
