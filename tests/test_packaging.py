@@ -58,7 +58,7 @@ def test_demo_serve_replay_and_a_guard_work(uv, tmp_path, monkeypatch, source):
         run(uv, "build", "--out-dir", tmp_path / "dist", cwd=ROOT)  # by way of the sdist
         install = list((tmp_path / "dist").glob("*.whl"))
     elif source == "lowest versions":
-        extras = [f"--extra={extra}" for extra in ("embeddings", "kafka", "tune")]
+        extras = [f"--extra={extra}" for extra in ("embeddings", "kafka", "mcp", "tune")]
         install = ["--resolution=lowest-direct", "-r", ROOT / "pyproject.toml", *extras, ROOT]
     run(uv, "venv", "--python", sys.executable, "venv", cwd=tmp_path)
     run(uv, "pip", "install", "--python", "venv", *install, cwd=tmp_path)
@@ -88,9 +88,10 @@ def test_demo_serve_replay_and_a_guard_work(uv, tmp_path, monkeypatch, source):
     assert "Traceback" not in server.log
     if source != "lowest versions":
         assert server.log.count("Install tripcoil[embeddings]") == 1
+        assert "tripcoil[mcp]" in servers.tripcoil("mcp", "--", "a-server").stderr
     (tmp_path / "bad.yaml").write_text("workflows: {a: {budgets: {steps: six}}}")
     assert "bad.yaml:1: workflows.a.budgets.steps" in servers.tripcoil("policy", "check", "bad.yaml").stderr
-    (tmp_path / "spans.json").write_text(json.dumps(spans))
+    (tmp_path / "spans.json").write_text(json.dumps(spans, indent=2))
     assert servers.replay("spans.json")[agent.session]["commands"][-1]["action"] == "block"
 
 

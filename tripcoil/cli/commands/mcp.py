@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import secrets
+from importlib.util import find_spec
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -46,6 +47,8 @@ def command(
         fail("name one MCP server: a command after `--`, or --upstream URL")
     if header and not upstream:
         fail("--header goes with --upstream")
+    if not find_spec("mcp"):
+        fail("mcp needs the official SDK, which is the extra `mcp`: install tripcoil[mcp]")
     from tripcoil.gateway import mcp_transport
     from tripcoil.gateway.mcp import McpRelay
     from tripcoil.guard.api import Guard
