@@ -15,7 +15,8 @@ from tripcoil.collector.records import Attributes, Span
 from tripcoil.collector.transcripts import prompt_of, tools_run
 from tripcoil.collector.unknown import LengthLimits, is_hidden
 from tripcoil.detectors.command import MARKER
-from tripcoil.detectors.content import TextContent, excerpt, hands_off, text_content, tool_content
+from tripcoil.detectors.content import TextContent, text_content, tool_content
+from tripcoil.detectors.content.repetition import is_repetitive
 from tripcoil.detectors.deduplication import REBUILT, is_unique
 from tripcoil.detectors.envelopes import begins_like_a_failure, is_refusal, unwrap
 from tripcoil.detectors.loops.requests import number_of
@@ -156,10 +157,13 @@ class StepMaker:
 
     def _add_words(self, step: Step, call: SpanCall) -> None:
         if (output := call.output) is not None:
-            step.asked = asked = tuple([request.name for request in output.requests[:MAX_ASKED]])
+            step.asked = tuple([request.name for request in output.requests[:MAX_ASKED]])
             step.asked_ids = tuple([_unique_id(request.id) for request in output.requests[:MAX_ASKED]])
             if output.text and not (output.text.isspace() or is_hidden(output.text)):
-                step.said = self._said(output.text, asked)
+                step.said = text_content(output.text, excerpts=self._excerpts)
+            if is_repetitive(output.reasoning):
+                step.said = step.said or TextContent()
+                step.said.repeated += len(output.reasoning)
         elif _ended_with_an_answer(call):
             step.asked = ()
         if call.inputs is None:
@@ -168,12 +172,6 @@ class StepMaker:
             step.answers = _unique_id(results[-1].id)
         else:
             step.prompt = _prompt(prompt_of(call.inputs))
-
-    def _said(self, words: str, asked: tuple[str, ...]) -> TextContent:
-        """Text beside a tool call is only displayed, so it needs no digest, unless the call is a handoff."""
-        if asked and not hands_off(asked[-1]):
-            return TextContent(excerpt(words) if self._excerpts else "")
-        return text_content(words, excerpts=self._excerpts)
 
 
 def has_whole_tool_spans(call: SpanCall) -> bool:

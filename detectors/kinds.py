@@ -6,7 +6,7 @@ from tripcoil.detectors.step import Kind
 MODEL, TOOL, USER, END, MOVED = Kind.MODEL, Kind.TOOL, Kind.USER, Kind.END, Kind.MOVED
 
 NO_HINT, READ, EDIT, EFFECT = Intent.UNKNOWN, Intent.READ, Intent.EDIT, Intent.EFFECT
-NOTE, WAIT, HANDOFF, FINISH = Intent.NOTE, Intent.WAIT, Intent.HANDOFF, Intent.FINISH
+NOTE, WAIT, HANDOFF, FINISH, INPUT = Intent.NOTE, Intent.WAIT, Intent.HANDOFF, Intent.FINISH, Intent.INPUT
 WRITES = (EDIT, EFFECT)
 
 UNRECORDED, BLANK, BRIEF, LONG = Bulk.UNKNOWN, Bulk.BLANK, Bulk.BRIEF, Bulk.LONG

@@ -2,7 +2,7 @@
 
 from tripcoil.detectors.content.digest import text_content, tool_content
 from tripcoil.detectors.content.excerpts import excerpt
-from tripcoil.detectors.content.forms import hands_off
+from tripcoil.detectors.content.hints import hands_off
 from tripcoil.detectors.content.quotes import quote_call, quote_result
 from tripcoil.detectors.content.records import Bulk, ErrorClass, Intent, TextContent, Tone, ToolContent
 from tripcoil.detectors.content.signature import call_signature

@@ -1,6 +1,7 @@
 """The two entries: one for a tool call, one for a message."""
 
 import re
+from itertools import filterfalse
 from zlib import crc32
 
 import msgspec
@@ -9,9 +10,10 @@ from tripcoil.detectors.content.arguments import digest_arguments
 from tripcoil.detectors.content.excerpts import EXCERPT_LENGTH, excerpt, is_private, start_of
 from tripcoil.detectors.content.quotes import quote_result
 from tripcoil.detectors.content.records import Bulk, TextContent, Tone, ToolContent
+from tripcoil.detectors.content.repetition import is_repetitive
 from tripcoil.detectors.content.results import digest_result
 from tripcoil.detectors.content.signature import plain
-from tripcoil.detectors.content.words import join_numbered, numbers_in, ordinal_of, sketch, split, without_numbers
+from tripcoil.detectors.content.words import join_numbered, sketch, split
 
 MAX_WORDS = 256
 _READ_UP_TO = 1500  # characters at each end of a long message
@@ -32,13 +34,13 @@ def tool_content(
     `error` is None for a success, else whatever is known of the failure's type and message, perhaps "".
     """
     content = ToolContent()
-    echoes, longest, secret = digest_arguments(content, tool, arguments, excerpts)
+    echoes, values, secret = digest_arguments(content, tool, arguments, excerpts)
     text, told = _as_bytes(result), None
     if error is not None:
         told = error.encode(errors="replace")
         text = _with_error(text, told)
     if text is not None:
-        digest_result(content, text, echoes, longest, told)
+        digest_result(content, text, echoes, values, told)
         if excerpts and (content.tone in _SHOWN or content.bulk is Bulk.BRIEF):
             start = text[: 2 * EXCERPT_LENGTH].decode(errors="ignore")
             withheld = secret or is_private(text)
@@ -51,19 +53,17 @@ def text_content(text: str, *, excerpts: bool = True) -> TextContent:
     ends = text if len(text) <= 2 * _READ_UP_TO else f"{text[:_READ_UP_TO]} {text[-_READ_UP_TO:]}"
     raw = ends.encode(errors="replace")
     in_order = split(raw)
-    words, unnumbered = set(in_order), raw
-    ordinal, named = 0, []
-    if numbers := numbers_in(raw):
-        ordinal = ordinal_of(numbers_in(_TIME_OF_DAY.sub(b"", raw)) if _HAS_A_TIME(raw) else numbers)
-        unnumbered = b" ".join(without_numbers(in_order, raw))
-        if len(numbers) > 1:
-            named = _ranges(raw)
-            words.update(named)
-        if (joined := join_numbered(raw)) != raw:
-            words.update(split(joined))
-    gist = crc32(unnumbered if ends is text else text.encode(errors="replace"))
-    more = ends is not text or len(words) > MAX_WORDS or len(named) >= _RANGE_KEPT
-    return TextContent(excerpt(text) if excerpts else "", gist, sketch(words, MAX_WORDS), ordinal, more)
+    words, ordinal, named = [*filter(bytes.isalpha, in_order)], 0, []
+    if numbers := [*filterfalse(bytes.isalpha, in_order)] if len(words) < len(in_order) else []:
+        counted = split(_TIME_OF_DAY.sub(b"", raw)) if _HAS_A_TIME(raw) else numbers
+        ordinal = sum(int(each[:18]) for each in counted if each.isdigit()) % 10**12
+        named = _ranges(raw) if len(numbers) > 1 else []
+        numbers += filterfalse(bytes.isalpha, split(join_numbered(raw)))
+    gist = crc32(b" ".join(words) if ends is text else text.encode(errors="replace"))
+    sketches = sketch(words, MAX_WORDS), sketch(numbers + named, MAX_WORDS // 2)
+    more = ends is not text or len(sketches[0]) == 2 * MAX_WORDS or len(sketches[1]) >= 2 * _RANGE_KEPT
+    repeated = len(text) if is_repetitive(text) else 0
+    return TextContent(excerpt(text) if excerpts else "", gist, sketches[0], ordinal, more, sketches[1], repeated)
 
 
 def _with_error(text: bytes | None, error: bytes) -> bytes:

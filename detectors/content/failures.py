@@ -65,11 +65,6 @@ def _worded_class(text: bytes) -> ErrorClass:
     return ErrorClass.TIMEOUT if b"timeout" in squeezed and b"timeout=" not in squeezed else ErrorClass.OTHER
 
 
-def is_malformed(text: bytes) -> bool:
-    """Whether a command was turned away unread, for its syntax."""
-    return b"syntax" in text or b"usage:" in text or b"--help" in text
-
-
 def retry_after(text: bytes) -> float | None:
     if b"try" not in text or not (found := _RETRY_AFTER.search(text)):
         return None

@@ -27,6 +27,7 @@ class Intent(IntEnum):
     WAIT = 5
     HANDOFF = 6  # passes the work to another agent
     FINISH = 7  # declares the task done
+    INPUT = 8  # a key, a click or a move, whose effect shows elsewhere
 
 
 class Bulk(IntEnum):
@@ -55,32 +56,34 @@ class ToolContent(Struct, array_like=True, gc=False):
     subject: int = 0  # the call, without spacing and remarks
     template: int = 0  # the subject, without its numbers
     target: int = 0  # the tool and those arguments that are not prose
-    terms: bytes = b""  # the words of the arguments
-    ordinal: int = 0  # the sum of its numbers, which rises evenly when an agent counts
-    paging: bool = False  # an argument is a page, an offset or a cursor
+    terms: bytes = b""  # the words and numbers of the arguments
+    ordinal: int = 0  # the sum of its numbers, which rises when an agent counts
+    paging: bool = False  # it names a page, an offset or a cursor
     wordy: bool = False  # an argument is a sentence or more
-    terse: bool = False  # every argument is a name or a number
+    unused_terse: bool = False  # fields are stored by position, so this and the others like it keep their places
     intent: Intent = Intent.UNKNOWN
-    sleep: float = 0.0  # seconds that the arguments ask to sleep
+    sleep: float = 0  # seconds that the arguments ask to sleep
 
     bulk: Bulk = Bulk.UNKNOWN
     tone: Tone = Tone.PLAIN
-    malformed: bool = False  # the failure is about the syntax of the call
-    outcome: int = 0  # the result, without clocks, durations and request ids
-    fact: int = 0  # the outcome, without echoes of the arguments
-    gist: int = 0  # the fact, without numbers and ids
-    blamed: bytes = b""  # the words of the call that a short failure quotes
-    order: int = 0  # of a long result's pieces, which its gist leaves out
-    receipt: int = 0  # the ids in a short result
-    stamp: float = 0.0  # the sum of the times that the result states, in seconds
-    lines: bytes = b""  # a sample of a long result's pieces
-    prose: bytes = b""  # the same, without digits
-    offers: bytes = b""  # the result's words, from which later calls may take their subjects
+    unused_malformed: bool = False
+    outcome: int = 0  # the result, without its ids, its order and echoes of the arguments
+    wording: int = 0  # the gist, with the echoes
+    gist: int = 0  # the outcome, without its numbers
+    echoed: bytes = b""  # the words of the call that the result repeats
+    digits: int = 0  # the numbers that are not among `figures`
+    unused_receipt: int = 0
+    unused_stamp: float = 0
+    words: bytes = b""  # those at each end of the result that are no echoes
+    pieces: bytes = b""  # a sample of a long result's lines, sentences and objects, without digits
+    offers: bytes = b""  # the result's first words and numbers, from which later calls may take their subjects
     offers_more: bool = False  # than are kept
-    figures: tuple[float, ...] = ()  # of a failure; see figures.py
-    request_id: int = 0  # the request or trace id that a short success's outcome leaves out
-    id_label: bytes = b""  # the word that it goes by, as a sketch
-    spaces: int = 0  # in the arguments
+    figures: tuple[float, ...] = ()  # the numbers and times at each end of the result
+    tool: int = 0  # the tool that did the work, which a generic tool names in its arguments
+    ids: bytes = b""  # at each end of the result
+    unused_spaces: int = 0
+    labels: bytes = b""  # the word before each of `figures`
+    sampled: bool = False  # the result is so long that `pieces` come from only parts of it
 
 
 class TextContent(Struct, array_like=True, gc=False):
@@ -89,3 +92,5 @@ class TextContent(Struct, array_like=True, gc=False):
     words: bytes = b""
     ordinal: int = 0  # the sum of its numbers
     offers_more: bool = False  # it names more than its words hold
+    numbers: bytes = b""  # with its ids, and the numbers within a range that it names
+    repeated: int = 0  # its length, if it ends by repeating itself

@@ -1,10 +1,13 @@
 """Tells whether a message has decayed into repeating a word, a sentence or a few shuffled sentences."""
 
+from collections import Counter
+
 from tripcoil.detectors.content.words import split
 
 SHORTEST = 4000  # characters; a shorter message is never judged
 _TAIL = 3000  # characters that are read
 _DISTINCT = 0.25  # the share of a tail's word triples, below which it repeats itself
+_IN_ROWS = 0.8  # the share of lines that makes a table
 _LONGEST_GRID = 32_000  # characters of signs or figures, such as a map that was asked for
 
 
@@ -27,6 +30,7 @@ def is_repetitive(text: str) -> bool:
 
 
 def _is_a_grid(text: str) -> bool:
-    """Whether its lines are rows, with one number of cells."""
-    rows = text.split("\n")[1:-1]
-    return any(len(cells := {row.count(sign) for row in rows}) == 1 and min(cells) > 3 for sign in ",|\t;")
+    """Whether most of its lines are rows, with one number of cells."""
+    rows = [*filter(None, text.split("\n")[1:-1])]
+    shapes = (Counter(row.count(sign) for row in rows).most_common(1) for sign in ",|\t;")
+    return any(cells > 2 and count > _IN_ROWS * len(rows) for commonest in shapes for cells, count in commonest)

@@ -4,16 +4,18 @@ import re
 from array import array
 from collections.abc import Iterable
 from itertools import islice
+from string import ascii_letters
 from zlib import crc32
 
 DIGITS = b"0123456789"
-_TO_WORDS = bytes(ord(chr(byte).lower()) if chr(byte).isalnum() else 32 for byte in range(128)) + bytes(range(128, 256))
-_ONLY_DIGITS = bytes(byte if byte in DIGITS else 32 for byte in range(256))
+# Bytes beyond ASCII become letters, so that `bytes.isalpha` tells a word from a number or an id in any script.
+_TO_WORDS = bytes(ord(chr(byte).lower()) if chr(byte).isalnum() else 32 for byte in range(128))
+_TO_WORDS += (ascii_letters.encode() * 3)[:128]
 # Scripts written without spaces (Thai, Lao, Myanmar, Khmer, kana, Han) are read as overlapping pairs of characters.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _PUNCTUATION = "\x80-\xbf\u2000-\u2bff\u3000-\u303f\uff00-\uff20"  # beyond ASCII
 _TO_RESPACE = f"[{_UNSPACED}{_PUNCTUATION}][{_UNSPACED}{_PUNCTUATION}]*"  # not `+`, with which `re` cannot skip ahead
-_BEFORE_A_SMALL_NUMBER = re.compile(rb" (?=\d\d?\b)(?<=[a-zA-Z] )")
+_BEFORE_A_SMALL_NUMBER = re.compile(rb" (?=\d\d?\b)(?<=[a-zA-Z\x80-\xff] )")
 _BACKSLASH = ord("\\")  # `in` finds a number much more quickly than bytes
 _ESCAPED_NEWLINE, _ESCAPED_TAB = re.compile(rb"\\n"), re.compile(rb"\\t")
 _ESCAPE = re.compile(rb"\\\\{0,7}u([0-9a-fA-F]{4})")  # `re` skips quickly to a literal start
@@ -24,6 +26,10 @@ def split(text: bytes) -> list[bytes]:
     if not text.isascii():
         text = re.sub(_TO_RESPACE, _respaced, text.decode(errors="ignore").lower()).encode()
     return text.translate(_TO_WORDS).split()
+
+
+def is_unspaced(text: str) -> bool:
+    return re.search(f"[{_UNSPACED}]", text[:200]) is not None
 
 
 def _respaced(found: re.Match[str]) -> str:
@@ -43,28 +49,6 @@ def unescape(text: bytes) -> bytes:
 def join_numbered(text: bytes) -> bytes:
     """Makes one word of a name such as "shelf 3", whose parts say little alone."""
     return _BEFORE_A_SMALL_NUMBER.sub(b"", text)
-
-
-def has_no_digits(word: bytes) -> bool:
-    return word.isalpha() or not word.isascii()
-
-
-def without_numbers(words: list[bytes], text: bytes) -> list[bytes]:
-    """The words of `text` that are neither numbers nor ids."""
-    return [*filter(bytes.isalpha if text.isascii() else has_no_digits, words)]
-
-
-def count_digits(text: bytes) -> int:
-    return len(text) - len(text.translate(None, DIGITS))
-
-
-def numbers_in(text: bytes) -> list[bytes]:
-    return text.translate(_ONLY_DIGITS).split()
-
-
-def ordinal_of(numbers: list[bytes]) -> int:
-    """Their sum. They come from the part of a text that is read, so none is too long for `int`."""
-    return sum(map(int, numbers)) % 10**12
 
 
 def sketch(parts: Iterable[bytes], size: int) -> bytes:

@@ -4,11 +4,10 @@ from itertools import takewhile
 from operator import attrgetter
 
 from tripcoil.detectors.kinds import HANDOFF, PENDING
-from tripcoil.detectors.loops.cases import ASIDE, REPEATED, WAITED
 from tripcoil.detectors.loops.detector import Finding, Scene
-from tripcoil.detectors.loops.state import Mark, calls_since_progress
+from tripcoil.detectors.loops.state import ASIDE, REPEATED, WAITED, Mark, calls_since_progress
 
-_call_and_answer = attrgetter("subject", "gist")
+_call_and_answer = attrgetter("subject", "answer")
 
 
 class Cycle:
@@ -17,7 +16,7 @@ class Cycle:
     def inspect(self, scene: Scene) -> Finding | None:
         if scene.mark is None or scene.mark.why is not REPEATED:
             return None
-        if scene.case == "handed_back":
+        if scene.mark.intent is HANDOFF and len(scene.state.agents) > 1:
             return _ping_pong(scene)
         if calls_since_progress(scene.agent.trail) < 2:
             return None
@@ -26,7 +25,7 @@ class Cycle:
         if not period or any(each.why is WAITED for each in trail[-length:]):
             return None
         rounds = 1 + length / period
-        polling = any(each.tone is PENDING for each in trail[-period:])
+        polling = any(each.tone is PENDING or each.doubtful for each in trail[-period:])
         return Finding(
             rounds / (scene.settings.hasty_polls if polling else scene.settings.cycle_rounds),
             f"the same {period} calls came round {rounds:.0f} times with the same answers, the last {scene.call}",

@@ -4,15 +4,18 @@ from collections.abc import Iterable, Sequence
 from operator import mul
 from typing import Any, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from tripcoil.detectors.content import ToolContent
+from tripcoil.detectors.content import Bulk, Intent, Tone, ToolContent
 from tripcoil.detectors.content.excerpts import is_withheld
 from tripcoil.detectors.content.quotes import quote_arguments, quote_call, quote_result
-from tripcoil.detectors.content.words import sketch
+from tripcoil.detectors.content.words import sketch, split
+from tripcoil.detectors.kinds import NEGATIVE
+from tripcoil.detectors.loops.news import A_CONFIRMATION, AN_ACKNOWLEDGEMENT, News
 from tripcoil.detectors.loops.settings import LoopSettings
-from tripcoil.detectors.loops.sketches import missing
+from tripcoil.detectors.loops.sketches import missing, overlap
 from tripcoil.detectors.loops.state import Agent, LoopState, Mark, Remark
+from tripcoil.detectors.loops.weights import Features
 from tripcoil.detectors.step import Step
 
 
@@ -30,8 +33,16 @@ class Scene(Struct, gc=False):
     state: LoopState
     settings: LoopSettings
     encoder: Encoder | None
-    case: str = ""  # of a tool call; see cases.py
+    news: News = field(default_factory=News)  # in a tool call's result
+    fresh_terms: bytes = b""  # of the call, that the agent had not used
+    overlap: float = 0  # with the recent call that is most like it
+    waited: bool = False
+    changed: float = 0  # since the same call was last made
     batched: bool = False  # it was asked for before the last answer was seen, so it wastes nothing
+    features: Features | None = None  # of a call that was scored
+    score: float = 0
+    suspect: bool = False  # no justification outranks the score
+    added: bool = False  # to the agent's drift
     remark: Remark | None = None  # for a model call that asked for no tool
     risk: int | None = None
     delegation: str | None = None  # the tool with which the step asks for a sub-agent
@@ -51,11 +62,12 @@ class Scene(Struct, gc=False):
         return quote_result(self.content.result_excerpt)
 
     def quote_all(self, marks: Iterable[Mark]) -> list[str]:
-        return [quoted for each in marks if (quoted := quote_arguments(each.text, self.is_typed))]
+        excerpts = [each.content.arguments_excerpt for each in marks if each.content]
+        return [quoted for each in excerpts if (quoted := quote_arguments(each, self.is_typed))]
 
     def is_typed(self, word: str) -> bool:
         """Whether a prompt held this word."""
-        return not missing(sketch([word.lower().encode()], 1), self.state.given + self.agent.brief)
+        return not missing(sketch(split(word.encode()), 1), self.state.given + self.agent.brief)
 
     @property
     def helpers_progressed(self) -> float:
@@ -66,9 +78,47 @@ class Scene(Struct, gc=False):
         return max((each.progressed for each in self.state.agents.values() if each.depth > depth), default=0)
 
     @property
+    def others_progressed(self) -> float:
+        """As above. An agent at the top that only routes the work also has the progress of those beside it."""
+        agent, content = self.agent, self.content
+        if len(self.state.agents) == 1 or agent.depth or self.step.failed or content.bulk > Bulk.BRIEF:
+            return self.helpers_progressed
+        others = [each for each in self.state.agents.values() if each is not agent]
+        names = sketch(split(" ".join(each.name for each in others).encode(errors="replace")), 64)
+        names_one = overlap(names, content.terms + content.words) > 0
+        routes = content.intent is not Intent.READ and (content.tone is Tone.DONE or names_one)
+        return max(each.progressed for each in others) if routes else self.helpers_progressed
+
+    @property
+    def is_polling(self) -> bool:
+        """Whether the answer is "not yet", or is a brief one that comes between such answers."""
+        if self.content.tone is Tone.PENDING or self.content.intent is Intent.WAIT:
+            return True
+        beside = (each.tone is Tone.PENDING and each is not self.mark for each in self.agent.trail[-2:])
+        return self.content.bulk <= Bulk.BRIEF and self.content.tone is not Tone.FAILURE and any(beside)
+
+    @property
+    def is_a_key_press(self) -> bool:
+        """Whether the call is a small action, and its answer says only that it was taken."""
+        content, news = self.content, self.news
+        if content.tone in NEGATIVE or not content.terms or content.intent is Intent.READ or self.agent.shown:
+            return False
+        if content.intent is Intent.INPUT:
+            return news.size <= A_CONFIRMATION
+        if content.tone is Tone.DONE or news.echoes:
+            return not content.wordy and news.size < AN_ACKNOWLEDGEMENT
+        return not (content.wordy or news.size or content.figures)
+
+    @property
     def idle_seconds(self) -> float:
         agent = self.agent
         return self.step.end - max(agent.progressed or agent.trail[0].end, self.helpers_progressed)
+
+    def similarity(self, one: ToolContent, other: ToolContent, margin: float = 0) -> float:
+        """Of two calls: by the words that they share, or else by their meaning, less a margin."""
+        if (shared := overlap(one.terms, other.terms)) >= self.settings.similarity:
+            return shared
+        return max(shared, self.likeness(one.arguments_excerpt, other.arguments_excerpt) - margin)
 
     def likeness(self, one: str, other: str) -> float:
         """How alike two excerpts are in meaning, or 0 if that cannot be told. It costs milliseconds."""

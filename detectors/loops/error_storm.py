@@ -1,9 +1,9 @@
 """One failure, or one emptiness, under changing arguments or tools."""
 
 from tripcoil.detectors.content import ErrorClass
-from tripcoil.detectors.kinds import FAILURE, NEGATIVE
-from tripcoil.detectors.loops.cases import LEARNED, NEW_SUBJECT, REPEATED
+from tripcoil.detectors.kinds import FAILURE
 from tripcoil.detectors.loops.detector import Finding, Scene
+from tripcoil.detectors.loops.state import NEW_SUBJECT, REPEATED
 
 
 class ErrorStorm:
@@ -13,24 +13,26 @@ class ErrorStorm:
         mark = scene.mark
         if mark is None or not mark.why.is_stale or mark.tone is not FAILURE:
             return None
-        blind = not scene.content.call
-        calls, weight, subjects = 0, 0.0, set()
-        met = False  # the first failure, which was news
+        blind, batches, subjects = not scene.content.call, set(), set()
         for each in reversed(scene.agent.trail):
-            alike = (each.gist == mark.gist or each.outcome == mark.outcome) and (each.tool == mark.tool or not blind)
-            if alike and each.why.is_stale:
-                calls, weight = calls + 1, weight + each.waste
+            if each.answer == mark.answer and (each.tool == mark.tool or not blind) and each.why is not NEW_SUBJECT:
+                batches.add(each.batch)
                 subjects.add(each.subject)
-            elif alike and each.why is LEARNED and not met:
-                calls, weight, met = calls + 1, weight + 1, True
-            elif each.why is NEW_SUBJECT or (each.why.is_progress and (alike or each.tone not in NEGATIVE)):
+                if each.why.is_progress:
+                    break
+            elif each.why.is_progress:
                 break
         if mark.why is REPEATED and len(subjects) < 2:
             return None
-        kind = scene.content.error_class
+        calls, kind = len(batches), scene.content.error_class
         limited = kind is ErrorClass.RATE_LIMIT
+        # A failure that says nothing is how a search in a shell reports no match.
+        mute = scene.news.size < 2 and not blind
+        works = blind and any(each.tool == mark.tool and each.tone is not FAILURE for each in scene.agent.trail)
+        paced = limited or scene.waited
+        allowed = scene.settings.storm_errors * (3 if mute else 1.6 if works else 1)
         return Finding(
-            weight / (scene.settings.paced_failures if limited else scene.settings.storm_errors),
+            calls / max(allowed, scene.settings.paced_failures if paced else 0),
             f"{scene.step.name} failed {calls} times in a row"
             if blind
             else f"{calls} calls failed the same way under changing arguments, the last {scene.call}",

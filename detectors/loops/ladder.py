@@ -80,11 +80,15 @@ def _say(scene: Scene, action: Action, rule: str, finding: Finding, builder: Com
     tool = step.name if scene.mark or step.refused else scene.delegation
     call = scene.content.call or None
     scope = Scope.TURN if action is not Action.BLOCK else Scope.CALL if call else Scope.TOOL
+    if action is Action.STOP:
+        scene.state.stopped = True
+        if scene.state.restarts:  # else a machine that begins each turn would release it for ever
+            scope = Scope.SESSION
     held = next(
         (
             each
             for each in agent.held
-            if each.action is action and (scope is Scope.TURN or (each.tool, each.call) == (tool, call))
+            if each.action is action and (action is not Action.BLOCK or (each.tool, each.call) == (tool, call))
         ),
         None,
     )

@@ -1,10 +1,10 @@
 """One request in other words, bringing what it brought before."""
 
-from tripcoil.detectors.kinds import FAILURE, LONG
-from tripcoil.detectors.loops.cases import RETOLD, WALL
+from tripcoil.detectors.content import ToolContent
+from tripcoil.detectors.kinds import FAILURE, INPUT, LONG
 from tripcoil.detectors.loops.detector import Finding, Scene
-from tripcoil.detectors.loops.sketches import fills_a_form, overlap
-from tripcoil.detectors.loops.state import DETAILED, Mark
+from tripcoil.detectors.loops.sketches import fills_a_form
+from tripcoil.detectors.loops.state import DETAILED, RETOLD, WALL, Mark
 
 _ANOTHER_CALL = (RETOLD, WALL)
 _WORTH_A_NUDGE = 3  # calls
@@ -15,17 +15,21 @@ class NearDuplicate:
 
     def inspect(self, scene: Scene) -> Finding | None:
         mark, settings = scene.mark, scene.settings
-        if mark is None or mark.why not in _ANOTHER_CALL or mark.tone is FAILURE or scene.batched:
+        if (
+            mark is None
+            or mark.why not in _ANOTHER_CALL
+            or mark.tone is FAILURE
+            or scene.batched
+            or mark.intent is INPUT
+        ):
             return None
-        if scene.case == "other_question" and scene.content.terse:
-            return None  # names that look alike are different things
-        run = _stale_run(scene, mark)
+        content, run = scene.content, _stale_run(scene, mark)
         if len(run) + 1 < _WORTH_A_NUDGE:
             return None
         # The items of a batch are more alike than rewordings are, and may well share an answer that says little.
-        if scene.content.bulk < LONG and fills_a_form([run[1].terms, run[0].terms, mark.terms]):
+        if scene.content.bulk < LONG and fills_a_form([run[1].terms, run[0].terms, content.terms]):
             return None
-        alike = [score for each in run if (score := _similarity(scene, mark, each)) >= settings.similarity]
+        alike = [score for each in run if (score := scene.similarity(content, each)) >= settings.similarity]
         calls = len(alike) + 1
         if calls < _WORTH_A_NUDGE:
             return None
@@ -34,21 +38,20 @@ class NearDuplicate:
             f"{calls} wordings of one request brought the same results, the last {scene.call}",
             f"You have made this request {calls} times in different words, with the same results. Use them, or look "
             "somewhere else.",
-            {"attempts": calls, "similarity": round(sum(alike) / len(alike), 2), "calls": scene.quote_all(run)},
+            {
+                "attempts": calls,
+                "similarity": round(sum(alike) / len(alike), 2),
+                "calls": scene.quote_all(scene.agent.trail[-calls:-1]),
+            },
         )
 
 
-def _stale_run(scene: Scene, mark: Mark) -> list[Mark]:
+def _stale_run(scene: Scene, mark: Mark) -> list[ToolContent]:
     """This tool's latest calls, latest first, back to the one that last brought something."""
     run = []
     for each in reversed(scene.agent.trail[-DETAILED:-1]):
-        if each.tool == mark.tool and each.template != mark.template:
-            run.append(each)
+        if each.content and each.tool == mark.tool and each.template != mark.template:
+            run.append(each.content)
         if each.why.is_progress:
             break
     return run
-
-
-def _similarity(scene: Scene, one: Mark, other: Mark) -> float:
-    shared = overlap(one.terms, other.terms)
-    return shared if shared >= scene.settings.similarity else max(shared, scene.likeness(one.text, other.text))

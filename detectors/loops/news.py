@@ -1,58 +1,103 @@
-"""Whether a result holds something that the agent has not seen, and how much."""
+"""Measures what is new in a result. What a tool always says, and what it always changes, is learned and left out."""
 
-from zlib import crc32
+from array import array
 
-from tripcoil.detectors.content import ToolContent
-from tripcoil.detectors.content.results import PIECES
-from tripcoil.detectors.kinds import BLANK, EMPTY, FAILURE, LONG, NEGATIVE, NOTE, WRITES
-from tripcoil.detectors.loops.batches import ran_dry
-from tripcoil.detectors.loops.sketches import ALIKE, missing, overlap, size
-from tripcoil.detectors.loops.state import Agent, Mark
-from tripcoil.detectors.loops.subjects import note_case
+from msgspec import Struct
 
-_MUCH_NEWS, _NEW_LINES = 0.4, 0.6  # shares of a long result
+from tripcoil.detectors.content import ErrorClass, ToolContent
+from tripcoil.detectors.kinds import FAILURE, LONG, NEGATIVE, PLAIN
+from tripcoil.detectors.loops.figures import noisy_labels
+from tripcoil.detectors.loops.sketches import common, members, missing, size
+from tripcoil.detectors.loops.state import CHANGED, DETAILED, MEMORY, Agent, LoopState, Mark, remember
 
-
-def news_case(agent: Agent, content: ToolContent, mark: Mark, known_call: bool) -> str | None:
-    if content.blamed and _blames_another_part(agent, content):
-        return "new_failure"
-    share = _news_in(agent, content, mark, known_call)
-    if not share:
-        return None
-    if mark.tone is FAILURE:
-        last = agent.trail[-1] if agent.trail else None
-        alike = last and last.tone is FAILURE and last.batch != mark.batch and overlap(last.terms, mark.terms) >= ALIKE
-        return "new_failure_of_like_call" if alike else "new_failure"
-    if mark.tone is EMPTY:
-        return "new_emptiness"
-    if content.intent is NOTE:
-        return note_case(agent, mark)
-    if content.intent in WRITES:
-        return "new_change"
-    if content.bulk is BLANK:
-        return None
-    return "news" if share >= _MUCH_NEWS else "little_news"
+AN_ACKNOWLEDGEMENT = 3  # words of its own
+A_CONFIRMATION, A_STATEMENT = 8, 12  # words
+_WALLS = (ErrorClass.DENIED, ErrorClass.TIMEOUT, ErrorClass.UNAVAILABLE)  # each is one failure, however worded
+_NOISY_LABELS = 16  # bytes
+_RISE, _FALL = 0.125, 0.625  # so that the usual number of ids is nearly the least, and one odd result does not set it
 
 
-def _blames_another_part(agent: Agent, content: ToolContent) -> bool:
-    """The last complaint was met, and this one is about something that was in that call too."""
-    if not agent.trail or (last := agent.trail[-1]).gist != content.gist or agent.has_seen(crc32(content.blamed)):
-        return False
-    return not agent.has_seen(content.outcome) and not missing(content.blamed, last.terms)
+class News(Struct, gc=False):
+    known: bool = False  # its wording was seen before
+    words: int = 0  # that were not
+    pieces: float = 0  # the share of a long result's that were not
+    size: int = 0  # its words and pieces, without a wrapper's and without echoes of the call
+    echoes: float = 0  # words of the call that it repeats, for each of its own
+    fresh_id: bool = False  # besides those of a wrapper
+    only_id: bool = False  # that is all it says, as with a screenshot, so little can be told from it
+    other_figures: bool = False  # than any answer like it had
 
 
-def _news_in(agent: Agent, content: ToolContent, mark: Mark, known_call: bool) -> float:
-    """Roughly the share of the result that the agent has not seen."""
-    if agent.has_seen(content.fact) or (content.outcome != content.fact and agent.has_seen(content.outcome)):
-        return 0
-    if mark.tone in NEGATIVE and agent.has_seen(content.gist) and (mark.tone is FAILURE or ran_dry(agent, mark)):
-        return 0  # only its numbers are new
-    if content.bulk is not LONG or known_call or not content.prose:
-        return 1
-    new = size(missing(content.prose, agent.pieces))
-    # Where the sketch is only a sample, one new piece may be a heading that was cut differently.
-    if new > (size(content.prose) >= PIECES):
-        return new / size(content.prose)
-    another_trial = agent.has_seen(content.gist) and agent.has_seen(content.template)
-    new_rows = content.lines and size(missing(content.lines, agent.pieces)) >= _NEW_LINES * size(content.lines)
-    return float(another_trial or bool(new_rows) or mark.tone is FAILURE)
+def read_result(state: LoopState, agent: Agent, content: ToolContent, mark: Mark, flagged: bool) -> News:
+    """Also remembers the result, and gives the mark the `answer` of any recent result that is much the same."""
+    news, recent = News(agent.has_seen(content.gist) or agent.has_seen(content.wording)), agent.trail[-DETAILED:]
+    agent.flags |= flagged
+    if news.known:
+        for each in reversed(recent):
+            if each.content and (each.content.gist == content.gist or each.content.wording == content.wording):
+                mark.answer = each.answer
+                break
+    else:
+        _read_wording(state, agent, content, news)
+        usual = agent.varied * size(agent.usual or b"")
+        failed = mark.tone is FAILURE and (flagged or not agent.flags)
+        little = news.words < A_STATEMENT and news.pieces < 0.5 if failed else not news.words and news.pieces < 0.1
+        # After a change, even one new word in a failure is news.
+        changed = failed and news.words > 0 and bool(recent) and recent[-1].why is CHANGED
+        if little and not changed and (twin := _near_copy(content, recent, failed, usual)):
+            mark.answer, mark.doubtful = twin.answer, not failed
+        elif flagged and content.error_class in _WALLS and news.words < A_STATEMENT:
+            walls = (each for each in recent if each.content and each.content.error_class is content.error_class)
+            mark.answer = next(walls, mark).answer
+    news.size = max(size(content.words) - agent.varied * size(agent.usual or b""), 0) + size(content.pieces)
+    if content.ids or not news.known:
+        _read_ids(agent, content, news)
+    if content.echoed:
+        news.echoes = size(common(content.echoed, content.terms)) / (1 + news.size)
+    if content.labels and (noisy := noisy_labels([*recent, mark]) - members(agent.noisy)):
+        agent.noisy = remember(agent.noisy, array("H", sorted(noisy)).tobytes(), _NOISY_LABELS)
+    return news
+
+
+def _read_wording(state: LoopState, agent: Agent, content: ToolContent, news: News) -> None:
+    words = missing(content.words, agent.words + agent.terms + (state.offered if content.pieces else b""))
+    agent.words, news.words = remember(agent.words, words, MEMORY), size(words)
+    if content.pieces and (pieces := missing(content.pieces, agent.pieces)):
+        agent.pieces, news.pieces = remember(agent.pieces, pieces, MEMORY), len(pieces) / len(content.pieces)
+    if agent.usual is None:
+        agent.usual = content.words
+    elif agent.usual or not agent.varied:
+        agent.usual = common(agent.usual, content.words + content.echoed)
+        all_failed = content.tone is FAILURE and all(each.tone is FAILURE for each in agent.trail)
+        agent.varied |= (news.words > 1 or news.pieces > 0) and not all_failed
+
+
+def _read_ids(agent: Agent, content: ToolContent, news: News) -> None:
+    """A wrapper's ids come with every wording. An agent whose results never differ otherwise has only ids to go by."""
+    ids = missing(content.ids, agent.words)
+    agent.words, count = remember(agent.words, ids, MEMORY), size(ids)
+    if agent.usual_ids is None:
+        agent.usual_ids = count
+    elif not news.known:
+        agent.usual_ids += _RISE if count > agent.usual_ids else max(count - agent.usual_ids, -_FALL)
+    if not count:
+        return
+    uniform = not agent.varied and content.tone is PLAIN and content.bulk is not LONG
+    if uniform and any(each.template != content.template for each in agent.trail):
+        news.size, news.fresh_id = 0, True
+    else:
+        news.fresh_id = count > agent.usual_ids + 0.5 or size(content.words) <= AN_ACKNOWLEDGEMENT
+    news.only_id = news.fresh_id and news.size <= AN_ACKNOWLEDGEMENT and content.tone not in NEGATIVE
+
+
+def _near_copy(content: ToolContent, recent: list[Mark], failed: bool, usual: int) -> Mark | None:
+    """An earlier result that differs in only a word or a line, such as a name that is made anew each time."""
+    sketch = content.words if failed else content.words + content.pieces
+    own = max(size(sketch) - usual, 0)
+    slack = own // 10 + (failed and own > AN_ACKNOWLEDGEMENT)
+    for each in reversed(recent) if slack else ():
+        if each.content and each.tone is content.tone:
+            other = each.content.words if failed else each.content.words + each.content.pieces
+            if abs(size(other) - size(sketch)) <= slack and size(missing(sketch, other)) <= slack:
+                return each
+    return None

@@ -1,11 +1,11 @@
 """A stretch with nothing new, whatever its pattern, by steps and by time."""
 
 from tripcoil.detectors.kinds import FINISH
-from tripcoil.detectors.loops.cases import ASIDE, WAITED
 from tripcoil.detectors.loops.detector import Finding, Scene
-from tripcoil.detectors.loops.state import Agent, calls_since_progress
+from tripcoil.detectors.loops.state import ASIDE, LEARNED, WAITED, Agent, calls_since_progress
 from tripcoil.detectors.loops.waiting import FEWEST_POLLS
 
+_SURE = 2.0  # the most pressure that a score gives: it ends a turn only by strikes
 _WINDOW = 12  # calls that the evidence tells of, at least
 
 
@@ -28,16 +28,18 @@ class NoProgress:
                 "You have already reported this task as done. Do not check it again: end your turn.",
                 {"declarations": agent.finishes},
             )
-        if mark.why.is_progress and not mark.waste:
+        if mark.why.is_progress and not scene.added:
             return None
         idle = calls_since_progress(agent.trail)
         seconds = scene.idle_seconds
-        by_steps = agent.drift / scene.settings.stale_steps if mark.waste else 0.0
+        by_steps = (
+            min(agent.drift / scene.settings.stale_steps, _SURE * scene.settings.patience) if scene.added else 0.0
+        )
         by_time = seconds / scene.settings.longest_wait if idle >= FEWEST_POLLS else 0.0
         if not by_steps and not by_time:
             return None
         recent = agent.trail[-max(_WINDOW, idle) :]
-        stale = len([each for each in recent if each.waste])
+        stale = len([each for each in recent if each.why is not LEARNED])
         return Finding(
             max(by_steps, by_time),
             f"nothing new for {seconds / 60:.0f} minutes and {idle} calls, the last {scene.call}"

@@ -5,9 +5,10 @@ from itertools import takewhile
 from tripcoil.detectors.content import TextContent
 from tripcoil.detectors.loops.detector import Scene
 from tripcoil.detectors.loops.sketches import A_NEW_POINT, ALIKE, fills_a_form, members, missing, overlap, size
-from tripcoil.detectors.loops.state import MEMORY, LoopState, Remark, remember
+from tripcoil.detectors.loops.state import MEMORY, Agent, LoopState, Remark, remember
 
 _KEPT = 12
+_AFTER_A_REMINDER = 0.5  # what an idle answer to a reworded prompt counts for
 _WORDS = 128  # bytes of a sketch
 _A_SENTENCE, _A_PARAGRAPH = 24, 48  # distinct words
 _NEW_IN_A_SENTENCE, _NEW_IN_A_PARAGRAPH = 0.45, 0.3  # shares of new words that make a new point
@@ -24,21 +25,32 @@ def weigh_remark(scene: Scene, said: TextContent) -> Remark:
     state, number = scene.state, scene.agent.number
     words = said.words[:_WORDS]
     if not state.remarks:
-        state.spoken = said.words
+        state.spoken = said.words + said.numbers
         state.remarks = [Remark(number, words, said.excerpt, True, False, said.ordinal, 0, said.gist)]
         return state.remarks[0]
     own = [each for each in state.remarks if each.agent == number]
-    unsaid = missing(said.words, state.spoken)
+    unsaid = missing(said.words + said.numbers, state.spoken)
     since = takewhile(lambda each: each.agent != number, reversed(state.remarks))
     answers_a_point = any(each.novel for each in since)
     letter = _is_the_next_letter(state, said, unsaid, own)
     novel = not own or letter or _states_new_figures(said, own) or not _adds_nothing(scene, words, said.excerpt, own)
     idle = not novel and not answers_a_point
-    streak = max(0, (own[-1].streak if own else 0) + (1 if idle else -1))
+    streak = max(
+        0,
+        (own[-1].streak if own else 0)
+        + (-1 if not idle else _AFTER_A_REMINDER if state.reminded and state.unspoken else 1),
+    )
     remark = Remark(number, words, said.excerpt, novel, idle, said.ordinal, streak, said.gist, letter)
     state.spoken = remember(state.spoken, unsaid, MEMORY // 2)
     state.remarks = [*state.remarks[1 - _KEPT :], remark]
     return remark
+
+
+def note_narration(agent: Agent, said: TextContent | None) -> None:
+    """Measures how new the words are that a model writes beside its calls."""
+    words = said.words if said else b""
+    fresh = missing(words, agent.said)
+    agent.said, agent.said_new = remember(agent.said, fresh, MEMORY // 4), len(fresh) / len(words) if words else 0.3
 
 
 def makes_a_point(scene: Scene, said: TextContent) -> bool:

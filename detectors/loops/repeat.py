@@ -1,12 +1,15 @@
-"""The same call with the same outcome."""
+"""The same call with the same answer."""
 
 from tripcoil.detectors.command import Action
 from tripcoil.detectors.content import ErrorClass
-from tripcoil.detectors.kinds import BRIEF, EMPTY, FAILURE, WAIT
-from tripcoil.detectors.loops.cases import ASIDE, CHANGED, REPEATED, WAITED
+from tripcoil.detectors.kinds import BRIEF, EDIT, EMPTY, FAILURE, INPUT, READ, WAIT
 from tripcoil.detectors.loops.detector import Finding, Scene
-from tripcoil.detectors.loops.state import Mark
+from tripcoil.detectors.loops.news import AN_ACKNOWLEDGEMENT
+from tripcoil.detectors.loops.state import ASIDE, CHANGED, LEARNED, NEW_SUBJECT, RECHECK, REPEATED, WAITED, Mark
 from tripcoil.detectors.loops.waiting import A_LONG_GAP, A_SLOW_CALL, FEWEST_POLLS, TRANSIENT
+
+_IDS = 5  # times `same_answers`, for a call that answers with nothing but a new id
+_PRESSES = 4  # times `same_answers`, for an action whose effect only a later look can show
 
 
 class Repeat:
@@ -28,7 +31,7 @@ class Repeat:
                 evidence,
                 waiting=True,
             )
-        if mark.tone is FAILURE and scene.case != "hasty_poll":
+        if mark.tone is FAILURE and not mark.doubtful:
             return Finding(
                 max(_failure_pressure(scene, mark), probed * scene.settings.patience),
                 f"{scene.call} failed the same way {mark.attempts} times",
@@ -39,9 +42,9 @@ class Repeat:
             )
         if mark.why is not REPEATED:
             return None
-        pending = scene.case == "hasty_poll"
+        pending = scene.is_polling
         return Finding(
-            _idle_attempts(scene.agent.trail, mark) / _answers_allowed(scene, mark),
+            _idle_attempts(scene.agent.trail, mark) / _answers_allowed(scene, mark, pending),
             f"{scene.call} gave the same answer {mark.attempts} times" + (", with no wait between" if pending else ""),
             f"This call has given the same answer {mark.attempts} times. "
             + ("Wait before you ask again." if pending else "Use that answer, and move on."),
@@ -60,25 +63,25 @@ def _is_a_poll(scene: Scene, mark: Mark) -> bool:
 def _failure_pressure(scene: Scene, mark: Mark) -> float:
     """Each attempt uses up a share of the patience, by how little reason there was for it."""
     settings, kind = scene.settings, scene.content.error_class
-    # One more try for a rate limit, for a slip of syntax, and for what only reads as a failure.
-    hasty = settings.same_failures + (kind is ErrorClass.RATE_LIMIT or scene.content.malformed or not scene.step.failed)
+    # One more try for a rate limit, and for what only reads as a failure.
+    hasty = settings.same_failures + (kind is ErrorClass.RATE_LIMIT or not scene.step.failed)
     if kind in TRANSIENT and scene.step.end - scene.step.start >= A_SLOW_CALL:
         hasty = settings.paced_failures
     shares: list[float] = []
     edited = False
     for each in scene.agent.trail:
         if each.subject != mark.subject:
-            edited = edited or each.why is CHANGED
+            edited = edited or each.why is CHANGED or (each.why is NEW_SUBJECT and each.intent is not READ)
             continue
         if each.attempts == 1:
             shares.clear()
-        elif each.why is REPEATED:
-            shares.append(1 / hasty)
         elif each.why is WAITED:
             shares.append(1 / settings.paced_failures)
-        elif each.why is not ASIDE:
+        elif each.why is RECHECK or edited:
             share = 1 / (settings.same_failures_amid_work * (2 if edited else 1))
             shares = [*(min(share, earlier) if edited else earlier for earlier in shares), share]
+        elif each.why is not ASIDE:
+            shares.append(1 / hasty)
         edited = False
     return sum(shares) + min(shares, default=0)
 
@@ -88,16 +91,23 @@ def _idle_attempts(trail: list[Mark], mark: Mark) -> int:
     for each in reversed(trail):
         if each.subject == mark.subject and (each.why is not ASIDE or each.attempts == 1):
             count += 1
-            if each.why is not REPEATED or each.attempts == 1:
+            if each.why in (LEARNED, RECHECK, WAITED) or each.attempts == 1:
                 break
     return count
 
 
-def _answers_allowed(scene: Scene, mark: Mark) -> float:
-    """A brief answer to a brief question may be a "not yet" in words that are not known here."""
-    if scene.case == "hasty_poll":
-        return scene.settings.same_answers + 1 if scene.step.failed else scene.settings.hasty_polls
-    if mark.tone is EMPTY:
-        return scene.settings.same_failures + 1
-    might_poll = scene.content.bulk <= BRIEF and not scene.content.wordy
-    return scene.settings.same_answers + might_poll
+def _answers_allowed(scene: Scene, mark: Mark, pending: bool) -> float:
+    settings = scene.settings
+    if pending:
+        return settings.same_answers + 1 if scene.step.failed else settings.hasty_polls
+    if mark.doubtful:
+        if scene.news.only_id and mark.intent is not INPUT:
+            return settings.same_answers * _IDS
+        only_figures = scene.news.size <= AN_ACKNOWLEDGEMENT and not mark.counts
+        return settings.same_answers * (_PRESSES if only_figures else 1.6 if mark.counts else 2)
+    if mark.tone is EMPTY or mark.intent is EDIT:
+        return settings.same_failures + 1
+    if scene.is_a_key_press:
+        return settings.same_answers * _PRESSES
+    # A brief answer to a brief question may be a "not yet" in words that are not known here.
+    return settings.same_answers + (scene.content.bulk <= BRIEF and not scene.content.wordy)

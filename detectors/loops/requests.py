@@ -6,7 +6,7 @@ order, and a wait is measured from one tool call to the next, less the time that
 
 from zlib import crc32
 
-from tripcoil.detectors.content.forms import form_of
+from tripcoil.detectors.content.hints import form_of
 from tripcoil.detectors.deduplication import REBUILT
 from tripcoil.detectors.kinds import TOOL, WRITES
 from tripcoil.detectors.loops.state import MAX_REQUESTS, Agent, LoopState, Request, remember
@@ -102,8 +102,7 @@ def regroup(agent: Agent, step: Step) -> bool:
     first, *rest = agent.trail[-sum(_has_returned(agent, each) for each in step.asked_ids) :]
     apart = [mark for mark in rest if mark.batch != first.batch]
     for mark in apart:
-        agent.drift = max(agent.drift - mark.waste, 0.0)
-        mark.batch, mark.waste, mark.attempts = first.batch, 0, 1
+        agent.drift, mark.batch, mark.attempts = 0.0, first.batch, 1
     return bool(apart)
 
 

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from tripcoil.detectors.loops.cases import CASES
+from tripcoil.detectors.loops.old_weights import OLD_NAMES, laxness
+from tripcoil.detectors.loops.weights import SIGNS, WEIGHTS
 from tripcoil.detectors.units import Duration, Inheriting
 
 Count = Annotated[float, Meta(ge=2, le=1000)]
@@ -32,14 +33,20 @@ class LoopSettings(Inheriting):
     same_effects: Count = 3
     same_briefs: Count = 4  # agents in a chain
 
-    weights: dict[str, Annotated[float, Meta(ge=-1, le=5)]] = field(default_factory=dict)  # in place of cases.py's
+    weights: dict[str, Annotated[float, Meta(ge=-20, le=20)]] = field(default_factory=dict)  # in place of those shipped
 
     nudge_at: Share = 0.75  # of the way to a halt
     strikes: Annotated[int, Meta(ge=1, le=1000)] = 3  # stuck steps after a block that end the turn
 
     def __post_init__(self) -> None:
-        if unknown := sorted(self.weights.keys() - CASES.keys()):
-            raise ValueError(f"`weights` names no such case as {unknown[0]!r}; the cases are {', '.join(CASES)}")
+        if not OLD_NAMES.isdisjoint(self.weights):
+            self.stale_steps = min(round(self.stale_steps * laxness(self.weights), 1), 1000)
+            self.weights = {name: weight for name, weight in self.weights.items() if name not in OLD_NAMES}
+        for name, weight in self.weights.items():
+            if name not in WEIGHTS:
+                raise ValueError(f"`weights` names no such feature as {name!r}; there are {', '.join(WEIGHTS)}")
+            if weight * SIGNS.get(name, 0) < 0:
+                raise ValueError(f"the weight of `{name}` cannot be {'above' if weight > 0 else 'below'} 0")
 
 
 # The settings worth searching when tuning, each with a sensible least and greatest value.

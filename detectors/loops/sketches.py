@@ -26,6 +26,11 @@ def missing(sketch: bytes, memory: bytes) -> bytes:
     return utf_16_le_encode("".join(filterfalse(_as_text(memory).__contains__, _as_text(sketch))))[0]
 
 
+def common(sketch: bytes, memory: bytes) -> bytes:
+    """The part of a sketch that `missing` leaves."""
+    return utf_16_le_encode("".join(filter(_as_text(memory).__contains__, _as_text(sketch))))[0]
+
+
 def fills_a_form(sketches: list[bytes]) -> bool:
     """Whether three texts are one form with different things in its blanks, as in a batch. Rewordings are not."""
     if len(sketches) < 3:

@@ -1,20 +1,44 @@
 """What is remembered of a session. All of it has a greatest size, and is stored by position: add fields at the end."""
 
+from enum import IntEnum
+from typing import Any
+
 from msgspec import Struct
 
 from tripcoil.detectors.breaker import Breaker
 from tripcoil.detectors.command import Action, Scope
-from tripcoil.detectors.content import Intent, Tone
-from tripcoil.detectors.loops.cases import Why
+from tripcoil.detectors.content import Intent, Tone, ToolContent
 
 MAX_AGENTS = 24
 MAX_REQUESTS = 64  # that an agent waits for
-TRAIL = 56  # marks
-DETAILED = 8  # the latest marks keep their words and excerpt
-MEMORY = 2400  # bytes in each row of hashes
+TRAIL = 48  # marks
+DETAILED = 8  # the latest marks keep their content
+MEMORY = 2000  # bytes in each row of hashes
 BRIEF_SKETCH = 64  # bytes
 LONGEST_NAME = 64  # characters that are kept of a tool's
 SHORTEST_TRAIL = 7
+
+
+class Why(IntEnum):
+    """What a call brought, or why it brought nothing."""
+
+    LEARNED = 1  # the result holds something new
+    CHANGED = 2  # a change not made before
+    NEW_SUBJECT = 3  # another item that a person or a result supplied
+    UNKNOWN = 4  # no content to judge by
+    ASIDE = 5  # a sleep, or a call made before the last answer was seen
+    RECHECK = 6  # the same answer, but something happened since
+    WAITED = 7  # the same answer, after real time
+    REPEATED = 8  # the same call and answer, with nothing new between
+    WALL = 9  # another call, and a failure or emptiness seen before
+    RETOLD = 10  # another call, and content seen before
+
+    def __init__(self, value: int) -> None:
+        self.is_progress, self.is_stale = value <= 4, value >= 8
+
+
+# By plain names, as in detectors/kinds.py.
+LEARNED, CHANGED, NEW_SUBJECT, UNKNOWN, ASIDE, RECHECK, WAITED, REPEATED, WALL, RETOLD = Why
 
 
 class Mark(Struct, array_like=True, gc=False):
@@ -24,27 +48,23 @@ class Mark(Struct, array_like=True, gc=False):
     subject: int
     template: int
     target: int
+    answer: int  # the gist of the first result that was like this one
     outcome: int
-    gist: int
     tone: Tone
     intent: Intent
     batch: int  # calls asked for together share it
     end: float
-    terms: bytes
-    text: str
     slept: bool  # it was a wait, or came after a long one
-    stamp: float
-    receipt: int
-    ordinal: int
-    order: int
-    acts: bool  # by its name, or by an answer that only acknowledges
-    why: Why = Why.UNKNOWN
-    waste: float = 0  # what it added to the drift; about 1 if it was plainly pointless
+    rebuilt: bool  # from a model call's messages, and so timed by the model's clock
+    content: ToolContent | None  # only the latest marks keep it
+    why: Why = UNKNOWN
     attempts: int = 1  # times in a row that this call gave this answer
     lasted: float = 0  # seconds since the first of them
-    spaces: int = 0
-    figures: tuple[float, ...] = ()  # of a failure that asks for no wait
-    rebuilt: bool = False  # from a model call's messages, and so timed by the model's clock
+    doubtful: bool = False  # its answer differs a little, perhaps for a reason
+    counts: bool = False  # it differs by a count of the loop's own steps
+    moved: bool = False  # its answer has moved toward an end
+    wrote: bool = False  # it changed more than a click does
+    supplied: float = 0  # how surely its subject was
 
 
 class Remark(Struct, array_like=True, gc=False):
@@ -56,7 +76,7 @@ class Remark(Struct, array_like=True, gc=False):
     novel: bool  # it added to the remarks before it
     idle: bool  # it did not, and answered none that did
     ordinal: int
-    streak: int  # the agent's idle remarks, less its useful ones
+    streak: float  # the agent's idle remarks, less its useful ones
     gist: int = 0
     letter: bool = False  # one text, addressed to another of those that were listed
 
@@ -100,11 +120,11 @@ class Agent(Struct, array_like=True):
     awaiting: list[str] = []  # tools that it asked for, which have not returned
     answered: bool = False  # its latest step was a message that asked for none
 
-    trail: list[Mark] = []
+    old_trail: list[Any] = []  # as format 1 stored it; evidence starts afresh
     seen: bytes = b""  # fingerprints of calls and results
     pieces: bytes = b""  # of long results
     terms: bytes = b""  # of arguments
-    drift: float = 0  # waste, less what progress has forgiven
+    drift: float = 0  # its calls' scores, added up and leaking away
     progressed: float = 0  # when it last did
 
     brief: bytes = b""  # the words of its task
@@ -136,6 +156,23 @@ class Agent(Struct, array_like=True):
     called_in: int = -1  # that call's batch
     clock: int = 0  # what timed that call
 
+    trail: list[Mark] = []
+    words: bytes = b""  # of results
+    usual: bytes | None = None  # the words that every result has held, such as a wrapper's
+    varied: bool = False  # its results have differed, so that `usual` is not merely their one wording
+    usual_ids: float | None = None  # how many new ids nearly every result holds
+    noisy: bytes = b""  # the labels of figures that come with every result
+    flags: bool = False  # its tools flag their failures, so a result that only reads as one may be none
+    shown: bool = False  # a harness shows it the effect of each action
+    said: bytes = b""  # the words that its model wrote beside its calls
+    said_new: float = 0.5  # the share of the latest that were new
+    repeating: float = 0.1  # this and the next are the moving averages of Features
+    stalling: float = 0.1
+
+    def __post_init__(self) -> None:
+        if self.old_trail:  # its fingerprints were made in another way
+            self.old_trail, self.seen, self.pieces, self.terms, self.drift = [], b"", b"", b"", 0.0
+
     def has_seen(self, fingerprint: int) -> bool:
         return self.seen.rfind(fingerprint.to_bytes(4, "little")) >= 0
 
@@ -143,10 +180,11 @@ class Agent(Struct, array_like=True):
         """Cuts its memory down to a share of the full size, oldest first."""
         room = int(MEMORY * share) // 4 * 4
         self.seen, self.pieces, self.terms = self.seen[-room:], self.pieces[-room:], self.terms[-room // 8 * 2 :]
+        self.words, self.said = self.words[-room:], self.said[-room // 8 * 2 :]
         del self.trail[: -max(SHORTEST_TRAIL, int(TRAIL * share))]
         del self.requests[: -int(MAX_REQUESTS * share)]
         for mark in self.trail[: -max(1, int(DETAILED * share))]:
-            mark.terms, mark.text = b"", ""
+            mark.content = None
 
 
 class LoopState(Struct, array_like=True):
@@ -178,6 +216,9 @@ class LoopState(Struct, array_like=True):
     skew: float = 0  # what to add to a model call's time to compare it with a tool call's
     unspoken: bool = False  # no model call of this turn has arrived
     advances: bytes = b""  # fingerprints of the latest steps that were progress, whichever agent took them
+    restarts: int = 0  # turns in a row that a machine began after a stop, with nothing new
+    stopped: bool = False  # a loop ended this turn
+    reminded: bool = False  # its prompt had some new words
 
 
 def calls_since_progress(trail: list[Mark]) -> int:

@@ -1,153 +1,76 @@
-"""A new call with an old answer: tells the next item of a batch from another guess at one thing."""
+"""How a new call differs from those before it, and whether somebody supplied its subject."""
 
-from tripcoil.detectors.content import ErrorClass, ToolContent
-from tripcoil.detectors.content.arguments import MAX_TERMS
-from tripcoil.detectors.kinds import (
-    BLANK,
-    BRIEF,
-    DONE,
-    EDIT,
-    EFFECT,
-    EMPTY,
-    FAILURE,
-    LONG,
-    NEGATIVE,
-    NO_HINT,
-    NOTE,
-    PLAIN,
-    READ,
-)
-from tripcoil.detectors.loops import waiting
-from tripcoil.detectors.loops.batches import is_listed, is_ordinary, ran_dry
+from tripcoil.detectors.content import Tone, ToolContent
+from tripcoil.detectors.content.words import sketch
+from tripcoil.detectors.kinds import NEGATIVE
 from tripcoil.detectors.loops.detector import Scene
-from tripcoil.detectors.loops.sketches import fills_a_form, missing, size
-from tripcoil.detectors.loops.state import Agent, Mark
-from tripcoil.detectors.loops.variation import Variation, variation
+from tripcoil.detectors.loops.sketches import ALIKE, fills_a_form, missing, overlap, size
+from tripcoil.detectors.loops.state import DETAILED, Mark
 
-_A_FEW, _SOME, _MANY = 2, 4, 8  # words
-_A_WORD_OR_TWO = 3  # that different questions may well share as their answer
-_A_GUESS = 0.7  # waste
-
-
-def old_answer_case(scene: Scene, content: ToolContent, mark: Mark) -> str:
-    if not content.call:
-        return _blind_case(scene, content, mark)
-    if content.intent is NOTE and mark.tone not in NEGATIVE:
-        return note_case(scene.agent, mark)
-    varies = variation(scene.agent, content, mark)
-    listed = is_listed(scene, content, mark, varies)
-    if _only_passes_for_a_form(content, varies):
-        varies.a_form = False
-    if content.bulk is LONG and not varies.identical and mark.tone not in NEGATIVE:
-        case = _like_text_case(content, varies, listed)
-    else:
-        case = _lean_answer_case(scene.agent, content, mark, varies, listed)
-    if case:
-        return case
-    if listed:
-        looks = mark.tone in NEGATIVE or content.intent is READ or content.bulk is LONG
-        return "listed_subject" if looks else "acknowledged"
-    if mark.tone in NEGATIVE:
-        return _refusal_case(scene, content, mark, varies)
-    if content.intent is READ:
-        return _reading_case(content, varies)
-    return _action_case(content, mark, varies)
+LISTED, UNTOLD, MENTIONED, GUESSED = 1.0, 0.75, 0.5, -0.5  # how surely a subject was supplied
+_A_NAME = 6  # words, as in a path
+_A_ROW = 64  # bytes of a sketch between two items of a list
 
 
-def _only_passes_for_a_form(content: ToolContent, varies: Variation) -> bool:
-    """Wordings that share no word look like a form that is all blank. That they share a real answer gives them away."""
-    reworded = not varies.alike and (content.wordy or len(varies.added) != len(varies.dropped))
-    return reworded and varies.forerunners > 0 and content.tone is PLAIN and size(content.offers) > _A_WORD_OR_TWO
+def nearest(content: ToolContent, marks: list[Mark]) -> tuple[Mark | None, float]:
+    """The latest of the calls that are most like this one, and their overlap."""
+    best, most = None, -1.0
+    for each in marks:
+        same_tool = each.content if each.subject and each.tool == content.tool else None
+        if same_tool and (shared := overlap(same_tool.terms, content.terms)) >= most - 0.1:
+            best, most = each, max(shared, most)
+    return best, max(most, 0.0)
 
 
-def _like_text_case(content: ToolContent, varies: Variation, listed: bool) -> str | None:
-    """A long answer that is not the last one, though a sample of it shows nothing new."""
-    a_window = content.paging or size(varies.added) > 1 or (varies.counts_on and varies.stride > 1)
-    if varies.renumbered and a_window and content.intent is not EDIT:
-        return "window_shifted"
-    another_record = varies.renumbered or varies.in_a_batch  # which differs in too few places to show
-    return "little_news" if another_record and not listed else None
+def supplied(scene: Scene, content: ToolContent, like: Mark | None) -> float:
+    """An item of a batch takes the place of another, which stood near it in a prompt or a result."""
+    state, fresh = scene.state, scene.fresh_terms
+    offered = state.given + state.offered
+    if like is None or like.content is None:
+        return MENTIONED if fresh and not missing(fresh, offered) else 0.0
+    added, dropped = missing(content.terms, like.content.terms), missing(like.content.terms, content.terms)
+    renumbered = like.template == content.template
+    if not added or is_another_window(content, like):  # a text supplies its own line numbers
+        return 0.0
+    one_name = bool(dropped) and size(added) <= _A_NAME >= size(dropped)
+    blank = fresh or added
+    if 2 * size(unlisted := missing(blank, offered)) < size(blank):
+        if not dropped:  # words that are only added respell the call, unless the last answer asked for them
+            return LISTED if fresh and not missing(fresh, like.content.words) else 0.0
+        in_a_list = _stand_near(offered, missing(blank, unlisted), dropped) or is_a_series(scene, like, MENTIONED)
+        return LISTED if one_name and in_a_list else MENTIONED
+    if not one_name:
+        return 0.0
+    if like.supplied >= UNTOLD and state.offers_more:  # past the part of the list that is remembered
+        return like.supplied
+    if renumbered and (like.supplied == GUESSED or not missing(dropped, offered)):
+        return GUESSED if state.prompts else UNTOLD
+    numbers = [sketch([b"%d" % each.ordinal], 1) for each in (content, like.content)]
+    refused = bool(content.words) and content.tone in NEGATIVE
+    if renumbered and not refused and not missing(numbers[0], offered) and _stand_near(offered, *numbers):
+        return LISTED
+    # Different names may well all be absent, as in an audit.
+    absent = content.tone is Tone.EMPTY and not content.wordy and fresh == added and not (renumbered or content.paging)
+    reworded = content.wordy and not (renumbered or is_a_series(scene, like))
+    return 0.0 if reworded or (state.prompts and not absent) else UNTOLD
 
 
-def _lean_answer_case(agent: Agent, content: ToolContent, mark: Mark, varies: Variation, listed: bool) -> str | None:
-    """Tells an item that has nothing, as many do, from counting on past the last one."""
-    dry = varies.counts_on and (content.paging or not listed) and ran_dry(agent, mark)
-    item = (dry or mark.tone in NEGATIVE) and varies.another_item and _may_be_an_item(content)
-    if item and is_ordinary(agent, content, mark, varies):
-        return "another_item"
-    return "counting_on" if dry else None
+def is_another_window(content: ToolContent, like: Mark | None) -> bool:
+    """Whether it shows another stretch of one text, rather than one form filled in for another item."""
+    earlier = like.content if like and like.template == content.template and content.pieces else None
+    return earlier is not None and overlap(earlier.pieces, content.pieces) < ALIKE
 
 
-def _may_be_an_item(content: ToolContent) -> bool:
-    """An outage says nothing about the item that was asked for."""
-    return not content.paging and content.error_class not in waiting.TRANSIENT
+def is_a_series(scene: Scene, like: Mark, supplied: float = GUESSED) -> bool:
+    """Whether this call and the two like it are one form, with another thing in its blank each time."""
+    calls = [each for each in scene.agent.trail[-DETAILED:] if each.tool == like.tool and each.supplied >= supplied]
+    terms = [each.content.terms for each in calls[-2:] if each.content]
+    return len(terms) == 2 and calls[-1] is like and fills_a_form([*terms, scene.content.terms])
 
 
-def _blind_case(scene: Scene, content: ToolContent, mark: Mark) -> str:
-    """With no arguments to compare, only failures count, and less so those of a tool that is known to work."""
-    if mark.tone is not FAILURE:
-        return "unknown"
-    if waiting.waited(scene.agent, scene.step, content):
-        return "wall_after_wait"
-    works = any(each.tool == mark.tool and each.tone is not FAILURE for each in scene.agent.trail)
-    return (
-        "blind_failure_of_working_tool" if works and content.error_class not in waiting.TRANSIENT else "blind_failure"
-    )
-
-
-def _refusal_case(scene: Scene, content: ToolContent, mark: Mark, varies: Variation) -> str:
-    trail = scene.agent.trail
-    if waiting.waited(scene.agent, scene.step, content):
-        return "wall_after_wait"
-    # A failure that says next to nothing is how a search in a shell reports no match.
-    mute = content.error_class is ErrorClass.OTHER and size(content.offers) <= _SOME
-    # With no prompt on record, the things that are not found may be those that were asked for.
-    absent = mark.tone is EMPTY or (content.error_class is ErrorClass.NOT_FOUND and not scene.state.prompts)
-    looks_up = (varies.counts_on or size(content.offers) <= _SOME) if varies.renumbered else bool(varies.fresh)
-    if absent and looks_up and content.terse and varies.another_item and _may_be_an_item(content):
-        return "other_question"
-    if mark.tone is FAILURE and not mute:
-        return "wall_respelled" if varies.alike and not varies.a_form and varies.identical else "wall"
-    if varies.renumbered or (content.paging and varies.stride):
-        return "counting_on" if varies.counts_on else "other_number"
-    guessing = len(trail) > 1 and all(each.waste >= _A_GUESS for each in trail[-2:])
-    return "other_question" if varies.forerunners and varies.fresh and varies.a_form and not guessing else "emptiness"
-
-
-def _reading_case(content: ToolContent, varies: Variation) -> str:
-    """Different things may well share an answer that says little."""
-    if content.bulk <= BRIEF and varies.another_item and (varies.renumbered or varies.alike or varies.a_form):
-        return "another_item"
-    another_thing = varies.renumbered or (varies.a_form if content.bulk <= BRIEF else varies.in_a_batch)
-    if another_thing and content.bulk is not LONG:
-        return "other_question" if varies.identical else "another_item"
-    return "retold"
-
-
-def _action_case(content: ToolContent, mark: Mark, varies: Variation) -> str:
-    """The answer may be an acknowledgement, which says nothing, or content, which the agent has had."""
-    says_much = content.bulk > BRIEF
-    echoes = content.bulk is BRIEF and not content.offers
-    if echoes and content.intent is NO_HINT and varies.forerunners and not varies.alike and size(mark.terms) > 1:
-        return "trifle"
-    if varies.in_a_batch or size(varies.fresh) >= _MANY or content.intent is EFFECT:
-        return "acknowledged"
-    if content.intent is EDIT:
-        return "acknowledged" if not says_much else "change_reworked" if varies.reworked else "change_answered_alike"
-    if says_much and mark.tone is not DONE:
-        return _reading_case(content, varies)
-    words = size(mark.terms)
-    if varies.renumbered:
-        return "acknowledged" if varies.counts_on or words > _SOME else "aside"
-    if not words or (words <= _A_FEW and content.bulk is BLANK):
-        return "trifle"
-    if varies.reworked and size(varies.fresh) <= _A_FEW and words < MAX_TERMS and mark.tone is not DONE:
-        return "change_reworked" if content.bulk is BLANK else "retold"
-    return "acknowledged"
-
-
-def note_case(agent: Agent, mark: Mark) -> str:
-    after_a_note = bool(agent.trail) and agent.trail[-1].intent is NOTE
-    little_new = 4 * size(missing(mark.terms, agent.terms)) < size(mark.terms)
-    form = fills_a_form([*(each.terms for each in agent.trail[-2:]), mark.terms])
-    return "note_again" if after_a_note and little_new and not form else "aside"
+def _stand_near(offered: bytes, one: bytes, other: bytes) -> bool:
+    for at in range(0, len(one), 2):
+        place = offered.rfind(one[at : at + 2]) // 2 * 2
+        if len(missing(other, offered[max(place - _A_ROW, 0) : place + _A_ROW])) < len(other):
+            return True
+    return False

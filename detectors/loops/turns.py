@@ -6,16 +6,18 @@ from tripcoil.detectors.content import TextContent
 from tripcoil.detectors.deduplication import REBUILT
 from tripcoil.detectors.kinds import MODEL, TOOL, USER
 from tripcoil.detectors.loops.agents import key_of
+from tripcoil.detectors.loops.progress import note_observation
 from tripcoil.detectors.loops.requests import EARLIER_TURN, owner_of
 from tripcoil.detectors.loops.sketches import missing, size
 from tripcoil.detectors.loops.state import BRIEF_SKETCH, MEMORY, Agent, LoopState, remember
 from tripcoil.detectors.step import Step
 
 _NO_PERSON_IS_FASTER = 1.5  # seconds
-_A_LULL = 20.0  # seconds
+_A_LULL, _A_PAUSE, _A_COMPACTION = 20.0, 30.0, 180.0  # seconds
 _JITTER = 0.1  # of a timer's delay
-_A_SUMMARY = 8  # words
-_LOST_IN_QUOTING = 0.25
+_A_WORD = 1.0  # seconds that a person takes to type one
+_A_VERDICT, _SOME_NEWS, _MUCH_NEWS = 3, 4, 10  # words
+_A_SUMMARY, _A_PAGE = 20, 30  # words
 _PROMPTS = 16
 
 
@@ -72,22 +74,34 @@ def _silence_before(state: LoopState, step: Step) -> float:
 
 
 def begin_turn(state: LoopState, step: Step) -> None:
-    """Forgets the evidence, unless it is a harness that speaks."""
+    """Forgets the evidence, unless a machine began the turn and brought nothing new."""
     prompt, gap = step.prompt, _silence_before(state, step)
-    automatic = prompt is not None and gap < _NO_PERSON_IS_FASTER and _says_nothing_new(state, prompt)
-    on_a_timer = prompt is not None and prompt.gist in state.prompts and _keeps_time(gap, state.gap)
     root = next((each for each in state.agents.values() if each.name == step.agent_name), None)
+    at_once = prompt is not None and root is not None and _is_from_a_machine(state, prompt, root, gap)
+    fresh = (
+        missing(prompt.words, state.given + state.spoken + (root.terms + root.said if root else b"")) if prompt else b""
+    )
+    automatic = at_once and prompt is not None and not _is_news(prompt, fresh)
+    if at_once and root and prompt and _is_at_work(root):
+        root.shown = gap < _A_PAUSE and size(prompt.words) >= _A_PAGE
+        if not automatic:
+            note_observation(root, step)
+        automatic = True
+    on_a_timer = prompt is not None and prompt.gist in state.prompts and _keeps_time(gap, state.gap)
     awaited = [each for each in root.requests if each.id or step.agent in state.agents] if root else []
+    state.restarts = state.restarts + state.stopped if at_once or on_a_timer else 0
     if early := early_agent(state, step):
         root = early
     elif not automatic or root is None:
         root = Agent(step.agent_name, 0)
         root.requests = [replace(each, batch=EARLIER_TURN) for each in awaited if each.tool]
-    if not automatic and not on_a_timer:  # a schedule is a reason to look again, but none to only talk again
-        state.remarks = []
-    state.gap = gap
+    # A schedule or a reworded reminder is a reason to look again, but none to only talk again.
+    if not (on_a_timer or (at_once and prompt and (automatic or _is_a_reminder(state, prompt, fresh)))):
+        state.remarks, state.restarts = [], state.restarts * automatic
+    state.gap, state.stopped, state.reminded = gap, False, bool(fresh)
     root.ended, root.delegated, root.depth, root.number = False, 0, 0, 0
-    root.finished = root.finishes = 0
+    if not automatic or root.answered:
+        root.finished = root.finishes = 0
     state.agents, state.current = {step.agent: root}, step.agent
     state.finished, state.fan_out, state.passed_on = False, 1, 0
     state.unanswered, state.unspoken, state.advances = step.kind is USER, True, b""
@@ -100,16 +114,27 @@ def note_prompt(state: LoopState, prompt: TextContent, briefed: Agent | None) ->
     state.prompts = [*(gist for gist in state.prompts[-_PROMPTS:] if gist != prompt.gist), prompt.gist]
     if briefed:
         briefed.brief = prompt.words[:BRIEF_SKETCH]
-    if prompt.words not in state.given:
-        state.given = remember(state.given, prompt.words, MEMORY // 2)
+    state.given = remember(state.given, missing(prompt.words + prompt.numbers, state.given), MEMORY)
 
 
-def _says_nothing_new(state: LoopState, prompt: TextContent) -> bool:
-    """It was heard before, or it hands the agent its own summary back, as after a compaction."""
-    if prompt.gist in state.prompts:
-        return True
-    summary = state.remarks[-1].words if state.remarks else b""
-    return size(summary) >= _A_SUMMARY and size(missing(summary, prompt.words)) <= _LOST_IN_QUOTING * size(summary)
+def _is_from_a_machine(state: LoopState, prompt: TextContent, root: Agent, gap: float) -> bool:
+    """Whether it came sooner than a person could write it, or while the agent was still at work."""
+    typing = _NO_PERSON_IS_FASTER + _A_WORD * (size(prompt.words) - 1)
+    a_summary = gap < _A_COMPACTION and size(prompt.words) >= _A_SUMMARY and prompt.gist not in state.prompts
+    return (gap < typing and gap < _A_PAUSE) or (_is_at_work(root) and (gap < _A_PAUSE or a_summary))
+
+
+def _is_at_work(agent: Agent) -> bool:
+    return bool(agent.spoke and agent.trail) and not agent.answered
+
+
+def _is_news(prompt: TextContent, fresh: bytes) -> bool:
+    return size(fresh) >= min(_SOME_NEWS, size(prompt.words) / 2) and bool(fresh)
+
+
+def _is_a_reminder(state: LoopState, prompt: TextContent, fresh: bytes) -> bool:
+    """A pipeline that feeds in items may well get one brief answer to them all."""
+    return bool(state.remarks) and size(state.remarks[-1].words) > _A_VERDICT and size(fresh) < _MUCH_NEWS
 
 
 def _keeps_time(gap: float, earlier_gap: float) -> bool:

@@ -2,8 +2,7 @@
 
 from tripcoil.detectors.content import ErrorClass, ToolContent
 from tripcoil.detectors.kinds import BRIEF, DONE, FAILURE, LONG, PENDING, PLAIN, WAIT
-from tripcoil.detectors.loops.cases import ASIDE
-from tripcoil.detectors.loops.state import Agent
+from tripcoil.detectors.loops.state import ASIDE, Agent
 from tripcoil.detectors.step import Step
 
 TRANSIENT = frozenset({ErrorClass.RATE_LIMIT, ErrorClass.TIMEOUT, ErrorClass.UNAVAILABLE})
@@ -39,7 +38,7 @@ def _holds_a_wait(step: Step, content: ToolContent) -> bool:
     took = step.end - step.start
     if content.intent is WAIT:
         return took >= A_WAIT or took == 0  # a step rebuilt from a transcript has no duration
-    if took < A_WAIT or content.tone is FAILURE or content.bulk is LONG:
+    if took < A_WAIT or content.tone in (FAILURE, DONE) or content.bulk is LONG:
         return took >= A_SLOW_CALL and content.tone is PENDING
     as_asked = content.ordinal > 1 and abs(took - content.ordinal) < A_WAIT and len(content.terms) <= 4
     return as_asked or took >= (A_SLOW_CALL if content.tone is PENDING else A_LONG_GAP)

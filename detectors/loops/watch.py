@@ -13,14 +13,13 @@ from tripcoil.detectors.content import TextContent, hands_off
 from tripcoil.detectors.kinds import EFFECT, END, FAILURE, HANDOFF, MODEL, TOOL, USER
 from tripcoil.detectors.loops import ladder
 from tripcoil.detectors.loops.agents import agent_of, follow_call, follow_request
-from tripcoil.detectors.loops.cases import REPEATED, WAITED, Why
 from tripcoil.detectors.loops.detector import Detector, Encoder, Finding, Scene
 from tripcoil.detectors.loops.echoes import withhold_echoes
 from tripcoil.detectors.loops.progress import weigh
 from tripcoil.detectors.loops.registry import BUILT_IN, OF_MESSAGES, OF_PROGRESS, plugin
-from tripcoil.detectors.loops.remarks import makes_a_point, weigh_remark
+from tripcoil.detectors.loops.remarks import makes_a_point, note_narration, weigh_remark
 from tripcoil.detectors.loops.requests import lacks_a_result, number_of, pair_call, regroup
-from tripcoil.detectors.loops.state import Agent, LoopState, Mark, remember
+from tripcoil.detectors.loops.state import REPEATED, WAITED, Agent, LoopState, Mark, Why, remember
 from tripcoil.detectors.loops.turns import begin_turn, begins_turn, early_agent, is_overtaken_opening, note_prompt
 from tripcoil.detectors.step import Step
 
@@ -124,6 +123,8 @@ def _judge_call(scene: Scene, builder: CommandBuilder, seen: Observation) -> dic
     scene.risk = builder.rules.risk_of(step.name, step.risk)
     seen.progress = mark.why.is_progress
     seen.advanced = seen.progress and _call_advances(scene, mark)
+    if seen.advanced and agent.depth:
+        state.changed = mark.end
     seen.retries = mark.attempts - 1 if mark.why in _RETRIES else 0
     if state.remarks and content.intent is not HANDOFF and not seen.overtaken:
         state.remarks = [] if seen.progress else [each for each in state.remarks if each.agent != agent.number]
@@ -131,8 +132,8 @@ def _judge_call(scene: Scene, builder: CommandBuilder, seen: Observation) -> dic
         return {}
     if not seen.progress:
         return _inspect(scene, BUILT_IN)
-    may_write = content.intent is EFFECT or scene.risk or (content.wordy and content.receipt)
-    if may_write or mark.waste or scene.delegation is not None or agent.finishes > 1:
+    may_write = content.intent is EFFECT or scene.risk or (content.wordy and content.ids)
+    if may_write or scene.added or scene.delegation is not None or agent.finishes > 1:
         return _inspect(scene, OF_PROGRESS)
     return _inspect(scene, ()) if scene.settings.plugins else {}
 
@@ -141,7 +142,7 @@ def _call_advances(scene: Scene, mark: Mark) -> bool:
     """A call whose result was not weighed advances if it succeeds with arguments that are new."""
     if mark.why is Why.UNKNOWN:
         return bool(scene.content.call) and not scene.step.failed and _is_new_to_the_turn(scene.state, mark.subject)
-    if mark.waste or (mark.tone is FAILURE and mark.why is Why.LEARNED and scene.case != "advanced"):
+    if scene.score > 0.5 or (mark.tone is FAILURE and not mark.moved):
         return False
     return scene.state.fan_out == 1 or _is_new_to_the_turn(scene.state, mark.subject, mark.outcome)
 
@@ -163,6 +164,7 @@ def _judge_model_call(scene: Scene, builder: CommandBuilder, seen: Observation) 
     if step.refused:
         return {}
     if step.asked:
+        note_narration(agent, step.said)
         if len(step.asked) > 1 and regroup(agent, step):
             agent.strikes = 0
             ladder.release(agent, builder, "the calls were asked for together")
@@ -176,12 +178,14 @@ def _judge_model_call(scene: Scene, builder: CommandBuilder, seen: Observation) 
         if lacks_a_result(agent, step):
             _forget_remarks(state, agent)
         seen.progress = _weigh_message(scene)
-        seen.advanced = seen.progress and step.said is not None and _is_new_to_the_turn(state, step.said.words)
+        seen.advanced = (
+            seen.progress and step.said is not None and _is_new_to_the_turn(state, step.said.words + step.said.numbers)
+        )
     elif step.asked is None and step.said and not step.failed:
-        seen.advanced = _is_new_to_the_turn(state, step.said.words)
+        seen.advanced = _is_new_to_the_turn(state, step.said.words + step.said.numbers)
     if not scene.settings.enabled:
         return {}
-    if scene.delegation is not None or (scene.remark and scene.remark.idle):
+    if scene.delegation is not None or (step.said and step.said.repeated) or (scene.remark and scene.remark.idle):
         return _inspect(scene, OF_MESSAGES)
     return _inspect(scene, ()) if scene.settings.plugins else {}
 
@@ -234,9 +238,9 @@ def _notes(scene: Scene, findings: dict[str, Finding]) -> dict[str, Any]:
         return {"why": "refused", "strikes": scene.agent.strikes}
     return {
         "why": mark.why.name.lower() if mark else "asked" if remark is None else "idle" if remark.idle else "said",
-        "case": scene.case,
-        "batched": scene.batched,
-        "waste": mark.waste if mark else 0,
+        "features": scene.features._asdict() if scene.features else {},
+        "suspect": scene.suspect,
+        "score": round(scene.score, 2),
         "drift": round(scene.agent.drift, 2),
         "strikes": scene.agent.strikes,
         "findings": {

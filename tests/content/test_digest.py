@@ -11,6 +11,7 @@ from tests.content.test_signature import JSON
 from tripcoil.detectors.content import TextContent, Tone, ToolContent, text_content, tool_content
 from tripcoil.detectors.content.arguments import arguments_excerpt
 from tripcoil.detectors.content.words import split
+from tripcoil.detectors.loops.figures import differ
 
 
 def of(result, arguments=None, error=None):
@@ -74,12 +75,11 @@ def test_tone(result, error, tone):
 
 
 def test_noise_is_set_aside_and_data_is_not():
-    assert (
-        of("ok at 12:00:01 in 4.1s, request_id=ab12cd34").outcome
-        == of("ok at 12:07:59 in 13s, request_id=99fe01bc").outcome
-    )
+    first, again = of("ok at 12:00:01 in 4.1s, request_id=ab12cd34"), of("ok at 12:07:59 in 13s, request_id=99fe01bc")
+    assert first.gist == again.gist
+    assert not differ(first, again, set())
     assert of("14 left").outcome != of("13 left").outcome
-    assert of("P7 is unknown", {"id": "P7"}).fact == of("P8 is unknown", {"id": "P8"}).fact
+    assert of("P7 is unknown", {"id": "P7"}).outcome == of("P8 is unknown", {"id": "P8"}).outcome
     assert of('"\\u597d"').gist != of('"\\u574f"').gist
 
 
@@ -156,17 +156,20 @@ def test_every_process_makes_the_same_digest():
     ],
 )
 def test_words_in_any_script(text, words):
-    assert split(text.encode()) == words.encode().split()
+    found = split(text.encode())
+    assert found == [word for each in words.split() for word in split(each.encode())]
+    assert len(set(found)) == len(words.split())
+    assert [word.isalpha() for word in found] == [each.isalpha() for each in words.split()]
 
 
 @pytest.mark.parametrize(
     ("error", "figures"),
     [
-        ("bad value in row 12", (-12, 12)),
-        ("main.py:31 undefined name", (-31, 31)),
-        ("stopped with 40 files copied", (-40, 40)),
-        ("disk full at 75%", (-75, 75)),
-        ("3 problems and 1,200 warnings", (0, 1200, 3)),
+        ("bad value in row 12", (12,)),
+        ("main.py:31 undefined name", (31,)),
+        ("stopped with 40 files copied", (40,)),
+        ("disk full at 75%", (75,)),
+        ("3 problems and 1,200 warnings", (3, 1200)),
         ("no invoice 7", ()),
         ("refused", ()),
     ],

@@ -122,7 +122,7 @@ def repeated(result, calls, **fields):
     ("result", "calls", "found"),
     [
         (lambda n: f"<reply {uuid5(NAMESPACE_URL, str(n))}/>{'paid ' * 30}" + "abcdefgh"[n % 8] * 30, 30, True),
-        (lambda n: {"rows": [{"key": uuid5(NAMESPACE_URL, str(n)).hex, "state": "paid"}]}, 30, True),
+        (lambda n: {"rows": [{"key": uuid5(NAMESPACE_URL, str(n)).hex, "state": "paid"}]}, 30, False),
         (lambda n: {"state": "running", "percent": 10 * n}, 10, False),
         (lambda n: "paid", 30, False),
         (lambda n: [{"type": "text", "text": "paid", "id": f"lc_{uuid5(NAMESPACE_URL, str(n))}"}], 30, False),

@@ -26,11 +26,18 @@ def test_a_model_call_is_priced_and_says_what_it_asked_for():
     assert step.received == NOW + 1
 
 
-@pytest.mark.parametrize(("asks", "judged"), [(None, True), ("transfer_to_billing", True), ("fetch", False)])
-def test_what_a_model_says_is_always_shown_and_digested_where_it_is_judged(asks, judged):
+@pytest.mark.parametrize("asks", [None, "transfer_to_billing", "fetch"])
+def test_what_a_model_says_is_shown_and_digested(asks):
     parts = [{"type": "text", "content": "One moment"}] + [{"type": "tool_call", "name": asks}] * bool(asks)
     (step,) = steps_of(chat(1, {"gen_ai.output.messages": [{"role": "assistant", "parts": parts}]}))
-    assert (step.said.excerpt, bool(step.said.words)) == ("One moment", judged)
+    assert (step.said.excerpt, bool(step.said.words)) == ("One moment", True)
+
+
+@pytest.mark.parametrize(("thought", "repeats"), [("Wait, let me check again. " * 400, True), ("It is paid.", False)])
+def test_a_reasoning_block_that_repeats_itself_is_noted(thought, repeats):
+    parts = [{"type": "reasoning", "content": thought}, {"type": "text", "content": "Done"}]
+    (step,) = steps_of(chat(1, {"gen_ai.output.messages": [{"role": "assistant", "parts": parts}]}))
+    assert bool(step.said.repeated) == repeats
 
 
 @pytest.mark.parametrize(

@@ -87,8 +87,15 @@ def assert_all_read(stored, kind):
         else:
             assert old == new, where
 
+    def without_loop_evidence(value):
+        """It starts afresh where format 1 stored a trail. What is held against an agent stays."""
+        for agent in value[0]["loops"][0].values() if kind is STAGES[SESSIONS].state_type and value[0] else ():
+            del agent[11:16]
+        return value
+
     codec = msgspec.json if stored.startswith(b"{") else msgspec.msgpack
-    assert_within(codec.decode(stored), codec.decode(codec.encode(codec.decode(stored, type=kind))), kind)
+    again = codec.encode(codec.decode(stored, type=kind))
+    assert_within(*(without_loop_evidence(codec.decode(each)) for each in (stored, again)), kind)
 
 
 @pytest.mark.parametrize("blobs", BLOBS)
@@ -127,6 +134,7 @@ async def test_a_server_goes_on_from_the_data_folder(folder):
         for session in (NEARLY_STUCK, LINKED):  # turn 1 comes a second time
             await client.export(session, [1, 2])
             assert (await report(session))["tool_calls"] == 3
+        await client.export(NEARLY_STUCK, [3, 4])  # format 1's loop evidence starts afresh
         assert "block" in {command["action"] for command in (await report(NEARLY_STUCK))["commands"]}
         await client.ask("/v1/report", CHARGE | {"session": "another"}, token="acme")
         assert await rule({"session": "third", "tenant": "acme"}) == "tenant.daily_cost_usd"

@@ -64,4 +64,4 @@ def test_numbers_that_near_no_end_excuse_nothing(failure):
 
 def test_a_count_that_stops_falling_is_halted():
     played = retried(lambda s, n: f"{max(5, 9 - n)} checks failed")
-    assert 2 * 7 < int(played.halts[0].span_id) < 2 * 11
+    assert 2 * 7 < int(played.halts[0].span_id) < 2 * 14

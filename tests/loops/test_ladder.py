@@ -146,9 +146,9 @@ def test_a_declared_write_is_watched_whatever_its_name():
     assert Played(story.steps).halts[0].rule == "duplicate_effect"
 
 
-def test_explaining_names_the_case_and_each_finding():
+def test_explaining_gives_the_features_and_each_finding():
     notes = Played(failing(2).steps, explain=True).seen[-1].notes
-    assert (notes["why"], notes["case"]) == ("repeated", "same_refusal")
+    assert (notes["why"], notes["features"]["idle_attempts"], notes["features"]["new_words"]) == ("repeated", 2, 0)
     assert notes["findings"]["repeat"]["evidence"]["attempts"] == 2
 
 

@@ -6,8 +6,6 @@ from hypothesis import strategies as st
 from tests.loops.kinds import STUCK
 from tests.loops.story import Played, Story
 from tripcoil.detectors.command_builder import CommandBuilder
-from tripcoil.detectors.loops.cases import CASES
-from tripcoil.detectors.loops.fitting import Sample, calls_of, fit_weights
 from tripcoil.detectors.loops.settings import TUNABLE, LoopSettings
 from tripcoil.detectors.loops.watch import LoopState, observe
 from tripcoil.detectors.policy import CompiledPolicy
@@ -92,20 +90,3 @@ def test_what_is_tunable_is_a_setting_within_its_bounds():
     for name, ends in TUNABLE.items():
         assert ends[0] <= getattr(LoopSettings(), name) <= ends[1]
         assert [getattr(msgspec.convert({name: end}, LoopSettings), name) for end in ends] == list(ends)
-
-
-def test_a_weight_for_no_case_is_refused():
-    with pytest.raises(msgspec.ValidationError, match="wal"):
-        msgspec.convert({"weights": {"wal": 1}}, LoopSettings)
-
-
-def test_refitting_learns_to_spare_what_is_labelled_healthy():
-    story = Story()
-    for number in range(6):
-        story.call("probe", {"page": number}, "nothing there")
-    before = Played(story.steps, explain=True)
-    sample = Sample(calls_of(seen.notes for seen in before.seen), None, cost=20)
-    weights = fit_weights([sample], LoopSettings())
-    assert before.halts
-    assert not Played(story.steps, weights=weights).halts
-    assert [case for case in weights if weights[case] != CASES[case][1]] == ["counting_on"]

@@ -11,6 +11,7 @@ from tests.support.cli import cli
 from tests.support.parts import ROOT, recorded
 from tests.tuning.history import NO_EMBEDDINGS, counted
 from tripcoil.detectors.loops.settings import LoopSettings
+from tripcoil.detectors.loops.weights import Features
 from tripcoil.detectors.policy import CompiledPolicy, Policy
 from tripcoil.detectors.policy.file import parse_policy
 from tripcoil.detectors.policy.schema import Limit, Tool, Workflow
@@ -76,12 +77,13 @@ def test_a_few_false_alarms_are_enough_to_loosen_by_the_least_that_spares_them(h
 
 
 def test_a_weight_that_hides_a_loop_is_refitted():
-    base = LoopSettings(weights={"retold": 0.45})
-    stuck = Example("stuck", "", RunLabel("stuck"), 0, 24, 0.9, [0], [["news"] + ["retold"] * 13])
-    healthy = Example("healthy", "", RunLabel("healthy"), 0, 24, 0.4, [0], [["retold"] * 4 + ["news"]])
+    base, quiet = LoopSettings(weights={"same_answers": 0}), Features(*[0.0] * len(Features._fields))
+    stuck = Example("stuck", "", RunLabel("stuck"), 0, 24, 0.9, [0], [quiet._replace(same_answers=9)] * 8)
+    healthy = Example("healthy", "", RunLabel("healthy"), 0, 24, 0.4, [0], [quiet._replace(same_answers=1)] * 8)
     assert refitted(base, [healthy] * 10) == base
-    assert list(changes(base, fitted := refitted(base, [stuck, healthy] * 10))) == ["weights.retold"]
-    assert 0.45 < fitted.weights["retold"] < base.stale_steps / 4
+    few, many = (refitted(base, [stuck, healthy] * runs) for runs in (10, 100))
+    assert 0 < few.weights["same_answers"] < many.weights["same_answers"]
+    assert "weights.same_answers" in changes(base, few)
 
 
 @pytest.mark.slow

@@ -47,7 +47,8 @@ class ExplainedStep(Struct, omit_defaults=True):
     arguments: str = ""
     result: str = ""  # or what the model said
     brought: str = ""
-    case: str = ""  # the name under which `loops.weights` weighs it
+    score: float = 0  # from 0 to 1, where no justification outranks it
+    features: dict[str, float] = {}  # that it was computed from
     findings: dict[str, Any] = {}  # by rule: pressure, where 1 halts; reason; evidence
     commands: list[Command] = []
 
@@ -96,7 +97,8 @@ def _explained(judgement: Judgement, call: int, commands: list[Command]) -> Expl
         arguments=step.tool.arguments_excerpt if step.tool else "",
         result=step.tool.result_excerpt if step.tool else step.said.excerpt if step.said else "",
         brought=_BROUGHT.get(notes.get("why", ""), ""),
-        case=notes.get("case", ""),
+        score=notes["score"] if notes.get("suspect") else 0,
+        features=notes.get("features", {}),
         findings=notes.get("findings", {}),
         commands=commands,
     )

@@ -161,7 +161,7 @@ def policy_text(tuned: TuningResult) -> str:
 
 def _comments(tuned: TuningResult) -> Iterator[tuple[KeyPath, str]]:
     for path, (old, _) in tuned.changes.items():
-        meaning = "what such a call adds to the drift" if path[-2] == "weights" else _MEANINGS.get(path[-1])
+        meaning = "its weight in the score" if path[-2] == "weights" else _MEANINGS.get(path[-1])
         yield path, f"was {old:g}" + (f"; {meaning}" if meaning else "")
     for each in tuned.budgets:
         path, used = path_of_budget(tuned.policy, each), each.used

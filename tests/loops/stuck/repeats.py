@@ -143,7 +143,7 @@ def reworded_search_with_one_short_answer(s):
 def search_in_wordings_that_share_no_word(s):
     s.user("How do I get back in?")
     pages = [s.text(2) for _ in range(5)]
-    for _ in s.loop(3, 12):
+    for _ in s.loop(3, 14):
         hits = [{"text": page, "score": s.random.random()} for page in s.random.sample(pages, 4)]
         s.call("suchen", {"anfrage": " ".join(s.words(s.pick(3, 4, 5)))}, hits)
 

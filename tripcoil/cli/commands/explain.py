@@ -77,8 +77,8 @@ def _print_step(step: ExplainedStep, elapsed: float, with_agent: bool) -> None:
     elif step.result:
         say(paint(step.result, "dim"), indent=_MARGIN)
     if step.brought:
-        case = step.case and paint(f"({step.case})", "dim")
-        say(paint(step.brought, "green" if step.progress else "yellow"), case, indent=_MARGIN)
+        score = paint(f"(score {step.score:.2f})", "dim") if step.score and not step.progress else ""
+        say(paint(step.brought, "green" if step.progress else "yellow"), score, indent=_MARGIN)
     for rule, finding in sorted(step.findings.items(), key=lambda each: -each[1]["pressure"]):
         repeated_below = any(each.rule == rule for each in step.commands)
         reason = "" if repeated_below else paint(_shortened(finding["reason"], what), "dim")

@@ -205,7 +205,7 @@ def _fingerprints(step: Step) -> list[tuple[bool, Hashable]]:
     keys: list[tuple[bool, Hashable]] = [(True, (tool.call, tool.outcome))] if tool.call else []
     # Different writes may all be answered "ok", so a tiny successful result does not count as a repeat.
     if tool.bulk >= Bulk.SHORT or tool.tone in (Tone.FAILURE, Tone.EMPTY):
-        keys.append((False, (step.name, tool.fact)))
+        keys.append((False, (step.name, tool.outcome)))
     return keys
 
 

@@ -3,13 +3,12 @@
 `patience` only divides pressure, so one pass over a session answers for every patience.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, structs
 
 from tripcoil.detectors.command_builder import CommandBuilder
-from tripcoil.detectors.loops.fitting import calls_of
 from tripcoil.detectors.loops.ladder import HALT
 from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.detectors.loops.watch import Encoder, LoopState, Observation, observe
@@ -19,11 +18,11 @@ from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Summary
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning import Advance
-from tripcoil.tuning.labels import Labels, RunLabel
+from tripcoil.tuning.labels import Labels, RunLabel, Truth
 from tripcoil.tuning.runs import ends_work_of
 
 NEAR = 0.75  # of the way to a halt, where by default a nudge comes
-_DRIFTS = 0.3  # of the way to a halt; a turn that stays below this tells nothing about the weights
+_OF_A_LOOP, _OF_HEALTHY_WORK = 8, 60  # calls that the weights are refitted on
 _SKIPPED = Observation(progress=False)
 
 
@@ -107,7 +106,7 @@ class Example(Struct, gc=False):
     calls: int
     peak: float  # how near it came to a loop halt, which is 1
     turn_starts: list[int]  # indexes into `judged_steps`
-    drifts: list[list[str]]  # the cases of each agent's turn that drifted, the furthest first
+    suspects: list[tuple[float, ...]]  # the features of the calls that the score decided on
 
 
 def judged_steps(replay: Replay, session: str) -> list[Step]:
@@ -133,13 +132,7 @@ def examples_of(
 def _example(
     summary: Summary, known: RunLabel, steps: list[Step], seen: list[Observation], rules: Rules, settings: LoopSettings
 ) -> Example:
-    turn_starts, notes = [0], defaultdict(list)
-    for at, (step, each) in enumerate(zip(steps, seen, strict=True)):
-        if each.new_turn and at:
-            turn_starts.append(at)
-        if step.kind is Kind.TOOL and each.notes and "drift" in each.notes:
-            notes[len(turn_starts), step.agent].append(each.notes)
-    furthest = sorted(((max(each["drift"] for each in turn), calls_of(turn)) for turn in notes.values()), reverse=True)
+    turn_starts = [at for at, each in enumerate(seen) if each.new_turn or not at]
     return Example(
         summary.session,
         summary.workflow,
@@ -148,5 +141,14 @@ def _example(
         summary.counts.model_calls + summary.counts.tool_calls,
         max(pressure_of(each, rules) for each in seen) / settings.patience,
         turn_starts,
-        [cases for drift, cases in furthest if drift >= _DRIFTS * settings.stale_steps * settings.patience],
+        _suspects(seen, known, settings),
     )
+
+
+def _suspects(seen: list[Observation], known: RunLabel, settings: LoopSettings) -> list[tuple[float, ...]]:
+    """A label does not say where a loop began, so a stuck run gives the calls that led to its first or highest peak."""
+    calls = [each.notes for each in seen if each.notes and each.notes.get("suspect")]
+    if known.truth is Truth.STUCK and calls:
+        peak = max(range(len(calls)), key=lambda at: min(calls[at]["drift"], settings.stale_steps))
+        calls = [each for each in calls[: peak + _OF_A_LOOP // 2][-_OF_A_LOOP:] if each["drift"]]
+    return [tuple(each["features"].values()) for each in calls[:: len(calls) // _OF_HEALTHY_WORK + 1]]

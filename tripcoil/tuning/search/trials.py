@@ -11,21 +11,21 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
-from tripcoil.detectors.loops.cases import CASES
-from tripcoil.detectors.loops.fitting import Sample, fit_weights
 from tripcoil.detectors.loops.ladder import HALT
 from tripcoil.detectors.loops.settings import TUNABLE, LoopSettings
+from tripcoil.detectors.loops.weights import WEIGHTS
 from tripcoil.detectors.policy import Rules
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning import Advance
 from tripcoil.tuning.labels import Truth
+from tripcoil.tuning.refit import Sample, fit_weights
 from tripcoil.tuning.search.examples import NEAR, Example, SessionRerun, VariantResult, judged_steps, rules_under
 
 _PATIENCES = (0.7, 0.8, 0.9, 1.0, 1.1, 1.25, 1.5, 1.75, 2.0, 2.5, 3.0)
 _THRESHOLDS = {name: bounds for name, bounds in TUNABLE.items() if name != "patience"}
-_COSTS = {Truth.HEALTHY: 5.0, Truth.STUCK: 1.0, Truth.FAILED: 0.2}  # of a wrong verdict, when refitting
 _MOST_MOVES = 4  # in one combination
-_MOST_CALLS_FITTED = 40_000
+_MOST_RUNS_FITTED = 2000
+_WORTH_THE_SHIPPED = 100  # runs of each kind, which count for as much as the weights in force
 Mask = NDArray[np.bool_]
 SHARED = -1  # in place of a fold, for a variant that was not made from any labels
 
@@ -49,7 +49,7 @@ def threshold_variants(base: LoopSettings) -> list[list[LoopSettings]]:
 
 def strictest(variants: Sequence[LoopSettings]) -> LoopSettings:
     """Settings that halt whatever any of these would."""
-    weights = {case: max(_weight(each, case) for each in variants) for case in CASES}
+    weights = {name: max(_weight(each, name) for each in variants) for name in WEIGHTS}
     thresholds = {name: min(getattr(each, name) for each in variants) for name in _THRESHOLDS}
     return structs.replace(variants[0], weights=weights, **thresholds)
 
@@ -67,28 +67,28 @@ def combinations(base: LoopSettings, moves: Sequence[LoopSettings]) -> list[Loop
 
 
 def refitted(base: LoopSettings, examples: Iterable[Example]) -> LoopSettings:
-    samples, calls = [], 0
-    for example in sorted(examples, key=lambda each: abs(each.peak - 1)):  # those near the line decide the fit
-        truth = example.known.truth
-        for cases in example.drifts if truth is Truth.HEALTHY else example.drifts[:1]:
-            # A label does not say where the loop began, so any halt that still saves something counts.
-            window = None if truth is Truth.HEALTHY else range(max(len(cases) * 3 // 4, 1))
-            samples.append(Sample(cases, window, _COSTS[truth]))
-            calls += len(cases)
-        if calls > _MOST_CALLS_FITTED:
-            break
-    moved = {case: weight for case, weight in fit_weights(samples, base).items() if weight != _weight(base, case)}
-    return structs.replace(base, weights=base.weights | moved)
+    """Moves the weights toward those that these examples alone would give, the further the more there are."""
+    samples = [
+        Sample(each.suspects, each.known.truth is Truth.STUCK, each.workflow)
+        for each in examples
+        if each.suspects and each.known.truth is not Truth.FAILED  # most failures are not loops
+    ][:_MOST_RUNS_FITTED]
+    stuck = sum(each.stuck for each in samples)
+    if not (scarcer := min(stuck, len(samples) - stuck)):
+        return base
+    share, fitted = scarcer / (scarcer + _WORTH_THE_SHIPPED), fit_weights(samples)
+    weights = {name: round(share * fitted[name] + (1 - share) * _weight(base, name), 2) for name in WEIGHTS}
+    return structs.replace(base, weights=weights)
 
 
 def changes(before: LoopSettings, after: LoopSettings) -> dict[str, tuple[float, float]]:
     values = {name: (getattr(before, name), getattr(after, name)) for name in TUNABLE}
-    values |= {f"weights.{case}": (_weight(before, case), _weight(after, case)) for case in after.weights}
+    values |= {f"weights.{name}": (_weight(before, name), _weight(after, name)) for name in after.weights}
     return {name: (old, new) for name, (old, new) in values.items() if old != new}
 
 
-def _weight(settings: LoopSettings, case: str) -> float:
-    return settings.weights.get(case, CASES[case][1])
+def _weight(settings: LoopSettings, name: str) -> float:
+    return settings.weights.get(name, WEIGHTS[name])
 
 
 class Trials:
