@@ -23,6 +23,7 @@ from tripcoil.streams.store.history_reader import HistoryReader
 from tripcoil.streams.store.history_writer import HistoryWriter
 
 STEPS_PER_WRITE = 5000
+_DECODED_STATES = 256  # between writes; past sessions come one after another, and are not touched again
 _THE_END = -1.0  # a time at which no other timer is due
 _IN_ORDER_OF_START = """
     UPDATE sessions SET rowid = -number
@@ -60,6 +61,8 @@ class Replay:
         self.on_history: Callable[[bytes], None] | None = None  # gets what is written, for another replay's `adopt`
         sessions = (_Recounting if counted else _Replaying)(compiled, encoder)
         self._pipeline = Pipeline([_Linking(compiled, shard), sessions, FleetStage(compiled)], database)
+        for cache in self._pipeline.caches.values():
+            cache.most_decoded = _DECODED_STATES
         self._out, self._unwritten = Outbox(), 0
 
     def add(self, steps: list[Step]) -> None:

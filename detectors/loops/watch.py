@@ -56,7 +56,8 @@ def observe(
         state.began = step.turn
     if step.kind is not USER:
         opening = state.unspoken and not seen.new_turn and is_overtaken_opening(state, step)
-        agent, settings = agent_of(state, step), builder.rules.loops
+        agent, rules = agent_of(state, step), builder.rules
+        settings = rules.loops_for(step.name) if step.kind is TOOL else rules.loops
         if opening and step.prompt and not agent.brief:
             note_prompt(state, step.prompt, agent)
         scene = Scene(step, None, agent, state, settings, encoder if settings.embeddings else None)

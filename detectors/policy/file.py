@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 import msgspec
 import yaml
 
+from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.detectors.policy import names
 from tripcoil.detectors.policy.merge import defaults_of, keys_set, with_explicit
 from tripcoil.detectors.policy.schema import FORMAT, Fallback, Limit, Policy, TimeLimit
@@ -129,7 +130,8 @@ class _NodeReader:
         if kind is Any:
             kind = list[Any] if isinstance(node, yaml.SequenceNode) else dict[str, Any]
         if get_origin(kind) in (Union, UnionType):
-            optional, kind = NoneType in get_args(kind), get_args(kind)[0]
+            is_section = LoopSettings in get_args(kind) and isinstance(node, yaml.MappingNode)  # for a tool, or a bool
+            optional, kind = NoneType in get_args(kind), LoopSettings if is_section else get_args(kind)[0]
             if kind in (Limit, TimeLimit) and _says_no_limit(node):
                 return with_explicit(kind(), ["soft", "hard"])
             if optional and (

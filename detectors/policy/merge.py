@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec import NODEFAULT, structs
 
+from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.detectors.policy.schema import Limit
 from tripcoil.detectors.units import Section
 
@@ -119,6 +120,8 @@ def _merge(layers: list[Layer], key: str) -> Any:
             by_key.setdefault(name, []).append(layer._replace(value=value))
     narrowest = nested[-1].value
     merged = {name: _merge(each, "" if isinstance(narrowest, dict) else name) for name, each in by_key.items()}
+    if isinstance(narrowest, LoopSettings):  # a tool's are merged once more, over its workflow's
+        return with_explicit(LoopSettings(**merged), merged)
     return _limit(narrowest, merged) if isinstance(narrowest, Limit) else type(narrowest)(**merged)
 
 

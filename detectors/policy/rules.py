@@ -8,6 +8,7 @@ from typing import TypeVar
 from msgspec import Struct, field, structs
 
 from tripcoil.detectors.kinds import TOOL
+from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.detectors.policy.budget_limits import BudgetLimit, accounts_of, limits_of, tool_limits, workflow_limits
 from tripcoil.detectors.policy.merge import Sections, is_glob, may_overlap, merge
 from tripcoil.detectors.policy.schema import DailyCaps, Mode, Policy, Tool, Workflow
@@ -62,6 +63,7 @@ class Rules:
         self.loops = merge([policy.loops, *(each.loops for each in sections if each.loops and workflow.loops)])
         self.fallback = workflow.fallback
         self.tool = lru_cache(_NAMES_CACHED)(self._tool)
+        self.loops_for = lru_cache(_NAMES_CACHED)(self._loops_for)
         self._for_model = lru_cache(_NAMES_CACHED)(self._model_rules)
         self._for_tool = lru_cache(_NAMES_CACHED)(self._tool_rules)
         self._own_limits = workflow_limits(workflow.budgets, self._replaces_backstop)
@@ -110,6 +112,10 @@ class Rules:
 
     def _tool(self, name: str) -> Tool:
         return self._tools.merged(name) or _ANY_TOOL
+
+    def _loops_for(self, tool: str) -> LoopSettings:
+        own = self.tool(tool).loops
+        return merge([self.loops, own]) if isinstance(own, LoopSettings) else self.loops
 
     def _model_rules(self, agent: str) -> CallRules:
         own = self._agents.merged(agent)

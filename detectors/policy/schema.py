@@ -8,6 +8,7 @@ from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.detectors.units import Duration, Inheriting, Section, Size
 
 FORMAT = 1
+NOT_OF_A_TOOL = ("enabled", "embeddings", "plugins", "idle_messages")  # keys of `loops`
 
 Mode = Literal["shadow", "soft", "enforce"]
 Risk = Literal["R0", "R1", "R2", "R3", "R4"]
@@ -78,8 +79,14 @@ class Tool(Inheriting):
     duplicate_window: Duration = 3600
     target: list[str] = []
     not_committed: list[str] = []  # errors that show that a write did not happen
-    loops: bool = True
+    loops: bool | LoopSettings = True  # settings are merged over the workflow's
     fallback: ToolFallback | None = None
+
+    def __post_init__(self) -> None:
+        for key in NOT_OF_A_TOOL if isinstance(self.loops, LoopSettings) else ():
+            if getattr(self.loops, key) != getattr(LoopSettings(), key) or key in getattr(self.loops, "explicit", ()):
+                advice = "write `loops: false`" if key == "enabled" else "set it in the workflow's `loops`"
+                raise ValueError(f"`loops.{key}` cannot be set for one tool; {advice}")
 
 
 class Fallback(Inheriting):

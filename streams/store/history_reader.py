@@ -231,6 +231,14 @@ class HistoryReader:
         where = f"weight % {ENFORCED} >= ? ORDER BY at DESC, rowid DESC LIMIT ? OFFSET ?"
         return self._commands(where, least.severity, limit, offset)
 
+    def halted_sessions(self, workflow: str, limit: int) -> list[str]:
+        """Also in shadow. The latest first."""
+        query = (
+            "SELECT session FROM commands c CROSS JOIN sessions s ON s.id = session "
+            f"WHERE weight % {ENFORCED} >= ? AND workflow = ? GROUP BY session ORDER BY max(at) DESC, session LIMIT ?"
+        )
+        return [session for (session,) in self._run(query, (Action.BLOCK.severity, workflow, limit))]
+
     def acks(self, session: str) -> dict[str, float]:
         """By command, when an agent said that it obeyed."""
         return dict(self._run("SELECT command, at FROM acks WHERE session = ?", (session,)))

@@ -62,6 +62,7 @@ def test_a_false_alarm_is_released_and_exported(page, server):
     expect(page.locator("#step-4")).to_be_focused()
     button(page, "This was a false alarm").click()
     expect(button(page, "This was a false alarm")).to_have_attribute("aria-pressed", "true")
+    expect(page.locator(".snippet pre")).to_contain_text("billing: tools: fetch_invoice: loops:")
     button(page, "Release").click()
     confirm(page)
     expect(page.locator("h1 .badge")).to_have_text("Running")

@@ -24,7 +24,7 @@ from tripcoil.streams.store.history_reader import HistoryReader
 from tripcoil.streams.store.integrity import is_damage
 from tripcoil.tuning import Advance, Progress, TuningError, silently
 from tripcoil.tuning.labels import Labels, RunLabel, read_labels, with_verdicts
-from tripcoil.tuning.sources import FileSource, HistorySource, Window, replay_under
+from tripcoil.tuning.sources import FileSource, HistorySource, Source, Window, replay_under
 
 TraceFiles = Annotated[
     list[str] | None,
@@ -58,27 +58,21 @@ def window_of(since: str | None, until: str | None, session: str = "") -> Window
     return window
 
 
-def replay_history(
-    policies: list[Policy],
-    files: list[str] | None,
-    data_dir: Path,
-    kafka: str | None,
-    window: Window,
-    labels_file: Path | None = None,
-) -> tuple[list[Replay], Labels]:
+def source_of(files: list[str] | None, data_dir: Path, kafka: str | None, window: Window) -> Source:
+    if files and kafka:
+        fail("give either files or --kafka")
+    if files:
+        return FileSource(files, window)
+    return HistorySource(HistoryReader(_topic(kafka, window) if kafka else _data_folder(data_dir)), window)
+
+
+def replay_history(policies: list[Policy], source: Source, labels_file: Path | None) -> tuple[list[Replay], Labels]:
     """A replay under each policy, and the labels from the file and from the server's console."""
     labels, verdicts = read_labels(labels_file) if labels_file else {}, {}
     if labels_file and not any(each.label or each.outcome for each in labels.values()):
         warn(f"{labels_file} holds no label or outcome")
-    if files and kafka:
-        fail("give either files or --kafka")
-    source: FileSource | HistorySource
-    if files:
-        source = FileSource(files, window)
-    else:
-        database = _topic(kafka, window) if kafka else _data_folder(data_dir)
-        source = HistorySource(HistoryReader(database), window)
-        verdicts = {each.key: RunLabel(each.label or "") for each in HistoryReader(database).labels()}
+    if isinstance(source, HistorySource):
+        verdicts = {each.key: RunLabel(each.label or "") for each in source.history.labels()}
     with progress_bar() as progress:
         replays = replay_under(source, policies, progress)
     for warning in source.warnings:

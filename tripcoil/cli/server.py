@@ -7,6 +7,7 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -26,6 +27,7 @@ from tripcoil.control.app import build_app
 from tripcoil.control.console import ConsoleSettings
 from tripcoil.control.limiter import LIMITS
 from tripcoil.control.service import ControlService
+from tripcoil.control.sessions.false_alarms import FalseAlarms
 from tripcoil.control.telemetry import Telemetry, TelemetrySettings
 from tripcoil.control.telemetry.approvals import keep_announcing
 from tripcoil.control.telemetry.gauges import FleetGauges, HealthGauges, TraceGauges
@@ -121,7 +123,7 @@ class Server:
             if self.receiver:
                 listeners = listen(self.receiver, http=settings.otlp_http, grpc=settings.otlp_grpc, tls=settings.tls)
                 self.otlp = await stack.enter_async_context(listeners)
-            await self._listen_for_control(stack)
+            await self._listen_for_control(stack, encoder)
             await self._announce_policy()
             self._maintenance = asyncio.create_task(self._maintain())
             stack.callback(self._maintenance.cancel)
@@ -132,6 +134,7 @@ class Server:
                 stack.callback(asyncio.create_task(self._keep_lifting_answered(self._control)).cancel)
             if self._control and (webhook := self.telemetry.webhook):
                 console_url = settings.telemetry.console_url or self.url(self.control)
+                self._control.false_alarms.announce = partial(webhook.send_false_alarm, console_url)
                 stack.callback(asyncio.create_task(keep_announcing(self._control, webhook, console_url)).cancel)
             yield
 
@@ -159,14 +162,15 @@ class Server:
             host.consume_otlp(topic, self._accept)
         return host
 
-    async def _listen_for_control(self, stack: AsyncExitStack) -> None:
+    async def _listen_for_control(self, stack: AsyncExitStack, encoder: LazyEncoder | None) -> None:
         settings = self.settings
         host, port = settings.control
-        self._control = control = (
-            ControlService(self.host, self.view, self.policy, self.access, bool(settings.kafka)) if self.view else None
-        )
-        if control:
+        control = None
+        if self.view:
+            false_alarms = FalseAlarms(self.view, self.policy.compiled, encoder)
+            control = ControlService(self.host, self.view, self.policy, self.access, false_alarms, bool(settings.kafka))
             control.doctor = self._trace_doctor
+        self._control = control
         otlp = [each and self.url(each) for each in (self.otlp.http, self.otlp.grpc)] if self.otlp else []
         setup = ConsoleSettings(settings.trace_url, *otlp)
         app = build_app(control, setup, is_loopback(host), frozenset(settings.allowed_hosts))

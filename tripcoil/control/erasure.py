@@ -56,6 +56,7 @@ async def erase(request: web.Request, control: ControlService, token: ApiToken) 
         await control.host.publish(out)
         await control.host.decide(part)
     control.timelines, control.examined = Timelines(), {}
+    control.false_alarms.forget()
     control.checked = {name: None for name in control.checked if name not in erasure.sessions}
     for _ in range(round(CLEARED_WITHIN / POLL)):
         if cleared := await view.compact():

@@ -9,6 +9,7 @@ from msgspec import Struct, field, structs
 from tripcoil.control.access import Access, ApiToken
 from tripcoil.control.in_flight import SessionsInFlight
 from tripcoil.control.session_lookup import claimant_of, resolve_session
+from tripcoil.control.sessions.false_alarms import FalseAlarms
 from tripcoil.control.sessions.timeline import Timelines
 from tripcoil.control.sessions.triage import Examined
 from tripcoil.control.trace_doctor import TraceDoctor
@@ -37,6 +38,7 @@ class ControlService(Struct):
     view: View
     policy: LivePolicy
     access: Access
+    false_alarms: FalseAlarms
     on_kafka: bool = False
     doctor: TraceDoctor | None = None
     checked: dict[str, None] = {}  # the latest sessions to ask before a call: a check that is allowed leaves no record

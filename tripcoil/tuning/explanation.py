@@ -5,13 +5,17 @@ from typing import Any
 
 from msgspec import Struct
 
+from tripcoil.collector.scheduler import finish
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Kind
+from tripcoil.streams.fixes import Fix, find_fix
 from tripcoil.streams.history import Summary
 from tripcoil.streams.replay import Replay
+from tripcoil.streams.store.history_reader import HistoryReader
 from tripcoil.tuning import TuningError
-from tripcoil.tuning.runs import daily_stops_of
+from tripcoil.tuning.labels import Labels, RunLabel
+from tripcoil.tuning.runs import daily_stops_of, ends_a_loop
 
 _BROUGHT = {
     "learned": "something new",
@@ -51,6 +55,7 @@ class ExplainedStep(Struct, omit_defaults=True):
     features: dict[str, float] = {}  # that it was computed from
     findings: dict[str, Any] = {}  # by rule: pressure, where 1 halts; reason; evidence
     commands: list[Command] = []
+    fix: Fix | None = None  # at the first loop halt
 
 
 def find_session(replay: Replay, start_of_id: str) -> Summary:
@@ -64,7 +69,8 @@ def find_session(replay: Replay, start_of_id: str) -> Summary:
     return found[0]
 
 
-def explain(replay: Replay, summary: Summary) -> list[ExplainedStep]:
+def explain(replay: Replay, summary: Summary, others: HistoryReader | None, labels: Labels) -> list[ExplainedStep]:
+    """`others` holds the runs on which the effect of a fix is measured."""
     daily = daily_stops_of(replay, summary)
     of_services = [each for each in replay.history.commands(summary.session) if each.service]
     explained = []
@@ -74,6 +80,9 @@ def explain(replay: Replay, summary: Summary) -> list[ExplainedStep]:
         commands = own + daily.get(at, []) + (shared if step.kind is Kind.TOOL else [])
         if commands or not (step.usage_only or step.kind is Kind.END):
             explained.append(_explained(judgement, session.counts.model_calls + session.counts.tool_calls, commands))
+    if halted := next((step for step in explained if any(map(ends_a_loop, step.commands))), None):
+        policy, label_of = replay.compiled.policy, lambda session: labels.get(session, RunLabel()).label
+        halted.fix = finish(find_fix(replay.history, summary.session, policy, replay.encoder, others, label_of))
     return explained
 
 

@@ -76,6 +76,10 @@ def is_halt(command: Command) -> bool:
     return command.action.halts and command.service is None and command.rule != Rule.UNAPPROVED
 
 
+def ends_a_loop(command: Command) -> bool:
+    return command.is_loop and is_halt(command)
+
+
 def ends_work_of(halted: str | None, agent: str, lead: str) -> bool:
     """Whether halting the agent named `halted` saves the calls of `agent`. A turn's lead takes its sub-agents along."""
     return halted == lead or covers_agent(halted, agent)

@@ -16,7 +16,7 @@ from tripcoil.detectors.step import Kind
 from tripcoil.streams.history import Summary
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning import Progress
-from tripcoil.tuning.runs import active_sessions, enforcing, is_halt
+from tripcoil.tuning.runs import active_sessions, ends_a_loop, enforcing
 from tripcoil.tuning.sources import FileSource, on_every_core, replay_shard
 
 LONGEST_CALL = 600.0  # seconds that count for one call; a longer one was probably waiting for a person
@@ -115,12 +115,8 @@ def _worst_first(loop: Loop) -> tuple[float, float, str]:
 def _findings(replay: Replay) -> Iterator[Summary | Loop]:
     for summary in active_sessions(replay):
         yield summary
-        if any(map(_ends_a_loop, replay.history.commands(summary.session))):
+        if any(map(ends_a_loop, replay.history.commands(summary.session))):
             yield from _loops(replay, summary)
-
-
-def _ends_a_loop(command: Command) -> bool:
-    return command.is_loop and is_halt(command)
 
 
 def _loops(replay: Replay, summary: Summary) -> Iterator[Loop]:
@@ -132,7 +128,7 @@ def _loops(replay: Replay, summary: Summary) -> Iterator[Loop]:
             stretches.clear()
         if step.kind is Kind.TOOL or step.kind is Kind.MODEL:
             stretch = stretches.get(step.agent) or stretches.setdefault(step.agent, _Stretch())
-            halt = next(filter(_ends_a_loop, judgement.commands), None)
+            halt = next(filter(ends_a_loop, judgement.commands), None)
             if not halt and (seen.progress if step.kind is Kind.TOOL else seen.advanced):
                 stretch.show(judgement, "progress")
                 yield from stretch.loop(summary)

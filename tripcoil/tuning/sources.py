@@ -263,7 +263,7 @@ class HistorySource:
     counted = True
 
     def __init__(self, history: HistoryReader, window: Window = EVERYTHING) -> None:
-        self._history, self._window = history, window
+        self.history, self._window = history, window
         self._refused = 0
         self.shards = 1
         self.warnings: list[str] = []
@@ -281,15 +281,15 @@ class HistorySource:
 
     def _sessions(self) -> Iterator[Summary]:
         window = self._window
-        named = self._history.summary(window.session) if window.session else None
-        for summary in [named] if named else self._history.summaries():
+        named = self.history.summary(window.session) if window.session else None
+        for summary in [named] if named else self.history.summaries():
             if summary.updated >= window.since and summary.session.startswith(window.session):
                 yield summary
 
     def _rows(self, policies: Sequence[Policy]) -> Iterator[Row]:
         at_once = 1 if any(map(sessions_interact, policies)) else _STEPS_AT_ONCE
         for source, summary in enumerate(self._sessions()):
-            steps, position = filter(self._window.includes, self._history.steps(summary.session)), 0
+            steps, position = filter(self._window.includes, self.history.steps(summary.session)), 0
             while some := list(islice(steps, at_once)):
                 self._refused += sum(step.refused for step in some)
                 readings = [[_repriced(structs.replace(step), policy) for step in some] for policy in policies]

@@ -8,14 +8,16 @@ import typer
 from msgspec import structs
 
 from tripcoil.cli import history
-from tripcoil.cli.history import Kafka, Since, TraceFiles, Until
+from tripcoil.cli.history import Kafka, LabelsFile, Since, TraceFiles, Until
 from tripcoil.cli.options import DEFAULT_DATA_DIR, DataDir, PolicyFile
-from tripcoil.cli.terminal import show_log
+from tripcoil.cli.terminal import inert, show_log
 from tripcoil.cli.text import Style, costs_of, described, heading, paint, say
+from tripcoil.streams.fixes import Fix
 from tripcoil.streams.policy_source import load_policy
 from tripcoil.tuning.explanation import ExplainedStep, explain, find_session
 from tripcoil.tuning.figures import duration, plural
 from tripcoil.tuning.runs import ReplayedRun, run_of
+from tripcoil.tuning.sources import HistorySource, sessions_interact
 
 _BAR = 10  # cells, up to a halt
 _MARGIN = 15  # columns before a step's text
@@ -30,24 +32,34 @@ def command(
     since: Since = None,
     until: Until = None,
     everything: Annotated[bool, typer.Option("--all", help="Also show model calls that only ask for tools.")] = False,
+    effect: Annotated[
+        bool,
+        typer.Option("--effect", help="Read all the files' runs, to show what a fix does to them."),
+    ] = False,
+    labels_file: LabelsFile = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON line per step.")] = False,
 ) -> None:
     """Show one session step by step: what was new in each, and the evidence as it built up."""
     show_log()
     with history.failing_on_bad_input():
         chosen = load_policy(policy)
-        others_matter = chosen.services or chosen.tenants or chosen.users  # breakers and daily caps count all sessions
-        window = history.window_of(since, until, "" if others_matter else session)
-        (replay,), verdicts = history.replay_history([chosen], files, data_dir, kafka, window)
+        reads_all = sessions_interact(chosen) or effect or labels_file
+        source = history.source_of(
+            files, data_dir, kafka, history.window_of(since, until, "" if reads_all else session)
+        )
+        (replay,), labels = history.replay_history([chosen], source, labels_file)
         summary = find_session(replay, session)
-    steps = explain(replay, summary)
+        others = replay.history if reads_all else source.history if isinstance(source, HistorySource) else None
+        steps = explain(replay, summary, others, labels)
     if as_json:
         sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(steps))
         return
-    run = run_of(replay, summary, verdicts)
+    run = run_of(replay, summary, labels)
     _print_title(run)
     _print_steps(steps, everything)
     _print_verdict(run, steps)
+    for fix in filter(None, (step.fix for step in steps)):
+        _print_fix(fix)
 
 
 def _print_title(run: ReplayedRun) -> None:
@@ -111,3 +123,12 @@ def _print_verdict(run: ReplayedRun, steps: list[ExplainedStep]) -> None:
         heading("Not halted.", f"It came closest at call {-call:,}: {rule}, {pressure:.0%} of the way.")
     else:
         heading("Not halted.", "No loop detector found anything.")
+
+
+def _print_fix(fix: Fix) -> None:
+    heading("If that was a false alarm,", "this is the narrowest change to the policy that spares it:")
+    for line in fix.yaml.splitlines():
+        say(inert(line), indent=2)
+    say(paint(fix.effect.summary) if fix.effect else paint("Add --effect to see what it does to other runs.", "dim"))
+    if fix.caveat:
+        say(paint(fix.caveat, "dim"))

@@ -59,7 +59,8 @@ def command(
     with history.failing_on_bad_input():
         policies = [enforcing(each) if enforce else each for each in map(load_policy, paths)]
         window = history.window_of(since, until)
-        replays, labels = history.replay_history(policies, files, data_dir, kafka, window, labels_file)
+        source = history.source_of(files, data_dir, kafka, window)
+        replays, labels = history.replay_history(policies, source, labels_file)
     if as_json:
         _print_json(replays)
     if as_json and not (asked or scorecard):

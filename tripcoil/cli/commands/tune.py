@@ -59,7 +59,8 @@ def command(
     with history.failing_on_bad_input():
         base, window = load_policy(policy), history.window_of(since, until)
         policies = [enforcing(base, keep_rule_modes=True)]
-        replays, labels = history.replay_history(policies, files, data_dir, kafka, window, labels_file)
+        source = history.source_of(files, data_dir, kafka, window)
+        replays, labels = history.replay_history(policies, source, labels_file)
         with history.progress_bar() as progress:
             tuned = tune(replays[0], base, labels, max_false_alarms, workflow, progress)
             if tuned.changed:

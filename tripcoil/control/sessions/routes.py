@@ -1,5 +1,6 @@
 """Sessions, their timelines, trips, and operators' verdicts."""
 
+import asyncio
 import time
 from functools import partial
 from typing import Any, Literal
@@ -23,6 +24,7 @@ from tripcoil.streams.store.history_reader import StoredCommand
 
 MAX_COMMANDS = 200
 MAX_ROWS = 2000
+FIX_WAIT = 1.0  # seconds; then the caller is told to ask again
 CLOCK_SLACK = 60.0  # seconds by which a command's time may be ahead of its step's arrival
 
 routes = Routes()
@@ -94,9 +96,20 @@ async def trips(request: web.Request, control: ControlService, token: ApiToken) 
 async def label(request: web.Request, control: ControlService, token: ApiToken) -> Label:
     verdict, out = await body(request, Verdict), Outbox()
     given = Label(_summary(control, verdict.session).session, verdict.label, token.name, time.time())
+    earlier = control.view.history.label(given.key)
     out.history.append(given)
     await control.host.publish(out)
+    control.false_alarms.after_verdict(given, earlier)
     return given
+
+
+@routes.get("/v1/fix", "viewer")
+async def fix(request: web.Request, control: ControlService, token: ApiToken) -> dict[str, Any]:
+    session = _summary(control, request.query.get("session", "")).session
+    try:
+        return {"fix": await asyncio.wait_for(control.false_alarms.fix_for(session), FIX_WAIT), "pending": False}
+    except TimeoutError:
+        return {"fix": None, "pending": True}
 
 
 def _summary(control: ControlService, session: str) -> Summary:

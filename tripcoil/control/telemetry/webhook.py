@@ -24,6 +24,8 @@ from tripcoil.detectors.command import Command
 from tripcoil.detectors.command_builder import as_datetime, command_id
 from tripcoil.detectors.decisions import Erasure
 from tripcoil.streams.events import Incident
+from tripcoil.streams.fixes import Fix
+from tripcoil.streams.history import Label
 from tripcoil.streams.stage import Outbox
 
 URL, SECRET = "TRIPCOIL_WEBHOOK_URL", "TRIPCOIL_WEBHOOK_SECRET"
@@ -175,6 +177,12 @@ class Webhook:
         self._spool.keep(message["id"], body)
         self._start(message["id"], body)
 
+    def send_false_alarm(self, console_url: str, halt: Command, verdict: Label, fix: Fix) -> None:
+        if self.has_room:
+            self.send(_describe_false_alarm(halt, verdict, fix, console_url))
+        else:
+            self._counts["dropped"].inc()
+
     def erase(self, erasures: list[Erasure]) -> None:
         for task, body in self._waiting.items():
             if _is_erased(body, erasures):
@@ -240,8 +248,22 @@ def describe(incident: Incident, console_url: str | None) -> dict[str, Any]:
         lines.append(f"Session {session}" + (f": {tokens:,} tokens, ${cost_usd:,.4f} so far" if tokens else ""))
     if last_error := command.last_error:
         lines.append(f"Last error: {last_error}")
+    if incident.kind == "loop":
+        lines.append("If this is a false alarm, say so in the console to get the policy change that spares it.")
     data = {"command": command, "tokens": tokens, "cost_usd": cost_usd, "console": link}
     return payload(f"inc_{command_id(command.id, 'incident')}", f"incident.{incident.kind}", lines, data)
+
+
+def _describe_false_alarm(halt: Command, verdict: Label, fix: Fix, console_url: str) -> dict[str, Any]:
+    lines = [
+        f"False alarm{f' in {halt.workflow}' if halt.workflow else ''}, says {verdict.author}: {halt.reason}",
+        f"The narrowest change to the policy that would have spared session {verdict.key}:",
+        *map(str, fix.changes),
+        *filter(None, [fix.effect.summary if fix.effect else "", fix.caveat]),
+    ]
+    link = console_link(console_url, session=verdict.key)
+    data = {"command": halt, "tokens": None, "cost_usd": None, "console": link, "fix": fix}
+    return payload(f"fix_{command_id(halt.id, verdict.at)}", "false_alarm", lines, data)
 
 
 def payload(id: str, kind: str, lines: list[str], data: dict[str, Any]) -> dict[str, Any]:

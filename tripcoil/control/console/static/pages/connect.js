@@ -1,15 +1,8 @@
 import { get } from "../api.js";
-import { h, toast } from "../dom.js";
+import { h } from "../dom.js";
 import { ago, plural } from "../format.js";
 import { server } from "../location.js";
-import { badge, heading, note, panel } from "../parts/widgets.js";
-
-function snippet(...lines) {
-  const text = lines.filter((line) => line !== false).join("\n");
-  const copy = () => navigator.clipboard.writeText(text).then(() => toast("Copied."));
-  const button = navigator.clipboard && h("button", { onclick: copy }, "Copy");
-  return h("div.snippet.row", h("pre", { tabindex: 0 }, text), button);
-}
+import { badge, heading, note, panel, snippet } from "../parts/widgets.js";
 
 const step = (title, text, example) => h("section.card.stack.how", h("h2", title), h("p.dim", text), example);
 

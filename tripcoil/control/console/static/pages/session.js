@@ -8,7 +8,7 @@ import { callText, loopMap } from "../parts/loop-map.js";
 import { overrideButton, releaseButton, stopButton } from "../parts/override.js";
 import { actionBadge, obedience, stateBadge, STATES } from "../parts/states.js";
 import { readingAt, reveal, stepLink, stepList, traceLink } from "../parts/steps.js";
-import { code, column, dotted, heading, note, pageLink, panel, table } from "../parts/widgets.js";
+import { code, column, dotted, heading, note, pageLink, panel, snippet, table } from "../parts/widgets.js";
 
 const STEPS_A_PAGE = 200;
 const UNITS = { cost_usd: dollars, wall_clock: duration, queueing: duration };
@@ -69,6 +69,18 @@ function verdict({ session, verdict, command }) {
   const healthy = button("healthy", command ? "This was a false alarm" : "This was healthy");
   const author = verdict && note(`${verdict.author}, `, ago(verdict.at), ". Press again to withdraw.");
   return h("div", h("div.row", button("stuck", "This was stuck"), healthy), author);
+}
+
+/** After a verdict of false alarm: the narrowest change to the policy that would have spared the session. */
+function remedy({ fix, pending }) {
+  const none = "No loop setting spares it. Either a budget or an operator halted it, or the policy has changed since.";
+  const found = fix && [
+    h("p.dim", "This is the narrowest change that would have spared it. Merge it into the policy file."),
+    snippet(fix.yaml),
+    h("p", fix.effect.summary),
+    fix.caveat && note(fix.caveat),
+  ];
+  return h("section.card.stack.how", h("h2", "The fix"), found || h("p.dim", pending ? "Working it out…" : none));
 }
 
 function figures({ counts, opened, updated, budgets }) {
@@ -132,6 +144,7 @@ async function load(params) {
     get("writes", { session }),
   ];
   const data = Object.assign(...(await Promise.all(asked)));
+  if (data.command && data.verdict?.label === "healthy") data.remedy = await get("fix", { session });
   return from || !readingAt().from ? data : load(params);
 }
 
@@ -153,7 +166,7 @@ export default {
     ];
     return [
       top(data),
-      finding(data),
+      h("div.stack", finding(data), data.remedy && remedy(data.remedy)),
       figures(data),
       // In one element, so that the steps below keep their place in the page when the table comes and goes.
       h(

@@ -26,6 +26,13 @@ export const panel = (title, aside, ...content) =>
 export const downloadButton = (text, name, params) =>
   h("button", { onclick: () => download(name, params).catch((error) => toast(error.message)) }, text);
 
+export function snippet(...lines) {
+  const text = lines.filter((line) => line !== false).join("\n");
+  const copy = () => navigator.clipboard.writeText(text).then(() => toast("Copied."));
+  const button = navigator.clipboard && h("button", { onclick: copy }, "Copy");
+  return h("div.snippet.row", h("pre", { tabindex: 0 }, text), button);
+}
+
 export const options = (choices, chosen) =>
   Object.entries(choices).map(([value, text]) => h("option", { value, selected: value === chosen }, text));
 
