@@ -90,8 +90,5 @@ def run(setup):
             for _ in range(REPEATS):
                 server.as_operator(f"/v1/{path}")
             yield Row(f"GET /v1/{path}", (cpu_seconds(server) - before) / REPEATS * 1e3, "ms")
-        began = time.monotonic()
-        server.as_operator("/v1/erasures", {"session": "longest", "reason": "a benchmark"})
-        yield Row("Erasing the longest session, by the clock", time.monotonic() - began, "s")
     finally:
         server.stop()
