@@ -40,8 +40,11 @@ class Change(Struct):
     now: float
 
     def __str__(self) -> str:
-        was, now = (str(each).lower() if type(each) is bool else f"{each:g}" for each in (self.was, self.now))
-        return f"{'.'.join(self.path)}: {now} (was {was})"
+        return f"{'.'.join(self.path)}: {written(self.now)} (was {written(self.was)})"
+
+
+def written(value: float) -> str:
+    return str(value).lower() if type(value) is bool else f"{value:g}"
 
 
 class Effect(Struct):

@@ -1,7 +1,10 @@
 """Judges past steps as a server would have. No timer issues a command, and no agent obeys one."""
 
+import sqlite3
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from math import inf
+from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
 
@@ -18,7 +21,7 @@ from tripcoil.streams.history import Entry
 from tripcoil.streams.pipeline import Pipeline
 from tripcoil.streams.stage import LINKER, ControlRecord, Outbox
 from tripcoil.streams.stages import FleetStage, LinkerStage, LinkerStageState, SessionStage, SessionStageState
-from tripcoil.streams.store.database import open_database
+from tripcoil.streams.store.database import FILE_NAME, open_database
 from tripcoil.streams.store.history_reader import HistoryReader
 from tripcoil.streams.store.history_writer import HistoryWriter
 
@@ -83,6 +86,12 @@ class Replay:
     def adopt(self, history: bytes) -> None:
         """Takes in what the replay of a shard wrote."""
         HistoryWriter(self._database).add(msgspec.msgpack.decode(history, type=list[Entry]))
+
+    def save(self, folder: Path) -> None:
+        """Copies its history to where other processes can read it."""
+        self._database.commit()
+        with closing(sqlite3.connect(folder / FILE_NAME)) as copy:
+            self._database.backup(copy)
 
     def sort_sessions(self) -> None:
         """Shards report in no particular order."""

@@ -40,6 +40,7 @@ class Observation(Struct, gc=False):
     notes: dict[str, Any] | None = None  # when explaining: what was new, and each detector's evidence so far
     advanced: bool = False  # its content shows progress. `progress` also holds where there is no content to judge
     overtaken: bool = False  # a model call that came after it has arrived already
+    findings: dict[str, Finding] | None = None  # by rule
 
 
 def observe(
@@ -65,6 +66,7 @@ def observe(
         findings = _judge_call(scene, builder, seen) if step.kind is TOOL else _judge_model_call(scene, builder, seen)
         if findings or agent.held or agent.strikes or agent.refused:
             _respond(scene, findings, builder, seen)
+        seen.findings = findings
         if explain:
             seen.notes = _notes(scene, findings)
         seen.depth, seen.fan_out = agent.depth, state.fan_out

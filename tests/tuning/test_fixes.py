@@ -52,7 +52,7 @@ def test_what_a_tool_cannot_set_is_named(written, error):
 
 
 def test_a_guard_is_patient_with_one_tool_only(tmp_path):
-    (policy := tmp_path / "policy.yaml").write_text("workflows: {shop: {tools: {flaky: {loops: {same_failures: 5}}}}}")
+    (policy := tmp_path / "policy.yaml").write_text("workflows: {shop: {tools: {flaky: {loops: {same_failures: 4}}}}}")
     guard, ran = Guard(policy=policy), []
 
     def fail(name):
@@ -64,7 +64,7 @@ def test_a_guard_is_patient_with_one_tool_only(tmp_path):
             for _ in range(9):
                 with pytest.raises(LookupError):
                     guard.tool(fail, name=name)(name)
-    assert ran == ["flaky"] * 5 + ["other"] * 3
+    assert ran == ["flaky"] * 4 + ["other"] * 3
 
 
 def fix_of(history, session, *arguments, policy=NO_EMBEDDINGS):
@@ -80,19 +80,19 @@ def halted(history, policy):
 
 
 def test_explain_offers_the_least_change_to_one_tool_and_its_effect(history):
-    for session, calls, label in [("flaky", 4, ""), ("alike", 3, "healthy"), ("short", 4, "stuck"), ("long", 9, "")]:
+    for session, calls, label in [("flaky", 3, ""), ("alike", 3, "healthy"), ("short", 3, "stuck"), ("long", 9, "")]:
         history.failing(session, calls, label, workflow="team[*]")
     history.failing("elsewhere", 3)
     history.working("fine")
     history.traces()
     fix = fix_of(history, "flaky", "--labels", history.labels_file())
     path = ["workflows", "team[[][*]]", "tools", "fetch", "loops", "same_failures"]
-    assert fix["changes"] == [{"path": path, "was": 3, "now": 5}]
+    assert fix["changes"] == [{"path": path, "was": 3, "now": 4}]
     assert fix["effect"]["summary"].endswith(
-        "3 other halted runs, it spares 2 (1 healthy, 1 stuck) and halts 1 later, by 4 calls in all."
+        "3 other halted runs, it spares 2 (1 healthy, 1 stuck) and halts 1 later, by 2 calls in all."
     )
     assert halted(history, NO_EMBEDDINGS + fix["yaml"]) == {"long", "elsewhere"}
-    assert "flaky" in halted(history, NO_EMBEDDINGS + fix["yaml"].replace(": 5", ": 4"))
+    assert "flaky" in halted(history, NO_EMBEDDINGS + fix["yaml"].replace(": 4", ": 3"))
     assert fix_of(history, "flaky")["effect"] is None and fix_of(history, "fine") is None
     assert fix_of(history, "flaky", policy=NO_EMBEDDINGS + "mode: shadow")["changes"] == fix["changes"]
 
@@ -127,15 +127,15 @@ def test_a_verdict_of_false_alarm_brings_the_fix_to_the_api_and_the_webhook(tmp_
     with receiving() as (url, posts):
         env = {"TRIPCOIL_WEBHOOK_URL": url, "TRIPCOIL_WEBHOOK_SECRET": "a-key-for-the-tests"}
         with serving(tmp_path, host=host, policy=NO_EMBEDDINGS, env=env) as server:
-            for session, times in [("stuck", 8), ("flaky", 4)]:
+            for session, times in [("stuck", 8), ("flaky", 3)]:
                 repeat(server, Run(session, "billing"), times)
                 eventually(
                     lambda session=session, times=times: (server.session(session) or {}).get("tool_calls") == times
                 )
             server.as_operator("/v1/labels", {"session": "flaky", "label": "healthy"})
             (post,) = eventually(lambda: [json.loads(each.body) for each in posts if b'"false_alarm"' in each.body])
-            assert "workflows.billing.tools.fetch_invoice.loops.same_failures: 5 (was 3)" in post["text"]
-            assert post["data"]["fix"]["effect"]["calls_later"] == 4
+            assert "workflows.billing.tools.fetch_invoice.loops.same_failures: 4 (was 3)" in post["text"]
+            assert post["data"]["fix"]["effect"]["calls_later"] == 2
             assert eventually(lambda: read(server, "fix", session="flaky")["fix"]) == post["data"]["fix"]
             if host == "embedded":
                 given = "--data-dir", server.data_dir, "--policy", tmp_path / "policy.yaml"

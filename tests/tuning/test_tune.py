@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -14,12 +15,15 @@ from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.detectors.loops.weights import Features
 from tripcoil.detectors.policy import CompiledPolicy, Policy
 from tripcoil.detectors.policy.file import parse_policy
+from tripcoil.detectors.policy.loop_changes import Setting, with_changes
 from tripcoil.detectors.policy.schema import Limit, Tool, Workflow
 from tripcoil.detectors.policy.writing import yaml_lines
 from tripcoil.streams.replay import Replay
+from tripcoil.tuning import silently
 from tripcoil.tuning.labels import RunLabel
 from tripcoil.tuning.runs import runs_of
-from tripcoil.tuning.search.examples import Example, examples_of
+from tripcoil.tuning.search.examples import Example, Variant, measured, unmeasured
+from tripcoil.tuning.search.reruns import reruns_of
 from tripcoil.tuning.search.trials import Trials, changes, refitted
 from tripcoil.tuning.sources import FileSource, HistorySource, replay_under
 
@@ -72,8 +76,32 @@ def test_a_few_false_alarms_are_enough_to_loosen_by_the_least_that_spares_them(h
     for number in range(12):
         history.rereading(f"patient-{number}", calls=5, label="healthy")
     policy, _ = tune(history)
-    assert list(changes(BASE.loops, policy.loops).items()) == [("patience", (1.0, 1.1))]
+    assert policy.loops == BASE.loops
+    assert policy.workflows["agent"] == Workflow(tools={"read_page": Tool(loops=LoopSettings(same_answers=6))})
     assert halts(history, "false_alarms") == [0]
+
+
+@pytest.mark.parametrize("alarms", [20, 3], ids=["past the ceiling", "under it"])
+def test_false_alarms_on_one_tool_change_that_tool_and_lose_no_other_waste(history, alarms):
+    healthy_runs(history)
+    for number in range(alarms):
+        history.failing(f"flaky-{number}", calls=3, label="healthy")
+    for number in range(12):
+        history.rereading(f"bad-{number}", calls=12, label="stuck")
+    policy, said = tune(history)
+    assert policy.loops.patience <= 1 and "fewer healthy runs" in said
+    assert {name: tool.loops.same_failures for name, tool in policy.workflows["agent"].tools.items()} == {"fetch": 4}
+    before, after = map(int, re.findall(r"(\d+) of 288", said))
+    assert after >= before > 0 and halts(history, "false_alarms", "misses") == [0, 0]
+
+
+def test_false_alarms_on_a_different_tool_each_loosen_all_tools(history):
+    for number in range(12):
+        run = history.run(f"flaky-{number}", "healthy")
+        for _ in range(3):
+            run.tool(f"fetch_{number}", {"id": 7}, error="boom")
+    policy, _ = tune(history)
+    assert policy.loops != BASE.loops and not policy.workflows
 
 
 def test_a_weight_that_hides_a_loop_is_refitted():
@@ -197,7 +225,8 @@ def test_the_search_finds_a_halt_only_where_replay_does(nested):
     replay = Replay(CompiledPolicy(BASE), None)
     replay.add(story.steps)
     replay.flush()
-    (example,) = examples_of(replay, list(replay.history.summaries()), {}, BASE.loops, lambda _: None)
+    with reruns_of(replay, 0) as reruns:
+        (example,) = measured(reruns, [unmeasured(each, {}) for each in replay.history.summaries()], BASE, silently)
     (run,) = runs_of(replay, {})
     assert (example.peak >= 1, run.halt is not None) == (not nested, not nested)
 
@@ -210,13 +239,17 @@ def test_the_searchs_shortcuts_agree_with_full_replays_of_real_runs(tmp_path):
     (replay,) = replay_under(FileSource([file.name]), [BASE])
     summaries = list(replay.history.summaries())
     labels = {each.session: RunLabel("stuck") for each in summaries}
-    examples = examples_of(replay, summaries, labels, BASE.loops, lambda _: None)
-    trials = Trials(replay, examples, BASE.loops)
-    trials.try_moves(BASE.loops, [], lambda _: None)
+    with reruns_of(replay, 10**6) as reruns:  # on every core
+        examples = measured(reruns, [unmeasured(each, labels) for each in summaries], BASE, silently)
+        halts = (run.halt for run in runs_of(replay, {}) if run.halt and run.halt.tool)
+        of_tools = {Setting("patience", each.workflow, each.tool): 2 for each in halts}
+        trials = Trials(reruns, examples, BASE.loops)
+        trials.try_moves(BASE.loops, [[Variant(BASE.loops, of_tools)]], lambda _: None)
     differing = []
-    for trial in range(0, len(trials.settings), 35):
-        (full,) = replay_under(HistorySource(replay.history), [Policy(loops=trials.settings[trial])])
+    for trial in [*range(0, len(trials.variants), 45), -10]:
+        loops, of_tools = trials.variants[trial]
+        (full,) = replay_under(HistorySource(replay.history), [with_changes(Policy(loops=loops), of_tools)])
         found = {run.session: (run.halt is not None, run.cut.calls) for run in runs_of(full, {})}
         told = zip(examples, trials.halted[trial], trials.cut[trial], strict=True)
         differing += [each.session for each, *verdict in told if tuple(verdict) != found[each.session]]
-    assert len(differing) <= 2  # of thousands; the search reads pressures that are rounded to three digits
+    assert len(set(differing)) <= 2  # of thousands; a halt can change what later steps are taken for

@@ -1,6 +1,5 @@
-"""The changes that tuning makes to a policy: other loop settings, or budgets just above what healthy runs used."""
+"""Budgets just above what healthy runs used, and the version of a tuned policy."""
 
-import glob
 import math
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,10 +7,9 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from tripcoil.detectors.loops.settings import LoopSettings
-from tripcoil.detectors.policy import CompiledPolicy, Policy
+from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.budget_limits import workflow_limits
-from tripcoil.detectors.policy.merge import defaults_of, keys_set, with_explicit
+from tripcoil.detectors.policy.loop_changes import key_for
 from tripcoil.detectors.policy.schema import Budgets, Limit, TimeLimit, Workflow
 from tripcoil.detectors.policy.writing import KeyPath
 from tripcoil.detectors.rule_names import RuleKind
@@ -87,19 +85,6 @@ def _rounded_up(value: float) -> float:
     return math.ceil(math.ceil(value / unit) * unit) if value >= 1 else round(math.ceil(value / unit) * unit, 12)
 
 
-def with_loops(policy: Policy, workflow: str | None, settings: LoopSettings) -> Policy:
-    if workflow is None:
-        return structs.replace(policy, loops=settings)
-    entry, before = _entry(policy, workflow), CompiledPolicy(policy).rules_for(workflow).loops
-    own = keys_set(entry.loops) if entry.loops else {}
-    own |= {
-        key: getattr(settings, key)
-        for key in defaults_of(LoopSettings)
-        if getattr(settings, key) != getattr(before, key)
-    }
-    return _with_entry(policy, workflow, structs.replace(entry, loops=with_explicit(LoopSettings(**own), own)))
-
-
 def with_budget(policy: Policy, proposal: BudgetProposal) -> Policy:
     """The new limit is in shadow."""
     entry = _entry(policy, proposal.workflow)
@@ -117,22 +102,13 @@ def with_next_version(policy: Policy) -> Policy:
     return structs.replace(policy, version=f"{stem}-tuned-{int(count) + 1 if count.isdecimal() else 1}")
 
 
-def path_of_loops(policy: Policy, workflow: str | None) -> KeyPath:
-    return ("loops",) if workflow is None else ("workflows", _key(policy, workflow), "loops")
-
-
 def path_of_budget(policy: Policy, proposal: BudgetProposal) -> KeyPath:
-    return "workflows", _key(policy, proposal.workflow), "budgets", proposal.name
-
-
-def _key(policy: Policy, workflow: str) -> str:
-    """A name from a trace must not act as a glob."""
-    return workflow if workflow in policy.workflows else glob.escape(workflow)
+    return "workflows", key_for(proposal.workflow, policy.workflows), "budgets", proposal.name
 
 
 def _entry(policy: Policy, workflow: str) -> Workflow:
-    return policy.workflows.get(_key(policy, workflow), Workflow())
+    return policy.workflows.get(key_for(workflow, policy.workflows), Workflow())
 
 
 def _with_entry(policy: Policy, workflow: str, entry: Workflow) -> Policy:
-    return structs.replace(policy, workflows={**policy.workflows, _key(policy, workflow): entry})
+    return structs.replace(policy, workflows={**policy.workflows, key_for(workflow, policy.workflows): entry})

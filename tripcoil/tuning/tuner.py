@@ -7,15 +7,18 @@ from dataclasses import dataclass, field
 
 from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.detectors.policy import CompiledPolicy, Policy
+from tripcoil.detectors.policy.loop_changes import Setting, with_changes
 from tripcoil.detectors.policy.writing import KeyPath, yaml_lines
+from tripcoil.streams.fixes import written
 from tripcoil.streams.history import Summary
 from tripcoil.streams.replay import Replay
 from tripcoil.tuning import Progress, TuningError, edits, silently
 from tripcoil.tuning.edits import LEAST_RUNS, BudgetProposal, path_of_budget, propose_budgets
 from tripcoil.tuning.figures import plural
-from tripcoil.tuning.labels import Labels, RunLabel, Truth
-from tripcoil.tuning.runs import active_sessions
-from tripcoil.tuning.search.examples import Example, examples_of
+from tripcoil.tuning.labels import Labels, Truth
+from tripcoil.tuning.runs import active_sessions, enforcing
+from tripcoil.tuning.search.examples import Example, measured, unmeasured
+from tripcoil.tuning.search.reruns import reruns_of
 from tripcoil.tuning.search.run import Comparison, SearchResult, search
 from tripcoil.tuning.search.trials import changes
 
@@ -73,7 +76,7 @@ class TuningResult:
 
     @property
     def change_rows(self) -> list[list[str]]:
-        moved = [[".".join(path), f"{old:g}", f"{new:g}"] for path, (old, new) in self.changes.items()]
+        moved = [[".".join(path), written(old), written(new)] for path, (old, new) in self.changes.items()]
         return moved + [[".".join(path_of_budget(self.policy, each)), "none", each.limits] for each in self.budgets]
 
 
@@ -86,36 +89,42 @@ def tune(
     progress: Progress = silently,
 ) -> TuningResult:
     """`replay` is of `policy` as if it enforced."""
-    summaries = _summaries(replay, workflow)
-    base = _loops(policy, workflow)
-    examples = examples_of(replay, summaries, labels, base, progress("Measuring", len(summaries)))
-    if not any(each.known.truth for each in examples):
-        tuned = _with_budgets(replay, policy, examples, progress)
-    elif base.enabled:
-        tuned = _with_search(policy, workflow, examples, search(replay, examples, base, ceiling, progress))
-    else:
-        raise TuningError("this policy turns loop detection off, so there is nothing to tune")
-    if tuned.changes:  # the line has moved, so other runs lie near it
-        unlabelled = [each for each in summaries if not labels.get(each.session, RunLabel()).label]
-        settings = _loops(tuned.policy, workflow)
-        examples = examples_of(replay, unlabelled, labels, settings, progress("Measuring", len(unlabelled)))
+    examples, base = [unmeasured(each, labels) for each in _summaries(replay, workflow)], _loops(policy, workflow)
+    with reruns_of(replay, sum(each.calls for each in examples)) as reruns:
+        examples = measured(reruns, examples, reruns.policy, progress)
+        if not any(each.known.truth for each in examples):
+            tuned = _with_budgets(replay, policy, examples, progress)
+        elif base.enabled:
+            tuned = _with_search(policy, workflow, examples, search(reruns, examples, base, ceiling, progress))
+        else:
+            raise TuningError("this policy turns loop detection off, so there is nothing to tune")
+        if tuned.changes:  # the line has moved, so other runs lie near it
+            unsettled = list(filter(_is_unsettled, examples))
+            examples = measured(reruns, unsettled, enforcing(tuned.policy, keep_rule_modes=True), progress)
     tuned.worth_labelling = _worth_labelling(examples)
     return tuned
 
 
 def _with_search(policy: Policy, workflow: str | None, examples: list[Example], found: SearchResult) -> TuningResult:
-    tuned = TuningResult(policy, found.verdict, examples, found.comparison)
-    if moved := changes(_loops(policy, workflow), found.settings):
-        section = edits.path_of_loops(policy, workflow)
-        tuned.changes = {(*section, *name.split(".")): values for name, values in moved.items()}
-        tuned.policy = edits.with_next_version(edits.with_loops(policy, workflow, found.settings))
+    tuned, (settings, of_tools) = TuningResult(policy, found.verdict, examples, found.comparison), found.variant
+    made = dict(of_tools)
+    tuned.changes = {each.path_in(policy): (each.value_in(policy), value) for each, value in of_tools.items()}
+    for dotted, values in changes(_loops(policy, workflow), settings).items():
+        name, *feature = dotted.split(".")
+        made[Setting(name, workflow)] = getattr(settings, name)
+        tuned.changes[*Setting(name, workflow).path_in(policy), *feature] = values
+    if made:
+        tuned.policy = edits.with_next_version(with_changes(policy, made))
     return tuned
+
+
+def _is_unsettled(example: Example) -> bool:
+    return not example.known.label and example.known.truth is not Truth.HEALTHY
 
 
 def _worth_labelling(examples: list[Example]) -> list[Example]:
     """Those nearest to the line between halted and not, where a label moves the line. The longer first."""
-    unsettled = (each for each in examples if not each.known.label and each.known.truth is not Truth.HEALTHY)
-    telling = (each for each in unsettled if each.peak >= _TELLS_SOMETHING)
+    telling = (each for each in examples if _is_unsettled(each) and each.peak >= _TELLS_SOMETHING)
     return heapq.nsmallest(_TO_LABEL, telling, key=lambda each: (round(abs(each.peak - 1), 1), -each.calls))
 
 
@@ -162,7 +171,7 @@ def policy_text(tuned: TuningResult) -> str:
 def _comments(tuned: TuningResult) -> Iterator[tuple[KeyPath, str]]:
     for path, (old, _) in tuned.changes.items():
         meaning = "its weight in the score" if path[-2] == "weights" else _MEANINGS.get(path[-1])
-        yield path, f"was {old:g}" + (f"; {meaning}" if meaning else "")
+        yield path, f"was {written(old)}" + (f"; {meaning}" if meaning else "")
     for each in tuned.budgets:
         path, used = path_of_budget(tuned.policy, each), each.used
         median, high, most = (each.written(used.percentile(p)) for p in (50, 99, 100))

@@ -17,7 +17,7 @@ from tripcoil.tuning.search.trials import SHARED, Mask, Trials, changes
 FOLDS = 5
 DEFAULT_CEILING = 0.02
 _WORTH_A_CHANGE = 0.01  # of the waste cut, for each threshold that moves and once for the weights
-_WORTH_THE_RISK = 0.05  # of the waste cut; stricter settings always risk a healthy run that was not in the sample
+WORTH_THE_RISK = 0.05  # of the waste cut; stricter settings always risk a healthy run that was not in the sample
 _RESAMPLES = 1000
 _LEAST_GROUPS = 2 * FOLDS
 
@@ -68,28 +68,37 @@ class Chooser:
     def good_moves(self, among: Mask, fold: int) -> list[LoopSettings]:
         """Those that beat the base at its own patience, the best first."""
         trials, ranked = self._trials, self._ranked(among, fold)
-        better = ranked[: ranked.index(trials.base)]
-        patience = trials.settings[trials.base].patience
-        return [trials.settings[each] for each in better if trials.settings[each].patience == patience]
+        better = [trials.variants[each] for each in ranked[: ranked.index(trials.base)]]
+        patience = trials.variants[trials.base].settings.patience
+        return [each.settings for each in better if each.settings.patience == patience and not each.of_tools]
 
     def _ranked(self, among: Mask, fold: int) -> list[int]:
         """The best trial first: by false alarms past the allowance, then by waste cut, then by the least change.
 
+        Where changes to single tools are enough, a trial that loosens a setting for all tools comes after them.
         Trials that another fold made are left out, since they have seen this fold's test set.
         """
-        trials, base = self._trials, self._trials.settings[self._trials.base]
+        trials, base = self._trials, self._trials.variants[self._trials.base].settings
         # A healthy run that a trial brings near a halt counts against it, since the next like it may be halted.
         at_risk = trials.halted | (trials.near & ~trials.near[trials.base])
-        excess = np.maximum(at_risk[:, among & trials.healthy].sum(axis=1) - self.allowed(among), 0)
-        cut = trials.cut[:, among].sum(axis=1)
+        alarms, cut = at_risk[:, among & trials.healthy].sum(axis=1), trials.cut[:, among].sum(axis=1)
+        own = [trial for trial, its in enumerate(trials.fold) if its in (SHARED, fold)]
+        narrow = [each for each in own if trials.variants[each].of_tools and trials.variants[each].settings == base]
+        # False alarms that single tools' settings spare at little cost are not allowed, even under the ceiling.
+        cheaply = [alarms[each] for each in narrow if cut[each] >= (1 - WORTH_THE_RISK) * cut[trials.base]]
+        excess = np.maximum(alarms - min([self.allowed(among), *cheaply]), 0)
+        enough = min((excess[each] for each in narrow), default=math.inf) == 0 < excess[trials.base]
 
         def rank(trial: int) -> tuple[float, ...]:
-            moved = changes(base, trials.settings[trial])
+            settings, of_tools = trials.variants[trial]
+            moved = changes(base, settings)
             moves = len({name.partition(".")[0] for name in moved})
             worth = cut[trial] * (1 - _WORTH_A_CHANGE) ** moves
-            return excess[trial], -worth, moves, sum(abs(new - old) / (abs(old) or 1) for old, new in moved.values())
+            distance = sum(abs(new - old) / (abs(old) or 1) for old, new in moved.values())
+            loosens_all = any(new > old for name, (old, new) in moved.items() if "." not in name)
+            return excess[trial], enough and loosens_all, -worth, moves, len(of_tools), distance
 
-        return sorted((trial for trial, its in enumerate(trials.fold) if its in (SHARED, fold)), key=rank)
+        return sorted(own, key=rank)
 
     def out_of_sample(self, training: Sequence[Mask]) -> Indexes:
         """For each example, the trial that was chosen without its group."""
@@ -100,7 +109,7 @@ class Chooser:
 
     def _passes(self, trial: int) -> bool:
         if trial not in self._safe:
-            self._safe[trial] = self._is_safe(self._trials.settings[trial])
+            self._safe[trial] = self._is_safe(self._trials.variants[trial].settings)
         return self._safe[trial]
 
 
@@ -120,4 +129,4 @@ def surely_cuts_more(trials: Trials, chosen: Indexes, groups: Indexes) -> bool:
     gains = np.bincount(groups, trials.cut[chosen, np.arange(len(chosen))] - trials.cut[trials.base])
     random = np.random.default_rng(0)
     least = np.quantile([random.choice(gains, len(gains)).sum() for _ in range(_RESAMPLES)], 0.05)
-    return bool(least > 0 and gains.sum() >= _WORTH_THE_RISK * trials.cut[trials.base].sum())
+    return bool(least > 0 and gains.sum() >= WORTH_THE_RISK * trials.cut[trials.base].sum())

@@ -5,6 +5,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from math import inf
+from typing import NamedTuple
 
 from msgspec import Struct, structs
 
@@ -12,48 +17,55 @@ from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.loops.ladder import HALT
 from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.detectors.loops.watch import Encoder, LoopState, Observation, observe
-from tripcoil.detectors.policy import Rules
+from tripcoil.detectors.policy import CompiledPolicy, Policy, Rules
+from tripcoil.detectors.policy.loop_changes import Changes, with_changes
+from tripcoil.detectors.policy.merge import keys_set
 from tripcoil.detectors.session.judge import can_loop
 from tripcoil.detectors.step import Kind, Step
 from tripcoil.streams.history import Summary
-from tripcoil.streams.replay import Replay
-from tripcoil.tuning import Advance
+from tripcoil.tuning import Progress
 from tripcoil.tuning.labels import Labels, RunLabel, Truth
 from tripcoil.tuning.runs import ends_work_of
+from tripcoil.tuning.search.reruns import Reruns
 
 NEAR = 0.75  # of the way to a halt, where by default a nudge comes
 _OF_A_LOOP, _OF_HEALTHY_WORK = 8, 60  # calls that the weights are refitted on
 _SKIPPED = Observation(progress=False)
 
 
+class Variant(NamedTuple):
+    """Loop settings to try, and changes to single tools beside them."""
+
+    settings: LoopSettings
+    of_tools: Changes
+
+
 class VariantResult(Struct, gc=False):
     """What one variant does to one session."""
 
     peak: float  # its greatest pressure, at a patience of 1
+    own_peak: float  # the same, of tools that have a patience of their own
     cut: list[int]  # at each patience: the calls that came after a halt in their turn
     steps_that_matter: int  # up to the last that came near a halt at any patience
 
 
-def rules_under(rules: Rules, settings: LoopSettings) -> Rules:
-    """A workflow's rules with these loop settings, at a patience of 1."""
-    tried = Rules(rules.policy, *rules.sections)
-    tried.loops = structs.replace(settings, patience=1.0)
-    return tried
+def rules_under(policy: Policy, workflow: str, variant: Variant) -> Rules:
+    rules = CompiledPolicy(with_changes(policy, variant.of_tools)).rules_for(workflow)
+    rules.loops = variant.settings
+    return rules
 
 
-def observations(steps: Sequence[Step], rules: Rules, encoder: Encoder | None) -> Iterator[Observation]:
+def observations(
+    steps: Sequence[Step], rules: Rules, encoder: Encoder | None, explain: bool = False
+) -> Iterator[Observation]:
     state = LoopState()
     for step in steps:
-        yield (
-            observe(state, step, CommandBuilder(step, rules, []), encoder, explain=True) if can_loop(step) else _SKIPPED
-        )
+        yield observe(state, step, CommandBuilder(step, rules, []), encoder, explain) if can_loop(step) else _SKIPPED
 
 
 def pressure_of(seen: Observation, rules: Rules) -> float:
-    findings = seen.notes and seen.notes.get("findings")
-    if not findings:
-        return 0.0
-    return max((each["pressure"] for rule, each in findings.items() if rules.mode_of(rule) == "enforce"), default=0.0)
+    found = (seen.findings or {}).items()
+    return max((each.pressure for rule, each in found if rules.mode_of(rule) == "enforce"), default=0.0)
 
 
 class SessionRerun:
@@ -62,29 +74,40 @@ class SessionRerun:
     def __init__(
         self, steps: Sequence[Step], turn_starts: Sequence[int], patiences: Sequence[float], encoder: Encoder | None
     ) -> None:
-        self._steps, self._last_turn = steps, turn_starts[-1]
+        self._steps, self._turn_starts = steps, turn_starts
         self._patiences, self._encoder = patiences, encoder
-        turns = zip(turn_starts, [*turn_starts[1:], len(steps)], strict=True)
-        self._calls_left = [left for start, end in turns for left in _calls_left(steps[start:end])]
+
+    @cached_property
+    def _calls_left(self) -> list[int]:
+        turns = pairwise([*self._turn_starts, len(self._steps)])
+        return [left for start, end in turns for left in _calls_left(self._steps[start:end])]
 
     def judge(self, rules: Rules, first_steps: int | None = None) -> VariantResult:
         """With `first_steps` it reads only those, and ends early once nothing more can be cut."""
-        patiences, result = self._patiences, VariantResult(0.0, [0] * len(self._patiences), 0)
+        patiences, result = self._patiences, VariantResult(0.0, 0.0, [0] * len(self._patiences), 0)
         halted = 0  # how many of the patiences have halted this turn
         for at, seen in enumerate(observations(self._steps[:first_steps], rules, self._encoder)):
             if seen.new_turn:
                 halted = 0
-            if not (pressure := pressure_of(seen, rules)):
+            if not (seen.findings and (pressure := pressure_of(seen, rules))):
                 continue
-            result.peak = max(result.peak, pressure)
             if pressure >= patiences[0] * NEAR:
                 result.steps_that_matter = at + 1
+            if _has_own_patience(self._steps[at], rules):
+                result.own_peak, pressure = max(result.own_peak, pressure), inf if pressure >= HALT else 0.0
+            else:
+                result.peak = max(result.peak, pressure)
             while halted < len(patiences) and pressure >= patiences[halted] * HALT:
                 result.cut[halted] += self._calls_left[at]
                 halted += 1
-            if first_steps and halted == len(patiences) and at >= self._last_turn:
+            if first_steps and halted == len(patiences) and at >= self._turn_starts[-1]:
                 break
         return result
+
+
+def _has_own_patience(step: Step, rules: Rules) -> bool:
+    own = step.kind is Kind.TOOL and rules.tool(step.name).loops
+    return isinstance(own, LoopSettings) and "patience" in keys_set(own)
 
 
 def _calls_left(turn: Sequence[Step]) -> list[int]:
@@ -102,47 +125,41 @@ class Example(Struct, gc=False):
     session: str
     workflow: str
     known: RunLabel
-    prompt: int  # a fingerprint of its first prompt, or 0
     calls: int
-    peak: float  # how near it came to a loop halt, which is 1
-    turn_starts: list[int]  # indexes into `judged_steps`
-    suspects: list[tuple[float, ...]]  # the features of the calls that the score decided on
+    prompt: int = 0  # a fingerprint of its first prompt
+    peak: float = 0.0  # how near it came to a loop halt, which is 1
+    turn_starts: list[int] = []  # indexes into its steps
+    suspects: list[tuple[float, ...]] = []  # the features of the calls that the score decided on
 
 
-def judged_steps(replay: Replay, session: str) -> list[Step]:
-    return [step for step in replay.history.steps(session) if not step.usage_only]
+def unmeasured(summary: Summary, labels: Labels) -> Example:
+    known = labels.get(summary.session, RunLabel()).with_outcome(summary.outcome)
+    return Example(summary.session, summary.workflow, known, summary.counts.model_calls + summary.counts.tool_calls)
 
 
-def examples_of(
-    replay: Replay, summaries: Sequence[Summary], labels: Labels, settings: LoopSettings, advance: Advance
-) -> list[Example]:
-    examples, by_rules = [], {}
-    for summary in summaries:
-        own = replay.compiled.rules_for(summary.workflow)
-        if own not in by_rules:
-            by_rules[own] = rules_under(own, settings)
-        if steps := judged_steps(replay, summary.session):
-            seen = list(observations(steps, by_rules[own], replay.encoder))
-            known = labels.get(summary.session, RunLabel()).with_outcome(summary.outcome)
-            examples.append(_example(summary, known, steps, seen, own, settings))
-        advance(1)
-    return examples
+def measured(reruns: Reruns, examples: Sequence[Example], policy: Policy, progress: Progress) -> list[Example]:
+    found = reruns.each(_Measuring(policy), examples, progress("Measuring", len(examples)))
+    return [each for each in found if each.turn_starts]
 
 
-def _example(
-    summary: Summary, known: RunLabel, steps: list[Step], seen: list[Observation], rules: Rules, settings: LoopSettings
-) -> Example:
-    turn_starts = [at for at, each in enumerate(seen) if each.new_turn or not at]
-    return Example(
-        summary.session,
-        summary.workflow,
-        known,
-        next((step.prompt.gist for step in steps if step.prompt), 0),
-        summary.counts.model_calls + summary.counts.tool_calls,
-        max(pressure_of(each, rules) for each in seen) / settings.patience,
-        turn_starts,
-        _suspects(seen, known, settings),
-    )
+@dataclass
+class _Measuring:
+    policy: Policy
+
+    @cached_property
+    def _compiled(self) -> CompiledPolicy:
+        return CompiledPolicy(self.policy)
+
+    def __call__(self, example: Example, steps: list[Step], encoder: Encoder | None) -> Example:
+        rules = self._compiled.rules_for(example.workflow)
+        seen = list(observations(steps, rules, encoder, explain=example.known.truth in (Truth.HEALTHY, Truth.STUCK)))
+        return structs.replace(
+            example,
+            prompt=next((step.prompt.gist for step in steps if step.prompt), 0),
+            peak=max((pressure_of(each, rules) for each in seen if each.findings), default=0.0),
+            turn_starts=[at for at, each in enumerate(seen) if each.new_turn or not at],
+            suspects=_suspects(seen, example.known, rules.loops),
+        )
 
 
 def _suspects(seen: list[Observation], known: RunLabel, settings: LoopSettings) -> list[tuple[float, ...]]:

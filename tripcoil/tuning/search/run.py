@@ -12,14 +12,15 @@ from tripcoil.detectors.loops.ladder import HALT
 from tripcoil.detectors.loops.settings import LoopSettings
 from tripcoil.detectors.loops.watch import Encoder
 from tripcoil.detectors.policy import Policy
-from tripcoil.streams.replay import Replay
 from tripcoil.tuning import Progress
 from tripcoil.tuning.cases import check, shipped_cases
 from tripcoil.tuning.figures import Rate, percent, plural
 from tripcoil.tuning.labels import Truth
 from tripcoil.tuning.search import choice
+from tripcoil.tuning.search.by_tool import fixes_of, tool_changes
 from tripcoil.tuning.search.choice import DEFAULT_CEILING, FOLDS, Chooser, Score
-from tripcoil.tuning.search.examples import Example
+from tripcoil.tuning.search.examples import Example, Variant
+from tripcoil.tuning.search.reruns import Reruns
 from tripcoil.tuning.search.trials import SHARED, Trials, combinations, refitted
 
 _ALL = FOLDS  # the last training set holds every example, and gives the settings that are written
@@ -36,26 +37,30 @@ class Comparison(NamedTuple):
 
 
 class SearchResult(NamedTuple):
-    settings: LoopSettings  # the base itself, unless better ones were found
+    variant: Variant  # the base itself, unless a better one was found
     verdict: str
     comparison: Comparison | None = None
 
 
 def search(
-    replay: Replay, everything: Sequence[Example], base: LoopSettings, ceiling: float | None, progress: Progress
+    reruns: Reruns, everything: Sequence[Example], base: LoopSettings, ceiling: float | None, progress: Progress
 ) -> SearchResult:
-    examples, wasteful = _usable(everything)
+    (examples, wasteful), kept = _usable(everything), Variant(base, {})
     groups = choice.groups_of(examples)
     if shortage := _shortage(examples, len(set(groups)), ceiling):
-        return SearchResult(base, f"The data is too thin to tune on: it has {shortage}.")
+        return SearchResult(kept, f"The data is too thin to tune on: it has {shortage}.")
     training = [*choice.training_sets(examples, groups), np.ones(len(examples), dtype=bool)]
-    trials = Trials(replay, examples, base)
-    chooser = Chooser(trials, ceiling, _spares_healthy_cases(base, replay.encoder))
+    trials = Trials(reruns, examples, base)
+    chooser = Chooser(trials, ceiling, _spares_healthy_cases(base, reruns.encoder))
 
+    fixes, made = fixes_of(reruns, examples, progress), []
     progress("Refitting weights", None)
-    refits = [refitted(base, compress(examples, among)) for among in training]
-    trials.try_moves(base, refits, progress("Trying settings", len(examples)))
-    combined = [combinations(base, chooser.good_moves(among, fold)) for fold, among in enumerate(training)]
+    for its in (list(compress(examples, among)) for among in training):
+        of_tools = tool_changes(fixes.get(each.session, {}) for each in its)
+        made.append([*(Variant(base, each) for each in of_tools), Variant(refitted(base, its), {})])
+    trials.try_moves(base, made, progress("Trying settings", len(examples)))
+    good = (chooser.good_moves(among, fold) for fold, among in enumerate(training))
+    combined = [[Variant(each, {}) for each in combinations(base, moves)] for moves in good]
     trials.try_combinations(combined, progress("Combining them", len(examples)))
 
     held_out, final = chooser.out_of_sample(training[:FOLDS]), chooser.choose(training[_ALL], _ALL)
@@ -68,7 +73,7 @@ def search(
         adopted = False
         why = "Settings that spare the healthy runs miss most stuck ones too. The two look alike: check the labels."
     tried = [choice.score(trials, each) for each, fold in enumerate(trials.fold) if fold in (SHARED, _ALL)]
-    return SearchResult(trials.settings[final] if adopted else base, why, Comparison(wasteful, before, after, tried))
+    return SearchResult(trials.variants[final] if adopted else kept, why, Comparison(wasteful, before, after, tried))
 
 
 def _usable(examples: Sequence[Example]) -> tuple[list[Example], str]:
@@ -131,6 +136,8 @@ def _decide(before: Score, after: Score, allowed: int, gains: bool, found_other:
         return False, "The settings in force exceed the ceiling on false alarms, but none did better out of sample."
     if not found_other:
         return False, "No other settings cut more waste without putting healthy runs at risk."
+    if has < had and after.cut.hits >= (1 - choice.WORTH_THE_RISK) * before.cut.hits:
+        return True, "Out of sample, the tuned settings halt fewer healthy runs, and lose little or none of the waste cut."
     if has > allowed:
         return False, "Other settings looked better, but out of sample they halted too many healthy runs."
     if not gains or after.caught.hits < before.caught.hits:

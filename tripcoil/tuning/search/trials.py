@@ -4,22 +4,27 @@ A session is judged again only as far as the strictest variant finds anything in
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
-from itertools import islice
+from copy import copy
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import chain
+from typing import Any, cast
 
 import numpy as np
-from msgspec import structs
+from msgspec import Struct, structs
 from numpy.typing import NDArray
 
 from tripcoil.detectors.loops.ladder import HALT
 from tripcoil.detectors.loops.settings import TUNABLE, LoopSettings
+from tripcoil.detectors.loops.watch import Encoder
 from tripcoil.detectors.loops.weights import WEIGHTS
-from tripcoil.detectors.policy import Rules
-from tripcoil.streams.replay import Replay
+from tripcoil.detectors.policy import Policy, Rules
+from tripcoil.detectors.step import Step
 from tripcoil.tuning import Advance
 from tripcoil.tuning.labels import Truth
 from tripcoil.tuning.refit import Sample, fit_weights
-from tripcoil.tuning.search.examples import NEAR, Example, SessionRerun, VariantResult, judged_steps, rules_under
+from tripcoil.tuning.search.examples import NEAR, Example, SessionRerun, Variant, VariantResult, rules_under
+from tripcoil.tuning.search.reruns import Reruns
 
 _PATIENCES = (0.7, 0.8, 0.9, 1.0, 1.1, 1.25, 1.5, 1.75, 2.0, 2.5, 3.0)
 _THRESHOLDS = {name: bounds for name, bounds in TUNABLE.items() if name != "patience"}
@@ -94,69 +99,127 @@ def _weight(settings: LoopSettings, name: str) -> float:
 class Trials:
     """Arrays have a row for each trial and a column for each example."""
 
-    def __init__(self, replay: Replay, examples: Sequence[Example], base: LoopSettings) -> None:
-        self._replay, self._examples, self._patiences = replay, examples, patiences_from(base)
-        self._steps_that_matter = [0] * len(examples)
+    def __init__(self, reruns: Reruns, examples: Sequence[Example], base: LoopSettings) -> None:
+        self._reruns, self._patiences = reruns, patiences_from(base)
+        self._runs = [_Run(each.session, each.workflow, each.turn_starts) for each in examples]
         self.healthy: Mask = np.array([each.known.truth is Truth.HEALTHY for each in examples])
         self.wasteful_calls = np.array([each.calls for each in examples]) * ~self.healthy
         self.base = self._patiences.index(base.patience)  # its row, since it is the first variant
-        self.settings: list[LoopSettings] = []
+        self.variants: list[Variant] = []
         self.fold: list[int] = []  # whose training set each was made from
         self.halted: Mask = np.zeros((0, len(examples)), dtype=bool)
         self.near: Mask = self.halted
         self.cut = self.halted.astype(np.int32)  # in wasteful runs only
 
-    def try_moves(self, base: LoopSettings, refits: Sequence[LoopSettings], advance: Advance) -> None:
-        """Each threshold moved alone, and each fold's refitted weights. Call this before `try_combinations`."""
-        series = threshold_variants(base)
-        moves = [base, *(each for values in series for each in values)]
-        rules_of = _rules_by_workflow([strictest([*moves, *refits]), *moves, *refits])
+    def try_moves(self, base: LoopSettings, by_fold: Sequence[Sequence[Variant]], advance: Advance) -> None:
+        """Each threshold moved alone, and what each fold made. Call this before `try_combinations`."""
+        series = [[Variant(each, {}) for each in values] for values in threshold_variants(base)]
+        moves, made = [Variant(base, {}), *chain(*series)], list(chain(*by_fold))
+        bound = Variant(strictest([each.settings for each in (*moves, *made)]), {})
+        work = _Moving(self._reruns.policy, self._patiences, [bound, *moves, *made], list(map(len, series)))
+        results = self._reruns.each(work, self._runs, advance)
+        for run, its in zip(self._runs, results, strict=True):
+            run.steps_that_matter = its.pop(0).steps_that_matter
+        self._add([*moves, *made], [SHARED] * len(moves) + _folds_of(by_fold), results)
 
-        def results(column: int, rerun: SessionRerun, own: Rules) -> list[VariantResult]:
-            rules = iter(rules_of(own))
-            first_steps = self._steps_that_matter[column] = rerun.judge(next(rules)).steps_that_matter
-            of_base = rerun.judge(next(rules), first_steps)
-            found = [of_base]
-            for values in series:
-                differs = True  # if the furthest value changes nothing, nor do the nearer ones
-                for variant in islice(rules, len(values)):
-                    found.append(rerun.judge(variant, first_steps) if differs else of_base)
-                    differs = found[-1] != of_base
-            return found + [rerun.judge(refit, first_steps) for refit in rules]
+    def try_combinations(self, by_fold: Sequence[Sequence[Variant]], advance: Advance) -> None:
+        if tried := list(chain(*by_fold)):
+            results = self._reruns.each(_Judging(self._reruns.policy, self._patiences, tried), self._runs, advance)
+            self._add(tried, _folds_of(by_fold), results)
 
-        self._add([*moves, *refits], [SHARED] * len(moves) + list(range(len(refits))), results, advance)
-
-    def try_combinations(self, by_fold: Sequence[Sequence[LoopSettings]], advance: Advance) -> None:
-        tried = [each for its in by_fold for each in its]
-        rules_of = _rules_by_workflow(tried)
-
-        def results(column: int, rerun: SessionRerun, own: Rules) -> list[VariantResult]:
-            return [rerun.judge(rules, self._steps_that_matter[column]) for rules in rules_of(own)]
-
-        self._add(tried, [fold for fold, its in enumerate(by_fold) for _ in its], results, advance)
-
-    def _add(
-        self,
-        tried: Sequence[LoopSettings],
-        folds: Sequence[int],
-        results: Callable[[int, SessionRerun, Rules], list[VariantResult]],
-        advance: Advance,
-    ) -> None:
-        replay, patiences, count = self._replay, self._patiences, len(self._examples)
-        peak, cut = np.zeros((len(tried), 1, count)), np.zeros((len(tried), len(patiences), count), dtype=np.int32)
-        for column, example in enumerate(self._examples):
-            steps = judged_steps(replay, example.session)
-            rerun = SessionRerun(steps, example.turn_starts, patiences, replay.encoder)
-            for row, result in enumerate(results(column, rerun, replay.compiled.rules_for(example.workflow))):
-                peak[row, 0, column], cut[row, :, column] = result.peak, result.cut
-            advance(1)
-        limits = np.array(patiences)[:, None]
-        self.settings += [structs.replace(each, patience=patience) for each in tried for patience in patiences]
+    def _add(self, tried: Sequence[Variant], folds: Sequence[int], results: list[list[VariantResult]]) -> None:
+        patiences, count = self._patiences, len(self._runs)
+        peak, own_peak = np.array([[(each.peak, each.own_peak) for each in its] for its in results]).T
+        reached = np.maximum(peak[:, None] / np.array(patiences)[:, None], own_peak[:, None]).reshape(-1, count)
+        cut = np.array([[each.cut for each in its] for its in results], dtype=np.int32).reshape(count, -1).T
+        self.variants += [_at(patience, each) for each in tried for patience in patiences]
         self.fold += [fold for fold in folds for _ in patiences]
-        self.halted = np.vstack([self.halted, (peak >= limits * HALT).reshape(-1, count)])
-        self.near = np.vstack([self.near, (peak >= limits * NEAR).reshape(-1, count)])
-        self.cut = np.vstack([self.cut, cut.reshape(-1, count) * ~self.healthy])
+        self.halted = np.vstack([self.halted, reached >= HALT])
+        self.near = np.vstack([self.near, reached >= NEAR])
+        self.cut = np.vstack([self.cut, cut * ~self.healthy])
 
 
-def _rules_by_workflow(tried: Sequence[LoopSettings]) -> Callable[[Rules], list[Rules]]:
-    return cache(lambda own: [rules_under(own, each) for each in tried])
+def _at(patience: float, variant: Variant) -> Variant:
+    return variant._replace(settings=structs.replace(variant.settings, patience=patience))
+
+
+def _folds_of(by_fold: Sequence[Sequence[Variant]]) -> list[int]:
+    return [fold for fold, its in enumerate(by_fold) for _ in its]
+
+
+class _Run(Struct):
+    session: str
+    workflow: str
+    turn_starts: list[int]
+    steps_that_matter: int = 0
+
+
+@dataclass
+class _Judging:
+    policy: Policy
+    patiences: list[float]
+    variants: list[Variant]
+
+    @cached_property
+    def _rules(self) -> Callable[[str, int], Rules]:
+        return cache(lambda workflow, number: rules_under(self.policy, workflow, _at(1.0, self.variants[number])))
+
+    @cached_property
+    def _originals(self) -> list[int]:
+        """Folds often make the same variant."""
+        return list(map(self.variants.index, self.variants))
+
+    def __call__(self, run: _Run, steps: list[Step], encoder: Encoder | None) -> list[VariantResult]:
+        rerun = SessionRerun(steps, run.turn_starts, self.patiences, encoder)
+        judge = cache(lambda number: rerun.judge(self._rules(run.workflow, number), run.steps_that_matter))
+        return list(map(judge, self._originals)) if run.steps_that_matter else self._nothing()
+
+    def _nothing(self) -> list[VariantResult]:
+        return [VariantResult(0.0, 0.0, [0] * len(self.patiences), 0)] * len(self.variants)
+
+
+@dataclass
+class _Moving(_Judging):
+    """Its variants are the strictest, the base, each series of one threshold's values, and then any others."""
+
+    series: list[int]  # their lengths
+
+    def __call__(self, run: _Run, steps: list[Step], encoder: Encoder | None) -> list[VariantResult]:
+        rerun = SessionRerun(steps, run.turn_starts, self.patiences, encoder)
+        rules, watched = self._rules(run.workflow, 0), _Watched(self.variants[0].settings)
+        bound = rerun.judge(watched.within(rules))
+        if not bound.steps_that_matter:
+            return self._nothing()
+        judge = cache(lambda number: rerun.judge(self._rules(run.workflow, number), bound.steps_that_matter))
+        found, base = [bound, judge(1)], self.variants[1].settings
+        for length in self.series:
+            # A threshold changes nothing if it is never read, if it is laxer and nothing came near a halt,
+            # or if a further value changed nothing.
+            ((name, (old, new)),) = changes(base, self.variants[len(found)].settings).items()
+            differs = name in watched.read and (new < old or found[1].steps_that_matter > 0)
+            for _ in range(length):
+                found.append(judge(len(found)) if differs else found[1])
+                differs = found[-1] != found[1]
+        tools = {(run.workflow, step.name) for step in steps}
+        for number in self._originals[len(found) :]:
+            settings, of_tools = self.variants[number]
+            applies = settings != base or any((each.workflow, each.tool) in tools for each in of_tools)
+            found.append(judge(number) if applies else found[1])
+        return found
+
+
+class _Watched:
+    """Stands in for loop settings, and notes which of them are read."""
+
+    def __init__(self, settings: LoopSettings, read: set[str] | None = None) -> None:
+        self._settings, self.read = settings, set() if read is None else read
+
+    def __getattr__(self, name: str) -> Any:
+        self.read.add(name)
+        setattr(self, name, value := getattr(self._settings, name))
+        return value
+
+    def within(self, rules: Rules) -> Rules:
+        watching: Any = copy(rules)
+        watching.loops, watching.loops_for = self, cache(lambda tool: _Watched(rules.loops_for(tool), self.read))
+        return cast(Rules, watching)
