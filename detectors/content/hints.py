@@ -43,9 +43,10 @@ def tone_of(text: bytes, words: list[bytes], own: Collection[bytes], flagged: bo
     pairs = _ANY_PAIR.intersection(pairwise(words))
     said = set(own).difference(*(pairs & _HARMLESS))
     opening = said if len(said) <= _A_PARAGRAPH else said.intersection(words[:_A_SENTENCE])
-    says_failure = not (_FAILURE.isdisjoint(opening) and _FAILURE_PAIRS.isdisjoint(pairs)) or _RAISED(text)
+    says_failure = not (_FAILURE.isdisjoint(opening) and _FAILURE_PAIRS.isdisjoint(pairs))
+    raised = _RAISED(text) is not None  # a flagged failure names its type, whatever it goes on to say
     # A failure may mention anything in passing, so there a lone word counts only as a bare status.
-    a_status = not says_failure and len(said) <= (_A_STATUS if flagged else _A_PARAGRAPH)
+    a_status = not says_failure and len(said) <= (_A_STATUS + raised if flagged or raised else _A_PARAGRAPH)
     is_prose = len(words) > _A_PARAGRAPH and b"{" not in text  # in which any word may occur
     if (
         not _PENDING_PAIRS.isdisjoint(pairs)
@@ -53,7 +54,7 @@ def tone_of(text: bytes, words: list[bytes], own: Collection[bytes], flagged: bo
         or (a_status and not is_prose and not _PENDING.isdisjoint(said))
     ):
         return Tone.PENDING
-    if flagged or says_failure:
+    if flagged or says_failure or raised:
         return Tone.FAILURE
     if len(said) > _A_SENTENCE:
         return Tone.PLAIN

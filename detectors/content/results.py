@@ -69,7 +69,8 @@ def digest_result(content: ToolContent, text: bytes, echoes: set[bytes], values:
     else:
         content.bulk = Bulk.BLANK if not ends.strip() else Bulk.BRIEF if len(own) <= _BRIEF_UP_TO else Bulk.SHORT
         content.tone = tone_of(ends, words, own, error is not None)
-        content.gist = sum([crc32(word) for word in filter({*own}.__contains__, words)], 1) % 2**32
+        kept = {*own}
+        content.gist = sum([crc32(word) for word in words if word in kept], 1) % 2**32
         if content.intent is Intent.NOTE and error is None:
             content.tone = Tone.DONE
         content.wording = crc32(b" ".join(filter(bytes.isalpha, words)), 1)

@@ -107,7 +107,7 @@ def _why_of_old_answer(
     counts_on = like is not None and (like.template, like.answer) == (mark.template, mark.answer)
     if mark.tone in NEGATIVE or (counts_on and had_more and not (mark.tone is DONE or tells or news.size)):
         return WALL
-    if writes and not others:  # the tool always says this
+    if (writes or mark.wrote) and not others:  # the tool always says this
         mark.supplied = max(mark.supplied, UNTOLD)
     if writes or (content.intent not in (READ, NOTE) and _acknowledges(scene, content, mark, had_more, bool(others))):
         return CHANGED

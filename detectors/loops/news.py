@@ -42,8 +42,7 @@ def read_result(state: LoopState, agent: Agent, content: ToolContent, mark: Mark
         usual = agent.varied * size(agent.usual or b"")
         failed = mark.tone is FAILURE and (flagged or not agent.flags)
         little = news.words < A_STATEMENT and news.pieces < 0.5 if failed else not news.words and news.pieces < 0.1
-        # After a change, even one new word in a failure is news.
-        changed = failed and news.words > 0 and bool(recent) and recent[-1].why is CHANGED
+        changed = failed and news.words > 0 and bool(recent) and _follows_a_change(content, recent[-1])
         if little and not changed and (twin := _near_copy(content, recent, failed, usual)):
             mark.answer, mark.doubtful = twin.answer, not failed
         elif flagged and content.error_class in _WALLS and news.words < A_STATEMENT:
@@ -57,6 +56,12 @@ def read_result(state: LoopState, agent: Agent, content: ToolContent, mark: Mark
     if content.labels and (noisy := noisy_labels([*recent, mark]) - members(agent.noisy)):
         agent.noisy = remember(agent.noisy, array("H", sorted(noisy)).tobytes(), _NOISY_LABELS)
     return news
+
+
+def _follows_a_change(content: ToolContent, last: Mark) -> bool:
+    """After an edit, or when the call adds to the last one, even one new word in a failure is news."""
+    earlier = last.content.terms if last.content and last.tool == content.tool else content.terms
+    return last.why is CHANGED or (len(earlier) < len(content.terms) and not missing(earlier, content.terms))
 
 
 def _read_wording(state: LoopState, agent: Agent, content: ToolContent, news: News) -> None:

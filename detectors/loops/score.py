@@ -92,9 +92,9 @@ def _is_justified(scene: Scene, mark: Mark) -> bool:
     trail = scene.agent.trail
     if mark.why in (NEW_SUBJECT, WAITED) or scene.news.only_id or (mark.why is CHANGED and mark.supplied >= UNTOLD):
         return True
-    if mark.why is RECHECK and mark.tone is not FAILURE and trail[-1].intent is not INPUT:
-        if scene.changed >= AN_ACTION or trail[-1].why in (CHANGED, NEW_SUBJECT):
-            return True
+    verifies = mark.why is RECHECK and mark.tone is not FAILURE and trail[-1].intent is not INPUT
+    if verifies and (scene.changed >= AN_ACTION or trail[-1].why in (CHANGED, NEW_SUBJECT)):
+        return True
     if mark.why is WALL and any(each.moved and each.answer == mark.answer for each in trail[-2:]):
         return True  # a setback
     if mark.attempts < 2:

@@ -2,7 +2,7 @@
 
 from tripcoil.detectors.content import Tone, ToolContent
 from tripcoil.detectors.content.words import sketch
-from tripcoil.detectors.kinds import NEGATIVE
+from tripcoil.detectors.kinds import NEGATIVE, READ
 from tripcoil.detectors.loops.detector import Scene
 from tripcoil.detectors.loops.sketches import ALIKE, fills_a_form, missing, overlap, size
 from tripcoil.detectors.loops.state import DETAILED, Mark
@@ -51,7 +51,7 @@ def supplied(scene: Scene, content: ToolContent, like: Mark | None) -> float:
         return LISTED
     # Different names may well all be absent, as in an audit.
     absent = content.tone is Tone.EMPTY and not content.wordy and fresh == added and not (renumbered or content.paging)
-    reworded = content.wordy and not (renumbered or is_a_series(scene, like))
+    reworded = content.wordy and content.intent is READ and not (renumbered or is_a_series(scene, like))
     return 0.0 if reworded or (state.prompts and not absent) else UNTOLD
 
 

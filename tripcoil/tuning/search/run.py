@@ -137,7 +137,10 @@ def _decide(before: Score, after: Score, allowed: int, gains: bool, found_other:
     if not found_other:
         return False, "No other settings cut more waste without putting healthy runs at risk."
     if has < had and after.cut.hits >= (1 - choice.WORTH_THE_RISK) * before.cut.hits:
-        return True, "Out of sample, the tuned settings halt fewer healthy runs, and lose little or none of the waste cut."
+        return (
+            True,
+            "Out of sample, the tuned settings halt fewer healthy runs, and lose little or none of the waste cut.",
+        )
     if has > allowed:
         return False, "Other settings looked better, but out of sample they halted too many healthy runs."
     if not gains or after.caught.hits < before.caught.hits:
