@@ -19,6 +19,7 @@ from tripcoil.detectors.step import Step
 QUIET = 600.0  # a session that is silent for this long has ended
 TIME_TO_OBEY = 1.0  # a call that starts this soon after a command may not have received it yet
 MAX_HALTS = 8
+JOB_CALLS = 5  # the tool calls by which a job is known
 
 
 class StepJudged(Struct, gc=False):
@@ -66,6 +67,15 @@ class SessionEnded(Struct):
     cost_usd: float
 
 
+class JobBegun(Struct):
+    """Sessions with one fingerprint had the same prompt, and the same first calls and answers."""
+
+    workflow: str
+    session: str
+    fingerprint: int
+    at: float
+
+
 class Saved(Struct):
     """A change in what halts saved, which may fall, and in what was spent after those that were ignored."""
 
@@ -74,7 +84,17 @@ class Saved(Struct):
     ignored_usd: float
 
 
-Event = StepJudged | Incident | SessionStopped | SessionBlocked | CommandDisobeyed | TaskOutcome | SessionEnded | Saved
+Event = (
+    StepJudged
+    | Incident
+    | SessionStopped
+    | SessionBlocked
+    | CommandDisobeyed
+    | TaskOutcome
+    | SessionEnded
+    | JobBegun
+    | Saved
+)
 Emit = Callable[[Event], None]
 
 
@@ -92,6 +112,8 @@ class LifecycleTracker(Struct, array_like=True, gc=False):
     blocked: bool = False
     ended_at: tuple[int, int, float] = (0, 0, 0.0)  # calls, tokens and dollars when the session last ended
     halts: list[tuple[float, Command]] = []  # not yet seen disobeyed, each with when it was issued
+    job: int = 0  # a sum of fingerprints, so that the order of arrival does not matter
+    job_calls: int = 0
 
     def after_step(self, session: SessionState, judgement: Judgement, emit: Emit) -> None:
         step = judgement.step
@@ -105,6 +127,8 @@ class LifecycleTracker(Struct, array_like=True, gc=False):
                 waited, self.progressed = step.end - self.progressed, step.end
         if judgement.commands:
             self.after_commands(session, judgement.commands, emit, step)
+        if self.job_calls < JOB_CALLS:
+            self._follow_job(session, step, emit)
         if not step.relinked:
             emit(StepJudged(step, judgement.cost_usd, waited))
             if self.halts and step.kind is TOOL and not step.refused:
@@ -162,6 +186,15 @@ class LifecycleTracker(Struct, array_like=True, gc=False):
         if first := kind not in self.last_emitted or self.last_emitted[kind] < self.turn_began <= at:
             self.last_emitted[kind] = at
         return first
+
+    def _follow_job(self, session: SessionState, step: Step, emit: Emit) -> None:
+        if step.prompt:
+            self.job += step.prompt.gist ^ step.prompt.ordinal
+        if step.tool and step.tool.call and not step.refused:
+            self.job, self.job_calls = self.job + (step.tool.subject ^ step.tool.gist), self.job_calls + 1
+            if self.job_calls == JOB_CALLS and not step.relinked:
+                emit(JobBegun(session.workflow, session.id, self.job, step.received))
+        self.job %= 2**32
 
     def _follow_blocking(self, session: SessionState, emit: Emit) -> None:
         if session.blocked_since and not self.blocked:

@@ -22,6 +22,9 @@ def climb(scene: Scene, rule: str, finding: Finding, builder: CommandBuilder) ->
         blockable = scene.mark is not None or scene.delegation is not None
         if blockable and agent.strikes <= settings.strikes and finding.pressure < _BEYOND_DOUBT:
             _say(scene, Action.BLOCK, rule, finding, builder)
+            # An agent that varies its calls never meets a block, and must not be stopped unwarned.
+            if agent.strikes > 1 and all(each.action is not Action.NUDGE for each in agent.held) and _varies(scene):
+                _say(scene, Action.NUDGE, rule, finding, builder)
         else:
             _say(scene, Action.PAUSE if finding.waiting else Action.STOP, rule, finding, builder)
         if builder.rules.mode_of(rule) != "soft":
@@ -66,6 +69,10 @@ def release(agent: Agent, builder: CommandBuilder, reason: str) -> None:
             targets: dict[str, Any] = {"agent": held.agent, "tool": held.tool, "call": held.call}
             builder.issue(Action.RELEASE, held.scope, held.rule, ttl=left, reason=reason, releases=held.id, **targets)
     agent.held.clear()
+
+
+def _varies(scene: Scene) -> bool:
+    return len({each.subject for each in scene.agent.trail[-2:]}) > 1
 
 
 def _strike(agent: Agent) -> None:

@@ -98,6 +98,8 @@ def _why_of_old_answer(
     others = [each for each in agent.trail if each.tool == mark.tool and each.answer != mark.answer]
     if not others and like and _is_an_unlisted_item(scene, content, like):
         mark.supplied = UNTOLD
+    if mark.tone is FAILURE and not others and agent.trail and agent.trail[-1].attempts > 2:
+        mark.supplied = 0  # by the loop itself, as with a new handle for each launch
     if mark.supplied > UNTOLD or (mark.supplied == UNTOLD and _may_have_been_asked_for(scene, content, mark)):
         return CHANGED if writes else NEW_SUBJECT
     if mark.tone is EMPTY and last and news.other_figures:

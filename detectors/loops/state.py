@@ -168,6 +168,7 @@ class Agent(Struct, array_like=True):
     said_new: float = 0.5  # the share of the latest that were new
     repeating: float = 0.1  # this and the next are the moving averages of Features
     stalling: float = 0.1
+    page: bytes = b""  # the words of what a harness last showed it
 
     def __post_init__(self) -> None:
         if self.old_trail:  # its fingerprints were made in another way

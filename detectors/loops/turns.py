@@ -8,7 +8,7 @@ from tripcoil.detectors.kinds import MODEL, TOOL, USER
 from tripcoil.detectors.loops.agents import key_of
 from tripcoil.detectors.loops.progress import note_observation
 from tripcoil.detectors.loops.requests import EARLIER_TURN, owner_of
-from tripcoil.detectors.loops.sketches import missing, size
+from tripcoil.detectors.loops.sketches import ALIKE, missing, overlap, size
 from tripcoil.detectors.loops.state import BRIEF_SKETCH, MEMORY, Agent, LoopState, remember
 from tripcoil.detectors.step import Step
 
@@ -84,7 +84,9 @@ def begin_turn(state: LoopState, step: Step) -> None:
     automatic = at_once and prompt is not None and not _is_news(prompt, fresh)
     if at_once and root and prompt and _is_at_work(root):
         root.shown = gap < _A_PAUSE and size(prompt.words) >= _A_PAGE
-        if not automatic:
+        page, before = prompt.words[:BRIEF_SKETCH], root.page
+        root.page = page if root.shown else b""
+        if not automatic or (root.shown and prompt.gist not in state.prompts and overlap(page, before) < ALIKE):
             note_observation(root, step)
         automatic = True
     on_a_timer = prompt is not None and prompt.gist in state.prompts and _keeps_time(gap, state.gap)

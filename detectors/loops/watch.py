@@ -51,8 +51,7 @@ def observe(
         return _end(state, step)
     seen = Observation(begins_turn(state, step))
     if seen.new_turn:
-        _release_all(state, builder, early_agent(state, step))
-        begin_turn(state, step)
+        _turn_over(state, step, builder)
     if step.turn > state.began:
         state.began = step.turn
     if step.kind is not USER:
@@ -101,11 +100,16 @@ def _end(state: LoopState, step: Step) -> Observation:
     return Observation(progress=False, depth=agent.depth if agent else 0, fan_out=state.fan_out or 1)
 
 
-def _release_all(state: LoopState, builder: CommandBuilder, spared: Agent | None) -> None:
-    for agent in state.agents.values():
-        agent.held = [held for held in agent.held if held.scope is not Scope.TURN]  # those end with their turn
+def _turn_over(state: LoopState, step: Step, builder: CommandBuilder) -> None:
+    """Releases every command, but for a stop of the session while a machine goes on beginning turns."""
+    agents, spared = [*state.agents.values()], early_agent(state, step)
+    begin_turn(state, step)
+    lasting = [held for each in agents for held in each.held if held.scope is Scope.SESSION and state.restarts]
+    for agent in agents:
+        agent.held = [held for held in agent.held if held.scope is not Scope.TURN and held not in lasting]
         if agent is not spared:
             ladder.release(agent, builder, "a new turn began")
+    state.agents[state.current].held += lasting
 
 
 def _judge_call(scene: Scene, builder: CommandBuilder, seen: Observation) -> dict[str, Finding]:

@@ -62,6 +62,13 @@ groups:
           summary: Operators undo ten or more halts a day
           action: Read their reasons in the audit log, and change the policy instead.
 
+      - alert: TripcoilJobRedone
+        expr: sum by (workflow) (increase(tripcoil_jobs_redone_total[1h])) >= 10
+        labels: {severity: warning}
+        annotations:
+          summary: "Sessions of {{ $labels.workflow }} keep doing one job again"
+          action: Open the session that the server's log names, and find what starts it. Silence this for a job that is meant to recur.
+
       - alert: TripcoilSpendSurge
         expr: |
           sum by (workflow) (increase(tripcoil_cost_usd_total[1h])) > 10

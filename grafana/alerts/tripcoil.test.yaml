@@ -108,6 +108,18 @@ tests:
         expr: count without (alertname, alertstate, severity) (ALERTS{alertname="TripcoilOverridesRoutine", alertstate="firing"})
         exp_samples: [{labels: '{}', value: 1}]
 
+  - name: a job that is redone every two minutes fires, and a few repeats do not
+    interval: 2m
+    input_series:
+      - series: 'tripcoil_jobs_redone_total{workflow="retried"}'
+        values: 0+1x30
+      - series: 'tripcoil_jobs_redone_total{workflow="popular"}'
+        values: 0x20 3x9
+    promql_expr_test:
+      - eval_time: 1h
+        expr: count without (alertname, alertstate, severity) (ALERTS{alertname="TripcoilJobRedone", alertstate="firing"})
+        exp_samples: [{labels: '{workflow="retried"}', value: 1}]
+
   - name: a surge fires, and a steady or a daily high does not
     interval: 5m
     input_series:

@@ -96,3 +96,17 @@ def test_a_stated_turn_that_a_user_step_has_begun_is_not_begun_twice():
     for tool in ("look", "check"):
         story.tool(tool, {"id": 7}, "fine", turn=5.0)
     assert turns(story) == 1
+
+
+def test_a_stop_outlasts_the_turns_that_a_machine_begins_and_not_one_that_a_person_does():
+    story = Story()
+    for _ in range(3):
+        story.user("The check has not passed. Go on.", after=0.2)
+        for _ in range(8):
+            story.call("deploy", {"to": "prod"}, "403 forbidden", failed=True)
+        story.say("I could not deploy.")
+    stops = [each for each in Played(story.steps).commands if each.action.value == "stop"]
+    assert [each.scope.value for each in stops] == ["turn", "session"]
+    story.user("I have given you access now, so please deploy to staging instead.", after=90)
+    story.call("deploy", {"to": "staging"}, "deployed")
+    assert stops[-1].id in [each.releases for each in Played(story.steps).commands]

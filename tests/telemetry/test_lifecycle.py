@@ -10,6 +10,7 @@ from msgspec import structs
 from tests.support.traffic import Run
 from tripcoil.collector.otlp.decode import decode
 from tripcoil.collector.translate import translate
+from tripcoil.control.telemetry.redone_jobs import RedoneJobs
 from tripcoil.control.telemetry.spans import transition
 from tripcoil.control.telemetry.trip_log import own_commands, trips
 from tripcoil.detectors.policy import CompiledPolicy
@@ -167,3 +168,18 @@ def test_only_a_forbidden_call_that_ran_is_disobedience(wait, arguments, error, 
     run.tool("fetch", arguments, error=error)
     server.export(run)
     assert len(server.noted(events.CommandDisobeyed)) == disobeyed
+
+
+def test_only_a_job_that_many_sessions_begin_alike_within_an_hour_is_redone():
+    def redone(ticket_of, every):
+        server, jobs = Stages(), RedoneJobs()
+        for number in range(8):
+            run = Run(start=1_800_000_000 + every * number)
+            run.turn("Handle the oldest ticket.")
+            for tool in ("open", "read", "search", "draft", "check", "close"):
+                run.tool(tool, {"ticket": ticket_of(number)}, f"the {tool} step is over")
+            server.export(run)
+        return [jobs.is_redone(job) for job in server.noted(events.JobBegun)]
+
+    assert redone(lambda _: 7, every=60) == [False] * 5 + [True] * 3
+    assert redone(lambda number: number, every=60) == redone(lambda _: 7, every=1000) == [False] * 8

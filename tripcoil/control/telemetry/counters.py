@@ -7,6 +7,7 @@ from collections.abc import Callable
 from msgspec import Struct
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
+from tripcoil.control.telemetry.redone_jobs import RedoneJobs
 from tripcoil.control.telemetry.trip_log import trips
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.guard_matching import GUARD
@@ -93,6 +94,8 @@ class Counters:
         self._stopped = counter("turns_stopped", "Turns that a stop ended.", "workflow", "rule", "fallback")
         self._escalations = counter("escalations", "Stopped turns that were handed to a person.", "workflow")
         self._tasks = counter("tasks", "Outcomes that applications reported.", "workflow", "outcome")
+        self._redone = counter("jobs_redone", "Sessions that began just as five others had within an hour.", "workflow")
+        self._jobs = RedoneJobs()
         self._steps = counter("steps", "Model and tool calls judged.", "workflow", "kind")
         self._tool_calls = counter("tool_calls", "Status is ok, failed or refused.", "workflow", "tool", "status")
         self._tokens = counter("tokens", "Type is input (not cached), cached or output.", "workflow", "model", "type")
@@ -190,6 +193,8 @@ class Counters:
                 self._blocked.labels(workflow_of(workflow)).inc()
             case events.CommandDisobeyed(workflow, command):
                 self._disobeyed.labels(workflow_of(workflow), rule_of(command.rule), command.action).inc()
+            case events.JobBegun(workflow):
+                self._redone.labels(workflow_of(workflow)).inc(self._jobs.is_redone(event))
             case events.Saved(workflow, saved_usd, ignored_usd):
                 self._saved.labels(workflow_of(workflow)).inc(max(saved_usd, 0))
                 self._unsaved.labels(workflow_of(workflow)).inc(max(-saved_usd, 0))
