@@ -118,6 +118,8 @@ def _record(scene: Scene, content: ToolContent, mark: Mark) -> None:
     for older in trail[-DETAILED - 2 : -DETAILED]:
         older.content = None
     del trail[:-TRAIL]
+    if mark.attempts == 1:  # a pipeline's next item may be healthy, though the last two were not
+        state.restarts = 0
     if mark.attempts == 1 or mark.doubtful:
         fingerprints = _pack(content.subject, content.gist, content.wording, content.outcome)
         agent.seen = remember(agent.seen, fingerprints, MEMORY)
