@@ -73,7 +73,7 @@ def digest_result(content: ToolContent, text: bytes, echoes: set[bytes], values:
         content.gist = sum([crc32(word) for word in words if word in kept], 1) % 2**32
         if content.intent is Intent.NOTE and error is None:
             content.tone = Tone.DONE
-        content.wording = crc32(b" ".join(filter(bytes.isalpha, words)), 1)
+        content.wording = crc32(b" ".join([*filter(bytes.isalpha, words)]), 1)
         content.offers = sketch_of_first(_offered(text) if len(own) < len(distinct) or ids else distinct, _MAX_OFFERS)
         if ids and not content.intent and content.tone is not _FAILURE and not EFFECT_WORDS.isdisjoint(own):
             content.intent = Intent.EFFECT

@@ -3,7 +3,7 @@
 from itertools import takewhile
 
 from tripcoil.detectors.content import ToolContent
-from tripcoil.detectors.kinds import DONE, EMPTY, FAILURE, INPUT, LONG, NEGATIVE, NOTE, READ, WRITES
+from tripcoil.detectors.kinds import DONE, EMPTY, FAILURE, INPUT, LONG, NEGATIVE, NOTE, PLAIN, READ, WRITES
 from tripcoil.detectors.loops.detector import Scene
 from tripcoil.detectors.loops.figures import differ, is_the_best_yet
 from tripcoil.detectors.loops.news import A_CONFIRMATION, A_STATEMENT, AN_ACKNOWLEDGEMENT, News
@@ -98,6 +98,8 @@ def _why_of_old_answer(
     others = [each for each in agent.trail if each.tool == mark.tool and each.answer != mark.answer]
     if not others and like and _is_an_unlisted_item(scene, content, like):
         mark.supplied = UNTOLD
+    if like and _is_a_record_of_its_own(scene, content, like):
+        mark.supplied = max(mark.supplied, UNTOLD)
     if mark.tone is FAILURE and not others and agent.trail and agent.trail[-1].attempts > 2:
         mark.supplied = 0  # by the loop itself, as with a new handle for each launch
     if mark.supplied > UNTOLD or (mark.supplied == UNTOLD and _may_have_been_asked_for(scene, content, mark)):
@@ -132,6 +134,13 @@ def _is_an_unlisted_item(scene: Scene, content: ToolContent, like: Mark) -> bool
     ):
         return False
     return content.intent is not READ and is_a_series(scene, like)
+
+
+def _is_a_record_of_its_own(scene: Scene, content: ToolContent, like: Mark) -> bool:
+    """Files or rows that were made from one template differ only in the name that was read."""
+    if content.intent is not READ or content.tone is not PLAIN or content.wordy or like.template == content.template:
+        return False
+    return scene.news.size > AN_ACKNOWLEDGEMENT and bool(common(scene.fresh_terms, content.echoed))
 
 
 def _may_have_been_asked_for(scene: Scene, content: ToolContent, mark: Mark) -> bool:

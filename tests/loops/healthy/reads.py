@@ -83,3 +83,9 @@ def trace_ids_are_what_was_asked_for(s):
     s.user("Collect the trace ids of the failed requests.")
     for _ in range(20):
         s.call("next_failed", {}, {"trace_id": s.hex(32), "route": "checkout"})
+
+
+def files_made_from_one_template(s):
+    s.user("Review the handlers.")
+    for name in s.words(14):
+        s.call("read_file", {"path": f"src/{name}.py"}, f"from app import base\nclass {name}(base.Handler):\n  pass")
