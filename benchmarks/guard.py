@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import statistics
 import subprocess
 import time
@@ -27,6 +28,13 @@ from tripcoil.detectors.step import Kind
 OPENHANDS = "openhands-sdk==1.58.2"
 SHADOW = "mode: shadow"  # so that every recorded call runs
 OTHERS = 10_000
+LARGE = {
+    "rows": lambda: [
+        {"id": row, "name": f"customer {row}", "amount": round(random.uniform(0, 500), 1), "paid": row % 2 == 0}
+        for row in range(1650)
+    ],
+    "floats": lambda: [random.gauss(0, 0.1) for _ in range(5000)],
+}
 
 
 class Failed(Exception):
@@ -58,6 +66,21 @@ def run(setup):
     with tripcoil.Guard(policy=policy) as guard:
         guarded_models(guard, [0], [])  # loads the prices
         yield both("a model call, priced", *measured(guard, [range(40)] * setup.size(200, 2), guarded_models))
+        yield from large_arguments(guard, setup.size(30, 2))
+
+
+def large_arguments(guard, repeats):
+    for what, make in LARGE.items():
+        medians = []
+        for risk in ("R0", "R3"):
+            tool, seconds = guard.tool(lambda data: "ok", name=f"load_{risk}", risk=risk), []
+            for number in range(repeats):
+                with guard.session(f"{what} {risk} {number}"):
+                    data, began = make(), time.thread_time()
+                    tool(data)
+                    seconds.append(time.thread_time() - began)
+            medians.append(statistics.median(seconds) * 1e3)
+        yield Row(f"a read with 100 KB of {what}", medians[0], "ms", f"a write takes {medians[1]:.2f} ms")
 
 
 def both(what, check, whole):

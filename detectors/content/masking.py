@@ -11,6 +11,7 @@ import msgspec
 
 from tripcoil.detectors.content import sensitive
 from tripcoil.detectors.content.sensitive import VALUE, Span, ends_in, holds_secret, name_parts, secrets_in, word_set
+from tripcoil.detectors.content.signature import Written
 
 MASK = "***"
 
@@ -49,6 +50,8 @@ def mask_secrets(value: Any, tool: str = "") -> Any:
 
 
 def _masked(value: Any, name: str, inside_secret: bool) -> Any:
+    if type(value) is Written:
+        value = msgspec.json.decode(value.encode())
     secret = holds_secret(name, value) or (inside_secret and not ends_in(name, sensitive.ABOUT_A_SECRET))
     if isinstance(value, dict):
         return _masked_fields(value, secret)

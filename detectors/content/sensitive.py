@@ -109,6 +109,7 @@ _SETS = re.compile(r"\b(?:set(?: -\w+)?|setx|setenv|ENV) \Z").search
 _ENV_FILE = re.compile(r"(?<!\w)\.env(?:rc)?\b(?!\.(?:example|sample|template))").search
 _LONGEST_NAME = 48  # characters at each side of a clue
 _NO_VALUES = word_set("true false null None True False")
+_LOWER_CASE = bytes(range(256)).lower()
 _PLAIN_NAMES = (b"passw", b"passphrase", b"secret", b"credential", b"api key", b"api_key")
 _FLAG = r"""[^\n|;&]{0,200}?[\s"'](?:%s)(?:\\*", ?\\*"|[ =]?)"""
 # Each is tried only on text with one of its clues, and its last group is the secret.
@@ -205,7 +206,7 @@ def is_sensitive(text: str) -> bool:
 
 def names_secret_plainly(text: bytes) -> bool:
     """A quick search, for text that is too long for `is_sensitive`."""
-    return any(map(text.lower().__contains__, _PLAIN_NAMES))
+    return any(map(text.translate(_LOWER_CASE, b"0123456789").__contains__, _PLAIN_NAMES))
 
 
 def _clues_in(text: str) -> Iterator[tuple[str, int, int]]:

@@ -43,7 +43,7 @@ def claim_for(
         return None
     if not (exact := "" if arguments is None else exact_signature(call.tool, arguments)):
         return claim_for(call, {"unknown": nonce}, rules, now, nonce, "unreadable")  # so it equals no other
-    key = idempotency_key(call.session, call.tool, arguments, rules.tool(call.tool).target)
+    key = idempotency_key(call.session, call.tool, arguments, rules.tool(call.tool).target, exact)
     claim = Claim(
         id=f"{key}.{nonce}",
         at=now,
@@ -89,11 +89,14 @@ def under_policy(claim: Claim, rules: Rules) -> Claim:
     )
 
 
-def idempotency_key(session: str, tool: str, arguments: object, target: list[str]) -> str:
-    """With a `target`, those arguments alone tell one write from another, so rewording the rest is still a repeat."""
+def idempotency_key(session: str, tool: str, arguments: object, target: list[str], exact: str = "") -> str:
+    """With a `target`, those arguments alone tell one write from another, so rewording the rest is still a repeat.
+
+    `exact` is the `exact_signature` of them all, if the caller has it.
+    """
     if target and isinstance(arguments, dict) and all(name in arguments for name in target):
-        arguments = {name: arguments[name] for name in target}
-    return key_prefix(session) + _half_a_key(f"{session}\n{exact_signature(tool, arguments)}")
+        arguments, exact = {name: arguments[name] for name in target}, ""
+    return key_prefix(session) + _half_a_key(f"{session}\n{exact or exact_signature(tool, arguments)}")
 
 
 def key_prefix(session: str) -> str:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support import parts
 from tripcoil.detectors.content import call_signature
-from tripcoil.detectors.content.signature import canonical
+from tripcoil.detectors.content.signature import _Writer, canonical, is_plain, written_ahead
 
 JSON = st.recursive(
     st.none()
@@ -78,3 +78,20 @@ def test_arguments_that_cannot_be_written_out_are_unknown():
     endless = []
     endless += [endless, endless]
     assert call_signature("t", endless) == ""
+
+
+LIKE_NUMBERS = st.lists(st.sampled_from(["1.0", "-0.0", "2e-6", "1e16", ",", "]", '"', "\\", "\x1e", "é"])).map("".join)
+PLAIN = st.recursive(
+    st.floats() | st.floats(1e-7, 1e-4) | st.integers().map(float) | st.integers() | st.none() | LIKE_NUMBERS,
+    lambda inner: st.lists(inner) | st.dictionaries(LIKE_NUMBERS | st.sampled_from("\uffff😀"), inner),
+    max_leaves=12,
+)
+
+
+@settings(max_examples=300, deadline=None)
+@given(PLAIN)
+def test_the_quick_ways_write_what_the_slow_one_does(value):
+    arguments = {"rows": [value] * 64, "one": value}
+    slow = _Writer().write(["1.0,", arguments], 0).encode()
+    assert canonical("1.0,", arguments) == slow
+    assert not is_plain(arguments) or canonical("1.0,", written_ahead(arguments)) == slow

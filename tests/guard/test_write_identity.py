@@ -8,6 +8,7 @@ import email.message
 import enum
 import functools
 import json
+import math
 import sqlite3
 import threading
 import tracemalloc
@@ -30,6 +31,7 @@ from sqlalchemy import orm
 import tripcoil
 from tests.guard.support import refusal
 from tripcoil.detectors.content import call_signature
+from tripcoil.detectors.content.masking import MASK, mask_secrets
 from tripcoil.guard import retained
 from tripcoil.guard.values import read_arguments
 
@@ -96,6 +98,10 @@ def with_private(n):
 OPEN_SESSIONS = []
 Colour = enum.Enum("Colour", "RED GREEN BLUE")
 VALUES = {
+    "many rows": lambda n: [{"id": row, "amount": n / 2 if row == 50 else 1.0} for row in range(100)],
+    "many floats": lambda n: [0.5] * 100 + [[math.nan, math.inf, None][n]],
+    "a list and its text": lambda n: [[1] * 64, str([1] * 64).replace(" ", ""), ["1"] * 64][n],
+    "many rows in an order": lambda n: [{}] * 64 + [collections.OrderedDict.fromkeys(["ab", "ba", "a"][n])],
     "private field": Invoice,
     "slots": Slotted,
     "ORM row": committed_row,
@@ -162,6 +168,17 @@ def test_a_tool_that_changes_its_argument_is_still_one_write(rehearse):
     with guard.session("s"):
         write([1, 2]), write([1, 2]), write([1])
     assert ran == [2, 1]
+
+
+def test_a_long_list_is_read_before_the_tool_runs_and_an_approver_sees_it_masked(rehearse):
+    guard, _ = rehearse(APPROVED)
+    ran = []
+    write = guard.tool(lambda rows: ran.append(rows.pop()), name="write", risk="R3")
+    with guard.session("s"):
+        write([0.5] * 100), write([0.5] * 100)
+    assert ran == [0.5]
+    rows = read_arguments({"rows": [{"n": 1.0, "password": "hunter2"}] * 64}, is_write=True).value
+    assert mask_secrets(rows) == {"rows": [{"n": 1, "password": MASK}] * 64}
 
 
 def test_a_method_is_a_write_of_its_own_object(rehearse):

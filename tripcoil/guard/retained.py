@@ -6,10 +6,13 @@ from collections.abc import Callable
 from types import FunctionType, MethodDescriptorType, ModuleType
 from typing import Any
 
+from tripcoil.detectors.content.signature import Written
+
 MAX_BYTES = 64 << 20
 _OBJECTS_WEIGHED = 20_000
 _SHARED = type, ModuleType
 _BUILT_IN = frozenset({str, bytes, int, float, bool, type(None), list, tuple, dict})
+_A_VALUE = 64
 _OVERHEAD = 2000  # of an entry here, with the effect and the claim that it keeps alive
 
 
@@ -44,7 +47,9 @@ def size_of(*values: object) -> int:
         if len(seen) > _OBJECTS_WEIGHED:
             return size + size * len(pending) // len(seen)
         size += value.__sizeof__() if type(value) in _BUILT_IN else _shallow_size(value)
-        if type(value) is FunctionType:  # but not its globals
+        if type(value) is Written:  # it stands for a list of objects
+            size += _A_VALUE * value.count(",")
+        elif type(value) is FunctionType:  # but not its globals
             pending += value.__closure__, value.__defaults__
         elif type(value).__module__ == "numpy":  # a view keeps its whole array
             pending.append(getattr(value, "base", None))

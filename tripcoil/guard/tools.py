@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 from msgspec import Struct
 
+from tripcoil.detectors.content.signature import is_plain, written_ahead
 from tripcoil.detectors.decisions import Claim
 from tripcoil.detectors.decisions.records import Outcome
 from tripcoil.detectors.policy.schema import Risk
@@ -42,10 +43,14 @@ class ToolSpec(Struct):
         if not isinstance(arguments, dict) or defaults.keys().isdisjoint(arguments):
             return arguments
         return {
-            name: value
-            for name, value in arguments.items()
-            if not (name in defaults and type(value) is type(defaults[name]) and value == defaults[name])
+            name: value for name, value in arguments.items() if not (name in defaults and _same(value, defaults[name]))
         }
+
+
+def _same(value: object, default: object) -> bool:
+    if type(default) in (list, dict) and default and is_plain(default):
+        default = written_ahead(default)  # as an argument is
+    return type(value) is type(default) and value == default
 
 
 def declared_risk(risk: Risk | None, annotations: object = None) -> int | None:

@@ -19,7 +19,7 @@ from weakref import finalize
 
 import msgspec
 
-from tripcoil.detectors.content.signature import WRITTEN_AS_IS
+from tripcoil.detectors.content.signature import WRITTEN_AS_IS, is_plain, written_ahead
 from tripcoil.detectors.decisions.claims import exact_signature
 from tripcoil.detectors.decisions.records import Identity
 
@@ -46,6 +46,8 @@ class Arguments(NamedTuple):
 
 def read_arguments(given: object, is_write: bool) -> Arguments:
     """An argument of a write that cannot be read equals no other. In a read, one connection or lock equals itself."""
+    if is_plain(given):
+        return Arguments(written_ahead(given), "json")
     reader = ValueReader(MAX_VALUES if is_write else MAX_VALUES_OF_A_READ)
     unreadable = []
 
@@ -58,6 +60,7 @@ def read_arguments(given: object, is_write: bool) -> Arguments:
             return f"<{type(value).__name__} {os.urandom(8).hex() if is_unique else id(value)}>"
 
     value = {name: read(each) for name, each in given.items()} if type(given) is dict else read(given)
+    value = written_ahead(value) if is_plain(value) else value
     return Arguments(value, "unreadable" if unreadable else "objects" if reader.met_objects else "json")
 
 

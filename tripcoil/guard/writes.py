@@ -98,7 +98,7 @@ class PendingWrite:
         if self._receiver is not None:
             MethodOwner.of(self._receiver).wrote(self._receiver, self._tool.name, self._version)
         if outcome != "failed":
-            size = size_of(self._given, result)
+            size = size_of(self.arguments if self._identity == "json" else self._given, result)
             with engine.lock:
                 self._keep_effect(result, outcome, can_answer, size)
         return self._report(claim, outcome) if claim else sansio.DONE
