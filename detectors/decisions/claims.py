@@ -118,7 +118,7 @@ def key_of_owner(key: str, tenant: str, user: str) -> str:
 def exact_signature(tool: str, arguments: object) -> str:
     """Arguments too many for a call signature must not all be one write. Empty if they have no JSON."""
     try:
-        return call_signature(tool, arguments) or _half_a_key(tool + json.encode(arguments).decode())
+        return call_signature(tool, arguments) or _half_a_key(tool + json.encode(arguments, order="sorted").decode())
     except (TypeError, ValueError, RecursionError, OverflowError):
         return ""
 

@@ -32,6 +32,7 @@ import tripcoil
 from tests.guard.support import refusal
 from tripcoil.detectors.content import call_signature
 from tripcoil.detectors.content.masking import MASK, mask_secrets
+from tripcoil.detectors.decisions.claims import exact_signature
 from tripcoil.guard import retained
 from tripcoil.guard.values import read_arguments
 
@@ -179,6 +180,11 @@ def test_a_long_list_is_read_before_the_tool_runs_and_an_approver_sees_it_masked
     assert ran == [0.5]
     rows = read_arguments({"rows": [{"n": 1.0, "password": "hunter2"}] * 64}, is_write=True).value
     assert mask_secrets(rows) == {"rows": [{"n": 1, "password": MASK}] * 64}
+
+
+def test_the_order_of_keys_does_not_matter_in_arguments_too_many_for_a_signature():
+    one, other = ({"rows": [row] * 25_000} for row in ({"a": 1, "b": 2}, {"b": 2, "a": 1}))
+    assert exact_signature("load", one) == exact_signature("load", other) != exact_signature("load", one | {"c": 3})
 
 
 def test_a_method_is_a_write_of_its_own_object(rehearse):
