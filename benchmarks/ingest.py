@@ -1,11 +1,14 @@
 """The embedded server's CPU for a span, from socket to stored verdict, beside a plain decode of the same requests."""
 
+import sqlite3
 import time
+from contextlib import closing
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from benchmarks.measure import BATCH, Row, after_warm_up, cpu_to_take, metric, over_grpc, over_http
 from benchmarks.traffic import as_json, as_protobuf
+from tripcoil.streams.store.database import FILE_NAME
 
 MOST_REQUESTS = 5000
 WAYS = {
@@ -30,9 +33,17 @@ def run(setup):
                 assert metric(server, "tripcoil_steps_total") and not metric(
                     server, "tripcoil_otlp_rejected_records_total"
                 )
+                disk = history_size(server) / metric(server, "tripcoil_steps_total")
             note = f"{sum(map(len, bodies)) / spans / 1000:.1f} KB a span, {spans / ours:,.0f} spans/s a core"
             note += f", {ours / plain:.1f}x a plain decode of {plain / spans * 1e6:.1f} µs" if plain else ""
+            note += f", {disk:.0f} bytes of history a step"
             yield Row(f"{traffic.name}: {way}, batches of {size}", ours / spans * 1e6, "µs", note)
+
+
+def history_size(server):
+    """The pages that hold steps and their indexes."""
+    with closing(sqlite3.connect(server.data_dir / FILE_NAME)) as database:
+        return database.execute("SELECT sum(pgsize) FROM dbstat WHERE name GLOB '*steps*'").fetchone()[0]
 
 
 def plain_decode(body):

@@ -35,7 +35,7 @@ def crowded(setup, few, many):
         yield Row(f"a span, among {many:,}", mean(among_many), "µs", f"{mean(among_many) / mean(among_few):.2f}x")
         disk = sum(file.stat().st_size for file in large.data_dir.iterdir())
         memory = psutil.Process(large.process.pid).memory_info().rss
-        yield Row(f"memory with {many:,}", memory / 1e6, "MB", f"and {disk / 1e6:,.0f} MB on disk")
+        yield Row(f"memory with {many:,}", memory / 1e6, "MB", f"and {disk / many / 1e3:.1f} KB on disk for each")
 
 
 def cpu_for_a_span(server, sessions):

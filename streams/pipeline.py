@@ -9,6 +9,7 @@ import msgspec
 
 from tripcoil.streams.stage import ErasureRecord, Outbox, Stage
 from tripcoil.streams.state_cache import StateCache
+from tripcoil.streams.store.compression import compressed, decompressed
 from tripcoil.streams.store.history_writer import HistoryWriter
 from tripcoil.streams.store.integrity import DamagedRow, is_damage, is_well_formed
 
@@ -38,8 +39,8 @@ class Pipeline:
             stage, key, record = pending.pop()
             try:
                 if type(record) is ErasureRecord:
-                    stored_states = self._database.execute("SELECT key, state FROM states WHERE stage = ?", (stage,))
-                    self.caches[stage].apply_to_all(stored_states, record, out)
+                    rows = self._database.execute("SELECT key, state FROM states WHERE stage = ?", (stage,))
+                    self.caches[stage].apply_to_all(((key, decompressed(state)) for key, state in rows), record, out)
                 else:
                     self.caches[stage].apply(key, record, out)
             except Exception as error:  # one record must not take the rest of a request down with it
@@ -84,7 +85,7 @@ class Pipeline:
                 if state is None:
                     self._database.execute(_DELETE, (name, key))
                 else:
-                    self._database.execute(_SAVE, (name, key, due, state))
+                    self._database.execute(_SAVE, (name, key, due, compressed(state)))
         self._history.add(out.history)
 
     def forget(self) -> None:
@@ -95,4 +96,4 @@ class Pipeline:
         row = self._database.execute("SELECT state FROM states WHERE stage = ? AND key = ?", (stage, key)).fetchone()
         if row and not row[0]:
             raise DamagedRow(f"a state of the {stage} stage is empty")
-        return row[0] if row else None
+        return decompressed(row[0]) if row else None

@@ -3,8 +3,8 @@
 import re
 import sqlite3
 import unicodedata
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import structs
@@ -13,6 +13,7 @@ from tripcoil.detectors.breaker import Phase
 from tripcoil.detectors.command import Action, Command
 from tripcoil.detectors.step import Step
 from tripcoil.streams.history import DeadLetter, Label, ServiceStatus, Summary
+from tripcoil.streams.store.compression import decompressed
 
 SPEND_COLUMNS = ("calls", "unpriced_calls", "input_tokens", "output_tokens", "cost_usd", "saved_usd", "ignored_usd")
 # Those columns of the table `spend`. A halt of a session that an operator calls healthy has saved nothing.
@@ -27,9 +28,16 @@ STEPS_BETWEEN = (
     "SELECT first, steps FROM steps WHERE session = ?1 AND opened = ?2 AND first < ?4 AND first >= "
     "ifnull((SELECT max(first) FROM steps WHERE session = ?1 AND opened = ?2 AND first <= ?3), 0)"
 )
-_decode_summary = msgspec.msgpack.Decoder(Summary).decode
-_decode_steps = msgspec.msgpack.Decoder(list[Step]).decode
-split_steps = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+T = TypeVar("T")
+
+
+def _reader_of(decoder: "msgspec.msgpack.Decoder[T]") -> Callable[[Any], T]:
+    return lambda row: decoder.decode(decompressed(row))
+
+
+_decode_summary = _reader_of(msgspec.msgpack.Decoder(Summary))
+_decode_steps = _reader_of(msgspec.msgpack.Decoder(list[Step]))
+split_steps = _reader_of(msgspec.msgpack.Decoder(list[msgspec.Raw]))
 decode_command = msgspec.json.Decoder(Command).decode
 _decode_step = msgspec.msgpack.Decoder(Step).decode
 _COLUMNS = "s.id, s.updated, s.workflow, s.tenant, s.user, s.working, s.blocked_since, s.cost_usd"

@@ -25,6 +25,7 @@ from tripcoil.streams.history import (
     SessionUpdate,
     TraceReport,
 )
+from tripcoil.streams.store.compression import compressed
 from tripcoil.streams.store.erasure import erase_history
 from tripcoil.streams.store.history_reader import (
     ADD_TO_SPEND,
@@ -142,7 +143,7 @@ class HistoryWriter:
             summary.opened,
             update.first + count,
             summary.run or None,
-            _encode(summary),
+            compressed(_encode(summary)),
         )
         if self._run(_SAVE_SESSION, row).rowcount:
             for spend in update.spend:
@@ -156,14 +157,14 @@ class HistoryWriter:
         insert = "INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?, ?)"
         has_later_steps = "SELECT 1 FROM sessions WHERE id = ? AND (opened, steps) > (?, ?)"
         if not self._run(has_later_steps, (*key, first)).fetchone():
-            self._run(insert, (*key, first, at, bytes(update.steps)))
+            self._run(insert, (*key, first, at, compressed(bytes(update.steps))))
             return
         rows = self._run(STEPS_BETWEEN, (*key, first, first + count))
         held = {number for start, packed in rows for number in range(start, start + len(split_steps(packed)))}
         for is_held, group in groupby(enumerate(split_steps(update.steps), first), lambda step: step[0] in held):
             if not is_held:
                 numbers, steps = zip(*group, strict=True)
-                self._run(insert, (*key, numbers[0], at, _encode(steps)))
+                self._run(insert, (*key, numbers[0], at, compressed(_encode(steps))))
 
     def _forget(self, session: str, before: float = inf) -> None:
         self._run("DELETE FROM sessions WHERE id = ?", (session,))

@@ -12,6 +12,7 @@ from contextlib import closing, contextmanager, suppress
 import msgspec
 
 from tripcoil.collector.errors import Unavailable
+from tripcoil.streams.store.compression import DamagedFrame, decompressed
 from tripcoil.streams.store.database import RECOVERY, file_of, files_of
 
 SCAN_EVERY = 2.0  # seconds, at least
@@ -104,16 +105,17 @@ def is_damage(error: Exception) -> bool:
     if is_garbage or (isinstance(error, TypeError) and "bytes-like" in str(error)):
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
         return str(frame.f_globals["__name__"]).startswith(_ROW_READERS)
-    return isinstance(error, DamagedRow)
+    return isinstance(error, DamagedRow | DamagedFrame)
 
 
 def is_well_formed(value: object) -> bool:
-    """Whether it is valid JSON or MessagePack."""
+    """Whether it is valid JSON or MessagePack, compressed or not."""
     if not isinstance(value, bytes):
         return False
     try:
+        value = decompressed(value)
         (msgspec.json.decode if value.startswith(b"{") else msgspec.msgpack.decode)(value, type=msgspec.Raw)
-    except (msgspec.DecodeError, RecursionError):
+    except (msgspec.DecodeError, DamagedFrame, RecursionError):
         return False
     return True
 

@@ -3,6 +3,8 @@
 import shutil
 import sqlite3
 from contextlib import closing
+from hashlib import sha256
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -37,6 +39,8 @@ from tripcoil.streams.kafka.snapshots import Part, Snapshots
 from tripcoil.streams.kafka.task import PartitionTask
 from tripcoil.streams.stage import SESSIONS, Outbox
 from tripcoil.streams.stages import stages
+from tripcoil.streams.store import compression
+from tripcoil.streams.store.compression import decompressed
 from tripcoil.streams.store.database import open_database
 from tripcoil.streams.store.history_reader import decode_command
 from tripcoil.streams.view import View
@@ -93,6 +97,7 @@ def assert_all_read(stored, kind):
             del agent[11:16]
         return value
 
+    stored = decompressed(stored)
     codec = msgspec.json if stored.startswith(b"{") else msgspec.msgpack
     again = codec.encode(codec.decode(stored, type=kind))
     assert_within(*(without_loop_evidence(codec.decode(each)) for each in (stored, again)), kind)
@@ -208,3 +213,8 @@ def test_a_newer_format_is_refused_and_left_as_it_is(folder, name):
     done = tripcoil("serve", "--data-dir", folder, "--policy", folder / "policy.yaml", *ports, timeout=60)
     assert (done.returncode, name in done.stderr, "upgrade it" in done.stderr) == (2, True, True), done.stderr
     assert path.read_bytes() == before
+
+
+def test_the_dictionary_that_stored_rows_need_has_not_changed():
+    dictionary = Path(compression.__file__).with_name("dictionary.bin").read_bytes()
+    assert sha256(dictionary).hexdigest().startswith("62cb35967e0ad23f")

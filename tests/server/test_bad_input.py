@@ -27,6 +27,7 @@ from tripcoil.collector.otlp.body import Limits
 from tripcoil.detectors.step import Kind
 from tripcoil.streams.kafka.formats import MAX_VALUE
 from tripcoil.streams.kafka.topics import CONTROL, DECISIONS, HISTORY, SET_ASIDE, STAGES
+from tripcoil.streams.store.compression import decompressed
 
 POLICY = """
 loops: {embeddings: null}
@@ -246,7 +247,7 @@ def test_a_session_that_tries_to_fill_its_state_stays_far_below_a_kafka_record(s
         size = max(len(record.value) for record in states)
     else:
         with sqlite3.connect(server.data_dir / "tripcoil.db") as database:
-            (size,) = database.execute("SELECT max(length(state)) FROM states").fetchone()
+            size = max(len(decompressed(state)) for (state,) in database.execute("SELECT state FROM states"))
     assert size < MAX_VALUE / 2
 
 

@@ -12,6 +12,7 @@ from msgspec import structs
 from tests.console.fleet import POLICY, check, cli, read, repeat, token_for
 from tests.support.parts import eventually
 from tests.support.servers import HOSTS, OPERATOR_TOKEN, request, serving
+from tests.support.stored import contents
 from tests.support.traffic import Run, unique
 from tests.telemetry.receiver import receiving
 from tripcoil.control.erasure import _parts
@@ -38,7 +39,7 @@ def traces_of(server, *words):
     found = set()
     for file in server.data_dir.rglob("*"):
         try:
-            content = file.read_bytes()
+            content = contents(file)
         except OSError:  # a folder, or a post that has just gone
             continue
         found |= {(file.name, word) for word in words if word.encode() in content}

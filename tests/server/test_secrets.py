@@ -10,6 +10,7 @@ from tests.content.shapes import SHAPES, filled
 from tests.server.agent import Agent
 from tests.support.parts import eventually
 from tests.support.servers import HOSTS, serving
+from tests.support.stored import contents
 from tests.support.traffic import Run
 from tripcoil.streams.kafka.topics import TOPICS
 
@@ -65,7 +66,7 @@ def test_planted_secrets_are_nowhere(tmp_path, host, webhook):
             eventually(lambda run=run: (server.session(run.session) or {}).get("commands"))
         eventually(lambda: webhook.bodies)
         written = {"metrics": server.as_agent("/metrics").encode(), "webhook": b"".join(webhook.bodies)}
-    written |= {str(path): path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    written |= {str(path): contents(path) for path in tmp_path.rglob("*") if path.is_file()}
     if server.kafka:
         records = (record for topic in TOPICS for record in server.kafka.read(topic.name))
         written["topics"] = b"".join(record.value or b"" for record in records)
@@ -87,7 +88,7 @@ def test_no_shape_of_secret_and_no_prompt_is_anywhere(tmp_path, webhook):
         written = {"commands": json.dumps(server.as_agent("/v1/commands")).encode()}
         assert b"INV-7" in written["commands"]
         written |= {"metrics": server.as_agent("/metrics").encode(), "webhook": b"".join(webhook.bodies)}
-    written |= {str(path): path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    written |= {str(path): contents(path) for path in tmp_path.rglob("*") if path.is_file()}
     assert b"INV-7" in written[str(server.log_file)]
     planted = {"Gonzalez", "Elm Street", "lupus", *(value for _, _, value in SHAPES)}
     assert [(where, each) for where, text in written.items() for each in planted if each.encode() in text] == []
