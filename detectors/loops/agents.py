@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from tripcoil.detectors.content import hands_off
 from tripcoil.detectors.kinds import HANDOFF, TOOL
-from tripcoil.detectors.loops.requests import add_requests, owner_of
+from tripcoil.detectors.loops.requests import add_requests, number_of, owner_of
 from tripcoil.detectors.loops.sketches import members, overlap
 from tripcoil.detectors.loops.state import (
     BRIEF_SKETCH,
@@ -78,7 +78,9 @@ def follow_request(state: LoopState, agent: Agent, step: Step) -> str | None:
 def follow_call(state: LoopState, agent: Agent, step: Step, request: Request | None) -> str | None:
     """Notes that a tool returned. Returns its name, if it is one that starts a sub-agent."""
     name, content = step.name[:LONGEST_NAME], step.tool
-    delegates = name in state.delegating or _named_for_agents(name)
+    # A generic tool, such as `dispatch`, names in its arguments the tool that does the work.
+    generic = content is not None and state.fan_out == 1 and content.tool != number_of(step.name)
+    delegates = name in state.delegating or (_named_for_agents(name) and not generic)
     foretold = bool(request and request.tool)
     if request is None or request.end >= agent.spoke:  # else a later model call overtook it
         agent.answered, agent.ended = False, content is not None and content.intent is HANDOFF

@@ -92,10 +92,11 @@ def differ(one: ToolContent, other: ToolContent, noisy: set[int]) -> bool:
 def noisy_labels(marks: list[Mark]) -> set[int]:
     """The labels of figures that come with nearly every result, whatever it says, as those of a wrapper do."""
     contents = [each.content for each in marks if each.content]
-    if len({each.answer for each in marks}) < 2 or len({each.template for each in contents}) < 2:
+    if len({each.answer for each in marks}) < 2:
         return set()
+    unlike = (each for each in contents if (each.template, each.tone) != (contents[-1].template, contents[-1].tone))
     counts = Counter(label for each in contents for label in members(each.labels))
-    others = {label for each in contents if each.template != contents[-1].template for label in members(each.labels)}
+    others = {label for each in unlike for label in members(each.labels)}
     return {label for label in others if counts[label] > _NEARLY_ALL * len(contents) and label != _PART}
 
 

@@ -31,7 +31,7 @@ def _entered_again(scene: Scene) -> Finding | None:
     if mark is None or not scene.content.wordy:
         return None
     since = scene.state.changed
-    if scene.state.fan_out == 1:  # no sub-agent was seen, so a tool such as `dispatch` may do every kind of work
+    if scene.state.fan_out == 1:  # no sub-agent was seen, so the agent's own progress tells
         others = (each.end for each in scene.agent.trail if each.subject != mark.subject and each.why.is_progress)
         since = max(others, default=since)
     times = len({each.batch for each in scene.agent.trail if each.subject == mark.subject and each.end > since})
