@@ -21,7 +21,7 @@ from tripcoil.detectors.loops.subjects import GUESSED, LISTED, UNTOLD
 from tripcoil.detectors.loops.weights import WEIGHTS, Features
 
 _LEAST = 0.5  # that a stale call adds, however low its score
-_GAIN = 3.3  # what a score of 1 adds
+_GAIN = 2.9  # what a score of 1 adds
 _LEAK = 0.7  # the share of the drift that a score of 0 takes away
 _RATE = 0.15  # of the moving averages
 _LONGEST_STREAK = 6  # of failures, past which one more tells nothing
