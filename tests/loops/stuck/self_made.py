@@ -47,7 +47,7 @@ def frozen_terminal(s):
 def page_with_renumbered_refs(s):
     s.user("Open the billing settings.")
     labels = s.text(25).split("\n")
-    for number in s.loop(3, 10):
+    for number in s.loop(3, 12):
         page = "\n".join(f"- link {label} [ref=e{100 * number + at}]" for at, label in enumerate(labels))
         s.call("click", {"ref": f"e{100 * number - 97}"}, page)
 
