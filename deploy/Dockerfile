@@ -3,7 +3,7 @@ FROM python:3.11-slim AS build
 ENV PATH=/opt/tripcoil/bin:$PATH HF_HOME=/opt/models ORT_DISABLE_TELEMETRY=1
 WORKDIR /source
 COPY . .
-RUN python -m venv /opt/tripcoil && pip install --no-cache-dir ".[embeddings,kafka]"
+RUN python -m venv /opt/tripcoil && pip install --no-cache-dir ".[embeddings,kafka,msk]"
 # Fetches the embedding model as the server would, and fails the build if it cannot be used.
 RUN python -P deploy/fetch_model.py && chmod -R a+rX /opt/models
 
