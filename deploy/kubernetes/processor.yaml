@@ -19,7 +19,7 @@ spec:
           image: tripcoil
           args: [--role=processor, --kafka=$(KAFKA), --policy=/etc/tripcoil/policy.yaml]
           resources:
-            requests: {cpu: 500m, memory: 1Gi, ephemeral-storage: 2Gi}  # its working files, in /tmp
+            requests: {cpu: 500m, memory: 1Gi, ephemeral-storage: 4Gi}  # its states and standbys, in /tmp
             limits: {memory: 3Gi}
           volumeMounts:
             - {name: data, mountPath: /data}
@@ -32,14 +32,14 @@ metadata: {name: tripcoil-processor}
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: tripcoil-processor}
   minReplicas: 2
-  maxReplicas: 6  # the number of partitions; more would stand idle
+  maxReplicas: 6  # the number of partitions; more would only be standbys
   metrics:
     - type: Resource
       resource:
         name: cpu
         target: {type: AverageValue, averageValue: 600m}  # a process uses one core at most
   behavior:
-    scaleDown: {stabilizationWindowSeconds: 900}  # each change moves partitions, whose state must be read again
+    scaleDown: {stabilizationWindowSeconds: 900}  # each change pauses judging while partitions move
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
