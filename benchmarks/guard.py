@@ -17,7 +17,7 @@ from tests.frameworks.environments import Environment, cached
 from tests.support.parts import eventually, program
 from tripcoil.collector.dialects.values import text
 from tripcoil.collector.records import Batch
-from tripcoil.collector.scheduler import finish
+from tripcoil.collector.time_slices import finish
 from tripcoil.collector.translate import read_calls
 from tripcoil.detectors.command import Action, Command, Scope
 from tripcoil.detectors.command_builder import as_datetime

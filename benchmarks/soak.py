@@ -43,8 +43,8 @@ def running(folder, host):
     broker = kafka.Broker(folder / "broker", PROMPT_BROKER)
     try:
         topics = kafka.Namespace(broker.start(), partitions=6)
-        for topic in TOPICS:  # only what tripcoil itself sets, so a topic that it keeps for ever would show
-            topic.config.update({key: ms for key, ms in SHORTENED.items() if topic.config.get(key, "-1") != "-1"})
+        for settings in TOPICS.values():  # only what tripcoil itself sets, so a topic that it keeps for ever would show
+            settings.update({key: ms for key, ms in SHORTENED.items() if settings.get(key, -1) != -1})
         asyncio.run(ensure_topics(topics.connection))
         with deployed(folder, host, POLICY, topics) as roles:
             yield roles
@@ -75,7 +75,7 @@ def sizes(roles):
     if roles.topics:
         found["TMPDIR MB"] = metric(roles.processor, "tripcoil_state_bytes") / 1e6
         for kind, policy in [("logs", "delete"), ("compacted", "compact")]:
-            names = [topic.name for topic in TOPICS if topic.config["cleanup.policy"] == policy]
+            names = [name for name, settings in TOPICS.items() if settings["cleanup.policy"] == policy]
             found[f"{kind} MB"] = sum(map(roles.topics.stored, names)) / 1e6
     return found | {"open files": sum(process.num_fds() for process in processes(roles).values())}
 

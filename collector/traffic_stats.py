@@ -11,8 +11,8 @@ from tripcoil.collector.dialects.genai import LiteLLM
 from tripcoil.collector.dialects.values import name, text
 from tripcoil.collector.records import Attributes, Batch, LogRecord, Span
 from tripcoil.collector.repeated_calls import RepeatedCalls
-from tripcoil.collector.scheduler import Job, finish
 from tripcoil.collector.steps import StepMaker, has_whole_tool_spans
+from tripcoil.collector.time_slices import Job, finish
 from tripcoil.collector.transcripts import tools_run
 from tripcoil.collector.translate import GUARDS_SESSION, read_calls
 from tripcoil.collector.unknown import is_hidden, is_no_name

@@ -9,9 +9,9 @@ from tripcoil.collector.dialects.base import END, LINK, TOOL, SpanCall, Spans
 from tripcoil.collector.dialects.values import first_name, name
 from tripcoil.collector.link_keys import LinkKeyChooser
 from tripcoil.collector.records import Batch, Span
-from tripcoil.collector.scheduler import Job, finish
 from tripcoil.collector.span_tree import SpanTree
 from tripcoil.collector.steps import StepMaker, has_whole_tool_spans
+from tripcoil.collector.time_slices import Job, finish
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.step import LinkFlags, Step
 

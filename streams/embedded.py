@@ -15,8 +15,9 @@ from typing import Any
 
 import msgspec
 
+from tripcoil.collector.admission import Pressure, pressure_of
 from tripcoil.collector.errors import Unavailable
-from tripcoil.collector.scheduler import Job, KeyedLock, run_in_slices, yield_cpu
+from tripcoil.collector.time_slices import Job, KeyedLock, run_in_slices, yield_cpu
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.decisions import Decision, Erasure, Ruling
 from tripcoil.detectors.step import Step
@@ -47,6 +48,7 @@ class EmbeddedHost:
         self._writable = True
         self._order = KeyedLock()
         self._unstored: Outbox | None = None  # the output so far of a request that has yielded
+        self._waiting: dict[Outbox, tuple[int, float]] = {}  # the steps of each request under way, and since when
         self._failures = 0  # failed transactions; each discards all that was not stored
 
     async def start(self) -> None:
@@ -84,6 +86,10 @@ class EmbeddedHost:
     def ready(self) -> bool:
         return self._writable
 
+    def pressure(self) -> Pressure:
+        waiting, now = self._waiting.values(), time.monotonic()
+        return pressure_of(sum(steps for steps, _ in waiting), now - min((at for _, at in waiting), default=now))
+
     def load(self) -> Load:
         run = self._database.execute
         keys = dict.fromkeys(self.pipeline.caches, 0) | dict(run("SELECT stage, count(*) FROM states GROUP BY stage"))
@@ -91,8 +97,12 @@ class EmbeddedHost:
         return Load(0, self.pipeline.set_aside, keys, size)
 
     async def publish(self, out: Outbox) -> None:
-        async with self._order.holding(_keys_of(out)):
-            await run_in_slices(self._delivering(out))
+        self._waiting[out] = len(out.forwards), time.monotonic()
+        try:
+            async with self._order.holding(_keys_of(out)):
+                await run_in_slices(self._delivering(out))
+        finally:
+            del self._waiting[out]
         self._view.integrity.check()
 
     async def decide(self, decision: Decision) -> Ruling:

@@ -4,6 +4,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from tripcoil.collector.admission import Pressure
 from tripcoil.detectors.decisions import Decision, Ruling
 from tripcoil.streams.stage import Outbox
 
@@ -32,6 +33,9 @@ class Host(Protocol):
 
     def ready(self) -> bool:
         """Whether this process's roles would do their work now."""
+
+    def pressure(self) -> Pressure:
+        """How far judging is behind what this process has accepted."""
 
     def load(self) -> Load: ...
 

@@ -18,7 +18,7 @@ LINKER, SESSIONS, FLEET = "linker", "sessions", "fleet"
 
 
 class Outbox:
-    """The output of a stage. A host delivers it first, then stores the state, and then commits the input."""
+    """The output of a stage. A host commits it together with the states that it came from."""
 
     __slots__ = ("commands", "events", "forwards", "history", "replaced")
 
@@ -58,7 +58,7 @@ class ErasureRecord(Struct, array_like=True, tag="erasure"):
     erasure: Erasure
 
 
-# Called once with each outbox that this process has delivered. It must be quick, and must not raise.
+# Called once with each outbox that this process commits. It must be quick, and must not raise.
 Observer = Callable[[Outbox], None]
 
 

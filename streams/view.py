@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import time
 
-from tripcoil.collector.scheduler import yield_cpu
+from tripcoil.collector.time_slices import yield_cpu
 from tripcoil.detectors.policy.schema import Retention
 from tripcoil.streams.command_log import CommandLog
 from tripcoil.streams.store.claims import SqliteClaimStore

@@ -8,18 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-FORMAT = 1
-FORMAT_HEADER = "tripcoil-format"
 POLICY_KEY = b"policy"  # on the control topic, where every other key is a command's id
-MAX_BACKLOG = 100_000
 
 _ENV = "TRIPCOIL_KAFKA_"
 _SETTINGS = (
     *("TLS", "CA_FILE", "CERT_FILE", "KEY_FILE", "KEY_PASSWORD", "KEY_PASSWORD_FILE"),
     *("SASL_MECHANISM", "USERNAME", "USERNAME_FILE", "PASSWORD", "PASSWORD_FILE"),
-    *("TOPIC_PREFIX", "GROUP_PREFIX", "PARTITIONS", "REPLICATION", "MAX_BACKLOG"),
+    *("TOPIC_PREFIX", "GROUP_PREFIX", "PARTITIONS", "REPLICATION", "MAX_BACKLOG", "STANDBYS", "TOPIC_CONFIG"),
+    *("OAUTH_TOKEN_FILE", "OAUTH_TOKEN_URL", "OAUTH_SCOPE", "OAUTH_EXTENSIONS", "AWS_REGION"),
 )
-_MECHANISMS = ("SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN")
+_MECHANISMS = ("SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN", "OAUTHBEARER", "AWS_MSK_IAM")
 _BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 _SERVER = re.compile(r"(?P<host>[\w.-]+|\[[0-9a-fA-F:.]+\])(?::(?P<port>\d{1,5}))?")
 
@@ -35,21 +33,30 @@ class KafkaConnection:
     sasl_mechanism: str = _MECHANISMS[0]
     username: str = ""
     password: str = field(default="", repr=False)
+    token_provider: Any = None  # for OAUTHBEARER
     topic_prefix: str = "tripcoil."
     group_prefix: str = "tripcoil."
     partitions: int | None = None  # None accepts the count of topics that exist
     replication: int | None = None  # None is three, or as many as there are brokers
-    max_backlog: int = MAX_BACKLOG  # steps that a partition may fall behind before its heaviest senders are refused
+    max_backlog: int | None = None  # steps from one collector that may wait before busy tenants are limited
+    standbys: int = 1
+    topic_settings: Mapping[tuple[str, str], str] = field(default_factory=dict)  # by topic, or "" for all, and name
 
     @classmethod
     def from_url(cls, url: str, environ: Mapping[str, str] = os.environ) -> Self:
         """`url` is `kafka://host:port,...`, with or without the scheme. All else comes from TRIPCOIL_KAFKA_*."""
         given = {name: value for name in _SETTINGS if (value := environ.get(_ENV + name))}
         username, password = _secret(given, "USERNAME"), _secret(given, "PASSWORD")
-        mechanism = given.get("SASL_MECHANISM", _MECHANISMS[0]).upper()
+        implied = "OAUTHBEARER" if any(name.startswith("OAUTH_") for name in given) else _MECHANISMS[0]
+        mechanism, tokens = given.get("SASL_MECHANISM", implied).upper(), None
         if mechanism not in _MECHANISMS:
             raise KafkaSettingsError(f"{_ENV}SASL_MECHANISM must be one of {', '.join(_MECHANISMS)}")
-        if (username or password or "SASL_MECHANISM" in given) and not (username and password):
+        if mechanism in ("OAUTHBEARER", "AWS_MSK_IAM"):
+            from tripcoil.kafka_tokens import token_provider
+
+            tokens = token_provider(mechanism, given, username, password, _servers(url)[0])
+            given = ({"TLS": "true"} if mechanism == "AWS_MSK_IAM" else {}) | given
+        elif (username or password or "SASL_MECHANISM" in given) and not (username and password):
             raise KafkaSettingsError(f"SASL needs both {_ENV}USERNAME and {_ENV}PASSWORD (or PASSWORD_FILE)")
         topic_prefix = given.get("TOPIC_PREFIX", cls.topic_prefix)
         if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", topic_prefix):
@@ -60,11 +67,14 @@ class KafkaConnection:
             sasl_mechanism=mechanism,
             username=username,
             password=password,
+            token_provider=tokens,
             topic_prefix=topic_prefix,
             group_prefix=given.get("GROUP_PREFIX", topic_prefix),
             partitions=_count(given, "PARTITIONS"),
             replication=_count(given, "REPLICATION"),
-            max_backlog=_count(given, "MAX_BACKLOG", digits=9) or MAX_BACKLOG,
+            max_backlog=_count(given, "MAX_BACKLOG", digits=9),
+            standbys=0 if given.get("STANDBYS") == "0" else _count(given, "STANDBYS") or 1,
+            topic_settings=_topic_settings(given.get("TOPIC_CONFIG", "")),
         )
 
     def topic(self, name: str) -> str:
@@ -73,10 +83,22 @@ class KafkaConnection:
     def group(self, name: str) -> str:
         return self.group_prefix + name
 
+    def settings_of(self, topic: str) -> dict[str, str]:
+        """The user's own. An empty value leaves a setting to the broker."""
+        return {name: value for (of, name), value in sorted(self.topic_settings.items()) if of in ("", topic)}
+
+    def consumer_options(self) -> dict[str, Any]:
+        """No reader may see what a processor has not committed."""
+        reading = {"isolation_level": "read_committed", "auto_offset_reset": "earliest", "enable_auto_commit": False}
+        return self.client_options() | reading
+
     def client_options(self) -> dict[str, Any]:
         """Keyword arguments for any aiokafka client."""
         transport = "SSL" if self.tls else "PLAINTEXT"
         options = {"bootstrap_servers": list(self.servers), "client_id": "tripcoil", "ssl_context": self.tls}
+        if self.token_provider:
+            oauth = {"sasl_mechanism": "OAUTHBEARER", "sasl_oauth_token_provider": self.token_provider}
+            return options | oauth | {"security_protocol": f"SASL_{transport}"}
         if not self.username:
             return options | {"security_protocol": transport}
         return options | {
@@ -97,6 +119,15 @@ def _servers(url: str) -> tuple[str, ...]:
             raise KafkaSettingsError(f"{server!r} is not a Kafka address: expected HOST:PORT[,HOST:PORT...]")
         servers.append(f"{found['host']}:{found['port'] or 9092}")
     return tuple(servers)
+
+
+def _topic_settings(text: str) -> dict[tuple[str, str], str]:
+    settings = {}
+    for entry in filter(None, re.split(r"[\s;]+|,(?=\s*[\w:.-]+=)", text.strip(", "))):  # a value may have commas
+        if not (found := re.fullmatch(r"(?:([a-z-]+):)?([a-z][\w.]+)=([^=]*)", entry)):
+            raise KafkaSettingsError(f"{_ENV}TOPIC_CONFIG takes NAME=VALUE or TOPIC:NAME=VALUE, not {entry!r}")
+        settings[found[1] or "", found[2]] = found[3]
+    return settings
 
 
 def _secret(given: Mapping[str, str], name: str) -> str:

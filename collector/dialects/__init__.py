@@ -40,7 +40,7 @@ from tripcoil.collector.dialects.openinference import (
 from tripcoil.collector.dialects.transcribed import Transcribed
 from tripcoil.collector.dialects.values import name
 from tripcoil.collector.records import Batch, LogRecord, Span
-from tripcoil.collector.scheduler import Job
+from tripcoil.collector.time_slices import Job
 
 OWN_SCOPE = "tripcoil"
 CONVENTIONS = GenAI()

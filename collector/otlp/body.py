@@ -17,6 +17,7 @@ class Limits(Struct, frozen=True):
     request_bytes: int = 64 << 20  # as sent, and again after decompression
     bytes_in_flight: int = 256 << 20
     requests_in_flight: int = 1024
+    large_at_once: int = 1  # of one size; more only helps a server that waits for Kafka
     read_seconds: float = 30  # for a request to arrive
     queue_seconds: float = 1.5  # for its turn to come
     drain_seconds: float = 10  # for accepted requests to finish at shutdown

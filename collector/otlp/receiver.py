@@ -14,11 +14,12 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from tripcoil.collector import errors
+from tripcoil.collector.admission import RequestQueues
 from tripcoil.collector.errors import Overloaded, Unavailable
 from tripcoil.collector.otlp.body import Body, InFlight, Limits
 from tripcoil.collector.otlp.decode import Encoding, Signal, decode
 from tripcoil.collector.records import Batch
-from tripcoil.collector.scheduler import FairScheduler, KeyedLock, run_in_slices
+from tripcoil.collector.time_slices import KeyedLock, run_in_slices
 from tripcoil.collector.translate import translate, translating
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.step import Step
@@ -108,7 +109,7 @@ class Receiver(Generic[Grant]):
         self.counts = ReceiverCounts(Counter(), Counter(), Counter(), Counter())
         self.in_flight = InFlight()
         self._accept, self._authorize = accept, authorize
-        self._scheduler = FairScheduler(self.limits.queue_seconds)
+        self._queues = RequestQueues(self.limits.queue_seconds, self.limits.large_at_once)
         self._large = asyncio.Lock()
         self._drained: asyncio.Event | None = None
 
@@ -159,8 +160,8 @@ class Receiver(Generic[Grant]):
             if export.signal == "metrics":
                 batch = Batch()
             else:
-                await self._scheduler.turn(export.authorization, body.size)
-                batch = await self._hand_over(body, export.signal, export.encoding, grant)
+                async with self._queues.turn(export.authorization, body.size):
+                    batch = await self._hand_over(body, export.signal, export.encoding, grant)
                 self.counts.records[export.signal] += batch.record_count
                 self.counts.rejected[export.signal] += batch.rejected
         finally:
@@ -184,7 +185,7 @@ class Receiver(Generic[Grant]):
 
     @asynccontextmanager
     async def _one_large_request(self) -> AsyncIterator[None]:
-        """These are worked off in parts, between other turns, so the scheduler alone would let them pile up."""
+        """Whatever their queues, since each takes much memory once it is decoded."""
         try:
             async with asyncio.timeout(self.limits.queue_seconds):
                 await self._large.acquire()

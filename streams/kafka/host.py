@@ -1,34 +1,33 @@
 """Starts and stops the roles of one process."""
 
 import asyncio
-import contextlib
-import logging
-import sqlite3
+import time
 from collections.abc import AsyncIterator, Coroutine, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
+from tripcoil.collector.admission import Pressure
 from tripcoil.collector.errors import Overloaded, Unavailable
-from tripcoil.detectors.decisions import Claim, Decision, Ruling, Settle
+from tripcoil.detectors.decisions import Decision, Ruling
 from tripcoil.detectors.policy.file import policy_from_json
 from tripcoil.detectors.policy.schema import Retention
 from tripcoil.kafka_connection import POLICY_KEY, KafkaConnection
 from tripcoil.streams.host import Load
 from tripcoil.streams.kafka import otlp_topics
-from tripcoil.streams.kafka.backpressure import Backpressure
-from tripcoil.streams.kafka.connect import connect
-from tripcoil.streams.kafka.errors import KafkaSetupError
-from tripcoil.streams.kafka.formats import OutgoingRecord
+from tripcoil.streams.kafka.clients import connect, retrying
+from tripcoil.streams.kafka.formats import OutgoingRecord, RecordBatch, encode
+from tripcoil.streams.kafka.lag import ConsumerLag
 from tripcoil.streams.kafka.materializer import ViewMaterializer
-from tripcoil.streams.kafka.publisher import PATIENCE, Publisher
 from tripcoil.streams.kafka.topics import CONTROL, DECISIONS, HISTORY, ensure_topics, limit_history
-from tripcoil.streams.kafka.writer import Writer
-from tripcoil.streams.stage import Observer, Outbox, Stage
+from tripcoil.streams.kafka.writer import PATIENCE, Writer
+from tripcoil.streams.stage import SESSIONS, Observer, Outbox, Stage
 from tripcoil.streams.view import View
 
 if TYPE_CHECKING:
     from tripcoil.streams.kafka.processor import Processor
+
+MAX_WAITING_BYTES = 32 << 20
 
 
 class KafkaHost:
@@ -42,146 +41,110 @@ class KafkaHost:
         observers: Sequence[Observer] = (),
     ) -> None:
         """`stages` give this process the processor role, `view` the control role, `collects` the collector role."""
-        self._connection = connection
-        self._stages = stages
-        self._collects = collects
-        self._observers = observers
-        self._writer = Writer(connection)
-        self._materializer = ViewMaterializer(connection, self._writer, view) if view else None
-        self._publisher: Publisher | None = None
-        self._backpressure: Backpressure | None = None
+        self.otlp_topics: dict[str, otlp_topics.Accept] = {}  # fill it before `start`
+        self._connection, self._stages, self._view = connection, stages, view
+        self._collects, self._observers = collects, observers
+        self._materializer: ViewMaterializer | None = None
         self._processor: Processor | None = None
-        self._otlp_topics: list[tuple[str, otlp_topics.Accept]] = []
         self._history_size = 0.0
-        self._limiting: asyncio.Task[None] | None = None
         self._tasks: list[asyncio.Task[None]] = []
-
-    def consume_otlp(self, topic: str, accept: otlp_topics.Accept) -> None:
-        """Call before `start`."""
-        self._otlp_topics.append((topic, accept))
 
     async def start(self) -> None:
         """Returns once the view has the commands in force, since agents believe what it tells them."""
-        # In an outage they log each of a hundred attempts a second. What matters is logged once, from here.
-        for library in ("aiokafka", "faust", "mode"):
-            logging.getLogger(library).setLevel(logging.CRITICAL)
+        connection = self._connection
+        self._partitions = partitions = await connect(connection, lambda: ensure_topics(connection))
+        self._writer, self._lag = writer, lag = Writer(connection, partitions), ConsumerLag(connection, partitions)
+        self._spawn(writer.run(), *([lag.run()] if self._collects or self._stages else []))
+        if self._collects:
+            self._spawn(self._keep_sending_watermarks())
+            for topic, accept in self.otlp_topics.items():
+                consume = partial(otlp_topics.consume, connection, writer, lag, topic, accept)
+                self._spawn(retrying(f"read {topic}", consume))
+        if self._stages:
+            from tripcoil.streams.kafka.processor import Processor  # only this role pays for importing Faust
+
+            self._processor = Processor(connection, partitions, self._stages, self._observers, lag)
+            self._spawn(self._processor.run())
         try:
-            self._start_roles(await connect(self._connection, self._prepare))
-            if self._materializer:
-                await self._unless_failed(self._materializer.readers[CONTROL].caught_up.wait())
-                await self._unless_failed(self._materializer.readers[DECISIONS].caught_up.wait())
+            if self._view:
+                control = self._materializer = ViewMaterializer(connection, partitions, writer, self._view)
+                await self._unless_failed(connect(connection, control.snapshots.identify))
+                self._spawn(control.keep_sweeping(), control.snapshots.keep_cutting())
+                self._spawn(*(reader.run() for reader in control.readers.values()))
+                for topic in (CONTROL, DECISIONS):
+                    await self._unless_failed(control.readers[topic].caught_up.wait())
         except BaseException:
             await self.stop()
             raise
 
     async def stop(self) -> None:
-        """What was acknowledged is in Kafka already. A last checkpoint spares the next processor redoing it."""
-        if self._processor:
-            with contextlib.suppress(TimeoutError, KafkaSetupError, sqlite3.Error):
-                await asyncio.wait_for(self._processor.checkpoint(), 5)
-        self._tasks += [self._limiting] if self._limiting else []
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        await self._writer.close()
+        """What was acknowledged is in Kafka already. A client that fails as it closes can hide a cancellation."""
+        ended = asyncio.gather(*self._tasks, return_exceptions=True)
+        while [task for task in self._tasks if task.cancel()]:
+            await asyncio.wait([ended], timeout=10)
 
     async def failure(self) -> None:
         await self._unless_failed(asyncio.Event().wait())
 
     def ready(self) -> bool:
         readers = self._materializer.readers.values() if self._materializer else ()
-        return (
-            self._publisher is not None
-            and self._writer.reachable.is_set()
-            and not self._publisher.stuck
-            and all(topic_reader.caught_up.is_set() for topic_reader in readers)
-            and (self._processor is None or self._processor.running)
-        )
+        is_judging = self._processor is None or bool(self._processor.app and self._processor.app.ready)
+        return not self._writer.problem and is_judging and all(reader.caught_up.is_set() for reader in readers)
+
+    def pressure(self) -> Pressure:
+        return self._lag.pressure
 
     def load(self) -> Load:
         load = Load(0, self._writer.set_aside, {stage.name: 0 for stage in self._stages}, 0)
-        for task in self._processor.tasks if self._processor else ():
-            load.backlog += max(task.end - task.offset, 0)
-            load.keys[task.stage.name] += len(task.stored)
-            load.bytes += task.stored.size
-        return load
+        return self._processor.add_load(load) if self._processor else load
 
     async def publish(self, out: Outbox) -> None:
-        """Quiet sessions' steps are taken even from a request that is refused for another's."""
-        objection = self._backpressure and self._backpressure.withhold(out)
-        if out.forwards or out.commands or out.history:
-            await self._deliver(out)
-        if objection:
-            raise Overloaded(objection)
-
-    async def _deliver(self, out: Outbox) -> None:
-        deadline = asyncio.get_running_loop().time() + PATIENCE
-        async with self._publishing() as publisher:
-            publisher.batch().add(out)
-            offsets = await publisher.written()
+        async with self._in_time() as deadline:
+            self._writer.batch.add(out)
+            self._lag.sent += len(out.forwards)
+            written = await self._writer.flush()
         for observer in self._observers if out.history else ():
             observer(out)
-        if self._materializer and (out.commands or out.history):
-            # So that the caller's next request sees this one's effect.
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout_at(deadline):
-                    for topic in offsets.keys() & {CONTROL, HISTORY}:
-                        await self._materializer.readers[topic].passed(offsets[topic])
+        with suppress(TimeoutError):  # so that the caller's next request sees this one's effect
+            async with asyncio.timeout_at(deadline):
+                for (topic, n), offset in written.items() if out.commands or out.history else ():
+                    if reader := self._materializer and self._materializer.readers.get(topic):
+                        await reader.until(lambda: reader.offsets[n] > offset)  # noqa: B023
 
     async def decide(self, decision: Decision) -> Ruling:
         assert self._materializer, "only the control role decides"
-        with self._materializer.asking(decision) as (message, ruling):
-            async with self._publishing() as publisher:
-                publisher.batch().add_message(message)
-                try:
-                    await publisher.written()
-                    return await ruling
-                except asyncio.CancelledError:  # out of patience, and the record may yet reach the log
-                    if isinstance(decision, Claim):
-                        publisher.send_soon(_withdrawal(decision))
-                    raise
+        async with self._in_time():
+            return await self._materializer.decide(decision)
 
     async def publish_policy(self, encoded: bytes) -> None:
-        assert self._publisher, "the host has not been started"
-        self._publisher.send_soon(OutgoingRecord(CONTROL, encoded, POLICY_KEY))
+        self._writer.flush(OutgoingRecord(CONTROL, encoded, POLICY_KEY))
         if (size := policy_from_json(encoded).retention.max_size) != self._history_size:
             was_set, self._history_size = bool(self._history_size) or size != Retention().max_size, size
-            self._limiting = asyncio.create_task(limit_history(self._connection, int(size), replace=was_set))
+            self._limiting = asyncio.create_task(
+                limit_history(self._connection, int(size) // self._partitions[HISTORY], replace=was_set)
+            )
 
-    @contextlib.asynccontextmanager
-    async def _publishing(self) -> AsyncIterator[Publisher]:
-        # Refusing outright matters to a claim, which would otherwise be granted to nobody when Kafka is back.
-        if self._publisher is None or not self._writer.reachable.is_set():
-            raise Unavailable("Kafka cannot be reached")
+    @asynccontextmanager
+    async def _in_time(self) -> AsyncIterator[float | None]:
+        if problem := self._writer.problem:  # or a claim would be granted to nobody when Kafka is back
+            raise Unavailable(problem)
+        if self._writer.batch.size > MAX_WAITING_BYTES:
+            raise Overloaded("more is arriving than Kafka takes")
         try:
-            async with asyncio.timeout(PATIENCE):
-                yield self._publisher
+            async with asyncio.timeout(PATIENCE) as patience:
+                yield patience.when()
         except TimeoutError:
             raise Unavailable("Kafka did not answer in time") from None
 
-    async def _prepare(self) -> int:
-        partitions = await ensure_topics(self._connection)
-        if self._materializer:
-            await self._materializer.identify()
-        return partitions
+    async def _keep_sending_watermarks(self) -> None:
+        """They are the processors' clock. Without them no timer fires, and a long break is known as an outage."""
+        while True:
+            watermark, count = encode(RecordBatch(time.time(), [])), self._partitions[SESSIONS]
+            await self._writer.flush(*(OutgoingRecord(SESSIONS, watermark, partition=n) for n in range(count)))
+            await asyncio.sleep(1)
 
-    def _start_roles(self, partitions: int) -> None:
-        connection, writer = self._connection, self._writer
-        self._backpressure = Backpressure(connection, partitions)
-        self._publisher = Publisher(writer, partitions, self._backpressure.note_written)
-        jobs = [self._publisher.run(), writer.keep_probing()]
-        if self._collects:
-            jobs += [self._publisher.keep_sending_watermarks(), self._backpressure.keep_informed()]
-            jobs += [otlp_topics.consume(connection, writer, topic, accept) for topic, accept in self._otlp_topics]
-        if self._stages:
-            from tripcoil.streams.kafka.processor import Processor  # only this role pays for importing Faust
-
-            self._processor = Processor(connection, writer, partitions, self._stages, self._observers)
-            jobs += [self._processor.run(), self._processor.keep_checkpointing(), self._processor.keep_reporting()]
-        if self._materializer:
-            jobs += [self._materializer.keep_sweeping(), self._materializer.snapshots.keep_cutting()]
-            jobs += [topic_reader.run() for topic_reader in self._materializer.readers.values()]
-        self._tasks = [asyncio.create_task(job) for job in jobs]
+    def _spawn(self, *jobs: Coroutine[Any, Any, None]) -> None:
+        self._tasks += map(asyncio.create_task, jobs)
 
     async def _unless_failed(self, waiting: Coroutine[Any, Any, object]) -> None:
         waiter = asyncio.create_task(waiting)
@@ -191,9 +154,3 @@ class KafkaHost:
             waiter.cancel()
         for task in done:
             task.result()
-
-
-def _withdrawal(claim: Claim) -> OutgoingRecord:
-    """Or a write that was granted to nobody would block its own retry."""
-    failed = Settle(id=f"{claim.id}.withdrawn", at=claim.at, claim=claim.id, outcome="failed")
-    return OutgoingRecord(DECISIONS, msgspec.json.encode(failed), failed.id.encode())

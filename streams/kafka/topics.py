@@ -2,154 +2,116 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import NamedTuple
+from contextlib import suppress
 
+from aiokafka import errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.errors import (
-    InvalidReplicationFactorError,
-    KafkaError,
-    TopicAlreadyExistsError,
-    TopicAuthorizationFailedError,
-    for_code,
-)
 
 from tripcoil.detectors.policy.schema import Retention
 from tripcoil.kafka_connection import KafkaConnection
+from tripcoil.streams.kafka.clients import administering
 from tripcoil.streams.kafka.errors import KafkaSetupError
 from tripcoil.streams.stage import FLEET, LINKER, SESSIONS
 
 CONTROL, DECISIONS, HISTORY = "control", "decisions", "history"
 DEAD_LETTERS, SET_ASIDE = "dead-letters", "set-aside"
-STAGES = (LINKER, SESSIONS, FLEET)
+CHANGELOGS = {stage: f"{stage}-changelog" for stage in (LINKER, SESSIONS, FLEET)}
+KEYED = (*CHANGELOGS, *CHANGELOGS.values(), HISTORY)  # any other topic has one partition
 DEFAULT_PARTITIONS = 6
+_HOUR, _DAY = 3_600_000, 86_400_000
 _SET_ON_TOPIC = 1  # Kafka's DYNAMIC_TOPIC_CONFIG
 log = logging.getLogger(__name__)
 
-
-def changelog_of(stage: str) -> str:
-    return f"{stage}-changelog"
-
-
-class Topic(NamedTuple):
-    name: str
-    keyed: bool  # by a stage's keys, over all partitions; any other topic has one partition
-    config: dict[str, str]
-
-
-def _kept(days: int) -> dict[str, str]:
-    return {"cleanup.policy": "delete", "retention.ms": str(days * 86_400_000), "segment.ms": "21600000"}
-
-
-# Only closed segments are compacted, so short ones keep a reader that starts from the beginning quick.
-COMPACTED = {
-    "cleanup.policy": "compact",
-    "segment.ms": "300000",
-    "segment.bytes": str(64 << 20),
-    "min.cleanable.dirty.ratio": "0.3",
-    "delete.retention.ms": "3600000",
+Settings = dict[str, str | int]
+# Only closed segments are compacted or deleted. Brokers compress for less than a client in Python.
+_COMPACTED: Settings = {"cleanup.policy": "compact", "segment.ms": 600_000, "max.compaction.lag.ms": _HOUR}
+_LOG: Settings = {"cleanup.policy": "delete", "segment.ms": 6 * _HOUR, "compression.type": "lz4"}
+TOPICS: dict[str, Settings] = {
+    **dict.fromkeys(CHANGELOGS, _LOG | {"retention.ms": 3 * _DAY}),
+    **dict.fromkeys([*CHANGELOGS.values(), CONTROL], _COMPACTED | {"segment.bytes": 64 << 20}),
+    DECISIONS: {"cleanup.policy": "delete", "retention.ms": -1},  # the control role cuts it: see snapshots.py
+    HISTORY: _LOG | {"retention.ms": 14 * _DAY},
+    **dict.fromkeys([DEAD_LETTERS, SET_ASIDE], _LOG | {"retention.ms": 30 * _DAY}),
 }
-
-# By the brokers, which do it for less than a client in Python.
-_COMPRESSED = {"compression.type": "lz4"}
-
-TOPICS = (
-    *(Topic(stage, True, _kept(days=3) | _COMPRESSED) for stage in STAGES),
-    *(Topic(changelog_of(stage), True, COMPACTED) for stage in STAGES),
-    Topic(CONTROL, False, COMPACTED),
-    # Kafka cannot know which decisions are still in force, so the control role cuts this topic: see snapshots.py.
-    Topic(DECISIONS, False, {"cleanup.policy": "delete", "retention.ms": "-1"}),
-    Topic(HISTORY, False, _kept(days=14) | _COMPRESSED | {"retention.bytes": f"{Retention().max_size:.0f}"}),
-    Topic(DEAD_LETTERS, False, _kept(days=30)),
-    Topic(SET_ASIDE, False, _kept(days=30)),
-)
+# For a managed service that refuses ours. A setting that is still refused is left out, unless data depends on it.
+_SECOND_CHOICES = {"segment.ms": 6 * _HOUR, "max.compaction.lag.ms": 6 * _HOUR, "retention.ms": 90 * _DAY}
+_ESSENTIAL = ("cleanup.policy", "retention.ms")
 
 
-async def ensure_topics(connection: KafkaConnection) -> int:
-    """Returns the number of partitions that keys are spread over."""
-    async with administering(connection) as admin:
-        while True:
-            found = await _partition_counts(admin, connection)
-            partitions = _agreed_count(connection, found)
-            if not (missing := [topic for topic in TOPICS if topic.name not in found]):
-                return partitions
-            await _create(admin, connection, missing, partitions)
-            await asyncio.sleep(0.2)  # brokers hear of a new topic a moment later
+async def ensure_topics(connection: KafkaConnection) -> dict[str, int]:
+    """Returns the number of partitions of each."""
+    if unknown := {topic for topic, _ in connection.topic_settings} - {"", *TOPICS}:
+        raise KafkaSetupError(f"TRIPCOIL_KAFKA_TOPIC_CONFIG names {min(unknown)}; the topics are {', '.join(TOPICS)}")
+    while True:
+        found = await partition_counts(connection)
+        count = connection.partitions or next((found[name] for name in KEYED if name in found), DEFAULT_PARTITIONS)
+        for name, has in found.items():
+            if has != (needs := count if name in KEYED else 1) and name != HISTORY:
+                advice = "see `tripcoil repartition --help`" if name in KEYED else "its order matters"
+                raise KafkaSetupError(f"{connection.topic(name)} has {has} partitions and needs {needs}: {advice}")
+        if not (missing := [name for name in TOPICS if name not in found]):
+            return found
+        async with administering(connection) as admin:
+            await _create(admin, connection, {name: count if name in KEYED else 1 for name in missing})
+        await asyncio.sleep(0.2)  # brokers hear of a new topic a moment later
+
+
+async def partition_counts(connection: KafkaConnection) -> dict[str, int]:
+    async with administering(connection) as admin:  # a broker might create a topic that is asked for by name
+        counts = {topic["topic"]: len(topic["partitions"]) for topic in await admin.describe_topics()}
+    return {name: count for name in TOPICS if (count := counts.get(connection.topic(name)))}
+
+
+async def _create(admin: AIOKafkaAdminClient, connection: KafkaConnection, counts: dict[str, int]) -> None:
+    async def allows(replicas: int, settings: Settings) -> bool:
+        trial = NewTopic(connection.topic(min(counts)), 1, replicas, topic_configs=_as_text(settings))
+        code = (await admin.create_topics([trial], validate_only=True)).topic_errors[0][1]
+        refusals = errors.PolicyViolationError, errors.InvalidConfigurationError, errors.InvalidRequestError
+        return errors.for_code(code) not in (refusals if settings else (errors.InvalidReplicationFactorError,))
+
+    # Metadata leaves out a broker that is down, while the controller counts it.
+    replicas = connection.replication or next(iter([each for each in (3, 2) if await allows(each, {})]), 1)
+    wanted = []
+    for name, count in counts.items():
+        theirs = connection.settings_of(name)
+        ours = TOPICS[name] | {"min.insync.replicas": max(1, replicas - 1)}
+        ours |= {"retention.bytes": int(Retention().max_size) // count} if name == HISTORY else {}
+        for key in () if await allows(replicas, ours) else ours.keys() - theirs.keys():
+            if not await allows(replicas, {key: (refused := ours[key])}):
+                if key in _SECOND_CHOICES and await allows(replicas, {key: _SECOND_CHOICES[key]}):
+                    ours[key] = _SECOND_CHOICES[key]
+                elif key not in _ESSENTIAL:
+                    del ours[key]
+                log.warning("Kafka refuses %s=%s on %s; using %s", key, refused, name, ours.get(key, "its default"))
+        wanted.append(NewTopic(connection.topic(name), count, replicas, topic_configs=_as_text(ours | theirs)))
+    for name, code, *detail in (await admin.create_topics(wanted)).topic_errors:
+        if code == errors.TopicAuthorizationFailedError.errno:
+            raise KafkaSetupError(f"topic {name} is missing or hidden from this Kafka user, who may not create it")
+        if code not in (0, errors.TopicAlreadyExistsError.errno):
+            error = errors.for_code(code)(f"cannot create topic {name}: {detail[0] if detail else ''}")
+            raise error if error.retriable else KafkaSetupError(f"{error.args[0]} (see TRIPCOIL_KAFKA_TOPIC_CONFIG)")
+
+
+def _as_text(settings: Settings) -> dict[str, str]:
+    return {key: str(value) for key, value in settings.items() if value != ""}
 
 
 async def limit_history(connection: KafkaConnection, size: int, replace: bool) -> None:
-    """Caps the history topic in bytes. A cap that it has already stays, unless `replace`."""
+    """Caps each partition of the history topic in bytes. A cap that it has already stays, unless `replace`."""
+    if "retention.bytes" in connection.settings_of(HISTORY):
+        return
     name = connection.topic(HISTORY)
-    try:
+    with suppress(errors.KafkaError, OSError):
         async with administering(connection) as admin:
             (answer,) = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, name)])
             code, *_, entries = answer.resources[0]
-            if code == TopicAuthorizationFailedError.errno and not replace:
-                return  # whoever manages the topics has set it
-            limit = next((value for key, value, *_ in entries if key == "retention.bytes"), None)
+            # The request to alter them resets every setting that it leaves out.
+            settings = {key: value for key, value, _, source, *_ in entries if source == _SET_ON_TOPIC}
+            limit, settings["retention.bytes"] = settings.get("retention.bytes", "-1"), str(size)
             if not code and limit != str(size) and (replace or limit == "-1"):
-                # This request resets every setting that it leaves out.
-                config = {key: value for key, value, _, source, *_ in entries if source == _SET_ON_TOPIC}
-                config["retention.bytes"] = str(size)
-                (answer,) = await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, name, config)])
+                (answer,) = await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, name, settings)])
                 code = answer.resources[0][0]
-            if code:
-                raise for_code(code)
-    except (KafkaError, OSError) as error:
-        log.warning("could not cap the size of topic %s (%s): set its retention.bytes to %d", name, error, size)
-
-
-@asynccontextmanager
-async def administering(connection: KafkaConnection) -> AsyncIterator[AIOKafkaAdminClient]:
-    admin = AIOKafkaAdminClient(request_timeout_ms=10_000, **connection.client_options())
-    try:
-        await admin.start()
-        yield admin
-    finally:
-        await admin.close()
-
-
-async def _partition_counts(admin: AIOKafkaAdminClient, connection: KafkaConnection) -> dict[str, int]:
-    # Asking for topics by name would let a broker create them with its own defaults.
-    counts = {topic["topic"]: len(topic["partitions"]) for topic in await admin.describe_topics()}
-    return {topic.name: count for topic in TOPICS if (count := counts.get(connection.topic(topic.name)))}
-
-
-def _agreed_count(connection: KafkaConnection, found: dict[str, int]) -> int:
-    existing = (found[topic.name] for topic in TOPICS if topic.keyed and topic.name in found)
-    partitions = connection.partitions or next(existing, DEFAULT_PARTITIONS)
-    for topic in TOPICS:
-        needed = partitions if topic.keyed else 1
-        if found.get(topic.name, needed) != needed:
-            why = "its order matters"
-            if topic.keyed:
-                why = "the stage topics, their changelogs and TRIPCOIL_KAFKA_PARTITIONS must agree"
-            name = connection.topic(topic.name)
-            raise KafkaSetupError(f"topic {name} has {found[topic.name]} partitions and needs {needed}: {why}")
-    return partitions
-
-
-async def _create(admin: AIOKafkaAdminClient, connection: KafkaConnection, topics: list[Topic], count: int) -> None:
-    replicas = connection.replication or await _most_replicas(admin, connection.topic(topics[0].name))
-    durable = {"min.insync.replicas": str(max(1, replicas - 1))}
-    wanted = [
-        NewTopic(connection.topic(name), count if keyed else 1, replicas, topic_configs=config | durable)
-        for name, keyed, config in topics
-    ]
-    for name, code, *detail in (await admin.create_topics(wanted)).topic_errors:
-        if code == TopicAuthorizationFailedError.errno:
-            raise KafkaSetupError(f"topic {name} is missing or hidden from this Kafka user, who may not create it")
-        if code not in (0, TopicAlreadyExistsError.errno):
-            error = for_code(code)(f"cannot create topic {name}: {detail[0] if detail else ''}")
-            raise error if error.retriable else KafkaSetupError(error.args[0])
-
-
-async def _most_replicas(admin: AIOKafkaAdminClient, topic: str) -> int:
-    """Up to three. Metadata leaves out a broker that is down, while the controller counts it."""
-    for replicas in (3, 2):
-        answer = await admin.create_topics([NewTopic(topic, 1, replicas)], validate_only=True)
-        if answer.topic_errors[0][1] != InvalidReplicationFactorError.errno:
-            return replicas
-    return 1
+            if not code or (code == errors.TopicAuthorizationFailedError.errno and not (replace or entries)):
+                return
+    log.warning("could not cap the size of topic %s: set its retention.bytes to %d", name, size)

@@ -1,123 +1,129 @@
-"""One producer that delivers in order, and keeps trying for as long as the broker is away."""
+"""Writes records: a `Producer` once, and the `Writer` for as long as it takes."""
 
 import asyncio
 import logging
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import groupby
+from typing import Any
 
 from aiokafka import AIOKafkaProducer
-from aiokafka.errors import KafkaError
-from aiokafka.producer.message_accumulator import BatchBuilder
 
 from tripcoil.kafka_connection import KafkaConnection
-from tripcoil.streams.kafka.errors import refusal
-from tripcoil.streams.kafka.formats import BATCH_BYTES, OutgoingRecord
+from tripcoil.streams.kafka.clients import retrying
+from tripcoil.streams.kafka.errors import TopicLost
+from tripcoil.streams.kafka.formats import BATCH_BYTES, MAX_VALUE, OutgoingRecord, ProduceBatch
 from tripcoil.streams.kafka.topics import SET_ASIDE
+from tripcoil.streams.stage import SESSIONS
 
+PATIENCE = 1.7  # leaves time to answer within 2 s
+MISSES_OF_A_LOST_TOPIC = 5  # a broker that has just started may not know of it yet
+Offsets = dict[tuple[str, int], int]  # the last one written, by topic and partition
 log = logging.getLogger(__name__)
 
 
+class Producer(AIOKafkaProducer):  # type: ignore[misc]
+    def __init__(self, connection: KafkaConnection, **options: Any) -> None:
+        options |= {"enable_idempotence": True, "max_batch_size": 2 * BATCH_BYTES, "request_timeout_ms": 15_000}
+        super().__init__(**connection.client_options(), **options)
+        self._prefix = connection.topic_prefix
+
+    async def write(self, records: Sequence[OutgoingRecord]) -> Offsets:
+        """In whole batches, since `send` costs five times as much for each record. An empty batch takes any size."""
+        sent = []
+        for place, own in groupby(sorted(records, key=_place), _place):
+            batches = [self.create_batch()]
+            for topic, value, key, _, headers in own:
+                if value and len(value) > MAX_VALUE:  # it would block all that is behind it
+                    log.error("left %d bytes out of the %s topic: the limit is %d", len(value), topic, MAX_VALUE)
+                    continue
+                while batches[-1].append(timestamp=None, key=key, value=value, headers=headers) is None:
+                    batches.append(self.create_batch())
+            for batch in batches:
+                if count := batch.record_count():
+                    sent.append(
+                        (place, count, await self.send_batch(batch, self._prefix + place[0], partition=place[1]))
+                    )
+        firsts = await asyncio.gather(*(delivery for *_, delivery in sent))
+        return {place: first.offset + count - 1 for (place, count, _), first in zip(sent, firsts, strict=True)}
+
+    async def discard(self) -> None:
+        """Stops without delivering, which `stop` alone would wait for."""
+        if sender := self._sender.sender_task:
+            sender.cancel()
+            await self.client.close()
+            await asyncio.wait([sender], timeout=2)
+        with suppress(TimeoutError):  # `stop` raises whatever ended the sender, even a CancelledError of its own
+            await asyncio.wait_for(asyncio.gather(self.stop(), return_exceptions=True), 1)
+
+
 class Writer:
-    def __init__(self, connection: KafkaConnection) -> None:
-        self.reachable = asyncio.Event()
-        self.reachable.set()
+    """For all but the processors. Whatever is added during one write shares the next, and keeps its order."""
+
+    def __init__(self, connection: KafkaConnection, partitions: Mapping[str, int]) -> None:
+        self.batch = ProduceBatch(partitions)  # fill it, and then call `flush` at once
+        self._fault = ""
         self.set_aside = 0  # records, since the start
-        self._connection = connection
-        self._producer: AIOKafkaProducer | None = None
-        self._connecting = asyncio.Lock()
+        self._connection, self._partitions = connection, partitions
+        self._written: asyncio.Future[Offsets] = asyncio.Future()  # of the batch
+        self._wanted = asyncio.Event()
+        self._writing: tuple[float, list[OutgoingRecord], asyncio.Future[Offsets]] | None = None  # and since when
 
-    async def write(self, messages: Sequence[OutgoingRecord]) -> list[int]:
-        """Returns the messages' offsets once every replica in sync has them. After a fault some may be there twice."""
-        self.set_aside += sum(message.topic == SET_ASIDE for message in messages)
-        while messages:
-            producer = None
+    @property
+    def problem(self) -> str:
+        is_stuck = self._writing and time.monotonic() - self._writing[0] > PATIENCE
+        return self._fault or ("Kafka is not answering" if is_stuck else "")
+
+    def flush(self, *records: OutgoingRecord) -> asyncio.Future[Offsets]:
+        """Done once every replica in sync has the batch. A caller who gives up does not call it back."""
+        self.set_aside += sum(record.topic == SET_ASIDE for record in records)
+        self.batch.plain += records
+        self._wanted.set()
+        return asyncio.shield(self._written)
+
+    async def run(self) -> None:
+        """A batch that failed leaves a hole in a producer's sequence numbers, so each retry has a new producer."""
+        await retrying("write to Kafka", self._keep_writing)
+
+    async def _keep_writing(self) -> None:
+        producer = Producer(self._connection)
+        try:
+            await producer.start()
+            jobs = [asyncio.create_task(job(producer)) for job in (self._write_batches, self._probe)]
             try:
-                producer = await self._connected()
-                return await self._send(producer, messages)
-            except KafkaError as error:
-                if lasting := refusal(error):
-                    raise lasting from None
-                log.warning("could not write to Kafka, and will try again: %s", error)
-                if producer is self._producer:
-                    await self.close()  # a batch that failed leaves a hole in the producer's sequence numbers
-                await asyncio.sleep(0.5)
-        return []
+                await asyncio.gather(*jobs)
+            finally:
+                for job in jobs:
+                    job.cancel()
+        finally:
+            self._fault = self._fault or "Kafka cannot be reached"
+            await producer.discard()
 
-    async def keep_probing(self) -> None:
-        """An idle process has no other way to know that Kafka has gone, or is back."""
+    async def _write_batches(self, producer: Producer) -> None:
         while True:
-            try:
-                async with asyncio.timeout(5):
-                    reachable = await (await self._connected()).client.force_metadata_update()
-            except (KafkaError, TimeoutError):
-                reachable = False
-            if reachable != self.reachable.is_set():
-                log.warning("Kafka is back" if reachable else "Kafka cannot be reached")
-                (self.reachable.set if reachable else self.reachable.clear)()
-            await asyncio.sleep(1 if reachable else 0.25)
+            if self._writing is None:
+                await self._wanted.wait()
+                self._wanted.clear()
+                self._writing = time.monotonic(), self.batch.records(time.time()), self._written
+                self.batch, self._written = ProduceBatch(self._partitions), asyncio.Future()
+            _, records, written = self._writing
+            written.set_result(await producer.write(records))
+            self._writing = None
 
-    async def close(self) -> None:
-        producer, self._producer = self._producer, None
-        if producer:
-            await _discard(producer)
-
-    async def _send(self, producer: AIOKafkaProducer, messages: Sequence[OutgoingRecord]) -> list[int]:
-        """In whole batches, since aiokafka's `send` costs five times as much for each message."""
-        by_partition = defaultdict(list)
-        for index, message in enumerate(messages):
-            by_partition[message.topic, message.partition].append(index)
-        indexes, sent = [], []
-        for (topic, partition), own in by_partition.items():
-            for batch, held in _batches(producer, messages, own):
-                indexes.append(held)
-                sent.append(await producer.send_batch(batch, self._connection.topic(topic), partition=partition))
-        offsets: dict[int, int] = {}
-        for held, first in zip(indexes, await asyncio.gather(*sent), strict=True):
-            offsets.update(zip(held, count(first.offset)))
-        return [offsets[index] for index in range(len(messages))]
-
-    async def _connected(self) -> AIOKafkaProducer:
-        async with self._connecting:
-            if self._producer is None:
-                producer = AIOKafkaProducer(
-                    enable_idempotence=True,
-                    max_batch_size=2 * BATCH_BYTES,
-                    request_timeout_ms=15_000,
-                    **self._connection.client_options(),
-                )
-                try:
-                    await producer.start()
-                except BaseException:
-                    await _discard(producer)
-                    raise
-                self._producer = producer
-            return self._producer
+    async def _probe(self, producer: Producer) -> None:
+        """An idle process has no other way to know that Kafka has gone, or has come back without its topics."""
+        topic, misses = self._connection.topic(SESSIONS), 0
+        while misses < MISSES_OF_A_LOST_TOPIC:
+            producer.client.add_topic(topic)
+            done, _ = await asyncio.wait([producer.client.force_metadata_update()], timeout=5)
+            answered = any(update.result() for update in done)
+            intact = len(producer.client.cluster.partitions_for_topic(topic) or ()) == self._partitions[SESSIONS]
+            self._fault = "Kafka cannot be reached" if not answered else "" if intact else f"Kafka has lost {topic}"
+            misses = misses + 1 if answered and not intact else 0
+            await asyncio.sleep(1 if answered else 0.25)
+        raise TopicLost(topic)
 
 
-def _batches(
-    producer: AIOKafkaProducer, messages: Sequence[OutgoingRecord], indexes: list[int]
-) -> Iterator[tuple[BatchBuilder, list[int]]]:
-    """Those of the messages that `indexes` names, and the indexes in each batch. An empty batch takes any size."""
-    batch, held = producer.create_batch(), list[int]()
-    for index in indexes:
-        _, value, key, _, headers = messages[index]
-        while batch.append(timestamp=None, key=key, value=value, headers=headers) is None:
-            yield batch, held
-            batch, held = producer.create_batch(), []
-        held.append(index)
-    yield batch, held
-
-
-async def _discard(producer: AIOKafkaProducer) -> None:
-    """Stops without delivering, which `stop` alone would wait for. Those who were waiting send again."""
-    if sender := producer._sender.sender_task:
-        sender.cancel()
-        await producer.client.close()
-        await asyncio.wait([sender], timeout=2)
-    batches = producer._message_accumulator
-    batches._pending_batches.update(*batches._batches.values())  # one that awaits a retry is looked for there
-    batches.fail_all(KafkaError("the producer was closed"))
-    with suppress(TimeoutError):  # `stop` raises whatever ended the sender, which may be a CancelledError of its own
-        await asyncio.wait_for(asyncio.gather(producer.stop(), return_exceptions=True), 1)
+def _place(record: OutgoingRecord) -> tuple[str, int]:
+    return record.topic, record.partition

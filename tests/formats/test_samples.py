@@ -22,7 +22,7 @@ from tests.formats.write_samples import (
     turns_of,
 )
 from tests.kafka import workload
-from tests.kafka.test_task import records
+from tests.kafka.test_task import ONE_EACH, Partition, records
 from tests.support.servers import tripcoil
 from tripcoil.collector.errors import Unauthorized
 from tripcoil.detectors.command import Command
@@ -32,11 +32,9 @@ from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.step import Step
 from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.history import DeadLetter, Entry, ServiceStatus, Summary
-from tripcoil.streams.kafka.formats import CHECKPOINT_KEY, Checkpoint, OutgoingRecord, RecordBatch
-from tripcoil.streams.kafka.materializer import decode_history
-from tripcoil.streams.kafka.produce_batch import ProduceBatch
+from tripcoil.streams.kafka.formats import OutgoingRecord, ProduceBatch, RecordBatch, decode_history
 from tripcoil.streams.kafka.snapshots import Part, Snapshots
-from tripcoil.streams.kafka.task import PartitionTask
+from tripcoil.streams.kafka.store import CHECKPOINT_KEY, Checkpoint
 from tripcoil.streams.stage import SESSIONS, Outbox
 from tripcoil.streams.stages import stages
 from tripcoil.streams.store import compression
@@ -155,26 +153,29 @@ async def test_a_server_goes_on_from_the_data_folder(folder):
 
 @pytest.mark.parametrize("name", STAGES)
 def test_a_processor_takes_the_inputs_and_restores_the_changelogs(folder, name):
-    fresh, restored = PartitionTask(STAGES[name], 0), PartitionTask(STAGES[name], 0)
-    assert fresh.apply(records(messages(folder, name)), NOW, Outbox()) == []
-    assert restored.restore(records(messages(folder, f"{name}-changelog"))) == []
-    fresh.snapshot()
-    assert restored.offset == fresh.offset > 0
-    assert restored.stored.keys() == fresh.stored.keys() != set()
+    fresh = Partition(stage=STAGES[name]).feed(*messages(folder, name))
+    restored = Partition(messages(folder, f"{name}-changelog"), STAGES[name])
+    assert fresh.commit().keys() == restored.commit().keys() != set()
+    assert restored.store.checkpoint.offset == fresh.store.checkpoint.offset > 0
+    assert fresh.on("set-aside") == restored.on("set-aside") == []
 
 
 def test_a_processor_and_a_control_process_go_on_from_the_topics(folder):
-    shard, parcel, more, out = PartitionTask(STAGES[SESSIONS], 0), ProduceBatch(1), Outbox(), Outbox()
-    shard.restore(records(messages(folder, "sessions-changelog")))
+    partition, batch, more = (
+        Partition(messages(folder, "sessions-changelog"), STAGES[SESSIONS]),
+        ProduceBatch(ONE_EACH),
+        Outbox(),
+    )
     more.send_steps(workload.steps(turns_of(STOPPED, [5, 6]), NOW))  # turn 5 comes a second time
-    parcel.add(more)
-    log = messages(folder, SESSIONS) + [each for each in parcel.messages(NOW) if each.topic == SESSIONS]
-    assert shard.apply(records(log), NOW, out) == []
+    batch.add(more)
+    partition.feed(
+        *messages(folder, SESSIONS), *(each for each in batch.records(NOW) if each.topic == SESSIONS), first=0
+    )
+    partition.commit()
 
     view, session = View(open_database(None)), workload.name(STOPPED)
-    for message in messages(folder, "history"):
+    for message in messages(folder, "history") + partition.on("history"):
         view.history_writer.add(decode_history(message.value).items)
-    view.history_writer.add(out.history)
     assert (view.history.summary(session).counts.tool_calls, len(list(view.history.steps(session)))) == (7, 14)
     view.command_log.add(enumerate(decode_command(message.value) for message in messages(folder, "control")))
     assert "stop" in {command.action for command in view.active_commands.of_session(session, NOW)}
@@ -187,7 +188,7 @@ def test_a_processor_and_a_control_process_go_on_from_the_topics(folder):
 
 async def test_a_control_process_starts_from_a_snapshot_of_the_decisions(folder):
     class FromTheSample(Snapshots):
-        async def _records(self, offset=None):
+        async def _records(self):
             for record in records(messages(folder, "decisions", "snapshot.jsonl")):
                 assert_all_read(record.value, Part)
                 yield record

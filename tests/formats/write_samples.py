@@ -13,17 +13,15 @@ from unittest import mock
 import msgspec
 
 from tests.kafka import workload
-from tests.kafka.test_task import records
+from tests.kafka.test_task import ONE_EACH, Partition
 from tests.support.servers import request
 from tripcoil.cli.server import Server, Settings
 from tripcoil.control.access import TOKENS_FILE, ApiToken, TokenFile, digest
 from tripcoil.detectors.decisions import Claim, Override, Probe, Settle
 from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.streams.kafka import snapshots
-from tripcoil.streams.kafka.formats import OutgoingRecord
-from tripcoil.streams.kafka.produce_batch import ProduceBatch
+from tripcoil.streams.kafka.formats import OutgoingRecord, ProduceBatch
 from tripcoil.streams.kafka.snapshots import SNAPSHOT_KEY
-from tripcoil.streams.kafka.task import PartitionTask
 from tripcoil.streams.kafka.topics import DECISIONS
 from tripcoil.streams.stage import Outbox
 from tripcoil.streams.stages import stages
@@ -85,9 +83,9 @@ def topics():
     """Every record that one stuck session and a few decisions put on tripcoil's topics."""
 
     def sent(out):
-        parcel = ProduceBatch(1)
-        parcel.add(out)
-        return parcel.messages(NOW)
+        batch = ProduceBatch(ONE_EACH)
+        batch.add(out)
+        return batch.records(NOW)
 
     decisions = [
         Claim(id="k.1", at=NOW, key="k", session="writer", tool="pay", call="c", risk=3, window=60),
@@ -99,10 +97,8 @@ def topics():
     out.send_steps(workload.steps(turns_of(STOPPED, range(6)), NOW))
     log = [*(OutgoingRecord(DECISIONS, msgspec.json.encode(each), b"0123") for each in decisions), *sent(out)]
     for stage in stages(CompiledPolicy(), None):
-        shard, out = PartitionTask(stage, 0), Outbox()
-        shard.apply(records(message for message in log if message.topic == stage.name), NOW, out)
-        states, checkpoint = shard.snapshot()
-        log += [*sent(out), *states, checkpoint]
+        partition = Partition(log, stage)
+        partition.feed(*partition.on(stage.name)).commit()
     return log
 
 

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from tests.support import kafka
+from tests.support.parts import eventually
 from tests.support.servers import Server, request, serving
 
 POLICY = "loops: {embeddings: null}\n"
@@ -17,16 +18,25 @@ def export(server, body):
         return None
 
 
+def deliver(server, body):
+    """As an exporter does, since on a busy machine Kafka may not answer in time."""
+    eventually(lambda: export(server, body) == 200, timeout=60)
+
+
 class Cluster:
     def __init__(self, folder, topics):
         self.folder, self.topics = folder, topics
         self.servers = []
 
-    def add(self, role, *arguments, policy=POLICY, env=None):
-        """Starts it, and does not wait."""
+    def add(self, role, *arguments, policy=POLICY, env=None, program=None):
+        """Starts it, and does not wait. `program` is Python code that runs in its process first."""
         folder = self.folder / f"{role}-{len(self.servers)}"
         arguments = "--kafka", self.topics.address, "--role", role, *arguments
-        self.servers.append(Server(folder, *arguments, policy=policy, env=self.topics.env | (env or {})).start(False))
+        server = Server(folder, *arguments, policy=policy, env=self.topics.env | (env or {}))
+        if program:
+            (folder / "sitecustomize.py").write_text(program)
+            server.env["PYTHONPATH"] = str(folder)
+        self.servers.append(server.start(wait=False))
         return self.servers[-1]
 
     def wait_until_ready(self):

@@ -16,6 +16,24 @@ def topics():
     return kafka.namespace()
 
 
+@pytest.fixture
+def fake_aws(monkeypatch):
+    """Static credentials, so that nothing looks for real ones."""
+    settings = {"ACCESS_KEY_ID": "TESTKEY", "SECRET_ACCESS_KEY": "not a secret", "EC2_METADATA_DISABLED": "true"}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    monkeypatch.delenv("AWS_PROFILE", raising=False)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def patient():
+    """Hosts in this process wait for a broker that a busy machine has made slow. Servers do not."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("host", "writer"):
+            patch.setattr(f"tripcoil.streams.kafka.{module}.PATIENCE", 60)
+        yield
+
+
 async def until(check, timeout=60):
     async with asyncio.timeout(timeout):
         while not (value := check()):  # noqa: ASYNC110
@@ -30,7 +48,7 @@ async def hosted(topics, roles="collector processor control", policy=None, folde
     judging = stages(CompiledPolicy(policy), None) if "processor" in roles else ()
     host = KafkaHost(topics.connection, stages=judging, view=view, collects="collector" in roles)
     if otlp:
-        host.consume_otlp(*otlp)
+        host.otlp_topics.update([otlp])
     await host.start()
     try:
         failure = asyncio.create_task(host.failure())

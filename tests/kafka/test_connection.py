@@ -1,3 +1,4 @@
+import base64
 import subprocess
 import sys
 
@@ -51,6 +52,11 @@ def test_a_password_file_as_editors_save_it(tmp_path, saved):
         ("broker", {"TLS": "maybe"}, "true or false"),
         ("broker", {"PARTITIONS": "0"}, "from 1 to 999"),
         ("broker", {"MAX_BACKLOG": "100,000"}, "from 1 to 999999999"),
+        ("broker", {"TOPIC_CONFIG": "segment.ms: 5"}, "takes NAME=VALUE or TOPIC:NAME=VALUE"),
+        ("broker", {"SASL_MECHANISM": "oauthbearer", "PASSWORD": "s3cret"}, "OAUTHBEARER needs either"),
+        ("broker", {"OAUTH_TOKEN_URL": "https://example.com", "USERNAME": "ops"}, "OAUTHBEARER needs either"),
+        ("broker", {"OAUTH_TOKEN_FILE": "t", "OAUTH_EXTENSIONS": "s3cret"}, "takes NAME=VALUE"),
+        ("broker", {"SASL_MECHANISM": "AWS_MSK_IAM"}, "needs TRIPCOIL_KAFKA_AWS_REGION"),
         ("broker", {"TOPIC_PREFIX": "a/b"}, "letters, digits"),
     ],
 )
@@ -58,6 +64,23 @@ def test_bad_settings_are_named_and_no_secret_is_quoted(url, settings, cause):
     with pytest.raises(KafkaSettingsError, match=cause) as refusal:
         connection(url, **settings)
     assert "s3cret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("between", [" ", ",", ", ", ";", "\n"])
+def test_topic_settings_for_one_topic_outrank_those_for_all(between):
+    made = connection(
+        TOPIC_CONFIG=between.join(["history:a.b=1", "a.b=2", "cleanup.policy=compact,delete", "c.d=", ""])
+    )
+    assert made.settings_of("history") == {"a.b": "1", "cleanup.policy": "compact,delete", "c.d": ""}
+    assert made.settings_of("control")["a.b"] == "2"
+
+
+@pytest.mark.parametrize("host", ["b-1.x.y.c2.kafka.eu-west-1", "boot-x.c1.kafka-serverless.eu-west-1"])
+async def test_msk_iam_turns_tls_on_and_signs_for_the_region_in_the_brokers_name(host, fake_aws):
+    options = connection(f"{host}.amazonaws.com:9098", SASL_MECHANISM="aws_msk_iam").client_options()
+    assert (options["security_protocol"], options["sasl_mechanism"]) == ("SASL_SSL", "OAUTHBEARER")
+    signed = base64.urlsafe_b64decode(await options["sasl_oauth_token_provider"].token() + "==")
+    assert b"eu-west-1%2Fkafka-cluster" in signed
 
 
 def test_what_a_plain_install_imports_needs_no_kafka_library():

@@ -1,6 +1,5 @@
 """Real processes that die, freeze, join and leave. TRIPCOIL_TEST_KILLS sets the number of kills."""
 
-import asyncio
 import itertools
 import os
 import random
@@ -8,13 +7,12 @@ import time
 
 import pytest
 
-from tests.kafka.cluster import Cluster, export
+from tests.kafka.cluster import Cluster, deliver
 from tests.kafka.ordeal import WRITES, assert_undisturbed, decisions_survive, under_load
 from tests.support import flood
 from tests.support.faults import frozen
 from tests.support.parts import eventually
-from tripcoil.streams.kafka.faust_worker import SESSION_TIMEOUT
-from tripcoil.streams.kafka.topics import COMPACTED, ensure_topics
+from tripcoil.streams.kafka.clients import SESSION_TIMEOUT
 
 pytestmark = pytest.mark.slow
 
@@ -23,9 +21,8 @@ FAILOVER_WITHIN = 15.0
 
 
 @pytest.mark.timeout(120 + 45 * KILLS)
-def test_kills_under_load_change_no_verdict(tmp_path, topics, monkeypatch):
-    monkeypatch.setitem(COMPACTED, "segment.ms", "2000")  # so that recovery meets compacted changelogs
-    asyncio.run(ensure_topics(topics.connection))
+def test_kills_under_load_change_no_verdict(tmp_path, topics):
+    topics.env["TRIPCOIL_KAFKA_TOPIC_CONFIG"] = "segment.ms=2000"  # so that recovery meets compacted changelogs
     chance = random.Random(KILLS)
     with Cluster(tmp_path, topics) as cluster:
         collectors = cluster.add("collector"), cluster.add("collector")
@@ -48,7 +45,7 @@ def seconds_to_fail_over(victim, collector, control, sessions):
     """Until loops that begin as it dies are halted. So many sessions fall on every partition."""
     victim.kill()
     began = time.monotonic()
-    assert export(collector, b"".join(flood.turn(each, stuck=True) for each in sessions for _ in range(3))) == 200
+    deliver(collector, b"".join(flood.turn(each, stuck=True) for each in sessions for _ in range(3)))
     names = set(map(flood.name, sessions))
     eventually(lambda: names <= {each["session"] for each in control.as_agent("/v1/commands")["commands"]}, timeout=120)
     return time.monotonic() - began

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.kafka.cluster import deployed, export
+from tests.kafka.cluster import deliver, deployed
 from tests.kafka.ordeal import WRITES, assert_undisturbed, decisions_survive, under_load
 from tests.server.agent import Agent
 from tests.support import flood
@@ -18,7 +18,7 @@ ROOM_FOR_A_LOG = 200_000
 def fill_collector_and_control(collector, control):
     """Spans are taken and commands served, which needs no disk. A claim does."""
     with full_disk(collector.process), full_disk(control.process):
-        assert export(collector, b"".join(flood.turn(0, stuck=True) for _ in range(3))) == 200
+        deliver(collector, b"".join(flood.turn(0, stuck=True) for _ in range(3)))
         Agent(control, session=flood.name(0)).answered("block", "fetch", {"id": "INV-7"})
         assert request(f"{control.control}/v1/check", {"session": "s", "tool": "refund", "arguments": {}})[0] == 503
         eventually(lambda: not control.ready())
@@ -31,7 +31,7 @@ def fill_processor(collector, processor):
     with full_disk(processor.process, ROOM_FOR_A_LOG):
         for first in range(1, SESSIONS + 1, SESSIONS_A_REQUEST):
             body = flood.request(range(first, first + SESSIONS_A_REQUEST))
-            eventually(lambda body=body: export(collector, body) == 200)
+            deliver(collector, body)
         assert processor.process.wait(120) == 2
     assert "TMPDIR" in processor.log
     processor.start(wait=False)

@@ -2,27 +2,35 @@
 
 import asyncio
 import json
+import os
 import time
+from unittest import mock
 
 import msgspec
 import pytest
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from faust.types import TP
 
+import tripcoil
 from tests.kafka import workload
 from tests.kafka.conftest import hosted, until
 from tests.otlp import requests
 from tests.support import kafka
 from tests.support.parts import eventually
 from tripcoil.collector.translate import translate
+from tripcoil.detectors.command import Action, Scope
 from tripcoil.detectors.decisions import Claim
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.file import parse_policy
-from tripcoil.kafka_connection import FORMAT_HEADER
-from tripcoil.streams.kafka import materializer, processor
+from tripcoil.streams.kafka import materializer
 from tripcoil.streams.kafka.errors import KafkaSetupError, NewerFormat
+from tripcoil.streams.kafka.faust_overrides import Consumer
+from tripcoil.streams.kafka.formats import FORMAT_HEADER, ProduceBatch, partition_of
 from tripcoil.streams.kafka.host import KafkaHost
 from tripcoil.streams.kafka.recorded import read_history
+from tripcoil.streams.kafka.store import Store
 from tripcoil.streams.kafka.topics import DEAD_LETTERS, SET_ASIDE, TOPICS, ensure_topics
+from tripcoil.streams.kafka.writer import Producer
 from tripcoil.streams.stage import Outbox
 from tripcoil.streams.store.history_reader import HistoryReader
 
@@ -78,25 +86,39 @@ async def test_a_run_that_spans_a_restart_is_judged_as_in_replay_and_recorded(to
     stopped = {json.loads(record.value)["command"]["session"] for record in await read(topics, DEAD_LETTERS)}
     assert stopped == {"session-0", "session-3", "session-6"}
     for topic in TOPICS:
-        assert all((FORMAT_HEADER, b"1") in record.headers for record in await read(topics, topic.name))
+        version = b"2" if topic.endswith("changelog") else b"1"
+        assert all((FORMAT_HEADER, version) in record.headers for record in await read(topics, topic))
+    assert len({record.partition for record in await read(topics, "history")}) > 1
 
     assert workload.verdicts(HistoryReader(await read_history(topics.connection))) == expected
     assert len(list(HistoryReader(await read_history(topics.connection, until=between)).steps("session-1"))) == 4
     assert len(list(HistoryReader(await read_history(topics.connection, since=between)).steps("session-1"))) == 20
 
 
-async def test_a_planned_hand_over_redoes_no_work(topics, monkeypatch):
-    monkeypatch.setattr(processor, "CHECKPOINT_EVERY", 1e6)
+async def test_a_standby_takes_over_without_reading_its_states_again_and_no_work_shows_twice(topics, monkeypatch):
+    restored, restore = [], Store.restore
+
+    def counted(store, records, offset):
+        restored.extend(record.key for record in records if record.offset > store.restored_to)
+        restore(store, records, offset)
+
+    def copies(host):
+        return {(tp, *each) for tp, store in host._processor._stores.items() for each in store.states()}
+
+    monkeypatch.setattr(Store, "restore", counted)
     async with hosted(topics) as (host, view):
         await send(host, BODIES[:4])
         await judged_as_in_replay(view, BODIES[:4])
         async with hosted(topics, "processor") as (joined, _):
             await send(host, BODIES[4:8])
             await judged_as_in_replay(view, BODIES[:8])
-            assert joined.load().keys["sessions"] + host.load().keys["sessions"] == 9
+            await until(lambda: joined.load().keys["sessions"] + host.load().keys["sessions"] == 9)
             assert 0 < host.load().keys["sessions"] < 9
+            await until(lambda: copies(host) == copies(joined))
+            restored.clear()
         await send(host, BODIES[8:])
         await judged_as_in_replay(view, BODIES)
+    assert not {key for key in restored if key.startswith(b"session-")}
     ids = [record.key for record in await read(topics, "control")]
     assert len(ids) == len(set(ids)) > 0
 
@@ -154,10 +176,46 @@ async def test_a_silent_run_passes_its_time_limit_only_while_collectors_listen(t
     assert "wall_clock" in commands[0].rule
 
 
+async def test_a_stalled_linker_partition_stops_no_other_sessions_timers(topics, monkeypatch):
+    stalled, resume = TP(topics.connection.topic("linker"), partition_of("stalled", 3)), Consumer.resume_partitions
+    monkeypatch.setattr(Consumer, "resume_partitions", lambda self, tps: resume(self, set(tps) - {stalled}))
+    async with hosted(topics, policy=parse_policy("workflows: {'*': {budgets: {wall_clock: 1s}}}")) as (host, view):
+        await write(topics, "linker", b"never read", partition=stalled.partition)
+        sessions = [each for each in range(1, 30) if partition_of(f"{each + 1:032x}", 3) != stalled.partition]
+        await send(host, [workload.request(sessions, turn) for turn in range(2)])  # every fifth goes by the linker
+        assert any(each % 5 == 0 for each in sessions)
+        await until(lambda: all(view.history.commands(workload.name(each)) for each in sessions))
+        assert host.load().set_aside == 0
+
+
+async def test_no_reader_sees_what_was_not_committed(topics):
+    async with hosted(topics, "control") as (host, _):
+        await host.decide(claim(1))
+        (command,) = (await host.decide(claim(2))).commands
+    aborted, batch = workload.outbox(workload.request([1], 0)), ProduceBatch(await ensure_topics(topics.connection))
+    kill = {"action": Action.STOP, "scope": Scope.SESSION, "rule": "override.kill"}
+    aborted.issue([msgspec.structs.replace(command, **kill, expires_at=command.expires_at.replace(year=2201, day=1))])
+    batch.add(aborted)
+    async with Producer(topics.connection, transactional_id=topics.connection.group("aborts")) as producer:
+        await producer.begin_transaction()
+        await producer.write(batch.records(time.time()))
+        await producer.abort_transaction()
+
+    async with hosted(topics) as (host, view):
+        await send(host, [workload.request([1], 1)])
+        assert (await until(lambda: view.history.summary("session-1"))).counts.input_tokens == 101
+        assert view.command_log.since(-1) == view.history.commands("s") == []
+    assert HistoryReader(await read_history(topics.connection)).commands("s") == []
+    with mock.patch.dict(os.environ, topics.env), tripcoil.Guard(topics.url) as guard:
+        await until(lambda: guard.state == "connected")
+        with guard.session("s"):
+            assert guard.tool(lambda: "ran", name="pay")() == "ran"
+
+
 async def test_poison_on_every_topic_is_set_aside_while_the_rest_flows(topics):
     async with hosted(topics, "control"):
         pass
-    read_by_us = [topic.name for topic in TOPICS if topic.name not in (DEAD_LETTERS, SET_ASIDE)]
+    read_by_us = [topic for topic in TOPICS if topic not in (DEAD_LETTERS, SET_ASIDE)]
     for name in read_by_us:
         await write(topics, name, b"\xc1 not ours", key=b"session-1", partition=0)
     await write(topics, "sessions", None, key=b"empty", partition=1)
@@ -168,6 +226,7 @@ async def test_poison_on_every_topic_is_set_aside_while_the_rest_flows(topics):
         await judged_as_in_replay(view, BODIES)
         assert (await host.decide(claim(1))).action is None
         await until(lambda: host.load().set_aside == len(read_by_us) + 2)
+        await asyncio.to_thread(eventually, lambda: len(topics.read(SET_ASIDE)) == len(read_by_us) + 2)
     aside = await read(topics, SET_ASIDE)
     assert {record.key.split()[0].decode() for record in aside} == set(map(topics.connection.topic, read_by_us))
     assert sum(record.value == b"\xc1 not ours" for record in aside) == len(read_by_us)
@@ -177,8 +236,8 @@ async def test_poison_on_every_topic_is_set_aside_while_the_rest_flows(topics):
 @pytest.mark.parametrize(("name", "role"), [("sessions-changelog", "processor"), ("decisions", "control")])
 async def test_state_from_a_newer_release_stops_the_process(topics, name, role):
     await ensure_topics(topics.connection)
-    await write(topics, name, b"?", key=b"k", partition=0, headers=[(FORMAT_HEADER, b"2")])
-    with pytest.raises(NewerFormat, match=f"{name} partition 0 offset 0 has format 2, and this tripcoil reads up to 1"):
+    await write(topics, name, b"?", key=b"k", partition=0, headers=[(FORMAT_HEADER, b"3")])
+    with pytest.raises(NewerFormat, match=f"{name} partition 0 offset 0 has format 3, and this tripcoil reads up to"):
         async with hosted(topics, role):
             pass
 
@@ -188,7 +247,7 @@ async def test_topics_made_beforehand_are_accepted_or_named_as_wrong(topics):
     with pytest.raises(KafkaSetupError, match="sessions has 2 partitions and needs 3"):
         await KafkaHost(topics.connection).start()
     del topics.env["TRIPCOIL_KAFKA_PARTITIONS"]
-    assert await ensure_topics(topics.connection) == 2
+    assert (await ensure_topics(topics.connection))["fleet"] == 2
 
     other = kafka.namespace()
     await create(other, "decisions", 2)

@@ -1,23 +1,34 @@
-"""A broker that wants TLS, SCRAM or both, where each role has only the permissions that docs/kafka.md gives it."""
+"""A broker that wants TLS, SCRAM or tokens, refuses topic settings, and gives each role only its documented rights."""
 
 import asyncio
+import base64
+import json
 import re
+import time
+import uuid
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import TopicAuthorizationFailedError
 from aiokafka.protocol.admin import CreateAclsRequest
 
 import tripcoil
 from tests.kafka import workload
-from tests.kafka.cluster import Cluster, export
-from tests.kafka.conftest import hosted
+from tests.kafka.cluster import Cluster, deliver
+from tests.kafka.conftest import hosted, until
+from tests.kafka.test_host import BODIES, judged_as_in_replay
 from tests.kafka.test_snapshots import claim
 from tests.support import kafka
 from tests.support.certificates import self_signed
 from tests.support.parts import ROOT, eventually, free_port
+from tripcoil.collector.errors import Unavailable
 from tripcoil.kafka_connection import KafkaConnection
+from tripcoil.streams.kafka.clients import administering
 from tripcoil.streams.kafka.errors import KafkaSetupError
 from tripcoil.streams.kafka.host import KafkaHost
 from tripcoil.streams.kafka.recorded import read_history
@@ -28,7 +39,7 @@ from tripcoil.streams.store.history_reader import HistoryReader
 pytestmark = pytest.mark.slow
 
 ROLES = "collector", "processor", "control"
-TOPIC, GROUP = 2, 3  # the protocol's codes
+TOPIC, GROUP, TRANSACTIONAL_ID = 2, 3, 5  # the protocol's codes
 LITERAL, PREFIXED = 3, 4
 READ, WRITE, DELETE, DESCRIBE = 3, 4, 6, 8
 ALLOW = 3
@@ -44,6 +55,7 @@ async def grant(connection):
     rules = [("replay", TOPIC, connection.topic("history"), LITERAL, READ)]
     rules += [("guard", TOPIC, connection.topic("control"), LITERAL, READ)]
     rules += [("collector", GROUP, connection.group("processors"), LITERAL, DESCRIBE)]
+    rules += [("processor", TRANSACTIONAL_ID, connection.group("processors-"), PREFIXED, WRITE)]
     rules += [("control", TOPIC, connection.topic("decisions"), LITERAL, DELETE)]
     for role in ROLES:
         reads, writes, groups = documented(role)
@@ -63,7 +75,9 @@ async def grant(connection):
 
 def broker_settings(folder, addresses):
     protocols = {"CLIENT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", "LOCKED": "SASL_SSL", "TLS": "SSL"}
-    protocols |= {"MUTUAL": "SSL", "SCRAM": "SASL_PLAINTEXT"}
+    protocols |= {"MUTUAL": "SSL", "SCRAM": "SASL_PLAINTEXT", "OAUTH": "SASL_SSL", "IAM": "SASL_SSL"}
+    oauth = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required"
+    oauth += ' unsecuredLoginStringClaim_sub="x";'
     scram = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
     return {
         "listeners": ",".join(f"{name}://{address}" for name, address in addresses.items()),
@@ -72,6 +86,11 @@ def broker_settings(folder, addresses):
         "sasl.enabled.mechanisms": "SCRAM-SHA-512",
         "listener.name.locked.scram-sha-512.sasl.jaas.config": scram,
         "listener.name.scram.scram-sha-512.sasl.jaas.config": scram,
+        **{f"listener.name.{name}.sasl.enabled.mechanisms": "OAUTHBEARER" for name in ("oauth", "iam")},
+        **{f"listener.name.{name}.oauthbearer.sasl.jaas.config": oauth for name in ("oauth", "iam")},
+        "listener.name.oauth.oauthbearer.connections.max.reauth.ms": 600_000,  # or when the token expires
+        "listener.name.iam.oauthbearer.sasl.server.callback.handler.class": "ManagedService$Iam",
+        "create.topic.policy.class.name": "ManagedService",
         "listener.name.locked.ssl.client.auth": "required",
         "listener.name.mutual.ssl.client.auth": "required",
         "ssl.keystore.type": "PEM",
@@ -92,10 +111,12 @@ def broker(tmp_path_factory):
     broker = kafka.Broker(folder, users={user: f"secret-of-{user}" for user in (*ROLES, "replay", "guard", "admin")})
     for user, password in broker.users.items():
         (folder / user).write_text(f"{password}\n")
-    others = {name: f"127.0.0.1:{free_port()}" for name in ("CONTROLLER", "LOCKED", "TLS", "MUTUAL", "SCRAM")}
+    names = "CONTROLLER", "LOCKED", "TLS", "MUTUAL", "SCRAM", "OAUTH", "IAM"
+    others = {name: f"127.0.0.1:{free_port()}" for name in names}
     broker.listeners = {"CLIENT": broker.address, **others}
     broker.settings = broker_settings(folder, broker.listeners)
     kafka.stop_shared_broker()
+    broker.compile(ROOT / "tests/kafka/ManagedService.java")
     try:
         yield broker.start()
     finally:
@@ -140,7 +161,8 @@ def test_each_role_works_with_its_documented_permissions(locked, tmp_path, monke
     with Cluster(tmp_path, locked) as cluster:
         collector, processor, control = (cluster.add(role, env=credentials(locked, role)) for role in ROLES)
         cluster.wait_until_ready()
-        assert [export(collector, body) for body in bodies] == [200] * 12
+        for body in bodies:
+            deliver(collector, body)
         for name, verdict in expected.items():
             eventually(lambda: (report := control.session(name)) and workload.verdict(report) == verdict)  # noqa: B023
         assert workload.verdicts(HistoryReader(asyncio.run(read_history(connection_of(locked, "replay"))))) == expected
@@ -167,9 +189,92 @@ def test_every_role_and_a_guard_work_with_each_protection_alone(broker, tmp_path
     with Cluster(tmp_path, topics) as cluster:
         server = cluster.add("all")
         cluster.wait_until_ready()
-        assert export(server, workload.request([1], 0)) == 200
+        deliver(server, workload.request([1], 0))
         eventually(lambda: server.session("session-1"))
         assert_guard_obeys_a_kill(server, topics.address, topics.env, monkeypatch)
+
+
+def managed(broker, service, listener, **settings):
+    topics = kafka.Namespace(broker, partitions=2)
+    settings |= {"CA_FILE": broker.folder / "broker.crt", "TOPIC_PREFIX": f"{service}.{uuid.uuid4().hex[:8]}."}
+    env = topics.env | {f"TRIPCOIL_KAFKA_{name}": str(value) for name, value in settings.items()}
+    address = broker.listeners[listener]
+    return SimpleNamespace(address=address, env=env, connection=KafkaConnection.from_url(address, env))
+
+
+def jwt(seconds=600):
+    """Unsigned, which is what Apache Kafka's own validator takes."""
+    parts = {"alg": "none"}, {"sub": "admin", "iat": time.time() - 1, "exp": time.time() + seconds}
+    return "".join(base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") + "." for part in parts)
+
+
+async def settings_of(topics, name):
+    async with administering(topics.connection) as admin:
+        (answer,) = await admin.describe_configs(
+            [ConfigResource(ConfigResourceType.TOPIC, topics.connection.topic(name))]
+        )
+    return {key: value for key, value, *_ in answer.resources[0][-1]}
+
+
+async def test_a_service_that_refuses_settings_and_wants_short_lived_tokens_from_a_server(broker, caplog):
+    asked = []
+
+    async def grant_token(request):
+        asked.append((request.headers["Authorization"], dict(await request.post()), time.time()))
+        return web.json_response({"access_token": jwt(seconds=6), "expires_in": 6})
+
+    async with RawTestServer(grant_token) as server:
+        oauth = {
+            "OAUTH_TOKEN_URL": server.make_url("/"),
+            "USERNAME": "id",
+            "PASSWORD": "s3cret",
+            "OAUTH_SCOPE": "kafka",
+        }
+        topics = managed(broker, "confluent", "OAUTH", **oauth, OAUTH_EXTENSIONS="logicalCluster=lkc-1")
+        async with hosted(topics) as (host, view):
+            await until(lambda: time.time() > asked[0][-1] + 7)  # the broker drops connections whose token has expired
+            for body in BODIES[:4]:
+                while not await is_taken(host, body):  # noqa: ASYNC110
+                    await asyncio.sleep(0.1)
+            await judged_as_in_replay(view, BODIES[:4])
+        assert (await settings_of(topics, "control"))["segment.ms"] == "21600000"
+    assert asked[-1][:2] == ("Basic aWQ6czNjcmV0", {"grant_type": "client_credentials", "scope": "kafka"})
+    assert "Kafka refuses compression.type=lz4 on sessions" in caplog.text
+    assert "s3cret" not in caplog.text
+
+
+async def is_taken(host, body):
+    with suppress(Unavailable):
+        await host.publish(workload.outbox(body))
+        return True
+
+
+def test_every_role_and_a_guard_work_with_msk_iam(broker, tmp_path, monkeypatch, fake_aws):
+    topics = managed(broker, "msk", "IAM", SASL_MECHANISM="AWS_MSK_IAM", AWS_REGION="eu-west-1")
+    with Cluster(tmp_path, topics) as cluster:
+        server = cluster.add("all")
+        cluster.wait_until_ready()
+        deliver(server, workload.request([1], 0))
+        eventually(lambda: server.session("session-1"))
+        assert_guard_obeys_a_kill(server, topics.address, topics.env, monkeypatch)
+
+
+async def test_a_users_own_settings_are_applied_or_named_as_refused(broker, tmp_path):
+    def with_settings(text, token=None):
+        (tmp_path / "token").write_text(f"{token or jwt()}\n")
+        return managed(broker, "hubs", "OAUTH", OAUTH_TOKEN_FILE=tmp_path / "token", TOPIC_CONFIG=text)
+
+    await ensure_topics((topics := with_settings("history:retention.ms=3600000")).connection)
+    kept = [(await settings_of(topics, name))["retention.ms"] for name in ("history", "decisions")]
+    assert kept == ["3600000", str(90 * 86_400_000)]
+    assert (await settings_of(topics, "control"))["cleanup.policy"] == "compact"
+    for text, token, cause in [
+        ("segment.ms=5", None, "segment.ms cannot be 5.*TRIPCOIL_KAFKA_TOPIC_CONFIG"),
+        ("histroy:retention.ms=5", None, "names histroy"),
+        ("", jwt(seconds=-0.5), "did not accept .* the token"),
+    ]:
+        with pytest.raises(KafkaSetupError, match=cause):
+            await KafkaHost(with_settings(text, token).connection).start()
 
 
 @pytest.mark.parametrize(
@@ -196,7 +301,7 @@ def test_a_collector_that_may_not_see_the_backlog_says_so_and_works_on(locked, t
         collector = cluster.add("collector", env=credentials(locked, "control"))  # which writes the same topics
         cluster.wait_until_ready()
         eventually(lambda: "may not Describe" in collector.log)
-        assert export(collector, workload.request([100], 0)) == 200
+        deliver(collector, workload.request([100], 0))
 
 
 async def test_a_missing_permission_ends_the_process_with_its_cause(locked):
@@ -213,6 +318,6 @@ async def test_only_a_user_who_may_delete_cuts_the_decisions(locked, tmp_path):
         with pytest.raises(TopicAuthorizationFailedError):
             await Snapshots(connection_of(locked, "collector"), None, view).cut()
         await host._materializer.snapshots.cut()
-        assert await host._materializer.snapshots._beginning() > 0
+        assert (await host._materializer.snapshots._first()).offset > 0
     async with hosted(as_control, "control") as (host, _):
         assert (await host.decide(claim("paid", 1))).rule == "risk.duplicate"

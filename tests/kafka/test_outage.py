@@ -1,12 +1,13 @@
 """A broker that is dead or frozen. `server/test_downtime.py` has what follows a long outage."""
 
 import asyncio
+import shutil
 from contextlib import contextmanager
 
 import pytest
 
 from tests.kafka import workload
-from tests.kafka.cluster import Cluster, export
+from tests.kafka.cluster import Cluster, deliver, export
 from tests.kafka.ordeal import WRITES
 from tests.server.agent import Agent
 from tests.support import flood
@@ -52,7 +53,7 @@ def refusals(server, outage):
         later = asyncio.run(answers(server, claim))
         assert killed.check()["action"] == "stop"
     server.wait_until_ready()
-    eventually(lambda: export(server, flood.turn(3)) == 200)
+    deliver(server, flood.turn(3))
     assert server.as_agent("/v1/check", claim)["action"] == "allow"  # the refused claims were granted to nobody
     return first, later
 
@@ -64,13 +65,34 @@ def test_without_kafka_requests_are_refused_in_time_and_afterwards_taken(tmp_pat
         for turn, away in enumerate([asleep, dead]):
             tries = (refusals(server, away(topics.broker)) for _ in range(TRIES))
             assert ([HTTP_RETRY, GRPC_RETRY, HTTP_RETRY],) * 2 in tries, away.__name__
-            assert export(server, workload.request([1], turn)) == 200
+            deliver(server, workload.request([1], turn))
         eventually(lambda: (server.session(workload.name(1)) or {}).get("model_calls") == 2, timeout=90)
 
         with asleep(topics.broker):
             assert export(server, flood.turn(4)) == 503
             assert server.stop() == 0
         assert "Traceback" not in server.log
+
+
+def test_a_broker_that_comes_back_empty_ends_each_role_with_the_cause(tmp_path, topics):
+    with Cluster(tmp_path, topics) as cluster:
+        collector, processor, control = (cluster.add(role) for role in ("collector", "processor", "control"))
+        cluster.wait_until_ready()
+        topics.broker.kill()
+        shutil.rmtree(topics.broker.folder / "logs")
+        topics.broker.start()
+        for server in cluster.servers:
+            assert server.process.wait(120) == 2
+            assert "the cluster was replaced" in server.log
+        assert "Unable connect to" in collector.log  # aiokafka's own words
+        assert len(collector.log.splitlines()) < 200  # though the client tries a hundred times a second
+
+        for server in cluster.servers:
+            server.start(wait=False)
+        assert control.process.wait(120) == 2
+        assert "mirrors other Kafka topics" in control.log
+        processor.wait_until_ready()
+        deliver(collector, flood.turn(1))
 
 
 def test_an_approval_that_reaches_kafka_after_it_was_answered_503_frees_its_action(tmp_path):
@@ -82,5 +104,5 @@ def test_an_approval_that_reaches_kafka_after_it_was_answered_503_frees_its_acti
         with asleep(server.kafka.broker):
             assert request(f"{server.control}/v1/overrides", approval, OPERATOR_TOKEN)[0] == 503
         # The broker needs a moment to take the writes that waited, and until then a check is answered 503.
-        eventually(lambda: export(server, flood.turn(1)) == 200)
+        deliver(server, flood.turn(1))
         writer.answered("allow", "mail", {})

@@ -11,7 +11,7 @@ from tests.kafka.cluster import Cluster, deployed
 from tests.kafka.ordeal import WRITES, assert_undisturbed, decisions_survive, under_load
 from tests.support import kafka
 from tests.support.parts import eventually, free_port
-from tripcoil.streams.kafka.connect import connect
+from tripcoil.streams.kafka.clients import connect
 from tripcoil.streams.kafka.topics import TOPICS, ensure_topics
 
 pytestmark = pytest.mark.slow
@@ -29,6 +29,7 @@ def brokers(tmp_path_factory):
             "listeners": f"CLIENT://{broker.address},CONTROLLER://{controllers[node]}",
             "controller.quorum.voters": ",".join(f"{voter}@{address}" for voter, address in controllers.items()),
             "offsets.topic.replication.factor": 3,
+            "transaction.state.log.replication.factor": 3,
         }
     try:
         for broker in brokers.values():
@@ -70,7 +71,7 @@ def partitions(topics, name):
 def replication(topics):
     """Every pair of replicas and `min.insync.replicas` that the brokers report for tripcoil's topics."""
     found = set()
-    for name, *_ in TOPICS:
+    for name in TOPICS:
         wanted = ConfigResource(ConfigResourceType.TOPIC, topics.connection.topic(name), {"min.insync.replicas": None})
         (answer,) = ask_admin(topics, lambda admin, wanted=wanted: admin.describe_configs([wanted]))
         (setting,) = answer.to_object()["resources"][0]["config_entries"]

@@ -1,5 +1,8 @@
 """One partition's states, against a log that is only a list."""
 
+import asyncio
+import time
+from contextlib import nullcontext, suppress
 from unittest import mock
 
 import msgspec
@@ -10,17 +13,23 @@ from hypothesis import strategies as st
 
 from tests.kafka import workload
 from tripcoil.detectors.policy import CompiledPolicy
+from tripcoil.kafka_connection import KafkaConnection
 from tripcoil.streams.host import OUTAGE
-from tripcoil.streams.kafka import fair_queue
-from tripcoil.streams.kafka.faust_worker import Fetched
-from tripcoil.streams.kafka.formats import CHECKPOINT_KEY, OutgoingRecord, RecordBatch
-from tripcoil.streams.kafka.poll_cycle import PollCycle
-from tripcoil.streams.kafka.task import PartitionTask
-from tripcoil.streams.stage import LINKER, SESSIONS, Outbox
+from tripcoil.streams.kafka import task as tasks
+from tripcoil.streams.kafka.formats import OutgoingRecord, RecordBatch, encode
+from tripcoil.streams.kafka.lag import LinkerProgress
+from tripcoil.streams.kafka.store import CHECKPOINT_KEY, Checkpoint, Store
+from tripcoil.streams.kafka.topics import CHANGELOGS, SET_ASIDE, TOPICS
+from tripcoil.streams.stage import SESSIONS, Stage
 from tripcoil.streams.stages import SessionStage
 
-NOW = 10_000.0
 DELETE, BREAK = 0, -1
+ONE_EACH = dict.fromkeys(TOPICS, 1)
+
+
+class Number(msgspec.Struct):
+    number: int
+    linked: bool = False
 
 
 class Trail(msgspec.Struct):
@@ -28,29 +37,75 @@ class Trail(msgspec.Struct):
     gap_ended: float = 0.0
 
 
-class Appending:
+class Appending(Stage):
     """Unlike a real stage, it would show a record that came twice. A state is due at its last number."""
 
-    name, state_type, record_type = SESSIONS, Trail, int
+    name, state_type, record_type = SESSIONS, Trail, Number
 
     def apply(self, key, state, record, out):
-        if record == BREAK:
+        if record.number == BREAK:
             raise ZeroDivisionError
         state = state or Trail()
-        state.numbers.append(record)
-        return None if record == DELETE else state
-
-    def finish(self, key, state, out):
-        pass
+        state.numbers.append(record.number)
+        return None if record.number == DELETE else state
 
     def due(self, state):
         return state.numbers[-1]
 
-    def wake(self, key, state, now, out):
-        out.forwards.append(key)
-
     def after_gap(self, state, ended):
         state.gap_ended = ended
+
+
+class Transactions:
+    """Stands for a producer. `log` gets only what is committed."""
+
+    def __init__(self, log):
+        self.log, self.fails = log, None  # "before" or "after" the commit takes effect
+
+    async def begin_transaction(self):
+        self.pending = []
+
+    async def write(self, written):
+        self.pending += written
+        return {(each.topic, 0): sum(r.topic == each.topic for r in self.log + self.pending) - 1 for each in written}
+
+    async def send_offsets_to_transaction(self, offsets, group):
+        pass
+
+    async def commit_transaction(self):
+        self.log += self.pending if self.fails != "before" else []
+        if self.fails:
+            raise ConnectionError
+
+
+class Partition:
+    """A task for one stage, whose store has caught up with the log."""
+
+    def __init__(self, log=None, stage=None, store=None, compacts=False):
+        self.log = [] if log is None else log
+        self.store = store or Store(stage or Appending(), 0)
+        changelog = records(self.on(CHANGELOGS[self.store.stage.name]))
+        latest = sorted({record.key: record for record in changelog}.values(), key=lambda record: record.offset)
+        self.store.restore(latest if compacts else changelog, len(changelog) - 1)
+        with mock.patch.object(tasks, "Producer", return_value=Transactions(self.log)):
+            self.task = tasks.Task(KafkaConnection(servers=(), topic_prefix=""), ONE_EACH, [self.store])
+        (self.stage,) = self.task.stages.values()
+
+    def on(self, topic):
+        return [record for record in self.log if record.topic == topic]
+
+    def feed(self, *messages, first=None):
+        for record in records(messages, self.stage.checkpoint.offset if first is None else first):
+            self.stage.apply(record)
+        return self
+
+    def commit(self):
+        """Returns the states. It needs no event loop, since nothing here makes it wait."""
+        with mock.patch.object(asyncio, "timeout", lambda _: nullcontext()), suppress(StopIteration):
+            self.task.commit().send(None)
+        return {
+            key: msgspec.msgpack.decode(state, type=self.store.stage.state_type) for key, state in self.store.states()
+        }
 
 
 def records(messages, first=0):
@@ -61,104 +116,40 @@ def records(messages, first=0):
 
 
 def batch(*items, time=1.0, linked=()):
-    return OutgoingRecord(SESSIONS, msgspec.msgpack.encode(RecordBatch(time, list(items), list(linked))))
+    items = [(key, Number(item, bool(linked)) if isinstance(item, int) else item) for key, item in items]
+    return OutgoingRecord(SESSIONS, encode(RecordBatch(time, items, list(linked))))
 
 
-def feed(task, *messages):
-    return task.apply(records(messages, task.offset), NOW, Outbox())
+BATCHES = st.lists(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 5)), max_size=4), min_size=1, max_size=12)
 
 
-def states(task):
-    task.snapshot()
-    return {key: msgspec.msgpack.decode(state, type=Trail) for key, state in task.stored.items()}
+@given(BATCHES, st.lists(st.tuples(st.integers(0, 12), st.sampled_from([None, "before", "after"]), st.integers(0, 2))))
+def test_each_record_is_applied_once_whoever_takes_over_and_wherever_a_commit_fails(batches, lives):
+    inputs, log, stores = [batch(*items) for items in batches], [], {}
+    for reads, fails, owner in [*lives[:8], (len(inputs), None, 0)]:
+        partition = Partition(log, store=stores.get(owner), compacts=owner == 2).feed(*inputs[:reads], first=0)
+        stores[owner], partition.task.producer.fails = partition.store, fails
+        with suppress(ConnectionError):
+            states = partition.commit()
+    assert states == Partition().feed(*inputs).commit()
 
 
-def woken(task, partitions=1):
-    out = Outbox()
-    if now := task.clock.new_second(partitions):
-        task.wake(now, out)
-    return out.forwards
+def test_a_state_of_format_1_that_is_ahead_of_its_checkpoint_skips_what_it_has_had_across_restarts():
+    def old(key, value, as_of):
+        return OutgoingRecord("sessions-changelog", value and encode(value), key, headers=[("as-of", b"%d" % as_of)])
 
-
-def compacted(changelog):
-    last = {record.key: record for record in changelog}
-    return sorted(last.values(), key=lambda record: record.offset)
-
-
-@given(
-    st.lists(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 5)), max_size=4), min_size=1, max_size=12),
-    st.lists(st.tuples(st.integers(0, 5), st.integers(0, 4), st.booleans()), max_size=8),
-)
-def test_each_record_is_applied_once_wherever_a_checkpoint_is_cut_short(batches, lives):
-    log, changelog = records([batch(*items) for items in batches]), []
-    for reads, writes, compacts in [*lives, (len(log), 0, False)]:
-        task = PartitionTask(Appending(), 0)
-        assert task.restore(compacted(records(changelog)) if compacts else records(changelog)) == []
-        task.apply(log[task.offset :][:reads], NOW, Outbox())
-        changed, checkpoint = task.snapshot()
-        changelog += [*changed, checkpoint][:writes]
-    undisturbed = PartitionTask(Appending(), 0)
-    undisturbed.apply(log, NOW, Outbox())
-    assert states(task) == states(undisturbed)
-
-
-@given(
-    st.lists(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 5)), max_size=6), min_size=1, max_size=12),
-    st.lists(st.tuples(st.integers(0, 9), st.integers(1, 9), st.integers(0, 4), st.booleans(), st.booleans())),
-)
-def test_keys_that_overtake_each_other_keep_their_own_order_and_count_once(batches, lives):
-    log, changelog, tasks = records([batch(*items) for items in batches]), [], {}
-    with mock.patch.object(fair_queue, "BUSY", 3):
-        for reads, steps, writes, compacts, owner in [*lives[:8], (len(log), 999, 0, False, False)]:
-            task = tasks.pop(owner, None) or PartitionTask(Appending(), 0)
-            unseen = compacted(records(changelog)) if compacts else records(changelog)
-            if unseen := [record for record in unseen if record.offset > task.restored_to]:
-                assert task.restore(unseen) == []
-            task.enqueue(log[task.resume(NOW) :][:reads], NOW)
-            task.apply_queued(steps, Outbox())
-            changed, checkpoint = task.snapshot()
-            changelog += [*changed, checkpoint][:writes]
-            if writes > len(changed):  # it lives on, and may get the partition back
-                tasks[owner], task.restored_to = task, len(changelog) - 1
-    undisturbed = PartitionTask(Appending(), 0)
-    undisturbed.apply(log, NOW, Outbox())
-    assert states(task) == states(undisturbed)
-
-
-def test_a_key_whose_steps_wait_in_the_queue_is_not_silent():
-    task = PartitionTask(Appending(), 0)
-    feed(task, batch(("waiting", 3), ("silent", 3)))
-    task.enqueue(records([batch(("waiting", 20)), batch(time=9), batch(time=9, linked=[0])], task.read), NOW)
-    assert woken(task) == ["silent"]
-
-
-def test_a_kept_shard_takes_what_another_processor_did_meanwhile():
-    kept, other = PartitionTask(Appending(), 0), PartitionTask(Appending(), 0)
-    feed(kept, batch(("a", 1), ("b", 1)))
-    changed, checkpoint = kept.snapshot()
-    changelog = [*changed, checkpoint]
-    other.restore(records(changelog))
-    feed(other, batch(("a", 2), ("b", DELETE)))
-    changed, checkpoint = other.snapshot()
-
-    kept.restore(records([*changelog, *changed, checkpoint, *changelog]))  # the old ones land again, late
-    feed(kept, batch(("a", 3)))
-    assert states(kept) == {"a": Trail([1, 2, 3])}
+    inputs = [batch(("a", 1), ("b", 1), ("c", 1)), batch(("a", 2), ("b", 2), ("c", DELETE)), batch(("a", 3))]
+    log = [old(CHECKPOINT_KEY, Checkpoint(0), 0), old(b"a", Trail([1, 2]), 2), old(b"c", None, 2)]
+    assert Partition(log).feed(inputs[0]).commit() == {"a": Trail([1, 2]), "b": Trail([1])}
+    assert Partition(log, compacts=True).feed(*inputs[1:]).commit() == {"a": Trail([1, 2, 3]), "b": Trail([1, 2])}
 
 
 def test_only_a_break_in_the_log_is_an_outage_and_it_is_remembered():
-    task = PartitionTask(Appending(), 0)
-    feed(task, batch(("a", 1), time=100), batch(time=100 + OUTAGE), batch(("a", 2), time=100 + 2 * OUTAGE))
-    assert states(task)["a"].gap_ended == 0
+    steady = batch(("a", 1), time=100), batch(time=100 + OUTAGE), batch(("a", 2), time=100 + 2 * OUTAGE)
+    assert Partition().feed(*steady).commit()["a"].gap_ended == 0
 
-    task = PartitionTask(Appending(), 0)
-    feed(task, batch(("a", 1), time=100), batch(time=500))
-    changed, checkpoint = task.snapshot()
-    assert checkpoint.key == CHECKPOINT_KEY
-    successor = PartitionTask(Appending(), 0)
-    successor.restore(records([*changed, checkpoint]))
-    feed(successor, batch(("a", 2), time=501))
-    assert states(successor)["a"].gap_ended == 500
+    (first := Partition()).feed(batch(("a", 1), time=100), batch(time=500)).commit()
+    assert Partition(first.log).feed(batch(("a", 2), time=501)).commit()["a"].gap_ended == 500
 
 
 @pytest.mark.parametrize(("received", "draws_a_block"), [(101, True), (500, False)])
@@ -166,54 +157,45 @@ def test_an_outage_clears_evidence_only_for_steps_that_came_after_it(received, d
     def steps(turn, at):
         return [(step.session, step) for step in workload.steps(workload.request([3], turn), at)]
 
-    task, out = PartitionTask(SessionStage(CompiledPolicy(), None), 0), Outbox()
     log = [batch(*steps(0, 100), *steps(1, 101), time=101), batch(time=500), batch(*steps(2, received), time=500)]
-    task.apply(records(log), NOW, out)
-    assert any(command.action.halts for command in out.commands) == draws_a_block
+    partition = Partition(stage=SessionStage(CompiledPolicy(), None)).feed(*log)
+    assert any(command.action.halts for command in partition.stage.out.commands) == draws_a_block
 
 
-def test_timers_wait_for_every_linker_partition():
-    task = PartitionTask(Appending(), 0)
-    feed(task, batch(("soon", 3), ("moved", 3), ("later", 8)), batch(time=9), batch(time=9, linked=[0]))
-    assert woken(task, partitions=2) == []
-    feed(task, batch(("moved", 7)), batch(time=5, linked=[1]))
-    assert woken(task, partitions=2) == ["soon"]
-    feed(task, batch(time=9, linked=[1]))
-    assert woken(task, partitions=2) == ["moved", "later"]
-    assert states(task) == {}
+def left_after_timers(partition, now, linked_until, measured_at=0.0):
+    for second in (now - 1, now):
+        partition.feed(batch(time=second)).task.run_timers(LinkerProgress(measured_at, linked_until))
+    return sorted(partition.commit())
 
 
-def test_a_linker_that_never_catches_up_still_lets_timers_run_up_to_what_it_has_passed_on():
-    (stage := Appending()).name = LINKER
-    task, vouched = PartitionTask(stage, 0), []
-    task.enqueue(records([batch(("first", 99))]), NOW)
-    for second in range(1, 6):
-        log = records([batch(time=second), batch((f"trace {second}", 99))], task.read)
-        this_round = PollCycle([task], 1)
-        with mock.patch.object(PollCycle, "_share", return_value=1):
-            this_round.work(task, Fetched(log, log[-1].offset + 1))
-        assert task.queue.steps
-        vouched += [msgspec.msgpack.decode(watermark.value, type=RecordBatch).time for watermark in this_round.finish()]
-    assert vouched == [1, 2, 3, 4]
+def test_a_stalled_linker_partition_holds_only_the_timers_of_the_sessions_that_use_it():
+    (first := Partition()).feed(batch(("direct", 3)), batch(("by 0", 3), linked=[0]), batch(("by 1", 3), linked=[1]))
+    first.commit()
+    successor = Partition(first.log)
+    assert left_after_timers(successor, 9, {0: 9, 1: 2}) == ["by 1"]
+    assert left_after_timers(successor, 11, {0: 11, 1: 11}) == []
+
+
+def test_what_a_linker_has_just_passed_on_is_waited_for_until_the_log_gets_there():
+    (partition := Partition()).feed(batch(("a", 3), linked=[1])).commit()
+    assert left_after_timers(partition, 9, {1: 12}, measured_at=12) == ["a"]
+    assert left_after_timers(partition, 13, {1: 12}, measured_at=12) == []
 
 
 def test_a_collector_with_a_fast_clock_fires_no_timer():
-    task = PartitionTask(Appending(), 0)
-    feed(task, batch(("a", int(NOW) + 60)), batch(time=NOW + 7200), batch(time=NOW + 7200, linked=[0]))
-    assert woken(task) == []
+    (partition := Partition()).feed(batch(("a", int(time.time()) + 3600))).commit()
+    assert left_after_timers(partition, time.time() + 7200, {}) == ["a"]
 
 
-@pytest.mark.parametrize("queued", [False, True])
-def test_an_item_that_breaks_its_stage_is_set_aside_alone(queued):
-    task, log = PartitionTask(Appending(), 0), records([batch(("a", 1), ("a", BREAK), ("a", 2))])
-    (reject,) = task.enqueue(log, NOW) + task.apply_queued(9, Outbox()) if queued else task.apply(log, NOW, Outbox())
+def test_an_item_that_breaks_its_stage_is_set_aside_alone():
+    partition = Partition().feed(batch(("a", 1), ("a", BREAK), ("a", 2)))
+    assert partition.commit() == {"a": Trail([1, 2])}
+    (reject,) = partition.on(SET_ASIDE)
     assert b"ZeroDivisionError" in dict(reject.headers)["reason"]
-    assert states(task) == {"a": Trail([1, 2])}
 
 
 @given(st.binary(max_size=40) | st.binary(max_size=20).map(b"\x93\x01".__add__))
 def test_any_bytes_are_applied_or_set_aside(value):
-    task = PartitionTask(Appending(), 0)
-    feed(task, OutgoingRecord(SESSIONS, value), batch(("kept", 1)))
-    assert len(task.restore(records([OutgoingRecord(SESSIONS, value, b"key")]))) == 1
-    assert states(task)["kept"] == Trail([1])
+    partition = Partition([OutgoingRecord("sessions-changelog", value, b"key")])
+    assert partition.feed(OutgoingRecord(SESSIONS, value), batch(("kept", 1))).commit()["kept"] == Trail([1])
+    assert partition.on(SET_ASIDE)

@@ -26,7 +26,7 @@ from tests.support.traffic import Run, unique, words
 from tripcoil.collector.otlp.body import Limits
 from tripcoil.detectors.step import Kind
 from tripcoil.streams.kafka.formats import MAX_VALUE
-from tripcoil.streams.kafka.topics import CONTROL, DECISIONS, HISTORY, SET_ASIDE, STAGES
+from tripcoil.streams.kafka.topics import CHANGELOGS, CONTROL, DECISIONS, HISTORY, SET_ASIDE
 from tripcoil.streams.store.compression import decompressed
 
 POLICY = """
@@ -170,7 +170,7 @@ def test_poison_on_the_topics_of_a_running_server_is_set_aside(tmp_path):
 
     with serving(tmp_path, host="kafka", policy=POLICY) as server:
         cap(server)
-        names = [*STAGES, CONTROL, DECISIONS, HISTORY]
+        names = [*CHANGELOGS, CONTROL, DECISIONS, HISTORY]
         for name in names:
             server.kafka.write(name, b"\xc1 not ours", key=b"poison", partition=0)
         eventually(lambda: set_aside() == set(map(server.kafka.connection.topic, names)))

@@ -160,7 +160,7 @@ async def test_a_flood_of_reports_and_acks_is_refused_and_does_not_crowd_out_cla
 
 
 def test_idle_sessions_expire_and_their_space_is_given_back(tmp_path):
-    with serving(tmp_path, policy=WRITES + "retention: {idle_sessions: 2s, history: 2s}") as server:
+    with serving(tmp_path, policy=WRITES + "retention: {idle_sessions: 2s, history: 6s}") as server:
         database = sqlite3.connect(server.data_dir / "tripcoil.db")
 
         def one(query):

@@ -68,7 +68,7 @@ def test_planted_secrets_are_nowhere(tmp_path, host, webhook):
         written = {"metrics": server.as_agent("/metrics").encode(), "webhook": b"".join(webhook.bodies)}
     written |= {str(path): contents(path) for path in tmp_path.rglob("*") if path.is_file()}
     if server.kafka:
-        records = (record for topic in TOPICS for record in server.kafka.read(topic.name))
+        records = (record for topic in TOPICS for record in server.kafka.read(topic))
         written["topics"] = b"".join(record.value or b"" for record in records)
     assert b"visible" in written.get("topics", b"".join(written.values()))
     assert [(where, each) for where, text in written.items() for each in TELLTALES if each.encode() in text] == []

@@ -8,7 +8,7 @@ import pytest
 from msgspec import structs
 
 from tests.core.bench import START, Bench, compile_policy, said
-from tripcoil.collector import scheduler
+from tripcoil.collector import admission, time_slices
 from tripcoil.collector.errors import Unavailable
 from tripcoil.detectors.policy.schema import Retention
 from tripcoil.detectors.step import Kind
@@ -47,7 +47,7 @@ class Host:
 
 @pytest.fixture
 def host(monkeypatch):
-    monkeypatch.setattr(scheduler, "perf_counter", itertools.count(step=scheduler.TIME_SLICE * 0.6).__next__)
+    monkeypatch.setattr(time_slices, "perf_counter", itertools.count(step=time_slices.TIME_SLICE * 0.6).__next__)
     return Host()
 
 
@@ -72,6 +72,14 @@ async def test_a_small_request_has_its_command_before_a_large_one_is_done(host):
     await sending
     assert host.stored("large") == ids(large)
     assert sum(len(out.commands) for out in host.observed) == len(host.commands())
+
+
+async def test_steps_that_wait_long_for_their_verdicts_put_pressure_on_until_they_have_them(host, monkeypatch):
+    monkeypatch.setattr(admission, "BEHIND_AFTER", 0)
+    sending = await host.begin(calls("large", 1) * (admission.MAX_BACKLOG + 1))
+    assert host.host.pressure() is admission.Pressure.BEHIND
+    await sending
+    assert host.host.pressure() is admission.Pressure.NONE
 
 
 async def test_a_later_request_does_not_overtake_its_own_session(host):

@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import functools
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from tests.support.parts import ROOT, eventually, free_port, program
 from tripcoil.kafka_connection import KafkaConnection
+from tripcoil.streams.kafka.repartition import unjudged
 
 
 class Broker:
@@ -37,11 +39,20 @@ class Broker:
         command += [f"--scram={user}={password}" for user, password in self.users.items()]
         self.folder.mkdir(exist_ok=True)
         with self.log_file.open("w") as log:
-            env = {**os.environ, "KAFKA_HEAP_OPTS": f"-Xmx{self.heap}"}
+            env = {**os.environ, "KAFKA_HEAP_OPTS": f"-Xmx{self.heap}", "CLASSPATH": str(self.folder / "classes")}
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=env)
         if wait:
             self.wait_until_ready()
         return self
+
+    def compile(self, source):
+        """Gives it a plug-in. Even a Java runtime has the compiler, as a module."""
+        fetch = runpy.run_path(str(ROOT / "deploy/local-kafka"))
+        if not fetch["JARS"].exists():
+            fetch["fetch"]()
+        jars = os.pathsep.join(map(str, fetch["JARS"].glob("kafka-clients-*.jar")))
+        javac = program("java", "install Java 17 or later"), "-m", "jdk.compiler/com.sun.tools.javac.Main"
+        subprocess.run([*javac, "-proc:none", "-cp", jars, "-d", self.folder / "classes", source], check=True)
 
     def wait_until_ready(self):
         eventually(lambda: not self.running or "Kafka Server started" in self.log_file.read_text(), timeout=240)
@@ -74,8 +85,12 @@ class Namespace:
         return KafkaConnection.from_url(self.url, self.env)
 
     def read(self, name):
-        """Every record now on one of this namespace's topics, such as "control"."""
+        """Every committed record now on one of this namespace's topics, such as "control"."""
         return asyncio.run(_read(self.connection, self.connection.topic(name)))
+
+    def wait_until_judged(self):
+        """Until the processors have committed all their input. Nothing may be sending more."""
+        eventually(lambda: not asyncio.run(unjudged(self.connection)), timeout=120)
 
     def stored(self, name):
         """The bytes that one of its topics takes on the broker's disk."""
@@ -96,7 +111,7 @@ def bytes_in(files):
 
 @functools.cache
 def _shared():
-    broker = Broker(tempfile.mkdtemp(prefix="tripcoil-kafka-"))
+    broker = Broker(tempfile.mkdtemp(prefix="tripcoil-kafka-"), {"log.cleaner.backoff.ms": 1000})
     atexit.register(shutil.rmtree, broker.folder, ignore_errors=True)
     atexit.register(broker.kill)
     return broker
@@ -118,11 +133,11 @@ def namespace(partitions=3):
 
 async def _read(connection, topic):
     records = []
-    async with AIOKafkaConsumer(topic, auto_offset_reset="earliest", **connection.client_options()) as consumer:
+    async with AIOKafkaConsumer(topic, **connection.consumer_options()) as consumer:
         ends = await consumer.end_offsets([TopicPartition(topic, n) for n in consumer.partitions_for_topic(topic)])
         for partition, end in ends.items():
             while await consumer.position(partition) < end:
-                records += (await consumer.getmany(partition, timeout_ms=200)).get(partition, [])
+                records += (await consumer.getmany(partition, timeout_ms=50)).get(partition, [])
     return records
 
 

@@ -15,12 +15,14 @@ from aiohttp import web
 from filelock import FileLock, Timeout
 from msgspec import Struct
 
+from tripcoil.collector.admission import TenantLimits
 from tripcoil.collector.errors import CannotListen, Unauthorized, Unavailable
+from tripcoil.collector.otlp.body import Limits
 from tripcoil.collector.otlp.connections import serve_app
 from tripcoil.collector.otlp.listen import Address, Listening, Tls, listen
 from tripcoil.collector.otlp.receiver import Receiver, Translator
 from tripcoil.collector.records import Batch
-from tripcoil.collector.scheduler import run_in_slices
+from tripcoil.collector.time_slices import run_in_slices
 from tripcoil.collector.traffic_stats import TrafficStats
 from tripcoil.control.access import OPERATOR_TOKEN_FILE, TOKENS_FILE, Access, ApiToken, Forbidden, operator_token
 from tripcoil.control.app import build_app
@@ -90,11 +92,13 @@ class Server:
             os.environ.get("TRIPCOIL_AGENT_TOKEN"),
             public=not all(is_loopback(host) for host, _ in _open_to_agents(settings)),
         )
-        self.receiver = Receiver(self._accept, self._authorize) if settings.has("collector") else None
+        limits = Limits(large_at_once=4 if settings.kafka else 1)
+        self.receiver = Receiver(self._accept, self._authorize, limits) if settings.has("collector") else None
         self.view: View | None = None
         self.telemetry = Telemetry(settings.telemetry, self.policy.compiled)
         self.observers: list[Observer] = [self.telemetry]
         self._translator = Translator()
+        self._tenant_limits = TenantLimits()
         self._traffic = TrafficStats()
 
     @asynccontextmanager
@@ -158,8 +162,7 @@ class Server:
         host = KafkaHost(
             connection, stages=own, view=self.view, collects=settings.has("collector"), observers=self.observers
         )
-        for topic in settings.otlp_topics:
-            host.consume_otlp(topic, self._accept)
+        host.otlp_topics = dict.fromkeys(settings.otlp_topics, self._accept)
         return host
 
     async def _listen_for_control(self, stack: AsyncExitStack, encoder: LazyEncoder | None) -> None:
@@ -203,10 +206,15 @@ class Server:
     async def _accept(self, batch: Batch, token: ApiToken | None = None) -> None:
         policy, now = self.policy.compiled.policy, time.time()
         steps = await self._translator.translate(batch, policy, now)
-        if steps := token.filter_steps(steps, batch) if token else steps:
+        refusal = None
+        if token:  # a Collector's topic has none, and is paused instead
+            steps, refusal = self._tenant_limits.admit(token.filter_steps(steps, batch), self.host.pressure())
+        if steps:
             out = Outbox()
             out.send_steps(steps)
             await self.host.publish(out)
+        if refusal:
+            raise refusal
         await run_in_slices(self._traffic.adding(batch, policy, now))
 
     async def _announce_policy(self) -> None:

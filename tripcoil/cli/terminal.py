@@ -47,8 +47,26 @@ def failing_on(*expected: type[Exception]) -> Iterator[None]:
 def show_log(form: str = "tripcoil: %(message)s") -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_InertFormatter(form))
+    handler.addFilter(_Repeats())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("tripcoil").setLevel(logging.INFO)
+
+
+class _Repeats(logging.Filter):
+    """A Kafka client that has lost its broker warns a hundred times a second, so each warning is shown now and then."""
+
+    EVERY = 10.0
+
+    def __init__(self) -> None:
+        self._shown: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        line = record.pathname, record.lineno
+        if record.name.startswith(("aiokafka", "tripcoil.streams.kafka.clients")):
+            if record.created < self._shown.get(line, 0.0) + self.EVERY:
+                return False
+            self._shown[line] = record.created
+        return True
 
 
 class _InertFormatter(logging.Formatter):

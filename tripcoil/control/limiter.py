@@ -1,13 +1,14 @@
-"""Limits control requests as OTLP requests are limited: in size, memory and time, and to a fair share of the CPU."""
+"""Limits control requests as OTLP requests are limited: in size, memory and time, and by taking turns."""
 
+import asyncio
 from collections.abc import AsyncGenerator
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from tripcoil.collector.admission import RequestQueues
 from tripcoil.collector.errors import Malformed, Overloaded
 from tripcoil.collector.otlp.body import Body, InFlight, Limits
-from tripcoil.collector.scheduler import FairScheduler
 
 LIMITS = Limits(bytes_in_flight=64 << 20, queue_seconds=1.0)
 SMALL = 16 << 10  # claims and overrides, which get in however much else is in flight
@@ -16,11 +17,12 @@ SMALL = 16 << 10  # claims and overrides, which get in however much else is in f
 class RequestLimiter:
     def __init__(self) -> None:
         self._in_flight = InFlight()
-        self._scheduler = FairScheduler(LIMITS.queue_seconds)
+        self._queues = RequestQueues(LIMITS.queue_seconds)
 
     async def wait_for_turn(self, request: web.Request, size: int = 0) -> None:
         """Each route has its own queues, so that reports cannot crowd out claims."""
-        await self._scheduler.turn((request.headers.get("Authorization"), request.match_info.route), size)
+        async with self._queues.turn((request.headers.get("Authorization"), request.match_info.route), size):
+            await asyncio.sleep(0)
 
     async def read(self, request: web.Request) -> bytes:
         """Returns when it is the request's turn."""

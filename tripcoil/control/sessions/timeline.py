@@ -5,7 +5,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from tripcoil.collector.scheduler import yield_cpu
+from tripcoil.collector.time_slices import yield_cpu
 from tripcoil.detectors.bounded import put
 from tripcoil.detectors.budgets.ledger import Ledger
 from tripcoil.detectors.command import Command

@@ -26,8 +26,7 @@ class KafkaSubscriber(CommandSubscriber):
         asyncio.run(self._connect())
 
     async def _connect(self) -> None:
-        options = self._connection.client_options()
-        consumer = AIOKafkaConsumer(group_id=None, auto_offset_reset="earliest", **options)
+        consumer = AIOKafkaConsumer(**self._connection.consumer_options())
         try:
             async with asyncio.timeout(_TIMEOUT):
                 await consumer.start()
@@ -53,10 +52,8 @@ class KafkaSubscriber(CommandSubscriber):
         while not self._closed.is_set():
             asked = self._engine.now()
             if records := await self._poll(consumer):
-                if (
-                    not consumer.highwater(self._partition) > records[-1].offset + 1
-                    and self._engine.now() - asked < _LIVE
-                ):
+                is_latest = consumer.highwater(self._partition) <= records[-1].offset + 2  # a commit's marker follows
+                if is_latest and self._engine.now() - asked < _LIVE:
                     self._set_skew(records[-1].timestamp / 1000 - self._engine.now())
                 self._apply(records)
             if time.monotonic() > checked + _HEARTBEAT:
