@@ -29,6 +29,7 @@ COMMANDS = {
         "audit": "List every override and who made it.",
         "erase": "Remove a user's, a session's or a tenant's data.",
         "token": "Make and revoke named tokens.",
+        "repartition": "Move a Kafka deployment to more partitions.",
     },
     "Work on a policy": {
         "policy": "Check and test policy files.",
