@@ -18,6 +18,7 @@ from tests.support.parts import ROOT, eventually, free_port, program
 from tripcoil.streams.stage import LINKER, SESSIONS
 
 PARTITIONS = 6
+LAYOUTS = [(6, 1), (6, 2), (6, 4), (24, 1), (24, 4)]  # partitions and processors
 
 
 def run(setup):
@@ -27,15 +28,15 @@ def run(setup):
         with setup.server() as server:
             (embedded,) = cpu_of([server], warm_up, bodies)
             judged = metric(server, "tripcoil_steps_total")
-        for processors in setup.size([1, 2, 4], [1]):
-            with roles(setup, "collector", "control", *["processor"] * processors) as cluster:
+        for partitions, processors in setup.size(LAYOUTS, LAYOUTS[:1]):
+            with roles(setup, "collector", "control", *["processor"] * processors, partitions=partitions) as cluster:
                 collector, control, *judging = cpu_of(cluster.servers, warm_up, bodies, judged)
                 idle = idle_share(cluster.servers)
             total, parts = collector + control + sum(judging), [collector, sum(judging), control]
             note = "collector {:.0f}, processors {:.0f}, control {:.0f}; ".format(
                 *(1e6 * each / spans for each in parts)
             )
-            what = f"{traffic.name}: all roles, with {processors} processor(s)"
+            what = f"{traffic.name}: all roles, with {partitions} partitions and {processors} processor(s)"
             yield Row(
                 what, total / spans * 1e6, "µs", f"{note}{total / embedded:.2f}x embedded; idle, {idle:.1%} of a core"
             )
@@ -46,7 +47,8 @@ def run(setup):
         note += f"and writes 1/{share:.1f} of its bytes"
         yield Row(f"{traffic.name}: the Collector", theirs / spans * 1e6, "µs", note)
     yield from crowded(setup, *setup.size((1000, 100_000), (250, 500)))
-    yield failover(setup, setup.size(50_000, 250))
+    for sessions in setup.size([1000, 50_000], [250]):
+        yield failover(setup, sessions)
 
 
 def crowded(setup, few, many):
@@ -74,7 +76,7 @@ def processor_cost(setup, groups):
 
 
 def let_finish(server):
-    """So that no backlog builds up, whose queue has a cost of its own."""
+    """So that no backlog builds up, and no request is refused."""
     before = 0.0
     while (now := cpu_seconds(server)) > before + 0.001:
         before = now
@@ -101,8 +103,8 @@ def cpu_of(servers, warm_up, bodies, steps=0):
 
 
 @contextmanager
-def roles(setup, *names):
-    with Cluster(setup.folder(), kafka.namespace(PARTITIONS)) as cluster:
+def roles(setup, *names, partitions=PARTITIONS):
+    with Cluster(setup.folder(), kafka.namespace(partitions)) as cluster:
         for role in names:
             cluster.add(role, policy=setup.policy())
         cluster.wait_until_ready()

@@ -34,7 +34,6 @@ SESSIONS_A_REQUEST = 256
 SPANS_A_REQUEST = 2 * SESSIONS_A_REQUEST
 MEASURED_FOR = 45.0  # well past the retention, since expiry takes its share
 AHEAD = 8  # requests that are sent and not yet judged, while capacity is measured
-MINUTES = {"embedded": 3, "kafka": 8}
 
 _firsts = itertools.count(1, SESSIONS_A_REQUEST)
 
@@ -159,10 +158,10 @@ async def overload(roles, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--host", choices=["embedded", "kafka"], default="embedded")
-    parser.add_argument("--minutes", type=float, help="by default 3, and 8 on Kafka, whose backlog must fill first")
+    parser.add_argument("--minutes", type=float, default=3)
     asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, deployed(Path(folder), asked.host, POLICY) as roles:
-        return 0 if asyncio.run(overload(roles, (asked.minutes or MINUTES[asked.host]) * 60)) else 1
+        return 0 if asyncio.run(overload(roles, asked.minutes * 60)) else 1
 
 
 if __name__ == "__main__":
