@@ -102,7 +102,8 @@ class ViewMaterializer:
         """A transaction's topics show it one by one, and a check must not see a step before the halt that it drew."""
         with suppress(TimeoutError, ValueError):
             recent = (each for each in records if each.timestamp / 1000 > time.time() - 5 and each.value)
-            entries = [item for each in recent if b"issued" in each.value for item in decode_history(each.value).items]
+            batches = (decode_history(each.value) for each in recent if b"issued" in each.value)
+            entries = (item for batch in batches if batch.linked for item in batch.items)  # only a processor's
             issued = {entry.command.id.encode() for entry in entries if isinstance(entry, Issued)}
             await asyncio.wait_for(self.readers[CONTROL].until(lambda: issued <= self._expiries.keys()), 0.5)
         self._store(

@@ -25,6 +25,8 @@ from tripcoil.streams.state_cache import DECODED_STATES
 
 COMMIT_EVERY = 0.01  # at most, over all partitions, since a transaction costs as much as judging fifty steps
 INBOX_BYTES = 256 << 10  # past this, a partition's input is paused and waits in Kafka
+HINT_AFTER = 10.0
+NO_TRANSACTION_LOG = "waiting for Kafka's transaction log: it needs transaction.state.log.replication.factor brokers up"
 log = logging.getLogger(__name__)
 
 
@@ -102,7 +104,11 @@ class Processor:
             task = Task(self._connection, self._partitions, [self._store(TP(name, partition)) for name in self._stages])
             self._arrived[partition] = asyncio.Event()
             self._tasks[task] = app.watch(self._work(app, task))
-        await asyncio.gather(*(task.producer.start() for task in self._tasks))
+        hint = asyncio.get_running_loop().call_later(HINT_AFTER, log.warning, NO_TRANSACTION_LOG)  # aiokafka is silent
+        try:
+            await asyncio.gather(*(task.producer.start() for task in self._tasks))
+        finally:
+            hint.cancel()
 
     async def _stop_tasks(self, *_: object, **__: object) -> None:
         """A commit that is under way may finish. All later work is dropped, and is done again from the input."""

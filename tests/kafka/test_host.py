@@ -22,6 +22,7 @@ from tripcoil.detectors.command import Action, Scope
 from tripcoil.detectors.decisions import Claim
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.policy.file import parse_policy
+from tripcoil.streams.history import Issued
 from tripcoil.streams.kafka import materializer
 from tripcoil.streams.kafka.errors import KafkaSetupError, NewerFormat
 from tripcoil.streams.kafka.faust_overrides import Consumer
@@ -186,6 +187,28 @@ async def test_a_stalled_linker_partition_stops_no_other_sessions_timers(topics,
         assert any(each % 5 == 0 for each in sessions)
         await until(lambda: all(view.history.commands(workload.name(each)) for each in sessions))
         assert host.load().set_aside == 0
+
+
+async def test_a_halt_that_only_history_records_does_not_wait_for_the_control_topic(topics):
+    async with hosted(topics, "control") as (host, view):
+        await host.decide(claim(1))
+        (halt,) = (await host.decide(claim(2))).commands
+        host._materializer.readers["control"].until = waited = mock.AsyncMock()
+        (out := Outbox()).history.append(Issued(halt))
+        await host.publish(out)
+        assert view.history.command(halt.id)
+        assert all(call.args[0]() for call in waited.call_args_list), "it waited for a command that never comes"
+
+
+async def test_a_processor_that_gets_no_transaction_coordinator_names_the_brokers_setting(topics, monkeypatch, caplog):
+    async def start(producer, start=Producer.start):
+        await until(lambda: not producer._txn_manager.transactional_id or "transaction.state.log" in caplog.text)
+        await start(producer)
+
+    monkeypatch.setattr(Producer, "start", start)
+    monkeypatch.setattr("tripcoil.streams.kafka.processor.HINT_AFTER", 0.1)
+    async with hosted(topics, "processor"):
+        assert "transaction.state.log.replication.factor" in caplog.text
 
 
 async def test_no_reader_sees_what_was_not_committed(topics):
