@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, structs
 
-from tripcoil.collector.scheduler import Job
+from tripcoil.collector.time_slices import Job
 from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.loops.settings import Count, LoopSettings
 from tripcoil.detectors.loops.watch import Encoder, LoopState, observe

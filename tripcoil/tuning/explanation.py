@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from tripcoil.collector.scheduler import finish
+from tripcoil.collector.time_slices import finish
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.session.judge import Judgement
 from tripcoil.detectors.step import Kind

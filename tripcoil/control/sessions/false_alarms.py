@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from tripcoil.collector.scheduler import run_in_slices
+from tripcoil.collector.time_slices import run_in_slices
 from tripcoil.detectors.bounded import put
 from tripcoil.detectors.command import Command
 from tripcoil.detectors.loops.watch import Encoder

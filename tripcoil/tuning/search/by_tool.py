@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from tripcoil.collector.scheduler import finish
+from tripcoil.collector.time_slices import finish
 from tripcoil.detectors.loops.ladder import HALT
 from tripcoil.detectors.loops.watch import Encoder
 from tripcoil.detectors.policy import Policy
