@@ -6,8 +6,9 @@ import tarfile
 
 import pytest
 
+from tests.kafka import workload
 from tests.kafka.cluster import Cluster
-from tests.kafka.ordeal import WRITES, assert_undisturbed, decisions_survive, under_load
+from tests.kafka.ordeal import TURNS, WRITES, assert_undisturbed, decisions_survive, under_load
 from tests.support import kafka
 from tests.support.parts import ROOT
 from tests.support.servers import tripcoil
@@ -59,11 +60,15 @@ def test_an_upgrade_under_load_and_a_move_to_more_partitions_change_no_verdict(t
         with decisions_survive(control), under_load(collector) as load:
             load.advance(20)
             upgrade(control)
+            first = len(load.acknowledged)
             assert old_processor.stop() == 0
             assert any("as-of" in dict(record.headers) for record in topics.read("sessions-changelog"))
             processor = cluster.add("processor", policy=WRITES)
             processor.wait_until_ready()
             upgrade(collector)
+            # Loop evidence is not carried over from that release, so only totals hold for sessions that span this.
+            spanning = range(3 * (first - TURNS - 2), 3 * len(load.acknowledged) + 3)
+            load.across_outage |= set(map(workload.name, spanning))
             load.advance(10)
 
             assert repartition(4)[0] == 2
