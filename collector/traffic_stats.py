@@ -33,7 +33,7 @@ MAX_SESSIONS = 1000  # whose owner is remembered
 FRESH = 600.0  # seconds after which a server's counts start again, so that a fixed problem goes away
 _THREADS = ("session_id", "thread_id", "conversation_id", "sessionId", "threadId")  # in an application's metadata
 _MAX_SAMPLE = 2048  # records of one request that a server examines
-_PAUSE_PER_RECORD = 0.01  # seconds without sampling, about two hundred times what the sample took
+_PAUSE_PER_RECORD = 0.04  # seconds without sampling, about two hundred times what the sample took
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
-from itertools import groupby
+from itertools import chain, groupby
 from operator import lt, sub
 
 from tripcoil.detectors.content import ToolContent
@@ -92,11 +92,14 @@ def differ(one: ToolContent, other: ToolContent, noisy: set[int]) -> bool:
 def noisy_labels(marks: list[Mark]) -> set[int]:
     """The labels of figures that come with nearly every result, whatever it says, as those of a wrapper do."""
     contents = [each.content for each in marks if each.content]
-    if len({each.answer for each in marks}) < 2:
+    labelled = [each for each in contents if each.labels]
+    if len(labelled) <= _NEARLY_ALL * len(contents) or len({each.answer for each in marks}) < 2:
         return set()
-    unlike = (each for each in contents if (each.template, each.tone) != (contents[-1].template, contents[-1].tone))
-    counts = Counter(label for each in contents for label in members(each.labels))
-    others = {label for each in unlike for label in members(each.labels)}
+    labels, last = [members(each.labels) for each in labelled], (contents[-1].template, contents[-1].tone)
+    counts = Counter(chain.from_iterable(labels))
+    others = set().union(
+        *[its for its, each in zip(labels, labelled, strict=True) if (each.template, each.tone) != last]
+    )
     return {label for label in others if counts[label] > _NEARLY_ALL * len(contents) and label != _PART}
 
 

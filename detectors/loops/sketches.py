@@ -16,13 +16,17 @@ def members(sketch: bytes) -> set[int]:
     return set(memoryview(sketch).cast("H"))
 
 
-def overlap(one: bytes, other: bytes) -> float:
-    """The Dice similarity, from 0 to 1."""
-    return 4 * len(members(one) & members(other)) / (len(one) + len(other)) if one and other else 0.0
+def overlap(one: bytes, other: bytes, its_members: set[int] | None = None) -> float:
+    """The Dice similarity, from 0 to 1. A caller that compares `one` with many gives its members."""
+    if not (one and other):
+        return 0.0
+    return 4 * len((its_members or members(one)).intersection(memoryview(other).cast("H"))) / (len(one) + len(other))
 
 
 def missing(sketch: bytes, memory: bytes) -> bytes:
     """The part of a sketch that is nowhere in a row of sketches. About two in a hundred are found by chance."""
+    if not sketch:
+        return b""
     return utf_16_le_encode("".join(filterfalse(_as_text(memory).__contains__, _as_text(sketch))))[0]
 
 

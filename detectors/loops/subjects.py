@@ -4,7 +4,7 @@ from tripcoil.detectors.content import Tone, ToolContent
 from tripcoil.detectors.content.words import sketch
 from tripcoil.detectors.kinds import NEGATIVE, READ
 from tripcoil.detectors.loops.detector import Scene
-from tripcoil.detectors.loops.sketches import ALIKE, fills_a_form, missing, overlap, size
+from tripcoil.detectors.loops.sketches import ALIKE, fills_a_form, members, missing, overlap, size
 from tripcoil.detectors.loops.state import DETAILED, Mark
 
 LISTED, UNTOLD, MENTIONED, GUESSED = 1.0, 0.75, 0.5, -0.5  # how surely a subject was supplied
@@ -14,10 +14,10 @@ _A_ROW = 64  # bytes of a sketch between two items of a list
 
 def nearest(content: ToolContent, marks: list[Mark]) -> tuple[Mark | None, float]:
     """The latest of the calls that are most like this one, and their overlap."""
-    best, most = None, -1.0
+    best, most, terms = None, -1.0, members(content.terms)
     for each in marks:
         same_tool = each.content if each.subject and each.tool == content.tool else None
-        if same_tool and (shared := overlap(same_tool.terms, content.terms)) >= most - 0.1:
+        if same_tool and (shared := overlap(content.terms, same_tool.terms, terms)) >= most - 0.1:
             best, most = each, max(shared, most)
     return best, max(most, 0.0)
 
