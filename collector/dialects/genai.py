@@ -85,7 +85,8 @@ class OpenLITLangChain(OpenLIT):
     def read_model(self, call: SpanCall, spans: Spans) -> None:
         super().read_model(call, spans)
         if call.span.name == _MODEL_NODE:
-            call.name, call.source = "unknown", STANDBY + call.source
+            has_own_span = any(self.kind(child) is MODEL for child in spans.children(call.span))  # it names the model
+            call.name, call.source = "" if has_own_span else "unknown", STANDBY + call.source
         if took := amount(call.span.attributes.get("gen_ai.client.operation.duration")):
             call.end = min(call.end, call.span.start + took)  # in a stream, the span stays open until the run ends
 

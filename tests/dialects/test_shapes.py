@@ -139,6 +139,16 @@ def test_openclaw_s_totals_count_only_where_its_calls_have_no_usage(calls, token
         assert counts.cost_usd == pytest.approx(3000 * 0.15e-6)
 
 
+@pytest.mark.parametrize("together", [True, False])
+def test_openlit_s_node_around_a_model_call_does_not_hide_its_price(together):
+    names = {"gen_ai.operation.name": "invoke_agent", "session.id": "s"}
+    node = span("invoke_agent model", 1.01, names, id="node", took=0.6, scope="openlit.instrumentation.langgraph")
+    own = chat(1, session="s", parent="node", scope="openlit.instrumentation.langchain")
+    counts = replayed(*([[own, node]] if together else [node, own]))["s"].counts
+    assert (counts.model_calls, counts.unpriced_calls) == (1, 0)
+    assert counts.cost_usd == pytest.approx(1000 * 0.15e-6 + 100 * 0.6e-6)
+
+
 def test_a_root_span_that_comes_alone_names_the_session_of_its_trace():
     root = span("spring_ai chat_client", 3, {"spring.ai.kind": "chat_client", "session.id": "s"}, id="root")
     assert list(replayed(chat(1, parent="root"), tool(2, parent="root"), root)) == ["s"]

@@ -33,7 +33,7 @@ LIMITS = [
     Limit(
         "langgraph_openlit",
         r"\w+(\.mcp)?",
-        "tokens",
+        "tokens price",
         "Under `ainvoke`, OpenLIT exports no span for the main agent's model calls, so their cost is an estimate.",
     ),
     Limit(

@@ -6,7 +6,7 @@ from tests.frameworks import stories, stuck_run
 from tests.frameworks.matrix.play import ENDLESS
 from tests.frameworks.matrix.setups import EXAMPLE
 
-CHECKS = ("session", "model_calls", "tool_calls", "tokens", "early", "late", "agent", "ending", "strays")
+CHECKS = ("session", "model_calls", "tool_calls", "tokens", "price", "early", "late", "agent", "ending", "strays")
 # A busy machine puts pauses between calls, which earn a loop more patience. So live tests leave this to the recordings.
 BY_THE_CLOCK = ("late",)
 HALTS = ("block", "pause", "stop")
@@ -41,6 +41,8 @@ def _wrong(ticket, truth, report, stopped):
     for name, total in totals.items():
         if report[name] != total:
             yield "tokens" if name.endswith("tokens") else name, f"{name} is {report[name]}, not {total}"
+    if report["unpriced_calls"]:  # every scripted model has a listed price
+        yield "price", f"{report['unpriced_calls']} model calls were charged an estimate"
 
     halts = [each for each in report["commands"] if each["action"] in HALTS and not each.get("shadow")]
     if halts:
