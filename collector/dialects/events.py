@@ -23,6 +23,7 @@ class EventDialect(Dialect):
     prompt: Keys = ("prompt",)
 
     result_fix = "run `tripcoil hook install`, since the events have no results"
+    usage_fix = "none in the agent, which logs what it is told; let any proxy in front of the model pass usage on"
     delay_fix = "set OTEL_BLRP_SCHEDULE_DELAY=500"
 
     def event_kind(self, event: str, record: LogRecord) -> Kind | None:

@@ -75,6 +75,8 @@ class OpenLITLangChain(OpenLIT):
     scopes = ("openlit.instrumentation.langchain", "openlit.instrumentation.langgraph")
     omits_requests = False
 
+    usage_fix = "give the model stream_usage=True"
+
     def kind(self, span: Span) -> Kind | None:
         kind = super().kind(span)
         if span.scope.endswith("langgraph") and kind not in WORK:  # it calls each node of a graph an agent
@@ -178,6 +180,7 @@ class LogfireAgents(Logfire):
     result = ("output",)
 
     content_fix = "leave trace_include_sensitive_data on in RunConfig"
+    usage_fix = "give the agent ModelSettings(include_usage=True)"
 
     def kind(self, span: Span) -> Kind | None:
         first_word = span.name.partition(" ")[0]

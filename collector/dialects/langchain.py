@@ -33,6 +33,8 @@ class LangChainAware(Dialect):
 
     metadata_session: tuple[str, ...] = ("session_id", "thread_id", "conversation_id")
 
+    usage_fix = f"give a LangChain model stream_usage=True; in a bare client, {Dialect.usage_fix}"
+
     def call(self, kind: Kind, span: Span, spans: Spans) -> SpanCall:
         call = super().call(kind, span, spans)
         get = call.metadata

@@ -129,6 +129,7 @@ class OpenAIAgents(OpenInference):
     kinds_by_name = {"turn": WRAPPER}
 
     content_fix = "leave trace_include_sensitive_data on in RunConfig, and unset OPENINFERENCE_HIDE_INPUTS"
+    usage_fix = "give the agent ModelSettings(include_usage=True)"
 
     def kind(self, span: Span) -> Kind | None:
         return None if span.name == "mcp_tools" else super().kind(span)  # it only lists a server's tools
@@ -139,6 +140,8 @@ class LlamaIndex(OpenInference):
     scopes = ("openinference.instrumentation.llama_index",)
     traces_tools = True
     link_flags = LinkFlags.IN_WRAPPER
+
+    usage_fix = 'give the LLM additional_kwargs={"stream_options": {"include_usage": True}}'
 
     def kind(self, span: Span) -> Kind | None:
         kind = super().kind(span)

@@ -18,7 +18,7 @@ class Transcribed(Dialect):
     traces_tools = True
     kinds = {"chat": MODEL, "execute_tool": TOOL, "prompt": USER}
 
-    content_fix = "none: the agent did not save it"
+    content_fix = usage_fix = unmask_fix = "none: the agent did not save it"
 
     def call(self, kind: Kind, span: Span, spans: Spans) -> SpanCall:
         call, get = super().call(kind, span, spans), span.attributes.get

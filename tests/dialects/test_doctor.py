@@ -155,6 +155,23 @@ def test_it_says_when_costs_are_estimates_or_come_late_or_not_at_all():
     assert list(findings(*(tool(1, session="s") for _ in range(10)))) == ["no_model_calls"]
 
 
+@pytest.mark.parametrize(
+    ("scope", "setting"),
+    [
+        ("test", "stream_options="),
+        ("openinference.instrumentation.langchain", "stream_usage=True"),
+        ("openlit.instrumentation.langchain", "stream_usage=True"),
+        ("openinference.instrumentation.openai_agents", "ModelSettings(include_usage=True)"),
+        ("logfire.openai_agents", "ModelSettings(include_usage=True)"),
+        ("openinference.instrumentation.llama_index", "additional_kwargs="),
+        ("tripcoil.transcript", "the agent did not save it"),
+    ],
+)
+def test_the_fix_for_missing_usage_is_the_library_s_own(scope, setting):
+    attributes = {"gen_ai.operation.name": "chat", "openinference.span.kind": "LLM", "session.id": "s"}
+    assert setting in findings(span("OpenAI.achat", 1, attributes, scope=scope))["no_tokens"].fix
+
+
 def test_content_that_only_the_messages_have_is_not_missing():
     empty = tool(1, {"gen_ai.tool.call.arguments": None}, result=None, session="s", scope="autogen-core")
     assert "OpenAIInstrumentor" in findings(empty)["content_off"].fix
