@@ -95,6 +95,22 @@ def test_false_alarms_on_one_tool_change_that_tool_and_lose_no_other_waste(histo
     assert after >= before > 0 and halts(history, "false_alarms", "misses") == [0, 0]
 
 
+def test_a_stray_false_alarm_beside_those_of_one_tool_does_not_loosen_all_tools(history):
+    for number in range(20):
+        history.failing(f"flaky-{number}", calls=3, label="healthy")
+    stray = history.run("stray", "healthy")
+    for _ in range(5):
+        stray.tool("render", {"id": 7}, error="boom")
+    for number in range(12):
+        history.rereading(f"bad-{number}", calls=12, label="stuck")
+    policy, said = tune(history)
+    assert policy.loops.patience <= 1 and policy.loops.same_failures == BASE.loops.same_failures
+    tools = policy.workflows["agent"].tools
+    assert {name: tool.loops.same_failures for name, tool in tools.items()} == {"fetch": 4, "render": 6}
+    before, after = map(int, re.findall(r"(\d+) of 288", said))
+    assert after >= before > 0 and halts(history, "false_alarms", "misses") == [0, 0]
+
+
 def test_false_alarms_on_a_different_tool_each_loosen_all_tools(history):
     for number in range(12):
         run = history.run(f"flaky-{number}", "healthy")

@@ -8,7 +8,7 @@ from tripcoil.collector.time_slices import finish
 from tripcoil.detectors.loops.ladder import HALT
 from tripcoil.detectors.loops.watch import Encoder
 from tripcoil.detectors.policy import Policy
-from tripcoil.detectors.policy.loop_changes import Changes, Setting
+from tripcoil.detectors.policy.loop_changes import WATCHED, Changes, Setting
 from tripcoil.detectors.step import Step
 from tripcoil.streams.fixes import RecordedRun
 from tripcoil.tuning import Progress
@@ -17,7 +17,8 @@ from tripcoil.tuning.search.examples import Example
 from tripcoil.tuning.search.reruns import Reruns
 
 _MOST_FALSE_ALARMS = 500
-_LEAST_ALARMS = 2  # that need a setting; one alone says nothing of the next run
+_LEAST_ALARMS = 2  # that need a setting; one alone says little of the next run
+_FEW_STRAYS = 0.25  # of the needs that alarms share; with more, the fault is not in a few tools
 _MOST_SINGLY = 4  # settings that are added one at a time
 
 
@@ -37,6 +38,7 @@ def tool_changes(fixes: Iterable[Changes]) -> list[Changes]:
     """The setting that most false alarms need, then the two that most need, and so on, and at last all.
 
     Each has the value that spares all those alarms, and also the one that spares three in four, in case of an outlier.
+    The last trial also spares a few stray alarms, which would otherwise make the search loosen every tool.
     """
     needed = defaultdict[Setting, list[float]](list)
     for changes in fixes:
@@ -49,4 +51,7 @@ def tool_changes(fixes: Iterable[Changes]) -> list[Changes]:
         for share in (1, 0.75):
             tried = {each: sorted(needed[each])[round(share * (len(needed[each]) - 1))] for each in common[:count]}
             found += [tried] * (bool(tried) and tried not in found)
+    strays = [each for each, values in needed.items() if 0 < len(values) < _LEAST_ALARMS and each.name != WATCHED]
+    if 0 < len(strays) <= _FEW_STRAYS * sum(len(needed[each]) for each in common):
+        found.append({each: max(needed[each]) for each in common + strays})
     return found
