@@ -49,6 +49,7 @@ def test_the_report_is_private_and_keeps_text_as_text(scan, tmp_path):
     assert "1 loop wasted" in scan(str(file), "--report", str(report)).stdout
     page = report.read_text()
     assert "&lt;script&gt;make" in page and "<script" not in page and "<b>s" not in page
+    assert "tripcoil hook install claude-code" in page and "<code>tripcoil serve</code>" in page
     assert report.stat().st_mode & 0o077 == 0
 
 

@@ -60,7 +60,8 @@ def _amounts(waste: Waste) -> str:
 def report(found: Findings) -> str:
     sections = [_loop(number, loop) for number, loop in enumerate(found.loops, 1)]
     if command := remedy(found):
-        sections.insert(0, section("Stop the next one", "", f"<pre>{escaped(command)}</pre>"))
+        note = "Run this once, and keep `tripcoil serve` running."
+        sections.insert(0, section("Stop the next one", note, f"<pre>{escaped(command)}</pre>"))
     return page("tripcoil scan", "tripcoil scan", headline(found), verdict(found), "".join(sections))
 
 
