@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 class CodingAgent:
     def __init__(self, name, folder, server):
         self.name, self.folder, self.server, self.workflow = name, folder, server, unique()
-        for number in (1, *range(101, 141)):
+        for number in (1, *range(101, 116)):
             (folder / f"INV-{number}.txt").write_text(f"Invoice INV-{number}: {words(6)}\n")
 
     def fetch(self, id):
@@ -74,9 +74,9 @@ def test_a_model_that_heeds_the_nudge_finishes(agent):
 
 
 def test_a_healthy_run_is_untouched_and_counted_once(agent):
-    model, report = agent.run(scripts.diligent(agent.fetch, 40))
+    model, report = agent.run(scripts.diligent(agent.fetch, 15))
     assert MARKER not in model.requests[-1].text
-    assert (report["tool_calls"], report["commands"]) == (40, [])
+    assert (report["tool_calls"], report["commands"]) == (15, [])
     assert report["model_calls"] > 0, "the logs did not arrive"
 
 

@@ -68,8 +68,8 @@ def _openinference(framework, agent, environment="frameworks", naming="openinfer
     return Setup(framework, "OpenInference", f"{agent}_openinference.py", agent, naming, environment, **options)
 
 
-def _node(framework, tracing, example, agent, **options):
-    return Setup(framework, tracing, f"{example}.mjs", agent, environment="agents", **options)
+def _node(framework, tracing, example, agent, environment="agents", **options):
+    return Setup(framework, tracing, f"{example}.mjs", agent, environment=environment, **options)
 
 
 def _program(title, example, agent, **options):
@@ -134,7 +134,7 @@ _SETUPS = [
     _openinference("Agno", "agno", "agno-dspy-haystack", naming=""),
     _openinference("DSPy", "dspy", "agno-dspy-haystack"),
     _openinference("Haystack", "haystack", "agno-dspy-haystack"),
-    _node("Vercel AI SDK", "`@ai-sdk/otel`", "vercel_ai_otel", "vercel_ai"),
+    _node("Vercel AI SDK", "`@ai-sdk/otel`", "vercel_ai_otel", "vercel_ai", "vercel-ai"),
     _node("LangGraph.js", "OpenInference", "langgraph_js_openinference", "langgraph"),
     _node("OpenAI Agents SDK for JavaScript", "OpenInference", "openai_agents_js_openinference", "openai_agents"),
     _node("Mastra", "built in", "mastra_otel", "mastra"),
