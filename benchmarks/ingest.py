@@ -2,7 +2,9 @@
 
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
+from itertools import chain, islice, zip_longest
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -11,6 +13,8 @@ from benchmarks.traffic import as_json, as_protobuf
 from tripcoil.streams.store.database import FILE_NAME
 
 MOST_REQUESTS = 5000
+CONNECTIONS = 16
+ROUNDS = MOST_REQUESTS // CONNECTIONS
 WAYS = {
     "protobuf, HTTP": (as_protobuf, lambda server: over_http(server.otlp_http)),
     "protobuf, gRPC": (as_protobuf, lambda server: over_grpc(server.otlp_grpc)),
@@ -38,6 +42,28 @@ def run(setup):
             note += f", {ours / plain:.1f}x a plain decode of {plain / spans * 1e6:.1f} µs" if plain else ""
             note += f", {disk:.0f} bytes of history a step"
             yield Row(f"{traffic.name}: {way}, batches of {size}", ours / spans * 1e6, "µs", note)
+        yield from_many_connections(setup, traffic)
+
+
+def from_many_connections(setup, traffic):
+    """Each connection is an agent with its own runs, and sends one span in each request."""
+    agents = [chain.from_iterable(traffic.runs[first::CONNECTIONS]) for first in range(CONNECTIONS)]
+    rounds = [[as_protobuf([span]) for span in spans if span] for spans in islice(zip_longest(*agents), ROUNDS)]
+    (warm_up, rounds), headers = after_warm_up(rounds), {"Content-Type": "application/x-protobuf"}
+
+    def send(bodies):
+        for connection, body in zip(connections, bodies, strict=False):
+            connection.request("POST", "/v1/traces", body, headers)
+        for connection in connections[: len(bodies)]:
+            with connection.getresponse() as response:
+                assert response.status == 200, response.read()
+
+    with setup.server() as server, ExitStack() as stack:
+        address = server.otlp_http.removeprefix("http://")
+        connections = [stack.enter_context(closing(HTTPConnection(address, timeout=60))) for _ in agents]
+        cpu_to_take(server, send, warm_up)
+        cpu = cpu_to_take(server, send, rounds) / sum(map(len, rounds))
+    return Row(f"{traffic.name}: protobuf, HTTP, batches of 1 from {CONNECTIONS} connections", cpu * 1e6, "µs")
 
 
 def history_size(server):

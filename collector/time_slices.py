@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import TypeVar
 
 TIME_SLICE = 0.002  # seconds of work, after which a long job yields
-_LOOPS = 8  # iterations of the event loop that it takes to accept a connection, read a request and answer it
+_LOOPS = 11  # iterations of the event loop that it takes to accept a connection, read a request and answer it
 
 T = TypeVar("T")
 Job = Generator[None, None, T]  # work that yields wherever it could pause

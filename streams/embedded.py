@@ -1,7 +1,8 @@
 """The host with no broker. The states, commands and history from a batch of steps are one SQLite transaction.
 
 Steps are judged in memory, and a request is answered once all of its own are stored. A large one may take several
-transactions; if it fails part-way and is sent again, the steps that were stored are seen as duplicates.
+transactions; if it fails part-way and is sent again, the steps that were stored are seen as duplicates. Small ones that
+arrive together share a transaction (group commit).
 """
 
 import asyncio
@@ -33,7 +34,18 @@ from tripcoil.streams.view import View
 TICK = 0.25
 STEPS_A_PART = 32  # between two of these a request may pause
 STEPS_A_WRITE = 32 * STEPS_A_PART
+REQUESTS_A_GROUP = 32
+QUIET_LOOPS = 3  # iterations of the event loop; requests that are waiting in one queue come two apart
+_LOST = "a write to the data folder failed while this request was under way"
 log = logging.getLogger(__name__)
+
+
+class _Group(Outbox):
+    """The output of small requests that are judged, and wait to be stored together."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.requests, self.is_stored, self.ended = 0, False, asyncio.Event()
 
 
 class EmbeddedHost:
@@ -99,11 +111,14 @@ class EmbeddedHost:
     async def publish(self, out: Outbox) -> None:
         self._waiting[out] = len(out.forwards), time.monotonic()
         try:
+            is_small = len(out.forwards) <= STEPS_A_PART and not (out.commands or out.history or out.replaced)
             async with self._order.holding(_keys_of(out)):
-                await run_in_slices(self._delivering(out))
+                if not is_small:
+                    return await run_in_slices(self._delivering(out))
+                group = self._join_group(out)
+            await self._commit(group)
         finally:
             del self._waiting[out]
-        self._view.integrity.check()
 
     async def decide(self, decision: Decision) -> Ruling:
         with self._transaction():
@@ -114,6 +129,33 @@ class EmbeddedHost:
     async def publish_policy(self, encoded: bytes) -> None:
         """Nothing to do: this host's Guards get the policy from the control API."""
 
+    def _join_group(self, out: Outbox) -> _Group:
+        group = self._unstored
+        if not (isinstance(group, _Group) and group.requests < REQUESTS_A_GROUP):
+            group = _Group()
+        group.requests += 1
+        group.forwards = out.forwards
+        self._judge(group)
+        return group
+
+    async def _commit(self, group: _Group) -> None:
+        """The first request waits for as long as others keep joining, and then stores the steps of all."""
+        if group.requests > 1:
+            await group.ended.wait()
+        else:
+            try:
+                quiet = 0
+                while quiet < QUIET_LOOPS and self._unstored is group:
+                    requests = group.requests
+                    await asyncio.sleep(0)
+                    quiet = quiet + 1 if requests == group.requests else 0
+                if self._unstored is group:
+                    (self._store if group.requests == 1 else self._store_paused)()
+            finally:
+                group.ended.set()
+        if not group.is_stored:
+            raise Unavailable(self._view.integrity.problem or _LOST)
+
     def _delivering(self, out: Outbox) -> Job[None]:
         records, failures = out.forwards, self._failures
         out.forwards = records[:STEPS_A_PART]
@@ -123,12 +165,13 @@ class EmbeddedHost:
                 self._store()
             yield
             if self._failures != failures:
-                raise Unavailable("a write to the data folder failed while this request was under way")
+                raise Unavailable(_LOST)
             if out is not self._unstored:
                 out = Outbox()
             out.forwards = records[done : done + STEPS_A_PART]
             self._judge(out)
         self._store()
+        self._view.integrity.check()
 
     def _judge(self, out: Outbox) -> None:
         if out is not self._unstored:
@@ -152,6 +195,9 @@ class EmbeddedHost:
         if out.history:
             for observer in self._observers:
                 observer(out)
+        if isinstance(out, _Group):
+            self._view.integrity.check()
+            out.is_stored = True
 
     def _store_paused(self) -> None:
         """An error in another request's work must not fail this one."""

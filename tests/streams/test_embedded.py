@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import sqlite3
+from unittest.mock import Mock
 
 import pytest
 from msgspec import structs
@@ -169,3 +170,26 @@ async def test_a_report_that_waits_for_its_session_holds_up_no_other_sessions(ho
     await host.send([other])
     assert not sending.done()
     await asyncio.gather(sending, waiting)
+
+
+async def test_small_requests_share_a_transaction_and_each_is_stored_before_its_answer(host):
+    async def send(session, steps):
+        await host.send(steps)
+        assert set(ids(steps)) <= set(host.stored(session)) and not host.view.database.in_transaction
+
+    runs = {f"s{number}": calls(f"s{number}", 3, **STUCK) for number in range(12)}
+    await asyncio.gather(*(send(session, [step]) for session, steps in runs.items() for step in steps))
+    assert {session: host.stored(session) for session in runs} == {name: ids(steps) for name, steps in runs.items()}
+    assert {command.session for command in host.commands() if command.action.halts} == set(runs)
+    assert len(host.observed) == 2  # 36 requests
+
+
+@pytest.mark.parametrize("error", [sqlite3.OperationalError("disk full"), TypeError("one state cannot be encoded")])
+async def test_every_request_of_a_failed_transaction_is_told_to_try_again(host, monkeypatch, error):
+    runs = [calls(session, 2) for session in "abc"]
+    with monkeypatch.context() as failing:
+        failing.setattr(host.host.pipeline, "store", Mock(side_effect=error))
+        answers = await asyncio.gather(*map(host.send, runs), return_exceptions=True)
+    assert [type(answer) for answer in answers] == [Unavailable] * 3
+    await asyncio.gather(*map(host.send, runs))
+    assert [*map(host.stored, "abc")] == [*map(ids, runs)]
