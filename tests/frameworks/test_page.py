@@ -50,6 +50,6 @@ def test_the_readme_counts_the_setups():
 
 def test_each_limit_names_real_setups_cells_and_checks():
     for limit in LIMITS:
-        assert limit.waived in CHECKS
+        assert set(limit.waived.split()) <= set(CHECKS)
         for setup in map(SETUPS.get, limit.setups.split()):
             assert any(limit in setup.limits_of(cell.ticket) for cell in setup.cells() + setup.cells(guarded=True))
