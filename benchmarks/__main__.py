@@ -9,7 +9,20 @@ from pathlib import Path
 
 from benchmarks.measure import Setup
 
-NAMES = ["ingest", "sessions", "guard", "commands", "hook", "gateway", "console", "history", "latency", "on_kafka"]
+NAMES = [
+    "ingest",
+    "sessions",
+    "guard",
+    "uploads",
+    "commands",
+    "hook",
+    "gateway",
+    "console",
+    "browser",
+    "history",
+    "latency",
+    "on_kafka",
+]
 STUDIES = ["soak", "kills", "guard_memory", "tuning_halves"]  # long, and with options of their own
 
 
