@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from tripcoil.collector.time_slices import Job, run_in_slices
 from tripcoil.control.session_lookup import session_of_claim
 from tripcoil.control.sessions.activity import Halt, PostHaltActivity
 from tripcoil.control.sessions.timeline import MAX_STEPS, Timeline, latest_steps
@@ -90,7 +91,7 @@ class Triage:
         self, text: str, show: str, by_cost: bool, limit: int, offset: int, examined: Examined
     ) -> dict[str, Any]:
         """`show` is a state, `all` or `tripped`."""
-        current = self._current(text, examined)
+        current = await run_in_slices(self._current(text, examined))
         ranked = sorted(
             (each for each in current.values() if show in ("all", each.state)),
             key=lambda each: (0 if by_cost else _RANK[each.state], -each.row.cost_usd, each.row.id),
@@ -141,8 +142,8 @@ class Triage:
                 return stored.command
         return None
 
-    def _current(self, text: str, examined: Examined) -> dict[str, RankedSession]:
-        """The sessions that are not idle."""
+    def _current(self, text: str, examined: Examined) -> Job[dict[str, RankedSession]]:
+        """The sessions that are not idle. Examining many takes long enough to hold up verdicts, so it is a job."""
         found = {row.id: self._rank(row, command) for row, command in self._history.commanded(text, self._now)}
         since = (self._now - seconds for seconds in (SILENCE_ENDS_WORK, STILL_SPENDING, LONGEST_WAIT))
         for row in self._history.active(text, *since):
@@ -160,6 +161,7 @@ class Triage:
                 steps = self._history.steps_since(row.id, min(halt.stored.at for halt in halts), STEPS_TO_RANK)
                 self._examine(session, halts, steps.values(), True)
                 put(examined, row.id, (facts, session.state), MAX_EXAMINED)
+            yield
         return {name: session for name, session in found.items() if session.state is not State.IDLE}
 
     def _rank(self, row: SessionRow, command: MostSevereCommand | None) -> RankedSession:
