@@ -49,6 +49,7 @@ class SeenModelCall(Struct, array_like=True, gc=False):
     end: float
     usage: Charge
     embedding: bool = False
+    stands_in: bool = False  # it is only a span around the call, which may outlast it by any time
 
 
 class Deduplicator(Struct, omit_defaults=True, gc=False):
@@ -225,6 +226,7 @@ class Deduplicator(Struct, omit_defaults=True, gc=False):
             short_hash(step.span_id), short_hash(step.parent_id), call_id, 1 << source, step.start, step.end, usage
         )
         report.embedding = step.nested
+        report.stands_in = not step.input_tokens and step.source.startswith(STANDBY)
         if step.source == REPORT and is_unique(step.call_id):  # sent again, or beside each tool that it asked for
             for earlier in self.models:
                 if earlier.id == call_id:
@@ -278,6 +280,9 @@ def _are_same_call(known: SeenModelCall, report: SeenModelCall, by_id: bool) -> 
         return False
     if known.id and report.id:
         return by_id and known.id == report.id
+    outer, inner = (known, report) if known.stands_in else (report, known)
+    if outer.stands_in and outer.start <= inner.start and inner.end <= outer.end:
+        return True
     if abs(known.end - report.end) > _SAME_END or abs(known.start - report.start) > _SAME_START:
         return False
     if known.usage[2] and report.usage[2]:

@@ -149,6 +149,16 @@ def test_openlit_s_node_around_a_model_call_does_not_hide_its_price(together):
     assert counts.cost_usd == pytest.approx(1000 * 0.15e-6 + 100 * 0.6e-6)
 
 
+@pytest.mark.parametrize("node_first", [True, False])
+def test_openlit_s_node_and_the_call_within_it_count_once_however_late_the_node_ends(node_first):
+    """In a stream, the call's span is not the node's child."""
+    names, scope = {"gen_ai.operation.name": "invoke_agent", "session.id": "s"}, "openlit.instrumentation."
+    nodes = [span("invoke_agent model", at + 0.8, names, took=1.5, scope=scope + "langgraph") for at in (1, 3, 5)]
+    calls = [chat(at, session="s", scope=scope + "langchain") for at in (1, 3)]
+    counts = replayed(*([nodes, calls] if node_first else [calls, nodes]))["s"].counts
+    assert (counts.model_calls, counts.input_tokens, counts.unpriced_calls) == (3, 2000, 1)
+
+
 def test_a_root_span_that_comes_alone_names_the_session_of_its_trace():
     root = span("spring_ai chat_client", 3, {"spring.ai.kind": "chat_client", "session.id": "s"}, id="root")
     assert list(replayed(chat(1, parent="root"), tool(2, parent="root"), root)) == ["s"]
