@@ -2,14 +2,14 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from smolagents import ChatMessage, FinalAnswerStep, MessageRole
 from smolagents.local_python_executor import LocalPythonExecutor
 from smolagents.models import agglomerate_stream_deltas
-from smolagents.utils import AgentError
+from smolagents.utils import AgentError, parse_code_blobs, parse_json_blob
 
 from tripcoil.guard.agent_context import AgentContext
 from tripcoil.guard.api import Guard
@@ -20,6 +20,7 @@ from tripcoil.integrations import shared
 
 A = TypeVar("A")
 _FINAL_TOOL = "final_answer"  # carries the answer, and is no call
+_END_OF_PLAN = "<end_plan>"  # the stop sequence of a planning step
 
 
 def guarded(agent: A, guard: Guard, *, wait: float | None = None) -> A:
@@ -145,16 +146,30 @@ class _GuardedAgent:
             self._ending = ending
             raise
 
-    def record(self, call: ModelCall, reply: Any) -> None:
+    def record(self, call: ModelCall, reply: Any, options: dict[str, Any]) -> None:
         self._asked = reply.tool_calls or []
         asked = [each.function.name for each in self._asked]
+        text = reply.content if isinstance(reply.content, str) else None
+        is_plan = _END_OF_PLAN in (options.get("stop_sequences") or ())
+        is_known = asked or (text and not is_plan and self._is_only_prose(text))  # else the calls are in its text
         call.record(
             usage=getattr(reply.raw, "usage", None) or reply.token_usage,  # only the first shows the cache
             model=getattr(reply.raw, "model", None),
-            text=reply.content if isinstance(reply.content, str) else None,
-            tools=[name for name in asked if name != _FINAL_TOOL] if asked else None,  # else they are in its text
+            text=text,
+            tools=[name for name in asked if name != _FINAL_TOOL] if is_known else None,
             response_id=getattr(reply.raw, "id", None),
         )
+
+    def _is_only_prose(self, text: str) -> bool:
+        """Whether smolagents will find nothing to run in it, and ask again."""
+        with suppress(ValueError):
+            parse_json_blob(text)
+            return False
+        if tags := getattr(self._agent, "code_block_tags", None):
+            with suppress(ValueError):
+                parse_code_blobs(text + tags[1], tags)  # the closing tag is a stop sequence, so it may be missing
+                return False
+        return True
 
 
 class _Model(shared.Proxy):
@@ -167,7 +182,7 @@ class _Model(shared.Proxy):
 
     def generate(self, messages: list[Any], **options: Any) -> Any:
         with self.owner.asking(self.real, messages, options) as (model, sent, call):
-            self.owner.record(call, reply := model.generate(sent, **options))
+            self.owner.record(call, reply := model.generate(sent, **options), options)
         return reply
 
     def generate_stream(self, messages: list[Any], **options: Any) -> Iterator[Any]:
@@ -179,7 +194,7 @@ class _Model(shared.Proxy):
             for delta in stream:
                 deltas.append(delta)
                 yield delta
-            self.owner.record(call, agglomerate_stream_deltas(deltas))
+            self.owner.record(call, agglomerate_stream_deltas(deltas), options)
 
 
 def _message(role: str, text: str) -> Any:

@@ -29,6 +29,16 @@ def particular(stage):
         assert guarded(agent_of(stage.tools(guard), CodeAgent), guard).run("Remind Ann.") is True
     assert stage.ran.pop("send_email") == 1
 
+    # smolagents answers prose with a parsing error and asks again.
+    for kind in ToolCallingAgent, CodeAgent:
+        with stage.model([]) as model:
+            model.script = lambda request: "The tax rules are as I said."  # not made into a call of final_answer
+            stop = stop_of(lambda kind=kind: guarded(agent_of([], kind), guard).run("Find the tax rules."))
+        assert stop.command.rule == "monologue" and len(model.requests) < 15
+    sums = [f"<code>total = {number} * 7</code>" for number in range(12)]
+    with stage.model([*sums, "<code>final_answer(total)</code>"]):
+        assert guarded(agent_of([], CodeAgent), guard).run("Work it out.") == 77
+
     # With the decorator alone, a stop ends the run too.
     search = call("search_docs", query="tax")
     for kind, reply in (ToolCallingAgent, search), (ToolCallingAgent, [search, search]), (CodeAgent, code):
