@@ -90,14 +90,14 @@ def idle_share(servers):
 
 
 def cpu_of(servers, warm_up, bodies, steps=0):
-    """The first server takes the requests. Between them they must judge so many `steps`."""
+    """The first server takes the requests. They must judge so many `steps`; in a slow run, timers release a few more."""
     with over_http(servers[0].otlp_http) as send:
         cpu_to_take(servers[0], send, warm_up)
         before = cpu_when_idle(servers)
         cpu_to_take(servers[0], send, bodies)
     for _ in range(20):  # a processor that waits for the broker looks idle too
         after = cpu_when_idle(servers)
-        if not steps or (judged := sum(metric(each, "tripcoil_steps_total") for each in servers)) == steps:
+        if not steps or (judged := sum(metric(each, "tripcoil_steps_total") for each in servers)) >= steps:
             return [ended - began for ended, began in zip(after, before, strict=True)]
     raise AssertionError(f"{judged} steps were judged, and {steps} by the embedded server")
 
