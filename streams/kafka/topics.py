@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 Settings = dict[str, str | int]
 # Only closed segments are compacted or deleted. Brokers compress for less than a client in Python.
 _COMPACTED: Settings = {"cleanup.policy": "compact", "segment.ms": 600_000, "max.compaction.lag.ms": _HOUR}
+_COMPACTED["delete.retention.ms"] = _HOUR  # by default, each ended session's tombstone would stay for a day
 _LOG: Settings = {"cleanup.policy": "delete", "segment.ms": 6 * _HOUR, "compression.type": "lz4"}
 TOPICS: dict[str, Settings] = {
     **dict.fromkeys(CHANGELOGS, _LOG | {"retention.ms": 3 * _DAY}),

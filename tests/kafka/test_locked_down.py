@@ -238,6 +238,7 @@ async def test_a_service_that_refuses_settings_and_wants_short_lived_tokens_from
                     await asyncio.sleep(0.1)
             await judged_as_in_replay(view, BODIES[:4])
         assert (await settings_of(topics, "control"))["segment.ms"] == "21600000"
+        assert (await settings_of(topics, "sessions-changelog"))["delete.retention.ms"] == "3600000"
     assert asked[-1][:2] == ("Basic aWQ6czNjcmV0", {"grant_type": "client_credentials", "scope": "kafka"})
     assert "Kafka refuses compression.type=lz4 on sessions" in caplog.text
     assert "s3cret" not in caplog.text
