@@ -90,7 +90,7 @@ def idle_share(servers):
 
 
 def cpu_of(servers, warm_up, bodies, steps=0):
-    """The first server takes the requests. They must judge so many `steps`; in a slow run, timers release a few more."""
+    """The first server takes the requests. They must judge so many `steps`; in a slow run, timers add a few."""
     with over_http(servers[0].otlp_http) as send:
         cpu_to_take(servers[0], send, warm_up)
         before = cpu_when_idle(servers)
