@@ -139,13 +139,13 @@ class EmbeddedHost:
         return group
 
     async def _commit(self, group: _Group) -> None:
-        """The first request waits for as long as others keep joining, and then stores the steps of all."""
+        """The first request waits while others keep joining, and then stores the steps of all. No command waits."""
         if group.requests > 1:
             await group.ended.wait()
         else:
             try:
                 quiet = 0
-                while quiet < QUIET_LOOPS and self._unstored is group:
+                while quiet < QUIET_LOOPS and self._unstored is group and not group.commands:
                     requests = group.requests
                     await asyncio.sleep(0)
                     quiet = quiet + 1 if requests == group.requests else 0

@@ -181,7 +181,7 @@ async def test_small_requests_share_a_transaction_and_each_is_stored_before_its_
     await asyncio.gather(*(send(session, [step]) for session, steps in runs.items() for step in steps))
     assert {session: host.stored(session) for session in runs} == {name: ids(steps) for name, steps in runs.items()}
     assert {command.session for command in host.commands() if command.action.halts} == set(runs)
-    assert len(host.observed) == 2  # 36 requests
+    assert len(host.observed) <= 6  # transactions, for 36 requests
 
 
 @pytest.mark.parametrize("error", [sqlite3.OperationalError("disk full"), TypeError("one state cannot be encoded")])
