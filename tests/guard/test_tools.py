@@ -232,6 +232,14 @@ def test_a_guard_alone_loads_no_server_model_or_framework():
     assert not loaded & heavy
 
 
+def test_a_call_works_while_another_thread_is_importing_asyncio(monkeypatch):
+    guard = tripcoil.Guard()
+    with monkeypatch.context() as importing:
+        importing.setitem(sys.modules, "asyncio", type(sys)("asyncio"))
+        with guard.session("s"):
+            assert guard.tool(len)("ab") == 2
+
+
 PRICED_EARLY = """
 import os, sys, time, tripcoil
 

@@ -165,7 +165,7 @@ def _innermost_of(caller: AgentContext, blocks: Blocks) -> SessionBlock | None:
 
 def _current_task() -> Any:
     asyncio = sys.modules.get("asyncio")
-    loop = asyncio and asyncio._get_running_loop()
+    loop = getattr(asyncio, "_get_running_loop", lambda: None)()  # another thread may be halfway through importing it
     return asyncio.current_task(loop) if asyncio and loop else None
 
 
