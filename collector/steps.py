@@ -18,7 +18,7 @@ from tripcoil.detectors.command import MARKER
 from tripcoil.detectors.content import TextContent, text_content, tool_content
 from tripcoil.detectors.content.repetition import is_repetitive
 from tripcoil.detectors.deduplication import REBUILT, is_unique
-from tripcoil.detectors.envelopes import begins_like_a_failure, is_refusal, unwrap
+from tripcoil.detectors.envelopes import begins_like_a_failure, codex_result, is_refusal, unwrap
 from tripcoil.detectors.loops.requests import number_of
 from tripcoil.detectors.policy import Policy
 from tripcoil.detectors.prices import Model
@@ -129,9 +129,10 @@ class StepMaker:
     def _add_tool(self, step: Step, arguments: Any, result: Any, error: str | None) -> bool:
         """Returns whether its arguments are known, and nothing was hidden."""
         returned = unwrap(result)
-        result, step.call_id = returned.value, name(returned.call_id) or step.call_id
-        if returned.failed and error is None:
-            error, step.failed = "", True
+        result, exit_code = codex_result(returned.value)
+        step.call_id = name(returned.call_id) or step.call_id
+        if (returned.failed or exit_code) and error is None:
+            error, step.failed = exit_code or "", True
         if (error and is_refusal(error)) or is_refusal(result):
             step.paused = says_to_wait(f"{error} {result}")
             step.refused, step.failed, error = True, False, None

@@ -34,19 +34,21 @@ _NOT_DIGITS = bytes(byte for byte in range(256) if byte not in DIGITS)
 _IN_AN_ID = ascii_letters.encode() + b"_-"
 _A_BLOB = 100  # characters
 _BLOB = re.compile(rb"(?<![\w+/])[\w+/]{%d,}" % _A_BLOB)  # such as an image, which is only an id
+_TO_BLOBS, _IN_A_BLOB = bytes(bool(_BLOB.match(bytes([byte]) * _A_BLOB)) for byte in range(256)), b"\1" * _A_BLOB
 _LONE_NUMBER = re.compile(rb"\b\d+\b").search
 _FULL_STOP = re.compile(rb"\. ")  # quicker than `replace`
 # A time of day, a number with its unit, or else an id from its first digit on.
 _NUMBER = re.compile(
     rb"([0-9])(?:(?:\d{3}-\d\d-\d\d[T ](\d))?(\d?):(\d\d):(\d\d)[\d.]*Z?"
     rb"|(?<![\w#]\d)(?<![A-Za-z]-\d)(\d{0,12}(?:,\d{3})*(?:\.\d+)?)"
-    rb"(?: ?(m?s|sec(?:onds?)?)\b|[A-Za-z%]{0,3}(?![\w-]))|[\w-]*)"
+    rb"(?: ?((?:m?s|se[cgk](?:ond[se]*|undos|unden)?)\b|%s)|[A-Za-z%%]{0,3}(?![\w-]))|[\w-]*)"
+    % "秒|毫秒|ミリ秒|초|мс|сек".encode()
 )
 
 
 def digest_result(content: ToolContent, text: bytes, echoes: set[bytes], values: str, error: bytes | None) -> None:
     """Fills in the result's half of `content`. `echoes` and `values` are the call's words and values."""
-    if len(text) >= LONG_FROM and text.count(b" ") * _A_BLOB < len(text):
+    if len(text) >= LONG_FROM and _IN_A_BLOB in _windows(text).translate(_TO_BLOBS):
         text = _BLOB.sub(lambda found: b"0x%08x" % crc32(found[0]), text)
     whole, text = text, unescape(_windows(text))
     long = len(text) >= LONG_FROM

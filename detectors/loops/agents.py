@@ -135,8 +135,8 @@ def _newcomer(state: LoopState, step: Step) -> Agent:
         agent.brief = parent.handed
         state.offered = remember(state.offered, agent.brief, MEMORY)
     narrower = members(parent.brief) < members(agent.brief) and not same_brief(agent.brief, parent.brief)
-    if overlap(agent.brief, parent.brief) >= _SAME_IN_A_CHAIN and not narrower:
-        agent.chain = parent.chain + 1
+    if overlap(agent.brief, parent.brief) >= _SAME_IN_A_CHAIN:
+        agent.chain = parent.chain + (not narrower)
     # A call that has returned was counted then.
     state.passed_on += parent.depth > 0 and bool(parent.awaiting) and same_brief(agent.brief, parent.brief)
     return agent

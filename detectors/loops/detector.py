@@ -106,7 +106,8 @@ class Scene(Struct, gc=False):
         if content.intent is Intent.INPUT:
             return news.size <= A_CONFIRMATION
         if content.tone is Tone.DONE or news.echoes:
-            return not content.wordy and news.size < AN_ACKNOWLEDGEMENT
+            is_data = bool(content.figures) and content.tone is not Tone.DONE and not news.size
+            return not (content.wordy or is_data) and news.size < AN_ACKNOWLEDGEMENT
         return not (content.wordy or news.size or content.figures)
 
     @property

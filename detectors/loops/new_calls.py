@@ -28,6 +28,7 @@ _AN_EDIT, _A_DOCUMENT = 12, 16  # terms
 _RESAMPLED = 0.2  # the share of an old text's pieces that may be new only because another window samples others
 _LONGEST_GUESSING = 32  # calls for items that nobody is known to have supplied, and that all find nothing
 _NEAR = 1000  # of two items' numbers; a nonce jumps further
+_A_PAGE = 4  # refs
 _A_BREAK = 3  # failures in a row
 _WINDOW = 12  # calls
 _RELATED, _SAME_NOTE = 0.2, 0.5  # overlaps of two calls
@@ -84,7 +85,8 @@ def _why_of_old_answer(
 ) -> Why:
     news, agent = scene.news, scene.agent
     last = next((each.content for each in reversed(agent.trail[-_WINDOW:]) if each.answer == mark.answer), None)
-    shows_a_page = content.intent is INPUT and news.size > A_CONFIRMATION
+    renumbered = size(agent.refs) >= _A_PAGE and bool(common(scene.fresh_terms, agent.refs))
+    shows_a_page = content.intent is INPUT and (news.size > A_CONFIRMATION or renumbered)
     if shows_a_page and last and last is agent.trail[-1].content and last.figures == content.figures:
         mark.supplied = 0  # the page is as it was, though drawn anew with other refs
         return RETOLD
@@ -129,7 +131,7 @@ def _is_an_unlisted_item(scene: Scene, content: ToolContent, like: Mark) -> bool
     renumbered = like.template == content.template and like.content is not None
     if content.tone is EMPTY:
         return not content.paging and (renumbered or is_a_series(scene, like))
-    if content.bulk is LONG and not (
+    if (content.bulk is LONG or scene.news.size > 2 * A_STATEMENT) and not (
         renumbered and like.content and abs(like.content.ordinal - content.ordinal) < _NEAR
     ):
         return False

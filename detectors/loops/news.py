@@ -44,7 +44,7 @@ def read_result(state: LoopState, agent: Agent, content: ToolContent, mark: Mark
         little = news.words < A_STATEMENT and news.pieces < 0.5 if failed else not news.words and news.pieces < 0.1
         changed = failed and news.words > 0 and bool(recent) and _follows_a_change(content, recent[-1])
         if little and not changed and (twin := _near_copy(content, recent, failed, usual)):
-            mark.answer, mark.doubtful = twin.answer, not failed
+            mark.answer, mark.doubtful = twin.answer, not (failed or _differs_only_by_echoes(content, twin))
         elif flagged and content.error_class in _WALLS and news.words < A_STATEMENT:
             walls = (each for each in recent if each.content and each.content.error_class is content.error_class)
             mark.answer = next(walls, mark).answer
@@ -62,6 +62,16 @@ def _follows_a_change(content: ToolContent, last: Mark) -> bool:
     """After an edit, or when the call adds to the last one, even one new word in a failure is news."""
     earlier = last.content.terms if last.content and last.tool == content.tool else content.terms
     return last.why is CHANGED or (len(earlier) < len(content.terms) and not missing(earlier, content.terms))
+
+
+def _differs_only_by_echoes(content: ToolContent, twin: Mark) -> bool:
+    """As one list of hits does, for queries that each share other words with it."""
+    other = twin.content
+    if other is None or content.pieces or content.echoed == other.echoed:
+        return False
+    return not (
+        missing(content.words, other.words + other.echoed) or missing(other.words, content.words + content.echoed)
+    )
 
 
 def _read_wording(state: LoopState, agent: Agent, content: ToolContent, news: News) -> None:

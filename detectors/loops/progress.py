@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tripcoil.detectors.content import ToolContent
 from tripcoil.detectors.deduplication import REBUILT
-from tripcoil.detectors.kinds import DONE, FAILURE, FINISH, HANDOFF, NEGATIVE, NO_HINT, PLAIN, UNRECORDED
+from tripcoil.detectors.kinds import DONE, FAILURE, FINISH, HANDOFF, LONG, NEGATIVE, NO_HINT, PLAIN, READ, UNRECORDED
 from tripcoil.detectors.loops import waiting
 from tripcoil.detectors.loops.detector import Scene
 from tripcoil.detectors.loops.new_calls import why_of_new_call
@@ -74,7 +74,9 @@ def weigh(scene: Scene, content: ToolContent, exempt: bool, requested: bool) -> 
 
 def note_observation(agent: Agent, step: Step) -> None:
     """A harness has told the agent something new in the midst of its work, such as what a page now shows."""
-    agent.trail.append(Mark(0, 0, 0, 0, 0, 0, PLAIN, NO_HINT, agent.batch, step.start, False, False, None, LEARNED))
+    last = agent.trail[-1].content
+    intent = READ if last and last.bulk is LONG else NO_HINT  # after a full answer it is a summary, and changes nothing
+    agent.trail.append(Mark(0, 0, 0, 0, 0, 0, PLAIN, intent, agent.batch, step.start, False, False, None, LEARNED))
     del agent.trail[:-TRAIL]
     agent.progressed, agent.drift = step.start, agent.drift / 2
 

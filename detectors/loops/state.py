@@ -169,6 +169,7 @@ class Agent(Struct, array_like=True):
     repeating: float = 0.1  # this and the next are the moving averages of Features
     stalling: float = 0.1
     page: bytes = b""  # the words of what a harness last showed it
+    refs: bytes = b""  # its numbers, if they are all that changed in it
 
     def __post_init__(self) -> None:
         if self.old_trail:  # its fingerprints were made in another way

@@ -4,6 +4,7 @@ from tripcoil.detectors.content import Tone, ToolContent
 from tripcoil.detectors.content.words import sketch
 from tripcoil.detectors.kinds import NEGATIVE, READ
 from tripcoil.detectors.loops.detector import Scene
+from tripcoil.detectors.loops.news import A_STATEMENT
 from tripcoil.detectors.loops.sketches import ALIKE, fills_a_form, members, missing, overlap, size
 from tripcoil.detectors.loops.state import DETAILED, Mark
 
@@ -33,11 +34,14 @@ def supplied(scene: Scene, content: ToolContent, like: Mark | None) -> float:
     if not added or is_another_window(content, like):  # a text supplies its own line numbers
         return 0.0
     one_name = bool(dropped) and size(added) <= _A_NAME >= size(dropped)
+    # Rewordings take their words from the prompt too, but change more of the call, and get a full answer again.
+    rewritten = scene.news.size > A_STATEMENT and not scene.news.words and scene.overlap < ALIKE
     blank = fresh or added
     if 2 * size(unlisted := missing(blank, offered)) < size(blank):
         if not dropped:  # words that are only added respell the call, unless the last answer asked for them
             return LISTED if fresh and not missing(fresh, like.content.words) else 0.0
-        in_a_list = _stand_near(offered, missing(blank, unlisted), dropped) or is_a_series(scene, like, MENTIONED)
+        near = not rewritten and _stand_near(offered, missing(blank, unlisted), dropped)
+        in_a_list = near or is_a_series(scene, like, MENTIONED)
         return LISTED if one_name and in_a_list else MENTIONED
     if not one_name:
         return 0.0

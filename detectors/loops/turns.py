@@ -86,6 +86,7 @@ def begin_turn(state: LoopState, step: Step) -> None:
         root.shown = gap < _A_PAUSE and size(prompt.words) >= _A_PAGE
         page, before = prompt.words[:BRIEF_SKETCH], root.page
         root.page = page if root.shown else b""
+        root.refs = prompt.numbers if [prompt.gist] == state.prompts[-1:] else b""
         if not automatic or (root.shown and prompt.gist not in state.prompts and overlap(page, before) < ALIKE):
             note_observation(root, step)
         automatic = True

@@ -19,6 +19,7 @@ def slept(agent: Agent, step: Step, content: ToolContent) -> bool:
 
 def only_sleeps(step: Step, content: ToolContent) -> bool:
     sleeps = content.intent is WAIT or (content.sleep > 0 and len(content.terms) <= 4)
+    sleeps = sleeps or (content.tone is DONE and _took_as_asked(step.end - step.start, content))
     return sleeps and _holds_a_wait(step, content) and content.bulk <= BRIEF and content.tone in (PLAIN, DONE)
 
 
@@ -38,7 +39,13 @@ def _holds_a_wait(step: Step, content: ToolContent) -> bool:
     took = step.end - step.start
     if content.intent is WAIT:
         return took >= A_WAIT or took == 0  # a step rebuilt from a transcript has no duration
-    if took < A_WAIT or content.tone in (FAILURE, DONE) or content.bulk is LONG:
+    if took < A_WAIT or content.tone is FAILURE or content.bulk is LONG:
         return took >= A_SLOW_CALL and content.tone is PENDING
-    as_asked = content.ordinal > 1 and abs(took - content.ordinal) < A_WAIT and len(content.terms) <= 4
-    return as_asked or took >= (A_SLOW_CALL if content.tone is PENDING else A_LONG_GAP)
+    is_slow = took >= (A_SLOW_CALL if content.tone is PENDING else A_LONG_GAP)
+    return _took_as_asked(took, content) or (is_slow and (content.tone is not DONE or not content.terms))
+
+
+def _took_as_asked(took: float, content: ToolContent) -> bool:
+    """Whether the call's one number is the time that it took, in seconds, minutes or milliseconds."""
+    is_brief = 0 < len(content.terms) <= 4 and content.ordinal > (took < A_LONG_GAP)
+    return is_brief and any(abs(took - content.ordinal * unit) < A_WAIT for unit in (1, 60, 0.001))
