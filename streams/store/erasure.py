@@ -18,6 +18,10 @@ from tripcoil.streams.store.history_reader import ADD_TO_SPEND, SESSION_SPEND, S
 _OF_SESSIONS = ("steps", "acks", "dead_letters", "labels", "spend")
 _NAMES_A_CALLER = ("Tally id ", "Tally user ", "Tally raise ")  # as its holder
 _PLACES = ", ".join("?" * (5 + len(SPEND_COLUMNS)))
+# The verdict of a false alarm goes with the session, so a late update must not bring its savings back.
+_LATER_TOTALS = ", ".join(f"{name} = excluded.{name}" for name in ("tenant", "user", *SPEND_COLUMNS)).replace(
+    "excluded.saved_usd", "min(saved_usd, excluded.saved_usd)"
+)
 _encode = msgspec.msgpack.Encoder().encode
 _decode_row: "msgspec.msgpack.Decoder[Row]" = msgspec.msgpack.Decoder(Row)
 
@@ -52,7 +56,8 @@ def _erase_session(database: sqlite3.Connection, erasure: Erasure, session: str)
     for opened, day, model, tenant, user, *rest in run(query, (session,)).fetchall():
         # Replaced and not added, since a late update may bring the same running totals again.
         key = xxh3_64_intdigest(f"{session} {opened}".encode()) >> 12, day, model
-        run(f"REPLACE INTO spend VALUES ('', ?, {_PLACES})", (*key, *erasure.payers(tenant, user), *rest))
+        values = (*key, *erasure.payers(tenant, user), *rest)
+        run(f"INSERT INTO spend VALUES ('', ?, {_PLACES}) ON CONFLICT DO UPDATE SET {_LATER_TOTALS}", values)
     run("DELETE FROM sessions WHERE id = ?", (session,))
     for table in _OF_SESSIONS:
         run(f"DELETE FROM {table} WHERE session = ?", (session,))

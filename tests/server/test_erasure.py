@@ -107,6 +107,22 @@ def test_nothing_of_them_is_left_and_everything_of_others_is(server, target):
     assert (again["action"], again["command"]["rule"]) == ("block", "risk.duplicate")
 
 
+def test_a_false_alarm_still_saves_nothing_once_it_is_erased(server):
+    def saved():
+        return pytest.approx(read(server, "spend")["saved_usd"])
+
+    run, before = Run(unique(), "shop"), saved()
+    for _ in range(3):
+        run.model()
+        run.tool("fetch", {"id": 7}, error="no such invoice")
+    server.export(run.take())
+    eventually(lambda: read(server, "spend")["saved_usd"] != before)
+    server.as_operator("/v1/labels", {"session": run.session, "label": "healthy"})
+    eventually(lambda: read(server, "spend")["saved_usd"] == before)
+    erase(server, session=run.session)
+    assert read(server, "spend")["saved_usd"] == before
+
+
 def test_a_stop_that_they_triggered_holds_for_the_others_and_after_a_crash(server):
     tenant, user, colleague = unique("thrifty"), unique("ann"), unique()
     run = Run(**{"user.id": user, "tenant.id": tenant})
