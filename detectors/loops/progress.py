@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tripcoil.detectors.content import ToolContent
 from tripcoil.detectors.deduplication import REBUILT
-from tripcoil.detectors.kinds import DONE, FAILURE, FINISH, HANDOFF, LONG, NEGATIVE, NO_HINT, PLAIN, READ, UNRECORDED
+from tripcoil.detectors.kinds import DONE, FAILURE, FINISH, HANDOFF, NEGATIVE, NO_HINT, PLAIN, UNRECORDED
 from tripcoil.detectors.loops import waiting
 from tripcoil.detectors.loops.detector import Scene
 from tripcoil.detectors.loops.new_calls import why_of_new_call
@@ -30,7 +30,6 @@ from tripcoil.detectors.loops.state import (
     Why,
     remember,
 )
-from tripcoil.detectors.step import Step
 
 _SAME_WORK = 0.25  # the overlap of two summaries
 _pack = Struct("<4I").pack
@@ -72,13 +71,12 @@ def weigh(scene: Scene, content: ToolContent, exempt: bool, requested: bool) -> 
     return mark
 
 
-def note_observation(agent: Agent, step: Step) -> None:
+def note_observation(agent: Agent) -> None:
     """A harness has told the agent something new in the midst of its work, such as what a page now shows."""
-    last = agent.trail[-1].content
-    intent = READ if last and last.bulk is LONG else NO_HINT  # after a full answer it is a summary, and changes nothing
-    agent.trail.append(Mark(0, 0, 0, 0, 0, 0, PLAIN, intent, agent.batch, step.start, False, False, None, LEARNED))
+    last = agent.trail[-1]  # its time is by the tools' clock
+    agent.trail.append(Mark(0, 0, 0, 0, 0, 0, PLAIN, NO_HINT, last.batch, last.end, False, False, None, LEARNED))
     del agent.trail[:-TRAIL]
-    agent.progressed, agent.drift = step.start, agent.drift / 2
+    agent.progressed, agent.drift = last.end, agent.drift / 2
 
 
 def _why(scene: Scene, content: ToolContent, mark: Mark) -> Why:

@@ -34,7 +34,11 @@ def why_of_repeated_call(scene: Scene, content: ToolContent, mark: Mark, at: int
     if helped or any(each.wrote for each in between):
         scene.changed = A_WRITE
     elif any(each.why.is_progress for each in between):
-        scene.changed = AN_ACTION if any(map(_may_have_acted, between)) else SOMETHING
+        # A compaction's summary is a reason to read a text again, but only once.
+        reread = content.bulk is LONG and prior.attempts > 1
+        scene.changed = (
+            AN_ACTION if any(_may_have_acted(each) for each in between if each.tool or not reread) else SOMETHING
+        )
     # A slow call or a gap in a long stretch of work does not make a poll of reading a text, or a verdict, again.
     may_poll = len(between) <= _NEAR or not (content.bulk is LONG or mark.tone is DONE)
     waited = scene.waited or any(each.slept and (may_poll or each.why is ASIDE) for each in between)

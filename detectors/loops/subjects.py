@@ -34,13 +34,14 @@ def supplied(scene: Scene, content: ToolContent, like: Mark | None) -> float:
     if not added or is_another_window(content, like):  # a text supplies its own line numbers
         return 0.0
     one_name = bool(dropped) and size(added) <= _A_NAME >= size(dropped)
-    # Rewordings take their words from the prompt too, but change more of the call, and get a full answer again.
-    rewritten = scene.news.size > A_STATEMENT and not scene.news.words and scene.overlap < ALIKE
     blank = fresh or added
     if 2 * size(unlisted := missing(blank, offered)) < size(blank):
         if not dropped:  # words that are only added respell the call, unless the last answer asked for them
             return LISTED if fresh and not missing(fresh, like.content.words) else 0.0
-        near = not rewritten and _stand_near(offered, missing(blank, unlisted), dropped)
+        # Rewordings borrow from the prompt too, but they drop words of their own, and get one full answer again.
+        borrowed = content.wordy and scene.news.size > A_STATEMENT and content.tone not in NEGATIVE
+        borrowed = borrowed and (scene.overlap < ALIKE or 2 * size(missing(dropped, offered)) >= size(dropped))
+        near = not borrowed and _stand_near(offered, missing(blank, unlisted), dropped)
         in_a_list = near or is_a_series(scene, like, MENTIONED)
         return LISTED if one_name and in_a_list else MENTIONED
     if not one_name:

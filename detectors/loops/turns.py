@@ -88,7 +88,7 @@ def begin_turn(state: LoopState, step: Step) -> None:
         root.page = page if root.shown else b""
         root.refs = prompt.numbers if [prompt.gist] == state.prompts[-1:] else b""
         if not automatic or (root.shown and prompt.gist not in state.prompts and overlap(page, before) < ALIKE):
-            note_observation(root, step)
+            note_observation(root)
         automatic = True
     on_a_timer = prompt is not None and prompt.gist in state.prompts and _keeps_time(gap, state.gap)
     awaited = [each for each in root.requests if each.id or step.agent in state.agents] if root else []

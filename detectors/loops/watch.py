@@ -236,7 +236,10 @@ def _respond(scene: Scene, findings: dict[str, Finding], builder: CommandBuilder
         seen.progress = False
         ladder.climb(scene, worst, findings[worst], builder)
     elif seen.progress and (scene.agent.held or scene.agent.strikes or scene.agent.refused):
-        ladder.descend(scene.agent, builder)
+        # Where a stored trail was dropped, the first call seems new whatever it is.
+        unproven = len(scene.agent.trail) == 1 and scene.mark and any(each.call for each in scene.agent.held)
+        if not unproven:
+            ladder.descend(scene.agent, builder)
 
 
 def _notes(scene: Scene, findings: dict[str, Finding]) -> dict[str, Any]:

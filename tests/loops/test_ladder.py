@@ -3,8 +3,10 @@ import sys
 
 from tests.loops.story import Played, Story
 from tripcoil.detectors.command import MARKER
+from tripcoil.detectors.command_builder import CommandBuilder
 from tripcoil.detectors.content import call_signature
-from tripcoil.detectors.policy import Policy
+from tripcoil.detectors.loops.watch import observe
+from tripcoil.detectors.policy import CompiledPolicy, Policy
 from tripcoil.detectors.policy.schema import Tool, Workflow
 from tripcoil.detectors.step import Kind
 
@@ -170,3 +172,17 @@ def test_an_installed_detector_runs_and_a_missing_one_is_reported(tmp_path, monk
     with caplog.at_level(logging.WARNING):
         assert [each.rule for each in Played(story.steps, plugins=["absent", "deletes"]).halts] == ["deletes"]
     assert "'absent'" in caplog.text
+
+
+def test_a_halt_outlasts_the_upgrade_that_drops_its_evidence():
+    story = Story()
+    for _ in range(5):
+        story.call("fetch", {"id": 7}, "500 Internal Server Error", failed=True)
+    played, commands = Played(story.steps[:6]), []
+    (agent,) = played.state.agents.values()
+    agent.old_trail, agent.trail, agent.words = agent.trail, [], b""
+    agent.__post_init__()
+    for step in story.steps[6:]:
+        observe(played.state, step, CommandBuilder(step, CompiledPolicy().rules_for(""), commands), None)
+    assert played.actions == ["block"]
+    assert "release" not in [each.action.value for each in commands]

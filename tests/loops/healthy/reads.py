@@ -89,3 +89,12 @@ def files_made_from_one_template(s):
     s.user("Review the handlers.")
     for name in s.words(14):
         s.call("read_file", {"path": f"src/{name}.py"}, f"from app import base\nclass {name}(base.Handler):\n  pass")
+
+
+def rereading_once_after_a_compaction(s):
+    s.user("Port the mail modules.")
+    files = {name: s.text(20) for name in s.words(10)}
+    for _ in range(2):
+        for name, text in files.items():
+            s.call("read_file", {"path": name}, text)
+        s.user("The conversation goes on from this summary. " + " ".join(s.words(60)), after=12)

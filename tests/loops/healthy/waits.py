@@ -130,3 +130,10 @@ def gauge_that_stalls_for_a_while(s):
     s.user("Drain the queue.")
     for depth in (900, 750, 610, *[480] * 8, 200, 0):
         s.call("queue_depth", {}, depth)
+
+
+def poll_with_a_sleep_that_has_no_known_name(s):
+    s.user("Emita o certificado.")
+    for _ in range(15):
+        s.call("estado", {"dominio": "loja"}, {"estado": "VALIDACAO"})
+        s.call("aguardar", {"minutos": 2}, "ok", took=120)

@@ -64,3 +64,28 @@ def failure_inside_an_unknown_wrapper(s):
     for _ in s.loop(3, 8):
         meta = {"rid": s.hex(24), "lat": s.random.randrange(999)}
         s.call("fetch", {"id": 12}, json.dumps({"meta": meta, "payload": "No access to this vault"}))
+
+
+def denial_with_a_long_token(s):
+    s.user("Apply the change.")
+    report = s.text(10)
+    for _ in s.loop(3, 10):
+        token = "".join(s.random.choices("ABCDEFGHJKLMNPQRSTUVWXYZmnpqrstuvwxyz0123456789", k=420))
+        s.call("run", {"cmd": "apply"}, f"{report}\nEncoded message: {token}\n{report}")
+
+
+def harness_sends_one_page_under_new_refs(s):
+    s.user("Book the permit.")
+    for _ in s.loop(3, 14):
+        first = s.random.randrange(10, 9000)
+        s.user(f"[{first}] Vehicle [{first + 1}] Plate [{first + 2}] Fuel [{first + 3}] Continue, disabled", after=0.5)
+        s.call("click", {"index": first + 3}, "Clicked")
+
+
+def rereading_after_each_compaction(s):
+    s.user("Port the mail modules.")
+    files = {name: s.text(20) for name in s.words(8)}
+    for _ in s.loop(3, 4, rounds=6):
+        for name, text in files.items():
+            s.call("read_file", {"path": name}, text)
+        s.user("The conversation goes on from this summary. " + " ".join(s.words(60)), after=12)
