@@ -237,8 +237,8 @@ def _respond(scene: Scene, findings: dict[str, Finding], builder: CommandBuilder
         ladder.climb(scene, worst, findings[worst], builder)
     elif seen.progress and (scene.agent.held or scene.agent.strikes or scene.agent.refused):
         # Where a stored trail was dropped, the first call seems new whatever it is.
-        unproven = len(scene.agent.trail) == 1 and scene.mark and any(each.call for each in scene.agent.held)
-        if not unproven:
+        in_force = (each.call and scene.step.start < each.breaker.until for each in scene.agent.held)
+        if not (len(scene.agent.trail) == 1 and scene.mark and any(in_force)):
             ladder.descend(scene.agent, builder)
 
 
