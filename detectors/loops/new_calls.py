@@ -3,7 +3,7 @@
 from itertools import takewhile
 
 from tripcoil.detectors.content import ToolContent
-from tripcoil.detectors.kinds import DONE, EMPTY, FAILURE, INPUT, LONG, NEGATIVE, NOTE, PLAIN, READ, WRITES
+from tripcoil.detectors.kinds import DONE, EMPTY, FAILURE, INPUT, LONG, NEGATIVE, NOTE, READ, WRITES
 from tripcoil.detectors.loops.detector import Scene
 from tripcoil.detectors.loops.figures import differ, is_the_best_yet
 from tripcoil.detectors.loops.news import A_CONFIRMATION, A_STATEMENT, AN_ACKNOWLEDGEMENT, News
@@ -21,13 +21,13 @@ from tripcoil.detectors.loops.state import (
     Mark,
     Why,
 )
-from tripcoil.detectors.loops.subjects import GUESSED, UNTOLD, is_a_series, is_another_window, nearest, supplied
+from tripcoil.detectors.loops.subjects import GUESSED, UNTOLD, is_another_window, nearest, supplied
+from tripcoil.detectors.loops.unlisted_items import is_a_lookup, is_a_record_of_its_own, is_an_unlisted_item
 from tripcoil.detectors.loops.waiting import TRANSIENT
 
 _AN_EDIT, _A_DOCUMENT = 12, 16  # terms
 _RESAMPLED = 0.2  # the share of an old text's pieces that may be new only because another window samples others
 _LONGEST_GUESSING = 32  # calls for items that nobody is known to have supplied, and that all find nothing
-_NEAR = 1000  # of two items' numbers; a nonce jumps further
 _A_PAGE = 4  # refs
 _A_BREAK = 3  # failures in a row
 _WINDOW = 12  # calls
@@ -98,9 +98,9 @@ def _why_of_old_answer(
         mark.moved = True
         return LEARNED
     others = [each for each in agent.trail if each.tool == mark.tool and each.answer != mark.answer]
-    if not others and like and _is_an_unlisted_item(scene, content, like):
+    if not others and like and is_an_unlisted_item(scene, content, like):
         mark.supplied = UNTOLD
-    if like and _is_a_record_of_its_own(scene, content, like):
+    if like and (is_a_record_of_its_own(scene, content, like) or is_a_lookup(scene, content, like)):
         mark.supplied = max(mark.supplied, UNTOLD)
     if mark.tone is FAILURE and not others and agent.trail and agent.trail[-1].attempts > 2:
         mark.supplied = 0  # by the loop itself, as with a new handle for each launch
@@ -118,31 +118,6 @@ def _why_of_old_answer(
     if writes or (content.intent not in (READ, NOTE) and _acknowledges(scene, content, mark, had_more, bool(others))):
         return CHANGED
     return LEARNED if tells or (a_record and mark.doubtful) else RETOLD
-
-
-def _is_an_unlisted_item(scene: Scene, content: ToolContent, like: Mark) -> bool:
-    """For a tool that has only ever given this answer, which is then its way of saying "done" or "none"."""
-    if (
-        content.tone is FAILURE
-        or content.intent is INPUT
-        or (scene.news.echoes and not content.words and content.tone is not EMPTY)
-    ):
-        return False
-    renumbered = like.template == content.template and like.content is not None
-    if content.tone is EMPTY:
-        return not content.paging and (renumbered or is_a_series(scene, like))
-    if (content.bulk is LONG or scene.news.size > 2 * A_STATEMENT) and not (
-        renumbered and like.content and abs(like.content.ordinal - content.ordinal) < _NEAR
-    ):
-        return False
-    return content.intent is not READ and is_a_series(scene, like)
-
-
-def _is_a_record_of_its_own(scene: Scene, content: ToolContent, like: Mark) -> bool:
-    """Files or rows that were made from one template differ only in the name that was read."""
-    if content.intent is not READ or content.tone is not PLAIN or content.wordy or like.template == content.template:
-        return False
-    return scene.news.size > AN_ACKNOWLEDGEMENT and bool(common(scene.fresh_terms, content.echoed))
 
 
 def _may_have_been_asked_for(scene: Scene, content: ToolContent, mark: Mark) -> bool:

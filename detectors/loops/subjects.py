@@ -9,7 +9,7 @@ from tripcoil.detectors.loops.sketches import ALIKE, fills_a_form, members, miss
 from tripcoil.detectors.loops.state import DETAILED, Mark
 
 LISTED, UNTOLD, MENTIONED, GUESSED = 1.0, 0.75, 0.5, -0.5  # how surely a subject was supplied
-_A_NAME = 6  # words, as in a path
+A_NAME = 6  # words, as in a path
 _A_ROW = 64  # bytes of a sketch between two items of a list
 
 
@@ -33,7 +33,7 @@ def supplied(scene: Scene, content: ToolContent, like: Mark | None) -> float:
     renumbered = like.template == content.template
     if not added or is_another_window(content, like):  # a text supplies its own line numbers
         return 0.0
-    one_name = bool(dropped) and size(added) <= _A_NAME >= size(dropped)
+    one_name = bool(dropped) and size(added) <= A_NAME >= size(dropped)
     blank = fresh or added
     if 2 * size(unlisted := missing(blank, offered)) < size(blank):
         if not dropped:  # words that are only added respell the call, unless the last answer asked for them
@@ -63,7 +63,9 @@ def supplied(scene: Scene, content: ToolContent, like: Mark | None) -> float:
 def is_another_window(content: ToolContent, like: Mark | None) -> bool:
     """Whether it shows another stretch of one text, rather than one form filled in for another item."""
     earlier = like.content if like and like.template == content.template and content.pieces else None
-    return earlier is not None and overlap(earlier.pieces, content.pieces) < ALIKE
+    if earlier is None:
+        return False
+    return overlap(earlier.pieces, content.pieces) < ALIKE and overlap(earlier.words, content.words) < ALIKE
 
 
 def is_a_series(scene: Scene, like: Mark, supplied: float = GUESSED) -> bool:
