@@ -106,7 +106,7 @@ class Scene(Struct, gc=False):
         if content.intent is Intent.INPUT:
             return news.size <= A_CONFIRMATION
         if content.tone is Tone.DONE or news.echoes:
-            is_data = bool(content.figures) and content.tone is not Tone.DONE and not news.size
+            is_data = bool(content.figures) and content.tone is not Tone.DONE
             return not (content.wordy or is_data) and news.size < AN_ACKNOWLEDGEMENT
         return not (content.wordy or news.size or content.figures)
 

@@ -60,3 +60,9 @@ def test_counting_on_past_the_last_item_is_halted_in_any_language(story):
         answer = story.text(1) if number < 10 else "Rekodi hiyo haipo kwenye mfumo wetu."
         story.call("get_customer", {"id": f"C-{100 + number}"}, answer)
     assert 20 < int(Played(story.steps).halts[0].span_id) < 2 * 25
+
+
+def test_one_lookup_that_echoes_its_subject_is_no_key_press(story):
+    for _ in range(6):
+        story.call("preis", {"artikel": "Tee"}, "Tee kostet 453 Cent.")
+    assert halts(story)
