@@ -19,6 +19,7 @@ from tripcoil.streams.stage import LINKER, SESSIONS
 
 PARTITIONS = 6
 LAYOUTS = [(6, 1), (6, 2), (6, 4), (24, 1), (24, 4)]  # partitions and processors
+ANY_BACKLOG = {"TRIPCOIL_KAFKA_MAX_BACKLOG": "1000000"}  # a collector is also timed with no processor behind it
 
 
 def run(setup):
@@ -106,7 +107,7 @@ def cpu_of(servers, warm_up, bodies, steps=0):
 def roles(setup, *names, partitions=PARTITIONS):
     with Cluster(setup.folder(), kafka.namespace(partitions)) as cluster:
         for role in names:
-            cluster.add(role, policy=setup.policy())
+            cluster.add(role, policy=setup.policy(), env=ANY_BACKLOG)
         cluster.wait_until_ready()
         for role, server in zip(names, cluster.servers, strict=True):
             if role == "processor":
