@@ -74,14 +74,21 @@ def _move(column: tuple[float, ...], label: float, passed: float, failed: bool) 
     if (falls or (failed and label != _PART)) and abs(step) * _IN_SIGHT < values[-1]:
         return Movement.NONE  # an allowance, or a serial number
     if rises and label != _PART:
-        units = _SECONDS_IN_A_UNIT if label == _DURATION or step > _OWN_STEPS or step % 1 else ()
-        if any(abs(step * unit - passed) <= passed / 10 + min(unit, passed) for unit in units):
+        if _keeps_time(step, passed, label):
             return Movement.NONE
-        if step <= _OWN_STEPS and len(column) > 2 and len({*map(sub, column[1:], column)}) == 1:
+        if step <= _OWN_STEPS and not step % 1 and len(column) > 2 and len({*map(sub, column[1:], column)}) == 1:
             return Movement.COUNTS
     if label == _PART or (falls and label != _DURATION and len(values) > 2):
         return Movement.NEARS_AN_END
     return Movement.ADVANCES if len(values) >= _SURE_FROM else Movement.LIKELY
+
+
+def _keeps_time(step: float, passed: float, label: float) -> bool:
+    """Whether a figure rose by about the seconds that passed. Only a whole number can be off by a whole unit."""
+    if step % 1 and label != _DURATION:
+        return abs(step - passed) <= passed / 4
+    units = _SECONDS_IN_A_UNIT if label == _DURATION or step > _OWN_STEPS else ()
+    return any(abs(step * unit - passed) <= passed / 10 + min(unit, passed) for unit in units)
 
 
 def differ(one: ToolContent, other: ToolContent, noisy: set[int]) -> bool:

@@ -2,7 +2,7 @@
 
 from tripcoil.detectors.content import ToolContent
 from tripcoil.detectors.content.words import sketch
-from tripcoil.detectors.kinds import DONE, EDIT, EFFECT, FAILURE, INPUT, LONG, NEGATIVE, NO_HINT, PLAIN, READ
+from tripcoil.detectors.kinds import BRIEF, DONE, EDIT, EFFECT, FAILURE, INPUT, LONG, NEGATIVE, NO_HINT, PLAIN, READ
 from tripcoil.detectors.loops.detector import Scene
 from tripcoil.detectors.loops.figures import Movement, differ, movement
 from tripcoil.detectors.loops.news import A_CONFIRMATION, A_STATEMENT, AN_ACKNOWLEDGEMENT
@@ -52,7 +52,9 @@ def why_of_repeated_call(scene: Scene, content: ToolContent, mark: Mark, at: int
         # Any difference counts after a change, and in an answer that is only a reading.
         a_reading = mark.tone is not FAILURE and news.size <= AN_ACKNOWLEDGEMENT and not news.fresh_id
         expected = a_reading or helped or any(each.why is CHANGED for each in between)
-        if moved >= Movement.ADVANCES or (differs and expected and (reworded or moved > Movement.COUNTS)):
+        counts_work = a_reading and mark.counts and bool(between) and mark.tone is PLAIN
+        is_news = differs and expected and (reworded or moved > Movement.COUNTS or counts_work)
+        if moved >= Movement.ADVANCES or is_news or _is_the_next_record(scene, mark, between):
             mark.attempts, mark.lasted, mark.moved = 1, 0, True
             return LEARNED
         if moved is Movement.LIKELY:
@@ -64,6 +66,13 @@ def why_of_repeated_call(scene: Scene, content: ToolContent, mark: Mark, at: int
             news.other_figures, mark.moved = True, prior.tone is FAILURE and mark.tone is not FAILURE
             return LEARNED
     return WAITED if scene.waited else RECHECK if scene.changed else REPEATED
+
+
+def _is_the_next_record(scene: Scene, mark: Mark, between: list[Mark]) -> bool:
+    """A tool that works may return records of failures, as a queue of dead letters does. The last one was dealt with."""
+    if scene.step.failed or mark.tone is not FAILURE or not (scene.content.ids and between):
+        return False
+    return all(each.why.is_progress and each.tone not in NEGATIVE for each in between) and scene.content.bulk is BRIEF
 
 
 def _may_have_acted(mark: Mark) -> bool:
