@@ -14,8 +14,9 @@ from tripcoil.detectors.loops.state import Mark
 
 _NEARLY_ALL = 0.7
 _SURE_FROM = 4  # readings that move one way, as noise seldom does
+_A_TREND = 3  # readings at each end
 _OWN_STEPS = 3  # the most that one round of a loop adds to a count of its own calls or messages
-_IN_SIGHT = 200  # more tries, at its pace, in which a count must run out; an allowance that ticks down does not
+_IN_SIGHT = 200  # more tries, at its pace, in which a count must run out; a failure's allowance does not
 _SECONDS_IN_A_UNIT = (1, 0.001, 60)
 _DURATION, _PART = memoryview(DURATION + PART).cast("H")
 
@@ -70,8 +71,8 @@ def _move(column: tuple[float, ...], label: float, passed: float, failed: bool) 
     if len(values) == 1 or (label == _DURATION and not (rises or falls)):
         return Movement.NONE
     if not (step and (rises or falls)):
-        return Movement.DOUBTFUL
-    if (falls or (failed and label != _PART)) and abs(step) * _IN_SIGHT < values[-1]:
+        return Movement.LIKELY if step and not failed and _has_a_trend(column) else Movement.DOUBTFUL
+    if failed and (falls or label != _PART) and abs(step) * _IN_SIGHT < values[-1]:
         return Movement.NONE  # an allowance, or a serial number
     if rises and label != _PART:
         if _keeps_time(step, passed, label):
@@ -83,12 +84,19 @@ def _move(column: tuple[float, ...], label: float, passed: float, failed: bool) 
     return Movement.ADVANCES if len(values) >= _SURE_FROM else Movement.LIKELY
 
 
+def _has_a_trend(column: tuple[float, ...]) -> bool:
+    """Whether the latest readings all lie beyond the earliest, as those of a noisy loss do."""
+    first, last = column[:_A_TREND], column[-_A_TREND:]
+    return len(column) >= 2 * _A_TREND and (max(last) < min(first) or min(last) > max(first))
+
+
 def _keeps_time(step: float, passed: float, label: float) -> bool:
     """Whether a figure rose by about the seconds that passed. Only a whole number can be off by a whole unit."""
     if step % 1 and label != _DURATION:
         return abs(step - passed) <= passed / 4
-    units = _SECONDS_IN_A_UNIT if label == _DURATION or step > _OWN_STEPS else ()
-    return any(abs(step * unit - passed) <= passed / 10 + min(unit, passed) for unit in units)
+    if step <= _OWN_STEPS and label != _DURATION:  # a count, unless it is one of minutes
+        return abs(step * 60 - passed) <= passed / 10
+    return any(abs(step * unit - passed) <= passed / 10 + min(unit, passed) for unit in _SECONDS_IN_A_UNIT)
 
 
 def differ(one: ToolContent, other: ToolContent, noisy: set[int]) -> bool:

@@ -52,9 +52,11 @@ def why_of_repeated_call(scene: Scene, content: ToolContent, mark: Mark, at: int
         # Any difference counts after a change, and in an answer that is only a reading.
         a_reading = mark.tone is not FAILURE and news.size <= AN_ACKNOWLEDGEMENT and not news.fresh_id
         expected = a_reading or helped or any(each.why is CHANGED for each in between)
-        counts_work = a_reading and mark.counts and bool(between) and mark.tone is PLAIN
-        is_news = differs and expected and (reworded or moved > Movement.COUNTS or counts_work)
-        if moved >= Movement.ADVANCES or is_news or _is_the_next_record(scene, mark, between):
+        is_news = differs and expected and (reworded or moved > Movement.COUNTS)
+        # A count beside other content, such as a page's views, may be only of these calls.
+        counts_work = mark.counts and content.bulk is BRIEF and mark.tone not in NEGATIVE
+        counts_work = counts_work and (a_reading or scene.waited or content.intent is not READ or bool(between))
+        if moved >= Movement.ADVANCES or is_news or counts_work or _is_the_next_record(scene, mark, between):
             mark.attempts, mark.lasted, mark.moved = 1, 0, True
             return LEARNED
         if moved is Movement.LIKELY:
@@ -69,7 +71,7 @@ def why_of_repeated_call(scene: Scene, content: ToolContent, mark: Mark, at: int
 
 
 def _is_the_next_record(scene: Scene, mark: Mark, between: list[Mark]) -> bool:
-    """A tool that works may return records of failures, as a queue of dead letters does. The last one was dealt with."""
+    """A tool that works may return records of failures, as a queue does. The last one was dealt with."""
     if scene.step.failed or mark.tone is not FAILURE or not (scene.content.ids and between):
         return False
     return all(each.why.is_progress and each.tone not in NEGATIVE for each in between) and scene.content.bulk is BRIEF

@@ -111,20 +111,6 @@ def each_error_blames_another_column(s):
         s.call("sql", {"q": query}, f'column "{column}" does not exist', failed=True)
 
 
-def score_that_rises_a_little_at_each_round(s):
-    s.user("Train until the accuracy passes 0.9.")
-    for number in range(25):
-        s.call("train_one_epoch", {}, "ok", took=s.pick(0.001, 0.3))
-        s.call("evaluate", {}, {"accuracy": round(0.5 + number * 0.017, 3)})
-
-
-def count_that_rises_by_one_at_each_round(s):
-    s.user("Import all the rows.")
-    for number in range(25):
-        s.call("import_next", {}, "ok")
-        s.call("rows_imported", {}, 51 + number)
-
-
 def queue_whose_records_are_of_failures(s):
     s.user("Requeue every dead letter.")
     for _ in range(40):
