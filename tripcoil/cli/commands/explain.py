@@ -57,6 +57,8 @@ def command(
     run = run_of(replay, summary, labels)
     _print_title(run)
     _print_steps(steps, everything)
+    if any(step.kind == "tool" and not (step.result or step.failed) for step in steps):
+        say(paint("Where no result is shown, it was long or was not recorded: only brief ones are kept.", "dim"))
     _print_verdict(run, steps)
     for fix in filter(None, (step.fix for step in steps)):
         _print_fix(fix)
