@@ -249,3 +249,5 @@ def test_finance_picks_dates_and_an_admin_erases_a_user_whose_totals_stay(page, 
     page.get_by_label("To", exact=True).fill("2001-01-31")
     expect(page.locator("main")).to_contain_text("No spend")
     expect(page.get_by_label("Period")).to_have_value("dates")
+    page.get_by_label("From").fill("2099-01-01")  # after the last day, as it may be halfway through an edit
+    expect(page.get_by_role("row").filter(has_text=tenant)).to_contain_text("$0.15")

@@ -1,7 +1,7 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { capital, compact, cost, dollars, whole } from "../format.js";
-import { change, now } from "../location.js";
+import { change, here, now } from "../location.js";
 import { chooser, column, dim, downloadButton, heading, note, options, PAGE_SIZE, pagedTable } from "../parts/widgets.js";
 
 const GROUPS = {
@@ -25,10 +25,16 @@ function range({ days, from, to }) {
   return { from: date(month, day - count + 1), to: date(month, day) };
 }
 
+/** A person edits one end at a time, so the last day may come before the first. */
+function orderedRange(params) {
+  const { from, to } = range(params);
+  return from && to && from > to ? { from: to, to: from } : { from, to };
+}
+
 function rangeFields(params) {
   const days = range(params);
   const date = (label, name) => {
-    const onchange = ({ target }) => change({ ...days, days: "", [name]: target.value });
+    const onchange = ({ target }) => change({ ...range(here().params), days: "", [name]: target.value });
     return h("input", { type: "date", "aria-label": label, value: days[name], onchange });
   };
   const hasDates = params.from || params.to;
@@ -55,10 +61,10 @@ const spendTable = (groups, total) => ({
 export default {
   title: "Spend",
   refreshMs: 30000,
-  load: (params) => get("spend", { by: params.by, limit: PAGE_SIZE, offset: params.offset, ...range(params) }),
+  load: (params) => get("spend", { by: params.by, limit: PAGE_SIZE, offset: params.offset, ...orderedRange(params) }),
   show({ spend, more, cost_usd, saved_usd, ignored_usd, savings_method }, params) {
     const figure = (name, amount, detail) => h("div", note(name), h("b", dollars(amount)), note(detail));
-    const csv = downloadButton("Download CSV", "spend.csv", range(params));
+    const csv = downloadButton("Download CSV", "spend.csv", orderedRange(params));
     return [
       heading("Spend", "Days are UTC.", rangeFields(params), chooser("Group", "by", GROUPS), csv),
       h(
