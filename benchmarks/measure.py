@@ -130,6 +130,6 @@ def cpu_when_idle(servers):
     for _ in range(240):
         before = [cpu_seconds(server) for server in servers]
         time.sleep(0.5)
-        if cpu_seconds(*servers) - sum(before) < 0.01 * len(servers):
+        if cpu_seconds(*servers) - sum(before) < 0.05 * len(servers):  # polling Kafka takes a few percent of a core
             return before
     raise TimeoutError("the servers are still busy after two minutes")
