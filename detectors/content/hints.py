@@ -16,6 +16,7 @@ _A_STATUS, _A_SENTENCE, _A_PARAGRAPH = 4, 24, 40  # words
 _NAME_PARTS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _HANDS_OFF = re.compile(r"transfer.?(?:back.?)?to(?!.?(?:acc|sav))|hand.?(?:off|over)", re.IGNORECASE)
 _HOLLOW = re.compile(rb"\[\s*\]|^\W*(?:none|null)\W*$", re.IGNORECASE).search
+_NO_COMPLAINTS = re.compile(rb"(?i:%s)\W{1,6}\[\s*\]" % _LISTS["complaints"].replace(" ", "|").encode())
 _RAISED = re.compile(rb"Error: (?<=[a-zA-Z]Error: )").search  # such as KeyError
 _LONGEST_NAME = 200  # characters
 
@@ -61,7 +62,7 @@ def tone_of(text: bytes, words: list[bytes], own: Collection[bytes], flagged: bo
     denies = not (_EMPTY.isdisjoint(said) and _EMPTY_PAIRS.isdisjoint(pairs))
     if not _DONE.isdisjoint(said):
         return Tone.PLAIN if denies else Tone.DONE
-    return Tone.EMPTY if denies or _HOLLOW(text) else Tone.PLAIN
+    return Tone.EMPTY if denies or (_HOLLOW(text) and _HOLLOW(_NO_COMPLAINTS.sub(b"x", text))) else Tone.PLAIN
 
 
 def tone_of_long(first_words: list[bytes], flagged: bool) -> Tone:

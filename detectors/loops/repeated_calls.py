@@ -52,7 +52,9 @@ def why_of_repeated_call(scene: Scene, content: ToolContent, mark: Mark, at: int
         # Any difference counts after a change, and in an answer that is only a reading.
         a_reading = mark.tone is not FAILURE and news.size <= AN_ACKNOWLEDGEMENT and not news.fresh_id
         expected = a_reading or helped or any(each.why is CHANGED for each in between)
+        measured = mark.tone not in NEGATIVE and content.bulk is not LONG and any(map(_did_work, between))
         is_news = differs and expected and (reworded or moved > Movement.COUNTS)
+        is_news = is_news or (differs and measured and moved is not Movement.NONE)
         # A count beside other content, such as a page's views, may be only of these calls.
         counts_work = mark.counts and content.bulk is BRIEF and mark.tone not in NEGATIVE
         counts_work = counts_work and (a_reading or scene.waited or content.intent is not READ or bool(between))
@@ -62,6 +64,8 @@ def why_of_repeated_call(scene: Scene, content: ToolContent, mark: Mark, at: int
         if moved is Movement.LIKELY:
             news.other_figures = True
             return LEARNED
+        if _did_work(mark) and any(each.moved and each.tool != mark.tool for each in between):
+            mark.attempts, mark.lasted = 1, 0  # its last attempt had an effect
     elif not any(_gave_this_answer(each, mark, content) for each in trail if each.subject == mark.subject):
         only_reworded = prior.tone is mark.tone is FAILURE and news.words < A_STATEMENT - 1
         if not only_reworded or between or scene.waited:
@@ -75,6 +79,11 @@ def _is_the_next_record(scene: Scene, mark: Mark, between: list[Mark]) -> bool:
     if scene.step.failed or mark.tone is not FAILURE or not (scene.content.ids and between):
         return False
     return all(each.why.is_progress and each.tone not in NEGATIVE for each in between) and scene.content.bulk is BRIEF
+
+
+def _did_work(mark: Mark) -> bool:
+    """Whether a call, new or not, may have moved a figure that is read after it."""
+    return mark.intent in (NO_HINT, EDIT) and mark.tone not in NEGATIVE and mark.why is not ASIDE
 
 
 def _may_have_acted(mark: Mark) -> bool:

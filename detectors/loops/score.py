@@ -3,7 +3,7 @@
 from math import exp, log1p
 from operator import mul
 
-from tripcoil.detectors.kinds import DONE, EMPTY, FAILURE, INPUT, LONG, WRITES
+from tripcoil.detectors.kinds import DONE, EMPTY, FAILURE, INPUT, LONG, NEGATIVE, WRITES
 from tripcoil.detectors.loops.detector import Scene
 from tripcoil.detectors.loops.repeated_calls import AN_ACTION
 from tripcoil.detectors.loops.state import (
@@ -25,6 +25,7 @@ _GAIN = 2.9  # what a score of 1 adds
 _LEAK = 0.7  # the share of the drift that a score of 0 takes away
 _RATE = 0.15  # of the moving averages
 _LONGEST_STREAK = 6  # of failures, past which one more tells nothing
+_A_PLATEAU = 3  # rounds of work and measuring, in which a figure that was moving stands still
 _SHIPPED = tuple(WEIGHTS.values())
 
 
@@ -97,6 +98,9 @@ def _is_justified(scene: Scene, mark: Mark) -> bool:
         return True
     if mark.why is WALL and any(each.moved and each.answer == mark.answer for each in trail[-2:]):
         return True  # a setback
+    checks_again = mark.why in (RECHECK, REPEATED) and mark.tone not in NEGATIVE and mark.attempts <= _A_PLATEAU
+    if checks_again and any(each.moved and each.tone not in NEGATIVE for each in trail[1 - 2 * _A_PLATEAU :]):
+        return True
     if mark.attempts < 2:
         return False
     if scene.is_polling or scene.others_progressed > scene.agent.progressed:

@@ -31,7 +31,7 @@ def is_an_unlisted_item(scene: Scene, content: ToolContent, like: Mark) -> bool:
         renumbered and like.content and abs(like.content.ordinal - content.ordinal) < _NEAR
     ):
         return False
-    return content.intent is not READ and is_a_series(scene, like)
+    return (content.intent is not READ or content.bulk is BRIEF) and is_a_series(scene, like)
 
 
 def is_a_record_of_its_own(scene: Scene, content: ToolContent, like: Mark) -> bool:

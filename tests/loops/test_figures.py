@@ -33,6 +33,38 @@ def test_a_figure_that_moves_one_way_is_left_alone(each_round, form, value):
     assert [command.reason for command in Played(story.steps).halts] == []
 
 
+WORDY_FORMS = FORMS | {
+    "a long record": lambda value: {"value": value} | dict.fromkeys(Story().words(16), "set"),
+}
+MEASURES = {
+    "a count": lambda s, number: 50 + number,
+    "a noisy loss": lambda s, number: round(2 * 0.96**number + s.random.uniform(-0.08, 0.08), 4),
+    "a noisy score that sometimes stays": lambda s, number: round(0.5 + number / 100 + s.pick(-0.01, 0, 0.02), 2),
+}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("measure", MEASURES)
+@pytest.mark.parametrize("form", WORDY_FORMS)
+def test_a_figure_that_each_round_of_work_moves_is_left_alone(form, measure, seed):
+    story = Story(seed)
+    story.user("Train until it is good enough.")
+    for number in range(28):
+        story.call("train_one_epoch", {}, "ok", took=3)
+        story.call("get_metrics", {}, WORDY_FORMS[form](MEASURES[measure](story, number)))
+    assert [command.reason for command in Played(story.steps).halts] == []
+
+
+@pytest.mark.parametrize("form", WORDY_FORMS)
+def test_work_that_has_stopped_moving_its_figure_is_halted(form):
+    story = Story()
+    story.user("Train until it is good enough.")
+    for number in range(20):
+        story.call("train_one_epoch", {}, "ok", took=3)
+        story.call("get_metrics", {}, WORDY_FORMS[form](round(0.5 + min(number, 5) * 0.013, 3)))
+    assert Played(story.steps).halts
+
+
 def test_a_count_of_the_loops_own_reads_is_no_progress():
     story = Story()
     story.user("What does the notice say?")

@@ -42,6 +42,17 @@ def test_lookups_are_left_alone(story, items, call, answer):
     assert halts(story) == []
 
 
+@pytest.mark.parametrize("tool", ["validate_address", "check_record"])
+@pytest.mark.parametrize(
+    "verdict",
+    [{"valid": True, "warnings": []}, {"status": "passed", "errors": []}, "The record passed every validation rule."],
+)
+def test_records_that_all_pass_a_check_are_left_alone(story, tool, verdict):
+    for _ in range(COUNT):
+        story.call(tool, {"name": " ".join(story.words(2)), "city": story.word()}, verdict)
+    assert halts(story) == []
+
+
 def test_texts_that_get_one_of_three_labels_are_left_alone(story):
     for _ in range(COUNT):
         story.call("classify", {"text": " ".join(story.words(14))}, story.pick("praise", "complaint", "question"))
