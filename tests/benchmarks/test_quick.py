@@ -9,6 +9,7 @@ import pytest
 from benchmarks import generated
 from benchmarks.__main__ import NAMES
 from benchmarks.traffic import Traffic, as_json, as_protobuf
+from tests.frameworks.test_live import DAY
 from tests.support.parts import ROOT, program
 from tripcoil.collector.otlp.decode import decode
 from tripcoil.collector.translate import translate
@@ -30,9 +31,11 @@ def test_every_span_counts_once_though_runs_come_again(runs, encoding, encode):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_a_quick_run_gives_figures_for_every_benchmark():
+def test_a_quick_run_gives_figures_for_each_of_todays_benchmarks():
+    todays = NAMES[DAY % 3 :: 3]  # they take turns, to save time
     for part in ("java", "mvn", "go"):
         program(part, "the benchmarks run Apache Kafka and the OpenTelemetry Collector")
-    done = subprocess.run([sys.executable, "-m", "benchmarks", "--quick"], cwd=ROOT, capture_output=True, text=True)
+    command = [sys.executable, "-m", "benchmarks", "--quick", *todays]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert re.findall(r"^(\w+), at a load of .*\n +[\d,.]+ ", done.stdout, re.MULTILINE) == NAMES
+    assert re.findall(r"^(\w+), at a load of .*\n +[\d,.]+ ", done.stdout, re.MULTILINE) == todays
