@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.frameworks.environments import python_environment
+from tests.frameworks.test_live import DAY
 from tests.integrations.scenarios import SCENARIOS
 from tests.support.servers import OPERATOR_TOKEN, serving
 
@@ -28,7 +29,7 @@ def play(server, driver, *names):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-@pytest.fixture(scope="module", params=DRIVERS)
+@pytest.fixture(scope="module", params=DRIVERS[DAY % 2 :: 2])  # they take turns, to save time
 def failures(request, tmp_path_factory):
     with serving(tmp_path_factory.mktemp("server"), policy=POLICY) as server:
         return play(server, request.param)

@@ -125,7 +125,7 @@ async def test_others_are_served_in_the_middle_of_one_sessions_huge_request(tmp_
     with serving(tmp_path, policy=policy) as server:
         huge = asyncio.create_task(asyncio.to_thread(export, server, flood.request([0] * turns)))
         midway = 0
-        for other in itertools.count(1):
+        for other in itertools.cycle(range(1, 100)):  # of other tenants, since its own may be told to wait
             assert await asyncio.to_thread(export, server, flood.turn(other)) == 200
             midway += 0 < (server.session(flood.name(0)) or {"tool_calls": 0})["tool_calls"] < turns
             if huge.done():
