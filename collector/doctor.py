@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from tripcoil.collector.dialects import CONVENTIONS
 from tripcoil.collector.dialects.base import Dialect
-from tripcoil.collector.dialects.genai import MCP, Logfire, MessageLogs
+from tripcoil.collector.dialects.genai import MCP, Logfire
+from tripcoil.collector.dialects.message_logs import MessageLogs
 from tripcoil.collector.traffic_stats import ServiceStats, TrafficStats
 from tripcoil.detectors.content import Intent, tool_content
 from tripcoil.detectors.policy import CompiledPolicy, Policy

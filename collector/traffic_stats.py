@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from tripcoil.collector.dialects import OWN_SCOPE, UNREADABLE
 from tripcoil.collector.dialects.base import TOOL, WORK, Dialect, SpanCall
-from tripcoil.collector.dialects.genai import LiteLLM
+from tripcoil.collector.dialects.frameworks import LiteLLM
 from tripcoil.collector.dialects.values import name, text
 from tripcoil.collector.records import Attributes, Batch, LogRecord, Span
 from tripcoil.collector.repeated_calls import RepeatedCalls

@@ -4,30 +4,31 @@ from functools import lru_cache
 
 from tripcoil.collector.dialects.base import Dialect, SpanCall, Spans
 from tripcoil.collector.dialects.events import ClaudeCode, Codex, EventDialect, GeminiCLI
-from tripcoil.collector.dialects.genai import (
-    MCP,
-    MESSAGE_EVENTS,
-    AutoGen,
-    GenAI,
+from tripcoil.collector.dialects.frameworks import (
     GoogleADK,
     Haystack,
     LiteLLM,
-    Logfire,
-    LogfireAgents,
-    Mastra,
-    MessageLogs,
     Microsoft,
-    OpenClaw,
-    OpenLIT,
-    OpenLITLangChain,
     PydanticAI,
-    SemanticKernel,
-    SpringAI,
     Strands,
     Vercel,
     VercelLegacy,
 )
+from tripcoil.collector.dialects.genai import (
+    MCP,
+    AutoGen,
+    GenAI,
+    Logfire,
+    LogfireAgents,
+    Mastra,
+    OpenClaw,
+    OpenLIT,
+    OpenLITLangChain,
+    SemanticKernel,
+    SpringAI,
+)
 from tripcoil.collector.dialects.langchain import Langfuse, LangSmith, MLflow, OpenInferenceLangChain, OpenLLMetry
+from tripcoil.collector.dialects.message_logs import MESSAGE_EVENTS, MessageLogs
 from tripcoil.collector.dialects.openinference import (
     ClaudeAgentSDK,
     CrewAI,
