@@ -20,7 +20,10 @@ from tripcoil.detectors.step import Step
 from tripcoil.streams.history import Entry
 from tripcoil.streams.pipeline import Pipeline
 from tripcoil.streams.stage import LINKER, ControlRecord, Outbox
-from tripcoil.streams.stages import FleetStage, LinkerStage, LinkerStageState, SessionStage, SessionStageState
+from tripcoil.streams.stages.fleet import FleetStage
+from tripcoil.streams.stages.linker import LinkerStage, LinkerStageState
+from tripcoil.streams.stages.session_state import SessionStageState
+from tripcoil.streams.stages.sessions import SessionStage
 from tripcoil.streams.store.database import FILE_NAME, open_database
 from tripcoil.streams.store.history_reader import HistoryReader
 from tripcoil.streams.store.history_writer import HistoryWriter

@@ -97,3 +97,7 @@ class Stage(ABC, Generic[State]):
 
     def settle(self, state: State) -> None:
         """Called once records from other stages cannot be redelivered, so the state may forget their ids."""
+
+
+def erases_name(erasure: Erasure, label: str, name: str) -> bool:
+    return erasure.owns(None, name if label == "tenant" else None, name if label == "user" else None)

@@ -9,7 +9,7 @@ from tripcoil.detectors.fleet import daily, routing
 from tripcoil.detectors.fleet.services import ServiceCall, ServiceHealth, add_call, probe_lease
 from tripcoil.detectors.session import judge
 from tripcoil.detectors.step import Kind
-from tripcoil.streams.stages import FleetStage
+from tripcoil.streams.stages.fleet import FleetStage
 
 DOWN, BAD_ARGUMENTS, LIMITED = "503 Service Unavailable", "400 Bad Request: invalid id", "429 Too Many Requests"
 LEGAL = {("closed", "open"), ("open", "half_open"), ("half_open", "open"), ("half_open", "closed")}

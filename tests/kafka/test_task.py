@@ -21,7 +21,7 @@ from tripcoil.streams.kafka.lag import LinkerProgress
 from tripcoil.streams.kafka.store import CHECKPOINT_KEY, Checkpoint, Store
 from tripcoil.streams.kafka.topics import CHANGELOGS, SET_ASIDE, TOPICS
 from tripcoil.streams.stage import SESSIONS, Stage
-from tripcoil.streams.stages import SessionStage
+from tripcoil.streams.stages.sessions import SessionStage
 
 DELETE, BREAK = 0, -1
 ONE_EACH = dict.fromkeys(TOPICS, 1)

@@ -20,7 +20,7 @@ from tripcoil.detectors.session.reorder import MAX_WAITING
 from tripcoil.detectors.step import Kind
 from tripcoil.streams.replay import replay
 from tripcoil.streams.stage import ControlRecord, Outbox
-from tripcoil.streams.stages import SessionStage
+from tripcoil.streams.stages.sessions import SessionStage
 
 COMPILED = CompiledPolicy()
 GATEWAY, TOOL_SERVER = 1, 2

@@ -10,7 +10,7 @@ from tripcoil.detectors.step import Kind
 from tripcoil.streams.events import Saved
 from tripcoil.streams.savings import MOST_CALLS
 from tripcoil.streams.stage import ControlRecord, Outbox
-from tripcoil.streams.stages import SessionStage
+from tripcoil.streams.stages.sessions import SessionStage
 
 
 class Agent(Bench):

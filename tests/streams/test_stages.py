@@ -3,7 +3,8 @@
 from tests.core.bench import Bench, compile_policy
 from tripcoil.detectors.step import Kind
 from tripcoil.streams.stage import Outbox
-from tripcoil.streams.stages import FleetStage, SessionStage
+from tripcoil.streams.stages.fleet import FleetStage
+from tripcoil.streams.stages.sessions import SessionStage
 from tripcoil.streams.state_cache import StateCache
 
 

@@ -1,20 +1,16 @@
-"""The three stages, which tie the linker and the core to keys: by trace, by session, by tenant, user or service."""
+"""The stage that is keyed by session, where steps are judged and commands take effect."""
 
 from collections import defaultdict
 from math import inf
 from typing import Any
 
 import msgspec
-from msgspec import Struct, field, structs
+from msgspec import structs
 
-from tripcoil.collector.linker import LinkState, link
 from tripcoil.detectors import session as core
 from tripcoil.detectors.command import OF_ONE_SESSION, Action, Command, Scope
 from tripcoil.detectors.decisions import Erasure
 from tripcoil.detectors.fleet import routing
-from tripcoil.detectors.fleet.daily import DAY, DailySpend, month_of
-from tripcoil.detectors.fleet.routing import FleetRecord, FleetState
-from tripcoil.detectors.fleet.services import ServiceHealth
 from tripcoil.detectors.guard_matching import GUARD
 from tripcoil.detectors.kinds import MODEL, MOVED
 from tripcoil.detectors.loops.watch import Encoder, Observation
@@ -22,72 +18,17 @@ from tripcoil.detectors.policy import CompiledPolicy
 from tripcoil.detectors.rule_names import Rule
 from tripcoil.detectors.session import SessionState
 from tripcoil.detectors.session.accounting import account_ahead, cost_of
-from tripcoil.detectors.session.completion import IncompleteCalls
 from tripcoil.detectors.session.judge import Judgement, judge_deduplicated
-from tripcoil.detectors.session.reorder import ReorderBuffer, SplitHosts
-from tripcoil.detectors.session.routing import Traces
+from tripcoil.detectors.session.reorder import SplitHosts
 from tripcoil.detectors.session.state import workflow_of
 from tripcoil.detectors.session_key import SessionKey, is_random
 from tripcoil.detectors.step import Step
-from tripcoil.streams.events import Incident, LifecycleTracker, Saved
-from tripcoil.streams.history import DeadLetter, Moved, ServiceStatus, SessionUpdate, Spend, Summary
-from tripcoil.streams.savings import Savings
-from tripcoil.streams.stage import FLEET, LINKER, SESSIONS, ControlRecord, ErasureRecord, Outbox, Stage
+from tripcoil.streams.history import DeadLetter, Moved, SessionUpdate, Summary
+from tripcoil.streams.stage import SESSIONS, ControlRecord, ErasureRecord, Outbox, Stage, erases_name
+from tripcoil.streams.stages.session_state import SessionStageState
+from tripcoil.streams.stages.spend import add_spend, follow_savings
 
-MAX_SPEND_ROWS = 32
-LINK_SLACK = 0.01  # of the time for which an idle key is kept
 _encode = msgspec.msgpack.Encoder().encode
-
-
-def stages(compiled: CompiledPolicy, encoder: Encoder | None) -> list[Stage[Any]]:
-    """In the order in which records flow."""
-    return [LinkerStage(compiled), SessionStage(compiled, encoder), FleetStage(compiled)]
-
-
-class LinkerStageState(Struct, array_like=True, gc=False):
-    links: LinkState
-    active_until: float = 0.0  # a little past its latest step, so that most steps leave nothing new to store
-
-
-class LinkerStage(Stage[LinkerStageState]):
-    name = LINKER
-    state_type: Any = LinkerStageState
-    record_type: Any = Step | ErasureRecord
-
-    def __init__(self, compiled: CompiledPolicy) -> None:
-        self._compiled = compiled
-
-    def apply(self, key: str, state: LinkerStageState | None, record: Step, out: Outbox) -> LinkerStageState:
-        state = state or LinkerStageState(LinkState())
-        if record.received > state.active_until:
-            state.active_until = record.received + LINK_SLACK * self._compiled.policy.retention.idle_sessions
-        steps = link(state.links, record)
-        for step in steps if record.token_scope else ():
-            step.token_scope = record.token_scope
-        out.send_steps(steps)
-        return state
-
-    def is_erased_by(self, erasure: Erasure, key: str, state: LinkerStageState) -> bool:
-        links = state.links
-        names = key, links.session, *links.peers, *links.aliases, *(each.session for each in links.instances)
-        steps = [*links.recent, *filter(None, [links.older])]
-        return any(map(erasure.owns, names)) or any(erasure.owns(None, step.tenant, step.user) for step in steps)
-
-    def due(self, state: LinkerStageState) -> float:
-        return state.active_until + self._compiled.policy.retention.idle_sessions
-
-
-class SessionStageState(Struct, array_like=True, gc=False):
-    session: SessionState
-    spend: dict[str, Spend] = {}
-    lifecycle: LifecycleTracker = field(default_factory=LifecycleTracker)
-    shared_at: float = 0.0  # when another owner last used its id; were it to expire, that one would start afresh here
-    traces: Traces = field(default_factory=Traces)
-    buffer: ReorderBuffer = field(default_factory=ReorderBuffer)
-    gap_ended: float = 0.0  # of downtime that the session is told of once the steps from before it are judged
-    savings: Savings = field(default_factory=Savings)
-    saved_in: str = ""  # the key in `spend` of the row that the latest halt's savings go to
-    incomplete: IncompleteCalls = field(default_factory=IncompleteCalls)
 
 
 class SessionStage(Stage[SessionStageState]):
@@ -139,12 +80,12 @@ class SessionStage(Stage[SessionStageState]):
 
     def is_erased_by(self, erasure: Erasure, key: str, state: SessionStageState) -> bool:
         session, others = state.session, state.traces.others.values()
-        return erasure.owns(key, session.tenant, session.user) or any(_names(erasure, *each) for each in others)
+        return erasure.owns(key, session.tenant, session.user) or any(erases_name(erasure, *each) for each in others)
 
     def erase(self, erasure: Erasure, key: str, state: SessionStageState, out: Outbox) -> SessionStageState | None:
         session, traces = state.session, state.traces
         if not erasure.owns(key, session.tenant, session.user):  # it only shares their id
-            traces.others = {trace: each for trace, each in traces.others.items() if not _names(erasure, *each)}
+            traces.others = {trace: each for trace, each in traces.others.items() if not erases_name(erasure, *each)}
             return state
         self.finish(key, state, out)  # so that the totals have its latest steps
         # That update, or an earlier one, reaches history after the erasure for every key.
@@ -171,7 +112,7 @@ class SessionStage(Stage[SessionStageState]):
         self._unrecorded[key].append(judgement.step)
         state.lifecycle.after_step(session, judgement, out.events.append)
         if state.savings.halt or judgement.commands:
-            _follow_savings(state, judgement.commands, out, judgement)
+            follow_savings(state, judgement.commands, out, judgement)
         else:
             state.savings.after_step(judgement)
         if judgement.commands:
@@ -182,7 +123,7 @@ class SessionStage(Stage[SessionStageState]):
     def _charge(self, state: SessionStageState, judgement: Judgement, out: Outbox) -> None:
         step = judgement.step
         if not step.refused and (step.kind is MODEL or judgement.cost_usd):
-            _add_spend(state.spend, step, judgement.cost_usd)
+            add_spend(state.spend, step, judgement.cost_usd)
         if records := routing.records_for(state.session, judgement, self._compiled):
             out.send_to_fleet(records)
 
@@ -254,63 +195,6 @@ class SessionStage(Stage[SessionStageState]):
         return max(state.session.received, state.shared_at) + self._compiled.policy.retention.idle_sessions
 
 
-class FleetStage(Stage[FleetState]):
-    name = FLEET
-    state_type: Any = FleetState
-    record_type: Any = FleetRecord | ControlRecord | ErasureRecord
-
-    def __init__(self, compiled: CompiledPolicy) -> None:
-        self._compiled = compiled
-
-    def apply(
-        self, key: str, state: FleetState | None, record: FleetRecord | ControlRecord, out: Outbox
-    ) -> FleetState | None:
-        if isinstance(record, ControlRecord):
-            if state:
-                routing.apply_override(state, record.command)
-            return state
-        was_down = isinstance(state, ServiceHealth) and state.incident is not None
-        state, commands = routing.apply(state, record, self._compiled)
-        out.issue(commands, record.step)
-        for command in commands:
-            if command.action.halts and not (command.shadow or was_down):
-                cap: Any = "monthly_cap" if command.limit_name.startswith("monthly") else "daily_cap"
-                out.events.append(Incident("outage" if command.service else cap, command))
-        return state
-
-    def is_erased_by(self, erasure: Erasure, key: str, state: FleetState) -> bool:
-        if isinstance(state, ServiceHealth):
-            return state.incident is not None  # nothing says whose call its last error was
-        kind, _, name = key.partition(":")
-        return _names(erasure, kind, name)
-
-    def erase(self, erasure: Erasure, key: str, state: FleetState, out: Outbox) -> FleetState | None:
-        if not isinstance(state, ServiceHealth):
-            return None
-        state.pause = state.pause and erasure.redact_command(state.pause)
-        state.incident = state.incident and structs.replace(state.incident, last_error="")
-        return state
-
-    def finish(self, key: str, state: FleetState | None, out: Outbox) -> None:
-        if isinstance(state, ServiceHealth):
-            probe_at = state.pause.probe_at if state.pause else None
-            name = key.partition(":")[2]
-            out.history.append(ServiceStatus(name, state.breaker.phase, probe_at, state.incident, state.received))
-
-    def due(self, state: FleetState) -> float:
-        if isinstance(state, DailySpend):
-            return max((month_of(state.day).stop + 1) * DAY, state.waived_until)
-        return state.received + 7 * DAY
-
-    def settle(self, state: FleetState) -> None:
-        if isinstance(state, DailySpend):
-            state.sessions.clear()
-
-
-def _names(erasure: Erasure, label: str, name: str) -> bool:
-    return erasure.owns(None, name if label == "tenant" else None, name if label == "user" else None)
-
-
 def _apply_command(key: str, state: SessionStageState | None, command: Command, out: Outbox) -> SessionStageState:
     now = command.step_time.timestamp()
     state = state or SessionStageState(SessionState(key, opened=now, received=now))
@@ -320,7 +204,7 @@ def _apply_command(key: str, state: SessionStageState | None, command: Command, 
     if command.is_override and command.action is Action.RELEASE:  # whatever stops it next is a new incident
         state.lifecycle.last_emitted = {}
     state.lifecycle.after_control_record(state.session, command, out.events.append)
-    _follow_savings(state, [command], out)
+    follow_savings(state, [command], out)
     _post_dead_letters(state.session, [command], out)
     return state
 
@@ -347,7 +231,7 @@ def _accept_command(
 def _issue(state: SessionStageState, commands: list[Command], out: Outbox, step: Step | None = None) -> None:
     out.issue(_owned(state.session, commands), step)
     state.lifecycle.after_commands(state.session, commands, out.events.append)
-    _follow_savings(state, commands, out)
+    follow_savings(state, commands, out)
     _post_dead_letters(state.session, commands, out)
 
 
@@ -357,50 +241,6 @@ def _owned(session: SessionState, commands: list[Command]) -> list[Command]:
         if command.scope in OF_ONE_SESSION:
             command.owner = session.key
     return commands
-
-
-def _add_spend(rows: dict[str, Spend], step: Step, cost_usd: float) -> None:
-    day, model = int(step.received // DAY), _model_of(step)
-    if (row := rows.get(f"{day} {model}")) is None:
-        model = model if len(rows) < MAX_SPEND_ROWS else "(other)"
-        row = rows.setdefault(f"{day} {model}", Spend(day, model))
-    row.calls += step.call_counts[0] if step.usage_only else 1
-    row.unpriced_calls += step.unpriced_calls
-    row.input_tokens += step.input_tokens
-    row.output_tokens += step.output_tokens
-    row.cost_usd += cost_usd
-
-
-def _follow_savings(
-    state: SessionStageState, commands: list[Command], out: Outbox, judgement: Judgement | None = None
-) -> None:
-    """Books the change under the session's costliest model of the day, and takes an estimate back where it was put."""
-    savings, before = state.savings, state.savings.totals
-    if judgement:
-        savings.after_step(judgement)
-    for command in commands:
-        savings.after_command(command)
-    saved, ignored = savings.totals[0] - before[0], savings.totals[1] - before[1]
-    if not (saved or ignored):
-        return
-    if judgement and not state.spend:  # its first step is judged before it is charged
-        day, step = int(judgement.step.received // DAY), judgement.step
-        state.spend[f"{day} {_model_of(step)}"] = Spend(day, _model_of(step))
-    if (
-        latest := max(state.spend, key=lambda name: (state.spend[name].day, state.spend[name].cost_usd), default=None)
-    ) is None:
-        return
-    if saved > 0 or state.saved_in not in state.spend:
-        state.saved_in = latest
-    row = state.spend[state.saved_in]
-    row.saved_usd = max(round(row.saved_usd + saved, 12), 0.0)
-    state.spend[latest].ignored_usd += ignored
-    if not (judgement and judgement.step.relinked):
-        out.events.append(Saved(state.session.workflow, saved, ignored))
-
-
-def _model_of(step: Step) -> str:
-    return step.name if step.kind is MODEL else f"tool:{step.name}"
 
 
 def _post_dead_letters(session: SessionState, commands: list[Command], out: Outbox) -> None:
