@@ -52,9 +52,8 @@ def why_of_repeated_call(scene: Scene, content: ToolContent, mark: Mark, at: int
         # Any difference counts after a change, and in an answer that is only a reading.
         a_reading = mark.tone is not FAILURE and news.size <= AN_ACKNOWLEDGEMENT and not news.fresh_id
         expected = a_reading or helped or any(each.why is CHANGED for each in between)
-        measured = mark.tone not in NEGATIVE and content.bulk is not LONG and any(map(_did_work, between))
         is_news = differs and expected and (reworded or moved > Movement.COUNTS)
-        is_news = is_news or (differs and measured and moved is not Movement.NONE)
+        is_news = is_news or (differs and moved is not Movement.NONE and _measures_work(content, mark, between))
         # A count beside other content, such as a page's views, may be only of these calls.
         counts_work = mark.counts and content.bulk is BRIEF and mark.tone not in NEGATIVE
         counts_work = counts_work and (a_reading or scene.waited or content.intent is not READ or bool(between))
@@ -79,6 +78,10 @@ def _is_the_next_record(scene: Scene, mark: Mark, between: list[Mark]) -> bool:
     if scene.step.failed or mark.tone is not FAILURE or not (scene.content.ids and between):
         return False
     return all(each.why.is_progress and each.tone not in NEGATIVE for each in between) and scene.content.bulk is BRIEF
+
+
+def _measures_work(content: ToolContent, mark: Mark, between: list[Mark]) -> bool:
+    return mark.tone not in NEGATIVE and content.bulk is not LONG and any(map(_did_work, between))
 
 
 def _did_work(mark: Mark) -> bool:

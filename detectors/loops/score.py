@@ -25,7 +25,7 @@ _GAIN = 2.9  # what a score of 1 adds
 _LEAK = 0.7  # the share of the drift that a score of 0 takes away
 _RATE = 0.15  # of the moving averages
 _LONGEST_STREAK = 6  # of failures, past which one more tells nothing
-_A_PLATEAU = 3  # rounds of work and measuring, in which a figure that was moving stands still
+_A_PLATEAU = 3  # equal readings in a row, of a figure that was moving
 _SHIPPED = tuple(WEIGHTS.values())
 
 
