@@ -287,7 +287,7 @@ def damaged(draw, value):
 
 
 def test_fuzzed_bodies_are_taken_or_refused(server):
-    @settings(fuzz, max_examples=250)
+    @settings(fuzz, max_examples=600)
     @given(st.sampled_from(GOOD), st.data())
     def check(good, data):
         body = damaged(data.draw, good[1])

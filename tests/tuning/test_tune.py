@@ -262,7 +262,7 @@ def test_the_searchs_shortcuts_agree_with_full_replays_of_real_runs(tmp_path):
         trials = Trials(reruns, examples, BASE.loops)
         trials.try_moves(BASE.loops, [[Variant(BASE.loops, of_tools)]], lambda _: None)
     differing = []
-    for trial in [*range(0, len(trials.variants), 90), -10]:
+    for trial in [*range(0, len(trials.variants), 45), -10]:
         loops, of_tools = trials.variants[trial]
         (full,) = replay_under(HistorySource(replay.history), [with_changes(Policy(loops=loops), of_tools)])
         found = {run.session: (run.halt is not None, run.cut.calls) for run in runs_of(full, {})}
