@@ -9,8 +9,7 @@ import pytest
 from benchmarks import generated
 from benchmarks.__main__ import NAMES
 from benchmarks.traffic import Traffic, as_json, as_protobuf
-from tests.frameworks.test_live import DAY
-from tests.support.parts import ROOT, program
+from tests.support.parts import DAY, ROOT, program
 from tripcoil.collector.otlp.decode import decode
 from tripcoil.collector.translate import translate
 from tripcoil.detectors.policy import CompiledPolicy, Policy

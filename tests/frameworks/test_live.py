@@ -1,18 +1,15 @@
 """The part of the matrix that runs with a real framework and a real server. It changes with the date."""
 
-import os
-from datetime import date
-
 import pytest
 
 from tests.frameworks.matrix.live import faults_live
 from tests.frameworks.matrix.setups import SETUPS, Cell
+from tests.support.parts import DAY
 
 pytestmark = pytest.mark.slow
 
 # Other tests install these frameworks anyway.
 ROTATION = [setup for setup in SETUPS.values() if setup.environment == "frameworks"]
-DAY = int(os.getenv("MATRIX_DAY") or date.today().toordinal())
 TODAYS = ROTATION[DAY % len(ROTATION)]
 
 

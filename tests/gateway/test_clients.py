@@ -11,8 +11,9 @@ from tests.frameworks.environments import python_environment
 from tests.frameworks.matrix.gateway import faults_through_gateway
 from tests.frameworks.matrix.setups import SETUPS, Cell
 from tests.frameworks.scripted_model import ScriptedModel, call
-from tests.frameworks.test_live import DAY, TODAYS
+from tests.frameworks.test_live import TODAYS
 from tests.gateway.parts import gateway, in_place_of, write_policy
+from tests.support.parts import DAY
 from tests.support.servers import TRIPCOIL, tripcoil
 from tripcoil.detectors.command import MARKER
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.frameworks.environments import python_environment
-from tests.frameworks.test_live import DAY
 from tests.integrations.scenarios import SCENARIOS
+from tests.support.parts import DAY
 from tests.support.servers import OPERATOR_TOKEN, serving
 
 pytestmark = pytest.mark.slow

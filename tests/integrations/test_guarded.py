@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.frameworks.environments import python_environment
-from tests.frameworks.test_live import DAY
 from tests.integrations.guarded.scenarios import SCENARIOS
+from tests.support.parts import DAY
 
 pytestmark = pytest.mark.slow
 

@@ -8,12 +8,14 @@ import os
 import shutil
 import socket
 import time
+from datetime import date
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tripcoil"
+DAY = int(os.getenv("MATRIX_DAY") or date.today().toordinal())  # picks among the slow tests that take turns
 
 
 def missing(reason):
